@@ -123,6 +123,19 @@ def delimiter(value: Any) -> str:
     return value
 
 
+def character(value: Any) -> str:
+    if not isinstance(value, str) or len(value) != 1 or not "!" <= value <= "~" or value.isalnum():
+        raise ValueError("one ASCII punctuation mark")
+    return value
+
+
+def quote(value: Any) -> str:
+    try:
+        return "none" if value == "none" else character(value)
+    except ValueError as error:
+        raise ValueError(f"{error}, or the word none") from None
+
+
 def encoding(value: Any) -> str:
     try:
         "a".encode(text(value))
@@ -196,6 +209,21 @@ class Options:
         (), texts, "MARKER", "In text files, read this as a missing value.", repeats=True
     )
     delimiter: str | None = option(None, delimiter, "CHAR", "The CSV delimiter, or `tab`.")
+    quote: str | None = option(
+        None,
+        quote,
+        "CHAR|none",
+        'What encloses a CSV cell. Default: ". With none, quotes are text.',
+    )
+    escape: str | None = option(
+        None, character, "CHAR", "What makes the next character of a CSV cell plain text."
+    )
+    fill_short_rows: bool = option(
+        False, flag, "", "Read the cells that a CSV row lacks at its end as missing values."
+    )
+    rows_at: str | None = option(
+        None, text, "KEY", "In a JSON object, the key that holds the list of rows."
+    )
     encoding: str | None = option(None, encoding, "NAME", "The text files' encoding.")
     header: bool | None = option(None, flag, "", "Whether a CSV file's first row names columns.")
     skip_rows: int | None = option(None, whole(0), "N", "Lines above a CSV file's header.")

@@ -13,6 +13,7 @@ from tfshard.errors import UsageError
 from tfshard.options import Options, paths
 from tfshard.sources import tfrecord
 from tfshard.sources.bad_rows import BadRows, Kept
+from tfshard.sources.base import TEXT_OPTION_FORMATS
 from tfshard.sources.intake import find_inputs
 from tfshard.sources.recipe import Recipe
 from tfshard.sources.survey import Segment
@@ -26,7 +27,7 @@ Path = str | os.PathLike[str]
 
 _READ_OPTIONS = (
     *("columns", "format", "zip", "embed", "label_from_folder", "storage_options"),
-    *("null", "delimiter", "encoding", "header", "skip_rows", "decimal", "date_order"),
+    *TEXT_OPTION_FORMATS,
 )
 
 

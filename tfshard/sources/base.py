@@ -27,6 +27,20 @@ class TextOptions:
     decimal: str | None = None  # "." or ","
     date_order: str | None = None  # "dmy" or "mdy"
     null: tuple[str, ...] = ()  # further markers of a missing value, in every column
+    quote: str | None = None  # a character, or "none"
+    escape: str | None = None
+    fill_short_rows: bool = False
+    rows_at: str | None = None  # the key of a JSON object's list of rows
+
+
+# Each of the TextOptions, and the formats that heed it.
+TEXT_OPTION_FORMATS = {
+    **dict.fromkeys(("delimiter", "header", "skip_rows", "decimal", "date_order"), ("csv",)),
+    **dict.fromkeys(("quote", "escape", "fill_short_rows"), ("csv",)),
+    "encoding": ("csv", "json"),
+    "null": ("csv", "json"),
+    "rows_at": ("json",),
+}
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,7 @@ from tfshard.errors import (
 )
 from tfshard.options import Options, flag_name
 from tfshard.schemas import Schema
+from tfshard.sources.base import TEXT_OPTION_FORMATS
 from tfshard.sources.listing import InputFile, list_inputs, stat_all
 from tfshard.sources.moved import Identity, can_revisit, likeness, refuse_moved
 from tfshard.sources.recipe import Recipe
@@ -45,11 +46,10 @@ _CHUNK = 4096
 _MOST_RECHECKED = 100_000
 _KEPT_ON_APPEND = ("to", "compression", "split", "split_key", "split_column", "transform")
 # These may rightly differ from file to file, but a forgotten one changes values unnoticed.
-_WATCHED_ON_APPEND = ("schema", "columns", "null", "decimal", "date_order", "encoding")
-_HEEDED_BY = {
-    **dict.fromkeys(("delimiter", "header", "skip_rows", "decimal", "date_order"), ("csv",)),
-    **dict.fromkeys(("encoding", "null"), ("csv", "json")),
-}
+_WATCHED_ON_APPEND = (
+    *("schema", "columns", "null", "decimal", "date_order", "encoding"),
+    *("quote", "escape", "rows_at"),
+)
 
 
 @dataclass(frozen=True)
@@ -276,7 +276,7 @@ def _idle_options(formats: set[str], previous: Manifest | None, recipe: Recipe) 
     before, now = previous.options if previous else {}, recipe.options.recorded()
     return [
         f"{flag_name(name)} had no effect: it is for {' or '.join(map(str.upper, heeding))} only."
-        for name, heeding in _HEEDED_BY.items()
+        for name, heeding in TEXT_OPTION_FORMATS.items()
         # An append is told to repeat the dataset's options.
         if now.get(name) not in (None, before.get(name)) and formats.isdisjoint(heeding)
     ]

@@ -13,7 +13,7 @@ from tfshard.options import Options
 from tfshard.schemas import Feature, Schema
 from tfshard.schemas.mapping import declared_as, kept_names
 from tfshard.schemas.schema_file import SchemaFile, load_schema_file
-from tfshard.sources.base import ReadOptions, TextOptions
+from tfshard.sources.base import TEXT_OPTION_FORMATS, ReadOptions, TextOptions
 from tfshard.sources.user_transform import UserTransform, load_transform
 from tfshard.storage import Store
 from tfshard.storage.urls import shown
@@ -101,15 +101,7 @@ class Recipe:
         needed = None if options.zip else self.needed_columns
         return ReadOptions(
             self.store,
-            TextOptions(
-                options.delimiter,
-                options.encoding,
-                options.header,
-                options.skip_rows,
-                options.decimal,
-                options.date_order,
-                options.null,
-            ),
+            TextOptions(**{name: getattr(options, name) for name in TEXT_OPTION_FORMATS}),
             columns=None if needed is None else frozenset(needed),
             wanted=Schema(tuple(wanted.values()), record) if wanted else None,
             kept=kept,
