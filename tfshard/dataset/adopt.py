@@ -18,8 +18,10 @@ from tfshard.dataset.stream import compression_of, read_blocks
 from tfshard.dataset.watched import watched
 from tfshard.errors import DataError
 from tfshard.schemas import Schema
+from tfshard.schemas.adoption import apply_entries
 from tfshard.schemas.infer import infer
 from tfshard.schemas.observation import Observation, Packed
+from tfshard.schemas.schema_file import SchemaFile
 from tfshard.storage import FileInfo, Store
 from tfshard.storage.threads import overlapped
 from tfshard.storage.urls import shown
@@ -112,9 +114,16 @@ def _dali_lines(block: Block, start: int) -> pa.Buffer:
 
 
 def settle(
-    adopted: Iterable[Adopted], splits: Sequence[str], folder: str, wanted: Schema | None = None
+    adopted: Iterable[Adopted],
+    splits: Sequence[str],
+    folder: str,
+    wanted: Schema | None = None,
+    declared: SchemaFile | None = None,
 ) -> Adoption:
-    """What a manifest in `folder` says of these files, given in order with each one's split."""
+    """What a manifest in `folder` says of these files, given in order with each one's split.
+
+    `wanted` holds the entries of the schema file `declared` that have a type.
+    """
     pairs = list(zip(adopted, splits, strict=True))
     shards = [_shard(one, split, folder) for one, split in pairs if one.observation.records]
 
@@ -134,6 +143,10 @@ def settle(
             f"{shown(folder)}: some records are no tf.train.Examples, and an index cannot leave "
             "them out. Set them aside with tfshard convert --schema FILE --max-bad-rows N."
         )
+    if declared:
+        observed = infer(observations(), Schema(()), columns=()).schema
+        schema, unheeded = apply_entries(schema, observed, declared)
+        warnings += unheeded
     if compressed := sum(shard.compression != "none" for shard in shards):
         warnings.append(
             f"{compressed:,} of the {len(shards):,} files are compressed, so a random read has to "

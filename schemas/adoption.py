@@ -1,0 +1,121 @@
+"""Applies a schema file to records that stay as they are, as `tfshard index` leaves them."""
+
+from dataclasses import replace
+
+import msgspec
+import pyarrow as pa
+
+from tfshard.errors import DataError, quoted
+from tfshard.schemas.layout import element_type
+from tfshard.schemas.schema import Feature, Schema
+from tfshard.schemas.schema_file import Entry, SchemaFile, TensorEntry
+from tfshard.schemas.tensors import Tensor
+from tfshard.schemas.type_names import type_name
+
+_UNCHANGED = "An index changes no record"
+
+
+def apply_entries(
+    schema: Schema, observed: Schema, declared: SchemaFile
+) -> tuple[Schema, list[str]]:
+    """The schema with all that the records bear out, and a warning for each entry they do not.
+
+    `schema` has the entries' types already, and `observed` is what the records alone show.
+    Raises DataError for a tensor that the records do not hold.
+    """
+    features = {feature.name: feature for feature in schema}
+    by_key = {_key(feature): feature for feature in observed}
+    warnings = []
+    if declared.record not in (None, schema.record):
+        warnings.append(
+            f"{declared.name}: `record: {declared.record}` had no effect, and these are read as "
+            f"{schema.record} records. {_UNCHANGED}; tfshard convert --record can."
+        )
+    for entry in declared.entries:
+        place = f"{declared.name}, feature {quoted(entry.name)}"
+        if (feature := features.get(entry.name)) is None:
+            reason = "no record has this name. Correct it, or give its `key` and its `type`"
+            if entry.tensor:
+                raise DataError(f"{place}: {reason}.")
+            warnings.append(f"{place} had no effect: {reason}.")
+            continue
+        seen = by_key.get(_key(feature))
+        if entry.tensor or isinstance(entry.arrow_type, pa.FixedShapeTensorType):
+            feature = _as_tensor(feature, seen, entry, place)
+        if entry.required and (seen is None or seen.required) and _is_written(feature, by_key):
+            feature = replace(feature, required=True)
+        features[entry.name] = feature
+        if unheeded := _unheeded(entry, feature):
+            absent = ", and some lack it" * (entry.required and not feature.required)
+            warnings.append(
+                f"{place}: {' and '.join(unheeded)} had no effect, as the records hold "
+                f"{_described(feature)}{absent}. {_UNCHANGED}; tfshard convert --schema can."
+            )
+    return Schema(tuple(features.values()), schema.record), warnings
+
+
+def _key(feature: Feature) -> tuple[str, bool]:
+    return feature.name if feature.key is None else feature.key, feature.sequence
+
+
+def _is_written(feature: Feature, by_key: dict[tuple[str, bool], Feature]) -> bool:
+    """Whether any record has the feature's key, or that of a field of it."""
+    key = _key(feature)[0]
+    return any(name == key or name.startswith(f"{key}/") for name, _ in by_key)
+
+
+def _described(feature: Feature) -> str:
+    held = type_name(feature.type)
+    if tensor := feature.tensor:
+        shape = "varying rank" if tensor.shape is None else f"shape {list(tensor.shape)}"
+        held = f"{tensor.dtype} tensors of {shape}".replace("None", "null")
+    return held + " as a feature list" * feature.sequence
+
+
+def _as_tensor(feature: Feature, seen: Feature | None, entry: Entry, place: str) -> Feature:
+    if seen is None or pa.types.is_null(seen.type):  # no record says otherwise
+        if feature.tensor is None:
+            raise DataError(f"{place}: the records do not tell what it holds. Give it a `type`.")
+        return feature
+    if seen.tensor is None:
+        is_number = element_type(seen.type) in (pa.int64(), pa.float32())
+        advice = "Use tfshard convert --schema" if is_number else "Remove the entry"
+        raise DataError(
+            f"{place}: expected serialized tensors of one dtype, but the records hold "
+            f"{_described(seen)}. {_UNCHANGED}. {advice}."
+        )
+    asked = entry.tensor if isinstance(entry.tensor, TensorEntry) else TensorEntry()
+    known = feature.tensor or seen.tensor
+    shape = known.shape if asked.shape is msgspec.UNSET else asked.shape
+    tensor = Tensor(asked.dtype or known.dtype, shape)
+    if not _covers(tensor, seen.tensor):
+        wanted = _described(replace(seen, tensor=tensor))
+        raise DataError(
+            f"{place}: expected {wanted}, but the records hold {_described(seen)}. "
+            f"{_UNCHANGED}. Correct the entry."
+        )
+    if tensor == feature.tensor:
+        return feature
+    type = tensor.arrow_type()
+    return replace(feature, type=pa.list_(type) if feature.sequence else type, tensor=tensor)
+
+
+def _covers(wanted: Tensor, seen: Tensor) -> bool:
+    if wanted.dtype != seen.dtype:
+        return False
+    if wanted.shape is None:
+        return True
+    if seen.shape is None or len(wanted.shape) != len(seen.shape):
+        return False
+    return all(size in (None, own) for size, own in zip(wanted.shape, seen.shape, strict=True))
+
+
+def _unheeded(entry: Entry, feature: Feature) -> list[str]:
+    heeded = {
+        "`type`": entry.type is None or entry.arrow_type == feature.type,
+        "`tensor: false`": entry.tensor is not False or feature.tensor is None,
+        "`sequence`": entry.sequence in (None, feature.sequence),
+        "`key`": entry.key in (None, _key(feature)[0]),
+        "`required`": feature.required or not entry.required,
+    }
+    return [key for key, is_heeded in heeded.items() if not is_heeded]
