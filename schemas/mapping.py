@@ -95,6 +95,8 @@ def map_columns(
     if previous:
         if lacking := [f.name for f in previous if columns.get(f.name) not in fields]:
             warnings.append(f"the appended inputs lack {listed(lacking)}: those values are null.")
+        if fields and len(lacking) == len(previous):
+            warnings.append(_nothing_in_common(list(features), options))
         features = extend(previous, Schema(tuple(features.values()), kind))
     schema = Schema(tuple(features.values()), kind)
     _check_raw(schema)
@@ -125,6 +127,20 @@ def map_columns(
     defaults = {e.name: _default(e, features[e.name]) for e in entries if e.default is not None}
     sources = tuple(columns.get(name, name) for name in features)
     return Mapping(schema, sources, defaults, tuple(warnings), kept)
+
+
+def _nothing_in_common(names: list[str], options: Options) -> str:
+    """The warning for an append that fills none of the dataset's columns."""
+    if options.transform:  # it is the same transform, so it has passed on a name that changed
+        raise DataError(
+            f"the transform gives {listed(names)}, and none of the dataset's columns. A .npy "
+            'file\'s column is named after the file, or "data" if there are several: let the '
+            "transform name its output."
+        )
+    return (
+        "the appended inputs have no column in common with the dataset, and an append adds rows. "
+        "To set tables side by side, convert one with --zip and the other."
+    )
 
 
 def declared_as(entry: Entry) -> Feature | None:

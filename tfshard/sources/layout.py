@@ -14,10 +14,11 @@ from tfshard.schemas import Schema
 from tfshard.schemas.mapping import listed
 from tfshard.schemas.schema import require_columns
 from tfshard.schemas.widening import merge_columns
-from tfshard.sources import hive
+from tfshard.sources import hive, npy
 from tfshard.sources.base import Piece, Survey, Typing
 from tfshard.sources.files import embedded_schema
 from tfshard.sources.formats import reader_of
+from tfshard.sources.npy_column import expected_name
 from tfshard.sources.recipe import Recipe
 from tfshard.sources.survey import Segment, Surveyed, settle
 from tfshard.storage.urls import shown
@@ -158,7 +159,10 @@ def _table(
     gaps: dict[str, str] = {}
     for format, own in by_format.items():
         pairs = _pairs(own)
-        typings[format] = reader_of(format).decide(pairs, recipe.read_options(format, previous))
+        if format == "npy":
+            typings[format] = _npy_typing(pairs, recipe, previous, warnings)
+        else:
+            typings[format] = reader_of(format).decide(pairs, recipe.read_options(format, previous))
         warnings += typings[format].warnings
         gaps.update(typings[format].gaps or {})
         named.append((shown(pairs[0][0].file.url), typings[format].schema))
@@ -173,6 +177,18 @@ def _table(
             field = field.with_type(previous[field.name].type)
         schema = schema.append(field)
     return Table(typings, schema, tuple(field.name for field in keys))
+
+
+def _npy_typing(
+    pairs: list[tuple[Piece, Survey]], recipe: Recipe, previous: Schema | None, warnings: list[str]
+) -> Typing:
+    options = recipe.read_options("npy", previous)
+    typing = npy.decide(pairs, options)
+    if not any(npy.has_unnamed_array(piece) for piece, _ in pairs):
+        return typing
+    filled = [field.name for field in hive.key_fields(piece.file.url for piece, _ in pairs)]
+    name = expected_name(typing.detail, filled, recipe, previous, warnings)
+    return typing if name == typing.detail else npy.typing_named(name, pairs, options)
 
 
 def _gap_warnings(gaps: dict[str, str], recipe: Recipe) -> list[str]:

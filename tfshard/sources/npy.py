@@ -29,6 +29,8 @@ from tfshard.storage.urls import shown
 
 _RowReader = Callable[[int, int], Array]
 
+SHARED_NAME = "data"  # of the column of several .npy files
+
 _MAGIC = b"\x93NUMPY"
 _MAX_HEADER_BYTES = 1 << 20
 _ROW_OVERHEAD = 32  # offsets and shape, which is all that a row of an empty tensor takes
@@ -68,14 +70,26 @@ def survey(piece: Piece, options: ReadOptions) -> Survey:
 
 
 def decide(surveys: Sequence[tuple[Piece, Survey]], options: ReadOptions) -> Typing:
+    files = {piece.file for piece, _ in surveys}
+    name = basename(files.pop().url).removesuffix(".npy") if len(files) == 1 else SHARED_NAME
+    return typing_named(name, surveys, options)
+
+
+def typing_named(
+    name: str, surveys: Sequence[tuple[Piece, Survey]], options: ReadOptions
+) -> Typing:
+    """The columns, where an array that has no name of its own is called `name`."""
     files = {piece.file: piece for piece, _ in surveys}
-    name = basename(next(iter(files)).url).removesuffix(".npy") if len(files) == 1 else "data"
     schemas = []
     for file, piece in files.items():
         empty = [np.empty((0, *array.shape[1:]), array.dtype) for array in piece.detail]
         schemas.append((shown(file.url), _batch(piece, empty, name, 0, options).schema))
     gaps = new_gaps(options)
     return Typing(merge_columns(schemas, None, options.missing_ok, gaps), detail=name, gaps=gaps)
+
+
+def has_unnamed_array(piece: Piece) -> bool:
+    return any(array.member is None and not array.dtype.names for array in piece.detail)
 
 
 def read(piece: Piece, typing: Typing, options: ReadOptions) -> Iterator[Rows]:
@@ -107,7 +121,9 @@ def _batch(
     named: list[tuple[str, Array]] = []
     for array, rows in zip(piece.detail, values, strict=True):
         own = name if array.member is None else array.member.removesuffix(".npy")
-        prefix = f"{own}/" if len(values) > 1 else ""
+        # The chosen columns may leave one member of several, whose fields keep their names.
+        chosen = any(f"{own}/{n}" in (options.columns or ()) for n in rows.dtype.names or ())
+        prefix = f"{own}/" if len(values) > 1 or chosen else ""
         named += [(prefix + n, rows[n]) for n in rows.dtype.names or ()] or [(own, rows)]
     if options.columns is not None and options.columns <= {key for key, _ in named}:
         named = [(key, rows) for key, rows in named if key in options.columns]
