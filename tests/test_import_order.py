@@ -3,7 +3,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 LAYERS = [
-    ["_version", "amounts", "errors"],
+    ["_version", "amounts", "errors", "streams"],
     ["options", "monitor", "extras"],
     ["schemas", "storage"],
     ["codec"],

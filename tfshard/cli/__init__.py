@@ -15,6 +15,7 @@ from tfshard._version import VERSION
 from tfshard.cli import inspecting, running
 from tfshard.cli.failure import explain
 from tfshard.cli.output import say, warn
+from tfshard.streams import lossy, reopen_closed_streams
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -41,6 +42,8 @@ def main() -> None:
     # and again while they load, and once more at exit, would be a fifth of a small job's time.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    reopen_closed_streams()
+    sys.stderr = lossy(sys.stderr, 2)
     logger = logging.getLogger("tfshard")
     logger.handlers, logger.propagate = [_ToStderr()], False
     logger.setLevel(logging.INFO)

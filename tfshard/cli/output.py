@@ -8,7 +8,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
-from tfshard.errors import printable
+import click
+
+from tfshard.errors import StorageError, printable
+from tfshard.streams import discard_stdout
+
+_SUMMARY_ONLY = "tfshard.summary_only"
 
 
 def _safe(text: str) -> str:
@@ -27,11 +32,26 @@ def show(text: str = "") -> None:
     write(_safe(text))
 
 
+def stdout_is_summary() -> None:
+    """Declares that this command's stdout only tells of its work, so losing it is no failure."""
+    click.get_current_context().meta[_SUMMARY_ONLY] = True
+
+
 def write(text: str) -> None:
-    # Always UTF-8, as JSON, YAML and Python files are.
-    sys.stdout.flush()
-    sys.stdout.buffer.write(text.encode(errors="backslashreplace") + b"\n")
-    sys.stdout.buffer.flush()
+    try:
+        sys.stdout.flush()
+        # Always UTF-8, as JSON, YAML and Python files are.
+        sys.stdout.buffer.write(text.encode(errors="backslashreplace") + b"\n")
+        sys.stdout.buffer.flush()
+    except OSError as error:
+        discard_stdout()  # else Python would try again as it exits, and change the status
+        problem = f"stdout cannot be written ({error.strerror})"
+        if click.get_current_context().meta.get(_SUMMARY_ONLY):
+            warn(f"{problem}, so the summary is lost. The exit status still tells the outcome.")
+        elif isinstance(error, BrokenPipeError):
+            raise  # the reader has seen enough, as with `| head`: click ends without a word
+        else:
+            raise StorageError(f"{problem}, so the output is incomplete.") from None
 
 
 @contextmanager
@@ -44,7 +64,10 @@ def stdout_to_stderr() -> Iterator[None]:
         with redirect_stdout(sys.stderr):
             yield
     finally:
-        sys.stdout.flush()
+        try:
+            sys.stdout.flush()
+        except OSError:  # of stderr, where it points
+            discard_stdout()
         os.dup2(stdout, 1)
         os.close(stdout)
 
