@@ -1,7 +1,7 @@
 """Runs a graph: on Beam's local engine, offline and without a port, or where the options say."""
 
-import io
 import logging
+import multiprocessing
 import os
 import re
 import shutil
@@ -14,6 +14,7 @@ from typing import Any
 
 from tfshard.errors import TfshardError, UsageError
 from tfshard.monitor import Monitor
+from tfshard.streams import lossy
 
 _LOCAL_RUNNERS = ("direct", "switchingdirect", "bundlebaseddirect", "fnapi")
 
@@ -137,7 +138,13 @@ def _own_error(error: BaseException) -> BaseException:
 
 @contextmanager
 def transform_processes(monitor: Monitor) -> Iterator[None]:
-    """Processes for the user's transform: pure Python would use one core in threads."""
+    """Processes for the user's transform, even for one worker.
+
+    Pure Python would use one core in threads, and a crash would leave nobody to report it.
+    """
+    if multiprocessing.current_process().daemon:  # such as a task queue's: it may have no children
+        yield
+        return
     import loky
 
     pool = loky.ProcessPoolExecutor(monitor.threads, initializer=_follow, initargs=(os.getpid(),))
@@ -159,6 +166,6 @@ def _follow(parent: int) -> None:
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    if isinstance(sys.stdout, io.TextIOWrapper):  # it ends by a kill, which loses what is buffered
-        sys.stdout.reconfigure(line_buffering=True)
+    # Line by line, as it ends by a kill, which loses what is buffered.
+    sys.stdout, sys.stderr = lossy(sys.stdout, 1), lossy(sys.stderr, 2)
     threading.Thread(target=watch, daemon=True).start()

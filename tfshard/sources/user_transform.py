@@ -2,11 +2,13 @@
 
 import math
 import os
+import re
+import signal
 import sys
 import traceback
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import BrokenExecutor, Future
+from concurrent.futures import BrokenExecutor, Executor, Future
 from dataclasses import dataclass
 from functools import lru_cache, partial, reduce
 from typing import Any, TypeVar
@@ -84,7 +86,9 @@ def _function(pickled: bytes) -> Any:
 def call(transform: UserTransform, batch: pa.RecordBatch, place: str) -> list[pa.RecordBatch]:
     try:
         result = _as_table(_function(transform.pickled)(batch))
-    except (Exception, SystemExit) as error:
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:  # also sys.exit(), and a panic in a library written in Rust
         raise TransformError(
             f"the transform {transform.name} failed on the batch that starts at {place}:\n"
             + _own_traceback(error)
@@ -163,18 +167,54 @@ def apply(
 
     def oldest() -> tuple[list[pa.RecordBatch], str, T]:
         future, place, tag = pending.popleft()
-        return list(map(_from_bytes, future.result())), place, tag
+        try:
+            return list(map(_from_bytes, future.result())), place, tag
+        except BrokenExecutor as error:
+            raise _death_error(transform, place, error) from None
 
-    try:
-        for batch, place, tag in batches:
-            future = pool.submit(_call_elsewhere, transform, _to_bytes(batch), place)
-            pending.append((future, place, tag))
-            if len(pending) > monitor.threads:
-                yield oldest()
-        while pending:
+    for batch, place, tag in batches:
+        pending.append((_submit(pool, transform, batch, place), place, tag))
+        if len(pending) > monitor.threads:
             yield oldest()
-    except BrokenExecutor:
-        raise TransformError(
-            f"a process that ran the transform {transform.name} died. It may have run out of "
-            "memory: try fewer --workers."
-        ) from None
+    while pending:
+        yield oldest()
+
+
+def apply_once(
+    transform: UserTransform, batch: pa.RecordBatch, place: str, monitor: Monitor
+) -> list[pa.RecordBatch]:
+    """As `call`, but in one of the job's processes where it has some."""
+    [(outputs, _, _)] = apply(transform, [(batch, place, None)], monitor)
+    return outputs
+
+
+def _submit(
+    pool: Executor, transform: UserTransform, batch: pa.RecordBatch, place: str
+) -> Future[list[pa.Buffer]]:
+    """A broken pool fails the Future, so that the earliest unfinished batch is the one reported."""
+    try:
+        return pool.submit(_call_elsewhere, transform, _to_bytes(batch), place)
+    except BrokenExecutor as error:
+        failed: Future[list[pa.Buffer]] = Future()
+        failed.set_exception(error)
+        return failed
+
+
+def _death_error(transform: UserTransform, place: str, error: BrokenExecutor) -> TransformError:
+    # loky tells how a process ended only in its message, as in {SIGSEGV(-11)} or {EXIT(3)}.
+    found = re.search(r"\{(\w+)\((-?\d+)\)", str(error))
+    if found is None:
+        cause, advice = "died", "It may have crashed, or run out of memory."
+    elif (status := int(found[2])) >= 0:
+        cause = f"exited with status {status}"
+        advice = "The transform, or a library that it calls, must return and not exit."
+    elif status == -signal.SIGKILL:
+        cause = "was killed by SIGKILL"
+        advice = "It may have run out of memory: try fewer --workers, or a larger machine."
+    else:
+        cause = f"was ended by {found[1]} ({signal.strsignal(-status)})"
+        advice = "Unless that was sent from outside, a library that the transform calls crashed."
+    return TransformError(
+        f"a process that ran the transform {transform.name} {cause}. The first unfinished batch "
+        f"starts at {place}. {advice}"
+    )

@@ -1,0 +1,57 @@
+"""A transform that takes its process with it is named, with the cause."""
+
+import multiprocessing
+import os
+import signal
+import sys
+
+import cloudpickle
+import pyarrow as pa
+import pytest
+
+import tfshard
+from tfshard.monitor import Monitor
+from tfshard.pipelines.runner import transform_processes
+from tfshard.sources.user_transform import UserTransform, apply, apply_once, call
+
+ROW = pa.record_batch({"id": [1]})
+
+
+def named(function):
+    return UserTransform("steps:fragile", "", cloudpickle.dumps(function))
+
+
+@pytest.mark.parametrize(
+    ("end", "cause"),
+    [
+        (lambda: os._exit(0), "exited with status 0"),
+        (lambda: signal.raise_signal(signal.SIGSEGV), "was ended by SIGSEGV"),
+        (lambda: signal.raise_signal(signal.SIGKILL), "was killed by SIGKILL"),
+    ],
+)
+def test_the_cause_and_the_batch_are_named(end, cause):
+    def fragile(batch):
+        return end() if batch["id"][0].as_py() == 1 else batch
+
+    monitor = Monitor()
+    batches = [(pa.record_batch({"id": [row]}), f"row {row}", None) for row in range(5)]
+    message = f":fragile {cause}.* starts at row 1\\."
+    with transform_processes(monitor), pytest.raises(tfshard.TransformError, match=message):
+        list(apply(named(fragile), batches, monitor))
+
+
+def test_an_exit_or_a_panic_is_the_transforms_failure():
+    def panic(batch):
+        raise BaseException("panicked")
+
+    for function, shown in ((lambda batch: sys.exit(0), "SystemExit: 0"), (panic, "panicked")):
+        with pytest.raises(tfshard.TransformError, match=f"(?s)failed on the batch.*{shown}"):
+            call(named(function), ROW, "row 1")
+
+
+def test_a_process_that_may_have_no_children_runs_the_transform_itself(monkeypatch):
+    monkeypatch.setattr(multiprocessing.current_process(), "daemon", True)
+    monitor = Monitor(2)
+    with transform_processes(monitor):
+        [output] = apply_once(named(lambda batch: {"pid": [os.getpid()]}), ROW, "row 1", monitor)
+    assert output.to_pydict() == {"pid": [os.getpid()]}
