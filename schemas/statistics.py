@@ -1,5 +1,6 @@
 """What is known about a feature's values, gathered while they are written."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
 
@@ -22,6 +23,14 @@ class Statistics(msgspec.Struct, frozen=True, omit_defaults=True):
     min_length: int | None = None
     max_length: int | None = None
     total_length: int = 0
+    # Nulls among the values inside its lists, by key; a key that has none is left out. None where
+    # they were not counted: the feature has no list, or the writer did not count them.
+    null_items: dict[str, int] | None = None
+
+    @property
+    def counts_null_items(self) -> bool:
+        """Whether `null_items` is known. Records that all lack the feature have none."""
+        return self.null_items is not None or not self.bytes
 
     def __add__(self, other: "Statistics") -> "Statistics":
         count = self.count + other.count
@@ -39,7 +48,14 @@ class Statistics(msgspec.Struct, frozen=True, omit_defaults=True):
             min_length=_pick(min, self.min_length, other.min_length),
             max_length=_pick(max, self.max_length, other.max_length),
             total_length=self.total_length + other.total_length,
+            null_items=_add_null_items(self, other),
         )
+
+
+def _add_null_items(a: Statistics, b: Statistics) -> dict[str, int] | None:
+    if a.null_items is b.null_items is None or not (a.counts_null_items and b.counts_null_items):
+        return None
+    return dict(sorted((Counter(a.null_items) + Counter(b.null_items)).items()))
 
 
 def _pick(

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from tfshard.codec.block import FRAME_BYTES
+from tfshard.dataset import opening
 from tfshard.dataset.dataset import _whole_number
 from tfshard.dataset.stream import read_blocks
 from tfshard.errors import UsageError, quoted
 from tfshard.extras import require
 from tfshard.parsing.expressions import Value, evaluate
 from tfshard.parsing.fillers import fitted
+from tfshard.parsing.null_items import require_fillers
 from tfshard.parsing.plan import Plan, plan_parsing
 from tfshard.parsing.source import Source, SourceFile, open_source
 from tfshard.schemas.schema import require_columns
@@ -64,6 +66,9 @@ def load(
     plan = plan_parsing(source.schema, source.statistics, defaults)
     _check(plan, defaults, labels)
     padding = _padding(plan, pad)
+    require_fillers(
+        plan, source, partial(opening.open, path, split, storage_options=storage_options)
+    )
 
     def parse(records: tf.Tensor) -> Any:
         batch = ops.pad_batch(_parse(plan, records), padding, plan.tensors)

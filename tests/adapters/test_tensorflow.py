@@ -216,10 +216,10 @@ def test_defaults_replace_nulls_and_their_marks(load, tmp_path):
 
 
 @pytest.mark.parametrize("items", [[None, False], ["a", None]])
-def test_a_null_that_nothing_could_mark_is_an_error(load, tf, tmp_path, items):
+def test_a_null_that_nothing_could_mark_is_an_error(load, tmp_path, items):
     write_dataset(tmp_path, pa.record_batch({"items": [items]}))
-    with pytest.raises(tf.errors.InvalidArgumentError, match=r"items.*null inside a list"):
-        list(load(tmp_path))
+    with pytest.raises(tfshard.DataError, match=r"items.*1 null inside a list"):
+        load(tmp_path)
 
 
 def test_a_label_is_taken_out_of_the_features(load, tmp_path):

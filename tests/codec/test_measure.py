@@ -78,7 +78,38 @@ CASES = [
 @pytest.mark.parametrize(("array", "options", "expected"), CASES)
 def test_each_kind_of_feature(array, options, expected):
     found = measure(array, **options)
-    assert found == Statistics(bytes=found.bytes, **expected)
+    assert found == Statistics(bytes=found.bytes, null_items=found.null_items, **expected)
+
+
+PAIRS = pa.list_(pa.string(), 2)
+
+
+@pytest.mark.parametrize(
+    ("array", "options", "expected"),
+    [
+        (pa.array(["a", None]), {}, None),
+        (pa.array([{"a": None}, None], pa.struct({"a": pa.int8()})), {}, None),
+        (MATRICES, {"tensor": Tensor("int64", (None, 2))}, None),
+        (pa.array([["a"], None]), {}, {}),
+        (pa.array([[None], [1, None, None]]).slice(1), {}, {"x": 2}),
+        (pa.array([["a", "b"], None], PAIRS), {}, {}),
+        (pa.array([[["a", None], None]], pa.list_(PAIRS)), {}, {"x": 3}),
+        (pa.array([[["a"], None]]), {}, {}),
+        (pa.array([[{"a": "b", "c": None}, None, {"a": "", "c": 1}]]), {}, {"x/a": 1, "x/c": 2}),
+        (pa.array([[("a", None)]], pa.map_(pa.string(), pa.bool_())), {}, {"x/value": 1}),
+        (pa.array([["a", None], None]), {"sequence": True, "key": "y"}, {"y": 1}),
+        (pa.array([[[1], None]]), {"sequence": True, "tensor": Tensor("int64", (1,))}, {"x": 1}),
+    ],
+)
+def test_nulls_inside_lists_are_counted_by_key(array, options, expected):
+    assert measure(array, **options).null_items == expected
+
+
+def test_a_sum_knows_its_null_items_only_if_every_part_with_values_does():
+    counted = Statistics(bytes=9, null_items={"x": 1})
+    assert (counted + counted).null_items == {"x": 2}
+    for other, expected in ((Statistics(nulls=5), {"x": 1}), (Statistics(bytes=9), None)):
+        assert (counted + other).null_items == (other + counted).null_items == expected
 
 
 def test_the_features_bytes_add_up_to_the_records():

@@ -1,6 +1,6 @@
 """Each feature's Statistics, from its Arrow column."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 
@@ -51,8 +51,39 @@ def measure_columns(
             min_length=int(shortest) if rows else None,
             max_length=int(longest) if rows else None,
             total_length=int(total),
+            null_items=count_null_items(feature, array),
         )
     return measured
+
+
+def count_null_items(feature: Feature, array: pa.Array) -> dict[str, int] | None:
+    """The nulls among the values inside a feature's lists, by key. None if it has no list."""
+    key = feature.name if feature.key is None else feature.key
+    if feature.tensor:
+        counts = {key: unnest(array)[1].null_count} if feature.sequence else {}
+    elif feature.type.num_fields:
+        counts = dict(_null_items(array, key, None))
+    else:
+        return None
+    return {key: count for key, count in sorted(counts.items()) if count} if counts else None
+
+
+def _null_items(array: pa.Array, key: str, hidden: int | None) -> Iterator[tuple[str, int]]:
+    """`hidden` counts the items of null lists of fixed size, and is None outside any list."""
+    if isinstance(array, pa.ExtensionArray):
+        array = array.storage
+    type = array.type
+    if pa.types.is_struct(type):
+        for field, values in zip(type, array.flatten(), strict=True):  # null where the struct is
+            yield from _null_items(values, f"{key}/{field.name}", hidden)
+    elif pa.types.is_map(type):
+        for name, values in zip(("key", "value"), unnest(array)[1].flatten(), strict=True):
+            yield from _null_items(values, f"{key}/{name}", 0)
+    elif is_list(type):
+        null_lists = 0 if hidden is None else hidden + array.null_count
+        yield from _null_items(unnest(array)[1], key, null_lists * getattr(type, "list_size", 0))
+    elif hidden is not None:
+        yield key, hidden + array.null_count
 
 
 _NO_SUMMARY = (0, 0, 0, 0, 0.0, 0.0)

@@ -8,6 +8,7 @@ from importlib import resources
 from typing import Any
 
 from tfshard.parsing.expressions import Call, called, lines, render
+from tfshard.parsing.null_items import warn_of_null_items
 from tfshard.parsing.plan import Plan, plan_parsing
 from tfshard.parsing.source import Source, open_source
 from tfshard.storage import redact
@@ -44,6 +45,7 @@ def emit_tensorflow(
     """
     source = open_source(path, split, None, storage_options, every_split=True)
     plan = plan_parsing(source.schema, source.statistics)
+    warn_of_null_items(plan, source)
     first = "train" if "train" in source.splits else next(iter(source.splits))
     tensors = f"[{', '.join(map(render, plan.tensors))}]"
     load = _LOAD.format(split=render(first), buffer=source.shuffle_buffer, tensors=tensors)

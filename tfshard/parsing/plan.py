@@ -29,6 +29,7 @@ class Column:
     is_tensor: bool = False
     marks: str | None = None  # the column whose nulls it marks
     note: str = ""
+    fails_on_null: str | None = None  # its key, if it has no filler for a null inside a list
 
 
 @dataclass
@@ -114,6 +115,7 @@ class _LeafPlanner:
         # float64 in lists is stored as a tensor too, but takes its shape from the lists.
         self.is_tensor = self.leaf.tensor is not None and not self.leaf.sizes
         self.shape = self._row_shape()
+        self.lacks_item_filler = False
 
     def columns(self, taken: set[str]) -> Iterator[Column]:
         leaf, feature = self.leaf, self.feature.name
@@ -125,6 +127,7 @@ class _LeafPlanner:
             *self._by_record(self.shape, values),
             is_tensor=self.is_tensor and not leaf.sequence,
             note=_unit(leaf.type),
+            fails_on_null=leaf.key if self.lacks_item_filler else None,
         )
         if leaf.tensor and leaf.tensor.shape is None:
             shapes = Name("parse_shapes")(self._serialized([0]), self.tf_dtype)
@@ -208,6 +211,7 @@ class _LeafPlanner:
             if value is not None:
                 return value
         if not marked:
+            self.lacks_item_filler = True
             return None
         return "" if self.dtype == "string" else False
 

@@ -39,6 +39,8 @@ class Source:
     # Another program compressed some files, perhaps in several members.
     foreign_compression: bool
     shuffle_buffer: int  # records that take about _SHUFFLE_BYTES
+    split_statistics: dict[str, Statistics]  # of `splits` alone
+    is_inferred: bool  # the schema was told from the records, and not declared
 
 
 def open_source(
@@ -68,7 +70,7 @@ def open_source(
         if dataset._names is not None:
             schema = schema.select(dataset._names)
         foreign = any(file.compression != "none" for file in description.files)
-        return Source(schema, {}, splits, foreign, _shuffle_buffer(splits, None))
+        return Source(schema, {}, splits, foreign, _shuffle_buffer(splits, None), {}, True)
 
     manifest, shards = located.manifest, [s for s in located.shards if s.split in splits]
     for shard in shards:
@@ -78,7 +80,10 @@ def open_source(
     foreign = first is not None and ShardReader.alone(store, located.folder, first).is_streamed
     statistics = add_statistics(manifest.statistics.values())
     mean = sum(figures.bytes for figures in statistics.values()) // max(1, manifest.records)
-    return Source(dataset.schema, statistics, splits, foreign, _shuffle_buffer(splits, mean))
+    own = add_statistics(manifest.statistics.get(name, {}) for name in splits)
+    inferred = "adopted" in manifest.options and "schema" not in manifest.options
+    buffer = _shuffle_buffer(splits, mean)
+    return Source(dataset.schema, statistics, splits, foreign, buffer, own, inferred)
 
 
 def _shuffle_buffer(splits: dict[str, list[SourceFile]], record_bytes: int | None) -> int:
