@@ -247,3 +247,104 @@ def test_a_stateful_loader_resumes_a_shuffle(t, tmp_path):
     second.load_state_dict(first.state_dict())
     rest = plain(list(second))
     assert len(rest) == 10 and rest == plain(list(batches))
+
+
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_a_subclass_changes_every_record(t, sequences, wrapped):
+    class Shifted(t.MapDataset):
+        def __getitem__(self, index):
+            row = super().__getitem__(index)
+            row["id"] += 10
+            return row
+
+    class Pairs(Shifted):
+        def __getitem__(self, index):
+            return super().__getitem__(index)["id"], index
+
+    def batch(kind, **options):
+        dataset = t.Subset(kind(sequences), [0, 1, 2]) if wrapped else kind(sequences)
+        return plain(whole(t, dataset, **options))
+
+    assert batch(Shifted)["id"] == ("int64", [10, 11, 12])
+    assert batch(Shifted, collate_fn=t.pad_collate)["x"] == ("int32", [[1, 2], [0, 0], [3, 0]])
+    assert batch(Pairs) == [("int64", [10, 11, 12]), ("int64", [0, 1, 2])]
+    with pytest.raises(tfshard.UsageError, match="expected rows that are dicts, found tuple"):
+        batch(Pairs, collate_fn=t.pad_collate)
+
+
+def test_a_subclass_that_changes_its_batches_too_does_so_once(t, sequences):
+    class Both(t.MapDataset):
+        def __getitem__(self, index):
+            return super().__getitem__(index)["id"] + 10
+
+        def __getitems__(self, indices):
+            return [row["id"] + 10 for row in super().__getitems__(indices)]
+
+    assert whole(t, Both(sequences)).tolist() == [10, 11, 12]
+
+
+def test_a_getitem_that_cannot_be_called_is_warned_of(t, sequences):
+    class Changed(tfshard.Dataset):
+        def __getitem__(self, key):
+            return {}
+
+    dataset = tfshard.open(sequences)
+    dataset.__class__ = Changed
+    for make in (t.MapDataset, partial(t.StreamingDataset, batch_size=1)):
+        with pytest.warns(UserWarning, match="Changed.__getitem__ is not called"):
+            make(dataset)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_nesting_is_padded_alike_by_every_route(t, tmp_path):
+    ids = pa.list_(pa.uint16())
+    turns = [
+        [{"role": "a", "ids": [7]}],
+        [],
+        [{"role": "b", "ids": None}, {"role": "c", "ids": [8]}],
+    ]
+    dataset = t.MapDataset(
+        written(
+            tmp_path,
+            text=[{"ids": [1, 2], "n": 1, "deep": {"w": ["a"]}}, None, {"ids": [], "n": 2}],
+            turns=pa.array(turns, pa.list_(pa.struct({"role": pa.string(), "ids": ids}))),
+            boxes=[[{"label": 4, "hard": True}], None, []],
+            grid=[[[1], [2, 3]], [], [[]]],
+            words=[["a"], [], ["b", "c"]],
+        )
+    )
+    batch = plain(whole(t, dataset, collate_fn=t.pad_collate))
+    assert batch["text"][0]["ids"] == ("int64", [1, 2])
+    assert batch["text/ids"] == ("int64", [[1, 2], [0, 0], [0, 0]])
+    assert batch["text/ids_length"] == ("int64", [2, -1, 0])
+    assert batch["turns/role"] == [["a", ""], ["", ""], ["b", "c"]]
+    assert batch["turns/ids"] == ("uint16", [[[7], [0]], [[0], [0]], [[0], [8]]])
+    assert batch["boxes/hard"] == ("bool", [[True], [False], [False]])
+    assert plain(whole(t, t.ConcatDataset([dataset]), collate_fn=t.pad_collate)) == batch
+    stream = t.StreamingDataset(tmp_path, 3, shuffle=False, collate_fn=t.pad_collate)
+    assert plain(list(stream)) == [batch]
+
+
+def test_a_users_own_dicts_are_padded_and_plain_lists_only_by_name(t):
+    rows = [{"s": {"x": np.arange(n)}, "ids": [5] * n, "none": []} for n in (1, 2)]
+    batch = plain(t.pad_collate(rows, -1))
+    assert (batch["s/x"], batch["ids"]) == (("int64", [[0, -1], [0, 1]]), [[5], [5, 5]])
+    batch = plain(t.pad_collate(rows, {"ids": 0, "none/x": 0}))
+    assert batch["ids"] == ("int64", [[5, 0], [5, 5]]) and "s/x" not in batch
+
+
+@pytest.mark.parametrize("by_row", [False, True])
+@pytest.mark.parametrize("value", [2, True])
+def test_a_null_in_a_padded_field_needs_a_fill(t, tmp_path, value, by_row):
+    written(tmp_path, s=[[{"n": value}, {"n": None}], []])
+
+    def batch(pad, **options):
+        dataset = t.MapDataset(tmp_path, **options)
+        dataset = t.ConcatDataset([dataset]) if by_row else dataset
+        return whole(t, dataset, collate_fn=partial(t.pad_collate, pad=pad))
+
+    with pytest.warns(UserWarning, match=r'no padded "s/n".*fill=\{"s/n": '):
+        assert "s/n" not in batch(0)
+    with pytest.raises(tfshard.DataError, match='column "s/n" has a null'):
+        batch({"s": 0})
+    assert batch(0, fill={"s/n": 1})["s/n"].tolist() == [[value, 1], [0, 0]]

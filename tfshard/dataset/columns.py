@@ -5,7 +5,7 @@ feature that is null anywhere is always masked, and one whose length varies is n
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,13 @@ from tfshard.dataset.arrays import (
     to_numpy,
     with_nulls,
 )
-from tfshard.dataset.padding import Padding, declared_shape, plan_padding
+from tfshard.dataset.padding import (
+    FieldPadding,
+    Padding,
+    declared_shape,
+    plan_field_padding,
+    plan_padding,
+)
 from tfshard.dataset.rows import dense, feature_values, has_tensor_steps
 from tfshard.dataset.scalars import Parts, Scalars
 from tfshard.schemas import Feature, Schema
@@ -41,6 +47,7 @@ class _Form:
     ragged: bool  # known not to stack
     scalar: bool
     padding: Padding | None
+    field_paddings: tuple[FieldPadding, ...] = ()
 
 
 class Columnar:
@@ -51,6 +58,10 @@ class Columnar:
     ) -> None:
         paddings = plan_padding(schema, pad, taken)
         self._forms = [_form(f, statistics.get(f.name), paddings.get(f.name)) for f in schema]
+        self.field_paddings = plan_field_padding(schema, pad, taken)
+        for at, form in enumerate(self._forms if self.field_paddings else ()):
+            own = (one for one in self.field_paddings if one.field.parent == form.feature.name)
+            self._forms[at] = replace(form, field_paddings=tuple(own))
         self.scalars = Scalars(
             [(form.feature, form.nullable) if form.scalar else None for form in self._forms]
         )
@@ -101,14 +112,17 @@ def _columns(form: _Form, array: pa.Array) -> Columns:
     column = _whole(form, array)
     if column is None:
         column = objects(feature_values(array, form.feature))
-    return {form.feature.name: column}
+    columns = {form.feature.name: column}
+    for padding in form.field_paddings:
+        columns |= padding.apply(array)
+    return columns
 
 
 def _whole(form: _Form, array: pa.Array | Array) -> Array | None:
     """The column, if any part of it is the column of that part."""
     if isinstance(array, np.ndarray):
         return array
-    if form.padding:
+    if form.padding or form.field_paddings:
         return None
     if form.scalar:
         values = to_numpy(array)

@@ -1,5 +1,6 @@
 """`pad=`: features of varying shape as rectangular arrays, with their lengths."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +19,7 @@ from tfshard.dataset.arrays import (
     to_numpy,
     with_nulls,
 )
+from tfshard.dataset.struct_fields import StructField, struct_fields
 from tfshard.errors import DataError, UsageError, quoted
 from tfshard.schemas import Feature, Schema
 from tfshard.schemas.schema import require_columns
@@ -122,18 +124,68 @@ def plan_padding(schema: Schema, pad: Any, taken: list[str]) -> dict[str, Paddin
     if pad is None:
         return {}
     if isinstance(pad, Mapping):
-        require_columns(map(str, pad), taken, "pad")
-        for feature in schema:
-            if feature.name in pad and not _is_array(feature):
+        fields = struct_fields(schema, taken)
+        require_columns(map(str, pad), [*taken, *(f.column.name for f in fields)], "pad")
+        paddable = {f.parent for f in fields if _is_array(f.column)}
+        paddable |= {f.name for f in (*schema, *(f.column for f in fields)) if _is_array(f)}
+        for feature in (*schema, *(field.column for field in fields)):
+            if feature.name in pad and feature.name not in paddable:
                 raise UsageError(
                     f"pad: column {quoted(feature.name)} is no list or tensor of plain values, so "
                     "it cannot be padded. To replace nulls in a batch, use numpy.ma.filled."
                 )
-        values = {f: pad[f.name] for f in schema if f.name in pad and _varies(f)}
+        values = {f: pad[f.name] for f in schema if f.name in pad and _needs_padding(f)}
     else:
-        values = {f: _shared_value(f, pad) for f in schema if _is_array(f) and _varies(f)}
+        values = {f: _shared_value(f, pad) for f in schema if _needs_padding(f)}
     names = frozenset(taken)
     return {f.name: Padding(f, _scalar(f, value), names) for f, value in values.items()}
+
+
+@dataclass(frozen=True)
+class FieldPadding:
+    """Pads a struct's field into columns of its own. The struct's column stays as it is."""
+
+    field: StructField
+    padding: Padding
+    is_named: bool  # by the user, and not just covered by one value for all columns
+
+    def apply(self, parent: pa.Array) -> dict[str, Array]:
+        return self.padding.apply(self.field.values(parent))
+
+
+def plan_field_padding(schema: Schema, pad: Any, taken: list[str]) -> list[FieldPadding]:
+    """As `plan_padding`, for lists in structs and structs in lists. A struct names its fields."""
+    if pad is None:
+        return []
+    fields = struct_fields(schema, taken)
+    names = frozenset([*taken, *(field.column.name for field in fields)])
+    is_named, paddings = isinstance(pad, Mapping), []
+    for field in fields:
+        column = field.column
+        if not _needs_padding(column) or (is_named and not {column.name, field.parent} & {*pad}):
+            continue
+        if is_named and column.name in pad:
+            value = pad[column.name]
+        else:
+            value = _shared_value(column, pad[field.parent] if is_named else pad)
+        try:
+            padding = Padding(column, _scalar(column, value), names)
+        except UsageError as error:
+            if is_named:
+                raise
+            warn_of_unpadded(column.name, error)
+        else:
+            paddings.append(FieldPadding(field, padding, is_named))
+    return paddings
+
+
+def warn_of_unpadded(name: str, error: Exception) -> None:
+    """For a field that nobody asked for by name: its values are still in the struct's column."""
+    warnings.warn(f"the batch has no padded {quoted(name)}, because of this: {error}", stacklevel=1)
+
+
+def _needs_padding(feature: Feature) -> bool:
+    return _is_array(feature) and _varies(feature)
 
 
 def _is_array(feature: Feature) -> bool:

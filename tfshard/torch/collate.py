@@ -7,16 +7,18 @@ import numpy as np
 import torch
 from torch.utils.data._utils.collate import default_collate_fn_map
 
-from tfshard.dataset.arrays import Array
+from tfshard.dataset.arrays import Array, objects
 from tfshard.dataset.columns import Columns
-from tfshard.dataset.padding import NULL_LENGTH
+from tfshard.dataset.padding import NULL_LENGTH, warn_of_unpadded
 from tfshard.errors import DataError, UsageError, quoted
 from tfshard.schemas.schema import require_columns
 from tfshard.torch.batch import Batch, from_numpy
-from tfshard.torch.rows import Row, Rows
+from tfshard.torch.nesting import field_values, is_void, unnested
+from tfshard.torch.rows import Row, Rows, null_error, require_no_null
 
 _PLAIN = {str, bytes, type(None)}
 _NUMBERS = (int, float, complex, np.number, np.bool_, np.datetime64)
+_SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 _T = TypeVar("_T")
 
 
@@ -24,23 +26,47 @@ def pad_collate(rows: Sequence[Mapping[str, Any]], pad: Any = 0) -> dict[str, An
     """A `collate_fn` that pads sequences to the batch's longest, and adds `<name>_length`.
 
     `pad` is one value, or a mapping that names the columns to pad. `rows` come from a dataset of
-    this module, or are any dicts of numbers, arrays and tensors.
+    this module, or are any dicts of numbers, arrays and tensors. A field of a struct is padded into
+    a column of its own, `<struct>/<field>`.
     """
     if isinstance(rows, Rows) and (columns := rows.columns(pad)) is not None:
         return to_batch(columns)
-    names = list(rows[0])
-    if isinstance(pad, Mapping):
-        require_columns(pad, names, "pad")
+    if not isinstance(rows[0], Mapping):
+        raise UsageError(
+            f"pad_collate: expected rows that are dicts, found {type(rows[0]).__name__}."
+        )
+    return _collate_rows(
+        {name: [row[name] for row in rows] for name in rows[0]}, pad, isinstance(rows[0], Row)
+    )
+
+
+def _collate_rows(columns: dict[str, list[Any]], pad: Any, from_dataset: bool) -> Batch:
+    """Goes by the values, as rows that were built or changed have no schema."""
+    is_named = isinstance(pad, Mapping)
+    fields = {} if pad is None else field_values(columns)
+    taken = [*columns, *fields]
+    if is_named:
+        # A batch of empty lists does not show which fields they would have.
+        unseen = tuple(f"{name}/" for name, values in columns.items() if is_void(values))
+        require_columns((name for name in pad if not str(name).startswith(unseen)), taken, "pad")
     batch = Batch()
-    for name in names:
-        values = [row[name] for row in rows]
-        value = pad.get(name) if isinstance(pad, Mapping) else pad
-        batch[name], lengths = _collated(name, values, value)
+
+    def add(name: str, column: Any, lengths: list[torch.Tensor]) -> None:
+        batch[name] = column
         for axis, sizes in enumerate(lengths, 1):
             key = f"{name}_length" + (f"_{axis}" if axis > 1 else "")
-            while key in names:
+            while key in taken:
                 key += "_"
             batch[key] = sizes
+
+    for name, values in columns.items():
+        value = pad.get(name) if is_named else pad
+        padded = _padded_lists(name, values, value, is_named, plain=is_named or from_dataset)
+        add(name, *(padded or _collated(name, values, value)))
+    for name, (parent, values) in fields.items():
+        value = pad.get(name, pad.get(parent)) if is_named else pad
+        if padded := _padded_lists(name, values, value, is_named, plain=True, is_field=True):
+            add(name, *padded)
     return batch
 
 
@@ -88,18 +114,9 @@ def _converted(name: str, value: Any) -> Any:
 
 def _tensor(name: str, array: Array) -> torch.Tensor:
     if isinstance(array, np.ma.MaskedArray):
-        if array.mask.any() and "float" not in array.dtype.name:
-            raise _null_error(name, array.dtype)
+        require_no_null(name, array)
         array = array.filled(np.nan) if array.mask.any() else array.data
     return from_numpy(array.view(np.int64) if array.dtype.kind in "mM" else array)
-
-
-def _null_error(name: str, dtype: object) -> DataError:
-    return DataError(
-        f"column {quoted(name)} has a null, which a tensor of {dtype} cannot hold. Give the "
-        f"dataset a value for it, as in fill={{{quoted(name)}: ...}}, or leave the column out "
-        "with tfshard.open(path, columns=...)."
-    )
 
 
 def _collated(name: str, values: list[Any], pad: Any) -> tuple[Any, list[torch.Tensor]]:
@@ -109,7 +126,7 @@ def _collated(name: str, values: list[Any], pad: Any) -> tuple[Any, list[torch.T
         numbers = np.array(present)
         if len(present) < len(values):
             if numbers.dtype.kind != "f":
-                raise _null_error(name, numbers.dtype)
+                raise null_error(name, numbers.dtype)
             numbers = np.array([np.nan if v is None else v for v in values], numbers.dtype)
         return _tensor(name, numbers), []
     values = _converted(name, values)
@@ -133,19 +150,71 @@ def _padded(
             "Name only the other columns, as in pad={'name': 0}."
         )
     first = present[0]
-    try:
-        scalar = first.new_full((), pad)
-        fits = first.is_floating_point() or first.is_complex() or scalar.item() == pad
-    except (TypeError, RuntimeError, OverflowError):
-        fits = False
-    if not fits:
-        raise UsageError(
-            f"pad: column {quoted(name)} holds {first.dtype}, which {quoted(pad)} is not. "
-            "Give each column a value of its own, as in pad={'name': 0}."
-        )
+    _require_fit(name, first, pad)
     shapes = torch.tensor([[NULL_LENGTH] * first.ndim if v is None else v.shape for v in values])
     padded = first.new_full((len(values), *shapes.amax(0).tolist()), pad)
     for row, tensor in enumerate(values):
         if tensor is not None:
             padded[(row, *map(slice, tensor.shape))] = tensor
     return padded, list(shapes.T.contiguous())
+
+
+def _padded_lists(
+    name: str, values: list[Any], pad: Any, is_named: bool, plain: bool, is_field: bool = False
+) -> tuple[Any, list[torch.Tensor]] | None:
+    """Lists of arrays, or with `plain` also of numbers or text, padded at every level.
+
+    None for any other values. What is in no list is left to `_collated`, unless it `is_field`.
+    """
+    if pad is None:
+        return None
+    items, filled, counts = unnested(values)
+    present = [item for item in items if item is not None]
+    lengths = list(map(from_numpy, counts))
+
+    def are(kinds: Any) -> bool:
+        return bool(present) and all(isinstance(item, kinds) for item in present)
+
+    if counts and plain and (are(str) or are(bytes)):
+        texts = np.full(
+            filled.shape, pad if isinstance(pad, str | bytes) else present[0][:0], object
+        )
+        texts[filled] = objects(items)
+        return texts.tolist(), lengths
+    are_arrays = are(np.ndarray | torch.Tensor) and any(item.ndim for item in present)
+    if not ((are_arrays and (counts or is_field)) or (counts and plain and are(_NUMBERS))):
+        return None
+    try:
+        flat, sizes = _collated(name, items, pad)
+        if not isinstance(flat, torch.Tensor):
+            return None
+        _require_fit(name, flat, pad)
+    except (DataError, UsageError) as error:
+        if is_named:
+            raise
+        warn_of_unpadded(name, error)
+        return None
+    return _spread(flat, filled, pad), [*lengths, *(_spread(size, filled, 0) for size in sizes)]
+
+
+def _spread(items: torch.Tensor, filled: Array, pad: Any) -> torch.Tensor:
+    """The items in the places that `filled` marks, and `pad` in the others."""
+    spread = items.new_full((filled.size, *items.shape[1:]), pad)
+    for_items = from_numpy(np.flatnonzero(filled))
+    # As signed integers of the same width: torch cannot index into its wider unsigned types.
+    bits = _SIGNED.get(items.dtype, items.dtype)
+    spread.view(bits)[for_items] = items.view(bits)
+    return spread.reshape(*filled.shape, *items.shape[1:])
+
+
+def _require_fit(name: str, tensor: torch.Tensor, pad: Any) -> None:
+    try:
+        scalar = tensor.new_full((), pad)
+        fits = tensor.is_floating_point() or tensor.is_complex() or scalar.item() == pad
+    except (TypeError, RuntimeError, OverflowError):
+        fits = False
+    if not fits:
+        raise UsageError(
+            f"pad: column {quoted(name)} holds {tensor.dtype}, which {quoted(pad)} is not. "
+            "Give each column a value of its own, as in pad={'name': 0}."
+        )

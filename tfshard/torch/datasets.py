@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Self, SupportsIndex
 
@@ -24,6 +25,12 @@ _LEAST_BUFFER_BYTES = 64_000
 
 
 def _source(source: Dataset | str | os.PathLike[str], fill: Any) -> Source:
+    if isinstance(source, Dataset) and type(source).__getitem__ is not Dataset.__getitem__:
+        warnings.warn(
+            f"{type(source).__name__}.__getitem__ is not called, because records are read a batch "
+            "at a time. To change them, subclass MapDataset instead, or pass a collate_fn.",
+            stacklevel=3,
+        )
     return Source(source if isinstance(source, Dataset) else open_dataset(source), fill)
 
 
@@ -31,7 +38,7 @@ class MapDataset(data.Dataset):
     """Records by number, for data on a disk. A DataLoader's batch is read and decoded at once.
 
     `source` is a path, or what `tfshard.open` returned. `fill` is what a null becomes: one number,
-    or a mapping from column to value.
+    or a mapping from column to value. A subclass's own `__getitem__` is called for each record.
     """
 
     def __init__(self, source: Dataset | str | os.PathLike[str], *, fill: Any = None) -> None:
@@ -47,7 +54,18 @@ class MapDataset(data.Dataset):
         return row
 
     def __getitems__(self, indices: Sequence[int]) -> Sequence[dict[str, Any]]:
+        if _has_own_getitem(type(self)):
+            return [self[index] for index in indices]
         return Rows(self._source, self._source.dataset._take_parts(indices))
+
+
+def _has_own_getitem(kind: type[MapDataset]) -> bool:
+    """Whether a subclass changes single records, and leaves batches to MapDataset.
+
+    One that overrides both methods changes its batches itself, and would else do so twice.
+    """
+    changes_records = kind.__getitem__ is not MapDataset.__getitem__
+    return changes_records and kind.__getitems__ is MapDataset.__getitems__
 
 
 class StreamingDataset(data.IterableDataset):

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tfshard.dataset.arrays import Array, leaf_type
+from tfshard.dataset.arrays import Array, dtype_of, is_number, leaf_type
 from tfshard.dataset.columns import Columns
 from tfshard.dataset.dataset import Dataset
+from tfshard.dataset.padding import FieldPadding, warn_of_unpadded
 from tfshard.dataset.scalars import Parts
-from tfshard.errors import UsageError, quoted
+from tfshard.dataset.struct_fields import StructField, struct_fields
+from tfshard.errors import DataError, UsageError, quoted
 from tfshard.schemas.schema import require_columns
 
 _NUMBERS = (int, float, np.number, np.bool_)
@@ -24,9 +26,14 @@ class Source:
         self.dataset = dataset
         # Also scans files without a manifest, here and once rather than in every worker.
         schema = dataset.schema
+        self._filled_fields: list[StructField] = []
         if isinstance(fill, Mapping):
-            require_columns(map(str, fill), schema.names, "fill")
+            fields = struct_fields(schema, dataset._records.schema.names)
+            require_columns(
+                map(str, fill), [*schema.names, *(f.column.name for f in fields)], "fill"
+            )
             self._fills = dict(fill)
+            self._filled_fields = [field for field in fields if field.column.name in fill]
         elif fill is None or isinstance(fill, _NUMBERS):
             self._fills = {} if fill is None else dict.fromkeys(schema.names, fill)
         else:
@@ -37,7 +44,11 @@ class Source:
 
     def columns(self, batch: pa.RecordBatch | Parts, pad: Any) -> Columns:
         """The Dataset's columns, filled. Every null among numbers that is left is masked."""
-        return self._finished(self.dataset._columns(batch, pad))
+        columnar = self.dataset._columnar(pad)
+        columns = self._finished(columnar.convert(batch))
+        for padding in columnar.field_paddings:
+            self._finish_field(columns, padding)
+        return columns
 
     def split(self, batch: pa.RecordBatch, size: int) -> Iterator[Columns]:
         """What `columns` gives without padding, for each `size` rows."""
@@ -48,8 +59,44 @@ class Source:
             if name in columns:
                 columns[name] = _masked_bools(columns[name])
         for name, value in self._fills.items():
-            columns[name] = _filled(name, columns[name], value)
+            if name in columns:  # a struct's field is there only if it is padded
+                columns[name] = _filled(name, columns[name], value)
+        for field in self._filled_fields:
+            _fill_structs(columns[field.parent], field, self._fills[field.column.name])
         return columns
+
+    def _finish_field(self, columns: Columns, padding: FieldPadding) -> None:
+        name, type = padding.field.column.name, padding.field.column.type
+        column = columns[name]
+        if pa.types.is_boolean(leaf_type(type)[0]):
+            column = _masked_bools(column)
+        value = self._fills.get(name, self._fills.get(padding.field.parent))
+        try:
+            columns[name] = column if value is None else _filled(name, column, value)
+            require_no_null(name, columns[name])
+        except (DataError, UsageError) as error:
+            if padding.is_named:
+                raise
+            del columns[name]
+            warn_of_unpadded(name, error)
+
+
+def require_no_null(name: str, array: Array) -> None:
+    """Only floats have a value to stand for one."""
+    if (
+        isinstance(array, np.ma.MaskedArray)
+        and array.mask.any()
+        and "float" not in array.dtype.name
+    ):
+        raise null_error(name, array.dtype)
+
+
+def null_error(name: str, dtype: object) -> DataError:
+    return DataError(
+        f"column {quoted(name)} has a null, which a tensor of {dtype} cannot hold. Give the "
+        f"dataset a value for it, as in fill={{{quoted(name)}: ...}}, or leave the column out "
+        "with tfshard.open(path, columns=...)."
+    )
 
 
 def _filled(name: str, column: Array, value: Any) -> Array:
@@ -63,6 +110,24 @@ def _filled(name: str, column: Array, value: Any) -> Array:
             if type(item) is wanted:
                 column[at] = value if item is None else _filled(name, item, value)
     return column
+
+
+def _fill_structs(column: Array, field: StructField, fill: Any) -> None:
+    """Fills one field's nulls where they lie, in the dicts of a column."""
+    name, (leaf, lists) = field.column.name, leaf_type(field.column.type)
+    scalar = _fitted(name, fill, dtype_of(leaf)).item() if is_number(leaf) else fill
+
+    def filled(value: Any, path: tuple[str, ...], lists_below: int) -> Any:
+        if isinstance(value, dict):
+            return value | {path[0]: filled(value[path[0]], path[1:], lists_below)}
+        if isinstance(value, list):
+            return [filled(item, path, lists_below - 1) for item in value]
+        if isinstance(value, np.ndarray):
+            return _filled(name, _masked_bools(value), fill)
+        return scalar if value is None and not path and not lists_below else value
+
+    for row, value in enumerate(column):
+        column[row] = filled(value, field.path, len(lists))
 
 
 def _masked_bools(column: Array) -> Array:
