@@ -12,10 +12,12 @@ import numpy as np
 import pyarrow as pa
 
 from tfshard.codec import Block, Codec
-from tfshard.codec.buffers import offsets_from
+from tfshard.codec.buffers import Offsets, offsets_from, validity_of
+from tfshard.codec.lists import nest, unnest
+from tfshard.codec.measure import count_null_items
 from tfshard.codec.observe import observe
 from tfshard.dataset import opening
-from tfshard.dataset.arrays import is_number, tensors_of
+from tfshard.dataset.arrays import Array, is_number, leaf_type, tensors_of
 from tfshard.dataset.bare import _warn
 from tfshard.dataset.dataset import Dataset, _whole_number
 from tfshard.dataset.discover import find_shards
@@ -23,11 +25,15 @@ from tfshard.dataset.manifest import Compression
 from tfshard.dataset.shard_reader import ShardReader
 from tfshard.dataset.stream import BLOCK_BYTES, compression_of, read_blocks
 from tfshard.dataset.stretches import read_stretches
+from tfshard.errors import DataError, quoted
 from tfshard.extras import require
 from tfshard.schemas import Feature, Schema
 from tfshard.schemas.infer import infer
 from tfshard.schemas.layout import element_type
 from tfshard.schemas.observation import Observation
+from tfshard.schemas.schema import require_columns
+from tfshard.schemas.statistics import Statistics
+from tfshard.schemas.tensors import tensor_of
 from tfshard.storage import FileInfo, Store, is_local, normalize
 from tfshard.storage.urls import shown
 
@@ -35,7 +41,10 @@ require("ray", "ray")
 
 import ray.data  # noqa: E402
 from ray.data.block import BlockMetadata  # noqa: E402
-from ray.data.extensions import ArrowVariableShapedTensorType  # noqa: E402
+from ray.data.extensions import (  # noqa: E402
+    ArrowVariableShapedTensorType,
+    create_arrow_fixed_shape_tensor_type,
+)
 
 __all__ = ["read"]
 
@@ -43,6 +52,12 @@ _DEFAULT_BLOCK_BYTES = 128 << 20  # where Ray's own limit is turned off
 # Ray joins what a task yields until a block is full. Small parts keep it from going far past that,
 # even where decoding makes a byte into eight.
 _PARTS_PER_BLOCK = 16
+# Arrow has no such numbers. These hold them exactly: the element, and the axis that is added.
+_REAL_PARTS = {
+    "bfloat16": (pa.float32(), ()),
+    "complex64": (pa.float32(), (2,)),
+    "complex128": (pa.float64(), (2,)),
+}
 
 
 def read(
@@ -51,13 +66,15 @@ def read(
     columns: Iterable[str] | None = None,
     *,
     block_bytes: int | None = None,
+    keep_arrow: Iterable[str] = (),
     storage_options: Mapping[str, Any] | None = None,
     **ray_options: Any,
 ) -> ray.data.Dataset:
     """Reads one split in blocks of about `block_bytes` at most, however large its files are.
 
     That defaults to Ray's `target_max_block_size`. Files without a manifest are first scanned by
-    Ray tasks, for their schema and count. `ray_options` go to `ray.data.read_datasource`.
+    Ray tasks, for their schema and count. Tensors and fixed-size lists of numbers become Ray's
+    tensors, unless `keep_arrow` names them. `ray_options` go to `ray.data.read_datasource`.
     """
     if block_bytes is None:
         block_bytes = ray.data.DataContext.get_current().target_max_block_size
@@ -72,7 +89,13 @@ def read(
         source = _Indexed(dataset, part_bytes)
     else:
         source = _Bare(store, normalize(path), str(dataset.split), dataset._names, part_bytes)
-    result = ray.data.read_datasource(_Datasource(source, limit), **ray_options)
+    kept = [keep_arrow] if isinstance(keep_arrow, str) else list(keep_arrow)
+    require_columns(kept, source.schema.names, "keep_arrow")
+    types = [
+        f.type if f.name in kept else _block_type(f, dataset._statistics.get(f.name))
+        for f in source.schema
+    ]
+    result = ray.data.read_datasource(_Datasource(source, types, limit), **ray_options)
     result.context.target_max_block_size = limit  # this Dataset's own copy
     return result
 
@@ -86,9 +109,11 @@ class _Piece(NamedTuple):
 
 
 class _Datasource(ray.data.Datasource):
-    def __init__(self, source: "_Indexed | _Bare", block_bytes: int) -> None:
+    def __init__(
+        self, source: "_Indexed | _Bare", types: list[pa.DataType], block_bytes: int
+    ) -> None:
         super().__init__()
-        self._source, self._block_bytes = source, block_bytes
+        self._source, self._types, self._block_bytes = source, types, block_bytes
 
     def get_name(self) -> str:
         return "Tfshard"
@@ -103,10 +128,10 @@ class _Datasource(ray.data.Datasource):
         empty = Codec(schema).decode(Block.empty())
         size = min(self._block_bytes, math.ceil(self._source.bytes / max(1, parallelism)))
         pieces = list(self._source.pieces(max(1, size))) or [_Piece(0, 0, lambda: [empty])]
-        arrow_schema = _to_block(empty, schema).schema
+        arrow_schema = pa.schema(zip(schema.names, self._types, strict=True))
         return [
             ray.data.ReadTask(
-                partial(_blocks, piece.batches, schema),
+                partial(_blocks, piece.batches, schema, self._types),
                 BlockMetadata(piece.records, piece.bytes, exec_stats=None),
                 arrow_schema,
                 per_task_row_limit,
@@ -145,8 +170,7 @@ def _read_span(dataset: Dataset, start: int, stop: int, size: int) -> Iterator[p
     read, remote = dataset._records.block, not is_local(dataset._url)
     with dataset:
         for first, block in read_stretches(read, start, stop, 1, dataset._largest_record, remote):
-            cuts = np.searchsorted(block.offsets, np.arange(0, block.nbytes, size))
-            for at, end in pairwise(np.unique([*cuts, len(block)]).tolist()):
+            for at, end in _parts(block, dataset.schema, size):
                 yield dataset._decode(block.slice(at, end), range(first + at, first + end))
 
 
@@ -202,35 +226,110 @@ def _read_range(store: Store, schema: Schema, size: int, part: _Scan) -> Iterato
         for block in read_blocks(
             file, part.compression, start=start, stop=stop, first_record=record, block_bytes=size
         ):
-            yield codec.decode(block)
+            yield from (codec.decode(block.slice(*part)) for part in _parts(block, schema, size))
 
 
-def _blocks(batches: Callable[[], Iterable[pa.RecordBatch]], schema: Schema) -> Iterator[pa.Table]:
-    return (_to_block(batch, schema) for batch in batches())
+def _parts(block: Block, schema: Schema, size: int) -> Iterator[tuple[int, int]]:
+    """Ranges of records that take about `size` bytes, in the block or once they are decoded."""
+    least = sum(_null_bytes(feature) for feature in schema)
+    ends = offsets_from(np.maximum(np.diff(block.offsets), least))
+    cuts = np.searchsorted(ends, np.arange(0, ends[-1], size))
+    return pairwise(np.unique([*cuts, len(block)]).tolist())
 
 
-def _to_block(batch: pa.RecordBatch, schema: Schema) -> pa.Table:
-    return pa.Table.from_arrays(list(map(_to_column, batch.columns, schema)), schema.names)
+def _null_bytes(feature: Feature) -> int:
+    """A null takes no room in a record, but in a block as much as any value of fixed size."""
 
+    def width(type: pa.DataType) -> int:
+        type = getattr(type, "storage_type", type)
+        if pa.types.is_struct(type):
+            return sum(width(field.type) for field in type)
+        if pa.types.is_fixed_size_list(type):
+            return int(type.list_size) * width(type.value_type)
+        return int(type.bit_width + 7) // 8 if is_number(type) else 8
 
-def _to_column(array: pa.Array, feature: Feature) -> pa.Array:
-    """Tensors of numbers as one of the two Arrow types that Ray gives as ndarrays."""
     tensor = feature.tensor
-    if not tensor or not tensor.shape or feature.sequence or isinstance(array, pa.ExtensionArray):
+    if tensor and tensor.shape and all(tensor.shape) and not feature.sequence:
+        return math.prod(filter(None, tensor.shape)) * width(element_type(feature.type))
+    return width(feature.type)
+
+
+def _blocks(
+    batches: Callable[[], Iterable[pa.RecordBatch]], schema: Schema, types: list[pa.DataType]
+) -> Iterator[pa.Table]:
+    for batch in batches():
+        columns = map(_to_column, batch.columns, schema, types)
+        yield pa.Table.from_arrays(list(columns), schema.names)
+
+
+def _block_type(feature: Feature, figures: Statistics | None) -> pa.DataType:
+    """The type that Ray turns into the feature's ndarrays and tensors, where it has one."""
+    type, tensor = feature.type, feature.tensor
+    if isinstance(type, pa.FixedShapeTensorType):
+        tensor = tensor_of(type)
+    leaf, sizes = leaf_type(type)
+    if tensor and tensor.shape is not None and not feature.sequence:
+        element, parts = _REAL_PARTS.get(tensor.dtype, (element_type(type), ()))
+        shape = (*tensor.shape, *parts)
+        if not is_number(element):
+            return type
+        if not all(shape):
+            return ArrowVariableShapedTensorType(element, len(shape))
+        return create_arrow_fixed_shape_tensor_type(shape, element) if shape else element
+    if tensor or not sizes or leaf.num_fields or isinstance(leaf, pa.BaseExtensionType):
+        return type
+    if is_number(leaf) and all(sizes) and not _may_hold_null_items(sizes, figures):
+        return create_arrow_fixed_shape_tensor_type(tuple(sizes), leaf)
+    # `to_tf` knows no other kind of list.
+    return pa.list_(type.value_field) if len(sizes) == 1 else type
+
+
+def _may_hold_null_items(sizes: list[Any], figures: Statistics | None) -> bool:
+    if figures is None:
+        return False  # as other programs write them; `_to_column` makes sure
+    if figures.counts_null_items:
+        return bool(figures.null_items)
+    return bool(figures.count + figures.nans < figures.total_length * math.prod(sizes[1:]))
+
+
+def _to_column(array: pa.Array, feature: Feature, type: pa.DataType) -> pa.Array:
+    if type == array.type:
         return array
-    element = element_type(array.type)
-    if not is_number(element):
-        return array
-    tensors, rank = tensors_of(array, tensor), len(tensor.shape)
+    if pa.types.is_list(type):
+        return nest(type, *unnest(array), validity_of(array))
+    if count_null_items(feature, array):
+        raise DataError(
+            f"column {quoted(feature.name)} has a null inside a list, which Ray's tensors cannot "
+            f"hold. Pass keep_arrow=[{quoted(feature.name)}] to get it as lists."
+        )
+    tensors = tensors_of(array, feature.tensor)
     nulls = None if tensors.nulls is None else pa.array(tensors.nulls)
-    data = pa.LargeListArray.from_arrays(tensors.offsets, pa.array(tensors.values), mask=nulls)
-    if all(tensor.shape) and element != pa.bool_():
-        fixed = pa.fixed_shape_tensor(element, tensor.shape)
-        return pa.ExtensionArray.from_storage(fixed, data.cast(fixed.storage_type))
-    sizes = np.zeros((len(array), rank), np.int64)
-    sizes[:, : tensors.shapes.shape[1]] = tensors.shapes  # narrower where all rows are null
-    shapes = pa.ListArray.from_arrays(
-        np.arange(len(array) + 1, dtype=np.int32) * rank, sizes.ravel()
-    )
-    storage = pa.StructArray.from_arrays([data, shapes], ["data", "shape"], mask=nulls)
-    return pa.ExtensionArray.from_storage(ArrowVariableShapedTensorType(element, rank), storage)
+    values, offsets, shapes = tensors.values, tensors.offsets, tensors.shapes
+    if values.dtype.kind == "c":
+        values, offsets = values.view(values.real.dtype), 2 * offsets
+        shapes = np.column_stack([shapes, np.full(len(array), 2)])
+    elif values.dtype.name == "bfloat16":
+        values = values.astype(np.float32)
+    if not isinstance(type, pa.BaseExtensionType):
+        return pa.array(values, mask=tensors.nulls)
+    if isinstance(type, ArrowVariableShapedTensorType):
+        data = pa.LargeListArray.from_arrays(offsets, pa.array(values), mask=nulls)
+        sizes = np.zeros((len(array), type.ndim), np.int64)
+        sizes[:, : shapes.shape[1]] = shapes  # narrower where all rows are null
+        cuts = np.arange(len(array) + 1, dtype=np.int32) * type.ndim
+        parts = [data, pa.ListArray.from_arrays(cuts, sizes.ravel())]
+        storage = pa.StructArray.from_arrays(parts, ["data", "shape"], mask=nulls)
+    else:
+        storage = _fixed_storage(values, offsets, nulls, math.prod(type.shape))
+    return pa.ExtensionArray.from_storage(type, storage.cast(type.storage_type))
+
+
+def _fixed_storage(values: Array, offsets: Offsets, nulls: pa.Array | None, size: int) -> pa.Array:
+    """Ray finds a row by its number, so a null one too must have all its elements."""
+    lengths = np.diff(offsets)
+    if (lengths != size).any():
+        whole = np.zeros((len(lengths), size), values.dtype)
+        whole[lengths == size] = values.reshape(-1, size)
+        values = whole.ravel()
+    cuts = np.arange(len(lengths) + 1) * size
+    return pa.LargeListArray.from_arrays(cuts, pa.array(values), mask=nulls)

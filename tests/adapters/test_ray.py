@@ -3,6 +3,7 @@ import gzip
 import io
 import re
 import runpy
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -72,6 +73,37 @@ def test_one_large_file_comes_in_bounded_blocks(in_ray, large, tmp_path, form):
     assert (tasks == 1) if form in ("bare gzip", "adopted gzip") else (tasks >= 12)
     assert max(block.nbytes for block in blocks) <= 1.5 * BLOCK_BYTES
     assert pa.concat_tables(blocks).to_pydict() == {"id": list(range(ROWS)), "text": texts}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("indexed", [True, False])
+@pytest.mark.parametrize("type", [pa.binary(), pa.list_(pa.float32(), 2500)], ids=str)
+def test_blocks_stay_bounded_when_nulls_come_before_large_values(in_ray, tmp_path, type, indexed):
+    value = bytes(10_000) if type == pa.binary() else np.ones(2500, "float32")
+    values = pa.array([None] * 300 + [value] * 310, type)
+    write_dataset(tmp_path, pa.record_batch({"id": range(610), "x": values}), shards=1)
+    path = (
+        tmp_path if indexed else shutil.copy(*tmp_path.glob("*.tfrecord"), tmp_path / "a.tfrecord")
+    )
+    if not indexed:
+        (tmp_path / "_manifest.json").unlink()
+    _, _, blocks = read_blocks(in_ray, path, block_bytes=BLOCK_BYTES)
+    assert max(block.nbytes for block in blocks) <= 1.5 * BLOCK_BYTES
+    assert pa.concat_tables(blocks)["id"].to_pylist() == list(range(610))
+
+
+@pytest.mark.full
+def test_nulls_are_decoded_in_parts_of_the_room_that_they_take(in_ray):
+    def work():
+        from tfshard.codec import Codec
+        from tfshard.ray import _parts
+        from tfshard.schemas import Feature, Schema
+
+        schema = Schema((Feature("x", pa.list_(pa.float32(), 2500)),))
+        block = Codec(schema).encode(pa.record_batch({"x": pa.nulls(25, schema.features[0].type)}))
+        return list(_parts(block, schema, 100_000))
+
+    assert in_ray(work) == [(0, 10), (10, 20), (20, 25)]
 
 
 @pytest.mark.full

@@ -1,4 +1,4 @@
-"""A local Ray in a process whose network namespace has only loopback, and no TensorFlow.
+"""A local Ray in a process whose network namespace has only loopback.
 
 Left to its defaults, Ray asks a route to a public address for its own IP, and asks the clouds'
 metadata servers where it runs, even with usage statistics off. Both are turned off here, and the
@@ -23,8 +23,11 @@ _SET_INTERFACE_FLAGS, _UP = 0x8914, 1
 
 
 @contextlib.contextmanager
-def local_ray():
-    """Gives `run(function)`, which calls a nested function in Ray's driver and gives its result."""
+def local_ray(tensorflow=False, cpus=2):
+    """Gives `run(function)`, which calls a nested function in Ray's driver and gives its result.
+
+    Without `tensorflow`, neither the driver nor the workers can import it.
+    """
     unshare = ["unshare", "--net", *(["--map-root-user"] if os.getuid() else [])]
     try:
         subprocess.run([*unshare, "true"], check=True, capture_output=True)
@@ -34,13 +37,14 @@ def local_ray():
             "make one here. Run them on Linux, as root or with user namespaces allowed."
         ) from error
     with tempfile.TemporaryDirectory(prefix="ray") as folder:  # short, for the sockets in it
-        Path(folder, "tensorflow.py").write_text("raise ModuleNotFoundError(name='tensorflow')\n")
+        if not tensorflow:
+            Path(folder, "tensorflow.py").write_text("raise ModuleNotFoundError('tensorflow')\n")
         environment = os.environ | {
             "PYTHONPATH": os.pathsep.join([folder, str(Path(__file__).parents[1])]),
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # its address is then 127.0.0.1
         }
-        command = [*unshare, sys.executable, "-m", "support.local_ray", folder]
+        command = [*unshare, sys.executable, "-m", "support.local_ray", folder, str(cpus)]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         with subprocess.Popen(command, env=environment, cwd=folder, **pipes) as driver:
 
@@ -54,7 +58,7 @@ def local_ray():
             yield run
 
 
-def _serve(folder):
+def _serve(folder, cpus):
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     assert [name for _, name in socket.if_nameindex()] == ["lo"]
@@ -69,7 +73,7 @@ def _serve(folder):
     Node.start_api_server = lambda *args, **options: None
     ray.init(
         "local",
-        num_cpus=2,
+        num_cpus=cpus,
         include_dashboard=False,
         object_store_memory=256 << 20,
         _temp_dir=folder,
@@ -87,4 +91,4 @@ def _serve(folder):
 
 
 if __name__ == "__main__":
-    _serve(sys.argv[1])
+    _serve(sys.argv[1], int(sys.argv[2]))
