@@ -147,6 +147,8 @@ def transform_processes(monitor: Monitor) -> Iterator[None]:
         return
     import loky
 
+    # Python has None for a stream that was closed at its start, and loky flushes both.
+    sys.stdout, sys.stderr = sys.stdout or lossy(None, 1), sys.stderr or lossy(None, 2)
     pool = loky.ProcessPoolExecutor(monitor.threads, initializer=_follow, initargs=(os.getpid(),))
     monitor.processes = pool
     try:

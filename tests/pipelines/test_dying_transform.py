@@ -49,6 +49,13 @@ def test_an_exit_or_a_panic_is_the_transforms_failure():
             call(named(function), ROW, "row 1")
 
 
+def test_a_program_without_stderr_can_start_the_processes(monkeypatch):
+    monkeypatch.setattr(sys, "stderr", None)
+    monitor = Monitor()
+    with transform_processes(monitor):
+        assert apply_once(named(lambda batch: batch), ROW, "row 1", monitor) == [ROW]
+
+
 def test_a_process_that_may_have_no_children_runs_the_transform_itself(monkeypatch):
     monkeypatch.setattr(multiprocessing.current_process(), "daemon", True)
     monitor = Monitor(2)
