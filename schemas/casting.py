@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 
@@ -120,6 +121,8 @@ def _cast_values(array: pa.Array, type: pa.DataType, narrowing: Narrowing | None
     if textual and pa.types.is_time(type):  # which Arrow parses only after a date
         dated = pc.replace_substring_regex(array.cast(pa.string()), "^.", r"1970-01-01T\0")
         return dated.cast(pa.timestamp(type.unit)).cast(type)
+    if textual and pa.types.is_timestamp(type) and type.tz:
+        return _parse_zoned_times(array.cast(pa.large_string()), type)
     if type in _BYTES and not textual and not pa.types.is_fixed_size_binary(source):
         array = array.cast(pa.string())
     result = array.cast(type)
@@ -149,6 +152,14 @@ def _parse_decimals(texts: pa.Array, type: pa.DataType) -> pa.Array:
     if not pc.all(plain, min_count=0).as_py():
         raise pa.ArrowInvalid("not a decimal number")
     return pa.array([None if text is None else Decimal(text) for text in texts.to_pylist()], type)
+
+
+def _parse_zoned_times(texts: pa.Array, type: pa.DataType) -> pa.Array:
+    """ISO 8601, also with the zone as BigQuery or git writes it: `03:04:05 UTC`, `03:04 +0100`."""
+    with suppress(pa.ArrowInvalid):
+        return texts.cast(type)
+    texts = pc.replace_substring_regex(texts, r"(?i)(:[\d.]+) ?(?:utc|gmt|z)$", r"\1Z")
+    return pc.replace_substring_regex(texts, r"(:[\d.]+) ([+-][\d:]+)$", r"\1\2").cast(type)
 
 
 def _narrow(array: pa.Array, type: pa.DataType, narrowing: Narrowing | None) -> pa.Array:
