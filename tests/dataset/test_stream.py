@@ -229,7 +229,7 @@ def test_bytes_after_the_last_member_are_damage(opened):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (LFS_POINTER, "found a Git LFS pointer. Run git lfs pull"),
+        (LFS_POINTER, "found a Git LFS pointer. Run `git lfs pull`"),
         (HTML_PAGE, "found an HTML page"),
         (b'{"error": "forbidden"}', "found JSON"),
         (gzip.compress(b"a,b\n1,2\n" * 9), "found compressed text"),

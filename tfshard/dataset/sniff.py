@@ -4,6 +4,7 @@ import re
 import zlib
 
 from tfshard.codec import find_header
+from tfshard.dataset import file_kinds
 from tfshard.dataset.manifest import Compression
 
 HEAD_BYTES = 64 << 10
@@ -12,6 +13,7 @@ WINDOW_BITS = {"gzip": 31, "zlib": 15}
 
 LFS_POINTER = "a Git LFS pointer"
 HTML_PAGE = "an HTML page"
+COMPRESSED_TEXT = "compressed text"
 
 _MAGIC = {
     b"version https://git-lfs": LFS_POINTER,
@@ -25,6 +27,7 @@ _MAGIC = {
     b"PK\x03\x04": "a ZIP archive",
     b"\x28\xb5\x2f\xfd": "Zstandard data",
     b"\xfd7zXZ\0": "XZ data",
+    b"BZh91AY&SY": "bzip2 data",
     b"\0\0\0\1Bud1": "macOS metadata",
     b"\0\5\x16\7": "macOS metadata",
 }
@@ -34,6 +37,11 @@ _TEXTS = {
     rb"\s*[{\[]": "JSON",
     rb"(\d+ \d+\r?\n)+[\d ]*\Z": "a text index",
     rb"": "text",
+}
+_ADVICE = {
+    LFS_POINTER: "Run `git lfs pull` to fetch the file itself.",
+    HTML_PAGE: "The download failed or wanted a login. Download the file again.",
+    **file_kinds.ADVICE,
 }
 _CONTROL = re.compile(rb"[\0-\x08\x0e-\x1a\x1c-\x1f]")
 
@@ -68,6 +76,8 @@ def foreign_kind(head: bytes) -> str | None:
     """What a file that is no TFRecord file is instead, such as "JSON". None if unknown."""
     if is_tfrecord(head):
         return None
+    if unread := file_kinds.unread_kind(head):
+        return unread
     for magic, kind in _MAGIC.items():
         if head.startswith(magic):
             return kind
@@ -78,8 +88,13 @@ def foreign_kind(head: bytes) -> str | None:
     if content and _wrapper(content) != "none" and is_tfrecord(content):
         return None
     if content and not _CONTROL.search(content):
-        return "compressed text"
-    return None
+        return COMPRESSED_TEXT
+    return file_kinds.unread_kind(content) if content else None
+
+
+def advice_for(kind: str | None) -> str | None:
+    """What to do about a kind of file that no command reads. None for any other kind."""
+    return _ADVICE.get(kind or "")
 
 
 def is_compressed_twice(head: bytes) -> bool:

@@ -20,10 +20,10 @@ from tfshard.storage.urls import shown
 BLOCK_BYTES = 4 << 20
 
 _RESTORE = "Restore the file, or save its intact records with tfshard convert --max-bad-rows N."
-_ADVICE = {
-    sniff.LFS_POINTER: "Run git lfs pull to fetch the data.",
-    sniff.HTML_PAGE: "The download failed or wanted a login: fetch the file again.",
-}
+_NOT_RECORDS = (
+    "If it holds a table, make a dataset of it with tfshard convert and its --format. "
+    "If it should hold records, decompress or restore it, or leave it out."
+)
 
 
 @dataclass(frozen=True)
@@ -209,7 +209,7 @@ def _explain(file: File, place: Place, reason: str) -> Damage:
         if sniff.is_compressed_twice(head):
             return Damage(place, "the file is compressed twice", "Decompress it once.")
         if kind := sniff.foreign_kind(head):
-            advice = _ADVICE.get(kind, "Restore the file, or leave it out.")
+            advice = sniff.advice_for(kind) or _NOT_RECORDS
             return Damage(place, f"expected TFRecord data, found {kind}", advice)
         if not sniff.is_tfrecord(head):
             reason = f"this is no TFRecord file, or its start is damaged ({reason})"
