@@ -19,7 +19,7 @@ DEFAULT_SHARD_SIZE = 128_000_000
 DEFAULT_SPLIT = "train"
 SPLIT_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_]{0,63}")
 SPLIT_RULE = "up to 64 letters, digits and _, not starting with _"
-FORMATS = ("parquet", "csv", "json", "arrow", "npy", "tfrecord", "files")
+FORMATS = ("parquet", "csv", "json", "lines", "arrow", "npy", "tfrecord", "files")
 
 Check = Callable[[Any], Any]  # gives the value in its one proper form, or raises ValueError
 

@@ -23,8 +23,10 @@ class Result:
         return self.table.to_pylist()
 
 
-def read_files(format, paths, *, null=(), encoding=None, **options):
-    options = ReadOptions(text=TextOptions(null=null, encoding=encoding), **options)
+def read_files(format, paths, *, null=(), encoding=None, rows_at=None, **options):
+    options = ReadOptions(
+        text=TextOptions(null=null, encoding=encoding, rows_at=rows_at), **options
+    )
     surveys = []
     for path in paths:
         rows = lines = 0

@@ -37,7 +37,7 @@ class TextOptions:
 TEXT_OPTION_FORMATS = {
     **dict.fromkeys(("delimiter", "header", "skip_rows", "decimal", "date_order"), ("csv",)),
     **dict.fromkeys(("quote", "escape", "fill_short_rows"), ("csv",)),
-    "encoding": ("csv", "json"),
+    "encoding": ("csv", "json", "lines"),
     "null": ("csv", "json"),
     "rows_at": ("json",),
 }

@@ -1,13 +1,16 @@
 """Which format a file has, and the module that reads it."""
 
 import re
+from collections.abc import Container, Iterable
+from contextlib import suppress
 from importlib import import_module
 from typing import cast
 
 from tfshard.dataset import sniff
-from tfshard.errors import DataError
+from tfshard.errors import DataError, quoted
 from tfshard.sources.base import Format
-from tfshard.storage import FileInfo, Store, basename
+from tfshard.sources.text.compression import compression_of, decompressed_head, zipped_name
+from tfshard.storage import File, FileInfo, Store, basename
 from tfshard.storage.urls import shown
 
 _MODULES = {
@@ -16,6 +19,7 @@ _MODULES = {
     "data": "ipc",  # spooled from memory
     "csv": "text.csv",
     "json": "text.json",
+    "lines": "text.lines",
     "npy": "npy",
     "tfrecord": "tfrecord",
     "files": "files",
@@ -31,7 +35,17 @@ _EXTENSIONS = {
 }
 _BY_EXTENSION = {ext: name for name, listed in _EXTENSIONS.items() for ext in listed.split()}
 _MAGIC = {b"PAR1": "parquet", b"ARROW1": "arrow", b"\xff\xff\xff\xff": "arrow", b"\x93NUMPY": "npy"}
-_PACKED_TEXT = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"BZh", b"\xff\xfe", b"\xfe\xff")
+_UTF16_BOMS = (b"\xff\xfe", b"\xfe\xff")
+_UNKNOWN_ADVICE = (
+    "Save it as Parquet, CSV or JSON Lines. If it is one of those, name it with --format; "
+    "--format files packs any file as bytes."
+)
+_INNER_BYTES = 4096  # of a compressed file's content
+_JSON_ROWS = re.compile(r'\s*(\{\s*["}]|\[\s*[{\[\]])')
+_COMPRESSED = re.compile(r"\.(gz|gzip|zst|zstd|bz2)$", re.IGNORECASE)
+# These two hold anything at all, so they count as a compression only after the name of a text.
+_ARCHIVED = re.compile(r"\.(xz|zip)$", re.IGNORECASE)
+_TEXT_EXTENSIONS = {*_EXTENSIONS["csv"].split(), *_EXTENSIONS["json"].split(), "txt", "dat", "data"}
 
 
 def reader_of(format: str) -> Format:
@@ -40,7 +54,12 @@ def reader_of(format: str) -> Format:
 
 def extension(url: str) -> str:
     """In lower case, and without that of a compression."""
-    name = re.sub(r"\.(gz|gzip|zst|zstd|bz2)$", "", basename(url).lower())
+    name = _COMPRESSED.sub("", basename(url).lower())
+    inner = _last_extension(_ARCHIVED.sub("", name))
+    return inner if inner in _TEXT_EXTENSIONS else _last_extension(name)
+
+
+def _last_extension(name: str) -> str:
     return name.rpartition(".")[2] if "." in name else ""
 
 
@@ -51,16 +70,37 @@ def format_by_name(url: str) -> str | None:
 def format_by_content(store: Store, file: FileInfo) -> str | None:
     with store.open(file) as opened:
         head = opened.read(0, sniff.HEAD_BYTES)
-    if sniff.is_tfrecord(head):
-        return "tfrecord"
+        if sniff.is_tfrecord(head):
+            return "tfrecord"
+        if sniff.advice_for(sniff.foreign_kind(head)):
+            return None
+        if compression := compression_of(head):
+            return _compressed_format(opened, compression)
     for magic, format in _MAGIC.items():
         if head.startswith(magic):
             return format
-    if head.removeprefix(b"\xef\xbb\xbf").lstrip()[:1] in (b"{", b"["):
+    text = head.removeprefix(b"\xef\xbb\xbf").lstrip()
+    if text[:1] in (b"{", b"[") or _starts_json_rows(head):
         return "json"
-    if sniff.foreign_kind(head) in (sniff.LFS_POINTER, sniff.HTML_PAGE):
+    if text.startswith(b"<?xml "):
         return None
-    return "csv" if b"\0" not in head or head.startswith(_PACKED_TEXT) else None
+    return "csv" if b"\0" not in head or head.startswith(_UTF16_BOMS) else None
+
+
+def _compressed_format(file: File, compression: str) -> str:
+    """Only text is read from a compressed file. Its reader says what is wrong with any other."""
+    with suppress(DataError):
+        named = format_by_name(zipped_name(file)) if compression == "zip" else None
+        if named in ("csv", "json"):
+            return named
+        if _starts_json_rows(decompressed_head(file, compression, _INNER_BYTES)):
+            return "json"
+    return "csv"
+
+
+def _starts_json_rows(head: bytes) -> bool:
+    encoding = "utf-16" if head.startswith(_UTF16_BOMS) else "utf-8-sig"
+    return _JSON_ROWS.match(head.decode(encoding, "replace")) is not None
 
 
 def format_of(store: Store, file: FileInfo) -> str:
@@ -74,7 +114,7 @@ def format_of(store: Store, file: FileInfo) -> str:
         format = found if is_table else "tfrecord"
     format = format or format_by_content(store, file)
     if format is None:
-        raise unreadable(store, file, "a table or TFRecord file", "Name its format with --format.")
+        raise unreadable(store, file, "a table or TFRecord file", _UNKNOWN_ADVICE)
     return format
 
 
@@ -90,12 +130,47 @@ def _is_text(store: Store, file: FileInfo) -> bool:
 def unreadable(store: Store, file: FileInfo, expected: str, advice: str) -> DataError:
     """Says what a file is instead, where its first bytes tell."""
     with store.open(file) as opened:
-        kind = sniff.foreign_kind(opened.read(0, sniff.HEAD_BYTES))
-    if kind == sniff.LFS_POINTER:
-        advice = "Run `git lfs pull` to fetch the file itself."
-    elif kind == sniff.HTML_PAGE:
-        advice = "Download the file again."
+        head = opened.read(0, sniff.HEAD_BYTES)
+    kind = sniff.foreign_kind(head)
+    if compression_of(head):
+        advice = "Only text and TFRecords are read compressed. Unpack it, and convert that."
     found = "an empty file" if file.size == 0 else kind
     return DataError(
-        f"{shown(file.url)}: expected {expected}{f', found {found}' if found else ''}. {advice}"
+        f"{shown(file.url)}: expected {expected}{f', found {found}' if found else ''}. "
+        f"{sniff.advice_for(kind) or advice}"
     )
+
+
+def refuse_unread(store: Store, files: Iterable[FileInfo]) -> None:
+    """Raises for the first of these files that is of a known kind which tfshard does not read."""
+    for file in files:
+        with store.open(file) as opened:
+            kind = sniff.foreign_kind(opened.read(0, sniff.HEAD_BYTES))
+        if advice := sniff.advice_for(kind):
+            raise unreadable(store, file, "a table or TFRecord file", advice)
+
+
+def is_archive(url: str) -> bool:
+    """Whether a name such as `data.zip` or `data.xz` leaves open that the file holds a table."""
+    return extension(url) in ("xz", "zip")
+
+
+def is_unpacked_among(url: str, urls: Container[str]) -> bool:
+    """Whether one of `urls` is where unpacking this .xz or .zip file puts its table."""
+    plain = _ARCHIVED.sub("", url)
+    name = basename(plain)
+    places = (plain, f"{plain}/{name}", f"{plain.rpartition('.')[0]}/{name}")
+    return plain != url and any(place in urls for place in places)
+
+
+def compressed_twin_warnings(urls: list[str]) -> list[str]:
+    """A warning if one table is read both compressed and plain, as `a.csv.gz` and `a.csv`."""
+    known = set(urls)
+    twins = ((url, plain) for url in urls if (plain := _COMPRESSED.sub("", url)) != url)
+    for url, plain in twins:
+        if plain in known:
+            return [
+                f"{shown(url)} and {quoted(basename(plain))} beside it are both read. If one is a "
+                "copy of the other, its rows come twice: choose the files with a glob."
+            ]
+    return []

@@ -62,7 +62,6 @@ SAVED = {
     "pretty array": json.dumps(ROWS, indent=2),
     "deeply indented array": json.dumps(ROWS, indent=40),
     "utf-16 gzip array": gzip.compress(json.dumps(ROWS, indent=1).encode("utf-16")),
-    "two arrays": json.dumps(ROWS[:1]) + "\n" + json.dumps(ROWS[1:]),
     "pretty objects": "\n".join(json.dumps(row, indent=2) for row in ROWS),
 }
 

@@ -1,10 +1,12 @@
 import bz2
 import codecs
 import gzip
+import lzma
 
 import pyarrow as pa
 import pytest
 
+from support.archives import zipped
 from tfshard.errors import DataError, UsageError
 from tfshard.sources.base import ReadOptions, TextOptions
 from tfshard.sources.text import stream
@@ -13,6 +15,7 @@ TEXT = "name,city\n" + "Zoë,São Paulo €\n" * 500
 PACKERS = {
     "gzip": gzip.compress,
     "bz2": bz2.compress,
+    "xz": lzma.compress,
     "zstd": lambda data: pa.compress(data, "zstd", asbytes=True),
 }
 
@@ -77,7 +80,7 @@ def test_an_unknown_encoding_is_a_usage_error(text_of, name):
 @pytest.mark.parametrize(
     ("content", "advice"),
     [
-        (b"PK\x03\x04" + bytes(100), "Excel workbook"),
+        (zipped({"[Content_Types].xml": b"", "xl/workbook.xml": b""}), "Excel workbook"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n", "git lfs pull"),
         (b"<!DOCTYPE html>\n<html>\n", "Download the file again"),
     ],

@@ -1,6 +1,8 @@
 """Tells UTF-8 from Windows-1252, by counts that add up over the Pieces of a file."""
 
 import codecs
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import astuple, dataclass
 from operator import add
 
@@ -61,6 +63,14 @@ def is_utf8(data: bytes) -> bool:
 def decode_either(data: bytes) -> str:
     """Text whose encoding is not settled yet: UTF-8 where it is valid, else Windows-1252."""
     return data.decode(errors="tfshard.cp1252")
+
+
+def files_in_1252(tallies: Iterable[tuple[FileInfo, Tally]]) -> list[FileInfo]:
+    """The files whose Pieces, taken together, look like Windows-1252."""
+    totals: defaultdict[FileInfo, Tally] = defaultdict(Tally)
+    for file, counts in tallies:
+        totals[file] += counts
+    return [file for file, counts in totals.items() if counts.encoding == "cp1252"]
 
 
 def assumed_1252(file: FileInfo) -> str:

@@ -4,7 +4,6 @@ Rows go through pyarrow in bulk. Where it declines, the rows are divided until t
 Python are found: those with a new key or kind, a very long number, or a mistake.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
@@ -15,21 +14,35 @@ import pyarrow as pa
 
 from tfshard.errors import DataError, Fault, quoted
 from tfshard.sources.base import Origin, Piece, ReadOptions, Rows, Survey, Typing
-from tfshard.sources.text import json_arrow, json_values, stream
-from tfshard.sources.text.encoding import Tally, assumed_1252, tally
+from tfshard.sources.formats import extension
+from tfshard.sources.text import json_arrow, json_rows_at, json_shapes, json_values, stream
+from tfshard.sources.text.encoding import Tally, assumed_1252, files_in_1252, tally
 from tfshard.sources.text.json_arrow import DeclinedError
-from tfshard.sources.text.json_cutting import Cut, Cutter, CuttingError, Layout, layout_of
+from tfshard.sources.text.json_cutting import Cut, Cutter
 from tfshard.sources.text.json_evidence import MAX_KEYS, Node, Place, merge, observe
-from tfshard.sources.text.json_typing import Plan, check_nesting, convert, plan_of, warnings_of
+from tfshard.sources.text.json_layout import HEAD_BYTES, Layout, layout_of, read_head
+from tfshard.sources.text.json_scanning import CuttingError
+from tfshard.sources.text.json_typing import (
+    Plan,
+    check_nesting,
+    convert,
+    plan_of,
+    to_array,
+    warnings_of,
+)
 from tfshard.sources.text.json_values import BadRowError
-from tfshard.storage import File, FileInfo
+from tfshard.storage import FileInfo
 from tfshard.storage.urls import shown
 
 T = TypeVar("T")
 
-_HEAD_BYTES = 64 << 10
 _FEW_ROWS = 64
 _MAX_CELLS = 4 << 20  # in one batch, nulls included: rows with few of many keys take little text
+_CELLS_PER_PYTHON_VALUE = 64  # pyarrow fills in this many nulls while Python parses one value
+_ARRAYS_ADVICE = (
+    "For a record an item, add --rows-at . (a dot). For a record an array, put each in an "
+    "object, as with jq -c '{items: .}'."
+)
 
 
 @dataclass(frozen=True)
@@ -47,40 +60,35 @@ class _Evidence:
     root: Node
     bad_rows: bool
     tally: Tally
+    joins_arrays: bool
 
 
 @dataclass(frozen=True)
 class _Reading:
     plan: Plan
     keys: int
+    cells_per_row: int
     skip_others: bool
     windows_files: frozenset[str]  # those in Windows-1252
 
 
 def split(file: FileInfo, options: ReadOptions) -> Iterator[Piece]:
-    coding, head = stream.detect(file, options), b""
-    with closing(stream.byte_chunks(file, coding, 0, None, options, _HEAD_BYTES)) as chunks:
-        for chunk in chunks:
-            head = (head + chunk).lstrip()
-            if len(head) >= _HEAD_BYTES:
-                break
-    form = _Form(coding, layout_of(head[:_HEAD_BYTES]))
-    count = max(1, -(-file.size // options.piece_bytes)) if form.splittable else 1
-    for number in range(count):
-        start, stop = file.size * number // count, file.size * (number + 1) // count
-        yield Piece(file, start, stop, stop - start, exact=start == 0, detail=form)
+    coding = stream.detect(file, options)
+    with closing(stream.byte_chunks(file, coding, 0, None, options, HEAD_BYTES)) as chunks:
+        form = _Form(coding, "array" if options.text.rows_at else layout_of(read_head(chunks)))
+    return stream.even_pieces(file, form.splittable, form, options)
 
 
 def survey(piece: Piece, options: ReadOptions) -> Survey:
-    cutter, rows = Cutter(piece.detail.layout), 0
-    with options.store.open(piece.file) as file:
-        start = piece.start if piece.exact else _line_start(file, piece.start)
-        piece = replace(piece, start=start, stop=max(start, _line_start(file, piece.stop)))
-    surveyor = _Surveyor(piece, options)
+    start, stop = stream.line_range(piece, options)
+    piece = replace(piece, start=start, stop=stop)
+    cutter, surveyor, rows = Cutter(piece.detail.layout), _Surveyor(piece, options), 0
     for cut in _cuts(piece, cutter, options):
+        _refuse_lines_of_arrays(piece, cutter, options)
         rows += len(cut)
         surveyor.add(cut)
-    return Survey(piece.start, piece.stop, rows, cutter.line - 1, surveyor.evidence())
+    joins_arrays = len(cutter.array_lines) == 3 and not options.text.rows_at
+    return Survey(start, stop, rows, cutter.line - 1, surveyor.evidence(joins_arrays))
 
 
 def decide(surveys: Sequence[tuple[Piece, Survey]], options: ReadOptions) -> Typing:
@@ -93,21 +101,21 @@ def decide(surveys: Sequence[tuple[Piece, Survey]], options: ReadOptions) -> Typ
         if keys > MAX_KEYS:
             raise _too_many_keys(root, shown(piece.file.url))
     warnings = list(warnings_of(root, "", where))
-    tallies: defaultdict[FileInfo, Tally] = defaultdict(Tally)
-    for piece, found in surveys:
-        tallies[piece.file] += found.evidence.tally
-    windows_files = [file for file, counts in tallies.items() if counts.encoding == "cp1252"]
+    warnings += json_shapes.sparse_object_warnings(root)
+    windows_files = files_in_1252((piece.file, found.evidence.tally) for piece, found in surveys)
     warnings += map(assumed_1252, windows_files)
-    columns = {key: plan_of(node) for key, node in root.keys.items()}
-    if sum(found.rows for _, found in surveys) == 1 and _holds_a_table(columns):
+    if joined := next((piece for piece, found in surveys if found.evidence.joins_arrays), None):
         warnings.append(
-            "the JSON input is one object, so it gives one record. For a record a row, save an "
-            'array of objects or JSON Lines (in pandas: to_json(orient="records")).'
+            f"{shown(joined.file.url)} holds several arrays, and each of their items gives a "
+            f"record. {_ARRAYS_ADVICE}"
         )
-    plan = Plan("struct", columns)
+    if sum(found.rows for _, found in surveys) == 1 and not options.text.rows_at:
+        warnings += filter(None, [json_shapes.one_object_warning(root)])
+    plan = Plan("struct", {key: plan_of(node) for key, node in root.keys.items()})
     # A bad row can hide among what is skipped, since it added nothing to the evidence.
     skip = options.columns is not None and not any(found.evidence.bad_rows for _, found in surveys)
-    reading = _Reading(plan, keys, skip, frozenset(file.url for file in windows_files))
+    windows_urls = frozenset(file.url for file in windows_files)
+    reading = _Reading(plan, keys, root.keys_outside_lists(), skip, windows_urls)
     return Typing(pa.schema(plan.type), tuple(warnings), reading)
 
 
@@ -115,7 +123,7 @@ def read(piece: Piece, typing: Typing, options: ReadOptions) -> Iterator[Rows]:
     reading: _Reading = typing.detail
     columns = reading.plan.children
     plan = Plan("struct", {k: p for k, p in columns.items() if k in (options.columns or columns)})
-    type, parsed_type = plan.type, json_arrow.parsed_type(plan)
+    parsed_type = json_arrow.parsed_type(plan)
     nulls = frozenset(options.text.null)
     parse_row = _row_parser(options, piece.file.url in reading.windows_files)
 
@@ -130,13 +138,14 @@ def read(piece: Piece, typing: Typing, options: ReadOptions) -> Iterator[Rows]:
                 rows.append(convert(parse_row(cut.row(index)), plan, nulls))
             except BadRowError as error:
                 errors[index] = error
-                rows.append(dict.fromkeys(plan.children))
-        return pa.array(rows, type), errors
+                rows.append({})
+        return to_array(rows, plan), errors
 
     for whole in _cuts(piece, Cutter(piece.detail.layout), options):
         for cut in _dense_parts(whole, reading.keys):
             arrays, faults, done = [], [], 0
-            for array, errors in _divide(cut, in_bulk, one_by_one):
+            empty = _is_mostly_null(cut, reading.cells_per_row)
+            for array, errors in [one_by_one(cut)] if empty else _divide(cut, in_bulk, one_by_one):
                 faults += [Fault(done + i, *error.args) for i, error in errors.items()]
                 arrays.append(array)
                 done += len(array)
@@ -162,10 +171,11 @@ class _Surveyor:
         # inside a chosen column. So it may need types for the columns that were not chosen.
         self._others, self._other_keys = Node(), 0
         self._bad_rows = False
+        self._cells_per_row = 0
         self._guess: tuple[pa.DataType, bool] | None = None
 
-    def evidence(self) -> _Evidence:
-        return _Evidence(self._root, self._bad_rows, self._tally)
+    def evidence(self, joins_arrays: bool) -> _Evidence:
+        return _Evidence(self._root, self._bad_rows, self._tally, joins_arrays)
 
     def add(self, cut: Cut) -> None:
         if self._open_encoding:
@@ -178,10 +188,13 @@ class _Surveyor:
         growing = self._keys > max(self._keys_before, 256)
         if not self._root.latest or growing or _is_sparse(cut, self._keys + self._other_keys):
             raise DeclinedError
+        if _is_mostly_null(cut, self._cells_per_row):
+            raise DeclinedError
         self._guess = self._guess or self._guessed()
         parsed = json_arrow.parse(cut, *self._guess)
         for node, trait, row in list(json_arrow.new_traits(self._root, parsed, cut)):
             node.seen[trait] = (0, int(cut.lines[row]))
+        json_arrow.count_values(self._root, parsed)
 
     def _one_by_one(self, cut: Cut) -> None:
         self._guess, self._keys_before, columns = None, self._keys, self._options.columns
@@ -201,6 +214,8 @@ class _Surveyor:
                     row = self._parse_whole_row(cut.row(index))
                     row = {key: value for key, value in row.items() if key not in columns}
                     self._other_keys += observe(self._others, row, (0, line), frozenset())
+        if self._keys > self._keys_before:
+            self._cells_per_row = self._root.keys_outside_lists()
 
     def _guessed(self) -> tuple[pa.DataType, bool]:
         chosen = json_arrow.guessed_type(self._root)
@@ -230,6 +245,15 @@ def _is_sparse(cut: Cut, keys: int) -> bool:
     return cut.data.count(b"{", cut.starts[0], cut.stops[-1]) * keys > _MAX_CELLS
 
 
+def _is_mostly_null(cut: Cut, cells_per_row: int) -> bool:
+    """Whether the rows have so few of the known keys that Python reads them sooner than pyarrow."""
+    if cells_per_row <= _CELLS_PER_PYTHON_VALUE:
+        return False
+    start, stop = cut.starts[0], cut.stops[-1]
+    values = len(cut) + cut.data.count(b",", start, stop)
+    return len(cut) * cells_per_row > values * _CELLS_PER_PYTHON_VALUE
+
+
 def _dense_parts(cut: Cut, keys: int) -> Iterator[Cut]:
     if _is_sparse(cut, keys):
         for half in cut.parts(-(-len(cut) // 2)):
@@ -244,19 +268,20 @@ def _cuts(piece: Piece, cutter: Cutter, options: ReadOptions) -> Iterator[Cut]:
     source = stream.byte_chunks if form.coding.encoding in (None, "utf-8") else stream.utf8_chunks
     try:
         with closing(source(piece.file, form.coding, piece.start, piece.stop, options)) as chunks:
-            yield from cutter.cuts(chunks)
+            key = options.text.rows_at
+            yield from cutter.cuts(json_rows_at.lists_at(key, chunks) if key else chunks)
     except CuttingError as error:
         raise DataError(f"{_where(piece, error.line)}: {error.reason}") from None
 
 
-def _line_start(file: File, position: int) -> int:
-    """The first place at or after `position` where a line starts, or the end of the file."""
-    if position >= file.size:
-        return file.size
-    for start in range(position - 1, file.size, _HEAD_BYTES):
-        if (found := file.read(start, start + _HEAD_BYTES).find(b"\n")) >= 0:
-            return start + found + 1
-    return file.size
+def _refuse_lines_of_arrays(piece: Piece, cutter: Cutter, options: ReadOptions) -> None:
+    """A name such as .jsonl declares that each line is one row, which joined arrays would undo."""
+    if options.text.rows_at or len(cutter.array_lines) < 3:
+        return
+    first, first_end, second = cutter.array_lines
+    if extension(piece.file.url) in ("jsonl", "ndjson") and first == first_end < second:
+        reason = "expected a JSON object on each line, found arrays"
+        raise DataError(f"{_where(piece, first)}: {reason}.\n{_ARRAYS_ADVICE}")
 
 
 def _root(options: ReadOptions) -> Node:
@@ -275,13 +300,6 @@ def _row_parser(options: ReadOptions, windows: bool) -> Callable[[bytes], dict[s
         return row
 
     return parse
-
-
-def _holds_a_table(columns: dict[str, Plan]) -> bool:
-    plans = columns.values()
-    if any(plan.form == "list" and plan.children["item"].form == "struct" for plan in plans):
-        return True
-    return bool(plans) and all(plan.form in ("list", "struct") for plan in plans)
 
 
 def _where(piece: Piece, line: int) -> str:

@@ -84,6 +84,19 @@ def new_traits(node: Node, values: pa.Array, cut: Cut) -> Iterator[tuple[Node, T
                 yield from new_traits(node.keys[member.name], values.field(index), cut)
 
 
+def count_values(node: Node, values: pa.Array) -> None:
+    """Adds an array of the guessed type to the counts, once `new_traits` has accepted it."""
+    if values.null_count == len(values) or node.is_text:
+        return
+    node.count += len(values) - values.null_count
+    if node.latest == "lists":
+        count_values(node.items(), values.values)
+    elif node.latest == "objects":
+        for index, member in enumerate(values.type):
+            if member.name in node.keys:
+                count_values(node.keys[member.name], values.field(index))
+
+
 def parsed_type(plan: Plan) -> pa.DataType:
     match plan.form:
         case "null":

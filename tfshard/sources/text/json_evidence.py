@@ -46,6 +46,7 @@ class Node:
     seen: dict[Kind | Trait, Place] = field(default_factory=dict)  # each at its first place
     keys: dict[str, "Node"] = field(default_factory=dict)  # in the order of first appearance
     item: "Node | None" = None
+    count: int = 0  # of the values that are not null
     latest: Kind | None = None  # the best guess at the next value's kind
     # What a schema asks for. Text is not looked into, and a map's values share `item`.
     wanted: pa.DataType | None = None
@@ -73,14 +74,16 @@ class Node:
         if self.item:
             yield from self.item.walk(path)
 
-    def count_keys(self) -> int:
-        return sum(len(node.keys) for _, node in self.walk())
+    def keys_outside_lists(self) -> int:
+        """How many values a row has in Arrow, even where it lacks their keys."""
+        return len(self.keys) + sum(child.keys_outside_lists() for child in self.keys.values())
 
 
 def observe(node: Node, value: Any, place: Place, nulls: frozenset[str]) -> int:
     """Takes one value into account, and returns how many new keys it brought."""
     if value is None or node.is_text:
         return 0
+    node.count += 1
     kind = KINDS[type(value)]
     if kind == "text" and value in nulls:
         return 0
@@ -108,6 +111,7 @@ def merge(node: Node, other: Node, piece: int) -> int:
     """Adds the evidence of a later Piece, and returns how many new keys it brought."""
     for fact, (_, line) in other.seen.items():
         node.seen.setdefault(fact, (piece, line))
+    node.count += other.count
     added = len(other.keys.keys() - node.keys.keys())
     for key, child in other.keys.items():
         added += merge(node.member(key), child, piece)

@@ -1,9 +1,11 @@
 """Turns the evidence of all rows into a plan for each column, and follows it for single values."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
+from functools import cache, cached_property, partial
 from typing import Any, Literal
 
 import pyarrow as pa
@@ -34,7 +36,7 @@ class Plan:
     form: Form
     children: Mapping[str, "Plan"] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def type(self) -> pa.DataType:
         if self.form == "list":
             return pa.list_(self.children["item"].type)
@@ -46,7 +48,7 @@ class Plan:
 
 
 def plan_of(node: Node) -> Plan:
-    kinds = _kinds(node)
+    kinds = kinds_of(node)
     if node.is_text or len(kinds) > 1 or kinds == ["text"]:
         return _text_plan(node)
     if kinds == ["numbers"]:
@@ -62,7 +64,7 @@ def plan_of(node: Node) -> Plan:
 
 def warnings_of(node: Node, path: str, where: Callable[[Place], str]) -> Iterator[str]:
     """Tells of every column that is not read as its values are written, unless a schema asked."""
-    kinds, column = _kinds(node), f"column {quoted(path)}"
+    kinds, column = kinds_of(node), f"column {quoted(path)}"
     if len(kinds) > 1:
         if node.wanted is None:
             firsts = {kind: node.seen.get(kind) or node.seen["NA"] for kind in kinds}
@@ -91,7 +93,8 @@ def _text_plan(node: Node) -> Plan:
     return Plan("numeral" if numeric else "text")
 
 
-def _kinds(node: Node) -> list[Kind]:
+def kinds_of(node: Node) -> list[Kind]:
+    """The kinds of value that were seen, apart from an "NA" that means missing."""
     kinds = [kind for kind in KINDS.values() if kind in node.seen]
     if "NA" in node.seen and "text" not in kinds and kinds != ["numbers"]:
         kinds.append("text")
@@ -128,6 +131,23 @@ def check_nesting(value: Any, wanted: pa.DataType, column: str, nulls: frozenset
         inner = [(dict(value).get(member.name), member.type) for member in wanted]
     for item, item_type in inner:
         check_nesting(item, item_type, column, nulls)
+
+
+def to_array(values: list[Any], plan: Plan) -> pa.Array:
+    """Converted values as Arrow. Objects cost by the keys that they have, not by all there are."""
+    if plan.form != "struct" or not plan.children:
+        return pa.array(values, plan.type)
+    columns: defaultdict[str, list[Any]] = defaultdict(lambda: [None] * len(values))
+    for row, members in enumerate(values):
+        for key, member in (members or {}).items():
+            columns[key][row] = member
+    nulls = cache(partial(pa.nulls, len(values)))
+    children = [
+        to_array(columns.pop(key), child) if key in columns else nulls(child.type)
+        for key, child in plan.children.items()
+    ]
+    mask = pa.array([members is None for members in values], pa.bool_())
+    return pa.StructArray.from_arrays(children, fields=list(plan.type), mask=mask)
 
 
 def convert(value: Any, plan: Plan, nulls: frozenset[str]) -> Any:

@@ -6,16 +6,17 @@ from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 
-import pyarrow as pa
-
 from tfshard.dataset import sniff
 from tfshard.errors import DataError, UsageError, quoted
-from tfshard.sources.base import ReadOptions
+from tfshard.sources.base import Piece, ReadOptions
+from tfshard.sources.text.compression import compression_of, decompress, decompressed_head
 from tfshard.sources.text.encoding import ENCODING_ADVICE, tally
 from tfshard.storage import File, FileInfo
 from tfshard.storage.urls import shown
 
 _PROBE_BYTES = 4096
+_SEARCH_BYTES = 64 << 10
+_UNPACK_ADVICE = "Unpack it, and convert what it holds."
 _PLAIN_LINE = re.compile(rb"[\t -~]{3,}[\r\n]")
 # UTF-32 comes first, since its little-endian mark begins with UTF-16's.
 _BOMS = {
@@ -25,15 +26,6 @@ _BOMS = {
     "utf-16-le": codecs.BOM_UTF16_LE,
     "utf-16-be": codecs.BOM_UTF16_BE,
 }
-_NOT_TEXT = {
-    b"PK\x03\x04": "a zip archive or an Excel workbook. Unpack it, or save it as CSV",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook or another Office file. Save it as CSV",
-    b"\xfd7zXZ\x00": "compressed with xz. Unpack it, or use gzip, zstd or bzip2",
-}
-_STAND_INS = {
-    sniff.LFS_POINTER: "Run `git lfs pull` to fetch the file itself",
-    sniff.HTML_PAGE: "Download the file again",
-}
 # In these a byte below 128 is always ASCII, so rows can be found before decoding.
 _ASCII_SAFE = ("utf-8", "ascii", "iso8859-", "cp125", "koi8-", "mac-roman", "cp437", "cp850")
 
@@ -42,7 +34,7 @@ _ASCII_SAFE = ("utf-8", "ascii", "iso8859-", "cp125", "koi8-", "mac-roman", "cp4
 class Coding:
     """How a file's text is stored."""
 
-    compression: str | None  # "gzip", "zstd" or "bz2"
+    compression: str | None  # as `compression_of` names it
     encoding: str | None  # None: UTF-8 or Windows-1252, as the Tally of all its bytes decides
     bom: int = 0  # the length of its byte order mark
 
@@ -57,19 +49,18 @@ class Coding:
         return self.compression is None and not self.transcoded
 
 
-def detect(file: FileInfo, options: ReadOptions) -> Coding:
-    """Goes by a file's first bytes, since names lie."""
+def detect(file: FileInfo, options: ReadOptions, *, allow_html: bool = False) -> Coding:
+    """Tells a file's compression and encoding from its first bytes, since names lie."""
     with options.store.open(file) as opened:
         head = opened.read(0, _PROBE_BYTES)
-        compression = _compression(head)
+        compression = compression_of(head)
+        if compression == "zip":  # as workbooks are
+            kind = sniff.foreign_kind(opened.read(0, sniff.HEAD_BYTES))
+            if advice := sniff.advice_for(kind):
+                raise DataError(f"{shown(file.url)}: expected text, found {kind}. {advice}")
         if compression:
-            with closing(_inflate(opened, compression, _PROBE_BYTES)) as chunks:
-                head = next(chunks, b"")
-    for magic, what in _NOT_TEXT.items():
-        if head.startswith(magic):
-            raise DataError(f"{shown(file.url)}: expected text, but the file is {what}.")
-    if (kind := sniff.foreign_kind(head)) in _STAND_INS:
-        raise DataError(f"{shown(file.url)}: expected a table, found {kind}. {_STAND_INS[kind]}.")
+            head = decompressed_head(opened, compression, _PROBE_BYTES)
+    _require_text(file, head, compression, allow_html)
     for encoding, bom in _BOMS.items():
         if head.startswith(bom):
             return Coding(compression, encoding, len(bom))
@@ -97,7 +88,7 @@ def byte_chunks(
             yield from _read(opened, max(start, coding.bom), stop, size)
             return
         if coding.compression:
-            chunks = _inflate(opened, coding.compression, size, skip=coding.bom)
+            chunks = _skip(decompress(opened, coding.compression, size), coding.bom)
         else:
             chunks = _read(opened, coding.bom, None, size)
         with closing(chunks):
@@ -118,15 +109,47 @@ def utf8_chunks(
             yield from _transcode(chunks, file, coding.encoding, max(start, coding.bom))
 
 
-def _compression(head: bytes) -> str | None:
-    if head.startswith(b"\x1f\x8b"):
-        return "gzip"
-    skippable_frame = head[1:4] == b"\x2a\x4d\x18" and head[0] >> 4 == 5
-    if head.startswith(b"\x28\xb5\x2f\xfd") or skippable_frame:
-        return "zstd"
-    if head.startswith(b"BZh") and head[4:10] in (b"1AY&SY", b"\x17rE8P\x90"):
-        return "bz2"
-    return None
+def line_range(piece: Piece, options: ReadOptions) -> tuple[int, int]:
+    """The bytes of the whole lines that start within a Piece."""
+    with options.store.open(piece.file) as file:
+        start = piece.start if piece.exact else _line_start(file, piece.start)
+        return start, max(start, _line_start(file, piece.stop))
+
+
+def even_pieces(
+    file: FileInfo, splittable: bool, detail: object, options: ReadOptions
+) -> Iterator[Piece]:
+    """Equal ranges of bytes, which `line_range` moves to whole lines; or else the whole file."""
+    count = max(1, -(-file.size // options.piece_bytes)) if splittable else 1
+    for number in range(count):
+        start, stop = file.size * number // count, file.size * (number + 1) // count
+        yield Piece(file, start, stop, stop - start, exact=start == 0, detail=detail)
+
+
+def _line_start(file: File, position: int) -> int:
+    """The first place at or after `position` where a line starts, or the end of the file."""
+    if position >= file.size:
+        return file.size
+    for start in range(position - 1, file.size, _SEARCH_BYTES):
+        if (found := file.read(start, start + _SEARCH_BYTES).find(b"\n")) >= 0:
+            return start + found + 1
+    return file.size
+
+
+def _require_text(file: FileInfo, head: bytes, compression: str | None, allow_html: bool) -> None:
+    """Refuses a file whose first bytes, or those inside its compression, are a known other kind."""
+    kind = sniff.foreign_kind(head)
+    advice = None if allow_html and kind == sniff.HTML_PAGE else sniff.advice_for(kind)
+    if compression and not advice and compression_of(head):
+        kind, advice = "data that is compressed twice", _UNPACK_ADVICE
+    elif not advice and b"\0" in head and (kind or sniff.starts_with_header(head)):
+        kind, advice = kind or "TFRecord data", "Leave it out, or name its --format."
+        if kind == sniff.COMPRESSED_TEXT:
+            kind, advice = "zlib data", _UNPACK_ADVICE
+        elif compression:
+            kind, advice = f"{kind} inside {compression}", _UNPACK_ADVICE
+    if advice:
+        raise DataError(f"{shown(file.url)}: expected text, found {kind}. {advice}")
 
 
 def _codec_name(encoding: str) -> str:
@@ -155,21 +178,12 @@ def _read(file: File, start: int, stop: int | None, size: int) -> Generator[byte
         yield file.read(at, min(at + size, stop))
 
 
-def _inflate(
-    file: File, compression: str, size: int, skip: int = 0
-) -> Generator[bytes, None, None]:
-    try:
-        with pa.CompressedInputStream(file.arrow(), compression) as stream:
-            stream.read(skip)
-            while chunk := stream.read(size):
-                yield chunk
-        file.check()
-    except OSError as error:
-        file.check()  # a file that was replaced meanwhile looks damaged too
-        raise DataError(
-            f"{shown(file.url)}: the {compression} data is damaged or cut short ({error}). "
-            "Copy or compress the file again."
-        ) from None
+def _skip(chunks: Generator[bytes, None, None], count: int) -> Generator[bytes, None, None]:
+    with closing(chunks):
+        for chunk in chunks:
+            if count < len(chunk):
+                yield chunk[count:]
+            count = max(0, count - len(chunk))
 
 
 def _transcode(
