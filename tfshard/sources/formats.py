@@ -4,6 +4,7 @@ import re
 from collections.abc import Container, Iterable
 from contextlib import suppress
 from importlib import import_module
+from itertools import islice
 from typing import cast
 
 from tfshard.dataset import sniff
@@ -151,8 +152,14 @@ def refuse_unread(store: Store, files: Iterable[FileInfo]) -> None:
 
 
 def is_archive(url: str) -> bool:
-    """Whether a name such as `data.zip` or `data.xz` leaves open that the file holds a table."""
-    return extension(url) in ("xz", "zip")
+    """Whether it is named .xz or .zip, which often lies beside the tables that were made of it."""
+    return _ARCHIVED.search(basename(url)) is not None
+
+
+def archived_formats(store: Store, files: Iterable[FileInfo]) -> set[str]:
+    """The formats inside the first few .xz and .zip files, for a folder that has no other table."""
+    archives = (f for f in files if is_archive(f.url) and not basename(f.url).startswith("."))
+    return {format for file in islice(archives, 5) if (format := format_by_content(store, file))}
 
 
 def is_unpacked_among(url: str, urls: Container[str]) -> bool:

@@ -138,18 +138,23 @@ def _line_start(file: File, position: int) -> int:
 
 def _require_text(file: FileInfo, head: bytes, compression: str | None, allow_html: bool) -> None:
     """Refuses a file whose first bytes, or those inside its compression, are a known other kind."""
-    kind = sniff.foreign_kind(head)
-    advice = None if allow_html and kind == sniff.HTML_PAGE else sniff.advice_for(kind)
-    if compression and not advice and compression_of(head):
-        kind, advice = "data that is compressed twice", _UNPACK_ADVICE
-    elif not advice and b"\0" in head and (kind or sniff.starts_with_header(head)):
-        kind, advice = kind or "TFRecord data", "Leave it out, or name its --format."
-        if kind == sniff.COMPRESSED_TEXT:
-            kind, advice = "zlib data", _UNPACK_ADVICE
-        elif compression:
-            kind, advice = f"{kind} inside {compression}", _UNPACK_ADVICE
-    if advice:
-        raise DataError(f"{shown(file.url)}: expected text, found {kind}. {advice}")
+    kind = "TFRecord data" if sniff.starts_with_header(head) else sniff.foreign_kind(head)
+    is_binary = kind is not None and b"\0" in head
+    if allow_html and kind == sniff.HTML_PAGE:
+        return
+    if advice := sniff.advice_for(kind):
+        found = f"{kind}. {advice}"
+    elif compression and compression_of(head):
+        found = f"data that is compressed twice. {_UNPACK_ADVICE}"
+    elif is_binary and kind == sniff.COMPRESSED_TEXT:
+        found = f"zlib data. {_UNPACK_ADVICE}"
+    elif is_binary and compression:
+        found = f"{kind} inside {compression}. {_UNPACK_ADVICE}"
+    elif is_binary:
+        found = f"a zero byte. This is {kind}: leave it out, or name its --format."
+    else:
+        return
+    raise DataError(f"{shown(file.url)}: expected text, found {found}")
 
 
 def _codec_name(encoding: str) -> str:
