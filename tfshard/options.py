@@ -216,7 +216,7 @@ class Options:
         'What encloses a CSV cell. Default: ". With none, quotes are text.',
     )
     escape: str | None = option(
-        None, character, "CHAR", "What makes the next character of a CSV cell plain text."
+        None, character, "CHAR", "In CSV, what makes a quote, delimiter or line end plain text."
     )
     fill_short_rows: bool = option(
         False, flag, "", "Read the cells that a CSV row lacks at its end as missing values."
@@ -278,8 +278,22 @@ class Options:
         for one, other in _NEEDS:
             if getattr(self, one) and not getattr(self, other):
                 raise UsageError(f"{flag_name(one)} has no effect without {flag_name(other)}.")
+        self._check_csv_characters()
         if self.to == "parquet" and self.compression == "zlib":
             raise UsageError("Parquet has no zlib compression. Use --compression gzip.")
+
+    def _check_csv_characters(self) -> None:
+        if self.escape and self.escape in (self.quote, '"'):
+            raise UsageError(
+                f"--escape: expected a character that is no quote, found {quoted(self.escape)}. "
+                "Leave it out: a doubled quote is always read as one."
+            )
+        for name in ("quote", "escape"):
+            if self.delimiter and getattr(self, name) == self.delimiter:
+                raise UsageError(
+                    f"--delimiter and {flag_name(name)} are both {quoted(self.delimiter)}. "
+                    "Give each a character of its own."
+                )
 
     def recorded(self) -> dict[str, Any]:
         """The options that shape the output and are not at their default, as plain values."""

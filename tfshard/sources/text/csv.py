@@ -16,7 +16,15 @@ from tfshard.sources.text.csv_cells import Cells, split_cells
 from tfshard.sources.text.csv_columns import Form, Plan, decide, fixed_types
 from tfshard.sources.text.csv_evidence import Evidence
 from tfshard.sources.text.csv_layout import find_layout
-from tfshard.sources.text.csv_rows import EndlessRowError, Stretch, guess_start, scan, stretches
+from tfshard.sources.text.csv_quoting import count_quotes, spanned_lines
+from tfshard.sources.text.csv_rows import (
+    EndlessRowError,
+    Stretch,
+    guess_start,
+    in_parts,
+    scan,
+    stretches,
+)
 from tfshard.sources.text.csv_values import is_text, read_values
 from tfshard.sources.text.encoding import tally
 from tfshard.sources.text.stream import Coding, byte_chunks, detect
@@ -48,9 +56,9 @@ def survey(piece: Piece, options: ReadOptions) -> Survey:
     size = rows = lines = 0
     for stretch in _stretches(piece, options):
         cells = _examine(stretch, form, columns, evidence, options)
-        if cells.faults and not options.lenient:
-            fault = cells.faults[0]
-            raise _error(fault, _origin(piece, stretch, cells.rows, None, fault.row))
+        if not options.lenient and (fault := next(cells.faults(), None)):
+            raise _error(fault, _origin(piece, stretch, cells.starts, cells.stops, None, fault.row))
+        _examine_quotes(stretch, form, cells, evidence)
         if form.coding.encoding is None and not stretch.data.isascii():
             evidence.tally += tally(stretch.data[: stretch.size])
         evidence.emptied += cells.emptied
@@ -85,8 +93,8 @@ def read(piece: Piece, typing: Typing, options: ReadOptions) -> Iterator[Rows]:
             batch = pa.record_batch([pa.nulls(rows)], ["rows"]).select([])
         yield Rows(
             batch,
-            partial(_origin, piece, stretch, cells.rows, encoding),
-            sorted([*cells.faults, *faults], key=lambda fault: fault.row),
+            partial(_origin, piece, stretch, cells.starts, cells.stops, encoding),
+            sorted([*cells.faults(), *faults], key=lambda fault: fault.row),
         )
 
 
@@ -132,9 +140,16 @@ def _examine(
         columns,
         form.expected,
         options.text.null,
-        lambda rows: stretch.lines_of(cells.rows[rows]),
+        lambda rows: stretch.lines_at(cells.starts[rows]),
     )
     return cells
+
+
+def _examine_quotes(stretch: Stretch, form: Form, cells: Cells, evidence: Evidence) -> None:
+    counts, merged = count_quotes(stretch, spanned_lines(stretch, form.layout), list(cells.bad))
+    evidence.quotes += counts
+    if len(merged) and evidence.first_merged is None:
+        evidence.first_merged = stretch.lines_before(stretch.offsets[merged[0]]) + 1
 
 
 def _guess_start(piece: Piece, options: ReadOptions) -> int:
@@ -144,7 +159,7 @@ def _guess_start(piece: Piece, options: ReadOptions) -> int:
         while True:
             window = file.read(before, before + size)
             final = before + size >= file.size
-            start = guess_start(window, layout.dialect, layout.least_width, final)
+            start = guess_start(window, layout.dialect, layout.widths, final)
             if start is not None:
                 return before + start
             if final or before + size >= piece.stop or size >= _MOST_GUESS_BYTES:
@@ -172,7 +187,10 @@ def _stretches(piece: Piece, options: ReadOptions) -> Iterator[Stretch]:
         sources = [byte_chunks(file, form.coding, 0, None, options, size)]
         rows = stretches(_skip(sources[0], form.layout.start), form.layout.dialect, None)
     try:
-        yield from rows if form.layout.names else ()
+        for stretch in rows if form.layout.names else ():
+            # Short rows have far more cells than bytes, once they are as wide as the header.
+            yield from in_parts(stretch, form.layout.dialect, 1 + 2 * size // form.layout.width)
+            del stretch  # before the next is read, since rows may be huge
     except EndlessRowError as error:
         line = form.layout.lines + piece.first_line + error.line
         raise DataError(f"{shown(file.url)}, line {line:,}: {error.reason}.") from None
@@ -188,14 +206,11 @@ def _skip(chunks: Iterator[bytes], count: int) -> Iterator[bytes]:
         count = max(0, count - len(chunk))
 
 
-def _origin(piece: Piece, stretch: Stretch, rows: Ints, encoding: str | None, row: int) -> Origin:
-    line = (
-        piece.detail.layout.lines
-        + piece.first_line
-        + stretch.lines_before(stretch.offsets[rows[row]])
-        + 1
-    )
-    text = stretch.text(rows[row]).decode(encoding or "utf-8", "backslashreplace")
+def _origin(
+    piece: Piece, stretch: Stretch, starts: Ints, stops: Ints, encoding: str | None, row: int
+) -> Origin:
+    line = piece.detail.layout.lines + piece.first_line + stretch.lines_before(starts[row]) + 1
+    text = stretch.data[starts[row] : stops[row]].decode(encoding or "utf-8", "backslashreplace")
     return Origin(shown(piece.file.url), f"line {line:,}", text)
 
 

@@ -1,7 +1,7 @@
 """Splits rows into cells of text. pyarrow does it, once anything irregular has been edited out."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -9,57 +9,106 @@ import pyarrow.csv
 
 from tfshard.errors import Fault
 from tfshard.sources.text import csv_arrays as arrays
+from tfshard.sources.text.csv_advice import cell_count_advice, open_quote_advice
 from tfshard.sources.text.csv_arrays import Ints, Mask
 from tfshard.sources.text.csv_layout import Layout
-from tfshard.sources.text.csv_rows import CR, LF, QUOTE, QUOTE_ADVICE, Stretch, find, is_any, runs
+from tfshard.sources.text.csv_quoting import spanned_lines
+from tfshard.sources.text.csv_rows import Stretch, find, is_any, runs, text_stops
 from tfshard.sources.text.encoding import ENCODING_ADVICE, decode_either, is_utf8
+
+_Bad = dict[int, tuple[str, str]]  # the reason and the advice, by row of the Stretch
 
 
 @dataclass(frozen=True)
 class Cells:
-    """The rows of a Stretch that are not blank. An empty cell is null, unless it is quoted."""
+    """The rows of a Stretch that are not blank. An empty cell is null, unless it is quoted.
+
+    Where a stray quote has made one bad row of many lines, each line counts as a row.
+    """
 
     columns: list[pa.Array]
+    starts: Ints  # of each row's text in the Stretch
+    stops: Ints
     rows: Ints  # the number of each in the Stretch
-    faults: list[Fault]  # their cells are null
+    bad: _Bad  # their cells are null
     emptied: int  # blank rows that might have been meant as rows of missing values
+
+    def faults(self) -> Iterator[Fault]:
+        for row in sorted(self.bad):
+            for place in range(*np.searchsorted(self.rows, [row, row + 1])):
+                yield Fault(place, None, *self.bad[row])
 
 
 def split_cells(
     stretch: Stretch, layout: Layout, columns: Sequence[int], encoding: str | None
 ) -> Cells:
     """Parses these columns. With no encoding, any bytes pass as some text."""
-    stops = _stops(stretch)
-    blank = _only_filler(stretch, stretch.offsets[:-1], stops, layout)
+    starts, stops = stretch.offsets[:-1], text_stops(stretch.view, stretch.offsets)
+    blank = _only_filler(stretch, starts, stops, layout)
     rows = np.flatnonzero(~blank)
-    filled = blank & (stops > stretch.offsets[:-1])
+    filled = blank & (stops > starts)
     emptied = _count_emptied(stretch, blank if layout.width == 1 else filled, layout)
     bad = _undecodable(stretch, encoding)
-    if not (bad or filled.any() or len(stretch.loose) or layout.dialect.padded):
+    dialect = layout.dialect
+    plain_escapes = dialect.escape and dialect.escape in stretch.skeleton
+    if not (bad or filled.any() or len(stretch.loose) or dialect.padded or plain_escapes):
         try:
             text = memoryview(stretch.data)[: stretch.size]
             parsed = _parse(text, layout, columns, encoding, len(rows), stretch.data.isascii())
-            return Cells(parsed, rows, [], emptied)
+            return Cells(parsed, starts[rows], stops[rows], rows, {}, emptied)
         except pa.ArrowInvalid:
             pass  # some row has another number of cells
 
     edits = _Edits(stretch)
-    delimiters = stretch.delimiters(layout.dialect)
-    left_open = _requote(edits, delimiters, stops)
+    delimiters = stretch.delimiters(dialect)
+    left_open = _requote(edits, delimiters, stops, layout)
     bad |= _even_out(edits, delimiters, stops, blank, layout) | left_open
-    if layout.dialect.padded:
+    if dialect.padded:
         _unpad(edits, layout)
-    dropped = blank.copy()
-    dropped[list(bad)] = True
-    good = ~dropped[rows]
-    parsed = _parse(edits.apply(dropped), layout, columns, encoding, good.sum(), False)
-    if bad:
-        parsed = [arrays.pick(column, np.cumsum(good) - 1, good) for column in parsed]
-    faults = [Fault(int(np.searchsorted(rows, row)), None, *bad[row]) for row in sorted(bad)]
-    return Cells(parsed, rows, faults, emptied)
+    if plain_escapes:  # pyarrow would drop them, so each is escaped in its turn
+        places = find(stretch.view, dialect.escape)
+        edits.additions.append((stretch.row_at(places), places, dialect.escape[0]))
+    is_bad = np.zeros(len(stretch), bool)
+    is_bad[list(bad)] = True
+    dropped = blank | is_bad
+    parsed = _parse(edits.apply(dropped), layout, columns, encoding, (~dropped).sum(), False)
+    cells = Cells(parsed, starts[rows], stops[rows], rows, bad, emptied)
+    if not bad:
+        return cells
+    cells = _count_swallowed_lines(cells, stretch, layout, is_bad, list(left_open))
+    good = ~is_bad[cells.rows]
+    return replace(cells, columns=[arrays.pick(c, np.cumsum(good) - 1, good) for c in parsed])
 
 
-_Bad = dict[int, tuple[str, str]]  # the reason and the advice, by row of the Stretch
+def _count_swallowed_lines(
+    cells: Cells, stretch: Stretch, layout: Layout, is_bad: Mask, left_open: list[int]
+) -> Cells:
+    """Makes a bad row of each line that a stray quote ran over, so that the limit counts it."""
+    lines = spanned_lines(stretch, layout)
+    if lines is None:
+        return cells
+    counts, full = lines.count_by_row(len(stretch))
+    spanning = is_bad & (counts > 1)
+    swallowing = spanning & (2 * full > counts) & (layout.width > 1)
+    swallowing[left_open] = spanning[left_open]
+    bad = dict(cells.bad)
+    for row in np.flatnonzero(spanning).tolist():
+        reason, advice = bad[row]
+        first, last = stretch.lines_at(stretch.offsets[row : row + 2] - [0, 1])
+        reason += f" ({last - first + 1:,} lines were read as one row)"
+        if swallowing[row]:
+            advice = open_quote_advice(stretch.text(row), layout.dialect)
+        bad[row] = reason, advice
+    whole, parts = ~swallowing[cells.rows], swallowing[lines.rows]
+    starts, stops, rows = (
+        np.sort(np.concatenate([of_rows[whole], of_lines[parts]]))
+        for of_rows, of_lines in (
+            (cells.starts, lines.starts),
+            (cells.stops, lines.stops),
+            (cells.rows, lines.rows),
+        )
+    )
+    return replace(cells, starts=starts, stops=stops, rows=rows, bad=bad)
 
 
 @dataclass
@@ -69,7 +118,8 @@ class _Edits:
     additions: list[tuple[Ints, Ints, int]] = field(default_factory=list)  # rows, places, byte
 
     def apply(self, dropped: Mask) -> memoryview:
-        view, offsets = self.stretch.view, self.stretch.offsets
+        offsets = self.stretch.offsets
+        view = np.frombuffer(self.stretch.data, np.uint8, self.stretch.size)
         depth = np.zeros(len(view) + 1, np.int8)
         for starts, stops in [*self.cuts, (offsets[:-1][dropped], offsets[1:][dropped])]:
             depth[starts] += 1
@@ -84,14 +134,6 @@ class _Edits:
         return memoryview(view[keep].data)
 
 
-def _stops(stretch: Stretch) -> Ints:
-    """Where each row's text ends, before its line end."""
-    starts, stops = stretch.offsets[:-1], stretch.offsets[1:]
-    for byte in (LF, CR):
-        stops = stops - ((stretch.view[stops - 1] == byte) & (stops > starts))
-    return stops
-
-
 def _only_filler(stretch: Stretch, starts: Ints, stops: Ints, layout: Layout) -> Mask:
     """Which of these ranges, in order and disjoint, hold nothing but delimiters and spaces."""
     filler = layout.dialect.filler
@@ -100,7 +142,7 @@ def _only_filler(stretch: Stretch, starts: Ints, stops: Ints, layout: Layout) ->
     doubtful = np.flatnonzero(likely & ~found)
     if len(doubtful):
         offsets = np.stack([starts[doubtful], stops[doubtful]], 1).ravel()
-        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(stretch.data)]
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(stretch.skeleton)]
         ranges = pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
         pattern = "[" + "".join(f"\\x{byte:02x}" for byte in filler) + "]*"
         found[doubtful] = arrays.matches(ranges, pattern)[::2]
@@ -133,10 +175,10 @@ def _decoding_fault(text: bytes, encoding: str) -> str | None:
 
 
 def _even_out(edits: _Edits, delimiters: Ints, stops: Ints, blank: Mask, layout: Layout) -> _Bad:
-    """Mends rows that differ from the header only by trailing delimiters."""
+    """Mends rows that differ from the header by trailing delimiters, and fills short ones."""
     firsts = np.searchsorted(delimiters, edits.stretch.offsets)
     counts = np.diff(firsts) + 1
-    wrong = (counts < layout.least_width) & ~blank
+    wrong = (counts < layout.widths[0]) & ~blank
 
     short = np.flatnonzero((counts < layout.width) & ~wrong & ~blank)
     short = np.repeat(short, layout.width - counts[short])
@@ -150,16 +192,13 @@ def _even_out(edits: _Edits, delimiters: Ints, stops: Ints, blank: Mask, layout:
     expected = f"expected {layout.least_width:,} cell{'s' * (layout.least_width != 1)}"
     bad = {}
     for row in np.flatnonzero(wrong).tolist():
-        if counts[row] > layout.width:
-            advice = "Put quotes around text that holds the delimiter"
-        else:
-            advice = "Write a missing value as an empty cell"
-        advice += ", or add --delimiter or --skip-rows if the header was misread"
-        bad[row] = f"{expected}, found {counts[row]:,}", advice
+        text, found = edits.stretch.text(row), int(counts[row])
+        advice = cell_count_advice(text, layout.dialect, found, layout.widths, layout.may_be_lines)
+        bad[row] = f"{expected}, found {found:,}", advice
     return bad
 
 
-def _requote(edits: _Edits, delimiters: Ints, stops: Ints) -> _Bad:
+def _requote(edits: _Edits, delimiters: Ints, stops: Ints, layout: Layout) -> _Bad:
     """Keeps every character of a cell like `"Yes" she said`, whose quotes pyarrow would drop."""
     stretch = edits.stretch
     if not len(stretch.loose):
@@ -172,11 +211,15 @@ def _requote(edits: _Edits, delimiters: Ints, stops: Ints) -> _Bad:
     cell = np.searchsorted(starts, quotes, "right") - 1
     within = (cell >= 0) & (quotes < ends[cell])
     places = np.concatenate([starts, quotes[within], ends])
-    edits.additions.append((np.concatenate([rows, rows[cell[within]], rows]), places, QUOTE))
+    owners = np.concatenate([rows, rows[cell[within]], rows])
+    edits.additions.append((owners, places, layout.dialect.quote[0]))
     # Across lines, it is far more likely that a quote was left open and has swallowed rows.
     spans_lines = np.searchsorted(stretch.breaks, starts) != np.searchsorted(stretch.breaks, closes)
     reason = "a quote is left open, and runs on into a later line"
-    return dict.fromkeys(rows[spans_lines].tolist(), (reason, QUOTE_ADVICE))
+    return {
+        row: (reason, open_quote_advice(stretch.text(row), layout.dialect))
+        for row in np.unique(rows[spans_lines]).tolist()
+    }
 
 
 def _unpad(edits: _Edits, layout: Layout) -> None:
@@ -210,7 +253,10 @@ def _parse(
         pa.BufferReader(data),
         pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
         pyarrow.csv.ParseOptions(
-            delimiter=layout.dialect.delimiter.decode(), newlines_in_values=True
+            delimiter=layout.dialect.delimiter.decode(),
+            quote_char=layout.dialect.quote.decode() or False,
+            escape_char=layout.dialect.escape.decode() or False,
+            newlines_in_values=True,
         ),
         pyarrow.csv.ConvertOptions(
             check_utf8=False,

@@ -16,6 +16,7 @@ from tfshard.sources.text.csv_evidence import Evidence
 from tfshard.sources.text.csv_header import listed
 from tfshard.sources.text.csv_kinds import Kind
 from tfshard.sources.text.csv_layout import Layout
+from tfshard.sources.text.csv_quoting import QuoteCounts, quote_notes
 from tfshard.sources.text.csv_typing import Column, Decision
 from tfshard.sources.text.csv_values import Reading, is_readable
 from tfshard.sources.text.encoding import ENCODING_ADVICE, Tally
@@ -135,7 +136,15 @@ def _notes(pieces: _Surveys, names: dict[str, str]) -> dict[str, str]:
         raise DataError(f"{shown(file.url)}: the header is not valid UTF-8. {ENCODING_ADVICE}.")
     if emptied := sum(survey.evidence.emptied for _, survey in pieces):
         rows = "1 row with no value was" if emptied == 1 else f"{emptied:,} rows with no value were"
-        notes["blank"] = f'{rows} skipped. Write "" in a cell to keep such a row.'
+        empty = 2 * form.layout.dialect.quote.decode() or "NA"
+        notes["blank"] = f"{rows} skipped. Write {empty} in a cell to keep such a row."
+    merged = (
+        form.layout.lines + piece.first_line + survey.evidence.first_merged
+        for piece, survey in pieces
+        if survey.evidence.first_merged
+    )
+    quotes = sum((survey.evidence.quotes for _, survey in pieces), QuoteCounts())
+    notes |= quote_notes(quotes, next(merged, None), form.layout)
     if form.layout.unnamed:
         unnamed = [name for name in form.layout.names[1:] if name in form.layout.unnamed]
         if kept := [name for name in unnamed if name in names]:

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from tfshard.sources.text import csv_arrays as arrays
 from tfshard.sources.text.csv_arrays import Ints
 from tfshard.sources.text.csv_kinds import MISSING, SLOW, Kind, classify
+from tfshard.sources.text.csv_quoting import QuoteCounts
 from tfshard.sources.text.encoding import Tally
 
 COUNTED = (Kind.NUMBER, Kind.MOMENT, Kind.WORD, Kind.TRUE | Kind.FALSE)
@@ -42,6 +43,8 @@ class Evidence:
     firsts: list[Firsts] = field(default_factory=list)
     tally: Tally = field(default_factory=Tally)
     emptied: int = 0
+    quotes: QuoteCounts = field(default_factory=QuoteCounts)
+    first_merged: int | None = None  # the line of the first row that quotes seem to have joined
 
     @classmethod
     def empty(cls, width: int) -> "Evidence":

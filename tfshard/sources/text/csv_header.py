@@ -11,6 +11,8 @@ from tfshard.sources.text.csv_words import MARKERS, NANS, PLACEHOLDERS
 _NUMBER = r"[-+]?(?:\d[\d.,' \xa0]*+|[.,]\d++)(?:e[-+]?\d+)?"
 _DATE = r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}(?:[T ]\d.*)?"
 _TYPED = re.compile(f"{_DATE}|{_NUMBER}|true|false", re.IGNORECASE)
+# A sentence, an address or a file name, which a column is seldom called.
+_UNLIKE_A_NAME = re.compile(r".*[.!?]|.*(?:://|\w@\w).*|.*\w\.[a-z][a-z\d]{2,3}|(?:\S+\s+){3}.*")
 _MISSING = frozenset((*MARKERS, *NANS, *PLACEHOLDERS))
 
 _MOST_TITLES = 5  # above a single column
@@ -73,8 +75,13 @@ def has_header(rows: Table, place: str, null: Sequence[str]) -> tuple[bool, str 
     shown = listed(first, 3)
     doubt = f"the first row ({shown}) was taken as the header. Add --no-header if it is data."
     if not typed:
+        if _named(rows, null) or (len(rows) == 1 and all(map(str.isidentifier, first))):
+            return True, None
+        if len(first) == 1:
+            return True, f"{doubt[:-1]}, or --format lines if each line is one text."
         recurs = (name and name in _column(rows, index) for index, name in enumerate(first))
-        return True, doubt if not _named(rows, null) and any(recurs) else None
+        unlike = (_UNLIKE_A_NAME.fullmatch(name[:200]) for name in first)
+        return True, doubt if any(recurs) or any(unlike) else None
     names = first[1:] if len(first) > 1 and not first[0] else first
     if names == [str(number) for number in range(len(names))]:  # as pandas names an array's
         integers = all(re.fullmatch(r"-?\d*", cell) for cells in rows[1:] for cell in cells)
@@ -90,6 +97,13 @@ def has_header(rows: Table, place: str, null: Sequence[str]) -> tuple[bool, str 
         f"the first row ({shown}) looks like data, so the columns were named column_1 and so on. "
         "Add --header if it holds their names."
     )
+
+
+def may_hold_cells(rows: Table) -> bool:
+    """Whether a table of one column may be one of several, with a delimiter that was not found."""
+    if len(rows[0]) > 1 or _named(rows, ()) or re.fullmatch(_DATE, rows[0][0]):
+        return False
+    return all(re.search(r"[^\w.,+-]", cells[0]) for cells in rows[:2])
 
 
 def _titles_of_one_column(rows: Table, after_blank: list[bool]) -> int:

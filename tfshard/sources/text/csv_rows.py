@@ -2,8 +2,10 @@
 
 The grammar is pyarrow's. A quote opens a quoted part only at the start of a cell, so the one in
 `5" pipe` is text. Within a quoted part two quotes stand for one. LF, CRLF and CR each end a row.
+Another quote, and any escape, is taken care of by the Dialect's skeleton of the text.
 """
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -12,11 +14,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfshard.codec.quotes import follow_quotes
+from tfshard.sources.text.csv_advice import open_quote_advice
 from tfshard.sources.text.csv_arrays import Ints, Mask
+from tfshard.sources.text.csv_dialect import Dialect
 
 MAX_ROW_BYTES = 256 << 20
-QUOTE, LF, CR = b'"\n\r'
-QUOTE_ADVICE = 'Close it, or write a quote that belongs to the text as "" within quotes'
+MAX_COLUMNS = 100_000
+LF, CR = b"\n\r"
+TOO_MANY_CELLS = (
+    f"the row has more than {MAX_COLUMNS:,} cells, the limit. Check that the file is CSV and has "
+    "line ends, or add --delimiter if it was misread"
+)
 
 Bytes = NDArray[np.uint8]
 _NONE = np.empty(0, np.int64)
@@ -24,29 +32,11 @@ _STEP = 256 << 10  # compared at a time, so that the mask stays in the cache
 
 
 @dataclass(frozen=True)
-class Dialect:
-    delimiter: bytes
-    padded: bool = False  # spaces around cells are layout, so a quote after them still opens
-
-    @property
-    def spaces(self) -> bytes:
-        return b" \t".replace(self.delimiter, b"")
-
-    @property
-    def separators(self) -> bytes:
-        return self.delimiter + b"\r\n"
-
-    @property
-    def filler(self) -> bytes:
-        """What a blank row consists of. Old Windows programs end a file with Ctrl-Z."""
-        return self.separators + b" \t\x1a"
-
-
-@dataclass(frozen=True)
 class Stretch:
     """Whole rows, blank ones included, at the start of `data`."""
 
     data: bytes
+    skeleton: bytes  # `data` itself, in the usual Dialect
     offsets: Ints  # where each row starts, and where the last one ends
     breaks: Ints  # the last byte of each line end, quoted ones too
     open_quote: int | None  # where a quoted part starts that `data` does not close
@@ -64,7 +54,7 @@ class Stretch:
 
     @property
     def view(self) -> Bytes:
-        return np.frombuffer(self.data, np.uint8, self.size)
+        return np.frombuffer(self.skeleton, np.uint8, self.size)
 
     @cached_property
     def edges(self) -> Ints:
@@ -74,16 +64,17 @@ class Stretch:
         """
         if self.irregular_edges is not None:
             return self.irregular_edges
-        return _without_doubled(find(np.frombuffer(self.data, np.uint8), b'"'))
+        return _without_doubled(find(np.frombuffer(self.skeleton, np.uint8), b'"'))
 
     def lines_before(self, place: int) -> int:
         return self.line + int(np.searchsorted(self.breaks, place))
 
-    def lines_of(self, rows: Ints) -> Ints:
-        return self.line + 1 + np.searchsorted(self.breaks, self.offsets[rows])
+    def lines_at(self, places: Ints) -> Ints:
+        return self.line + 1 + np.searchsorted(self.breaks, places)
 
     def text(self, row: int) -> bytes:
-        return self.data[self.offsets[row] : self.offsets[row + 1]].rstrip(b"\r\n")
+        start, stop = self.offsets[row : row + 2]
+        return self.data[start : start + len(self.skeleton[start:stop].rstrip(b"\r\n"))]
 
     def row_at(self, places: Ints) -> Ints:
         return np.searchsorted(self.offsets, places, "right") - 1
@@ -103,17 +94,11 @@ class Stretch:
 
 
 class EndlessRowError(Exception):
-    """A row does not end, before the text does or within MAX_ROW_BYTES."""
+    """A row does not end, before the text does or within the limits for a row."""
 
-    def __init__(self, line: int, in_quotes: bool, too_long: bool) -> None:
-        super().__init__(line, in_quotes, too_long)
-        self.line = line
-        limit = f"{MAX_ROW_BYTES >> 20} MiB, the limit for a row"
-        if in_quotes:
-            closed = f"is not closed within {limit}" if too_long else "is never closed"
-            self.reason = f"a quote opens here and {closed}. {QUOTE_ADVICE}"
-        else:
-            self.reason = f"the row is longer than {limit}. Check that the file is CSV"
+    def __init__(self, line: int, reason: str) -> None:
+        super().__init__(line, reason)
+        self.line, self.reason = line, reason
 
 
 def scan(data: bytes, dialect: Dialect, final: bool) -> Stretch:
@@ -125,16 +110,20 @@ def scan(data: bytes, dialect: Dialect, final: bool) -> Stretch:
         returns = find(view if final else view[:-1], b"\r")
         alone = returns[view.take(returns + 1, mode="clip") != LF]
         breaks = np.sort(np.concatenate([breaks, alone])) if len(alone) else breaks
+    skeleton = dialect.skeleton(data)
+    view = np.frombuffer(skeleton, np.uint8)
     edges, loose = None, _NONE
-    if well_formed := follow_quotes(data, dialect.separators, breaks):
+    if well_formed := follow_quotes(skeleton, dialect.separators, breaks):
         ends_row, open_quote = well_formed
     else:
         edges, loose = _quoted_parts(view, dialect)
         ends_row, open_quote = _unquoted(edges, breaks), int(edges[-1]) if len(edges) % 2 else None
+    if dialect.escape:
+        ends_row &= is_any(view, breaks, b"\r\n")
     offsets = np.concatenate([[0], breaks[ends_row] + 1])
     if final and offsets[-1] < len(data) and open_quote is None:
         offsets = np.append(offsets, len(data))
-    return Stretch(data, offsets, breaks, open_quote, edges, loose).head(len(offsets) - 1)
+    return Stretch(data, skeleton, offsets, breaks, open_quote, edges, loose).head(len(offsets) - 1)
 
 
 def stretches(chunks: Iterable[bytes], dialect: Dialect, limit: int | None) -> Iterator[Stretch]:
@@ -143,10 +132,13 @@ def stretches(chunks: Iterable[bytes], dialect: Dialect, limit: int | None) -> I
     rest, position, line, at_least = b"", 0, 0, 0
     quote_line = None  # where a quote opened that is still open at the end of `rest`
     while limit is None or position < limit:
-        data, final = _extend(rest, source, quote_line is not None, at_least)
+        data, final = _extend(rest, source, dialect, quote_line is not None, at_least)
         if data is None:
-            raise EndlessRowError(quote_line or line + 1, quote_line is not None, not final)
+            raise _endless(rest, dialect, line, quote_line, too_long=not final)
         stretch = replace(scan(data, dialect, final), position=position, line=line)
+        wide = first_too_wide(stretch, dialect)
+        if wide is not None and (limit is None or position + wide < limit):
+            raise EndlessRowError(stretch.lines_before(wide) + 1, TOO_MANY_CELLS)
         if limit is not None and position + stretch.size >= limit:
             yield stretch.head(int(np.searchsorted(stretch.offsets, limit - position)))
             return
@@ -157,22 +149,49 @@ def stretches(chunks: Iterable[bytes], dialect: Dialect, limit: int | None) -> I
             return
         position, line = position + stretch.size, stretch.lines_before(stretch.size)
         if len(rest) > MAX_ROW_BYTES:
-            raise EndlessRowError(quote_line or line + 1, quote_line is not None, True)
+            raise _endless(rest, dialect, line, quote_line, too_long=True)
         # Doubling keeps the work on a very long row in proportion to its length.
         at_least = 0 if len(stretch) else 2 * len(rest)
         del data, stretch  # a long row's may be hundreds of megabytes
 
 
-def guess_start(window: bytes, dialect: Dialect, width: int, final: bool) -> int | None:
+def first_too_wide(stretch: Stretch, dialect: Dialect) -> int | None:
+    """Where the first row starts, ended or not, that has too many cells. They are not listed."""
+    offsets = np.append(stretch.offsets, len(stretch.data))
+    end = re.escape(dialect.delimiter)
+    opening = b'[%b]*+"' % dialect.spaces if dialect.padded else b'"'
+    cell = rb'(?:%b[^"]*+"(?:"[^"]*+")*+(?!")|(?!%b))[^%b]*+%b' % (opening, opening, end, end)
+    for row in np.flatnonzero(np.diff(offsets) > MAX_COLUMNS).tolist():
+        start, stop = offsets[row : row + 2].tolist()
+        if stretch.skeleton.count(dialect.delimiter, start, stop) > MAX_COLUMNS:
+            too_many = re.compile(b"(?:%b){%d}+" % (cell, MAX_COLUMNS + 1))
+            if too_many.match(stretch.skeleton, start, stop):
+                return int(start)
+    return None
+
+
+def in_parts(stretch: Stretch, dialect: Dialect, most_rows: int) -> Iterator[Stretch]:
+    """The same rows, in Stretches of at most so many."""
+    if len(stretch) <= most_rows:
+        yield stretch
+        return
+    for row in range(0, len(stretch), most_rows):
+        start, stop = stretch.offsets[[row, min(row + most_rows, len(stretch))]].tolist()
+        part = scan(stretch.data[start:stop], dialect, final=True)
+        yield replace(part, position=stretch.position + start, line=stretch.lines_before(start))
+
+
+def guess_start(window: bytes, dialect: Dialect, widths: range, final: bool) -> int | None:
     """Where the first row starts, in text that may begin inside quotes. None: not evident."""
     best, best_share = None, 0.5
     # The window may begin within a bare cell, within a quoted one, or with an opening quote.
-    for prefix in (b"x", b'"x', b"")[: 2 + window.startswith(b'"')]:
+    prefixes = (b"x", dialect.quote + b"x", b"")[: 2 + window.startswith(dialect.quote)]
+    for prefix in prefixes if dialect.quote else prefixes[:1]:
         stretch = scan(prefix + window, dialect, final)
         if len(stretch) < 2:
             continue
         cells = np.diff(np.searchsorted(stretch.delimiters(dialect), stretch.offsets)) + 1
-        fits = (cells == width) | (cells == width + 1) | (np.diff(stretch.offsets) <= 2)
+        fits = ((cells >= widths[0]) & (cells <= widths[-1] + 1)) | (np.diff(stretch.offsets) <= 2)
         fits[stretch.row_at(stretch.edges[stretch.loose])] = False
         # Read the wrong way round, a closing quote looks like a stray one or opens a cell.
         quotes = find(stretch.view, b'"')
@@ -182,6 +201,14 @@ def guess_start(window: bytes, dialect: Dialect, width: int, final: bool) -> int
         if share > best_share:
             best, best_share = int(stretch.offsets[1]) - len(prefix), share
     return best
+
+
+def text_stops(view: Bytes, offsets: Ints) -> Ints:
+    """Where the text of each row or line ends, before its line end."""
+    starts, stops = offsets[:-1], offsets[1:]
+    for byte in (LF, CR):
+        stops = stops - ((view[stops - 1] == byte) & (stops > starts))
+    return stops
 
 
 def find(view: Bytes, wanted: bytes) -> Ints:
@@ -267,20 +294,35 @@ def _open_quote_line(stretch: Stretch) -> int | None:
     return None if stretch.open_quote is None else stretch.lines_before(stretch.open_quote) + 1
 
 
+def _endless(
+    row: bytes, dialect: Dialect, lines_before: int, quote_line: int | None, too_long: bool
+) -> EndlessRowError:
+    limit = f"{MAX_ROW_BYTES >> 20} MiB, the limit for a row"
+    if quote_line is None:
+        reason = f"the row is longer than {limit}. Check that the file is CSV"
+        return EndlessRowError(lines_before + 1, reason)
+    closed = f"is not closed within {limit}" if too_long else "is never closed"
+    advice = open_quote_advice(row, dialect)
+    return EndlessRowError(quote_line, f"a quote opens here and {closed}. {advice}")
+
+
 def _extend(
-    rest: bytes, source: Iterator[bytes], in_quotes: bool, at_least: int
+    rest: bytes, source: Iterator[bytes], dialect: Dialect, in_quotes: bool, at_least: int
 ) -> tuple[bytes | None, bool]:
     """Adds chunks until the row that `rest` begins may have ended. Says if the text has.
 
     Gives None for a row that cannot end, which saves joining and scanning all that follows it.
     """
     parts = [rest] if rest else []  # joining a single part does not copy it
-    size, may_end = len(rest), rest.endswith(b"\r") and not in_quotes
+    size, may_end, delimiters = len(rest), rest.endswith(b"\r") and not in_quotes, 0
     for chunk in source:
         parts.append(chunk)
         size += len(chunk)
-        in_quotes = in_quotes and b'"' not in chunk
+        in_quotes = in_quotes and dialect.quote not in chunk
         may_end = may_end or (not in_quotes and (b"\n" in chunk or b"\r" in chunk))
+        if not (may_end or in_quotes):  # a row with too many cells is refused before its end
+            delimiters += chunk.count(dialect.delimiter)
+            may_end = delimiters > MAX_COLUMNS
         if may_end and size >= min(at_least, MAX_ROW_BYTES):
             return b"".join(parts), False
         if size > MAX_ROW_BYTES:
