@@ -14,7 +14,7 @@ from tfshard.sources.base import Origin, Piece, ReadOptions, Rows, Survey, Typin
 from tfshard.sources.text.csv_arrays import Ints
 from tfshard.sources.text.csv_cells import Cells, split_cells
 from tfshard.sources.text.csv_columns import Form, Plan, decide, fixed_types
-from tfshard.sources.text.csv_evidence import Evidence
+from tfshard.sources.text.csv_evidence import Evidence, without_nulls
 from tfshard.sources.text.csv_layout import find_layout
 from tfshard.sources.text.csv_quoting import count_quotes, spanned_lines
 from tfshard.sources.text.csv_rows import (
@@ -102,7 +102,8 @@ def _glance(file: FileInfo, options: ReadOptions) -> Form:
     coding = detect(file, options)
     with closing(byte_chunks(file, coding, 0, None, options, _GLANCE_BYTES)) as chunks:
         layout, head, whole = find_layout(chunks, shown(file.url), _encoding(coding), options.text)
-    form = Form(coding, layout, tally(head[: layout.start]), np.zeros(layout.width, np.int64))
+    nothing = np.zeros(layout.width, np.int64)
+    form = Form(coding, layout, tally(head[: layout.start]), nothing, nothing)
     if whole or (form.coding.splittable and file.size <= 4 * _GLANCE_BYTES):
         return form
     # The first rows tell the survey which columns need no look, and the quick way for the others.
@@ -111,7 +112,7 @@ def _glance(file: FileInfo, options: ReadOptions) -> Form:
     _examine(stretch, form, _columns_to_examine(form, options), evidence, options)
     fixed = fixed_types(options)
     prose = frozenset(column for column in evidence.prose() if layout.names[column] not in fixed)
-    return replace(form, expected=evidence.kinds, prose=prose)
+    return replace(form, expected=evidence.kinds, null_words=evidence.null_words, prose=prose)
 
 
 def _encoding(coding: Coding) -> str | None:
@@ -134,9 +135,14 @@ def _columns_to_examine(form: Form, options: ReadOptions) -> list[int]:
 def _examine(
     stretch: Stretch, form: Form, columns: list[int], evidence: Evidence, options: ReadOptions
 ) -> Cells:
-    cells = split_cells(stretch, form.layout, columns, _encoding(form.coding))
+    # Prose is worth a look only in a file that writes missing values as words.
+    prose = sorted(form.prose) if (form.null_words | evidence.null_words).any() else []
+    cells = split_cells(stretch, form.layout, columns + prose, _encoding(form.coding))
+    for column, texts in zip(prose, cells.columns[len(columns) :], strict=True):
+        if len(texts):
+            evidence.find_null_words(without_nulls(texts, options.text.null), np.array([column]))
     evidence.examine(
-        cells.columns,
+        cells.columns[: len(columns)],
         columns,
         form.expected,
         options.text.null,

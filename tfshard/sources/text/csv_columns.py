@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from tfshard.errors import DataError
+from tfshard.schemas.tensors import is_list
 from tfshard.schemas.widening import missing_column
 from tfshard.sources.base import Piece, ReadOptions, Survey, Typing, new_gaps, wanted_types
 from tfshard.sources.text.csv_arrays import Ints
 from tfshard.sources.text.csv_evidence import Evidence
 from tfshard.sources.text.csv_header import listed
-from tfshard.sources.text.csv_kinds import Kind
 from tfshard.sources.text.csv_layout import Layout
 from tfshard.sources.text.csv_quoting import QuoteCounts, quote_notes
 from tfshard.sources.text.csv_typing import Column, Decision
@@ -34,6 +34,7 @@ class Form:
     layout: Layout
     tally: Tally  # of the text above the data
     expected: Ints  # the Kinds in each column's first rows, if the file is large
+    null_words: Ints  # and the words for a missing value in them, as in Evidence
     prose: frozenset[int] = frozenset()  # columns that those rows show to be text
 
 
@@ -74,10 +75,14 @@ def decide(surveys: _Surveys, options: ReadOptions) -> Typing:
     decision, fixed = Decision(_merge(surveys), options.text), fixed_types(options)
     readings: dict[bytes, dict[str, Reading]] = defaultdict(dict)
     shared: dict[Reading, Reading] = {}  # columns with one Reading are converted together
+    types = wanted_types(options).items()
+    lists = {name for name, type in types if is_list(getattr(type, "storage_type", type))}
     fields = []
     for name in names:
         for delimiter, reading in decision.readings(name, fixed.get(name)).items():
-            own = replace(reading, kept=True) if name in options.kept else reading
+            own = reading
+            if name in options.kept or name in lists:
+                own = replace(reading, kept=name in options.kept, lists=name in lists)
             readings[delimiter][name] = shared.setdefault(own, own)
         fields.append(pa.field(name, reading.type))
     warnings = [
@@ -168,14 +173,16 @@ def _merge(surveys: _Surveys) -> dict[bytes, dict[str, Column]]:
                 found[names[firsts.columns[at]]].firsts.setdefault(firsts.kind, first)
         total.kinds |= survey.evidence.kinds
         total.counts += survey.evidence.counts
+        total.null_words |= survey.evidence.null_words | form.null_words
         for index in form.prose:
             found[names[index]].prose = True
-            found[names[index]].kinds |= int(Kind.WORD | Kind.NO_NUMBER | Kind.NO_MOMENT)
+            found[names[index]].kinds |= int(form.expected[index])
     for (delimiter, names), total in totals.items():
-        by_column = zip(names, total.kinds.tolist(), total.counts.T.tolist(), strict=True)
-        for name, kinds, (numbers, moments, *others) in by_column:
+        by_column = (array.tolist() for array in (total.kinds, total.null_words, total.counts.T))
+        for name, kinds, words, (numbers, moments, *others) in zip(names, *by_column, strict=True):
             column = columns[delimiter][name]
             column.kinds |= kinds
+            column.null_words |= words
             column.numbers += numbers
             column.moments += moments
             column.others += sum(others)

@@ -12,6 +12,7 @@ from tfshard.sources.text import csv_arrays as arrays
 from tfshard.sources.text.csv_arrays import Ints
 from tfshard.sources.text.csv_kinds import MISSING, SLOW, Kind, classify
 from tfshard.sources.text.csv_quoting import QuoteCounts
+from tfshard.sources.text.csv_words import NULL_WORDS
 from tfshard.sources.text.encoding import Tally
 
 COUNTED = (Kind.NUMBER, Kind.MOMENT, Kind.WORD, Kind.TRUE | Kind.FALSE)
@@ -22,6 +23,8 @@ _SHOWN = (
 )
 _GROUPING = int(SLOW | MISSING | Kind.NO_NUMBER | Kind.NO_MOMENT | Kind.DECIMALS)
 _SHOWN_CHARACTERS = 100
+_NULL_WORDS = arrays.strings(NULL_WORDS)
+_LONGEST_NULL_WORD = max(map(len, NULL_WORDS))
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,7 @@ class Evidence:
 
     kinds: Ints  # all that were seen
     counts: Ints  # of the cells of each of COUNTED
+    null_words: Ints  # a bit for each of NULL_WORDS that was seen
     firsts: list[Firsts] = field(default_factory=list)
     tally: Tally = field(default_factory=Tally)
     emptied: int = 0
@@ -48,7 +52,8 @@ class Evidence:
 
     @classmethod
     def empty(cls, width: int) -> "Evidence":
-        return cls(np.zeros(width, np.int64), np.zeros((len(COUNTED), width), np.int64))
+        counts = np.zeros((len(COUNTED), width), np.int64)
+        return cls(np.zeros(width, np.int64), counts, np.zeros(width, np.int64))
 
     def examine(
         self,
@@ -67,6 +72,19 @@ class Evidence:
         for key, members in groups.items():
             joined = without_nulls(arrays.join([array for array, _ in members]), null)
             self._examine_group(joined, np.array([column for _, column in members]), key, lines_of)
+
+    def find_null_words(
+        self, cells: pa.Array, columns: Ints, among: arrays.Mask | None = None
+    ) -> None:
+        """Looks at these columns, joined, or only at some of their cells."""
+        if among is None:
+            among = np.diff(arrays.bytes_of(cells)[1]) <= _LONGEST_NULL_WORD
+        places = np.flatnonzero(among)
+        words = pc.index_in(arrays.pick(cells, places), _NULL_WORDS)
+        found = arrays.present(words)
+        owners = columns[places[found] // (len(cells) // len(columns))]
+        bits = 1 << arrays.to_numpy(words, np.int32)[found].astype(np.int64)
+        np.bitwise_or.at(self.null_words, owners, bits)
 
     def prose(self) -> list[int]:
         """The columns that are mostly words: further rows cannot change what is said of them."""
@@ -91,6 +109,8 @@ class Evidence:
         for counts, kind in zip(self.counts, map(int, COUNTED), strict=True):
             if (cells_of_kind := having(kind)) is not None:
                 counts[columns] += np.add.reduce(cells_of_kind.view(np.uint8), 1, np.int32)
+        if (missing := having(int(MISSING))) is not None:
+            self.find_null_words(cells, columns, missing)
         for kind in map(int, _SHOWN):
             members = np.flatnonzero(new & kind)
             if len(members) and (cells_of_kind := having(kind)) is not None:

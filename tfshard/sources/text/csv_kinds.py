@@ -15,7 +15,9 @@ from tfshard.sources.text.csv_numbers import (
     PLAIN,
     SPELLED,
     Numbers,
+    find_bare_exponents,
     find_points,
+    find_signs,
     read_numbers,
     read_plain,
 )
@@ -35,6 +37,12 @@ class Kind(IntFlag):
     CODE = auto()  # a number that would lose its leading zero or plus
     EITHER_POINT = auto()  # 1.234
     EITHER_COMMA = auto()  # 1,234
+    POINTED = auto()  # has a decimal mark or a thousands separator
+    BARE_EXPONENT = auto()  # 1e5
+    LIKE_ID = auto()  # 12e4
+    TINY = auto()  # 1.2e-456
+    PLUS = auto()
+    MINUS = auto()
 
     MOMENT = auto()
     NOT_DMY = auto()
@@ -47,17 +55,26 @@ class Kind(IntFlag):
     MILLIS = auto()
     MICROS = auto()
     NANOS = auto()
+    USUAL_YEAR = auto()
+    UNUSUAL_YEAR = auto()  # 4567-10-11
+    BARE_HOUR = auto()  # 2026-01-15 10
+    RANGE_LIKE = auto()  # 2026-01-15 10:00-11:00
+    NO_RANGE = auto()  # has a zone that reads badly, or not at all, as the time of an end
 
     TRUE = auto()
     FALSE = auto()
     TRUE_FALSE = auto()
     YES_NO = auto()
     T_F = auto()
+    TRANSLATED = auto()  # WAHR
 
     MARKER = auto()
     NAN = auto()
     PLACEHOLDER = auto()
     WORD = auto()  # none of the above
+    AMOUNT = auto()  # a WORD such as $12.50 or 5%
+    LIST = auto()  # or [1, 2]
+    OTHER_WORD = auto()
     UNTIDY = auto()  # has to go through `tidy` first
     NO_NUMBER = auto()  # neither that nor missing
     NO_MOMENT = auto()
@@ -77,7 +94,7 @@ Kinds = Iterator[tuple[int, Mask]]  # some kinds, and the cells that have them
 _MARKERS, _NANS = arrays.strings(words.MARKERS), arrays.strings(words.NANS)
 _PLACEHOLDERS = arrays.strings(words.PLACEHOLDERS)
 _BOOLEANS = {
-    word: family | value
+    word: family | value | (Kind.TRANSLATED if pair in words.TRUE_FALSE[1:] else 0)
     for family, pairs in (
         (Kind.TRUE_FALSE, words.TRUE_FALSE),
         (Kind.YES_NO, words.YES_NO),
@@ -89,6 +106,9 @@ _BOOLEANS = {
 _BOOLEAN_WORDS = arrays.strings(_BOOLEANS)
 _BOOLEAN_KINDS = np.array([*_BOOLEANS.values()], np.int64)
 _LONGEST_VALUE = 400  # the largest float64, written out, has 309 digits
+_CURRENCY, _DIGITS = r"[A-Z]{0,2}\p{Sc}", r"[.,]?\d[\d.,' \x{a0}]*"
+_AMOUNT = rf"[-+(]?(?:{_CURRENCY} ?-?{_DIGITS}|{_DIGITS}(?:%|{_CURRENCY}))\)?"
+_LIST = r"""(?s)\[\s*(?:(?:[-+]?\.?\d|['"\[]|np\.|True|False|None|true|false|null|nan).*)?\]"""
 
 
 def with_comma(kinds: int) -> int:
@@ -127,7 +147,10 @@ def classify(cells: pa.Array, expected: int) -> Kinds:
             return
     lengths = np.diff(arrays.bytes_of(cells)[1])
     long = arrays.present(cells) & (lengths > _LONGEST_VALUE)
-    yield Kind.WORD | Kind.NO_NUMBER | Kind.NO_MOMENT, long
+    if long.any():
+        listed = long & arrays.matches(cells, _LIST)
+        yield Kind.WORD | Kind.NO_NUMBER | Kind.NO_MOMENT, long
+        yield from ((Kind.LIST, listed), (Kind.OTHER_WORD, long & ~listed))
     encoded = arrays.nullify(cells, long).dictionary_encode()
     if len(encoded.dictionary):
         kinds = _classify_distinct(encoded.dictionary)
@@ -166,7 +189,11 @@ def _classify_distinct(cells: pa.Array) -> arrays.Ints:
         add(dated, _moment_kinds(**read_moments(arrays.pick(tidied, dated))))
     places, rest = open_places()
     booleans = pc.index_in(pc.ascii_lower(rest), _BOOLEAN_WORDS)
-    other = np.where(arrays.among(rest, _PLACEHOLDERS), int(Kind.PLACEHOLDER), int(Kind.WORD))
+    other = np.full(len(rest), int(Kind.WORD | Kind.OTHER_WORD))
+    other[arrays.among(rest, _PLACEHOLDERS)] = Kind.PLACEHOLDER
+    if len(rest):
+        other[arrays.matches(rest, _AMOUNT)] = Kind.WORD | Kind.AMOUNT
+        other[arrays.matches(rest, _LIST)] = Kind.WORD | Kind.LIST
     spelled = _BOOLEAN_KINDS.take(arrays.to_numpy(booleans, np.int32), mode="clip")
     kinds[places] = np.where(arrays.present(booleans), spelled, other)
     kinds[places] |= int(Kind.NO_NUMBER | Kind.NO_MOMENT)
@@ -194,6 +221,11 @@ def _plain_kinds(cells: pa.Array, numbers: Numbers) -> Kinds:
     pointed, either = find_points(cells, numbers)
     yield Kind.NUMBER | Kind.NO_MOMENT, numbers.ok
     yield Kind.CODE, numbers.code
+    yield Kind.POINTED, pointed
+    yield Kind.TINY, numbers.tiny
+    yield from zip((Kind.PLUS, Kind.MINUS), find_signs(cells, numbers), strict=True)
+    exponents = find_bare_exponents(cells, numbers, pointed)
+    yield from zip((Kind.BARE_EXPONENT, Kind.LIKE_ID), exponents, strict=True)
     yield Kind.EITHER_POINT | with_comma(Kind.GROUPED), either
     yield with_comma(Kind.UNFIT), pointed & ~either
     for kind, mask in _value_kinds(numbers):
@@ -203,7 +235,8 @@ def _plain_kinds(cells: pa.Array, numbers: Numbers) -> Kinds:
 
 def _spelled_kinds(cells: pa.Array) -> Kinds:
     point, comma = read_numbers(cells, "."), read_numbers(cells, ",")
-    yield Kind.NUMBER | Kind.NO_MOMENT, point.ok | comma.ok
+    yield Kind.NUMBER | Kind.NO_MOMENT | Kind.POINTED, point.ok | comma.ok
+    yield Kind.TINY, point.tiny | comma.tiny
     yield Kind.CODE, point.code | comma.code
     yield Kind.EITHER_COMMA, point.ok & comma.ok & arrays.true(pc.match_substring(cells, ","))
     yield Kind.UNFIT, comma.ok & ~point.ok
@@ -224,5 +257,11 @@ def _moment_kinds(dmy: Moments, mdy: Moments) -> Kinds:
     yield Kind.TIMED, ok & dmy.timed
     yield Kind.ZONED, ok & dmy.zoned
     yield Kind.NAIVE, ok & ~dmy.zoned
+    unusual = dmy.unusual_year if dmy is mdy else dmy.unusual_year | mdy.unusual_year
+    yield Kind.UNUSUAL_YEAR, unusual
+    yield Kind.USUAL_YEAR, ok & ~unusual
+    yield Kind.BARE_HOUR, ok & dmy.bare_hour
+    yield Kind.RANGE_LIKE, ok & dmy.range_like
+    yield Kind.NO_RANGE, ok & dmy.zoned & ~(dmy.range_like & dmy.rising)
     for kind, coarser in ((Kind.MILLIS, 10**9), (Kind.MICROS, 10**6), (Kind.NANOS, 10**3)):
         yield kind, ok & (dmy.nanos % coarser != 0)

@@ -18,7 +18,11 @@ _MONTHS = (
 )
 _MONTH = "(?:" + "|".join([*_MONTHS, *(month[:3] for month in _MONTHS), "sept"]) + r")\.?"
 _MONTH_STARTS = arrays.strings(month[:3] for month in _MONTHS)
-_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+_WEEKDAY_STARTS = arrays.strings(day[:3] for day in _WEEKDAYS)
+_WEEKDAY_NAMES = (*_WEEKDAYS, *(day[:3] for day in _WEEKDAYS), "tues", "weds", "thur", "thurs")
+_WEEKDAY = f"(?:(?P<weekday>{'|'.join(_WEEKDAY_NAMES)}),? )?"
+_THURSDAY = 3  # as 1 January 1970 was
 _NTH = r"(?:st|nd|rd|th)?"
 _DATES = (
     r"\d{4}-\d\d?-\d\d?|\d{4}/\d\d?/\d\d?|\d{4}\.\d\d\.\d\d",
@@ -28,14 +32,28 @@ _DATES = (
     rf"{_MONTH}[- ]\d\d?{_NTH},?[- ]\d{{4}}|\d{{4}}[- ]{_MONTH}[- ]\d\d?",
 )
 _TIME = (
-    r"(?:(?:t|,? +)(?P<hour>\d\d?)(?::(?P<minute>\d\d)(?::(?P<second>\d\d)"
+    r"(?:(?:(?P<t>t)|,? +)(?P<hour>\d\d?)(?::(?P<minute>\d\d)(?::(?P<second>\d\d)"
     r"(?:[.,](?P<fraction>\d{1,9}))?)?)?(?:[ \x{202f}]?(?P<half>[ap])m)?"
-    r" ?(?P<zone>z|utc|gmt|(?P<sign>[-+])(?P<zone_hour>\d\d)(?::?(?P<zone_minute>\d\d))?)?)?"
+    r"(?P<gap> ?)(?P<zone>z|utc|gmt|(?P<sign>[-+])(?P<zone_hour>\d\d)"
+    r"(?::?(?P<zone_minute>\d\d))?)?)?"
 )
 _SHAPE = rf"(?i:{_WEEKDAY}(?:{'|'.join(_DATES)}){_TIME})"
 _PARTS = (
     rf"^{_WEEKDAY}(?P<a>\d+|[a-z]+){_NTH}[-/., ]+(?P<b>\d+|[a-z]+){_NTH}[-/., ]+(?P<c>\d+){_TIME}$"
 )
+USUAL_YEARS = range(1500, 2300)
+_USUAL_START, _USUAL_STOP = (
+    np.datetime64(str(year), "s").astype(np.int64) for year in (USUAL_YEARS[0], USUAL_YEARS.stop)
+)
+# What databases write for "always" and "never".
+_OPEN_ENDS = np.array(
+    [
+        *("0001-01-01", "1000-01-01", "2999-01-01", "2999-12-31", "3000-01-01", "3000-12-31"),
+        *("4000-01-01", "4000-12-31", "4712-12-31", "9999-01-01", "9999-09-09", "9999-12-31"),
+    ],
+    "datetime64[s]",
+).astype(np.int64)
+_DATE_LENGTH, _HOUR_LENGTH, _MINUTE_LENGTH = 10, 13, 16  # of ISO 8601, up to that part
 
 
 @dataclass(frozen=True)
@@ -48,17 +66,44 @@ class Moments:
     timed: Mask  # more than a date
     zoned: Mask
     short_year: Mask  # of two digits, taken to lie in 1969 to 2068
+    bare_hour: Mask  # as in "2026-01-15 10", where the number may be anything
+    range_like: Mask  # as in "10:00-11:00", where the offset may be the time of an end
+    rising: Mask  # that end would come after the start
+
+    @property
+    def unusual_year(self) -> Mask:
+        """Which are a date alone, in a year that makes a code such as 4567-10-11 likelier."""
+        far: Mask = (self.seconds < _USUAL_START) | (self.seconds >= _USUAL_STOP)
+        far &= self.ok & ~self.timed
+        return far & ~np.isin(self.seconds, _OPEN_ENDS) if far.any() else far
 
 
 def read_iso(cells: pa.Array) -> Moments | None:
     """The quick way, for cells that are all null or ISO 8601. Otherwise None."""
     for zone in (None, "UTC"):
         if (stamps := arrays.try_cast(cells, pa.timestamp("us", zone))) is not None:
+            if _has_doubtful_time(cells, bool(zone)):
+                return None
             seconds, micros = np.divmod(arrays.to_numpy(stamps, np.int64), 10**6)
-            timed = np.diff(arrays.bytes_of(cells)[1]) > len("2000-01-01")
+            timed = np.diff(arrays.bytes_of(cells)[1]) > _DATE_LENGTH
             zoned, never = np.full(len(cells), bool(zone)), np.zeros(len(cells), bool)
-            return Moments(arrays.present(cells), seconds, micros * 1000, timed, zoned, never)
+            return Moments(
+                arrays.present(cells), seconds, micros * 1000, timed, zoned, *[never] * 4
+            )
     return None
+
+
+def _has_doubtful_time(cells: pa.Array, zoned: bool) -> bool:
+    """Whether any of these ISO cells may be `bare_hour` or `range_like`."""
+    data, offsets = arrays.bytes_of(cells)
+    starts, lengths = offsets[:-1], np.diff(offsets)
+    if zoned:
+        after = (data.take(starts + at, mode="clip") for at in (_HOUR_LENGTH, _MINUTE_LENGTH))
+        doubtful = np.logical_or(*(byte == ord("-") for byte in after))
+    else:
+        doubtful = lengths == _HOUR_LENGTH
+    starts = starts[doubtful & arrays.present(cells)]
+    return bool((data[starts + _DATE_LENGTH] == ord(" ")).any())
 
 
 def look_like_moments(cells: pa.Array) -> Mask:
@@ -82,6 +127,11 @@ def read_moments(cells: pa.Array) -> dict[str, Moments]:
     year = np.where(year_first, a, c + short_year * np.where(c < 69, 2000, 1900))
     time_ok, time, nanos = _time_of_day(parts)
     timed, zoned = _lengths(parts["hour"]) > 0, _lengths(parts["zone"]) > 0
+    bare_hour, range_like, rising = _doubts(parts)
+    # No zone lies more than 12 hours west, or at odd minutes: 09:00-17:10 can only be a range.
+    west = _number(parts["zone_hour"]) * 60 + _number(parts["zone_minute"])
+    time_ok &= ~range_like | ((west <= 12 * 60) & (west % 30 == 0))
+    weekdays = pc.index_in(pc.utf8_slice_codeunits(parts["weekday"], 0, 3), _WEEKDAY_STARTS)
 
     def in_order(month_first: Mask) -> Moments:
         month = np.where(month_first & ~year_first, a, b)
@@ -90,7 +140,12 @@ def read_moments(cells: pa.Array) -> dict[str, Moments]:
         first, following = _first_day(months), _first_day(months + 1)
         ok = shaped & time_ok & (month >= 1) & (month <= 12) & (day >= 1)
         ok &= first + day <= following
-        return Moments(ok, (first + day - 1) * DAY + time, nanos, timed, zoned, short_year)
+        days = first + day - 1
+        # Before a Saturday's date, Sun is a word.
+        agrees = arrays.to_numpy(weekdays, np.int32) == (days + _THURSDAY) % 7
+        ok &= agrees | ~arrays.present(weekdays)
+        seconds = days * DAY + time
+        return Moments(ok, seconds, nanos, timed, zoned, short_year, bare_hour, range_like, rising)
 
     return {"dmy": in_order(a_named), "mdy": in_order(~b_named)}
 
@@ -107,6 +162,18 @@ def _time_of_day(parts: dict[str, pa.Array]) -> tuple[Mask, Ints, Ints]:
     minutes = hour * 60 + minute - east * (zone_hour * 60 + zone_minute)
     nanos = _number(parts["fraction"]) * 10 ** (9 - _lengths(parts["fraction"]))
     return ok, minutes * 60 + second, nanos
+
+
+def _doubts(parts: dict[str, pa.Array]) -> tuple[Mask, Mask, Mask]:
+    """The `bare_hour`, `range_like` and `rising` of Moments."""
+    has = {name: _lengths(cells) > 0 for name, cells in parts.items()}
+    informal = has["hour"] & ~has["t"] & ~has["second"]
+    bare_hour = informal & ~(has["minute"] | has["half"] | has["zone"])
+    range_like = informal & ~has["gap"] & arrays.matches(parts["zone"], r"-\d\d(?::\d\d)?")
+    start, end = (
+        _number(parts[f"{of}hour"]) * 60 + _number(parts[f"{of}minute"]) for of in ("", "zone_")
+    )
+    return bare_hour, range_like, end > start
 
 
 def _first_day(months: Ints) -> Ints:

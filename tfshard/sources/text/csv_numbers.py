@@ -33,6 +33,7 @@ class Numbers:
     ints: Ints
     huge: Mask  # whole and written out, but beyond int64
     code: Mask  # such as 02134 or +4915112345678, where more than the value counts
+    tiny: Mask  # not zero, but too small for float64, such as 12e-456
 
 
 def read_numbers(cells: pa.Array, decimal: str) -> Numbers:
@@ -79,6 +80,10 @@ def read_plain(cells: pa.Array) -> Numbers | None:
         rounded = ok & finite & (values == np.floor(values))
         ints = values.astype(np.int64)
     integer = ok & arrays.true(pc.ascii_is_decimal(cells))
+    tiny = ok & (values == 0) & (lengths >= len("1e-324"))
+    if len(places := np.flatnonzero(tiny)):
+        tiny[places] = arrays.matches(arrays.pick(cells, places), r"[-+0.]*[1-9].*")
+        rounded &= ~tiny
     if len(places := np.flatnonzero(rounded & signed)):
         digits = pc.ascii_ltrim(arrays.pick(cells, places), "+-")
         integer[places] = arrays.true(pc.ascii_is_decimal(digits))
@@ -93,7 +98,28 @@ def read_plain(cells: pa.Array) -> Numbers | None:
     zeros = np.flatnonzero(ok & ((first == _ZERO) | signed) & (lengths > 1 + signed))
     lead = starts[zeros] + signed[zeros]
     code[zeros] |= (data[lead] == _ZERO) & _is_digit(data[lead + 1])
-    return Numbers(ok, values, integer, whole, ints, huge, code)
+    return Numbers(ok, values, integer, whole, ints, huge, code, tiny)
+
+
+def find_signs(cells: pa.Array, numbers: Numbers) -> tuple[Mask, Mask]:
+    """Which plain numbers start with a plus, and which with a minus."""
+    data, offsets = arrays.bytes_of(cells)
+    first = data.take(offsets[:-1], mode="clip")
+    return numbers.ok & (first == _PLUS), numbers.ok & (first == _MINUS)
+
+
+def find_bare_exponents(cells: pa.Array, numbers: Numbers, pointed: Mask) -> tuple[Mask, Mask]:
+    """Which plain numbers no program would print so, and which of those look like ids.
+
+    1e5 and 25e-4 are likely typed by hand. 12e4 and 12e-456 are likelier ids in hexadecimal.
+    """
+    bare = numbers.ok & ~numbers.integer & ~pointed
+    like_id = np.zeros(len(cells), bool)
+    if len(places := np.flatnonzero(bare)):
+        picked = arrays.pick(cells, places)
+        like_id[places] = numbers.tiny[places] | arrays.matches(picked, r"(?:\d\d+|0)[eE]\d+")
+        bare[places] = like_id[places] | arrays.matches(picked, r"\d[eE]\d+|\d\d+[eE]-\d+")
+    return bare, like_id
 
 
 def find_points(cells: pa.Array, numbers: Numbers) -> tuple[Mask, Mask]:

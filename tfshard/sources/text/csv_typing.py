@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import or_
 
 import pyarrow as pa
 
@@ -10,23 +12,11 @@ from tfshard.errors import DataError, quoted
 from tfshard.sources.base import TextOptions
 from tfshard.sources.text.csv_header import listed
 from tfshard.sources.text.csv_kinds import MISSING, Kind, by_decimal, with_comma
-from tfshard.sources.text.csv_values import Reading, cell_advice, is_moment, is_number
+from tfshard.sources.text.csv_notes import NOTES, null_word_warnings
+from tfshard.sources.text.csv_values import Reading, cell_advice, is_moment, is_number, is_text
 
 _TEXT = Reading(pa.string())
 _NEARLY_ALL = 0.8
-_NOTES = {
-    "grouped": "thousands separators were removed from {}.",
-    "comma": "commas in {} were read as decimal marks. Add --decimal . to keep such cells as text.",
-    "either": (
-        "numbers such as 1,234 in {} were read as thousands. Add --decimal , if they are fractions."
-    ),
-    "rounded": "some whole numbers in {} have more digits than a float holds, and were rounded.",
-    "code": "leading zeros or plus signs in {} were dropped, since the schema asks for numbers.",
-    "letters": "words such as yes and no in {} were read as booleans.",
-    "mixed": "{} stayed text, because the cells are numbers or dates of more than one form.",
-    "year": "{} stayed text, because the years have two digits. Add --date-order dmy or mdy to "
-    "read them as 1969 to 2068.",
-}
 
 
 @dataclass
@@ -37,6 +27,7 @@ class Column:
     numbers: int = 0
     moments: int = 0
     others: int = 0
+    null_words: int = 0  # as in Evidence
     prose: bool = False  # some file began with words, and was examined no further
     firsts: dict[int, tuple[str, str]] = field(default_factory=dict)  # place and text, by Kind
 
@@ -49,6 +40,8 @@ class Decision:
     options: TextOptions
     _warnings: list[str] = field(default_factory=list)
     _noted: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    _null_words_in_text: dict[str, int] = field(default_factory=dict)
+    _null_words_read: int = 0  # in the columns of other types
     _marks: dict[bytes, set[str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -60,22 +53,39 @@ class Decision:
 
     @property
     def warnings(self) -> list[str]:
-        notes = [_NOTES[note].format(listed(names)) for note, names in self._noted.items()]
-        return [*notes, *self._warnings]
+        notes = [NOTES[note].format(listed(names)) for note, names in self._noted.items()]
+        null_words = null_word_warnings(self._null_words_in_text, self._null_words_read)
+        return [*notes, *self._warnings, *null_words]
 
     def readings(self, name: str, wanted: pa.DataType | None) -> dict[bytes, Reading]:
         parts = {mark: found[name] for mark, found in self.columns.items() if name in found}
-        kinds = 0
-        for column in parts.values():
-            kinds |= column.kinds
+        readings = self._readings(name, parts, wanted)
+        null_words = reduce(or_, (column.null_words for column in parts.values()), 0)
+        if not any(is_text(reading.type) for reading in readings.values()):
+            self._null_words_read |= null_words
+        elif null_words and wanted is None:
+            self._null_words_in_text[name] = null_words
+        return readings
+
+    def _readings(
+        self, name: str, parts: dict[bytes, Column], wanted: pa.DataType | None
+    ) -> dict[bytes, Reading]:
+        kinds = reduce(or_, (column.kinds for column in parts.values()), 0)
         if wanted is None and (kinds & Kind.NUMBER == 0 or kinds & (Kind.NO_NUMBER | Kind.CODE)):
             wanted = _other_type(kinds)
-            if wanted == pa.bool_() and kinds & (Kind.YES_NO | Kind.T_F):
-                self._noted["letters"].append(name)
+            if wanted == pa.bool_():
+                both = kinds & Kind.TRUE and kinds & Kind.FALSE
+                self._note(
+                    name,
+                    letters=kinds & (Kind.YES_NO | Kind.T_F),
+                    translated=kinds & Kind.TRANSLATED and not both,
+                )
             elif is_moment(wanted) and not self._are_dates(name, kinds, parts):
                 wanted = pa.string()
             elif wanted == pa.string():
                 self._warn_of_strays(name, list(parts.values()))
+                words = kinds & (Kind.AMOUNT | Kind.LIST | Kind.OTHER_WORD)
+                self._note(name, amounts=words == Kind.AMOUNT, lists=words == Kind.LIST)
         if wanted is None or is_number(wanted):
             return self._number_readings(name, parts, wanted)
         if is_moment(wanted):
@@ -84,6 +94,11 @@ class Decision:
                 for delimiter, column in parts.items()
             }
         return dict.fromkeys(parts, Reading(wanted))
+
+    def _note(self, name: str, **applies: object) -> None:
+        """Adds the column to those of the NOTES that apply."""
+        for note in filter(applies.get, applies):
+            self._noted[note].append(name)
 
     def _number_readings(
         self, name: str, parts: dict[bytes, Column], wanted: pa.DataType | None
@@ -95,6 +110,11 @@ class Decision:
         if wanted is None and kinds & Kind.UNFIT:
             self._noted["mixed"].append(name)
             return dict.fromkeys(parts, _TEXT)
+        # Beside numbers with a decimal mark, an exponent or a plus is no surprise.
+        may_be_codes = wanted is None and not kinds & Kind.POINTED
+        if may_be_codes and kinds & Kind.LIKE_ID:
+            self._noted["ids"].append(name)
+            return dict.fromkeys(parts, _TEXT)
         type = wanted or _number_type(kinds)
         if type == pa.string():
             return dict.fromkeys(parts, _TEXT)
@@ -103,16 +123,17 @@ class Decision:
         # Decimal commas are at home between semicolons. Elsewhere 3,15 may be a list.
         comma = any(decimal == "," for mark, decimal in decimals.items() if mark != b";")
         either = guessed and self._is_open(b",", parts[b","]) and kinds & Kind.EITHER_COMMA
-        notes = {
-            "comma": comma and not self.options.decimal and kinds & Kind.DECIMALS,
-            "either": either,
-            "grouped": kinds & Kind.GROUPED and not either,
-            "rounded": floating and kinds & (Kind.PAST_FLOAT64 | Kind.PAST_INT64),
-            "code": kinds & Kind.CODE,
-        }
-        for note, applies in notes.items():
-            if applies:
-                self._noted[note].append(name)
+        self._note(
+            name,
+            comma=comma and not self.options.decimal and kinds & Kind.DECIMALS,
+            either=either,
+            grouped=kinds & Kind.GROUPED and not either,
+            rounded=floating and kinds & (Kind.PAST_FLOAT64 | Kind.PAST_INT64),
+            code=kinds & Kind.CODE,
+            tiny=floating and kinds & Kind.TINY,
+            exponent=may_be_codes and kinds & Kind.BARE_EXPONENT,
+            plus=may_be_codes and kinds & Kind.PLUS and not kinds & Kind.MINUS,
+        )
         awkward = kinds & (Kind.MARKER | Kind.UNTIDY | Kind.GROUPED | Kind.NO_NUMBER)
         plain = not awkward and (floating or (not wanted and not kinds & (Kind.DECIMALS | MISSING)))
         return {
@@ -156,7 +177,17 @@ class Decision:
             self._noted["year"].append(name)
         elif mixed_zones or not all(given in fit if given else fit for fit in orders):
             self._noted["mixed"].append(name)
+        elif not kinds & Kind.USUAL_YEAR:
+            self._noted["codes"].append(name)
+        elif kinds & Kind.RANGE_LIKE and not kinds & Kind.NO_RANGE:
+            self._noted["ranges"].append(name)
         else:
+            self._note(
+                name,
+                far=kinds & Kind.UNUSUAL_YEAR,
+                offsets=kinds & Kind.RANGE_LIKE,
+                hours=kinds & Kind.BARE_HOUR,
+            )
             return True
         return False
 

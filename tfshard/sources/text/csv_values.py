@@ -18,6 +18,7 @@ from tfshard.sources.text import csv_words as words
 from tfshard.sources.text.csv_arrays import Mask
 from tfshard.sources.text.csv_evidence import without_nulls
 from tfshard.sources.text.csv_kinds import tidy
+from tfshard.sources.text.csv_lists import LIST_SYNTAX, lists_as_json
 from tfshard.sources.text.csv_moments import DAY, NANOS, read_moments
 from tfshard.sources.text.csv_numbers import read_numbers, to_plain
 
@@ -36,6 +37,7 @@ class Reading:
     date_order: str = "dmy"
     plain: bool = False  # the survey saw nothing that a cast would misread
     kept: bool = False  # the type is that of the dataset that is appended to
+    lists: bool = False  # the text will be cast to a list
 
 
 def is_text(type: pa.DataType) -> bool:
@@ -70,7 +72,7 @@ def read_values(
         groups[id(reading)].append(column)
     for columns in groups.values():
         reading, rows = readings[columns[0]], len(cells[0])
-        if is_text(reading.type):
+        if is_text(reading.type) and not reading.lists:
             for column in columns if null or reading.type != pa.string() else ():
                 values[column] = without_nulls(cells[column], null).cast(reading.type)
             continue
@@ -99,6 +101,8 @@ def _convert(cells: pa.Array, reading: Reading) -> tuple[pa.Array, Mask | None]:
     type = reading.type
     if type == pa.null():
         return pa.nulls(len(cells)), None
+    if reading.lists:
+        return lists_as_json(cells)
     if reading.plain and (values := arrays.try_cast(cells, type)) is not None:
         return values, None
     cells = tidy(cells)
@@ -170,7 +174,9 @@ def _cast_each(cells: pa.Array, type: pa.DataType) -> pa.Array:
 
 def _fault(row: int, column: str, text: str, reading: Reading) -> Fault:
     type = reading.type
-    if pa.types.is_floating(type):
+    if reading.lists:
+        expected = LIST_SYNTAX
+    elif pa.types.is_floating(type):
         expected = "a number"
     elif pa.types.is_decimal(type):
         expected = f"a number that fits {type_name(type)}"

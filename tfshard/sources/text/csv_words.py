@@ -7,6 +7,7 @@ MARKERS = (
 )
 # As MARKERS, but a value among floats.
 NANS = ("NaN", "nan", "NAN", "-nan", "-NaN")
+NULL_WORDS = (*MARKERS[1:], *NANS)
 # Often meant as missing, but only --null makes them so. They earn their column a warning.
 PLACEHOLDERS = (
     *("?", "-", "--", "---", ".", "..", "...", "*", "\u2013", "\u2014", "na", "n.a.", "none"),
