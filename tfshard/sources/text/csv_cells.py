@@ -94,8 +94,9 @@ def _count_swallowed_lines(
     bad = dict(cells.bad)
     for row in np.flatnonzero(spanning).tolist():
         reason, advice = bad[row]
-        first, last = stretch.lines_at(stretch.offsets[row : row + 2] - [0, 1])
-        reason += f" ({last - first + 1:,} lines were read as one row)"
+        start, stop = stretch.offsets[row : row + 2]
+        count = stretch.lines_before(stop - 1) - stretch.lines_before(start) + 1
+        reason += f" ({count:,} lines were read as one row)"
         if swallowing[row]:
             advice = open_quote_advice(stretch.text(row), layout.dialect)
         bad[row] = reason, advice
