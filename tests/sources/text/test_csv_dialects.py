@@ -178,6 +178,12 @@ def test_one_bad_row_of_several_lines_says_how_many(read_csv):
     assert "3 lines are in bad rows" in result.warnings[0]
 
 
+@pytest.mark.parametrize("footer", ["```", "(2 rows)"])
+def test_a_footer_is_shown_before_filling_is_advised(read_csv, footer):
+    with pytest.raises(DataError, match=f'If "{re.escape(footer)}" is a footer or a note'):
+        read_csv(f"a,b\n1,2\n3,4\n{footer}\n")
+
+
 def test_filling_leaves_long_rows_bad_and_widens_a_file_with_no_header(read_csv):
     with pytest.raises(DataError, match="line 3: expected 2 cells, found 3"):
         read_csv("a,b\n1\n2,3,4\n5,6\n", fill_short_rows=True)

@@ -35,6 +35,7 @@ __all__ = ["decide", "read", "split", "survey"]
 
 _GLANCE_BYTES = 32 << 10
 _MOST_GUESS_BYTES = 8 << 20
+_EVIDENT_ROWS = 3
 
 
 def split(file: FileInfo, options: ReadOptions) -> Iterator[Piece]:
@@ -109,10 +110,18 @@ def _glance(file: FileInfo, options: ReadOptions) -> Form:
     # The first rows tell the survey which columns need no look, and the quick way for the others.
     evidence = Evidence.empty(layout.width)
     stretch = scan(head[layout.start :][: 64 * _GLANCE_BYTES], layout.dialect, final=False)
-    _examine(stretch, form, _columns_to_examine(form, options), evidence, options)
+    cells = _examine(stretch, form, _columns_to_examine(form, options), evidence, options)
+    _examine_quotes(stretch, form, cells, evidence)
+    multiline = evidence.quotes.spanning >= _EVIDENT_ROWS and not evidence.quotes.mostly_merged
     fixed = fixed_types(options)
     prose = frozenset(column for column in evidence.prose() if layout.names[column] not in fixed)
-    return replace(form, expected=evidence.kinds, null_words=evidence.null_words, prose=prose)
+    return replace(
+        form,
+        expected=evidence.kinds,
+        null_words=evidence.null_words,
+        prose=prose,
+        multiline=multiline,
+    )
 
 
 def _encoding(coding: Coding) -> str | None:
@@ -152,7 +161,8 @@ def _examine(
 
 
 def _examine_quotes(stretch: Stretch, form: Form, cells: Cells, evidence: Evidence) -> None:
-    counts, merged = count_quotes(stretch, spanned_lines(stretch, form.layout), list(cells.bad))
+    lines = None if form.multiline and not cells.bad else spanned_lines(stretch, form.layout)
+    counts, merged = count_quotes(stretch, lines, list(cells.bad))
     evidence.quotes += counts
     if len(merged) and evidence.first_merged is None:
         evidence.first_merged = stretch.lines_before(stretch.offsets[merged[0]]) + 1

@@ -2,25 +2,27 @@
 
 import re
 
+from tfshard.errors import quoted
 from tfshard.sources.text.csv_dialect import Dialect
 
 ESCAPE_ADVICE = "Add --escape '\\' if a backslash makes the next character plain text"
 NO_QUOTE_ADVICE = "Add --quote none if the file's quotes are plain text"
 SINGLE_QUOTE_ADVICE = 'Add --quote "\'" if single quotes enclose cells'
 
-_SHOWN_BYTES = 1 << 20  # of a row, in which to look for the cause
+_FILL = "--fill-short-rows to read the cells that the row lacks as missing"
+_SEARCHED_BYTES = 1 << 20  # of a row, in which to look for the cause
 
 
 def open_quote_advice(row: bytes, dialect: Dialect) -> str:
     """For a quote that is not closed where its cell ends."""
-    if not dialect.escape and b"\\" + dialect.quote in row[:_SHOWN_BYTES]:
+    if not dialect.escape and b"\\" + dialect.quote in row[:_SEARCHED_BYTES]:
         return ESCAPE_ADVICE
     return f"{NO_QUOTE_ADVICE}. Otherwise close the quote, and double those within it"
 
 
 def cell_count_advice(row: bytes, dialect: Dialect, found: int, widths: range, lines: bool) -> str:
     """For a row with too few or too many cells. With `lines`, the file may be no table at all."""
-    row, delimiter = row[:_SHOWN_BYTES], re.escape(dialect.delimiter)
+    row, delimiter = row[:_SEARCHED_BYTES], re.escape(dialect.delimiter)
     escaped = rb"\\(?:%b|%b|\Z)" % (delimiter, re.escape(dialect.quote or b'"'))
     single_quoted = rb"(?:^|%b) *'[^']*%b[^']*'" % (delimiter, delimiter)
     too_many = found > widths[-1]
@@ -34,8 +36,10 @@ def cell_count_advice(row: bytes, dialect: Dialect, found: int, widths: range, l
         advice = "Put quotes around text that holds the delimiter"
     elif row.count(dialect.delimiter) + 1 in widths and dialect.quote and dialect.quote in row:
         advice = NO_QUOTE_ADVICE
+    elif found == 1:
+        advice = f"If {quoted(row, 40)} is a footer or a note, remove it. Otherwise add {_FILL}"
     else:
-        advice = "Add --fill-short-rows to read the cells that it lacks as missing"
+        advice = f"Add {_FILL}"
     if lines:
         advice += ", or add --format lines if each line is one text"
     return f"{advice}. Add --delimiter or --skip-rows if the header was misread"

@@ -36,6 +36,7 @@ class Form:
     expected: Ints  # the Kinds in each column's first rows, if the file is large
     null_words: Ints  # and the words for a missing value in them, as in Evidence
     prose: frozenset[int] = frozenset()  # columns that those rows show to be text
+    multiline: bool = False  # those rows show that cells truly span lines
 
 
 @dataclass(frozen=True)

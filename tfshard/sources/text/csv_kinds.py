@@ -17,7 +17,6 @@ from tfshard.sources.text.csv_numbers import (
     Numbers,
     find_bare_exponents,
     find_points,
-    find_signs,
     read_numbers,
     read_plain,
 )
@@ -223,7 +222,8 @@ def _plain_kinds(cells: pa.Array, numbers: Numbers) -> Kinds:
     yield Kind.CODE, numbers.code
     yield Kind.POINTED, pointed
     yield Kind.TINY, numbers.tiny
-    yield from zip((Kind.PLUS, Kind.MINUS), find_signs(cells, numbers), strict=True)
+    yield Kind.PLUS, numbers.plus
+    yield Kind.MINUS, numbers.minus
     exponents = find_bare_exponents(cells, numbers, pointed)
     yield from zip((Kind.BARE_EXPONENT, Kind.LIKE_ID), exponents, strict=True)
     yield Kind.EITHER_POINT | with_comma(Kind.GROUPED), either

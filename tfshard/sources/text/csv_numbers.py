@@ -34,6 +34,8 @@ class Numbers:
     huge: Mask  # whole and written out, but beyond int64
     code: Mask  # such as 02134 or +4915112345678, where more than the value counts
     tiny: Mask  # not zero, but too small for float64, such as 12e-456
+    plus: Mask  # starts with that sign
+    minus: Mask
 
 
 def read_numbers(cells: pa.Array, decimal: str) -> Numbers:
@@ -70,7 +72,8 @@ def read_plain(cells: pa.Array) -> Numbers | None:
     data, offsets = arrays.bytes_of(cells)
     starts, lengths = offsets[:-1], np.diff(offsets)
     first = data.take(starts, mode="clip")
-    signed = (first == _MINUS) | (first == _PLUS)
+    plus, minus = first == _PLUS, first == _MINUS
+    signed = plus | minus
 
     finite = np.isfinite(values)
     odd = np.flatnonzero(ok & ~finite)
@@ -80,10 +83,8 @@ def read_plain(cells: pa.Array) -> Numbers | None:
         rounded = ok & finite & (values == np.floor(values))
         ints = values.astype(np.int64)
     integer = ok & arrays.true(pc.ascii_is_decimal(cells))
-    tiny = ok & (values == 0) & (lengths >= len("1e-324"))
-    if len(places := np.flatnonzero(tiny)):
-        tiny[places] = arrays.matches(arrays.pick(cells, places), r"[-+0.]*[1-9].*")
-        rounded &= ~tiny
+    tiny = _find_tiny(cells, ok & (values == 0) & (lengths >= len("1e-324")))
+    rounded &= ~tiny
     if len(places := np.flatnonzero(rounded & signed)):
         digits = pc.ascii_ltrim(arrays.pick(cells, places), "+-")
         integer[places] = arrays.true(pc.ascii_is_decimal(digits))
@@ -94,18 +95,11 @@ def read_plain(cells: pa.Array) -> Numbers | None:
             arrays.pick(cells, places), whole[places], ints[places], bool(integer[places].all())
         )
 
-    code = integer & (first == _PLUS) & (lengths > 7)
+    code = integer & plus & (lengths > 7)
     zeros = np.flatnonzero(ok & ((first == _ZERO) | signed) & (lengths > 1 + signed))
     lead = starts[zeros] + signed[zeros]
     code[zeros] |= (data[lead] == _ZERO) & _is_digit(data[lead + 1])
-    return Numbers(ok, values, integer, whole, ints, huge, code, tiny)
-
-
-def find_signs(cells: pa.Array, numbers: Numbers) -> tuple[Mask, Mask]:
-    """Which plain numbers start with a plus, and which with a minus."""
-    data, offsets = arrays.bytes_of(cells)
-    first = data.take(offsets[:-1], mode="clip")
-    return numbers.ok & (first == _PLUS), numbers.ok & (first == _MINUS)
+    return Numbers(ok, values, integer, whole, ints, huge, code, tiny, ok & plus, ok & minus)
 
 
 def find_bare_exponents(cells: pa.Array, numbers: Numbers, pointed: Mask) -> tuple[Mask, Mask]:
@@ -138,6 +132,21 @@ def find_points(cells: pa.Array, numbers: Numbers) -> tuple[Mask, Mask]:
     places = np.flatnonzero(likely & (np.diff(offsets) > 4))
     either[places] = data[offsets[places + 1] - 4] == _POINT
     return pointed, either
+
+
+def _find_tiny(cells: pa.Array, zeros: Mask) -> Mask:
+    """Which of these cells, all 0 as floats, have a digit that says otherwise."""
+    tiny = np.zeros(len(cells), bool)
+    if not zeros.any():
+        return tiny
+    # A table may be full of 0.000000 or 0.0e+00. It takes 200 digits, or an exponent of three.
+    data, offsets = arrays.bytes_of(cells)
+    likely = np.diff(offsets) > 200
+    if data[offsets[0] : offsets[-1]].max() > _NINE:
+        likely |= _is_digit(data.take(offsets[1:] - 3, mode="clip"))
+    if len(places := np.flatnonzero(zeros & likely)):
+        tiny[places] = arrays.matches(arrays.pick(cells, places), r"[-+0.]*[1-9].*")
+    return tiny
 
 
 def _is_digit(data: NDArray[np.uint8]) -> Mask:

@@ -57,6 +57,11 @@ class QuoteCounts:
     merged_lines: int = 0
     lost_lines: int = 0  # of bad rows of several lines
 
+    @property
+    def mostly_merged(self) -> bool:
+        """Among many true cells of several lines, a few have the commas of a row by chance."""
+        return 2 * self.merged > self.spanning
+
     def __add__(self, other: "QuoteCounts") -> "QuoteCounts":
         _, *sums = map(add, astuple(self), astuple(other))
         return QuoteCounts(self.enclosing or other.enclosing, *sums)
@@ -93,8 +98,7 @@ def quote_notes(counts: QuoteCounts, first_merged: int | None, layout: Layout) -
             "cells with a backslash before a quote were kept as they are written, with their "
             f"outer quotes. {ESCAPE_ADVICE}."
         )
-    # Among many true cells of several lines, a few have the right number of commas by chance.
-    if 2 * counts.merged > counts.spanning and (tabs or layout.width > 1):
+    if counts.mostly_merged and (tabs or layout.width > 1):
         notes["merged"] = (
             f"quotes joined {counts.merged_lines:,} lines that each look like a row into "
             f"{counts.merged:,} row{'s' * (counts.merged > 1)}, first at line {first_merged:,}. "

@@ -19,7 +19,7 @@ from tfshard.sources.text.csv_arrays import Mask
 from tfshard.sources.text.csv_evidence import without_nulls
 from tfshard.sources.text.csv_kinds import tidy
 from tfshard.sources.text.csv_lists import LIST_SYNTAX, lists_as_json
-from tfshard.sources.text.csv_moments import DAY, NANOS, read_moments
+from tfshard.sources.text.csv_moments import DAY, NANOS, Moments, read_iso, read_moments
 from tfshard.sources.text.csv_numbers import read_numbers, to_plain
 
 _MARKERS = arrays.strings(words.MARKERS)
@@ -141,8 +141,14 @@ def _integers(cells: pa.Array, reading: Reading) -> pa.Array:
 
 
 def _moments(cells: pa.Array, reading: Reading) -> pa.Array:
-    type, encoded = reading.type, cells.dictionary_encode()
+    if iso := read_iso(cells):
+        return _moments_as(iso, reading.type)
+    encoded = cells.dictionary_encode()  # other spellings are slow to read, so each is read once
     moments = read_moments(encoded.dictionary)[reading.date_order]
+    return _moments_as(moments, reading.type).take(encoded.indices)
+
+
+def _moments_as(moments: Moments, type: pa.DataType) -> pa.Array:
     ok = moments.ok & (moments.zoned == bool(getattr(type, "tz", None)))
     if pa.types.is_date(type):
         ok &= (moments.seconds % DAY == 0) & (moments.nanos == 0)
@@ -152,7 +158,7 @@ def _moments(cells: pa.Array, reading: Reading) -> pa.Array:
         ok &= moments.nanos % NANOS[type.unit] == 0
         ok &= np.abs(moments.seconds) < (2**63 - 1) // per_second
         ticks = moments.seconds * per_second + moments.nanos // NANOS[type.unit]
-    return arrays.to_arrow(ticks.astype(_dtype(type)), type, ok).take(encoded.indices)
+    return arrays.to_arrow(ticks.astype(_dtype(type)), type, ok)
 
 
 def _times(cells: pa.Array, type: pa.DataType) -> pa.Array:
