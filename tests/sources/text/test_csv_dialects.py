@@ -13,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tfshard
+from support.csv_files import read_paths
 from support.jobs import columns, small_pieces, text_file
 from tfshard.errors import DataError, UsageError
 from tfshard.options import Options
@@ -150,6 +151,12 @@ def test_joined_rows_are_counted_and_placed(read_csv):
 
 def test_true_cells_of_several_lines_earn_no_warning(read_csv):
     assert read_csv('k,v\n1,"a\nb"\n2,"c\n\nd"\n3,"Dear Sir\nno, thanks"\n').warnings == ()
+    assert read_csv('k\tv\tn\n1\t"a\nb"\t0\n').warnings == ()
+
+
+def test_filling_does_not_hide_joined_rows(read_csv):
+    result = read_csv('k\tv\tn\n1\t"a\n2\tb"\n3\tc\t1\n', fill_short_rows=True)
+    assert "--quote none" in result.warnings[0]
 
 
 @pytest.mark.parametrize("last", ['9\tsay "no" now\t1', '9\tx\t1"'], ids=["loose", "closed"])
@@ -250,7 +257,7 @@ def test_a_further_cell_in_each_row_is_not_always_a_row_name(read_csv, content):
     [
         ("The mill burned\nNo one came\n", ["--no-header", "--format lines", "--delimiter"]),
         ("5::8::1\n5::9::2\n", ["--no-header", "--format lines", "--delimiter"]),
-        ("apple\npear\n", ["--no-header", "--format lines"]),
+        ("fruit\npear\n", []),
         ("Good day.\tBonjour.\nThanks\tMerci\n", ["--no-header"]),
         ("img/1.jpg,cat\nimg/2.jpg,dog\n", ["--no-header"]),
         ("Sale price\n1\n2\n", []),
@@ -261,6 +268,11 @@ def test_a_first_line_that_may_be_data_earns_a_warning(read_csv, content, flags)
     said = " ".join(read_csv(content).warnings)
     assert set(re.findall(r"--no-header|--format lines|--delimiter", said)) == set(flags)
     assert len(read_csv(content, header=False).table) == content.count("\n")
+
+
+def test_a_list_of_words_that_is_not_named_as_a_table_earns_it_too(tmp_path):
+    [warning] = read_paths(text_file(tmp_path / "words.txt", "apple\npear\n")).warnings
+    assert "--no-header" in warning and "--format lines" in warning
 
 
 def test_a_comma_in_a_line_of_text_names_the_lines_format(read_csv):

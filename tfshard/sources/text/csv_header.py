@@ -68,7 +68,9 @@ def count_titles(rows: Table, after_blank: list[bool]) -> int:
     return index if evident and not any(map(is_typed, names)) else 0
 
 
-def has_header(rows: Table, place: str, null: Sequence[str]) -> tuple[bool, str | None]:
+def has_header(
+    rows: Table, place: str, null: Sequence[str], named_as_table: bool
+) -> tuple[bool, str | None]:
     """Whether the first row is a header, and a warning unless that is plain."""
     first = rows[0]
     typed = [cell for cell in first if is_typed(cell)]
@@ -77,7 +79,7 @@ def has_header(rows: Table, place: str, null: Sequence[str]) -> tuple[bool, str 
     if not typed:
         if _named(rows, null) or (len(rows) == 1 and all(map(str.isidentifier, first))):
             return True, None
-        if len(first) == 1:
+        if len(first) == 1 and not (named_as_table and first[0].isidentifier()):
             return True, f"{doubt[:-1]}, or --format lines if each line is one text."
         recurs = (name and name in _column(rows, index) for index, name in enumerate(first))
         unlike = (_UNLIKE_A_NAME.fullmatch(name[:200]) for name in first)

@@ -278,9 +278,9 @@ def _lay_out(
             "add it to the header."
         )
     notes |= _dialect_notes(sample, options)
-    has_header = options.header
+    has_header, named_as_table = options.header, bool(_TABLE_NAME.search(name))
     if has_header is None:
-        has_header, doubt = header.has_header(table, place, options.null)
+        has_header, doubt = header.has_header(table, place, options.null, named_as_table)
         notes |= {"header": doubt} if doubt else {}
     if has_header:
         given, least = table[0], header.filled_width(table[0])
@@ -307,7 +307,7 @@ def _lay_out(
         _count_lines(head[:start]),
         notes,
         options.fill_short_rows,
-        may_be_lines=len(names) == 1 or not _TABLE_NAME.search(name),
+        may_be_lines=len(names) == 1 or not named_as_table,
     )
 
 

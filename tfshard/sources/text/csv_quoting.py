@@ -39,9 +39,8 @@ def spanned_lines(stretch: Stretch, layout: Layout) -> Lines | None:
     rows = stretch.row_at(starts)
     kept = (np.bincount(rows)[rows] > 1) & (stops > starts)
     cells = np.diff(np.searchsorted(find(stretch.view, layout.dialect.delimiter), offsets)) + 1
-    full = (cells >= layout.least_width) & (cells <= layout.width)
-    if layout.dialect.delimiter == b"\t":  # text seldom holds a tab, so any will do
-        full |= cells > 1
+    least = min(2, layout.width) if layout.fills_short_rows else layout.least_width
+    full = (cells >= least) & (cells <= layout.width)
     return Lines(rows[kept], starts[kept], stops[kept], full[kept])
 
 
@@ -53,7 +52,7 @@ class QuoteCounts:
     loose: int = 0  # cells that go on after their closing quote
     after_backslash: int = 0  # those in which a backslash comes before that quote
     spanning: int = 0  # good rows of several lines
-    merged: int = 0  # those in which every line could be a row
+    merged: int = 0  # those in which nearly every line could be a row
     merged_lines: int = 0
     lost_lines: int = 0  # of bad rows of several lines
 
@@ -83,7 +82,7 @@ def count_quotes(
     counts, full = lines.count_by_row(len(stretch))
     bad = np.isin(np.arange(len(stretch)), bad_rows)
     spanning = (counts > 1) & ~bad
-    merged = spanning & (full == counts)
+    merged = spanning & (10 * full >= 9 * counts)
     sums = spanning.sum(), merged.sum(), counts[merged].sum(), counts[bad & (counts > 1)].sum()
     return QuoteCounts(enclosing, loose, after_backslash, *map(int, sums)), np.flatnonzero(merged)
 
