@@ -142,7 +142,7 @@ def read(piece: Piece, typing: Typing, options: ReadOptions) -> Iterator[Rows]:
         return to_array(rows, plan), errors
 
     for whole in _cuts(piece, Cutter(piece.detail.layout), options):
-        for cut in _dense_parts(whole, reading.keys):
+        for cut in _dense_parts(whole, reading):
             arrays, faults, done = [], [], 0
             empty = _is_mostly_null(cut, reading.cells_per_row)
             for array, errors in [one_by_one(cut)] if empty else _divide(cut, in_bulk, one_by_one):
@@ -245,19 +245,25 @@ def _is_sparse(cut: Cut, keys: int) -> bool:
     return cut.data.count(b"{", cut.starts[0], cut.stops[-1]) * keys > _MAX_CELLS
 
 
+def _most_values(cut: Cut) -> int:
+    return len(cut) + cut.data.count(b",", cut.starts[0], cut.stops[-1])
+
+
 def _is_mostly_null(cut: Cut, cells_per_row: int) -> bool:
     """Whether the rows have so few of the known keys that Python reads them sooner than pyarrow."""
     if cells_per_row <= _CELLS_PER_PYTHON_VALUE:
         return False
-    start, stop = cut.starts[0], cut.stops[-1]
-    values = len(cut) + cut.data.count(b",", start, stop)
-    return len(cut) * cells_per_row > values * _CELLS_PER_PYTHON_VALUE
+    return len(cut) * cells_per_row > _most_values(cut) * _CELLS_PER_PYTHON_VALUE
 
 
-def _dense_parts(cut: Cut, keys: int) -> Iterator[Cut]:
+def _dense_parts(cut: Cut, reading: _Reading) -> Iterator[Cut]:
+    keys = reading.keys
+    # Columns that are all null share their memory, and each batch has a cost for every column.
+    if keys == reading.cells_per_row and _is_mostly_null(cut, keys):
+        keys = max(min(keys, _most_values(cut)), keys // 4)
     if _is_sparse(cut, keys):
         for half in cut.parts(-(-len(cut) // 2)):
-            yield from _dense_parts(half, keys)
+            yield from _dense_parts(half, reading)
     else:
         yield cut
 
