@@ -14,6 +14,7 @@ from tfshard.storage.urls import shown
 # `$$`, a parameter, or anything else that starts like one.
 _PARAMETER = re.compile(r"\$\$|\$\{(\w+)\}|\$\{[^}]*\}?")
 _PATHS = ("inputs", "output", "zip", "schema", "transform")
+_MAX_FILLED = 100_000_000  # characters; a long list of inputs may use a parameter in each
 _TYPED = {"true": True, "false": False}
 
 
@@ -73,6 +74,7 @@ class _Parameters:
         self._values = {
             name: _default(name, value) for name, value in defaults.items() if value is not None
         } | dict(settings)
+        self._room = _MAX_FILLED
 
     def filled(self, value: Any, option: str, depth: int = 0) -> Any:
         if depth > 8:
@@ -105,6 +107,12 @@ class _Parameters:
                 f"Give --set {name}=VALUE."
             )
         self.known.add(name)
+        self._room -= len(self._values[name])
+        if self._room < 0:
+            raise UsageError(
+                f"its parameters fill in more than the limit of {_MAX_FILLED:,} characters. Give "
+                "many inputs as a folder or a glob."
+            )
         return self._values[name]
 
 

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from difflib import get_close_matches
+from itertools import chain
 from typing import Any, ClassVar, get_args
 
 import msgspec
@@ -13,6 +14,8 @@ from tfshard.errors import DataError, UsageError, quoted
 from tfshard.schemas.schema import RecordKind, Schema
 from tfshard.schemas.tensors import ELEMENT_TYPES
 from tfshard.schemas.type_names import parse_type
+
+_MAX_EXPANSION = 1_000_000  # characters that aliases may add to a file
 
 _GUIDE = """\
 # Edit this and pass it to `tfshard convert --schema`. Only the features listed are kept.
@@ -58,6 +61,21 @@ class SchemaFile:
     record: RecordKind | None
 
 
+class _ExpansionError(Exception):
+    pass
+
+
+def _expanded_size(node: yaml.Node, sizes: dict[yaml.Node, float]) -> float:
+    """About how many characters a node has with each alias written out."""
+    if isinstance(node, yaml.ScalarNode):
+        return len(node.value) + 1
+    if node not in sizes:
+        sizes[node] = math.inf  # for an alias inside its own anchor
+        children = chain(*node.value) if isinstance(node, yaml.MappingNode) else node.value
+        sizes[node] = sum((_expanded_size(child, sizes) for child in children), 1.0)
+    return sizes[node]
+
+
 class _Loader(yaml.SafeLoader):
     """Leaves every scalar but null as text: YAML would read `no` as false and `02134` as 1116."""
 
@@ -65,6 +83,12 @@ class _Loader(yaml.SafeLoader):
         first: [(tag, form) for tag, form in resolvers if tag.endswith((":null", ":merge"))]
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        sizes: dict[yaml.Node, float] = {}
+        if _expanded_size(node, sizes) > node.end_mark.index * 2 + _MAX_EXPANSION:
+            raise _ExpansionError
+        return super().construct_document(node)
 
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
         if not node.tag.endswith((":str", ":null", ":seq", ":map", ":binary")):
@@ -95,6 +119,11 @@ def load_yaml(data: bytes, name: str) -> Any:
         if "\N{NO-BREAK SPACE}".encode() in data:
             hint += " The file has no-break spaces: replace them with plain ones."
         raise UsageError(f"{name}{line}: not valid YAML: {error.problem}.{hint}") from None
+    except _ExpansionError:
+        raise UsageError(
+            f"{name}: its aliases (*name) repeat more than the limit of {_MAX_EXPANSION:,} "
+            "characters. Use fewer, and none inside its own anchor."
+        ) from None
     except RecursionError:
         raise UsageError(f"{name}: it nests too deeply.") from None
 
