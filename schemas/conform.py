@@ -10,12 +10,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfshard.errors import Fault, RowsError, quoted
+from tfshard.errors import DataError, Fault, RowsError, quoted
 from tfshard.schemas.casting import CAST_ERRORS, Narrowing, OverflowsError, cast, failing_rows
 from tfshard.schemas.mapping import KEPT_ADVICE, Mapping
+from tfshard.schemas.padding import (
+    MAX_BATCH_PADDING,
+    check_null,
+    check_padding,
+    is_padded,
+    unpadded,
+)
 from tfshard.schemas.schema import Feature
-from tfshard.schemas.tensors import is_shaped
+from tfshard.schemas.tensors import is_shaped, with_shape
 from tfshard.schemas.type_names import type_name
+from tfshard.schemas.widening import flat_shape, plain_type
 
 
 def shown(value: pa.Scalar) -> Any:
@@ -31,7 +39,8 @@ def _faults(
 ) -> list[Fault]:
     faults = []
     for row, error in islice(failing_rows(array, convert), most):
-        found = quoted(shown(array[row]))
+        # Without extension types, whose scalars may run code: Ray's objects unpickle themselves.
+        found = quoted(shown(cast(array.slice(row, 1), plain_type(array.type))[0]))
         if isinstance(error, OverflowsError):
             reason = f"{found} would become infinite as {expected}"
             faults.append(Fault(row, name, reason, "Add --lossless to keep float64 exact"))
@@ -50,6 +59,9 @@ def align(
     columns, faults = [], []
     for field in schema:
         array = present[field.name] if field.name in present else pa.nulls(len(batch))
+        if is_shaped(field.type) and field.name in present:
+            array = _with_declared_shape(array, batch.schema.field(field.name))
+        check_padding(array, field.type, field.name)
         convert = partial(cast, type=field.type)
         try:
             columns.append(convert(array))
@@ -63,6 +75,11 @@ def align(
     return batch_of(columns, schema, len(batch)), faults
 
 
+def _with_declared_shape(array: pa.Array, field: pa.Field) -> pa.Array:
+    shape = flat_shape(field)
+    return array if shape is None else with_shape(getattr(array, "storage", array), shape)
+
+
 def batch_of(columns: Sequence[pa.Array], schema: pa.Schema, rows: int) -> pa.RecordBatch:
     if not columns:
         return pa.RecordBatch.from_struct_array(pa.repeat(pa.scalar({}, pa.struct([])), rows))
@@ -71,7 +88,7 @@ def batch_of(columns: Sequence[pa.Array], schema: pa.Schema, rows: int) -> pa.Re
 
 @dataclass(frozen=True)
 class Conformed:
-    batch: pa.RecordBatch
+    batch: pa.RecordBatch  # a column whose nulls would be large has its `unpadded_type`
     changed_ids: list[str]  # features in which narrowing changed a whole number
 
 
@@ -80,6 +97,10 @@ class Conformer:
         self._mapping = mapping
         self._most = most_faults
         self._arrow_schema = mapping.schema.to_arrow()
+        self._padded = [at for at, f in enumerate(mapping.schema) if is_padded(f.type)]
+        self._default_bytes = {
+            name: pa.repeat(default, 1).nbytes for name, default in mapping.defaults.items()
+        }
 
     def __call__(self, batch: pa.RecordBatch) -> Conformed:
         """Raises RowsError for the rows that break the schema."""
@@ -88,9 +109,19 @@ class Conformer:
         columns, changed_ids, faults = [], [], []
         for feature, name in zip(mapping.schema, mapping.columns, strict=True):
             array = present[name] if name in present else pa.nulls(len(batch))
+            default = mapping.defaults.get(feature.name)
+            if default is not None:
+                _check_defaults(name, array.null_count, self._default_bytes[feature.name])
             if array.type != feature.type:
                 narrowing = Narrowing()
                 convert = partial(_convert, feature=feature, narrowing=narrowing)
+                if array.null_count and default is None and is_padded(feature.type):
+                    if not feature.required:
+                        check_null(feature.type, name)
+                    check_padding(array.drop_null(), feature.type, name)
+                    convert = partial(_convert_present, convert=convert)
+                else:
+                    check_padding(array, feature.type, name)
                 try:
                     array = convert(array)
                 except CAST_ERRORS:
@@ -100,8 +131,8 @@ class Conformer:
                     continue
                 if narrowing.changed_whole:
                     changed_ids.append(feature.name)
-            if feature.name in mapping.defaults and array.null_count:
-                array = _fill(array, mapping.defaults[feature.name])
+            if default is not None and array.null_count:
+                array = _fill(array, default)
             if feature.required and array.null_count:
                 advice = "Give it a default in a schema file, or do not require it"
                 if feature.name in mapping.kept:
@@ -113,7 +144,22 @@ class Conformer:
             columns.append(array)
         if faults:
             raise RowsError(faults)
-        return Conformed(batch_of(columns, self._arrow_schema, len(batch)), changed_ids)
+        schema = self._arrow_schema
+        for at in self._padded:
+            schema = schema.set(at, schema.field(at).with_type(columns[at].type))
+        return Conformed(batch_of(columns, schema, len(batch)), changed_ids)
+
+
+def _check_defaults(column: str, count: int, size: int) -> None:
+    if count * size > MAX_BATCH_PADDING:
+        raise DataError(
+            f"column {quoted(column)}: its default takes {size:,} bytes, too many to stand in for "
+            f"{count:,} nulls at once. Give it a smaller default, or none."
+        )
+
+
+def _convert_present(array: pa.Array, convert: Callable[[pa.Array], pa.Array]) -> pa.Array:
+    return unpadded(convert(array.drop_null()), array.is_valid())
 
 
 def _expected(feature: Feature) -> str:

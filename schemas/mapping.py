@@ -9,6 +9,7 @@ import pyarrow as pa
 from tfshard.errors import DataError, UsageError, quoted
 from tfshard.options import Options
 from tfshard.schemas import casting
+from tfshard.schemas.extensions import extension_names, refuse_pandas_types, with_extension_names
 from tfshard.schemas.layout import check_schema
 from tfshard.schemas.schema import (
     RECORD_METADATA,
@@ -16,13 +17,16 @@ from tfshard.schemas.schema import (
     RecordKind,
     Schema,
     declared_feature,
+    listed,
     require_columns,
 )
 from tfshard.schemas.schema_file import Entry, SchemaFile, TensorEntry
 from tfshard.schemas.tensors import ELEMENT_TYPES, Tensor, is_list, is_shaped, tensor_of
 from tfshard.schemas.type_names import type_name
+from tfshard.schemas.type_warnings import type_warnings
 from tfshard.schemas.widening import widen, with_children
 
+_MOST_SCALE = {32: 9, 64: 18, 128: 38, 256: 76}  # by a decimal's bits
 KEPT_ADVICE = (
     "An append keeps the dataset's types: correct the value, or convert all inputs again with "
     "--overwrite"
@@ -46,11 +50,6 @@ def narrow(type: pa.DataType) -> pa.DataType:
     if pa.types.is_map(type):  # keys that differ must stay different
         return pa.map_(type.key_type, type.item_field.with_type(narrow(type.item_type)))
     return pa.float32() if type == pa.float64() else with_children(type, narrow)
-
-
-def listed(names: list[str]) -> str:
-    more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
-    return ", ".join(map(quoted, names[:5])) + more
 
 
 def map_columns(
@@ -83,11 +82,17 @@ def map_columns(
             "top of the schema file."
         )
     fields = {field.name: field for field in source}
+    kept = kept_names(previous)
+    earlier = {feature.name: feature for feature in previous or () if feature.name in kept}
     features, columns = {}, {}
     for entry in entries:
         field = fields.get(entry.column, pa.field(entry.column, pa.null()))
         as_steps = kind == "sequence" and stored_kind != "sequence"
-        feature = _feature(field, entry, entry.name in options.tensor, exact, as_steps)
+        is_tensor = entry.name in options.tensor
+        field = _as_stored(field, entry, earlier.get(entry.name), as_steps and not is_tensor)
+        if not declared and entry.name not in earlier:
+            refuse_pandas_types(extension_names(field), f"column {quoted(field.name)}")
+        feature = _feature(field, entry, is_tensor, exact, as_steps)
         feature = replace(feature, required=entry.required if declared else feature.required)
         features[entry.name] = feature if kind == "sequence" else replace(feature, sequence=False)
         columns[entry.name] = entry.column
@@ -101,14 +106,9 @@ def map_columns(
     schema = Schema(tuple(features.values()), kind)
     _check_raw(schema)
     check_schema(schema)
+    for feature in schema:
+        _check_scales(feature.type, feature.name)
 
-    narrowed = [
-        feature.name
-        for feature in schema
-        if (field := fields.get(columns.get(feature.name))) is not None
-        and _holds(field.type, pa.float64())
-        and _holds(feature.type, pa.float32())
-    ]
     if kind == "sequence" and not any(feature.sequence for feature in schema):
         warnings.append("--record sequence: no column is a list of steps, so all are context.")
     for entry in entries:
@@ -118,12 +118,8 @@ def map_columns(
                 f"column {quoted(entry.column)} has no field {quoted(name)}: its values are null."
                 for name in absent
             ]
-    kept = kept_names(previous)
-    if narrowed:
-        advice = "Add --lossless to keep it exact"
-        if kept.intersection(narrowed):
-            advice = "To keep it exact, convert all inputs again with --overwrite --lossless"
-        warnings.append(f"float64 is stored as float32 in {listed(narrowed)}. {advice}.")
+    pairs = [(fields[columns[f.name]], f) for f in schema if columns.get(f.name) in fields]
+    warnings += type_warnings(pairs, kept)
     defaults = {e.name: _default(e, features[e.name]) for e in entries if e.default is not None}
     sources = tuple(columns.get(name, name) for name in features)
     return Mapping(schema, sources, defaults, tuple(warnings), kept)
@@ -169,9 +165,25 @@ def _absent_fields(wanted: pa.DataType, found: pa.DataType) -> list[str]:
     ]
 
 
-def _holds(type: pa.DataType, leaf: pa.DataType) -> bool:
-    type = getattr(type, "storage_type", type)
-    return type == leaf or any(_holds(type.field(i).type, leaf) for i in range(type.num_fields))
+def _as_stored(field: pa.Field, entry: Entry, earlier: Feature | None, as_steps: bool) -> pa.Field:
+    """Takes the tensors of Ray or Hugging Face for the lists that store them, where it is asked.
+
+    A schema file asks by giving a type or a shape, and a dataset by having such lists already.
+    """
+    feature = declared_feature(field)
+    if feature is None or feature.tensor is None or not (names := extension_names(field)):
+        return field
+    type, shape = field.type, feature.tensor.shape
+    as_lists = earlier is not None and (earlier.tensor is None or earlier.tensor.shape == (None,))
+    if earlier and as_lists and is_list(earlier.type) and is_shaped(type):
+        type = pa.list_(type["data"].type.value_type)
+    held = tensor_of(type)
+    has_steps = held and held.shape and shape and len(held.shape) == len(shape) <= 2
+    has_shape = isinstance(entry.tensor, TensorEntry) and entry.tensor.shape is not msgspec.UNSET
+    is_asked = entry.type is not None or entry.tensor is False or has_shape
+    if as_lists or is_asked or (as_steps and has_steps and entry.tensor is None):
+        return with_extension_names(pa.field(field.name, type, field.nullable), names)
+    return field
 
 
 def _feature(field: pa.Field, entry: Entry, tensor: bool, exact: bool, as_steps: bool) -> Feature:
@@ -299,6 +311,17 @@ def _check_raw(schema: Schema) -> None:
             f"--record raw takes one column of bytes or text, found {found or 'none'}. "
             "Name it with --columns."
         )
+
+
+def _check_scales(type: pa.DataType, name: str) -> None:
+    """Past these scales, Arrow writes a complaint in the place of a decimal's digits."""
+    if pa.types.is_decimal(type) and abs(type.scale) > (most := _MOST_SCALE[type.bit_width]):
+        raise DataError(
+            f"column {quoted(name)}: a record cannot hold {type_name(type)}, whose scale is not "
+            f"from -{most} to {most}. Cast the column, or leave it out."
+        )
+    for at in range(type.num_fields):
+        _check_scales(type.field(at).type, name)
 
 
 def _as_arrow_reads(value: Any, type: pa.DataType) -> Any:

@@ -117,6 +117,11 @@ def declared_feature(field: pa.Field) -> Feature | None:
     return replace(feature, name=field.name, key=key, required=not field.nullable)
 
 
+def listed(names: list[str]) -> str:
+    more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
+    return ", ".join(map(quoted, names[:5])) + more
+
+
 def require_columns(wanted: Iterable[str], known: list[str], asked_by: str = "") -> None:
     """Refuses the first name that is no column, and suggests the nearest one."""
     present = set(known)

@@ -1,6 +1,7 @@
 """The dtypes of serialized tensors, and the Arrow columns that hold tensors."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -52,6 +53,12 @@ class Tensor:
 def shaped_type(element: pa.DataType) -> pa.DataType:
     """The column that holds tensors of any shape: row-major values, and each one's shape."""
     return pa.struct({"data": pa.list_(element), "shape": pa.list_(pa.int64())})
+
+
+def with_shape(lists: pa.Array, shape: Sequence[int]) -> pa.Array:
+    """Lists of row-major values as tensors of one shape, in a struct of data and shape."""
+    shapes = pa.repeat(pa.scalar(shape, pa.list_(pa.int64())), len(lists))
+    return pa.StructArray.from_arrays([lists, shapes], ["data", "shape"], mask=lists.is_null())
 
 
 def is_list(type: pa.DataType) -> bool:

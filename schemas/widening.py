@@ -8,18 +8,27 @@ from dataclasses import replace
 import pyarrow as pa
 
 from tfshard.errors import DataError, quoted
+from tfshard.schemas.extensions import (
+    VARIABLE_TENSOR,
+    extension_name,
+    extension_names,
+    refuse_pandas_types,
+    tensor_feature,
+    with_extension_names,
+)
 from tfshard.schemas.schema import FEATURE_METADATA, RECORD_METADATA, Feature, declared_feature
-from tfshard.schemas.tensors import Tensor, is_list, shaped_type
+from tfshard.schemas.tensors import Tensor, is_list, is_shaped, shaped_type
 from tfshard.schemas.type_names import MAX_DEPTH, type_name
 
 _UNITS = ["s", "ms", "us", "ns"]
-_VARIABLE_TENSOR = "arrow.variable_shape_tensor"
-# These say what their storage means and change nothing about its values.
-_TRANSPARENT_EXTENSIONS = ("arrow.json", "arrow.uuid")
 _GAP_ADVICE = (
     "Name the shared columns with --columns, or give --schema to read missing ones as null: "
     "`tfshard schema` prints a schema file from a dataset or a file that has them all."
 )
+
+
+class UnlikeColumnsError(DataError):
+    """Two inputs differ in their columns, or in types that do not widen."""
 
 
 def with_children(type: pa.DataType, change: Callable[[pa.DataType], pa.DataType]) -> pa.DataType:
@@ -42,7 +51,7 @@ def with_children(type: pa.DataType, change: Callable[[pa.DataType], pa.DataType
 
 
 def plain_type(type: pa.DataType, depth: int = 0) -> pa.DataType:
-    """The type of the same values, without dictionaries and views."""
+    """The type of the same values, without dictionaries, views and others' extension types."""
     if depth > MAX_DEPTH:
         raise ValueError(f"it nests deeper than {MAX_DEPTH} levels. Flatten it first")
     if pa.types.is_dictionary(type) or pa.types.is_run_end_encoded(type):
@@ -50,12 +59,11 @@ def plain_type(type: pa.DataType, depth: int = 0) -> pa.DataType:
     if isinstance(type, pa.BaseExtensionType):
         if _is_permuted(type):
             raise ValueError("its tensors have a permutation. Store them in row-major order")
-        if type.extension_name == _VARIABLE_TENSOR:
+        if type.extension_name == VARIABLE_TENSOR:
             return shaped_type(type.storage_type["data"].type.value_type)
-        if type.extension_name in _TRANSPARENT_EXTENSIONS:
-            return plain_type(type.storage_type, depth)
         if isinstance(type, pa.FixedShapeTensorType):
             return pa.fixed_shape_tensor(type.value_type, type.shape)
+        return plain_type(type.storage_type, depth)
     if pa.types.is_string_view(type):
         return pa.string()
     if pa.types.is_binary_view(type):
@@ -65,6 +73,8 @@ def plain_type(type: pa.DataType, depth: int = 0) -> pa.DataType:
 
 def _is_permuted(type: pa.BaseExtensionType) -> bool:
     # pyarrow shows a variable-shape tensor's permutation only in its text.
+    if not type.extension_name.startswith("arrow."):
+        return False
     order = str(type).partition("permutation=[")[2].partition("]")[0]
     axes = [int(axis) for axis in order.split(",") if axis]
     return axes != sorted(axes)
@@ -144,32 +154,42 @@ def _plain_field(field: pa.Field, origin: str) -> pa.Field:
     except ValueError as error:
         raise DataError(f"{origin}, column {quoted(field.name)}: {error}.") from None
     feature = declared_feature(field)
-    if feature is None and getattr(field.type, "extension_name", "") == _VARIABLE_TENSOR:
+    if feature is None and getattr(field.type, "extension_name", "") == VARIABLE_TENSOR:
         rank = field.type.storage_type["shape"].type.list_size
         dtype = type_name(type["data"].type.value_type)
         feature = Feature(field.name, type, Tensor(dtype, (None,) * rank))
-    return _marked(pa.field(field.name, type, field.nullable), feature)
+    plain = _marked(
+        pa.field(field.name, type, field.nullable), feature or tensor_feature(field, type)
+    )
+    return with_extension_names(plain, extension_names(field))
 
 
-def _refuse_pandas_types(fields: list[pa.Field], origin: str) -> None:
-    """Unless pandas has registered them, they pass for the plain numbers that store them."""
-    for field in fields:
-        name = (field.metadata or {}).get(b"ARROW:extension:name", b"").decode(errors="replace")
-        name = getattr(field.type, "extension_name", name)
-        if name in ("pandas.period", "pandas.interval"):
-            raise DataError(
-                f"{origin}, column {quoted(field.name)}: a record cannot hold a {name}. "
-                "Save it with astype(str), or leave it out with --columns."
-            )
+def flat_shape(field: pa.Field) -> list[int] | None:
+    """The one shape that a column declares for its tensors, where it holds their values flat."""
+    feature = declared_feature(field)
+    if feature is None and extension_name(field):
+        feature = tensor_feature(field, plain_type(field.type))
+    if feature is None or not isinstance(feature.type, pa.FixedShapeTensorType):
+        return None
+    return list(feature.type.shape)
 
 
 def _merge_fields(a: pa.Field, b: pa.Field) -> pa.Field | None:
+    names = [*extension_names(a), *extension_names(b)]
+    # Where extension types tell of no one kind of tensor, their storage may still widen.
+    is_stored = any(extension_names(field) and not declared_feature(field) for field in (a, b))
+    merged = None if is_stored else _merge_features(a, b)
+    if merged is None and names:
+        merged = _widen_field(a, b)
+    return None if merged is None else with_extension_names(merged, names)
+
+
+def _merge_features(a: pa.Field, b: pa.Field) -> pa.Field | None:
     merged = _widen_field(a, b)
     one, other = declared_feature(a), declared_feature(b)
-    if merged is None or (one is None and other is None):
+    if (feature := one or other) is None:
         return merged
-    feature = one or other
-    assert feature
+    is_flat = isinstance(feature.type, pa.FixedShapeTensorType)
     if one and other and one.tensor and other.tensor:
         if one.tensor.dtype != other.tensor.dtype:
             return None
@@ -178,7 +198,16 @@ def _merge_fields(a: pa.Field, b: pa.Field) -> pa.Field | None:
         if first is not None and second is not None and len(first) == len(second):
             shape = tuple(x if x == y else None for x, y in zip(first, second, strict=True))
         feature = replace(feature, tensor=Tensor(one.tensor.dtype, shape))
-    if a.type != b.type:
+        if one.type != other.type and (flat_shape(a) or flat_shape(b)):
+            if not all(flat_shape(field) or is_shaped(field.type) for field in (a, b)):
+                return None
+            # Flat values do not tell their shape, so each row has to carry its own.
+            type = shaped_type((one if is_flat else other).type.value_type)
+            merged = pa.field(a.name, type, a.nullable or b.nullable)
+            return _marked(merged, replace(feature, type=type))
+    if merged is None:
+        return None
+    if a.type != b.type and not is_flat:
         feature = replace(feature, type=merged.type)
     return _marked(merged, feature)
 
@@ -191,7 +220,9 @@ def _describe(field: pa.Field) -> str:
 
 
 def missing_column(name: str, lacks: str, has: str) -> DataError:
-    return DataError(f"{lacks} has no column {quoted(name)}, which {has} has. {_GAP_ADVICE}")
+    return UnlikeColumnsError(
+        f"{lacks} has no column {quoted(name)}, which {has} has. {_GAP_ADVICE}"
+    )
 
 
 def merge_columns(
@@ -210,7 +241,10 @@ def merge_columns(
     for origin, schema in schemas:
         own = [_plain_field(f, origin) for f in schema if wanted is None or f.name in wanted]
         if not missing_ok:  # a schema file may ask for their stored numbers
-            _refuse_pandas_types([f for f in schema if wanted is None or f.name in wanted], origin)
+            for field in schema:
+                if wanted is None or field.name in wanted:
+                    place = f"{origin}, column {quoted(field.name)}"
+                    refuse_pandas_types([extension_name(field)], place)
         counts = Counter(field.name for field in own)
         if twice := [name for name, count in counts.items() if count > 1]:
             raise DataError(f"{origin}: two columns are named {quoted(twice[0])}. Rename one.")
@@ -234,7 +268,7 @@ def merge_columns(
             elif not field.equals(known := fields[field.name], check_metadata=True):
                 merged = _merge_fields(known, field)
                 if merged is None:
-                    raise DataError(
+                    raise UnlikeColumnsError(
                         f"{origin}, column {quoted(field.name)}: found {_describe(field)}, but "
                         f"{origins[field.name]} has {_describe(known)}. Make them agree, or "
                         "leave the column out with --columns."

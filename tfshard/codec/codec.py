@@ -5,14 +5,15 @@ from functools import cached_property, lru_cache, partial
 
 import pyarrow as pa
 
-from tfshard.codec.block import Block
+from tfshard.codec.block import Block, RecordError
 from tfshard.codec.decoder import Decoder
 from tfshard.codec.encoder import Encoder
 from tfshard.codec.measure import measure_columns
 from tfshard.codec.sinks import Target
 from tfshard.schemas import Schema
 from tfshard.schemas.layout import check_schema
-from tfshard.schemas.statistics import Statistics
+from tfshard.schemas.padding import rows_at_once
+from tfshard.schemas.statistics import Statistics, add_statistics
 
 
 class Codec:
@@ -30,9 +31,14 @@ class Codec:
     def _encoder(self) -> Encoder:
         return Encoder(self.schema)
 
+    @cached_property
+    def _rows_at_once(self) -> int:
+        return rows_at_once(feature.type for feature in self.schema)
+
     def encode(self, batch: pa.RecordBatch) -> Block:
         """One record for each row of a batch that has the Schema's names and types.
 
+        A column may have the `unpadded_type` of its own, once its sizes have been checked.
         Raises RowsError, listing every row that no record can hold.
         """
         return self._encoder.run(batch).block
@@ -60,6 +66,18 @@ class Codec:
 
     def measure(self, block: Block) -> dict[str, Statistics]:
         """The Statistics of records that are already encoded. Raises as `decode` does."""
+        step = self._rows_at_once
+        if len(block) <= step:
+            return self._measure(block)
+        parts = []
+        for start in range(0, len(block), step):
+            try:
+                parts.append(self._measure(block.slice(start, min(start + step, len(block)))))
+            except RecordError as error:
+                raise RecordError(start + error.row, error.reason) from None
+        return add_statistics(parts)
+
+    def _measure(self, block: Block) -> dict[str, Statistics]:
         batch, sizes = self._decoder(None).run(block)
         return measure_columns(self.schema.features, batch.columns, sizes, [None] * len(sizes))
 

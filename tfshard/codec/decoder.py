@@ -3,6 +3,7 @@
 from itertools import accumulate, pairwise
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from tfshard.codec import _core
@@ -15,8 +16,10 @@ from tfshard.codec.values import plain_value_type
 from tfshard.errors import DataError, quoted
 from tfshard.schemas import Schema
 from tfshard.schemas.layout import tree
+from tfshard.schemas.padding import MAX_NULL_BYTES, check_null, null_bytes
 
 _RECORD_BYTES = Decoded._fields.index("record_bytes")
+_MOST_GROWTH = 8  # from a varint of one byte to an int64
 
 
 class Decoder:
@@ -29,6 +32,7 @@ class Decoder:
         each = [sinks_of(root) for root in self.roots]
         self.keys = [[sink.key for sink in sinks] for sinks in each]
         self.sinks = tuple(sink for sinks in each for sink in sinks)
+        self.huge = [feature for feature in schema if null_bytes(feature.type) > MAX_NULL_BYTES]
         self.one_sink_each = all(len(sinks) == 1 for sinks in each)
         self.places = [slice(*own) for own in pairwise(accumulate(map(len, each), initial=0))]
         self.sink_names = [f.name for f, sinks in zip(schema, each, strict=True) for _ in sinks]
@@ -48,6 +52,7 @@ class Decoder:
             raise first
 
     def _decode(self, block: Block) -> tuple[pa.RecordBatch, list[int]]:
+        self._check_nulls(block)
         found = _core.decode(block.data, int64s(block.offsets), self.record, self.sinks)
         if found is None:
             raise too_much("tensors that leave out over 1 GiB of repeated elements")
@@ -69,6 +74,7 @@ class Decoder:
 
         Returns None on any fault, or where a Target cannot hold its values: `run` then decides.
         """
+        self._check_nulls(block)
         by_sink = targets
         if not self.one_sink_each:
             by_sink = [own for own, keys in zip(targets, self.keys, strict=True) for _ in keys]
@@ -80,6 +86,14 @@ class Decoder:
             return {at: self._array(at, found, len(block)) for at in others}
         except DataError:
             return None
+
+    def _check_nulls(self, block: Block) -> None:
+        """A record that is too short for a feature's value has a null there, or is at fault."""
+        for feature in self.huge:
+            if len(block) and _MOST_GROWTH * np.diff(block.offsets).min() < null_bytes(
+                feature.type
+            ):
+                check_null(feature.type, feature.name)
 
     def _array(self, at: int, found: list[Any], rows: int) -> pa.Array:
         feature, place = self.features[at], self.places[at]

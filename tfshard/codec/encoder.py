@@ -18,6 +18,7 @@ from tfshard.codec.values import Bitmap, Values, plain_value_type, to_values
 from tfshard.errors import DataError, Fault, RowsError, quoted
 from tfshard.schemas import Schema
 from tfshard.schemas.layout import tree
+from tfshard.schemas.padding import unpadded_type
 from tfshard.schemas.type_names import type_name
 
 
@@ -61,7 +62,7 @@ class Encoder:
             expected, names = (", ".join(map(quoted, n[:20])) for n in (self.names, found.names))
             raise DataError(f"expected a batch with the columns {expected}, found {names}.")
         for name, expected, type in zip(self.names, self.types, found.types, strict=True):
-            if type != expected:
+            if type != expected and type != unpadded_type(expected):
                 raise DataError(
                     f"column {quoted(name)}: expected {type_name(expected)}, "
                     f"found {type_name(type)}."

@@ -91,7 +91,7 @@ _NO_SUMMARY = (0, 0, 0, 0, 0.0, 0.0)
 
 def _requests(feature: Feature, array: pa.Array) -> tuple[_Request | None, _Request | None]:
     """A feature's numbers and its lengths, where it has them."""
-    if is_bytes(array.type):
+    if is_bytes(feature.type):
         return None, to_values(array, value_type(array.type))
     items, offsets = array, None
     while True:

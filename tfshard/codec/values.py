@@ -141,6 +141,8 @@ def with_placeholders(array: pa.Array, valid: Flags, stored: pa.DataType) -> pa.
     if is_bytes(type):
         return array.fill_null(_empty_string(type))
     width = type.byte_width
+    if not width:
+        return pa.repeat(_empty_string(stored), len(array))
     items = numbers_of(array, f"V{width}").copy()
     items[~valid] = bytes(width)
     filled = pa.Array.from_buffers(type, len(array), [None, pa.py_buffer(items.view(np.uint8))])

@@ -1,6 +1,7 @@
 """What Parquet and Arrow IPC share: files that state their own types and row counts."""
 
 import json
+import traceback
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -57,12 +58,26 @@ def explained(file: File, place: str) -> Iterator[None]:
         yield
     except TfshardError:
         raise
-    except (pa.ArrowException, OSError, UnicodeError) as error:
+    except (pa.ArrowException, OSError, ValueError, TypeError) as error:
+        if _is_from_extension_type(error):
+            raise DataError(
+                f"{shown(file.url)}: a library that this program has imported cannot read its own "
+                f"column type here ({quoted(error, 100)}). Convert the file with the tfshard "
+                "command, which reads the plain values."
+            ) from None
+        if not isinstance(error, pa.ArrowException | OSError | UnicodeError):
+            raise
         file.check()
         detail = printable(" ".join(str(error).split())[:200]).rstrip(".")
         raise DataError(
             f"{shown(file.url)}, {place}: cannot be read ({detail}). Copy or write the file again."
         ) from None
+
+
+def _is_from_extension_type(error: Exception) -> bool:
+    """pyarrow cannot be kept from handing a file's type to the library that has registered it."""
+    frames = traceback.walk_tb(error.__traceback__)
+    return any(frame.f_code.co_name == "__arrow_ext_deserialize__" for frame, _ in frames)
 
 
 def row_origin(file: FileInfo, first_row: int, row: int) -> Origin:

@@ -11,20 +11,23 @@ import pyarrow as pa
 from tfshard import storage
 from tfshard.errors import DataError, quoted
 from tfshard.schemas import Schema
-from tfshard.schemas.mapping import listed
-from tfshard.schemas.schema import require_columns
-from tfshard.schemas.widening import merge_columns
+from tfshard.schemas.padding import null_bytes, unpadded_type, without_large_sizes
+from tfshard.schemas.schema import listed, require_columns
+from tfshard.schemas.widening import UnlikeColumnsError, merge_columns
 from tfshard.sources import hive, npy
-from tfshard.sources.base import Piece, Survey, Typing
+from tfshard.sources.base import Piece, ReadOptions, Survey, Typing
 from tfshard.sources.files import embedded_schema
 from tfshard.sources.formats import reader_of
 from tfshard.sources.npy_column import expected_name
 from tfshard.sources.recipe import Recipe
 from tfshard.sources.survey import Segment, Surveyed, settle
+from tfshard.sources.zip_advice import zip_advice
 from tfshard.storage.urls import shown
 
 INDEX = "index"  # pandas' row labels, which each of several zipped tables may have
 _STORED_INDEX = "__index_level_0__"  # their name in Parquet and Arrow files
+# Up to here records are decoded with their fixed size, for which an empty list counts as a null.
+_LARGEST_DECODED_NULL = 64 << 10
 
 
 @dataclass(frozen=True)
@@ -90,7 +93,7 @@ def lay_out(settled: Sequence[Surveyed], recipe: Recipe, previous: Schema | None
     for each in settled:
         by_table[each.segment.table].append(each)
     warnings: list[str] = []
-    table = _table(by_table[0], recipe, previous, warnings)
+    table = _main_table(by_table[0], recipe, previous, warnings)
     places, rows = {}, 0
     for each in by_table[0]:
         count = sum(survey.rows for _, survey in _pairs([each]))
@@ -149,6 +152,20 @@ def _pairs(surveyed: Sequence[Surveyed]) -> list[tuple[Piece, Survey]]:
     ]
 
 
+def _main_table(
+    surveyed: Sequence[Surveyed], recipe: Recipe, previous: Schema | None, warnings: list[str]
+) -> Table:
+    advice = zip_advice(surveyed, recipe, ignored={INDEX, _STORED_INDEX})
+    try:
+        table = _table(surveyed, recipe, previous, warnings)
+    except UnlikeColumnsError as error:
+        if advice is None:
+            raise
+        raise DataError(f"{advice} Otherwise: {error}") from None
+    warnings += [advice] if advice else []
+    return table
+
+
 def _table(
     surveyed: Sequence[Surveyed], recipe: Recipe, previous: Schema | None, warnings: list[str]
 ) -> Table:
@@ -162,7 +179,8 @@ def _table(
         if format == "npy":
             typings[format] = _npy_typing(pairs, recipe, previous, warnings)
         else:
-            typings[format] = reader_of(format).decide(pairs, recipe.read_options(format, previous))
+            options = _with_small_nulls(recipe.read_options(format, previous), format)
+            typings[format] = reader_of(format).decide(pairs, options)
         warnings += typings[format].warnings
         gaps.update(typings[format].gaps or {})
         named.append((shown(pairs[0][0].file.url), typings[format].schema))
@@ -177,6 +195,20 @@ def _table(
             field = field.with_type(previous[field.name].type)
         schema = schema.append(field)
     return Table(typings, schema, tuple(field.name for field in keys))
+
+
+def _with_small_nulls(options: ReadOptions, format: str) -> ReadOptions:
+    """Lets a reader leave out large fixed sizes, which are checked when the rows are encoded."""
+    if options.wanted is None:
+        return options
+
+    def read_as(type: pa.DataType) -> pa.DataType:
+        if format != "tfrecord":
+            return without_large_sizes(type)
+        return unpadded_type(type) if null_bytes(type) > _LARGEST_DECODED_NULL else type
+
+    features = tuple(replace(feature, type=read_as(feature.type)) for feature in options.wanted)
+    return replace(options, wanted=replace(options.wanted, features=features))
 
 
 def _npy_typing(

@@ -92,6 +92,15 @@ def has_unnamed_array(piece: Piece) -> bool:
     return any(array.member is None and not array.dtype.names for array in piece.detail)
 
 
+def are_alike(one: Piece, other: Piece) -> bool:
+    """Whether two files' arrays have the same ranks and kinds of value, whatever their sizes."""
+    kinds = [
+        [(len(array.shape), array.dtype.kind.replace("u", "i")) for array in piece.detail]
+        for piece in (one, other)
+    ]
+    return kinds[0] == kinds[1]
+
+
 def read(piece: Piece, typing: Typing, options: ReadOptions) -> Iterator[Rows]:
     arrays: tuple[_Stored, ...] = piece.detail
     step = max(1, options.batch_bytes // (sum(a.row_bytes for a in arrays) + _ROW_OVERHEAD))

@@ -8,7 +8,7 @@ from collections.abc import Collection
 
 from tfshard.errors import DataError, quoted
 from tfshard.schemas import Schema
-from tfshard.schemas.mapping import listed
+from tfshard.schemas.schema import listed
 from tfshard.sources.npy import SHARED_NAME
 from tfshard.sources.recipe import Recipe
 

@@ -20,6 +20,7 @@ import pyarrow as pa
 
 from tfshard.errors import quoted
 from tfshard.schemas.casting import CAST_ERRORS, cast, failing_rows
+from tfshard.schemas.extensions import ENUM, UUID, with_extension_names
 from tfshard.schemas.type_names import MAX_DEPTH, type_name
 from tfshard.schemas.widening import widen
 from tfshard.sources import ndarrays
@@ -126,7 +127,7 @@ def _plain(value: Any) -> Any:
     if value is np.ma.masked or (pandas and (value is pandas.NA or value is pandas.NaT)):
         return None
     if isinstance(value, enum.Enum) and type(value.value) in _UNCHANGING:
-        return value.value
+        return value.value if value == value.value else value  # an IntEnum is its number
     if isinstance(value, bytes | bytearray | memoryview):
         return bytes(value)
     if isinstance(value, str):
@@ -157,8 +158,9 @@ def column(name: str, values: Sequence[Any]) -> tuple[pa.Field, pa.Array]:
         found = [(row, isinstance(v, np.ndarray)) for row, v in enumerate(values) if v is not None]
         row = next(row for row, is_tensor in found if is_tensor != found[0][1])
         raise UnusableError("arrays are mixed with other values. Make all of them arrays", row)
-    array = _array(values)
-    return pa.field(name, array.type), array
+    lost: set[str] = set()
+    array = _array(values, lost)
+    return with_extension_names(pa.field(name, array.type), lost), array
 
 
 def keys_of(dicts: Sequence[Mapping[Any, Any]]) -> list[str]:
@@ -203,13 +205,19 @@ def _is_encodable(text: str) -> bool:
     return text.isascii() or text.encode(errors="replace").decode() == text
 
 
-def _array(values: Sequence[Any]) -> pa.Array:
+def _array(values: Sequence[Any], lost: set[str]) -> pa.Array:
+    """Adds to `lost` the types of the values that it holds in another."""
     kinds = set(map(type, values))
+    if any(issubclass(kind, enum.Enum) for kind in kinds):
+        lost.add(ENUM)
+        return _array([v.value if isinstance(v, enum.Enum) else v for v in values], lost)
+    if uuid.UUID in kinds:
+        lost.add(UUID)
     if kinds <= {_NONE}:
         return pa.nulls(len(values))
     present = kinds - {_NONE}
     if len(present) == 1 and (kind := present.pop()) in (int, list, dict, *_SIMPLE_TYPES):
-        return _of_one_kind(kind, values)
+        return _of_one_kind(kind, values, lost)
 
     groups: defaultdict[object, list[int]] = defaultdict(list)
     for row, value in enumerate(values):
@@ -221,7 +229,7 @@ def _array(values: Sequence[Any]) -> pa.Array:
     rows: list[int] = []
     try:
         for rows in groups.values():
-            array = _of_one_kind(type(values[rows[0]]), [values[row] for row in rows])
+            array = _of_one_kind(type(values[rows[0]]), [values[row] for row in rows], lost)
             if (wider := common_type(common, array.type)) is None:
                 raise UnusableError(conflict(array.type, common))
             places[rows] = np.arange(len(rows)) + sum(len(earlier) for earlier in arrays)
@@ -245,11 +253,11 @@ def _kind(value: Any) -> object:
     return type(value)
 
 
-def _of_one_kind(kind: type, values: Sequence[Any]) -> pa.Array:
+def _of_one_kind(kind: type, values: Sequence[Any], lost: set[str]) -> pa.Array:
     if kind is dict:
-        return _structs(values)
+        return _structs(values, lost)
     if kind is list:
-        return _lists(values)
+        return _lists(values, lost)
     if issubclass(kind, np.ndarray):
         return _nested_arrays(values)
     if issubclass(kind, np.generic):
@@ -293,12 +301,12 @@ def _integers(values: Sequence[int | None]) -> pa.Array:
     raise UnusableError(reason, next(beyond, row))
 
 
-def _structs(values: Sequence[dict[str, Any] | None]) -> pa.Array:
+def _structs(values: Sequence[dict[str, Any] | None], lost: set[str]) -> pa.Array:
     dicts = [value or {} for value in values]
     members = {}
     for key in keys_of(dicts):
         try:
-            members[key] = _array([each.get(key) for each in dicts])
+            members[key] = _array([each.get(key) for each in dicts], lost)
         except UnusableError as error:
             raise NestedError(key, error, error.row) from None
     if not members:
@@ -307,10 +315,12 @@ def _structs(values: Sequence[dict[str, Any] | None]) -> pa.Array:
     return pa.StructArray.from_arrays(list(members.values()), list(members), mask=nulls)
 
 
-def _lists(values: Sequence[Sequence[Any] | None]) -> pa.Array:
+def _lists(values: Sequence[Sequence[Any] | None], lost: set[str]) -> pa.Array:
     lengths = np.array([0 if value is None else len(value) for value in values])
     try:
-        items = _array(list(chain.from_iterable(value for value in values if value is not None)))
+        items = _array(
+            list(chain.from_iterable(value for value in values if value is not None)), lost
+        )
     except UnusableError as error:
         error.row = int(np.searchsorted(np.cumsum(lengths), error.row, side="right"))
         raise
