@@ -34,7 +34,7 @@ from tfshard.options import Options
 from tfshard.schemas import Feature, Schema
 from tfshard.schemas.statistics import Statistics
 from tfshard.sources import intake, survey
-from tfshard.sources.listing import InputFile
+from tfshard.sources.input_file import InputFile
 from tfshard.storage import FileInfo, Store
 
 RECORDS, BYTES = 90_000_000, 5 * 10**12
@@ -118,6 +118,7 @@ def plan_and_commit(output: str, shuffled: bool) -> None:
         draft = assemble.draft_manifest(attempt, options, SCHEMA, inputs, [], runs, None)
         parts = (part for run in ordered for part in run.parts)
         draft, plans = assemble.plan_shards(draft, parts, attempt.runs, options)
+        attempt = attempt.adding(draft.new_files)
 
     shards = []
     os.makedirs(attempt.staged("_index"))

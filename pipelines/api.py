@@ -38,7 +38,8 @@ def index(
 ) -> Manifest:
     """Adopts TFRecord files where they lie: writes their indexes and a manifest.
 
-    These go beside the files, or to `output`. `dali` also writes DALI's text indexes.
+    Given a dataset, it makes any damaged index again, and changes nothing else.
+    New indexes go beside the files, or to `output`. `dali` also writes DALI's text indexes.
     The other options are `schema`, `overwrite`, `workers`, `beam` and `storage_options`.
     """
     if unknown := [name for name in options if name not in _INDEX_OPTIONS]:
@@ -61,7 +62,6 @@ def _job(options: dict[str, Any], **places: Any) -> Job:
 
 def _manifest(outcome: jobs.Outcome) -> Manifest:
     assert outcome.manifest
-    if not outcome.unchanged:
-        for warning in outcome.warnings:
-            logging.getLogger("tfshard").warning("%s", warning)
+    for warning in outcome.news:
+        logging.getLogger("tfshard").warning("%s", warning)
     return outcome.manifest

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from tfshard import storage
@@ -46,27 +46,34 @@ class Outcome:
     counters: dict[str, int]
     seconds: float
     append: bool = False
+    notes: tuple[str, ...] = ()  # warnings of a run that made no commit to keep them in
 
     @property
     def warnings(self) -> list[str]:
         """This job's own. The manifest also has those of the commits that it appended to."""
         if (manifest := self.manifest) is None or (self.append and self.unchanged):
-            return []
+            return list(self.notes)
         warnings, bad = list(manifest.warnings[manifest.earlier_warnings :]), manifest.bad_rows
         if count := self.counters.get("bad_rows", 0):
             rows = "1 bad row was" if count == 1 else f"{count:,} bad rows were"
             warnings.append(
                 f"{rows} set aside in {shown(storage.join(self.output, bad.files[-1]))}."
             )
-        return warnings
+        return [*warnings, *self.notes]
+
+    @property
+    def news(self) -> list[str]:
+        """The warnings to show: a run that made no commit does not repeat the manifest's."""
+        return list(self.notes) if self.unchanged else self.warnings
 
     def summary(self) -> dict[str, Any]:
         """For schedulers. Records, shards and bytes are the dataset's; counters are this run's."""
         summary = {"status": "submitted", "output": storage.redact(self.output)}
         if (manifest := self.manifest) is None:
             return summary
+        status = "unchanged" if self.unchanged else "committed"
         return summary | {
-            "status": "unchanged" if self.unchanged else "committed",
+            "status": "repaired" if self.counters.get("rebuilt_indexes") else status,
             "commit": manifest.commit,
             "records": manifest.records,
             "shards": len(manifest.shards),
@@ -99,11 +106,12 @@ def run_convert(job: Job, listener: Listener | None = None) -> Outcome:
 
 
 def run_write(data: Any, job: Job, listener: Listener | None = None) -> Outcome:
-    from tfshard.sources.spool import as_inputs, spooled_inputs
+    from tfshard.sources.spool import SAME_DATA, as_inputs, spooled_inputs
 
     recipe, output = _prepare(job, listener), storage.normalize(job.output)
     with _spool(job, output, recipe) as spool:
-        return _convert(as_inputs(spool.add(data)), spooled_inputs, spool, job, output, recipe)
+        outcome = _convert(as_inputs(spool.add(data)), spooled_inputs, spool, job, output, recipe)
+    return replace(outcome, notes=(SAME_DATA,)) if job.append and outcome.unchanged else outcome
 
 
 @contextmanager
@@ -187,7 +195,8 @@ def _run(
         )
     unchanged = (token is not None and token == before) or "unchanged" in monitor.facts
     counters = (counters or {}) | {"reused_shards": monitor.counts["reused_shards"]}
-    return Outcome(output, manifest, unchanged, counters, time.monotonic() - started, job.append)
+    seconds, notes = time.monotonic() - started, tuple(monitor.facts.get("notes", ()))
+    return Outcome(output, manifest, unchanged, counters, seconds, job.append, notes)
 
 
 @contextmanager

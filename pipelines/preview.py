@@ -67,8 +67,8 @@ def preview(job: Job) -> Preview:
     paths = [storage.normalize(path) for path in job.inputs]
     output = storage.normalize(job.output) if job.output else None
     inputs = find_inputs(paths, output, recipe, warnings)
-    # Only an append depends on what the output holds.
-    intake, groups = take_in(inputs, output if job.append else None, recipe, warnings, dry_run=True)
+    builds_on = output if job.append or job.overwrite else None
+    intake, groups = take_in(inputs, builds_on, recipe, warnings, dry_run=True)
     previous = intake.previous_schema
     if previous is not None and not intake.inputs.count:
         return Preview(previous, 0, 0, 0, {}, ())

@@ -244,6 +244,9 @@ class Options:
     append: bool = option(
         False, flag, "", "Add the input files that the dataset has not seen.", shapes_output=False
     )
+    allow_duplicates: bool = option(
+        False, flag, "", "With --append, also add inputs that it has seen.", shapes_output=False
+    )
     storage_options: dict[str, Any] | None = option(
         None, mapping, "JSON", "Passed to fsspec; never logged or kept.", shapes_output=False
     )
@@ -313,7 +316,7 @@ _RIVALS = [
     ("schema", "columns"),
     ("zip", "append"),
 ]
-_NEEDS = [("split_key", "split"), ("seed", "shuffle")]
+_NEEDS = [("split_key", "split"), ("seed", "shuffle"), ("allow_duplicates", "append")]
 
 
 def flag_name(name: str) -> str:

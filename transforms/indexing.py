@@ -1,28 +1,34 @@
-"""Adopting existing TFRecord files: an index for each, and a manifest. No data file changes."""
+"""`tfshard index`: adopts TFRecord files, or repairs a dataset's indexes. No data file changes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import apache_beam as beam
+import msgspec
+from apache_beam.metrics import Metrics
 from apache_beam.pvalue import AsList, TaggedOutput
 
 from tfshard import storage
 from tfshard._version import VERSION
-from tfshard.dataset import commit
-from tfshard.dataset.adopt import Adopted, adopt_file, index_names, settle
+from tfshard.dataset import commit, dali, repair
+from tfshard.dataset.adopt import Adopted, adopt_file, settle
 from tfshard.dataset.assemble import inputs_path
 from tfshard.dataset.commit import Attempt
-from tfshard.dataset.discover import find_shards
-from tfshard.dataset.manifest import Inputs, Manifest
+from tfshard.dataset.discover import Found, find_shards
+from tfshard.dataset.history import History, with_history
+from tfshard.dataset.manifest import Inputs, Manifest, Shard
+from tfshard.dataset.ownership import is_adopted
+from tfshard.dataset.shard_reader import locate_file
 from tfshard.errors import UsageError, quoted
-from tfshard.sources.intake import Listing, begin, is_finished
-from tfshard.sources.listing import InputFile
+from tfshard.sources import reindexing
+from tfshard.sources.input_file import InputFile
+from tfshard.sources.intake import Listing, begin
+from tfshard.sources.own_output import OwnOutput
 from tfshard.sources.recipe import Recipe
 from tfshard.storage import FileInfo
 from tfshard.transforms.each import each
-
-DALI_FOLDER = "_dali"
+from tfshard.transforms.writing import COUNTERS
 
 
 @dataclass(frozen=True)
@@ -31,22 +37,34 @@ class _Started:
     inputs: Inputs
     splits: list[str]
     warnings: list[str]
+    history: History | None
+    dali: Mapping[str, int]  # the DALI indexes that earlier commits wrote
 
 
 @dataclass(frozen=True)
 class _File:
-    attempt: Attempt
     number: int
     file: FileInfo
-    dali_url: str | None
+    dali_path: str | None
 
-    @property
-    def index(self) -> str:
-        return f"_index/{self.attempt.commit}.{self.number:05}.idx"
+
+@dataclass(frozen=True)
+class _Indexed:
+    number: int
+    adopted: Adopted
+    dali: dict[str, int]
+
+
+@dataclass(frozen=True)
+class _Repair:
+    folder: str
+    shard: Shard
+    adopted: bool
+    dali_path: str | None
 
 
 class Index(beam.PTransform):
-    """From one path, a file, folder or glob, to the output's URL once done."""
+    """From one path, a file, folder or glob, to the output's URL once it has a new manifest."""
 
     def __init__(self, output: str, dali: bool, recipe: Recipe) -> None:
         super().__init__()
@@ -62,61 +80,152 @@ class Index(beam.PTransform):
         recipe = self._recipe
         listed = path | "List" >> beam.FlatMap(
             list_step, self._output, self._dali, recipe
-        ).with_outputs("started", main="files")
-        adopted = (
+        ).with_outputs("started", "repairs", main="files")
+        (
+            listed.repairs
+            | "SpreadRepairs" >> beam.GroupByKey()
+            | "Repair" >> each(repair_step, recipe.monitor, recipe, count=_count_written)
+        )
+        indexed = (
             listed.files
             | "SpreadFiles" >> beam.GroupByKey()
-            | "Adopt" >> each(adopt_step, recipe.monitor, recipe)
+            | "Adopt" >> each(adopt_step, recipe.monitor, AsList(listed.started), recipe)
         )
-        return listed.started | "Commit" >> beam.Map(commit_step, AsList(adopted), recipe)
+        return listed.started | "Commit" >> beam.Map(commit_step, AsList(indexed), recipe)
 
 
-def list_step(path: str, output: str, dali: bool, recipe: Recipe) -> Iterator[Any]:
+def list_step(path: str, output: str, with_dali: bool, recipe: Recipe) -> Iterator[Any]:
     store = recipe.store
     manifest, token = commit.read_current(store, output)
-    found = find_shards(store, path)
-    listing = Listing(InputFile(file, "tfrecord") for file in found.files)
-    job = commit.digest_of("index", str(dali), recipe.digest, listing.digest)
-    if manifest and manifest.options.get("adopted"):  # nothing is lost by indexing again
-        recipe = replace(recipe, options=replace(recipe.options, overwrite=True))
-    if manifest and is_finished(manifest, job, output, recipe, quick=True):
-        commit.clean_up(store, output, manifest)
-        recipe.monitor.facts["unchanged"] = True
+    own = OwnOutput(store, output, manifest)
+    if manifest and not recipe.declared and reindexing.means_only_the_dataset(own, path):
+        recipe.monitor.facts["notes"] = reindexing.notes_on_other_files(store, own)
+        yield from _repairs(output, manifest, manifest.shards, with_dali, recipe)
         return
+    found = find_shards(store, path, output)
+    listing = Listing(InputFile(file, "tfrecord") for file in found.files)
+    job = _job(with_dali, recipe, listing.digest)
+    if manifest and is_adopted(manifest):
+        asks_for_more = (recipe.declared or with_dali) and job != manifest.job
+        if not asks_for_more and reindexing.has_adopted(store, own, found.files):
+            commit.clean_up(store, output, manifest)
+            yield from _repairs(output, manifest, manifest.shards, with_dali, recipe)
+            return
+        # No data is lost by adopting again.
+        recipe = replace(recipe, options=replace(recipe.options, overwrite=True))
+    elif manifest and not recipe.declared:
+        shards = [shard for file in found.files if (shard := own.shard_at(file))]
+        if len(shards) == len(found.files):
+            yield from _repairs(output, manifest, shards, with_dali, recipe)
+            return
     attempt = begin(output, job, manifest, token, recipe, adopting=True)
-    with attempt.unless_won():
-        listing.write(store, attempt.staged(inputs_path(attempt.commit)))
+    yield from _adoption(attempt, own, found, listing, with_dali, recipe)
+
+
+def _job(with_dali: bool, recipe: Recipe, inputs_digest: str) -> str:
+    return commit.digest_of("index", str(with_dali), recipe.digest, inputs_digest)
+
+
+def _repairs(
+    output: str, manifest: Manifest, shards: Sequence[Shard], with_dali: bool, recipe: Recipe
+) -> Iterator[Any]:
+    recipe.monitor.facts["unchanged"] = True
+    recipe.monitor.expect("index", sum(shard.bytes for shard in shards))
+    paths = dali.dali_paths([locate_file(output, shard.path) for shard in shards])
+    for shard, path in zip(shards, paths, strict=True):
+        task = _Repair(output, shard, is_adopted(manifest), path if with_dali else None)
+        yield TaggedOutput("repairs", (shard.path, task))
+
+
+def repair_step(task: _Repair, recipe: Recipe) -> list[str]:
+    """Gives the URLs that it wrote."""
+    store, shard, written = recipe.store, task.shard, []
+    index_url = locate_file(task.folder, shard.index or "")
+    if not repair.has_sound_index(store, task.folder, shard):
+        repair.rebuild_index(store, task.folder, shard, task.adopted)
+        written.append(index_url)
+    if task.dali_path:
+        dali.require_uncompressed(store, locate_file(task.folder, shard.path))
+        url = storage.join(task.folder, task.dali_path)
+        written += [] if store.stat(url) else [url]
+        dali.write_dali_index(store, index_url, url, None)
+    recipe.monitor.advance("index", shard.bytes)
+    return written
+
+
+def _count_written(_: str) -> None:
+    Metrics.counter(COUNTERS, "rebuilt_indexes").inc()
+
+
+def _index_path(commit: str, number: int) -> str:
+    return f"_index/{commit}.{number:05}.idx"
+
+
+def _adoption(
+    attempt: Attempt,
+    own: OwnOutput,
+    found: Found,
+    listing: Listing,
+    with_dali: bool,
+    recipe: Recipe,
+) -> Iterator[Any]:
     inputs = Inputs(listing.count, listing.digest, 0, (inputs_path(attempt.commit),))
+    indexes = [_index_path(attempt.commit, number) for number in range(listing.count)]
+    with attempt.unless_won():
+        attempt = recipe.monitor.facts["attempt"] = attempt.adding([*inputs.lists, *indexes])
+        listing.write(attempt.store, attempt.staged(inputs.lists[0]))
+    warnings = [*found.warnings, *found.doubts]
+    history = reindexing.history_of_adoption(own, found.files, bool(recipe.declared), warnings)
     recipe.monitor.expect("index", listing.bytes)
-    yield TaggedOutput("started", _Started(attempt, inputs, found.splits, found.warnings))
-    for number, (file, name) in enumerate(zip(found.files, index_names(found.files), strict=True)):
-        dali_url = storage.join(output, DALI_FOLDER, name) if dali else None
-        yield str(number), _File(attempt, number, file, dali_url)
+    started = _Started(attempt, inputs, found.splits, warnings, history, _own_dali(own, recipe))
+    yield TaggedOutput("started", started)
+    paths = dali.dali_paths([file.url for file in found.files])
+    for number, (file, path) in enumerate(zip(found.files, paths, strict=True)):
+        yield str(number), _File(number, file, path if with_dali else None)
 
 
-def adopt_step(task: _File, recipe: Recipe) -> list[tuple[int, str, Adopted]]:
-    attempt = task.attempt
+def _own_dali(own: OwnOutput, recipe: Recipe) -> dict[str, int]:
+    """The DALI indexes that tfshard wrote in the output, each with its CRC32C."""
+    if (manifest := own.manifest) is None:
+        return {}
+    # Version 0.1.0 listed none, but its job's digest tells whether it wrote them.
+    if not manifest.dali and manifest.job == _job(True, recipe, manifest.inputs.digest):
+        paths = dali.dali_paths([locate_file(own.url, shard.path) for shard in manifest.shards])
+        found = {
+            path: dali.checksum_of(recipe.store, storage.join(own.url, path)) for path in paths
+        }
+        return {path: crc for path, crc in found.items() if crc is not None}
+    return manifest.dali or {}
 
-    def adopt() -> list[tuple[int, str, Adopted]]:
-        url, threads = attempt.staged(task.index), recipe.monitor.threads
-        done = adopt_file(attempt.store, task.file, url, task.dali_url, threads)
-        return [(task.number, task.index, replace(done, index_url=attempt.final(task.index)))]
 
-    adopted = attempt.unless_over(adopt)
+def adopt_step(task: _File, starts: Sequence[_Started], recipe: Recipe) -> list[_Indexed]:
+    attempt, own_dali = starts[0].attempt, starts[0].dali
+    store, index = attempt.store, _index_path(attempt.commit, task.number)
+
+    def adopt() -> list[_Indexed]:
+        if task.dali_path:
+            dali.require_uncompressed(store, task.file)
+        done = adopt_file(store, task.file, attempt.staged(index), recipe.monitor.threads)
+        written = {}
+        if path := task.dali_path:
+            url, earlier = attempt.final(path), own_dali.get(path)
+            written[path] = dali.write_dali_index(store, attempt.staged(index), url, earlier)
+        return [_Indexed(task.number, replace(done, index_url=attempt.final(index)), written)]
+
+    indexed = attempt.unless_over(adopt)
     recipe.monitor.advance("index", task.file.size)
-    return adopted
+    return indexed
 
 
-def commit_step(
-    started: _Started, adopted: Sequence[tuple[int, str, Adopted]], recipe: Recipe
-) -> str:
+def commit_step(started: _Started, indexed: Sequence[_Indexed], recipe: Recipe) -> str:
     attempt = started.attempt
     if attempt.has_won():
         return attempt.output
-    in_order = [one for _, _, one in sorted(adopted, key=lambda numbered: numbered[0])]
+    in_order = sorted(indexed, key=lambda one: one.number)
     wanted = recipe.read_options("tfrecord").wanted
-    adoption = settle(in_order, started.splits, attempt.output, wanted)
-    inputs, rows = started.inputs, sum(shard.records for shard in adoption.shards)
+    files = [one.adopted for one in in_order]
+    adoption = settle(files, started.splits, attempt.output, wanted, recipe.declared)
+    dali_indexes = {**started.dali, **{p: crc for one in in_order for p, crc in one.dali.items()}}
     manifest = Manifest(
         written_by=f"tfshard {VERSION}",
         commit=attempt.commit,
@@ -124,10 +233,12 @@ def commit_step(
         plain_schema=adoption.schema.to_dict(),
         splits=adoption.splits,
         shards=adoption.shards,
-        inputs=Inputs(inputs.count, inputs.digest, rows, inputs.lists),
+        inputs=started.inputs,
         options=recipe.options.recorded() | {"adopted": True},
         warnings=(*started.warnings, *adoption.warnings),
+        dali=dali_indexes or msgspec.UNSET,
     )
-    indexes = [shard.index for shard in adoption.shards if shard.index]
-    attempt.publish(manifest, [*inputs.lists, *indexes])
+    manifest = with_history(manifest, started.history) if started.history else manifest
+    inputs = msgspec.structs.replace(started.inputs, rows=manifest.records)
+    attempt.publish(msgspec.structs.replace(manifest, inputs=inputs))
     return attempt.output

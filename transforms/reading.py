@@ -1,21 +1,26 @@
 """Reading inputs into the user's own pipeline."""
 
+import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import apache_beam as beam
+import msgspec
 import pyarrow as pa
 from apache_beam.pvalue import AsSingleton
 
 from tfshard import storage
-from tfshard.errors import UsageError
-from tfshard.options import Options, paths
+from tfshard.errors import UsageError, quoted
+from tfshard.options import DEFAULT_SPLIT, Options, paths
 from tfshard.sources import tfrecord
 from tfshard.sources.bad_rows import BadRows, Kept
 from tfshard.sources.base import TEXT_OPTION_FORMATS
-from tfshard.sources.intake import find_inputs
+from tfshard.sources.input_file import InputFile
+from tfshard.sources.intake import Listing, find_inputs
 from tfshard.sources.recipe import Recipe
+from tfshard.sources.spool import SPLIT_METADATA
 from tfshard.sources.survey import Segment
 from tfshard.sources.table import read_segment
 from tfshard.storage.urls import shown
@@ -32,8 +37,11 @@ _READ_OPTIONS = (
 
 
 class _Read(beam.PTransform):
-    def __init__(self, inputs: Path | Iterable[Path], options: Mapping[str, Any]) -> None:
+    def __init__(
+        self, inputs: Path | Iterable[Path], split: str | None, options: Mapping[str, Any]
+    ) -> None:
         super().__init__()
+        self._split = split
         try:
             self._paths = [storage.normalize(path) for path in paths(inputs)]
         except ValueError as error:
@@ -42,7 +50,8 @@ class _Read(beam.PTransform):
 
     def _segments(self, begin: beam.pvalue.PBegin) -> tuple[beam.PCollection, AsSingleton]:
         seed = begin | CreatePaths(self._paths)
-        segments, decided = seed | SurveyInputs(find_inputs, None, self._recipe)
+        segments, decided = seed | SurveyInputs(partial(_of_split, self._split), None, self._recipe)
+        decided | "Warn" >> beam.Map(_log_warnings)
         return segments, AsSingleton(decided)
 
 
@@ -50,13 +59,16 @@ class ReadTables(_Read):
     """Reads whatever `tfshard convert` reads, as `pyarrow.RecordBatch`es with one schema.
 
     It takes the options that say what to read and how to parse text. A bad row fails the job.
+    `split` picks one split. Batches of several have theirs in their schema, for WriteDataset.
     """
 
-    def __init__(self, inputs: Path | Iterable[Path], **options: Any) -> None:
+    def __init__(
+        self, inputs: Path | Iterable[Path], *, split: str | None = None, **options: Any
+    ) -> None:
         if unknown := [name for name in options if name not in _READ_OPTIONS]:
-            known = ", ".join(_READ_OPTIONS)
+            known = ", ".join(("split", *_READ_OPTIONS))
             raise UsageError(f"ReadTables has no option {unknown[0]}. It has: {known}.")
-        super().__init__(inputs, options)
+        super().__init__(inputs, split, options)
 
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
         segments, job = self._segments(begin)
@@ -68,19 +80,57 @@ class ReadTFRecords(_Read):
     """Reads each record's bytes, checked, from datasets or bare files. Large files are split."""
 
     def __init__(
-        self, inputs: Path | Iterable[Path], storage_options: Mapping[str, Any] | None = None
+        self,
+        inputs: Path | Iterable[Path],
+        storage_options: Mapping[str, Any] | None = None,
+        *,
+        split: str | None = None,
     ) -> None:
-        super().__init__(inputs, {"format": "tfrecord", "storage_options": storage_options})
+        super().__init__(inputs, split, {"format": "tfrecord", "storage_options": storage_options})
 
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
         segments, job = self._segments(begin)
         return segments | "Read" >> each(_payloads, self._recipe.monitor, job, self._recipe)
 
 
+def _of_split(
+    split: str | None, paths: Any, output: str | None, recipe: Recipe, warnings: list[str]
+) -> Iterator[InputFile]:
+    """The input files of one split, or of all. Only if there are several do they keep theirs."""
+    inputs = Listing(find_inputs(paths, output, recipe, warnings))
+    splits = list(dict.fromkeys(file.split or DEFAULT_SPLIT for file in inputs))
+    listed = ", ".join(map(quoted, splits))
+    if split is not None and split not in splits:
+        raise UsageError(
+            f"the inputs have no records in a split {quoted(split)}. They have: {listed}."
+        )
+    if split is None and len(splits) > 1:
+        warnings.append(
+            f"the splits {listed} are read into one PCollection. WriteDataset keeps them apart "
+            "only as batches that still have their schema's metadata. Pass split= to read one."
+        )
+        yield from inputs
+        return
+    for file in inputs:
+        if split in (None, file.split or DEFAULT_SPLIT):
+            yield msgspec.structs.replace(file, split=None)
+
+
+def _log_warnings(job: Decided) -> None:
+    """A job that only reads has no manifest to keep them in."""
+    assert job.layout
+    for warning in (*job.intake.warnings, *job.layout.warnings):
+        logging.getLogger("tfshard").warning("%s", warning)
+
+
 def _batches(segment: Segment, job: Decided, recipe: Recipe) -> Iterator[Any]:
     assert job.layout
     for rows in read_segment(segment, job.layout, recipe) if segment.table == 0 else ():
-        yield BadRows(0).drop(Kept.all(rows.batch, rows.origin), rows.faults).batch
+        batch = BadRows(0).drop(Kept.all(rows.batch, rows.origin), rows.faults).batch
+        if segment.split:
+            metadata = (batch.schema.metadata or {}) | {SPLIT_METADATA: segment.split}
+            batch = batch.replace_schema_metadata(metadata)
+        yield batch
 
 
 def _payloads(segment: Segment, job: Decided, recipe: Recipe) -> Iterator[bytes]:

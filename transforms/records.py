@@ -44,7 +44,9 @@ class EncodeRecords(beam.PTransform):
     def expand(self, batches: beam.PCollection) -> beam.PCollection:
         ship_package(batches.pipeline)
         conform = Conformer(Mapping(self._schema, tuple(self._schema.names), {}), 1)
-        return batches | beam.FlatMap(_encode, conform, Codec(self._schema), self._schema.names)
+        records = batches | beam.FlatMap(_encode, conform, Codec(self._schema), self._schema.names)
+        records.tfshard_schema = self._schema  # bytes cannot carry it to WriteDataset
+        return records
 
 
 class DecodeRecords(beam.PTransform):
@@ -59,6 +61,12 @@ class DecodeRecords(beam.PTransform):
         gather = beam.BatchElements(_BATCH_BYTES, _BATCH_BYTES, element_size_fn=_framed_size)
         decode = beam.Map(_decode, Codec(self._schema)).with_output_types(pa.RecordBatch)
         return records | gather | decode
+
+
+def decoded_again(elements: beam.PCollection) -> beam.PCollection:
+    """What EncodeRecords gave, as batches that have its types. Anything else stays as it is."""
+    schema = getattr(elements, "tfshard_schema", None)
+    return elements if schema is None else elements | DecodeRecords(schema)
 
 
 def _framed_size(record: bytes) -> int:

@@ -8,9 +8,9 @@ import apache_beam as beam
 from apache_beam.pvalue import AsList, AsSingleton, TaggedOutput
 
 from tfshard.sources.encoding import Encoding, decide_encoding
+from tfshard.sources.input_file import InputFile
 from tfshard.sources.intake import Intake, take_in
 from tfshard.sources.layout import Layout, lay_out, settle_all
-from tfshard.sources.listing import InputFile
 from tfshard.sources.recipe import Recipe
 from tfshard.sources.survey import Group, Segment, Surveyed, cut, survey_segment
 from tfshard.transforms.each import each

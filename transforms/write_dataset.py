@@ -1,5 +1,6 @@
 """Writing the user's own PCollection as a dataset."""
 
+import logging
 import os
 from collections.abc import Iterator, Sequence
 from itertools import groupby
@@ -15,9 +16,10 @@ from tfshard import storage
 from tfshard.dataset.commit import read_current
 from tfshard.errors import UsageError
 from tfshard.options import Options
-from tfshard.sources.listing import InputFile
+from tfshard.sources.input_file import InputFile
 from tfshard.sources.recipe import Recipe
-from tfshard.sources.spool import Spool, as_inputs, rough_size, spooled_inputs
+from tfshard.sources.spool import SAME_DATA, Spool, as_inputs, rough_size, spooled_inputs
+from tfshard.transforms.records import decoded_again
 from tfshard.transforms.shipping import ship_package
 from tfshard.transforms.writing import Convert
 
@@ -44,6 +46,8 @@ class WriteDataset(beam.PTransform):
             )
         ship_package(elements.pipeline)
         recipe = self._recipe
+        if not (recipe.declared or recipe.options.record):
+            elements = decoded_again(elements)
         start = elements.pipeline | "Output" >> beam.Create([self._output])
         spool = start | "Begin" >> beam.Map(_begin, recipe)
         spooled = (
@@ -55,7 +59,7 @@ class WriteDataset(beam.PTransform):
             spool
             | "Gather" >> beam.Map(_gather, AsList(spooled))
             | Convert(spooled_inputs, self._output, recipe)
-            | "Finish" >> beam.Map(_finish, AsSingleton(spool))
+            | "Finish" >> beam.Map(_finish, AsSingleton(spool), recipe.options.append)
         )
 
 
@@ -68,7 +72,9 @@ def _gather(spool: Spool, spooled: Sequence[InputFile]) -> list[InputFile]:
     return as_inputs(files or spool.add([]))
 
 
-def _finish(output: str, spool: Spool) -> Any:
+def _finish(output: str, spool: Spool, append: bool) -> Any:
+    if append and not spool.is_cleared():
+        logging.getLogger("tfshard").warning("%s", SAME_DATA)
     spool.attempt.discard()
     return read_current(spool.attempt.store, output)[0]
 

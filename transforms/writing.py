@@ -1,6 +1,7 @@
 """The second half of a conversion: from Segments to a committed dataset."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
@@ -151,20 +152,23 @@ def plan_step(
     attempt, intake, options = _attempt(job), job.intake, recipe.options
 
     def plan() -> list[Any]:
+        parent = read_current(attempt.store, attempt.output)[0]
         # After a twin's commit some Runs are missing, and their plan would spoil its shards.
         if attempt.has_won():
             return []
-        previous = read_current(attempt.store, attempt.output)[0] if options.append else None
         warnings = [*intake.warnings, *encoding.layout.warnings, *encoding.mapping.warnings]
         schema = encoding.mapping.schema
         read = sorted(runs, key=_name)
-        draft = draft_manifest(attempt, options, schema, intake.inputs, warnings, read, previous)
+        draft = draft_manifest(
+            attempt, options, schema, intake.inputs, warnings, read, parent, intake.history
+        )
         in_order = read if ordered is None else sorted(ordered, key=_name)
         parts = [part for run in in_order for part in run.parts]
         draft, shards = plan_shards(draft, parts, attempt.runs, options)
         recipe.monitor.expect("write", sum(part.records for part in parts))
+        adding = recipe.monitor.facts["attempt"] = attempt.adding(draft.new_files)
         keyed = [(shard.name, shard) for shard in shards]
-        return [TaggedOutput("draft", draft), TaggedOutput("form", (attempt, draft.form)), *keyed]
+        return [TaggedOutput("draft", draft), TaggedOutput("form", (adding, draft.form)), *keyed]
 
     return attempt.unless_over(plan)
 
@@ -183,7 +187,7 @@ def commit_step(
 ) -> str:
     for draft in drafts:  # none where the output already holds this job's result
         recipe.monitor.advance("commit", 0)
-        attempt = _attempt(job)
+        attempt = replace(_attempt(job), added=draft.new_files)
         if attempt.unless_over(lambda: [check_unchanged(job.intake)]):  # type: ignore[func-returns-value]
             commit(attempt, draft, shards)
     return output

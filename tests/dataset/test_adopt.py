@@ -8,6 +8,7 @@ from crc32c import crc32c
 import tfshard
 from support.foreign import adopt, example, flipped, framed, write
 from tfshard.dataset.adopt import adopt_file
+from tfshard.dataset.dali import write_dali_index
 from tfshard.dataset.verify import verify
 from tfshard.errors import DataError, TfshardError
 from tfshard.schemas import Feature, Schema
@@ -42,7 +43,8 @@ def test_adopted_files_are_unchanged_and_open_by_their_manifest(tmp_path, where)
 def test_a_file_of_many_blocks_gets_its_checksum_and_dali_index(tmp_path):
     payloads = [bytes([i % 256]) * (i * 37 % 20_000) for i in range(1000)]
     path, store = write(tmp_path / "data", payloads), Store()
-    adopted = adopt_file(store, store.stat(str(path)), f"{path}.own", f"{path}.idx")
+    adopted = adopt_file(store, store.stat(str(path)), f"{path}.own")
+    write_dali_index(store, f"{path}.own", f"{path}.idx", None)
     assert pickle.loads(pickle.dumps(adopted)).crc32c == crc32c(data := path.read_bytes())
     lines = (tmp_path / "data.idx").read_text().splitlines()
     ranges = [tuple(map(int, line.split(" "))) for line in lines]
@@ -52,7 +54,7 @@ def test_a_file_of_many_blocks_gets_its_checksum_and_dali_index(tmp_path):
 def test_threads_change_neither_the_index_nor_what_is_seen(tmp_path):
     records = [example(**{f"key{i // 100}": bytes(30_000 + i)}) for i in range(700)]
     path, store = write(tmp_path / "data", records), Store()
-    one, three = (adopt_file(store, store.stat(str(path)), f"{path}.{n}", None, n) for n in (1, 3))
+    one, three = (adopt_file(store, store.stat(str(path)), f"{path}.{n}", n) for n in (1, 3))
     assert one.observation == three.observation and one.observation.records == 700
     assert (tmp_path / "data.1").read_bytes() == (tmp_path / "data.3").read_bytes()
 
@@ -67,7 +69,7 @@ def test_threads_change_neither_the_index_nor_what_is_seen(tmp_path):
 def test_a_file_that_cannot_be_adopted_leaves_no_index(tmp_path, data, message):
     (path := tmp_path / "data").write_bytes(data)
     with pytest.raises(DataError, match=message):
-        adopt_file(Store(), Store().stat(str(path)), f"{path}.own", f"{path}.idx")
+        tfshard.index(path, dali=True)
     assert list(tmp_path.iterdir()) == [path]
 
 

@@ -141,7 +141,7 @@ class TestOptions:
 
 class TestMovedInputs:
     @pytest.mark.parametrize("name", ["a.csv", "day=1/part-0.csv"])
-    @pytest.mark.parametrize("move", [os.rename, os.symlink, shutil.copytree])
+    @pytest.mark.parametrize("move", [os.rename, shutil.copytree])
     def test_they_are_refused_by_name(self, tmp_path, put, name, move):
         put(f"ev/{name}", id=[1])
         append("ev")
@@ -154,12 +154,64 @@ class TestMovedInputs:
         append(new)
         assert columns("out")["id"] == [1, 2]
 
-    def test_a_link_beside_its_target_is_refused(self, put):
-        put("ev/day=1/a.csv", id=[1])
-        append("ev")
-        os.symlink("ev/day=1", "today")
-        with pytest.raises(tfshard.ConflictError, match="today/a.csv"):
-            append(["ev", "today"])
+    @pytest.mark.parametrize("name", ["a.csv", "day=1/part-0.csv"])
+    @pytest.mark.parametrize("first, second", [("ev", "link"), ("link", "ev")])
+    def test_a_file_is_known_by_what_its_path_leads_to(self, put, name, first, second):
+        put(f"ev/{name}", id=[1])
+        os.symlink("ev", "link")
+        append(first)
+        put("ev/day=2/new.csv", id=[2])
+        append(second)
+        assert columns("out")["id"] == [1, 2]
+
+    def test_a_link_of_another_name_is_passed_over_and_told(self, put):
+        put("in/a.csv", id=[1])
+        append()
+        os.symlink("a.csv", "in/today.csv")
+        put("in/b.csv", id=[2])
+        [warning] = append().warnings
+        assert "today.csv leads to" in warning and columns("out")["id"] == [1, 2]
+
+    def test_a_link_may_move_on_to_new_data(self, put):
+        put("monday/part.csv", id=[1])
+        os.symlink("monday", "latest")
+        append("latest")
+        put("tuesday/part.csv", id=[22])
+        os.remove("latest")
+        os.symlink("tuesday", "latest")
+        append(["monday", "tuesday"])
+        assert columns("out")["id"] == [1, 22]
+
+    def test_a_changed_file_is_refused_through_a_link_too(self, put):
+        put("in/a.csv", id=[1])
+        append()
+        put("in/a.csv", id=[1, 2])
+        os.symlink("in", "link")
+        with pytest.raises(tfshard.StorageError, match="link/a.csv: this file has changed"):
+            append("link")
+
+    def test_a_folder_that_left_a_link_behind_is_refused(self, put):
+        put("in/a.csv", id=[1])
+        append()
+        os.rename("in", "big")
+        os.symlink("big", "in")
+        with pytest.raises(tfshard.ConflictError, match="big/a.csv: this seems to be"):
+            append("big")
+
+    def test_a_renamed_file_is_told(self, put):
+        put("in/a.csv", id=[1])
+        append()
+        os.rename("in/a.csv", "in/b.csv")
+        assert "If it was renamed, its rows are now there twice" in append().warnings[0]
+
+    def test_a_copy_is_added_if_that_is_asked_for(self, put):
+        put("in/a.csv", id=[1])
+        append()
+        shutil.copytree("in", "copy")
+        with pytest.raises(tfshard.ConflictError, match="--allow-duplicates"):
+            append("copy")
+        append("copy", allow_duplicates=True)
+        assert columns("out")["id"] == [1, 1]
 
     @pytest.mark.parametrize(
         "old, new, value, given, keeps_old",

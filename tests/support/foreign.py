@@ -85,15 +85,15 @@ def write_manifest(folder, shards, schema):
 
 def adopt(path, folder, wanted=None):
     """The steps of `tfshard index`, without Beam."""
-    from tfshard.dataset.adopt import adopt_file, index_names, settle
+    from tfshard.dataset.adopt import adopt_file, settle
     from tfshard.dataset.discover import find_shards
     from tfshard.storage import Store
 
     store = Store()
     found = find_shards(store, str(path))
     adopted = [
-        adopt_file(store, file, str(folder / "_index" / name))
-        for file, name in zip(found.files, index_names(found.files), strict=True)
+        adopt_file(store, file, str(folder / "_index" / f"{number}.idx"))
+        for number, file in enumerate(found.files)
     ]
     adoption = settle(adopted, found.splits, str(folder), wanted)
     write_manifest(folder, adoption.shards, adoption.schema)

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import tfshard
+from tfshard.dataset.manifest import decode_manifest
 
 
 def table(count, start=0):
@@ -40,6 +41,10 @@ def shard_bytes(folder, manifest):
 def files_in(folder):
     found = (path for path in Path(folder).rglob("*") if path.is_file())
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in found}
+
+
+def manifest_of(folder):
+    return decode_manifest(Path(folder, "_manifest.json").read_bytes(), str(folder))
 
 
 def small_pieces(monkeypatch, size=2000):

@@ -10,7 +10,7 @@ from tfshard.dataset import shuffle
 from tfshard.pipelines import jobs
 from tfshard.pipelines.job import Job
 from tfshard.sources.intake import find_inputs
-from tfshard.transforms import surveying, writing
+from tfshard.transforms import indexing, surveying, writing
 
 
 def once(step):
@@ -48,6 +48,20 @@ def convert(inputs, output, run=once, **options):
         shards = each(writing.assemble_step, _main(planned), _tagged(planned, "form"))
         call(writing.commit_step, decided, _tagged(planned, "draft"), shards, output, recipe)
     return recipe.monitor
+
+
+def index(path, output=None, dali=False, **options):
+    """The steps of `tfshard index`. Gives the index files that a repair wrote."""
+    output = output or jobs.index_folder(str(path), storage.Store(options.get("storage_options")))
+    job = Job.of(options | {"inputs": path, "output": output, "workers": 1})
+    recipe, output = jobs._prepare(job, None), storage.normalize(job.output)
+    with jobs._tidy(output, recipe, resumable=False):
+        listed = list(indexing.list_step(storage.normalize(path), output, dali, recipe))
+        for started in _tagged(listed, "started"):
+            steps = (indexing.adopt_step(task, [started], recipe) for _, task in _main(listed))
+            indexing.commit_step(started, [one for step in steps for one in step], recipe)
+        repairs = _tagged(listed, "repairs")
+        return [url for _, task in repairs for url in indexing.repair_step(task, recipe)]
 
 
 def _finished(result):

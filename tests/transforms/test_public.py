@@ -1,15 +1,18 @@
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 
 import apache_beam as beam
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.testing.util import assert_that, equal_to
+from apache_beam.transforms.combiners import Count
 from apache_beam.utils.timestamp import Timestamp
 
 import tfshard
-from support.jobs import parquet, small_pieces, table, text_file
+from support.jobs import columns, parquet, small_pieces, table, text_file
+from support.steps import convert
 from tfshard.codec.messages import Example
 from tfshard.dataset.verify import verify
 from tfshard.transforms import DecodeRecords, EncodeRecords, ReadTables, ReadTFRecords, WriteDataset
@@ -109,3 +112,59 @@ def test_the_wrong_kind_of_input_is_named(tmp_path):
         p | ReadTFRecords(tmp_path / "table")
     with pytest.raises(tfshard.UsageError, match="got a dict"), pipeline() as p:
         p | beam.Create(ROWS) | EncodeRecords(pa.schema({"id": pa.int64()}))
+
+
+class TestADatasetThatPassesThroughAPipeline:
+    DAY = date(2026, 1, 1)
+
+    @pytest.fixture
+    def source(self, tmp_path):
+        rows = f"id,day,part\n1,{self.DAY},train\n2,{self.DAY},test\n3,{self.DAY},test\n"
+        convert(text_file(tmp_path / "a.csv", rows), tmp_path / "ds", split_column="part")
+        return tmp_path / "ds"
+
+    def test_keeps_its_splits(self, tmp_path, source, caplog):
+        with pipeline() as p:
+            batches = p | ReadTables(source) | beam.Map(lambda b: b.filter(pc.field("id") < 3))
+            batches | WriteDataset(tmp_path / "out")
+        assert [columns(tmp_path / "out", split)["id"] for split in ("train", "test")] == [[1], [2]]
+        assert "are read into one PCollection" in caplog.text
+
+    def test_may_be_read_one_split_at_a_time(self, tmp_path, source, caplog):
+        with pipeline() as p:
+            p | ReadTables(source, split="test") | WriteDataset(tmp_path / "out")
+            assert_that(p | ReadTFRecords(source, split="test") | Count.Globally(), equal_to([2]))
+        assert columns(tmp_path / "out", "train")["id"] == [2, 3]
+        assert "PCollection" not in caplog.text
+        with (
+            pytest.raises(tfshard.UsageError, match='no records in a split "val"'),
+            pipeline() as p,
+        ):
+            p | ReadTables(source, split="val")
+
+    def test_keeps_its_types_when_decoded_and_encoded(self, tmp_path, source):
+        before = tfshard.open(source, "train")
+        with pipeline() as p:
+            batches = p | ReadTFRecords(source, split="train") | DecodeRecords(before.schema)
+            batches | EncodeRecords(before.schema) | WriteDataset(tmp_path / "out")
+        after = tfshard.open(tmp_path / "out")
+        assert (after[0]["day"], after.record(0)) == (self.DAY, before.record(0))
+        assert after.manifest.warnings == ()
+
+    @pytest.mark.parametrize("declared", [False, True])
+    def test_as_bytes_is_told_to_need_its_schema(self, tmp_path, source, declared):
+        schema = text_file(tmp_path / "s.yaml", "features: [{name: day, type: date32}]")
+        with pipeline() as p:
+            records = p | ReadTFRecords(source, split="train")
+            records | WriteDataset(tmp_path / "out", schema=schema if declared else None)
+        after = tfshard.open(tmp_path / "out")
+        told = any("pass schema=" in warning for warning in after.manifest.warnings)
+        assert (after[0]["day"] == self.DAY, told) == (declared, not declared)
+
+
+def test_elements_that_the_dataset_already_holds_are_told(tmp_path, caplog):
+    for _ in range(2):
+        assert "nothing was appended" not in caplog.text
+        with pipeline() as p:
+            p | beam.Create([table(3)]) | WriteDataset(tmp_path / "out", append=True)
+    assert "nothing was appended" in caplog.text

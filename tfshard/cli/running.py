@@ -64,7 +64,10 @@ def run(job_file: str, settings: tuple[str, ...], as_json: bool, beam: Any, **fl
 @job_flags("schema", "overwrite", "workers", "storage_options")
 @_json_flag
 def index(path: str, output: str | None, dali: bool, as_json: bool, **flags: Any) -> None:
-    """Adopt existing TFRecords where they lie. No data file changes."""
+    """Adopt existing TFRecords where they lie, or repair a dataset's indexes.
+
+    No data file changes.
+    """
     with _working(output, as_json):
         from tfshard.pipelines.jobs import index_folder, run_index
         from tfshard.storage import Store
@@ -107,7 +110,7 @@ def _run(start: Callable[[Listener], "Outcome"], job: Job, verb: str, as_json: b
         from tfshard.storage import redact
 
         outcome = start(listener)
-    for warning in () if outcome.unchanged else outcome.warnings:
+    for warning in outcome.news:
         warn(warning)
     if as_json:
         show_json(outcome.summary())
@@ -122,6 +125,9 @@ def _show_outcome(outcome: "Outcome", output: str, verb: str) -> None:
         return
     whole = f"{counted(manifest.records, 'record')} in {counted(len(manifest.shards), 'shard')}"
     whole += f" ({size_text(manifest.bytes)})"
+    if rebuilt := counters.get("rebuilt_indexes"):
+        show(f"Wrote {counted(rebuilt, 'index file')} for {output}, which still holds {whole}.")
+        return
     if outcome.unchanged:
         show(f"Nothing to do: {output} already holds this job's result, {whole}.")
         return
@@ -129,7 +135,7 @@ def _show_outcome(outcome: "Outcome", output: str, verb: str) -> None:
         shards = counters.get("reused_shards")  # known only of a local run
         also = f", and {counted(shards, 'shard')}" if shards else ""
         say(f"Resumed: reused {reused:,} of {counted(counters['rows'], 'row')}{also}.")
-    if len(manifest.inputs.lists) > 1:
+    if outcome.append and len(manifest.inputs.lists) > 1:
         added = counted(counters.get("records", 0), "record")
         show(f"Appended {added} in {outcome.seconds:.1f} s. {output} now has {whole}.")
     else:

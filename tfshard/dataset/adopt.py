@@ -1,13 +1,8 @@
 """Adopts existing files where they lie: an index for each, and what their manifest needs."""
 
-import hashlib
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-
-import numpy as np
-import pyarrow as pa
 
 from tfshard import storage
 from tfshard.codec import Block
@@ -46,24 +41,8 @@ class Adoption:
     warnings: tuple[str, ...]
 
 
-def index_names(files: Sequence[FileInfo]) -> list[str]:
-    """A name for each file's index. Files in different folders may have the same name."""
-    names = [storage.basename(file.url) for file in files]
-    counts = Counter(names)
-    return [
-        f"{name}.idx" if counts[name] == 1 else f"{name}.{_digest(file.url)}.idx"
-        for name, file in zip(names, files, strict=True)
-    ]
-
-
-def _digest(url: str) -> str:
-    return hashlib.sha256(storage.redact(url).encode(errors="surrogateescape")).hexdigest()[:8]
-
-
-def adopt_file(
-    store: Store, file: FileInfo, index_url: str, dali_url: str | None = None, threads: int = 1
-) -> Adopted:
-    """Reads a file once, checks every record, and writes its indexes. Safe to repeat."""
+def adopt_file(store: Store, file: FileInfo, index_url: str, threads: int = 1) -> Adopted:
+    """Reads a file once, checks every record, and writes its index. Safe to repeat."""
     from crc32c import crc32c
 
     crc, observation = 0, Observation()
@@ -75,18 +54,10 @@ def adopt_file(
     with ExitStack() as stack:
         opened = stack.enter_context(store.open(file))
         compression = compression_of(opened)
-        if dali_url and compression != "none":
-            raise DataError(
-                f"{shown(file.url)}: a DALI index is for uncompressed files, and this one is "
-                f"{compression}. Decompress it with tfshard convert, or ask for no DALI index."
-            )
         index = stack.enter_context(IndexWriter(compression))
-        dali = stack.enter_context(store.create(dali_url)) if dali_url else None
 
         def indexed() -> Iterator[Block]:
             for block in read_blocks(watched(opened, add_to_crc), compression):
-                if dali:
-                    dali.write(_dali_lines(block, index.stream_bytes))
                 index.add(block.offsets, block.payload_crcs())
                 yield block
 
@@ -97,20 +68,6 @@ def adopt_file(
         opened.check()
         index.write(store, index_url, file.size, crc)
     return Adopted(file, index_url, compression, crc, observation.pack())
-
-
-def _dali_lines(block: Block, start: int) -> pa.Buffer:
-    """An `offset size` line for each record, where size includes the frame."""
-    from pyarrow import csv
-
-    columns = [
-        pa.Array.from_buffers(pa.int64(), len(block), [None, pa.py_buffer(numbers)])
-        for numbers in (block.offsets[:-1] + start, np.diff(block.offsets))
-    ]
-    sink = pa.BufferOutputStream()
-    options = csv.WriteOptions(include_header=False, delimiter=" ")
-    csv.write_csv(pa.record_batch(columns, ["offset", "size"]), sink, options)
-    return sink.getvalue()
 
 
 def settle(
@@ -159,7 +116,10 @@ def settle(
 
 def _shard(one: Adopted, split: str, folder: str) -> Shard:
     def path(url: str) -> str:
-        return storage.relative(url, folder) or storage.redact(url)
+        # Through a link too: a path below the folder stays right when the folder is moved.
+        real = storage.join(storage.real_url(storage.parent(url)), storage.basename(url))
+        below = storage.relative(url, folder) or storage.relative(real, storage.real_url(folder))
+        return below or storage.redact(url)
 
     return Shard(
         path=path(one.file.url),

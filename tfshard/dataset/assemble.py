@@ -9,9 +9,11 @@ import msgspec
 import pyarrow as pa
 
 from tfshard._version import VERSION
+from tfshard.amounts import counted
 from tfshard.codec import Block
 from tfshard.dataset import plan
 from tfshard.dataset.commit import Attempt, digest_of
+from tfshard.dataset.history import History, with_history
 from tfshard.dataset.manifest import BadRows, Compression, Inputs, Manifest, Shard
 from tfshard.dataset.runs import Part, Run, Runs
 from tfshard.dataset.shard_writer import Written, compressed_size, write_shard
@@ -60,7 +62,7 @@ class Draft:
 
     manifest: Manifest
     form: Form
-    new_files: tuple[str, ...]
+    new_files: tuple[str, ...]  # once the shards are planned, they and their indexes too
     shard_count: int = 0
 
 
@@ -79,25 +81,21 @@ def draft_manifest(
     inputs: Inputs,
     warnings: Sequence[str],
     runs: Sequence[Run],
-    previous: Manifest | None,
+    parent: Manifest | None,
+    history: History | None = None,
 ) -> Draft:
-    """`runs` are those made from the input, in order. `previous` is what they are appended to."""
+    """`runs` are those made from the input, in order. `parent` is the output's manifest so far."""
+    previous = parent if options.append else None
     bad_rows = _gather_bad_rows(attempt, options, runs)
     new_files = (*inputs.lists, *bad_rows.files)
     inputs = msgspec.structs.replace(inputs, rows=sum(run.rows for run in runs))
     warnings = [*warnings, *id_warnings(name for run in runs for name in run.changed_ids)]
-    statistics: dict[str, dict[str, Statistics]] = {}
-    earlier: list[str] = []
-    if previous:
-        statistics = _with_new_features(previous, schema)
-        old = previous.inputs
-        digest = digest_of(old.digest, inputs.digest)
-        inputs = Inputs(
-            old.count + inputs.count, digest, old.rows + inputs.rows, old.lists + inputs.lists
+    if parent and parent.records and not previous and not any(run.parts for run in runs):
+        warnings.append(
+            f"the inputs gave no record, so the overwrite replaced "
+            f"{counted(parent.records, 'record')} by an empty dataset."
         )
-        old_bad = previous.bad_rows
-        bad_rows = BadRows(old_bad.count + bad_rows.count, old_bad.files + bad_rows.files)
-        earlier = [warning for warning in previous.warnings if warning not in warnings]
+    statistics = _with_new_features(previous, schema) if previous else {}
     for run in runs:
         for split, figures in run.unpacked_statistics().items():
             statistics[split] = add_statistics([statistics.get(split, {}), figures])
@@ -118,9 +116,9 @@ def draft_manifest(
         options=options.recorded(),
         statistics=statistics,
         bad_rows=bad_rows,
-        warnings=(*earlier, *dict.fromkeys(warnings)),
-        earlier_warnings=len(earlier),
+        warnings=tuple(dict.fromkeys(warnings)),
     )
+    manifest = with_history(manifest, history) if history else manifest
     return Draft(manifest, form_of(schema, options, statistics.values()), new_files)
 
 
@@ -169,11 +167,18 @@ def _gather_bad_rows(attempt: Attempt, options: Options, runs: Sequence[Run]) ->
         return BadRows()
     store = attempt.store
     urls = [attempt.runs.url(bad_rows_name(run.name)) for run in runs if run.bad_rows]
-    if count > options.max_bad_rows:
+    all_are_bad = count >= sum(run.rows for run in runs) and not any(run.parts for run in runs)
+    if count > options.max_bad_rows or all_are_bad:
         first = msgspec.json.decode(store.read_bytes(urls[0]).partition(b"\n")[0])
+        where = f"The first is {first['file']}, {first['place']}: {first['reason']}."
+        if all_are_bad:
+            raise DataError(
+                f"every row is bad, so nothing was written. {where}\n"
+                "Run it without --max-bad-rows for advice on that row."
+            )
         raise DataError(
             f"{count:,} rows are bad, more than --max-bad-rows {options.max_bad_rows} allows. "
-            f"The first is {first['file']}, {first['place']}: {first['reason']}."
+            + where
         )
     path = f"_bad_rows/{attempt.commit}.jsonl"
     with store.create(attempt.staged(path)) as out:
@@ -196,7 +201,14 @@ def plan_shards(
         for number, stretches in enumerate(cuts):
             name = f"{split}-{draft.manifest.commit}-{number:0{width}}-of-{len(cuts):0{width}}"
             plans.append(ShardPlan(name + draft.form.extension, split, stretches))
-    return replace(draft, shard_count=len(plans)), plans
+    names = [shard.name for shard in plans]
+    indexes = map(_index_path, names) if draft.form.parquet is None else ()
+    new_files = (*draft.new_files, *indexes, *names)
+    return replace(draft, new_files=new_files, shard_count=len(plans)), plans
+
+
+def _index_path(shard_name: str) -> str:
+    return f"_index/{shard_name}.idx"
 
 
 def _cut(
@@ -239,7 +251,7 @@ def assemble(shard: ShardPlan, attempt: Attempt, form: Form, monitor: Monitor) -
 
     url, index, compression = attempt.staged(shard.name), None, form.compression
     if form.parquet is None:
-        index = f"_index/{shard.name}.idx"
+        index = _index_path(shard.name)
         written = write_shard(store, url, attempt.staged(index), blocks(), compression)
     else:
         from tfshard.dataset.parquet_writer import write_parquet
@@ -273,5 +285,4 @@ def commit(attempt: Attempt, draft: Draft, shards: Iterable[Shard]) -> None:
     place = {split: number for number, split in enumerate(draft.manifest.splits)}
     ordered = sorted((*draft.manifest.shards, *new), key=lambda shard: place[shard.split])
     manifest = msgspec.structs.replace(draft.manifest, shards=tuple(ordered))
-    files = [path for shard in new for path in (shard.index, shard.path) if path]
-    attempt.publish(manifest, [*draft.new_files, *files])
+    attempt.publish(manifest)

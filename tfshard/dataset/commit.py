@@ -1,20 +1,23 @@
 """How an output changes: one Attempt stages its files, then swaps the manifest.
 
-Before it writes anything else, an Attempt writes a claim, `_staging/<commit>/claim`. Clean-up
-removes only files whose names bear a claimed commit, so it never touches anyone else's, and
-only once the manifest has reached that commit's generation, so no job can still publish them.
+Before it writes anything else, an Attempt writes a claim, `_staging/<commit>/claim`. Beside it, it
+lists the files that it is about to add, and those that its commit replaces. Clean-up removes only
+listed files, and only once the manifest has reached that commit's generation, so that no job can
+still publish them.
 """
 
 import hashlib
 import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from tfshard import storage
+from tfshard.dataset import ownership
 from tfshard.dataset.manifest import MANIFEST_NAME, Manifest, decode_manifest, encode_manifest
+from tfshard.dataset.ownership import COMMIT, SIDE_FOLDERS, STAGING
 from tfshard.dataset.runs import Runs
 from tfshard.errors import ConflictError, NotFoundError, StorageError
 from tfshard.storage import Store
@@ -22,15 +25,9 @@ from tfshard.storage.urls import shown
 
 T = TypeVar("T")
 
-STAGING = "_staging"
-_FOLDERS = ("_index", "_inputs", "_bad_rows")
 _COPIED = ("_inputs/", "_bad_rows/")  # staged in a bucket too, so that bad input leaves nothing
-_COMMIT = r"\d{6}[0-9a-f]{10}"
-# A shard, its index, a list of inputs or bad rows; or a temporary file of one of them.
-_OWN_NAME = re.compile(
-    rf"\.?(?:\w+-({_COMMIT})-\d+-of-\d+\.(?:tfrecord(?:\.gz|\.zlib)?|parquet)(?:\.idx)?"
-    rf"|({_COMMIT})\.(?:jsonl|jsonl\.gz|\d+\.idx))(?:\.\w+\.tmp)?"
-)
+# In an Attempt's staging folder. The two lists have a path on each line.
+_ADDED, _REPLACED, _CLAIM = _RECORDS = ("added", "replaced", "claim")
 
 
 def digest_of(*texts: str) -> str:
@@ -56,7 +53,7 @@ def read_current(store: Store, output: str) -> tuple[Manifest | None, str | None
 
 
 def commits_of(manifest: Manifest) -> list[str]:
-    """The commits whose files make up a dataset: the last overwrite, and each append since."""
+    """The commits whose files make up a dataset: the first, and each that has built on it since."""
     return [storage.basename("/" + path).partition(".")[0] for path in manifest.inputs.lists]
 
 
@@ -76,7 +73,9 @@ class Attempt:
     commit: str
     job: str = ""
     parent_token: str | None = None
-    replaced: tuple[str, ...] = ()  # the commits whose files an overwrite leaves unused
+    # Also kept here, because a rival's clean-up may remove the lists in the staging folder.
+    added: tuple[str, ...] = ()
+    replaced: tuple[str, ...] = ()
 
     @property
     def staging(self) -> str:
@@ -100,8 +99,14 @@ class Attempt:
 
     def claim(self) -> None:
         with self.unless_won():
-            self.store.write_bytes(_claim_in(self.staging), " ".join(self.replaced).encode())
+            self.store.write_bytes(_claim_in(self.staging), b"")
         self.has_won()  # withdraws a claim that came after the commit
+
+    def adding(self, paths: Iterable[str]) -> "Attempt":
+        """Lists all files that the commit will add. None may get its final name before this."""
+        attempt = replace(self, added=tuple(paths))
+        _write_list(self.store, self.staging, _ADDED, attempt.added)
+        return attempt
 
     def is_claimed(self) -> bool:
         """False once a commit, this Attempt's or a rival's, has cleaned up."""
@@ -109,7 +114,9 @@ class Attempt:
 
     def has_won(self) -> bool:
         """Whether this job is committed, maybe by a twin. ConflictError if a rival is."""
-        manifest, token = read_current(self.store, self.output)
+        return self._is_committed(*read_current(self.store, self.output))
+
+    def _is_committed(self, manifest: Manifest | None, token: str | None) -> bool:
         if token == self.parent_token:
             return False
         if manifest:
@@ -140,13 +147,20 @@ class Attempt:
             )
         return []
 
-    def publish(self, manifest: Manifest, new_files: Iterable[str]) -> None:
-        """The commit. Safe to repeat, also at the same time."""
-        if self.has_won():
-            return
+    def publish(self, manifest: Manifest) -> None:
+        """Commits the files given to `adding`. Safe to repeat, also at the same time."""
+        parent, token = read_current(self.store, self.output)
+        if not self._is_committed(parent, token):
+            unused = ownership.written(parent) - ownership.referenced(manifest) if parent else ()
+            replace(self, replaced=tuple(sorted(unused)))._swap_in(manifest)
+
+    def _swap_in(self, manifest: Manifest) -> None:
         url, swapped = self.final(MANIFEST_NAME), False
+        needed = ownership.referenced(manifest)
         with self.unless_won():
-            self._put_into_place(new_files)
+            if self.replaced:
+                _write_list(self.store, self.staging, _REPLACED, self.replaced)
+            self._put_into_place(path for path in self.added if path in needed)
             data = encode_manifest(manifest)
             swapped = self.store.swap(url, data, self.parent_token, scratch=self.staging)
         if swapped:
@@ -183,7 +197,8 @@ class Attempt:
             clean_up(store, self.output, manifest, self)
             return
         _empty(store, self.staging)
-        placed = _files_of(store, self.output, {self.commit})
+        added = {*self.added, *_read_list(store, self.staging, _ADDED)}
+        placed = ownership.existing(store, self.output, added)
         if only_indexes or not placed:
             store.delete(placed)
             _release(store, self.output, [self.staging])
@@ -195,71 +210,77 @@ def _copy(store: Store, source: str, target: str) -> None:
 
 
 def _claim_in(staging: str) -> str:
-    return storage.join(staging, "claim")
+    return storage.join(staging, _CLAIM)
+
+
+def _write_list(store: Store, staging: str, name: str, paths: Iterable[str]) -> None:
+    store.write_bytes(storage.join(staging, name), "\n".join(paths).encode())
+
+
+def _read_list(store: Store, staging: str, name: str) -> list[str]:
+    try:
+        return store.read_bytes(storage.join(staging, name)).decode(errors="replace").splitlines()
+    except NotFoundError:
+        return []
 
 
 def _claims(store: Store, output: str) -> dict[str, str]:
-    folders = store.list(storage.join(output, STAGING))[1]
-    named = {storage.basename(folder): folder for folder in folders}
-    return {commit: folder for commit, folder in named.items() if re.fullmatch(_COMMIT, commit)}
+    """The staging folder of each commit that is claimed."""
+    names = store.names(storage.join(output, STAGING))[1]
+    folders = {name: storage.join(output, STAGING, name) for name in names}
+    return {c: f for c, f in folders.items() if re.fullmatch(COMMIT, c) and not storage.is_link(f)}
 
 
 def clean_up(store: Store, output: str, manifest: Manifest, own: Attempt | None = None) -> None:
     """Removes what the commit replaced, and what jobs left that can no longer commit."""
-    limit = generation_of(manifest.commit)
+    limit, committed = generation_of(manifest.commit), commits_of(manifest)
     over = {c: f for c, f in _claims(store, output).items() if generation_of(c) <= limit}
-    dead = set(over)
-    if own and generation_of(own.commit) <= limit:  # its claim may be gone
-        dead.update([own.commit, *own.replaced])
-    for folder in over.values():
-        with suppress(NotFoundError):
-            dead.update(store.read_bytes(_claim_in(folder)).decode("latin-1").split())
-    if dead:
+    unused: set[str] = set()
+    if own and generation_of(own.commit) <= limit:
+        unused.update(own.added, own.replaced if own.commit in committed else ())
+    for commit, folder in over.items():
+        unused.update(_read_list(store, folder, _ADDED))
+        if commit in committed:
+            unused.update(_read_list(store, folder, _REPLACED))
+    unused -= ownership.referenced(manifest)
+    if ownership.is_adopted(manifest):  # it may name one of them in another spelling
+        unused = {path for path in unused if not ownership.holds_data(path)}
+    if over or unused:
         store.sync_folder(output)  # or a power cut could bring back the manifest that needs them
-        kept = referenced(manifest)
-        files = _files_of(store, output, dead)
-        store.delete(url for url in files if storage.relative(url, output) not in kept)
+        store.delete(ownership.existing(store, output, unused))
     for folder in over.values():
         _empty(store, folder)
     _release(store, output, list(over.values()))
 
 
-def referenced(manifest: Manifest) -> set[str]:
-    shards = (path for shard in manifest.shards for path in (shard.path, shard.index) if path)
-    return {*shards, *manifest.inputs.lists, *manifest.bad_rows.files}
-
-
-def _commit_in(url: str) -> str | None:
-    match = _OWN_NAME.fullmatch(storage.basename(url))
-    return match and (match[1] or match[2])
-
-
-def _files_of(store: Store, output: str, commits: set[str]) -> list[str]:
-    """Those that have their final names."""
-    folders = [output, *(storage.join(output, name) for name in _FOLDERS)]
-    files = (file.url for folder in folders for file in store.list(folder)[0])
-    return [url for url in files if _commit_in(url) in commits]
-
-
 def _empty(store: Store, staging: str) -> None:
-    store.delete([file.url for file in store.walk(staging) if file.url != _claim_in(staging)])
+    """Removes an Attempt's staged files, but not its claim and lists."""
+    records = {storage.join(staging, name) for name in _RECORDS}
+    files = store.walk(staging, lambda folder: not storage.is_link(folder))
+    store.delete([file.url for file in files if file.url not in records])
 
 
 def _release(store: Store, output: str, stagings: list[str]) -> None:
     """The claims go last: while one is there, a rerun finishes the clean-up."""
-    for name in _FOLDERS if stagings else ():
+    for name in SIDE_FOLDERS if stagings else ():
         store.prune(storage.join(output, name))
     for folder in stagings:
+        store.delete([storage.join(folder, name) for name in (_ADDED, _REPLACED)])
         store.delete([_claim_in(folder)])
         store.prune(folder)
     if not _claims(store, output):
         store.prune(storage.join(output, STAGING))
 
 
+def uncommitted(store: Store, output: str) -> set[str]:
+    """The paths that unfinished jobs have listed as theirs."""
+    folders = _claims(store, output).values()
+    return {path for folder in folders for path in _read_list(store, folder, _ADDED)}
+
+
 def foreign_files(store: Store, output: str) -> list[str]:
     """What an output without a manifest holds, apart from our own unfinished work."""
-    files, folders = store.list(output)
-    claimed = _claims(store, output)  # second, because a job claims before it writes
-    found = [file.url for file in files if _commit_in(file.url) not in claimed]
-    found += [url for url in folders if storage.basename(url) not in (STAGING, *_FOLDERS)]
-    return [name for name in map(storage.basename, found) if not name.startswith(".")]
+    files, folders = store.names(output)
+    ours = uncommitted(store, output)  # second, because a job lists a file before it writes it
+    ours.update([STAGING, *SIDE_FOLDERS])
+    return [name for name in (*files, *folders) if name not in ours and not name.startswith(".")]

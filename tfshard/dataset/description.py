@@ -81,8 +81,9 @@ def describe(
         manifest = located.manifest
         statistics = manifest.statistics if located.paths is None else {}
         shards = msgspec.to_builtins(located.shards)
+        notes, folder = list(located.notes), located.folder
         return Description(
-            url, manifest.schema, shards, manifest, statistics=statistics, folder=located.folder
+            url, manifest.schema, shards, manifest, notes, statistics=statistics, folder=folder
         )
     from tfshard.dataset import bare
 

@@ -2,14 +2,18 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import lru_cache
 from itertools import islice
 
 from tfshard import storage
 from tfshard.codec import Block, find_header, scan
 from tfshard.dataset import sniff
+from tfshard.dataset.nested import Nested, find_nested
+from tfshard.dataset.ownership import SIDE_FOLDERS, STAGING
 from tfshard.errors import NotFoundError, quoted
 from tfshard.storage import FileInfo, Store
 from tfshard.storage.urls import shown
@@ -23,13 +27,16 @@ _SHARD_NAME = re.compile(
 _EXTENSION = re.compile(rf"(?i)\.([a-z][a-z0-9_]*?){_COMPRESSED}$")
 _MEMBER = re.compile(r"(.*?)(\d{1,9})-of-(\d{1,9})(\D.*|)", re.DOTALL)
 _UNFINISHED = re.compile(r"\..+\.tmp|.*\.(?:crdownload|gstmp)|.*\.incomplete\w*")
-_NO_DATA_FOLDER = re.compile(r"\..*|_temporary|beam-temp-.*|_index|_inputs|__MACOSX")
+_NO_DATA_FOLDER = re.compile(r"\..*|_temporary|beam-temp-.*|__MACOSX")
 _NAMED_SPLIT = (
     re.compile(r".*-(\w+)\.tfrecord-\d+-of-\d+", re.ASCII),  # TFDS
     re.compile(r"(\w+)-\d+-?[0-9a-f]{6,}-\d+-of-\d+\.tfrecord(?:\.\w+)?", re.ASCII),  # ours
     re.compile(r"Split-(\w+)", re.ASCII),  # a folder of TFX
 )
-_SPLIT_WORD = re.compile(r"(?<![a-z])(train|training|validation|valid|val|dev|eval|test)(?![a-z])")
+_SPLIT_WORD = re.compile(
+    r"(?<![a-z])(train(?:ing)?|val(?:id(?:ate|ation)?)?|dev|eval(?:uation)?|test(?:ing)?)(?![a-z])"
+)
+_HELD_OUT_HINT = re.compile(r"(?<![a-z])(?:test|valid|eval|(?:val|dev)set|hold_?out|held_?out)")
 
 
 @dataclass(frozen=True)
@@ -38,44 +45,74 @@ class Found:
     notes: list[str]  # what was passed over, and the warnings
     splits: list[str]  # one for each file
     warnings: list[str]  # the notes that mean records may be missing
+    doubts: list[str]  # the notes about splits and types
 
 
-def find_shards(store: Store, path: str) -> Found:
-    """The shards in a file, folder or glob. A damaged one is among them, and fails when read."""
+def find_shards(store: Store, path: str, output: str | None = None) -> Found:
+    """The shards in a file, folder or glob. A damaged one is among them, and fails when read.
+
+    `output` is a folder whose manifest is about to be replaced, so that its types do not matter.
+    """
     path = storage.normalize(path)
     if file := store.stat(path):
-        return Found([file], [], splits_of([file]), [])
-    skipped: list[str] = []
-    candidates = list({file.url: file for file in _list(store, path, skipped)}.values())
-    files, notes = sift(store, candidates)
+        return Found([file], [], splits_of([file]), [], [])
+    nested, skipped = list_candidates(store, path)
+    files, notes = sift(store, nested.files)
     if skipped:
         notes.append(f"Passed over hidden or temporary folders: {_names(skipped)}.")
     if not files:
         state = "holds no TFRecord file" if store.is_folder(path) else "no such file or folder"
         if storage.has_magic(path):
             state = "matches no TFRecord file"
-        raise NotFoundError(" ".join([f"{shown(path)}: {state}.", *notes]))
+        raise NotFoundError(" ".join([f"{shown(path)}: {state}.", *nested.warnings, *notes]))
     warnings = missing_members(file.url for file in files)
-    return Found(files, notes + warnings, splits_of(files), warnings)
+    doubts = [*nested.warnings, *split_warnings(files), *nested.type_warnings(files, output)]
+    return Found(files, notes + warnings + doubts, splits_of(files), warnings, doubts)
+
+
+def list_candidates(store: Store, path: str) -> tuple[Nested, list[str]]:
+    """The files of a folder or glob, with the datasets among them, and the folders left out."""
+    skipped: list[str] = []
+    files = {file.url: file for file in _list(store, path, skipped)}
+    return find_nested(store, list(files.values())), list(dict.fromkeys(skipped))
+
+
+def glob_root(pattern: str) -> str:
+    """The folder in which a glob's first wildcard stands."""
+    return storage.parent(re.split(r"[*?\[]", pattern, maxsplit=1)[0] + "x")
+
+
+def wildcard_reach(pattern: str, enter: Callable[[str], bool]) -> Callable[[str], bool]:
+    """Tells whether a glob reaches a folder: a wildcard stays out of those that `enter` refuses."""
+    spelt_out = [part for part in pattern.split("/") if part.startswith((".", "_", "beam-temp-"))]
+
+    @lru_cache(64)
+    def reaches(folder: str) -> bool:
+        parts = folder.split("/")
+        return all(
+            any(fnmatchcase(name, part) for part in spelt_out) or enter("/".join(parts[:end]))
+            for end, name in enumerate(parts, 1)
+        )
+
+    return reaches
 
 
 def _list(store: Store, path: str, skipped: list[str]) -> Iterator[FileInfo]:
     def enter(folder: str) -> bool:
-        if _NO_DATA_FOLDER.fullmatch(storage.basename(folder)):
+        name = storage.basename(folder)
+        if _NO_DATA_FOLDER.fullmatch(name):
             skipped.append(folder)
             return False
-        return True
+        return name not in (STAGING, *SIDE_FOLDERS)
 
     if store.is_folder(path):
         yield from store.walk(path, enter)
     elif storage.has_magic(path):
-        matches = list(store.glob(path))
+        matches, reaches = list(store.glob(path)), wildcard_reach(path, enter)
         with ThreadPoolExecutor(1 if storage.is_local(path) else 16) as pool:
             for url, file in zip(matches, pool.map(store.stat, matches), strict=True):
-                if file:
-                    yield file
-                elif enter(url):
-                    yield from store.walk(url, enter)
+                if reaches(storage.parent(url) if file else url):
+                    yield from [file] if file else store.walk(url, enter)
 
 
 def sift(store: Store, candidates: Sequence[FileInfo]) -> tuple[list[FileInfo], list[str]]:
@@ -83,7 +120,7 @@ def sift(store: Store, candidates: Sequence[FileInfo]) -> tuple[list[FileInfo], 
 
     A name can only speak for a file. One that is named as a shard is not even opened.
     """
-    unsure = [file for file in candidates if not _is_named_as_shard(file)]
+    unsure = [file for file in candidates if not is_named_as_shard(file.url)]
     urls = {file.url for file in candidates}
     with ThreadPoolExecutor(16) as pool:
         looks = pool.map(lambda file: _look(store, file, urls), unsure)
@@ -99,8 +136,8 @@ def sift(store: Store, candidates: Sequence[FileInfo]) -> tuple[list[FileInfo], 
     return [file for file in candidates if file.url not in sidecars], notes
 
 
-def _is_named_as_shard(file: FileInfo) -> bool:
-    name = storage.basename(file.url)
+def is_named_as_shard(url: str) -> bool:
+    name = storage.basename(url)
     return bool(_SHARD_NAME.search(name)) and not name.startswith("._")
 
 
@@ -178,16 +215,48 @@ def split_of(name: str) -> str | None:
     return words.pop() if len(words) == 1 else None
 
 
+def _telling_names(files: Sequence[FileInfo]) -> list[list[str]]:
+    """Each file's name and its folders' names, innermost first, without the folders all share."""
+    paths = [file.url.split("/") for file in files]
+    shared = 0
+    while paths and all(len(p) > shared + 1 and p[shared] == paths[0][shared] for p in paths):
+        shared += 1
+    return [path[shared:][::-1] for path in paths]
+
+
+def _first_split(names: Iterable[str]) -> str | None:
+    return next(filter(None, map(split_of, names)), None)
+
+
 def splits_of(files: Sequence[FileInfo]) -> list[str]:
     """Each file's split, from its name or else its folder's. Without any, it is "train".
 
     A folder counts only where it tells files apart: all of a dataset may lie under `test/`.
     """
-    paths = [file.url.split("/") for file in files]
-    shared = 0
-    while paths and all(len(p) > shared + 1 and p[shared] == paths[0][shared] for p in paths):
-        shared += 1
+    return [_first_split(names) or DEFAULT_SPLIT for names in _telling_names(files)]
+
+
+def split_warnings(files: Sequence[FileInfo]) -> list[str]:
+    """A warning if files are in "train" although their paths, or the others', speak against it."""
+    paths = _telling_names(files)
+    splits = [_first_split(names) for names in paths]
+    has_others = not set(splits) <= {None, DEFAULT_SPLIT}
+
+    def is_doubtful(names: list[str], split: str | None) -> bool:
+        if split is None:
+            return has_others or any(_HELD_OUT_HINT.search(name.lower()) for name in names)
+        of_folder = _first_split(names[1:]) or split
+        return split == DEFAULT_SPLIT and not of_folder.startswith(split)
+
+    doubtful = [
+        "/".join(reversed(names))
+        for names, split in zip(paths, splits, strict=True)
+        if is_doubtful(names, split)
+    ]
+    if not doubtful or len(files) == 1:
+        return []
+    more = f" and {len(doubtful) - 1:,} more" if len(doubtful) > 1 else ""
     return [
-        next(filter(None, map(split_of, reversed(path[shared:]))), None) or DEFAULT_SPLIT
-        for path in paths
+        f'The split "{DEFAULT_SPLIT}" also has {quoted(doubtful[0], 200)}{more}, which may not '
+        "belong there. To keep such files apart, name the files of one split with a glob."
     ]

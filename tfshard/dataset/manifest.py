@@ -54,6 +54,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     bad_rows: BadRows = BadRows()
     warnings: tuple[str, ...] = ()
     earlier_warnings: int = 0  # so many of the first warnings are not the last commit's
+    # The DALI indexes that `tfshard index` wrote, each with its CRC32C. It replaces no others.
+    dali: dict[str, int] | msgspec.UnsetType = msgspec.UNSET
 
     @cached_property
     def schema(self) -> Schema:

@@ -1,37 +1,23 @@
 """tfshard.open: from a path to a Dataset."""
 
 import os
+import warnings
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from tfshard.dataset.dataset import Dataset
 from tfshard.dataset.indexed import IndexedRecords
-from tfshard.dataset.manifest import MANIFEST_NAME, Manifest, Shard
-from tfshard.dataset.selection import Selection, read_manifest
-from tfshard.errors import DataError, NotFoundError, StorageError, UsageError, quoted
+from tfshard.dataset.manifest import MANIFEST_NAME
+from tfshard.dataset.nested import read_neighbouring_manifest
+from tfshard.dataset.ownership import SIDE_FOLDERS, STAGING
+from tfshard.dataset.selection import JoinedSelection, Located, Selection, read_manifest
+from tfshard.errors import DataError, NotFoundError, UsageError, quoted
 from tfshard.storage import Store, basename, has_magic, join, normalize, parent
 from tfshard.storage.urls import shown
 
 __all__ = ["Located", "locate", "open", "read_manifest"]
 
-_OUR_NAMES = {MANIFEST_NAME, "_index", "_inputs", "_bad_rows", "_staging"}
-
-
-@dataclass(frozen=True)
-class Located:
-    """A manifest, and those of its shards that a path names."""
-
-    folder: str
-    manifest: Manifest
-    paths: frozenset[str] | None = None  # None: all
-
-    @property
-    def shards(self) -> list[Shard]:
-        return [shard for shard in self.manifest.shards if self.names(shard)]
-
-    def names(self, shard: Shard) -> bool:
-        return self.paths is None or shard.path in self.paths
+_OUR_NAMES = {MANIFEST_NAME, STAGING, *SIDE_FOLDERS}
 
 
 def open(
@@ -40,7 +26,7 @@ def open(
     columns: Iterable[str] | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Dataset:
-    """Opens a dataset's folder, some of its shards, or TFRecord files that have no manifest.
+    """Opens a dataset's folder, some of its shards, several datasets, or plain TFRecord files.
 
     `split` must be named where there are several. `columns` are the features to decode, in that
     order. `storage_options` go to fsspec. Nothing but the manifest is read yet.
@@ -58,6 +44,8 @@ def open(
             "pyarrow.parquet.read_table or pandas.read_parquet, or turn it back into TFRecords "
             "with tfshard convert."
         )
+    for note in located.notes:
+        warnings.warn(note, stacklevel=2)
     return Dataset(IndexedRecords(url, _select(store, url, located, split)), names)
 
 
@@ -72,28 +60,23 @@ def locate(store: Store, url: str) -> Located | None:
     if manifest := read_manifest(store, url):
         return Located(url, manifest)
     _refuse_unfinished(store, url)
-    if above == url or (manifest := _neighbouring_manifest(store, above)) is None:
+    if above != url and (manifest := read_neighbouring_manifest(store, above)):
+        known = {shard.path for shard in manifest.shards}
+        if name in known:
+            return Located(above, manifest, frozenset([name]))
+        if has_magic(name):
+            matched = frozenset(map(basename, store.glob(url))) - _OUR_NAMES
+            if matched and matched <= known:
+                return Located(above, manifest, matched)
+    if store.stat(url):
         return None
-    known = {shard.path for shard in manifest.shards}
-    if name in known:
-        return Located(above, manifest, frozenset([name]))
-    if has_magic(name):
-        matched = frozenset(map(basename, store.glob(url))) - _OUR_NAMES
-        if matched and matched <= known:
-            return Located(above, manifest, matched)
-    return None
+    from tfshard.dataset.joining import join_datasets
 
-
-def _neighbouring_manifest(store: Store, folder: str) -> Manifest | None:
-    # It was not asked for: that it cannot be read must not keep bare files from opening.
-    try:
-        return read_manifest(store, folder)
-    except (DataError, StorageError):
-        return None
+    return join_datasets(store, url)
 
 
 def _refuse_unfinished(store: Store, folder: str) -> None:
-    if store.is_folder(join(folder, "_staging")):
+    if store.is_folder(join(folder, STAGING)):
         raise DataError(
             f"{shown(folder)} has _staging/ and no {MANIFEST_NAME}: the job that writes it has not "
             "finished. Wait for it, or run the same command again to finish it."
@@ -119,7 +102,8 @@ def _select(store: Store, url: str, located: Located, split: str | None) -> Sele
     of_split = [shard for shard in manifest.shards if shard.split == split]
     chosen = [at for at, shard in enumerate(of_split) if located.names(shard)]
     positions = range(len(chosen)) if len(chosen) == len(of_split) else tuple(chosen)
-    return Selection(store, located.folder, split, positions, manifest)
+    selection = JoinedSelection if located.is_joined else Selection
+    return selection(store, located.folder, split, positions, manifest)
 
 
 def _column_names(columns: Iterable[str]) -> list[str]:

@@ -31,6 +31,24 @@ def read_manifest(store: Store, folder: str) -> Manifest | None:
     return manifest
 
 
+@dataclass(frozen=True)
+class Located:
+    """A manifest, and those of its shards that a path names."""
+
+    folder: str
+    manifest: Manifest
+    paths: frozenset[str] | None = None  # None: all
+    is_joined: bool = False  # the manifest is made from those of several datasets, and is no file
+    notes: tuple[str, ...] = ()
+
+    @property
+    def shards(self) -> list[Shard]:
+        return [shard for shard in self.manifest.shards if self.names(shard)]
+
+    def names(self, shard: Shard) -> bool:
+        return self.paths is None or shard.path in self.paths
+
+
 @dataclass
 class Selection:
     """It pickles without the manifest, which is read again and must still hold these shards."""
@@ -65,6 +83,13 @@ class Selection:
     def _pick(self, manifest: Manifest) -> tuple[Shard, ...]:
         shards = [shard for shard in manifest.shards if shard.split == self.split]
         return tuple(shards[at] for at in self.positions if at < len(shards))
+
+
+class JoinedSelection(Selection):
+    """Of several datasets. Their joint manifest cannot be read again, so it pickles with it."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.store, self.folder, self.split, self.positions, self.manifest)
 
 
 def _digest(shards: tuple[Shard, ...]) -> str:

@@ -73,7 +73,7 @@ def verify(
             stopping.set()  # so that Ctrl-C does not wait for the end of a large shard
 
     problems = [problem for found in findings for problem in found.problems]
-    notes = _unchecked(findings) if quick else []
+    notes = [*located.notes, *(_unchecked(findings) if quick else ())]
     if located.paths is None:
         problems += _missing_lists(store, located)
         notes += _strays(store, located)

@@ -12,7 +12,7 @@ from tfshard.errors import ChangedError, Fault, NotFoundError, StorageError, Usa
 from tfshard.schemas.schema import require_columns
 from tfshard.schemas.type_names import type_name
 from tfshard.sources.base import Origin, Piece, ReadOptions, Rows, Survey, Typing, slice_rows
-from tfshard.sources.listing import InputFile
+from tfshard.sources.input_file import InputFile
 from tfshard.storage import FileInfo
 from tfshard.storage.urls import shown
 

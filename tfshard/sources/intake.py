@@ -1,25 +1,24 @@
 """A job's first step: list the inputs, look at the output, and decide what there is to do."""
 
-import gzip
 import hashlib
 import json
 import tempfile
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
-import numpy as np
 import pyarrow as pa
 
 from tfshard import storage
 from tfshard._version import VERSION
-from tfshard.dataset import commit
+from tfshard.dataset import commit, ownership
 from tfshard.dataset.assemble import inputs_path
 from tfshard.dataset.commit import Attempt
-from tfshard.dataset.manifest import Inputs, Manifest
-from tfshard.dataset.shard_reader import locate_file
+from tfshard.dataset.history import History
+from tfshard.dataset.manifest import Inputs, Manifest, Shard
 from tfshard.dataset.verify import verify
 from tfshard.errors import (
     ChangedError,
@@ -30,12 +29,16 @@ from tfshard.errors import (
     UsageError,
     quoted,
 )
-from tfshard.options import Options, flag_name
+from tfshard.options import flag_name
 from tfshard.schemas import Schema
+from tfshard.sources import seen
+from tfshard.sources.append_options import check_append
 from tfshard.sources.base import TEXT_OPTION_FORMATS
-from tfshard.sources.listing import InputFile, list_inputs, stat_all
-from tfshard.sources.moved import Identity, can_revisit, likeness, refuse_moved
+from tfshard.sources.input_file import InputFile
+from tfshard.sources.listing import list_inputs, stat_all
+from tfshard.sources.own_output import OwnOutput
 from tfshard.sources.recipe import Recipe
+from tfshard.sources.rewriting import history_of_rewrite, without_held
 from tfshard.sources.survey import Group, group_inputs, piece_bytes_for
 from tfshard.storage import Store
 from tfshard.storage.urls import shown
@@ -43,13 +46,6 @@ from tfshard.storage.urls import shown
 T = TypeVar("T")
 
 _CHUNK = 4096
-_MOST_RECHECKED = 100_000
-_KEPT_ON_APPEND = ("to", "compression", "split", "split_key", "split_column", "transform")
-# These may rightly differ from file to file, but a forgotten one changes values unnoticed.
-_WATCHED_ON_APPEND = (
-    *("schema", "columns", "null", "decimal", "date_order", "encoding"),
-    *("quote", "escape", "rows_at"),
-)
 
 
 @dataclass(frozen=True)
@@ -61,6 +57,7 @@ class Intake:
     previous_schema: Schema | None = None  # of the dataset that is appended to
     previous_rows: int = 0
     done: bool = False  # the output already holds this job's result
+    history: History | None = None  # of the dataset that is appended to, or rewritten in place
 
     def unless_over(self, work: Callable[[], list[T]]) -> list[T]:
         """For steps that only read: spooled inputs vanish when a twin commits."""
@@ -77,6 +74,7 @@ class Listing:
 
     def __init__(self, inputs: Iterable[InputFile]) -> None:
         self._spool = tempfile.SpooledTemporaryFile(8 << 20)  # noqa: SIM115
+        weakref.finalize(self, self._spool.close)
         self.count = self.bytes = 0
         self.formats: set[str] = set()
         digest = hashlib.sha256()
@@ -93,17 +91,15 @@ class Listing:
         self.digest = digest.hexdigest()
 
     def __iter__(self) -> Iterator[InputFile]:
-        self._spool.seek(0)
-        for line in self._spool:
+        position = 0  # its own, so that two passes can go side by side
+        while self._spool.seek(position) >= 0 and (line := self._spool.readline()):
+            position += len(line)
             for url, size, version, format, name, split, table, alias in json.loads(line):
                 file = storage.FileInfo(url, size, version)
                 yield InputFile(file, format, name, split, table, alias and tuple(alias))
 
     def write(self, store: Store, url: str) -> None:
-        with store.create(url) as out, gzip.GzipFile("", "wb", 1, out, mtime=0) as packed:
-            remaining = iter(self)
-            while chunk := list(islice(remaining, _CHUNK)):
-                packed.write("".join(json.dumps(each.identity) + "\n" for each in chunk).encode())
+        seen.write_identities(store, url, self)
 
     def groups(self) -> Iterator[Group]:
         return group_inputs(self, piece_bytes_for(self.bytes))
@@ -114,85 +110,55 @@ def _flat(each: InputFile) -> tuple[object, ...]:
     return file.url, file.size, file.version, *msgspec.structs.astuple(each)[1:]
 
 
-def _identities(store: Store, url: str) -> Iterator[Identity]:
-    with store.open(url) as file:
-        try:
-            for line in gzip.GzipFile(fileobj=file.stream()):
-                name, size, version = json.loads(line)
-                yield name, size, version
-        except (OSError, EOFError, ValueError, TypeError):
-            raise DataError(f"{shown(url)}: this list of inputs is damaged. Restore it.") from None
-
-
-def _hashes(texts: Iterable[str]) -> np.ndarray:
-    digests = (hashlib.blake2b(t.encode(errors="surrogateescape"), digest_size=12) for t in texts)
-    return np.frombuffer(b"".join(digest.digest() for digest in digests), "S12")
-
-
-def _unseen(
-    inputs: Iterable[InputFile], store: Store, output: str, manifest: Manifest
-) -> Iterator[InputFile]:
-    """The inputs that the dataset does not hold yet. They are compared by hash, to save memory."""
-
-    def read_seen() -> Iterator[Identity]:
-        for path in manifest.inputs.lists:
-            yield from _identities(store, locate_file(output, path))
-
-    seen = read_seen()
-    url_bytes, whole_bytes, like_bytes = bytearray(), bytearray(), bytearray()
-    while known := list(islice(seen, _CHUNK)):
-        url_bytes += _hashes(identity[0] for identity in known).tobytes()
-        whole_bytes += _hashes(map(repr, known)).tobytes()
-        like_bytes += _hashes(map(likeness, known)).tobytes()
-    urls, wholes, likes = (np.frombuffer(b, "S12") for b in (url_bytes, whole_bytes, like_bytes))
-    for hashes in (urls, wholes, likes):
-        hashes.sort()
-    listed = np.zeros(len(urls), bool)  # the seen files that are among the inputs
-    suspects: list[storage.FileInfo] = []
-
-    def among(sorted_hashes: np.ndarray, texts: Iterable[str]) -> list[bool]:
-        hashes = _hashes(texts)
-        found = sorted_hashes.searchsorted(hashes, "right") > sorted_hashes.searchsorted(hashes)
-        return list(found)
-
-    remaining = iter(inputs)
-    while chunk := list(islice(remaining, _CHUNK)):
-        named = among(urls, (each.identity[0] for each in chunk))
-        same = among(wholes, (repr(each.identity) for each in chunk))
-        alike = among(likes, (likeness(each.identity) for each in chunk))
-        listed[urls.searchsorted(_hashes(each.identity[0] for each in chunk))[named]] = True
-        for each, is_named, is_same, is_alike in zip(chunk, named, same, alike, strict=True):
-            if not is_named:
-                # A folder that has moved shows in its first files, so the rest need not be held.
-                if is_alike and not each.alias and len(suspects) < _MOST_RECHECKED:
-                    suspects.append(each.file)
-                yield each
-            elif not is_same:
-                raise ChangedError(
-                    f"{shown(each.file.url)}: this file has changed since it was converted, and an "
-                    "append keeps the old records. Convert all inputs again with --overwrite."
-                )
-    if suspects:
-        refuse_moved(
-            suspects, read_seen(), lambda url: listed[urls.searchsorted(_hashes([url]))[0]], store
-        )
+def _own_output(output: str | None, recipe: Recipe) -> OwnOutput | None:
+    if output is None:
+        return None
+    builds_on_it = recipe.options.overwrite or recipe.options.append
+    manifest = commit.read_current(recipe.store, output)[0] if builds_on_it else None
+    return OwnOutput(recipe.store, output, manifest)
 
 
 def find_inputs(
     paths: Sequence[str], output: str | None, recipe: Recipe, warnings: list[str]
 ) -> Iterator[InputFile]:
-    return list_inputs(recipe.store, paths, recipe.options.format, output, warnings)
+    options = recipe.options
+    replaced_by = [*paths, *recipe.zipped] if options.overwrite else ()
+    own = _own_output(output, recipe)
+    yield from list_inputs(recipe.store, paths, options.format, own, warnings, replaced_by)
 
 
 def _with_zipped(
-    inputs: Iterable[InputFile], output: str | None, recipe: Recipe, warnings: list[str]
+    inputs: Iterable[InputFile], own: OwnOutput | None, recipe: Recipe, warnings: list[str]
 ) -> Iterator[InputFile]:
     for each in inputs:
         recipe.monitor.advance("list", 1)
         yield each
     for table, path in enumerate(recipe.zipped, 1):
-        for each in list_inputs(recipe.store, [path], None, output, warnings):
+        for each in list_inputs(recipe.store, [path], None, own, warnings):
             yield msgspec.structs.replace(each, table=table)
+
+
+def _list(
+    inputs: Iterable[InputFile], own: OwnOutput | None, recipe: Recipe, warnings: list[str]
+) -> tuple[Listing, History | None]:
+    """The files that the job reads, and what the output goes on remembering of its past."""
+    store, options = recipe.store, recipe.options
+    if own is None or (manifest := own.manifest) is None:
+        return Listing(inputs), None
+    if options.append:
+        warnings += check_append(manifest, own.url, options)
+        inputs = own.refusing_shards(inputs)
+        if not options.allow_duplicates:
+            inputs = seen.unseen(inputs, store, own.url, manifest, warnings)
+        return Listing(inputs), History.of(manifest)
+    read: list[Shard] = []
+    listing = Listing(own.noting_shards(inputs, read))
+    if not (read and options.overwrite):
+        return listing, None
+    history = history_of_rewrite(store, own.url, manifest, read, options, warnings)
+    if listing.count > len(read) and set(read) == set(manifest.shards):
+        listing = Listing(without_held(listing, store, own, warnings))
+    return listing, history
 
 
 def take_in(
@@ -205,21 +171,21 @@ def take_in(
     """`warnings` grows while `inputs` is read. A dry run, or one with no output, writes nothing."""
     store, options = recipe.store, recipe.options
     manifest, token = commit.read_current(store, output) if output else (None, None)
-    inputs = _with_zipped(inputs, output, recipe, warnings)
+    own = OwnOutput(store, output, manifest) if output else None
     previous = manifest if options.append else None
-    if output and previous:
-        _check_appendable(previous, output, recipe)
-        warnings += _changed_options(previous, recipe)
-        inputs = _unseen(inputs, store, output, previous)
     try:
-        listing = Listing(inputs)
+        listing, history = _list(_with_zipped(inputs, own, recipe, warnings), own, recipe, warnings)
     except NotFoundError:  # an overwrite removes the lists that an append reads
         if output and commit.read_current(store, output)[1] != token:
             raise commit.overtaken(output) from None
         raise
+    # A small file's path is part of its record, so two paths to one file give two records.
+    warnings += seen.repeat_warnings(listing) if listing.formats - {"files", "data"} else []
     warnings += _idle_options(listing.formats, previous, recipe)
+    if output and manifest and options.overwrite:
+        warnings += ownership.link_warnings(output, ownership.written(manifest))
     described = Inputs(listing.count, listing.digest, 0, ())
-    intake = Intake(None, described, listing.bytes, tuple(warnings))
+    intake = Intake(None, described, listing.bytes, tuple(warnings), history=history)
     if previous:
         intake = replace(
             intake, previous_schema=previous.schema, previous_rows=previous.inputs.rows
@@ -229,7 +195,11 @@ def take_in(
 
     # Appending some files is another job than overwriting with the same ones.
     job = commit.digest_of(recipe.digest, listing.digest, previous.commit if previous else "")
-    if manifest and (not listing.count if previous else is_finished(manifest, job, output, recipe)):
+    # An empty dataset that is rewritten in place has no inputs, and would lose its types and past.
+    adds_nothing = manifest and not listing.count and (previous or not manifest.shards)
+    if manifest and (
+        adds_nothing or (not previous and _is_finished(manifest, job, output, recipe))
+    ):
         commit.clean_up(store, output, manifest)
         recipe.monitor.facts["unchanged"] = True
         return replace(intake, done=True), ()
@@ -243,34 +213,6 @@ def take_in(
     return intake, listing.groups()
 
 
-def _check_appendable(manifest: Manifest, output: str, recipe: Recipe) -> None:
-    if manifest.options.get("adopted"):
-        raise UsageError(f"{shown(output)} holds adopted files. Add yours, and run tfshard index.")
-    before, now = manifest.options, recipe.options.recorded()
-    differing = [name for name in _KEPT_ON_APPEND if before.get(name) != now.get(name)]
-    # A path would pass for a file's bytes. Only a column that is new may be newly embedded.
-    embedded, embeds = set(before.get("embed", ())), set(recipe.options.embed)
-    if embedded - embeds or (embeds - embedded) & set(manifest.schema.names):
-        differing.append("embed")
-    if differing:
-        name = differing[0]
-        raise UsageError(
-            f"{shown(output)} was written {_spelt(name, before)}, and this append is "
-            f"{_spelt(name, now)}. Append to it in the same way, or convert all inputs again "
-            "with --overwrite."
-        )
-
-
-def _changed_options(manifest: Manifest, recipe: Recipe) -> list[str]:
-    before, now = manifest.options, recipe.options.recorded()
-    return [
-        f"the records before these were written {_spelt(name, before)}, and these "
-        f"{_spelt(name, now)}. If that is a mistake, convert all inputs again with --overwrite."
-        for name in _WATCHED_ON_APPEND
-        if name in before and before[name] != now.get(name)
-    ]
-
-
 def _idle_options(formats: set[str], previous: Manifest | None, recipe: Recipe) -> list[str]:
     """Or the -999 of `--null -999` would stay in a Parquet column unnoticed."""
     before, now = previous.options if previous else {}, recipe.options.recorded()
@@ -282,25 +224,12 @@ def _idle_options(formats: set[str], previous: Manifest | None, recipe: Recipe) 
     ]
 
 
-def _spelt(name: str, options: dict[str, Any]) -> str:
-    flag, value = flag_name(name), options.get(name)
-    if value is None:
-        return f"without {flag}"
-    if isinstance(value, dict):
-        value = [f"{split}={share}" for split, share in value.items()]
-    if isinstance(value, list):
-        value = (f" {flag} " if Options.declared()[name].repeats else ",").join(value)
-    return f"with {flag} {value}"
-
-
-def is_finished(
-    manifest: Manifest, job: str, output: str, recipe: Recipe, quick: bool = False
-) -> bool:
+def _is_finished(manifest: Manifest, job: str, output: str, recipe: Recipe) -> bool:
     """Whether the output is this job's result, and still whole."""
     if manifest.job != job:
         return False
     # Someone who asks to overwrite a dataset with itself may have found it damaged.
-    thorough = recipe.options.overwrite and storage.is_local(output) and not quick
+    thorough = recipe.options.overwrite and storage.is_local(output)
     problems = verify(output, recipe.storage_options, quick=not thorough).problems
     if problems and not recipe.options.overwrite:
         raise DataError(f"{problems[0]}\nAdd --overwrite to write the dataset again.")
@@ -341,12 +270,11 @@ def begin(
                 f"{shown(output)} holds other files, such as {quoted(others[0])}. Give an empty "
                 "folder, or add --overwrite to write beside them; they are not removed."
             )
-    else:
+    elif not adopting:
         commit.clean_up(store, output, manifest)
     # Runs are reused only by the same code, since another version may encode other bytes.
     name = commit.commit_after(manifest, job, VERSION, pa.__version__)
-    replaced = commit.commits_of(manifest) if manifest and options.overwrite else ()
-    attempt = Attempt(store, output, name, job, token, tuple(replaced))
+    attempt = Attempt(store, output, name, job, token)
     recipe.monitor.facts["attempt"] = attempt
     attempt.claim()
     return attempt
@@ -355,15 +283,15 @@ def begin(
 def check_unchanged(intake: Intake) -> None:
     """An input is pinned while it is read. This finds one that changed afterwards."""
     attempt = intake.attempt
-    if attempt is None or intake.inputs.count > _MOST_RECHECKED:
+    if attempt is None or intake.inputs.count > seen.MOST_RECHECKED:
         return
     path = intake.inputs.lists[0]
     try:
-        listed = list(_identities(attempt.store, attempt.staged(path)))
+        listed = list(seen.read_identities(attempt.store, attempt.staged(path)))
     except NotFoundError:  # a twin's commit has moved it
-        listed = list(_identities(attempt.store, attempt.final(path)))
+        listed = list(seen.read_identities(attempt.store, attempt.final(path)))
     # Spooled data has no URL, and one that lost its credentials here cannot be opened.
-    known = {url: (size, version) for url, size, version in listed if can_revisit(url)}
+    known = {url: (size, version) for url, size, version in listed if seen.can_revisit(url)}
     for url, file in stat_all(attempt.store, known):
         if file is None or (file.size, file.version) != known[url]:
             raise ChangedError(f"{shown(url)}: it changed while the job ran. Run the job again.")

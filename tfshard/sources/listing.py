@@ -4,18 +4,20 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from fnmatch import fnmatchcase
-from functools import lru_cache
 from itertools import chain, islice
-
-import msgspec
 
 from tfshard import storage
 from tfshard.dataset import discover
+from tfshard.dataset.manifest import Manifest
+from tfshard.dataset.nested import find_nested
 from tfshard.dataset.opening import read_manifest
+from tfshard.dataset.ownership import SIDE_FOLDERS, STAGING, is_adopted
 from tfshard.dataset.shard_reader import locate_file
 from tfshard.errors import DataError, NotFoundError, UsageError, quoted
+from tfshard.sources.doubts import ICEBERG_LOG, TABLE_LOGS, Doubts, has_history, missing_members
 from tfshard.sources.formats import extension, format_by_content, format_by_name, format_of
+from tfshard.sources.input_file import InputFile
+from tfshard.sources.own_output import OwnOutput, PassedOver, refuse_to_lose_shards
 from tfshard.storage import FileInfo, Store
 from tfshard.storage.urls import shown
 
@@ -26,41 +28,60 @@ _CLUTTER = re.compile(
     re.IGNORECASE,
 )
 _NO_DATA_FOLDERS = (".", "_temporary", "_spark_metadata", "beam-temp-", "__MACOSX", "__pycache__")
-_OUR_FOLDERS = ("_index", "_inputs", "_bad_rows", "_staging")
-_TABLE_LOGS = {"_delta_log": "a Delta", ".hoodie": "a Hudi"}
-_ICEBERG_LOG = re.compile(r"(.*)/metadata/(v\d+|\d+-[\da-f-]{36})(\.gz)?\.metadata\.json")
 _MAP_CACHE = re.compile(r"cache-[\da-f]{16}(_\d+_of_\d+)?\.arrow")  # Hugging Face's
 
 
-class InputFile(msgspec.Struct, frozen=True, array_like=True, gc=False):
-    file: FileInfo
-    format: str
-    name: str = ""  # below the folder that was given; only for a folder of small files
-    split: str | None = None  # the one it had in the dataset that it comes from
-    table: int = 0  # 1 and up: the --zip table that it belongs to
-    alias: tuple[str, str] | None = None  # spooled data is known by its content, not its file
-
-    @property
-    def identity(self) -> tuple[str, int, str]:
-        url, version = self.alias or (storage.redact(self.file.url), self.file.version)
-        return url, self.file.size, version
-
-
 def list_inputs(
-    store: Store, paths: Sequence[str], format: str | None, output: str | None, warnings: list[str]
+    store: Store,
+    paths: Sequence[str],
+    format: str | None,
+    output: OwnOutput | None,
+    warnings: list[str],
+    replaced_by: Sequence[str] = (),
 ) -> Iterator[InputFile]:
-    """Each path in the order given. What is passed over is added to `warnings`."""
+    """Each path in the order given. What is passed over is added to `warnings`.
+
+    `replaced_by` are all paths of a job that overwrites the output.
+    """
+    doubts: Doubts | None = None
+    passed: list[PassedOver] = []
+    own_shards: set[str] = set()
     for path, file in stat_all(store, paths):
+        found: Iterable[InputFile]
         if file:
-            found = format or format_of(store, file)
-            yield InputFile(file, found, storage.basename(path) if found == "files" else "")
-        elif store.is_folder(path):
-            yield from _folder(store, path, format, output, warnings)
-        elif storage.has_magic(path):
-            root = storage.parent(re.split(r"[*?\[]", path, maxsplit=1)[0] + "x")
-            yield from _choose(store, _glob(store, path, output), path, root, format, warnings)
+            root, found = storage.parent(path), [_named(store, file, format, output)]
+        elif (is_folder := store.is_folder(path)) or storage.has_magic(path):
+            root = path if is_folder else discover.glob_root(path)
+            passed.append(PassedOver(store, output, path, root))
+            found = _gathered(store, path, root, format, output, passed[-1], warnings)
         else:
             raise NotFoundError(f"{shown(path)}: no such file or folder. Check the path.")
+        doubts = doubts or Doubts(store, root if len(paths) == 1 else _common_folder(paths))
+        for each in found:
+            if output and each.split and (shard := output.as_input(each.file)):
+                each = shard
+                own_shards.add(each.file.url)
+            doubts.add(each)
+            yield each
+    warnings += doubts.warnings() if doubts else []
+    if output and replaced_by:
+        refuse_to_lose_shards(output, replaced_by, passed, own_shards)
+
+
+def _common_folder(paths: Sequence[str]) -> str:
+    first, last, folder = min(paths), max(paths), storage.parent(paths[0])
+    while not (storage.relative(first, folder) and storage.relative(last, folder)):
+        if (above := storage.parent(folder)) == folder:
+            break
+        folder = above
+    return folder
+
+
+def _named(store: Store, file: FileInfo, format: str | None, output: OwnOutput | None) -> InputFile:
+    if output and (shard := output.as_input(file)):
+        return shard
+    found = format or format_of(store, file)
+    return InputFile(file, found, storage.basename(file.url) if found == "files" else "")
 
 
 def stat_all(store: Store, urls: Iterable[str]) -> Iterator[tuple[str, FileInfo | None]]:
@@ -71,63 +92,83 @@ def stat_all(store: Store, urls: Iterable[str]) -> Iterator[tuple[str, FileInfo 
             yield from zip(some, each(store.stat, some), strict=True)
 
 
-def _has_history(folder: str, kind: str) -> DataError:
-    return DataError(
-        f"{shown(folder)}: this is {kind} table, whose folder may hold deleted rows. "
-        "Export it, or pass its current files by name."
-    )
-
-
 def _enter(url: str) -> bool:
     name = storage.basename(url)
-    if name in _TABLE_LOGS:
-        raise _has_history(storage.parent(url), _TABLE_LOGS[name])
-    return not name.startswith(_NO_DATA_FOLDERS) and name not in _OUR_FOLDERS
+    if name in TABLE_LOGS:
+        raise has_history(storage.parent(url), TABLE_LOGS[name])
+    return not name.startswith(_NO_DATA_FOLDERS) and name not in (STAGING, *SIDE_FOLDERS)
 
 
-def _walk(store: Store, folder: str, output: str | None) -> Iterator[FileInfo]:
-    return store.walk(folder, lambda url: url != output and _enter(url))
+def _walk(store: Store, folder: str, passed: PassedOver) -> Iterator[FileInfo]:
+    return store.walk(folder, lambda url: _enter(url) and not passed.skips_folder(url))
 
 
-def _glob(store: Store, pattern: str, output: str | None) -> Iterator[FileInfo]:
-    walked = output or "\0"
-    spelt_out = [part for part in pattern.split("/") if part.startswith((".", "_", "beam-temp-"))]
-
-    @lru_cache(64)
-    def reaches(folder: str) -> bool:
-        """A wildcard stays out of the folders that a walk stays out of."""
-        parts = folder.split("/")
-        return all(
-            any(fnmatchcase(name, part) for part in spelt_out) or _enter("/".join(parts[:end]))
-            for end, name in enumerate(parts, 1)
-            if name.startswith((*_NO_DATA_FOLDERS, "_"))
-        )
-
+def _glob(store: Store, pattern: str, passed: PassedOver) -> Iterator[FileInfo]:
+    walked = "\0"
+    reaches = discover.wildcard_reach(pattern, _enter)
     for url, file in stat_all(store, store.glob(pattern)):
         # `**` matches a folder and then what is in it.
-        if any(url == top or url.startswith(top + "/") for top in (walked, output or walked)):
-            continue
-        if not reaches(storage.parent(url) if file else url):
+        if url.startswith(walked + "/") or not reaches(storage.parent(url) if file else url):
             continue
         if file:
             yield file
         else:
             walked = url
-            yield from _walk(store, url, output)
+            yield from () if passed.skips_folder(url) else _walk(store, url, passed)
 
 
-def _folder(
-    store: Store, folder: str, format: str | None, output: str | None, warnings: list[str]
+def _gathered(
+    store: Store,
+    path: str,
+    root: str,
+    format: str | None,
+    output: OwnOutput | None,
+    passed: PassedOver,
+    warnings: list[str],
 ) -> Iterator[InputFile]:
-    manifest = read_manifest(store, folder)
-    if manifest is None:
-        if folder == output:
-            raise UsageError(f"{shown(folder)} is both input and output. Give another output.")
-        if store.is_folder(storage.join(folder, "_staging")):
-            raise DataError(f"{shown(folder)}: its job has not finished. Run that job again.")
-        yield from _choose(store, _walk(store, folder, output), folder, folder, format, warnings)
+    """The inputs of a folder or glob. `root` is that folder, or the one where the glob starts."""
+    if path != root:
+        files = _glob(store, path, passed)
+    elif manifest := read_manifest(store, path):
+        yield from _shards(store, path, manifest, warnings)
         return
+    elif output and output.is_at(path):
+        raise UsageError(
+            f"{shown(path)} is both input and output. Give another output, or name the inputs "
+            "with a glob such as *.csv."
+        )
+    elif store.is_folder(storage.join(path, STAGING)):
+        raise DataError(f"{shown(path)}: its job has not finished. Run that job again.")
+    else:
+        files = _walk(store, path, passed)
+    try:
+        for each in _choose(store, passed.without_output(files), path, root, format, warnings):
+            passed.formats.add(each.format)
+            yield each
+    except NotFoundError as error:
+        if passed.formats or not (passed.shards or passed.others):
+            raise
+        if not (passed.starts_inside and passed.shards):
+            raise NotFoundError(
+                f"{error} What it reaches in the output's folder is passed over: to read that, "
+                "name the folder or its files."
+            ) from None
+        yield from passed.shards  # it can mean nothing else
+    warnings += passed.warnings()
+
+
+def _shards(
+    store: Store, folder: str, manifest: Manifest, warnings: list[str]
+) -> Iterator[InputFile]:
+    """The shards of a dataset."""
     urls = [locate_file(folder, shard.path) for shard in manifest.shards]
+    # A shard's types are found in the manifest beside it.
+    apart = any(storage.parent(url) != folder for url in urls)
+    if apart and is_adopted(manifest) and (schema := manifest.options.get("schema")):
+        warnings.append(
+            f"{shown(folder)} was indexed with --schema {schema}, and its files lie elsewhere. "
+            "They get those types only if this job has that --schema too."
+        )
     for shard, (url, file) in zip(manifest.shards, stat_all(store, urls), strict=True):
         if file is None:
             raise NotFoundError(f"{shown(url)}: this shard is missing. Restore it.")
@@ -147,6 +188,9 @@ def _choose(
     kinds = {format} if format else _kinds(store, sample)
     if kinds == {"tfrecord"}:
         sample += files
+        nested = find_nested(store, sample)
+        sample = nested.files
+        warnings += nested.warnings
         shards, _ = discover.sift(store, sample)
         if shards:
             rest = {file.url for file in sample} - {file.url for file in shards}
@@ -154,9 +198,12 @@ def _choose(
                 others = _some([_below(url, root) for url in tables[:3]], len(tables))
                 warnings.append(f"{shown(path)}: passed over {others}, and read only TFRecords.")
             warnings += discover.missing_members(file.url for file in shards)
+            warnings += discover.split_warnings(shards)
             for file, split in zip(shards, discover.splits_of(shards), strict=True):
                 yield InputFile(file, "tfrecord", split=split)
             return
+        if nested.warnings:
+            raise NotFoundError(f"{shown(path)}: {nested.warnings[0]}")
     named = any(format_by_name(file.url) in kinds for file in sample)
     taken, left, examples, tables = 0, 0, [], []
     for file in chain(sample, files):
@@ -164,8 +211,8 @@ def _choose(
         found = format_by_name(file.url)
         if name.startswith((".", "~$")) or (found is None and _CLUTTER.fullmatch(name)):
             continue
-        if name.endswith(".metadata.json") and (log := _ICEBERG_LOG.fullmatch(file.url)):
-            raise _has_history(log[1], "an Iceberg")
+        if name.endswith(".metadata.json") and (log := ICEBERG_LOG.fullmatch(file.url)):
+            raise has_history(log[1], "an Iceberg")
         if name == "_manifest.json" and "parquet" in kinds and storage.parent(file.url) != root:
             inner = quoted(_below(storage.parent(file.url), root))
             warnings.append(f"{shown(path)}: {inner} is an earlier output, and is read too.")
@@ -200,7 +247,7 @@ def _choose(
     if left:
         what = "images, audio or video" if kinds == {"files"} else " or ".join(sorted(kinds))
         warnings.append(f"{shown(path)}: passed over {others}, and read only {what}.")
-    warnings += _doubts(tables, path, root)
+    warnings += missing_members(tables)
 
 
 def _below(url: str, root: str) -> str:
@@ -216,22 +263,6 @@ def _is_data(url: str) -> bool:
     """By its name. A .json file beside TFRecords describes them."""
     hidden = storage.basename(url).startswith(".")
     return not hidden and format_by_name(url) is not None and extension(url) != "json"
-
-
-def _doubts(tables: list[str], path: str, root: str) -> list[str]:
-    """What the names of a folder's tables say against reading them as one whole table."""
-    # Hugging Face puts a hash after the count, which would make each file a set of its own.
-    plain = (re.sub(r"(-of-\d+)-[\da-f]{16}\b", r"\1", url) for url in tables)
-    doubts = discover.missing_members(plain)
-    # A hive folder's value is kept, as a column.
-    parts = {part for url in tables for part in _below(url, root).split("/") if "=" not in part}
-    splits = sorted(set(filter(None, map(discover.split_of, parts))))
-    if len(splits) > 1:
-        doubts.append(
-            f"{shown(path)}: files named {' and '.join(splits)} are read as one table. "
-            "To keep them apart, convert each by itself."
-        )
-    return doubts
 
 
 def _may_be_table(file: FileInfo, others_are_named: bool) -> bool:

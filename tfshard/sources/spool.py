@@ -15,13 +15,26 @@ from tfshard.codec import Block
 from tfshard.dataset import commit
 from tfshard.dataset.commit import Attempt
 from tfshard.errors import StorageError
+from tfshard.options import SPLIT_NAME
 from tfshard.sources.columnar import SPOOLED
-from tfshard.sources.listing import InputFile
+from tfshard.sources.input_file import InputFile
 from tfshard.sources.objects import to_batches
+from tfshard.sources.recipe import Recipe
 from tfshard.storage import Store
 
 BATCH_BYTES = 4 << 20
 _FILE_BYTES = 16 << 20
+
+# In a batch's schema: the split that ReadTables read it from.
+SPLIT_METADATA = b"tfshard.split"
+SAME_DATA = (
+    "the dataset already holds data equal to this, so nothing was appended. If it is new all the "
+    "same, pass allow_duplicates=True."
+)
+_UNTYPED_RECORDS = (
+    "the elements are serialized records, so their types were inferred, and a date or a bool among "
+    "them is now an integer. To declare the types, pass schema= or write Arrow batches."
+)
 
 
 @dataclass(frozen=True)
@@ -50,7 +63,8 @@ class Spool:
         batches = chain([first], batches)
         for _, same in groupby(batches, lambda batch: batch.schema.serialize().to_pybytes()):
             for first in same:
-                yield self._save(_ipc_stream(first, same), "data")  # noqa: B031
+                saved = self._save(_ipc_stream(first, same), "data")  # noqa: B031
+                yield msgspec.structs.replace(saved, split=_split_of(first))
 
     def add_records(self, payloads: list[bytes]) -> InputFile:
         return self._save(Block.frame(payloads).data.data, "tfrecord")
@@ -71,6 +85,11 @@ class Spool:
 def _batches(data: Any) -> Iterator[pa.RecordBatch]:
     for batch in to_batches(data, BATCH_BYTES):
         yield batch.replace_schema_metadata((batch.schema.metadata or {}) | {SPOOLED: b""})
+
+
+def _split_of(batch: pa.RecordBatch) -> str | None:
+    split = (batch.schema.metadata or {}).get(SPLIT_METADATA, b"").decode(errors="replace")
+    return split if SPLIT_NAME.fullmatch(split) else None
 
 
 def _ipc_stream(first: pa.RecordBatch, more: Iterator[pa.RecordBatch]) -> pa.Buffer:
@@ -94,9 +113,15 @@ def as_inputs(spooled: Iterable[InputFile]) -> list[InputFile]:
     ]
 
 
-def spooled_inputs(inputs: list[InputFile], *_: object) -> list[InputFile]:
+def spooled_inputs(
+    inputs: Iterable[InputFile], output: str | None, recipe: Recipe, warnings: list[str]
+) -> Iterator[InputFile]:
     """Stands where other jobs list their paths."""
-    return inputs
+    is_untyped = not (recipe.declared or recipe.options.record == "raw")
+    for each in inputs:
+        if is_untyped and each.format == "tfrecord" and _UNTYPED_RECORDS not in warnings:
+            warnings.append(_UNTYPED_RECORDS)
+        yield each
 
 
 def rough_size(value: Any) -> int:

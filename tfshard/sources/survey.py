@@ -7,7 +7,7 @@ from tfshard.errors import DataError
 from tfshard.sources.base import Piece, ReadOptions, Survey
 from tfshard.sources.files import piece_of
 from tfshard.sources.formats import reader_of
-from tfshard.sources.listing import InputFile
+from tfshard.sources.input_file import InputFile
 
 _MOST_FILES = {"files": 4096}
 _MOST_TABLES = 256

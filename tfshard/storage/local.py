@@ -177,6 +177,8 @@ class LocalBackend(Backend):
                     raise failure(error, "delete", url) from error
 
     def prune(self, folder: str) -> None:
+        if os.path.islink(folder):
+            return
         for path, _, files in os.walk(folder, topdown=False):
             if not files:
                 with suppress(OSError):  # it is not empty, or no longer

@@ -49,6 +49,12 @@ class Store:
         files = [entry for entry in entries if isinstance(entry, FileInfo)]
         return files, [entry for entry in entries if isinstance(entry, str)]
 
+    def names(self, folder: str) -> tuple[builtins.list[str], builtins.list[str]]:
+        """The names of the files and of the folders in `folder`. A broken link counts as a file."""
+        entries = sorted(self._backend(folder).names(folder, ""))
+        files = [name for name, is_folder in entries if not is_folder]
+        return files, [name for name, is_folder in entries if is_folder]
+
     def walk(self, folder: str, enter: Enter | None = None) -> Iterator[FileInfo]:
         """Every file below `folder` in natural order, but for sub-folders that `enter` refuses."""
         return self._backend(folder).walk(folder, enter)

@@ -1,4 +1,4 @@
-"""URLs as plain strings: absolute local paths, or fsspec URLs. Nothing here touches a file."""
+"""URLs as plain strings: absolute local paths, or fsspec URLs."""
 
 import os
 import posixpath
@@ -38,7 +38,19 @@ def normalize(path: str | os.PathLike[str]) -> str:
         return f"{protocol.lower()}://{rest.rstrip('/')}{query}"
     if scheme(text):
         text = re.sub(r"^localhost(?=/)", "", text.partition("://")[2])
-    return "/" + os.path.abspath(os.path.expanduser(text)).lstrip("/")
+    return _absolute(os.path.expanduser(text))
+
+
+def _absolute(path: str) -> str:
+    """Makes a local path absolute. Links stay, unless `..` follows: it leads out of the target."""
+    if ".." in path:
+        above, *steps = re.split(r"(?:^|(?<=/))\.\.(?:/|$)", path)
+        for below in steps:
+            above = os.path.abspath(above)
+            above = os.path.realpath(above) if os.path.islink(above) else above
+            above = f"{os.path.dirname(above)}/{below}"
+        path = above
+    return "/" + os.path.abspath(path).lstrip("/")
 
 
 def join(url: str, *names: str) -> str:
@@ -73,6 +85,8 @@ def resolve(folder: str, path: str) -> str:
         return normalize(path)
     if not path.startswith(".") and "/." not in path:
         return join(folder, path)
+    if folder.startswith("/"):
+        return _absolute(f"{folder}/{path}")
     address, query = _split_query(folder)
     root, below = split_root(address)
     return join(root, posixpath.normpath(posixpath.join("/", below, path)).lstrip("/")) + query

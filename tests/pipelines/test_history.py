@@ -1,0 +1,138 @@
+"""A dataset remembers its inputs, bad rows and warnings, and says when rows do not arrive."""
+
+from datetime import date
+from pathlib import Path
+
+import pyarrow.compute as pc
+import pytest
+
+import tfshard
+from support.jobs import cli, columns, files_in, manifest_of, text_file
+from support.steps import convert
+from tfshard.dataset.verify import verify
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def csv(name, *ids, more=""):
+    rows = "".join(f"{i},0.1,2026-01-01,{'test' if i % 2 else 'train'}\n" for i in ids)
+    return text_file(Path(name), f"id,x,day,part\n{rows}{more}")
+
+
+def ids(split=None):
+    return sorted(columns("ds", split)["id"])
+
+
+def above_one(batch):
+    return batch.filter(pc.greater(batch["id"], 1))
+
+
+def unchanged(batch):
+    return batch
+
+
+class TestARewriteInPlace:
+    @pytest.mark.parametrize(
+        "options", [{"num_shards": 2}, {"shuffle": True}, {"transform": above_one}]
+    )
+    def test_keeps_bad_rows_warnings_and_inputs(self, options):
+        csv("in/a.csv", 1, 2, 3, more="4,bad\n")
+        convert("in", "ds", max_bad_rows=1)
+        before = manifest_of("ds")
+        for _ in range(2):
+            convert("ds", "ds", overwrite=True, **options)
+        after = manifest_of("ds")
+        assert (after.bad_rows, after.warnings) == (before.bad_rows, before.warnings)
+        assert after.warnings and after.earlier_warnings == len(after.warnings)
+        assert (after.inputs.count, after.inputs.rows) == (1, 4)
+        assert verify("ds").problems == []
+        csv("in/b.csv", 5)
+        convert("in", "ds", append=True)
+        assert ids() == ([2, 3, 5] if "transform" in options else [1, 2, 3, 5])
+
+    def test_is_followed_by_the_same_append_as_before(self):
+        nightly = {"append": True, "split_column": "part", "transform": unchanged}
+        convert(csv("a.csv", 1, 2), "ds", **nightly)
+        convert("ds", "ds", overwrite=True, shuffle=True)
+        with pytest.raises(tfshard.UsageError, match="written with --split-column part"):
+            convert(csv("b.csv", 3, 4), "ds", append=True)
+        convert(["a.csv", "b.csv"], "ds", **nightly)
+        assert (ids("train"), ids("test")) == ([2, 4], [1, 3])
+
+    @pytest.mark.parametrize("transform", [None, above_one])
+    def test_by_a_transform_is_told_to_an_append_that_lacks_it(self, transform):
+        convert(csv("a.csv", 1, 2), "ds")
+        convert("ds", "ds", overwrite=True, transform=above_one)
+        convert(csv("b.csv", 3), "ds", append=True, transform=transform)
+        told = any("above_one, and these without" in w for w in manifest_of("ds").warnings)
+        assert told == (transform is None)
+
+    def test_keeps_splits_and_types_of_shards_that_a_shell_named(self):
+        convert(csv("a.csv", 1, 2), "ds", split_column="part")
+        convert(list(Path("ds").glob("*.tfrecord")), "ds", overwrite=True)
+        assert (ids("train"), ids("test")) == ([2], [1])
+        assert columns("ds", "test")["day"] == [date(2026, 1, 1)]
+
+    def test_of_some_shards_tells_what_it_dropped(self):
+        convert(csv("a.csv", 1, 2, 3), "ds", split_column="part")
+        convert("ds/train-*", "ds", overwrite=True)
+        assert "dropped the other 2 records" in manifest_of("ds").warnings[-1]
+
+    def test_adds_only_inputs_that_are_new(self):
+        convert(csv("in/a.csv", 1), "ds")
+        csv("in/b.csv", 2)
+        convert(["ds", "in"], "ds", overwrite=True)
+        assert ids() == [1, 2] and "passed over 1 input" in " ".join(manifest_of("ds").warnings)
+
+    def test_saves_what_is_left_of_a_damaged_dataset(self):
+        convert(csv("a.csv", 1, 2, 3), "ds")
+        [shard] = Path("ds").glob("train-*")
+        shard.write_bytes(shard.read_bytes()[:-3])
+        convert("ds", "ds", overwrite=True, max_bad_rows=1)
+        convert("a.csv", "ds", append=True)
+        assert ids() == [1, 2]
+
+    def test_of_an_empty_dataset_leaves_its_types_and_inputs(self):
+        convert(csv("a.csv"), "ds")
+        before = files_in("ds")
+        convert("ds", "ds", overwrite=True)
+        assert files_in("ds") == before
+
+    def test_is_not_called_an_append(self):
+        convert(csv("a.csv", 1), "ds")
+        assert cli("convert", "ds", "-o", "ds", "--overwrite").stdout.startswith("Wrote 1 record")
+
+
+def test_an_overwrite_from_other_inputs_starts_afresh():
+    convert(csv("a.csv", 1, more="4,bad\n"), "ds", max_bad_rows=1)
+    convert(csv("b.csv", 2), "ds", overwrite=True)
+    convert("a.csv", "ds", append=True, max_bad_rows=1)
+    assert ids() == [1, 2] and manifest_of("ds").bad_rows.count == 1
+
+
+def test_a_batch_that_equals_an_earlier_one_is_told_and_can_be_added(caplog):
+    for batch in ([{"id": 1}], [{"id": 2}], [{"id": 1}]):
+        assert caplog.messages == []
+        tfshard.write(batch, "ds", append=True)
+    assert "nothing was appended" in caplog.text and "allow_duplicates=True" in caplog.text
+    tfshard.write([{"id": 1}], "ds", append=True, allow_duplicates=True)
+    assert columns("ds") == {"id": [1, 2, 1]}
+
+
+@pytest.mark.parametrize(("rows", "transform"), [((), None), ((1,), above_one)])
+def test_an_overwrite_without_rows_is_told(rows, transform):
+    convert(csv("a.csv", 1, 2), "ds")
+    convert(csv("b.csv", *rows), "ds", overwrite=True, transform=transform)
+    assert "replaced 2 records by an empty dataset" in manifest_of("ds").warnings[-1]
+
+
+@pytest.mark.parametrize("mode", ["overwrite", "append"])
+def test_a_job_in_which_every_row_is_bad_fails(mode):
+    convert(text_file(Path("a.jsonl"), '{"id": 1}\n'), "ds")
+    before = files_in("ds")
+    with pytest.raises(tfshard.DataError, match="every row is bad.*b.jsonl, line 1"):
+        convert(text_file(Path("b.jsonl"), '{"id": x}\n' * 2), "ds", max_bad_rows=9, **{mode: True})
+    assert files_in("ds") == before

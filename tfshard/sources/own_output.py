@@ -1,0 +1,184 @@
+"""Keeps a job from reading its own output by accident, and from deleting what it was to read."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
+from functools import cached_property, lru_cache
+from itertools import groupby
+
+from tfshard import storage
+from tfshard.dataset import commit, discover, ownership
+from tfshard.dataset.manifest import MANIFEST_NAME, Manifest, Shard
+from tfshard.dataset.shard_reader import locate_file
+from tfshard.errors import UsageError, quoted
+from tfshard.sources.formats import format_by_name
+from tfshard.sources.input_file import InputFile
+from tfshard.sources.seen import seen_by
+from tfshard.storage import FileInfo, Store
+from tfshard.storage.urls import shown
+
+
+class OwnOutput:
+    """A job's output, as the listing of its inputs meets it. Paths count by what they lead to."""
+
+    def __init__(self, store: Store, url: str, manifest: Manifest | None) -> None:
+        self.url, self.manifest = url, manifest
+        self._store = store
+        self._sizes = {shard.bytes for shard in manifest.shards} if manifest else set()
+        self._real_url = storage.real_url_finder()
+        real_folder = storage.real_url(url)
+        self.is_at = lru_cache(1024)(lambda folder: storage.real_url(folder) == real_folder)
+
+    @cached_property
+    def _shards(self) -> dict[str, Shard]:
+        shards = self.manifest.shards if self.manifest else ()
+        return {self._real_url(locate_file(self.url, shard.path)): shard for shard in shards}
+
+    @cached_property
+    def _own_paths(self) -> set[str]:
+        written = ownership.written(self.manifest) if self.manifest else set()
+        return {MANIFEST_NAME, *written, *commit.uncommitted(self._store, self.url)}
+
+    def shard_at(self, file: FileInfo) -> Shard | None:
+        """The dataset's shard that a file is, if any."""
+        # These two spare nearly every other file the look at its links.
+        if file.size in self._sizes or (self._sizes and self.is_at(storage.parent(file.url))):
+            return self._shards.get(self._real_url(file.url))
+        return None
+
+    def noting_shards(self, inputs: Iterable[InputFile], read: list[Shard]) -> Iterator[InputFile]:
+        """Passes the inputs on, and adds the dataset's shards among them to `read`."""
+        for each in inputs:
+            read += filter(None, [self.shard_at(each.file)])
+            yield each
+
+    def refusing_shards(self, inputs: Iterable[InputFile]) -> Iterator[InputFile]:
+        """Passes on the inputs of an append, none of which may be a shard of the dataset."""
+        for each in inputs:
+            if self.shard_at(each.file):
+                raise UsageError(
+                    f"{shown(each.file.url)} is a shard of the output, so appending it would "
+                    "double its records. Give only the new inputs. To reshard or shuffle in "
+                    "place, use --overwrite."
+                )
+            yield each
+
+    def as_input(self, file: FileInfo) -> InputFile | None:
+        """A shard of the dataset with its split, at the address where its types are found."""
+        if self.manifest is None or (shard := self.shard_at(file)) is None:
+            return None
+        file = FileInfo(locate_file(self.url, shard.path), file.size, file.version, file.crc32c)
+        return InputFile(file, self.manifest.format, split=shard.split)
+
+    def wrote(self, file: FileInfo) -> bool:
+        """Whether a file is one that tfshard wrote for this output, committed or not."""
+        if shard := self.shard_at(file):
+            return shard.path in self._own_paths
+        return (
+            self.is_at(storage.parent(file.url)) and storage.basename(file.url) in self._own_paths
+        )
+
+    def lies_between(self, root: str, url: str) -> bool:
+        """Whether the way down from the folder `root` to `url` leads through the output."""
+        while storage.relative(url := storage.parent(url), root):
+            if self.is_at(url):
+                return True
+        return False
+
+    def was_made_from(self, paths: Sequence[str], formats: Collection[str]) -> bool:
+        """Whether all inputs of the dataset are files of these formats that these paths cover."""
+        assert self.manifest
+        spellings = {spelling for path in paths for spelling in (path, storage.real_url(path))}
+        patterns = [storage.redact(path).replace("**/", "*") for path in spellings]
+
+        def covers(url: str) -> bool:
+            if ownership.is_named_as_our_shard(url) and self.is_at(storage.parent(url)):
+                return True  # a rewrite in place, which brought no rows of its own
+            return format_by_name(url) in (None, *formats) and any(
+                url == path or storage.relative(url, path) or _matches(url, path)
+                for path in patterns
+            )
+
+        # A file behind a link has two lines, of which one is enough.
+        files = groupby(seen_by(self._store, self.url, self.manifest), lambda seen: seen[1:])
+        return all(any(covers(url) for url, _, _ in lines) for _, lines in files)
+
+
+def _matches(url: str, pattern: str) -> bool:
+    return storage.has_magic(pattern) and (
+        fnmatchcase(url, pattern) or fnmatchcase(url, pattern + "/*")
+    )
+
+
+class PassedOver:
+    """What one folder or glob reaches of the output, and leaves out of the inputs."""
+
+    def __init__(self, store: Store, output: OwnOutput | None, path: str, root: str) -> None:
+        self._store, self._output, self.path, self._root = store, output, path, root
+        self.starts_inside = output is not None and storage.is_within(root, output.url)
+        self.formats: set[str] = set()  # of the files that are read
+        self.shards: list[InputFile] = []
+        self.others: list[str] = []
+
+    def skips_folder(self, url: str) -> bool:
+        """Whether a folder is the output, which a walk from outside stays out of."""
+        if self._output is None or not self._output.is_at(url):
+            return False
+        if self.starts_inside:  # a link back to where the walk began
+            return True
+        for name in self._store.names(url)[0]:
+            self._note(FileInfo(storage.join(url, name), -1, ""))  # it is not going to be read
+        return True
+
+    def without_output(self, files: Iterable[FileInfo]) -> Iterator[FileInfo]:
+        output = self._output
+        if output is None:
+            yield from files
+            return
+        through_output = lru_cache(64)(lambda f: output.lies_between(self._root, f + "/-"))
+        for file in files:
+            if output.wrote(file) or through_output(storage.parent(file.url)):
+                self._note(file)
+            else:
+                yield file
+
+    def _note(self, file: FileInfo) -> None:
+        assert self._output
+        if not self._output.wrote(file):
+            self.others.append(file.url)
+        elif shard := self._output.as_input(file):
+            self.shards.append(shard)
+
+    def warnings(self) -> list[str]:
+        """Names a file of the user's that would have been read, had it lain elsewhere."""
+        lost = [
+            url
+            for url in self.others
+            if not ownership.is_named_as_our_shard(url)
+            and ("tfrecord" if discover.is_named_as_shard(url) else format_by_name(url))
+            in self.formats
+        ]
+        return [
+            f"{shown(self.path)}: passed over what lies in the output, such as "
+            f"{quoted(storage.basename(url))}. To read such a file, name it as an input."
+            for url in lost[:1]
+        ]
+
+
+def refuse_to_lose_shards(
+    output: OwnOutput, paths: Sequence[str], passed: Iterable[PassedOver], read: Collection[str]
+) -> None:
+    """Refuses an overwrite whose folder or glob takes in the dataset that it would delete.
+
+    That is harmless only if the dataset is an earlier result of the same inputs.
+    `read` are the URLs of the dataset's shards that are among the inputs.
+    """
+    for each in passed:
+        lost = [shard for shard in each.shards if shard.file.url not in read]
+        meant = lost and (each.starts_inside or lost[0].format in each.formats)
+        if meant and not output.was_made_from(paths, each.formats):
+            raise UsageError(
+                f"{shown(each.path)} also takes in the output {shown(output.url)}, whose records "
+                "came from other inputs, and --overwrite would delete them unread. To keep them, "
+                "give the output's folder as a first input too. To replace them, give inputs that "
+                "leave it out."
+            )

@@ -1,0 +1,77 @@
+"""A rewrite in place: an overwrite that reads the dataset's own shards, and so keeps its past."""
+
+from collections.abc import Iterable, Iterator
+
+import msgspec
+
+from tfshard.amounts import counted
+from tfshard.dataset.history import History
+from tfshard.dataset.manifest import BadRows, Manifest, Shard
+from tfshard.dataset.shard_reader import locate_file
+from tfshard.options import Options
+from tfshard.sources.append_options import kept_by_rewrite
+from tfshard.sources.input_file import InputFile
+from tfshard.sources.own_output import OwnOutput
+from tfshard.sources.seen import unseen
+from tfshard.storage import Store
+from tfshard.storage.urls import shown
+
+
+def history_of_rewrite(
+    store: Store,
+    output: str,
+    manifest: Manifest,
+    read: list[Shard],
+    options: Options,
+    warnings: list[str],
+) -> History:
+    """What the dataset goes on remembering. `read` are its shards among the inputs."""
+    if dropped := manifest.records - sum(shard.records for shard in set(read)):
+        warnings.append(
+            f"only some shards of {shown(output)} were among the inputs, so the overwrite dropped "
+            f"the other {counted(dropped, 'record')}."
+        )
+
+    def present(paths: tuple[str, ...]) -> tuple[str, ...]:
+        missing = [path for path in paths if store.stat(locate_file(output, path)) is None]
+        warnings.extend(
+            f"{path} was missing, so the dataset has forgotten what it listed." for path in missing
+        )
+        return tuple(path for path in paths if path not in missing)
+
+    # The new commit counts these shards as inputs, but they bring no row that is new.
+    inputs = msgspec.structs.replace(
+        manifest.inputs,
+        count=manifest.inputs.count - len(read),
+        rows=manifest.inputs.rows - sum(shard.records for shard in read),
+        lists=present(manifest.inputs.lists),
+    )
+    bad_rows = BadRows(manifest.bad_rows.count, present(manifest.bad_rows.files))
+    kept = kept_by_rewrite(manifest.options, options.recorded())
+    return History(inputs, bad_rows, manifest.warnings, kept)
+
+
+def without_held(
+    inputs: Iterable[InputFile], store: Store, own: OwnOutput, warnings: list[str]
+) -> Iterator[InputFile]:
+    """Leaves out the inputs whose rows the dataset's shards already bring. Reads `inputs` twice."""
+    assert own.manifest
+
+    def is_other(each: InputFile) -> bool:
+        return each.table == 0 and own.shard_at(each.file) is None
+
+    new = unseen(filter(is_other, inputs), store, own.url, own.manifest, warnings)
+    next_new, held = next(new, None), []
+    for each in inputs:
+        if not is_other(each):
+            yield each
+        elif each == next_new:
+            yield each
+            next_new = next(new, None)
+        else:
+            held.append(each.file.url)
+    if held:
+        warnings.append(
+            f"passed over {counted(len(held), 'input')} whose rows the dataset already holds, such "
+            f"as {shown(held[0])}. To add them again, use --append --allow-duplicates."
+        )

@@ -1,0 +1,250 @@
+"""The files that a dataset was made from, and which of a job's inputs are among them."""
+
+import gzip
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
+
+import numpy as np
+
+from tfshard import storage
+from tfshard.dataset.manifest import Manifest
+from tfshard.dataset.shard_reader import locate_file
+from tfshard.errors import ChangedError, ConflictError, DataError, NotFoundError
+from tfshard.sources import hive
+from tfshard.sources.input_file import Identity, InputFile
+from tfshard.storage import FileInfo, Store
+from tfshard.storage.urls import shown
+
+MOST_RECHECKED = 100_000
+
+_CHUNK = 4096
+_BLOCK = 1 << 20
+
+
+def can_revisit(url: str) -> bool:
+    """Whether a recorded URL can be opened: others may have lost their credentials."""
+    return url.startswith(("/", "gs://", "gcs://", "s3://"))
+
+
+def _real_identity(each: InputFile, real_url: Callable[[str], str]) -> Identity:
+    url, size, version = each.identity
+    return url if each.alias else real_url(url), size, version
+
+
+def write_identities(store: Store, url: str, inputs: Iterable[InputFile]) -> None:
+    """Writes a commit's list of inputs. A file behind a link is listed by its target too."""
+    real_url, remaining = storage.real_url_finder(), iter(inputs)
+    with store.create(url) as out, gzip.GzipFile("", "wb", 1, out, mtime=0) as packed:
+        while chunk := list(islice(remaining, _CHUNK)):
+            lines = (
+                json.dumps(identity) + "\n"
+                for each in chunk
+                for identity in dict.fromkeys([each.identity, _real_identity(each, real_url)])
+            )
+            packed.write("".join(lines).encode())
+
+
+def read_identities(store: Store, url: str) -> Iterator[Identity]:
+    with store.open(url) as file:
+        try:
+            for line in gzip.GzipFile(fileobj=file.stream()):
+                name, size, version = json.loads(line)
+                yield name, size, version
+        except (OSError, EOFError, ValueError, TypeError):
+            raise DataError(f"{shown(url)}: this list of inputs is damaged. Restore it.") from None
+
+
+def seen_by(store: Store, output: str, manifest: Manifest) -> Iterator[Identity]:
+    """Every file that a dataset was made from."""
+    for path in manifest.inputs.lists:
+        yield from read_identities(store, locate_file(output, path))
+
+
+def _hashes(texts: Iterable[str]) -> np.ndarray:
+    digests = (hashlib.blake2b(t.encode(errors="surrogateescape"), digest_size=12) for t in texts)
+    return np.frombuffer(b"".join(digest.digest() for digest in digests), "S12")
+
+
+def _among(sorted_hashes: np.ndarray, texts: Iterable[str]) -> np.ndarray:
+    hashes = _hashes(texts)
+    return sorted_hashes.searchsorted(hashes, "right") > sorted_hashes.searchsorted(hashes)
+
+
+class _SeenFiles:
+    """Files of a dataset as sorted hashes, since there may be 90 million."""
+
+    def __init__(self, seen: Iterator[Identity]) -> None:
+        urls, wholes, stamps = bytearray(), bytearray(), bytearray()
+        while known := list(islice(seen, _CHUNK)):
+            urls += _hashes(identity[0] for identity in known).tobytes()
+            wholes += _hashes(map(repr, known)).tobytes()
+            stamps += _hashes(repr(identity[1:]) for identity in known).tobytes()
+        self._urls, self._wholes, self._stamps = (
+            np.frombuffer(hashes, "S12") for hashes in (urls, wholes, stamps)
+        )
+        for hashes in (self._urls, self._wholes, self._stamps):
+            hashes.sort()
+        self._listed = np.zeros(len(self._urls), bool)
+
+    def have_url(self, identities: Sequence[Identity]) -> np.ndarray:
+        """Which of these have a seen address. Those addresses count as listed from now on."""
+        hashes = _hashes(identity[0] for identity in identities)
+        places = self._urls.searchsorted(hashes)
+        found = self._urls.searchsorted(hashes, "right") > places
+        self._listed[places[found]] = True
+        return found
+
+    def have(self, identities: Sequence[Identity]) -> np.ndarray:
+        return _among(self._wholes, map(repr, identities))
+
+    def have_size_and_version(self, identities: Sequence[Identity]) -> np.ndarray:
+        return _among(self._stamps, (repr(identity[1:]) for identity in identities))
+
+    def is_listed(self, url: str) -> bool:
+        """Whether a seen file is among this job's inputs too."""
+        return bool(self._listed[self._urls.searchsorted(_hashes([url]))[0]])
+
+
+def unseen(
+    inputs: Iterable[InputFile],
+    store: Store,
+    output: str,
+    manifest: Manifest,
+    warnings: list[str],
+) -> Iterator[InputFile]:
+    """The inputs that the dataset does not hold yet. One that has changed or moved is refused."""
+    seen, real_url = _SeenFiles(seen_by(store, output, manifest)), storage.real_url_finder()
+    suspects: list[FileInfo] = []
+    told = False
+    remaining = iter(inputs)
+    while chunk := list(islice(remaining, _CHUNK)):
+        given = [each.identity for each in chunk]
+        real = [_real_identity(each, real_url) for each in chunk]
+        named, held = seen.have_url(given), seen.have(given)
+        held_by_target = held
+        if real != given:
+            named, held_by_target = named | seen.have_url(real), seen.have(real)
+        alike = seen.have_size_and_version(given)
+        for at in np.flatnonzero(~held).tolist():
+            each = chunk[at]
+            if held_by_target[at]:
+                if not told:
+                    warnings.append(_passed_over(each, real[at][0]))
+                told = True
+            elif named[at]:
+                raise ChangedError(
+                    f"{shown(each.file.url)}: this file has changed since it was converted, and "
+                    "the dataset keeps the old records. Convert all inputs again with --overwrite."
+                )
+            else:
+                # A folder that has moved shows in its first files, so the rest need not be held.
+                if alike[at] and not each.alias and len(suspects) < MOST_RECHECKED:
+                    suspects.append(each.file)
+                yield each
+    if suspects:
+        warnings += _refuse_moved(suspects, seen_by(store, output, manifest), seen.is_listed, store)
+
+
+def _passed_over(each: InputFile, target: str) -> str:
+    return (
+        f"{shown(each.file.url)} leads to {shown(target)}, which the dataset already holds. It "
+        "was passed over, as was any other such file."
+    )
+
+
+def _refuse_moved(
+    new: Iterable[FileInfo],
+    seen: Iterable[Identity],
+    is_listed: Callable[[str], bool],
+    store: Store,
+) -> list[str]:
+    """Refuses a file that was moved or copied after it was converted, lest its rows come twice.
+
+    A file that was renamed cannot be told for sure from a new one, so it gets a warning.
+    """
+    by_stamp: dict[tuple[int, str], FileInfo] = {}
+    by_target: dict[Identity, FileInfo] = {}
+    by_name = defaultdict(list)
+    for file in new:
+        if file.size and file.version:  # else too little is known to suspect it
+            stamp = file.size, file.version
+            by_stamp.setdefault(stamp, file)
+            by_target[storage.real_url(file.url), *stamp] = file
+            by_name[storage.basename(storage.redact(file.url)), *stamp].append(file)
+    warnings: list[str] = []
+    for identity in seen:
+        url, size, version = identity
+        if (size, version) not in by_stamp:
+            continue
+        if same := by_target.get((storage.real_url(url), size, version)):
+            raise _moved(same, url)
+        namesakes = by_name.get((storage.basename(url), size, version), ())
+        for file in namesakes:
+            # Partitions, and files that are given side by side, are meant as data of their own.
+            keys, own_keys = hive.keys_of(url), hive.keys_of(file.url)
+            apart = is_listed(url) or any(
+                keys.get(k, value) != value for k, value in own_keys.items()
+            )
+            if not (apart or _differs(file, identity, store)):
+                raise _moved(file, url)
+        if not (warnings or namesakes) and can_revisit(url) and _stat(store, url) is None:
+            warnings.append(
+                f"{shown(by_stamp[size, version].url)} has the size and version of {shown(url)}, "
+                "which the dataset holds and which is gone. If it was renamed, its rows are now "
+                "there twice: convert all inputs again with --overwrite."
+            )
+    return warnings
+
+
+def _moved(file: FileInfo, seen_url: str) -> ConflictError:
+    return ConflictError(
+        f"{shown(file.url)}: this seems to be {shown(seen_url)}, which the dataset already holds. "
+        "Give the inputs at their old address, give only the new files, or convert all inputs "
+        "again with --overwrite. If it is other data, append it alone with --allow-duplicates."
+    )
+
+
+def _stat(store: Store, url: str) -> FileInfo | None:
+    try:
+        return store.stat(url)
+    except NotFoundError:  # a broken link
+        return None
+
+
+def _differs(file: FileInfo, seen: Identity, store: Store) -> bool:
+    """Whether the seen file is still in its place, and has other bytes."""
+    url, size, version = seen
+    old = _stat(store, url) if can_revisit(url) else None
+    if old is None or (old.size, old.version) != (size, version):
+        return False
+    with store.open(old) as one, store.open(file) as other:
+        ours, theirs = one.stream(), other.stream()
+        while block := ours.read(_BLOCK):
+            if block != theirs.read(len(block)):
+                return True
+    return False
+
+
+def repeat_warnings(inputs: Iterable[InputFile]) -> list[str]:
+    """A warning if some file is among the inputs twice, under any path."""
+    real_url = storage.real_url_finder()
+    firsts: dict[tuple[str, int], str] = {}
+    repeats = []
+    for each in inputs:
+        url = each.file.url
+        key = real_url(url) if storage.is_local(url) else url, each.table
+        if key in firsts:
+            repeats.append((url, firsts[key]))
+        firsts.setdefault(key, url)
+    if not repeats:
+        return []
+    url, first = repeats[0]
+    how = "is given twice" if url == first else f"and {shown(first)} are the same file"
+    more = f", as are those of {len(repeats) - 1:,} more" if len(repeats) > 1 else ""
+    return [
+        f"{shown(url)} {how}, so its rows are read twice{more}. If that is a mistake, give each "
+        "file once, and convert again with --overwrite."
+    ]

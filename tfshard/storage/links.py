@@ -1,0 +1,40 @@
+"""Where a path leads, so that two spellings of one file or folder can be told to be the same."""
+
+import os
+from collections.abc import Callable
+from functools import lru_cache
+
+from tfshard.storage.urls import redact, scheme
+
+_SAME_STORE = {"gcs": "gs", "s3a": "s3"}
+
+
+def real_url(url: str) -> str:
+    """A local path with its links resolved, or a URL in its usual scheme without credentials."""
+    if url.startswith("/"):
+        return os.path.realpath(url)
+    protocol = scheme(url)
+    return _SAME_STORE.get(protocol, protocol) + redact(url)[len(protocol) :]
+
+
+def real_url_finder() -> Callable[[str], str]:
+    """A quicker `real_url` for one listing: it resolves each folder only once."""
+    real_folder = lru_cache(1024)(os.path.realpath)
+
+    def find(url: str) -> str:
+        if not url.startswith("/") or os.path.islink(url):
+            return real_url(url)
+        folder, _, name = url.rpartition("/")
+        return f"{real_folder(folder + '/').rstrip('/')}/{name}"
+
+    return find
+
+
+def is_link(url: str) -> bool:
+    """Whether the last part of a path is a symbolic link."""
+    return url.startswith("/") and os.path.islink(url)
+
+
+def is_within(url: str, folder: str) -> bool:
+    """Whether `url` leads to `folder` or to something below it."""
+    return (real_url(url).rstrip("/") + "/").startswith(real_url(folder).rstrip("/") + "/")
