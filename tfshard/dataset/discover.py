@@ -133,6 +133,8 @@ def sift(store: Store, candidates: Sequence[FileInfo]) -> tuple[list[FileInfo], 
         by_kind[kind].append(url)
     listed = "; ".join(f"{_names(group)} ({kind})" for kind, group in by_kind.items())
     notes = [f"Passed over what holds no records: {listed}."] if sidecars else []
+    if len(sidecars) == len(candidates):
+        notes += dict.fromkeys(filter(None, map(sniff.advice_for, by_kind)))
     return [file for file in candidates if file.url not in sidecars], notes
 
 

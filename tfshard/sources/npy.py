@@ -21,7 +21,7 @@ from tfshard.codec import MAX_RECORD_BYTES
 from tfshard.errors import DataError, StorageError, quoted
 from tfshard.schemas.conform import batch_of
 from tfshard.schemas.widening import merge_columns
-from tfshard.sources import ndarrays
+from tfshard.sources import formats, ndarrays
 from tfshard.sources.base import Origin, Piece, ReadOptions, Rows, Survey, Typing, new_gaps
 from tfshard.sources.ndarrays import Array, UnusableError
 from tfshard.storage import File, FileInfo, basename
@@ -54,7 +54,11 @@ class _Stored:
 
 
 def split(file: FileInfo, options: ReadOptions) -> Iterator[Piece]:
-    arrays = _arrays(file, options)
+    try:
+        arrays = _arrays(file, options)
+    except DataError:
+        formats.refuse_unread(options.store, [file])
+        raise
     rows = arrays[0].shape[0] if arrays else 0
     row_bytes = sum(array.row_bytes for array in arrays)
     # A .npz is read from end to end: only then can it be inflated, and its checksums compared.
