@@ -124,3 +124,26 @@ def test_a_signed_address_is_kept_without_its_signature(tmp_path, runner):
         told = everything_in(Store(), str(tmp_path / "out")) + "".join(said).encode()
         assert told.count(b"in.csv") >= 2  # the list of inputs, and the bad row
         assert b"hush-hush" not in told
+
+
+def test_a_dataset_in_a_bucket_keeps_its_past_and_its_neighbours(runner):
+    with bucket("gs") as place:
+        store, said, out = Store(place.options), [], f"{place.url}/d/out"
+        run = runner(place, said)
+        store.write_bytes(f"{place.url}/in/1.csv", rows(range(3)))
+        run("convert", f"{place.url}/in", "-o", out)
+        [shard] = tfshard.open(out, storage_options=place.options).manifest.shards
+        store.write_bytes(f"{out}/backup_{shard.path}", b"theirs")
+        store.write_bytes(f"{out}/{shard.index}", b"damaged")
+        assert run("index", out, "--overwrite").startswith("Wrote 1 index file")
+
+        other_spelling = out.replace("gs://", "gcs://")
+        run("convert", other_spelling, "-o", out, "--append", status=2)
+        run("convert", other_spelling, "-o", out, "--overwrite", "--shuffle")
+        store.write_bytes(f"{place.url}/in/2.csv", rows(range(3, 5)))
+        run("convert", f"{place.url}/in".replace("gs://", "gcs://"), "-o", out, "--append")
+        run("convert", f"{place.url}/in/2.csv", "-o", f"{place.url}/d/other")
+        both = tfshard.open(f"{place.url}/d/*/train-*", storage_options=place.options)
+        assert sorted(both.to_arrow()["id"].to_pylist()) == [0, 1, 2, 3, 3, 4, 4] and both.manifest
+        assert store.read_bytes(f"{out}/backup_{shard.path}") == b"theirs"
+        assert store.stat(f"{out}/{shard.path}") is None

@@ -150,7 +150,7 @@ def test_a_job_waits_for_a_store_that_is_down(proxied, monkeypatch):
 def test_a_store_that_stays_down_fails_the_job_and_the_rerun_resumes(proxied, monkeypatch):
     monkeypatch.setenv("TFSHARD_RETRY_SECONDS", "0.2")
     scene, files, proxy = proxied
-    proxy.fault = lambda _: 503 if sum(map(is_upload, proxy.requests)) > 6 else None
+    proxy.fault = lambda _: 503 if sum(map(is_upload, proxy.requests)) > 7 else None
     source, options = scene.arguments()
     with pytest.raises(StorageError, match="503") as failure:
         tfshard.convert(source, scene.output, workers=1, **options)

@@ -8,7 +8,7 @@ from tfshard.cli.output import show, show_table, warn
 from tfshard.cli.progress import progress
 from tfshard.dataset import description as descriptions
 from tfshard.dataset.description import Description, feature_cells, number_text, totals_of
-from tfshard.dataset.opening import locate
+from tfshard.dataset.opening import locate_one
 from tfshard.errors import TfshardError
 from tfshard.schemas import Feature
 from tfshard.schemas.statistics import Statistics
@@ -26,7 +26,7 @@ def holds_tables(path: str, storage_options: Any) -> bool:
     from tfshard.sources.listing import list_inputs
 
     store, url = Store(storage_options), storage.normalize(path)
-    if locate(store, url):
+    if locate_one(store, url):
         return False
     try:
         first = next(list_inputs(store, [url], None, None, []), None)

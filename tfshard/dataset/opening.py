@@ -15,7 +15,7 @@ from tfshard.errors import DataError, NotFoundError, UsageError, quoted
 from tfshard.storage import Store, basename, has_magic, join, normalize, parent
 from tfshard.storage.urls import shown
 
-__all__ = ["Located", "locate", "open", "read_manifest"]
+__all__ = ["Located", "locate", "locate_one", "open", "read_manifest"]
 
 _OUR_NAMES = {MANIFEST_NAME, STAGING, *SIDE_FOLDERS}
 
@@ -51,6 +51,15 @@ def open(
 
 def locate(store: Store, url: str) -> Located | None:
     """The manifest that describes what `url` names, or None for bare files."""
+    if (located := locate_one(store, url)) or store.stat(url):
+        return located
+    from tfshard.dataset.joining import join_datasets
+
+    return join_datasets(store, url)
+
+
+def locate_one(store: Store, url: str) -> Located | None:
+    """Like `locate`, but only for a single dataset, so that no tree of folders is listed."""
     name, above = basename(url), parent(url)
     if name == MANIFEST_NAME:
         if manifest := read_manifest(store, above):
@@ -68,11 +77,7 @@ def locate(store: Store, url: str) -> Located | None:
             matched = frozenset(map(basename, store.glob(url))) - _OUR_NAMES
             if matched and matched <= known:
                 return Located(above, manifest, matched)
-    if store.stat(url):
-        return None
-    from tfshard.dataset.joining import join_datasets
-
-    return join_datasets(store, url)
+    return None
 
 
 def _refuse_unfinished(store: Store, folder: str) -> None:
