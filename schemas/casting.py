@@ -33,7 +33,9 @@ def cast(array: pa.Array, type: pa.DataType, narrowing: Narrowing | None = None)
     source = array.type
     if source == type:
         return array
-    if array.null_count == len(array) and len(array):
+    # A struct keeps its fields: Parquet refuses a null in a required one, even under a null.
+    are_structs = pa.types.is_struct(source) and pa.types.is_struct(type)
+    if array.null_count == len(array) and len(array) and not are_structs:
         return pa.nulls(len(array), type)
     if pa.types.is_null(source):
         return pa.nulls(0, type)
@@ -52,7 +54,7 @@ def cast(array: pa.Array, type: pa.DataType, narrowing: Narrowing | None = None)
         return cast(pc.list_element(data, 0) if scalar else data, type, narrowing)
     if isinstance(type, pa.BaseExtensionType):
         return pa.ExtensionArray.from_storage(type, cast(array, type.storage_type, narrowing))
-    if pa.types.is_struct(source) and pa.types.is_struct(type):
+    if are_structs:
         return _cast_structs(array, type, narrowing)
     if hasattr(source, "value_type") or pa.types.is_map(source):
         if is_list(type) or pa.types.is_map(type):

@@ -67,3 +67,10 @@ def test_a_decimal_of_negative_scale_has_its_values_in_the_file(tmp_path):
 def test_what_cannot_be_exported_is_named(tmp_path, array, message):
     with pytest.raises(tfshard.DataError, match=message):
         tfshard.write({"x": array}, tmp_path / "out", to="parquet")
+
+
+def test_null_structs_with_a_required_field_are_exported(tmp_path):
+    type = pa.struct([pa.field("a", pa.int8(), False), ("b", pa.list_(pa.int8(), 2))])
+    table = pa.table({"x": pa.array([None], type)})
+    manifest = tfshard.write(table, tmp_path / "out", to="parquet")
+    assert pq.read_table(tmp_path / "out" / manifest.shards[0].path).to_pydict() == {"x": [None]}

@@ -6,6 +6,7 @@ import pickle
 import uuid
 from contextlib import contextmanager
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.feather
@@ -197,6 +198,13 @@ def test_a_uuid_is_announced_as_bytes(tmp_path):
     assert tfshard.write([{"a": [{"id": id}]}], tmp_path / "nested").warnings == (expected,)
     assert tfshard.write([{"a": None}, {"a": id}], tmp_path / "out").warnings == (expected,)
     assert uuid.UUID(bytes=tfshard.open(tmp_path / "out")[1]["a"]) == id
+
+
+def test_a_parquet_interval_is_announced_as_bytes(tmp_path):
+    duckdb.sql(f"copy (select interval 3 day as x) to '{tmp_path}/a.parquet'")
+    (warning,) = tfshard.convert(tmp_path / "a.parquet", tmp_path / "out").warnings
+    assert "months, days and milliseconds" in warning
+    assert np.frombuffer(columns(tmp_path / "out")["x"][0], "<u4").tolist() == [0, 3, 0]
 
 
 def test_an_enum_is_announced_unless_it_equals_its_value(tmp_path):

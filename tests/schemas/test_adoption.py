@@ -100,3 +100,10 @@ def test_type_key_and_required_are_heeded_together(index):
     assert adoption.schema["label"] == tfshard.Feature("label", pa.int8(), key="n", required=True)
     assert adoption.schema["pair"].required
     assert adoption.warnings == ()
+
+
+def test_the_command_passes_its_schema_file_on(adopted, tmp_path):
+    entry = "{name: grid, tensor: {shape: [null, 3]}}"
+    schema = text_file(tmp_path / "s.yaml", f"features: [{entry}]")
+    manifest = tfshard.index(adopted.file.url, tmp_path / "out", schema=schema)
+    assert manifest.schema["grid"].tensor == Tensor("int32", (None, 3))

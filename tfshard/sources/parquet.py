@@ -15,6 +15,10 @@ __all__ = ["decide", "read", "split", "survey"]
 _BUFFERS_BYTES = 8 << 20  # for all columns together
 _REMOTE_BUFFERS_BYTES = 128 << 20
 _MOST_ROWS = 1 << 16
+_INTERVAL_NOTE = (
+    "Parquet intervals come back as 12 bytes: months, days and milliseconds, each a little-endian "
+    "uint32."
+)
 _INT96_NOTE = "Parquet int96 timestamps are read to the microsecond, up to the year 262,000."
 
 
@@ -48,8 +52,9 @@ def split(file: FileInfo, options: ReadOptions) -> Iterator[Piece]:
             parquet = _open(opened)
             schema = parquet.schema_arrow.serialize().to_pybytes()
             int96 = any(column.physical_type == "INT96" for column in parquet.schema)
+            interval = any(column.converted_type == "INTERVAL" for column in parquet.schema)
             groups = [parquet.metadata.row_group(i) for i in range(parquet.num_row_groups)]
-    evidence = (schema, (_INT96_NOTE,) if int96 else ())
+    evidence = (schema, (_INT96_NOTE,) * int96 + (_INTERVAL_NOTE,) * interval)
     start = size = rows = 0
     for stop, group in enumerate(groups, 1):
         size += group.total_byte_size
