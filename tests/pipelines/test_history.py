@@ -136,3 +136,14 @@ def test_a_job_in_which_every_row_is_bad_fails(mode):
     with pytest.raises(tfshard.DataError, match="every row is bad.*b.jsonl, line 1"):
         convert(text_file(Path("b.jsonl"), '{"id": x}\n' * 2), "ds", max_bad_rows=9, **{mode: True})
     assert files_in("ds") == before
+
+
+def test_an_overwrite_does_not_take_another_versions_result_for_its_own():
+    convert(csv("a.csv", 1), "ds")
+    path = Path("ds/_manifest.json")
+    path.write_text(path.read_text().replace(f"tfshard {tfshard.__version__}", "tfshard 0.1.0"))
+    before = manifest_of("ds")
+    convert("a.csv", "ds")
+    assert manifest_of("ds") == before
+    convert("a.csv", "ds", overwrite=True)
+    assert manifest_of("ds").commit > before.commit and ids() == [1]

@@ -228,6 +228,8 @@ def _is_finished(manifest: Manifest, job: str, output: str, recipe: Recipe) -> b
     """Whether the output is this job's result, and still whole."""
     if manifest.job != job:
         return False
+    if recipe.options.overwrite and manifest.written_by != f"tfshard {VERSION}":
+        return False  # this version may read the inputs better
     # Someone who asks to overwrite a dataset with itself may have found it damaged.
     thorough = recipe.options.overwrite and storage.is_local(output)
     problems = verify(output, recipe.storage_options, quick=not thorough).problems
