@@ -184,7 +184,7 @@ def _run(
     remote = runner_name(job.beam) is not None
     before = read_current(recipe.store, output)[1] if remote else None
     with _tidy(output, recipe, resumable), ExitStack() as stack:
-        if recipe.transform and monitor.threads > 1:
+        if recipe.transform and not remote:
             stack.enter_context(transform_processes(monitor))
         counters = run_graph(build, job.beam, monitor)
     manifest, token = (None, None) if counters is None else read_current(recipe.store, output)

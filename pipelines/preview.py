@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from itertools import islice
 
@@ -11,6 +12,7 @@ from tfshard.codec import Block
 from tfshard.dataset.assemble import form_of, id_warnings
 from tfshard.options import DEFAULT_SHARD_SIZE
 from tfshard.pipelines.job import Job
+from tfshard.pipelines.runner import transform_processes
 from tfshard.schemas import Schema
 from tfshard.sources.encoding import SegmentEncoder, decide_encoding
 from tfshard.sources.intake import find_inputs, take_in
@@ -63,6 +65,11 @@ def _size(segments: list[Segment]) -> int:
 
 def preview(job: Job) -> Preview:
     recipe = Recipe.of(job)
+    with transform_processes(recipe.monitor) if recipe.transform else nullcontext():
+        return _preview(job, recipe)
+
+
+def _preview(job: Job, recipe: Recipe) -> Preview:
     warnings: list[str] = []
     paths = [storage.normalize(path) for path in job.inputs]
     output = storage.normalize(job.output) if job.output else None

@@ -58,3 +58,15 @@ def test_a_command_whose_result_is_lost_fails(run, command):
 def test_a_reader_that_has_seen_enough_causes_no_message(run):
     done = run("head ds >&0")
     assert (done.returncode, done.stderr) == (1, "")
+
+
+@pytest.mark.parametrize("command", ["convert a.csv -o out >&0", "verify ds >/dev/full"])
+def test_work_that_is_done_stays_done_when_its_summary_is_lost(run, command):
+    done = run(command)
+    assert done.returncode == 0
+    assert done.stderr.count("the summary is lost") == 1
+
+
+def test_a_conversion_needs_no_stream_at_all(run, tmp_path):
+    assert run("convert a.csv -o out --json <&- >&- 2>&-").returncode == 0
+    assert len(columns(tmp_path / "out")["x"]) == 1

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pytest
 
 import tfshard
+from support.jobs import cli, text_file
 from tfshard.monitor import Monitor
 from tfshard.pipelines.runner import transform_processes
 from tfshard.sources.user_transform import UserTransform, apply, apply_once, call
@@ -62,3 +63,13 @@ def test_a_process_that_may_have_no_children_runs_the_transform_itself(monkeypat
     with transform_processes(monitor):
         [output] = apply_once(named(lambda batch: {"pid": [os.getpid()]}), ROW, "row 1", monitor)
     assert output.to_pydict() == {"pid": [os.getpid()]}
+
+
+@pytest.mark.parametrize("flag", ["--workers=1", "--workers=2", "--dry-run"])
+def test_a_death_on_the_first_batch_fails_the_job_with_a_message(tmp_path, flag):
+    text_file(tmp_path / "a.csv", "id\n1\n")
+    text_file(tmp_path / "steps.py", "import os\ndef leave(batch):\n    os._exit(0)")
+    done = cli("convert", "a.csv", "-o", "out", "--transform", "steps:leave", flag, cwd=tmp_path)
+    assert done.returncode == 1
+    assert "transform steps:leave exited with status 0" in done.stderr
+    assert "a.csv, line 2" in done.stderr

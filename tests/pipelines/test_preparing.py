@@ -168,7 +168,7 @@ def test_a_pure_python_transform_runs_in_a_process_for_each_worker(tmp_path):
     seen.mkdir()
 
     def wait_for_the_other(batch):
-        if os.getpid() != launcher:
+        if batch["id"][0].as_py():  # the first batch is also tried alone, for its types
             (seen / str(os.getpid())).touch()
             for _ in range(1200):
                 if len(os.listdir(seen)) < 2:

@@ -7,7 +7,7 @@ import click
 
 from tfshard.amounts import counted, size_text
 from tfshard.cli.flags import job_flags
-from tfshard.cli.output import say, show, show_json, warn, write
+from tfshard.cli.output import say, show, show_json, stdout_is_summary, warn, write
 from tfshard.cli.progress import progress
 from tfshard.errors import DataError
 from tfshard.options import names
@@ -103,6 +103,7 @@ def verify(path: str, quick: bool, storage_options: Any) -> None:
     """Check every checksum, count and offset, and list all damage."""
     from tfshard.dataset.verify import verify
 
+    stdout_is_summary()
     with progress() as listener:
         verdict = verify(path, storage_options, quick, lambda done, of: listener("scan", done, of))
     for note in verdict.notes:
@@ -124,6 +125,7 @@ def report(path: str, output: str, storage_options: Any) -> None:
     from tfshard.report import write_report
     from tfshard.storage import redact
 
+    stdout_is_summary()
     with progress() as listener:
         write_report(path, output, storage_options, lambda done, of: listener("scan", done, of))
     show(f"Wrote {redact(output)}.")

@@ -10,7 +10,15 @@ import click
 from tfshard.amounts import counted, size_text
 from tfshard.cli.failure import explain
 from tfshard.cli.flags import WithBeamOptions, given, job_flags
-from tfshard.cli.output import say, show, show_json, show_table, stdout_to_stderr, warn
+from tfshard.cli.output import (
+    say,
+    show,
+    show_json,
+    show_table,
+    stdout_is_summary,
+    stdout_to_stderr,
+    warn,
+)
 from tfshard.cli.progress import progress
 from tfshard.errors import UsageError, quoted
 from tfshard.monitor import Listener
@@ -84,6 +92,7 @@ def _working(output: str | None, as_json: bool) -> Iterator[None]:
         with stdout_to_stderr():
             yield
     except (Exception, KeyboardInterrupt) as error:
+        stdout_is_summary()
         message, status = explain(error)
         if as_json and status == 1:
             from tfshard.storage import normalize, redact
@@ -106,6 +115,7 @@ def _convert(job: Job, as_json: bool) -> None:
 
 
 def _run(start: Callable[[Listener], "Outcome"], job: Job, verb: str, as_json: bool) -> None:
+    stdout_is_summary()
     with _working(job.output, as_json), progress() as listener:
         from tfshard.storage import redact
 

@@ -102,13 +102,14 @@ def _first_output(segments: Sequence[Segment], layout: Layout, recipe: Recipe) -
             break
         bad = BadRows(recipe.options.max_bad_rows)
         for batch, place, _ in _to_transform(segment, layout, recipe, bad):
-            for output in user_transform.call(recipe.transform, batch, place):
+            for output in user_transform.apply_once(recipe.transform, batch, place, recipe.monitor):
                 if len(output):
                     return merge_columns([(name, output.schema)])
                 first = first or output.schema
     if first is None:
         empty = pa.RecordBatch.from_pylist([], layout.columns)
-        first = user_transform.call(recipe.transform, empty, "the end of the input")[0].schema
+        place = "the end of the input"
+        first = user_transform.apply_once(recipe.transform, empty, place, recipe.monitor)[0].schema
     return merge_columns([(name, first)])
 
 
