@@ -179,7 +179,7 @@ def test_arrow_batches_stream_what_to_arrow_collects(tmp_path, count, columns):
 def test_large_records_after_small_ones_do_not_make_a_huge_read(tmp_path, monkeypatch):
     payloads = [b"x"] * 1000 + [bytes(10_000)] * 500
     write_dataset(tmp_path, pa.record_batch({"record": payloads}), RAW, 1)
-    monkeypatch.setattr(stretches, "_WORST_BYTES", 200_000)
+    monkeypatch.setattr(stretches, "_LOCAL_BYTES", 100_000)
     sizes = [batch.nbytes for batch in tfshard.open(tmp_path).arrow_batches()]
     assert sum(sizes) > 5_000_000
     assert max(sizes) < 210_000

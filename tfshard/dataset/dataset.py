@@ -4,7 +4,7 @@ import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Self, SupportsIndex, overload
+from typing import TYPE_CHECKING, Any, Self, SupportsIndex, cast, overload
 
 import numpy as np
 import pyarrow as pa
@@ -12,19 +12,23 @@ from numpy.typing import ArrayLike
 
 from tfshard.codec import Block, Codec, RecordError
 from tfshard.codec.buffers import Offsets
+from tfshard.dataset.bare_limits import LimitedBareRecords
 from tfshard.dataset.columns import Columnar, Columns
 from tfshard.dataset.indexed import IndexedRecords
 from tfshard.dataset.manifest import Manifest, Shard
 from tfshard.dataset.permutation import Permutation
-from tfshard.dataset.records import Records
+from tfshard.dataset.records import Limit, LimitedRecords, Records
 from tfshard.dataset.rows import row_scalars, to_rows
 from tfshard.dataset.scalars import Parts, Scalars
 from tfshard.dataset.shard_reader import SEE_VERIFY, locate_file
-from tfshard.dataset.stretches import read_stretches
+from tfshard.dataset.stretches import null_row_bytes, read_stretches, stretch_limit
 from tfshard.errors import DataError, UsageError, quoted
 from tfshard.schemas import Schema
 from tfshard.schemas.statistics import Statistics, add_statistics
 from tfshard.storage import is_local, redact
+
+if TYPE_CHECKING:
+    from tfshard.dataset.bare import BareRecords
 
 _DECODED_RECORDS = 1 << 14  # at once: as Python objects, short records take many times their size
 _TABLE_STEP = 16
@@ -45,9 +49,6 @@ class Dataset:
             # Of all splits, so that training and test batches have the same form.
             figures = add_statistics(self.manifest.statistics.values())
             self._statistics = {n: figures[n] for n in self.schema.names if n in figures}
-            self._largest_record = _largest_record(records.schema, figures)
-        else:
-            self._largest_record = 0
 
     @cached_property
     def schema(self) -> Schema:
@@ -174,9 +175,9 @@ class Dataset:
         block, schema = self._records.head(start, count)
         return self._decode(block, range(start, start + count), Codec(schema))
 
-    def _take_block(self, indices: ArrayLike | Iterable[int]) -> Block:
+    def _take_block(self, indices: ArrayLike | Iterable[int], limit: Limit = len) -> Block:
         numbers = self._numbers(indices)
-        return self._checked(self._records.take(numbers), numbers)
+        return self._checked(self._limited.take(numbers, limit), numbers)
 
     def _take_parts(self, indices: ArrayLike | Iterable[int]) -> Parts | pa.RecordBatch:
         numbers = self._numbers(indices)
@@ -207,6 +208,11 @@ class Dataset:
     def _rows(self, block: Block, numbers: Sequence[int] | Offsets) -> list[dict[str, Any]]:
         parts = self._row_scalars.decode_lists(self._codec, block, self._names)
         return to_rows(parts or self._decode(block, numbers), self.schema)
+
+    @cached_property
+    def _largest_record(self) -> int:
+        """The most that decoding adds to a record's stored size by giving its nulls room."""
+        return null_row_bytes(self.schema, self._statistics)
 
     @cached_property
     def _row_scalars(self) -> Scalars:
@@ -248,17 +254,30 @@ class Dataset:
             positions = np.arange(first, last)
             return order(positions) if order else positions
 
-        def shuffled(first: int, last: int) -> Block:
-            return self._records.take(numbers(first, last))
-
-        read: Callable[[int, int], Block] = shuffled if order else self._records.block
         stop = order.count if order else sys.maxsize
-        remote = not all(map(is_local, [self._url, *(s.path for s in (self._shards or ())[:1])]))
         most = max(step, _DECODED_RECORDS - _DECODED_RECORDS % step)
-        for first, block in read_stretches(read, start, stop, step, self._largest_record, remote):
+        for first, block in self._stretches(start, stop, step, order):
             held = numbers(first, first + len(block))
             for at in range(0, len(block), most):
                 yield block.slice(at, at + most), held[at:]
+
+    def _stretches(
+        self, start: int, stop: int, step: int, order: Callable[[Offsets], Offsets] | None = None
+    ) -> Iterator[tuple[int, Block]]:
+        """Bounded reads, each with its first position. `order` maps positions to records."""
+        remote = not all(map(is_local, [self._url, *(s.path for s in (self._shards or ())[:1])]))
+        records, limit = self._limited, stretch_limit(step, remote)
+
+        def read(first: int, last: int) -> Block:
+            if order:
+                return records.take(order(np.arange(first, last)), limit)
+            return records.block(first, last, limit)
+
+        return read_stretches(read, start, stop, step, self._largest_record, remote)
+
+    @property
+    def _limited(self) -> LimitedRecords:
+        return self._indexed or LimitedBareRecords(cast("BareRecords", self._records))
 
     def _one(self, key: Any) -> tuple[int, Block]:
         try:
@@ -302,9 +321,3 @@ def _whole_number(name: str, value: Any, least: int | None) -> int:
         floor = "" if least is None else f" of {least} or more"
         raise UsageError(f"{name}: expected a whole number{floor}, found {quoted(value)}.")
     return int(value)
-
-
-def _largest_record(schema: Schema, statistics: Mapping[str, Statistics]) -> int:
-    """A rough size: each feature's longest value, at that feature's mean bytes for an item."""
-    figures = [statistics[name] for name in schema.names if name in statistics]
-    return sum((f.max_length or 0) * f.bytes // max(1, f.total_length) for f in figures)

@@ -32,13 +32,18 @@ class Window:
     ranges: list[tuple[int, int]]  # of record numbers
     cuts: Offsets  # where in `order()` each batch starts, and the last one ends
     key: str | None  # what fixes the shuffle
+    most_bytes: float  # if its records take more, it is not to be held whole
+
+    @property
+    def count(self) -> int:
+        return sum(stop - start for start, stop in self.ranges)
 
     def numbers(self) -> Offsets:
         return np.concatenate([np.arange(start, stop) for start, stop in self.ranges])
 
     def order(self) -> Offsets:
         """Places among the records of `ranges`."""
-        count = sum(stop - start for start, stop in self.ranges)
+        count = self.count
         return np.arange(count) if self.key is None else _random(self.key).permutation(count)
 
 
@@ -91,7 +96,15 @@ class Plan:
                 cuts = self._positions(rank, np.arange(start, stop + 1)) - first
                 held = chunks.between(int(cuts[0]), int(cuts[-1]))
                 ranges = held.ranges(key is not None, self._read_bytes)
-                yield Window(ranges, cuts[skipped:] - cuts[0], key and f"{key} {rank} {start}")
+                own_key = key and f"{key} {rank} {start}"
+                yield Window(ranges, cuts[skipped:] - cuts[0], own_key, self._most_bytes(held))
+
+    def _most_bytes(self, chunks: "_Chunks") -> float:
+        """A plan knows only each shard's mean record, so a window may turn out far larger."""
+        if self.seed is not None and not self.extents.seekable:
+            return float("inf")  # its records cannot be read in their shuffled order
+        planned = int(np.diff(chunks.positions) @ chunks.record_bytes)
+        return 2 * max(planned, self.window_bytes)
 
     @property
     def _read_bytes(self) -> float:

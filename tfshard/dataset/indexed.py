@@ -25,6 +25,7 @@ from tfshard.dataset.index import ENTRY, BadIndexError, entry_checks, entry_posi
 from tfshard.dataset.local_take import LocalTake
 from tfshard.dataset.manifest import Shard
 from tfshard.dataset.open_files import OpenFiles
+from tfshard.dataset.records import Limit
 from tfshard.dataset.selection import Selection
 from tfshard.dataset.shard_reader import TRUSTED_RECORD_BYTES, ShardReader
 from tfshard.errors import DataError, TfshardError
@@ -110,7 +111,7 @@ class IndexedRecords:
     def count(self) -> int:
         return self._count
 
-    def block(self, start: int, stop: int) -> Block:
+    def block(self, start: int, stop: int, limit: Limit | None = None) -> Block:
         stop = min(stop, self._count)
         if start >= stop:
             return Block.empty()
@@ -120,37 +121,30 @@ class IndexedRecords:
                 if block := process.reader(owner).read_one(start - int(process.firsts[owner])):
                     return block
             parts, records = process.parts(np.arange(start, stop))
-            pairs = np.empty((stop - start, 2), ENTRY)
-
-            def read_entries(reader: ShardReader, rows: slice) -> None:
-                first = int(records[rows.start])
-                entries = reader.entries(first, first + rows.stop - rows.start + 1)
-                pairs[rows, 0], pairs[rows, 1] = entries[:-1], entries[1:]
-
-            _for_each(read_entries, parts)
+            pairs = _consecutive_pairs(parts, records)
+            if limit and (count := limit(_sizes(pairs))) < len(pairs):
+                return self.block(start, start + count)
             return self._fetch(process, parts, records, pairs, consecutive=True)
 
-    def take(self, numbers: Offsets) -> Block:
+    def take(self, numbers: Offsets, limit: Limit | None = None) -> Block:
         if not len(numbers):
             return Block.empty()
+        if len(numbers) == 1:
+            return self.block(int(numbers[0]), int(numbers[0]) + 1, limit)
         # Records that lie close together take fewer reads the general way.
         if int(numbers.max() - numbers.min()) >= 2 * len(numbers):
             with self._reading() as process:
                 local = process.local_take(len(numbers))
-            if local and (block := local.take(numbers)):
+            if local and (block := local.take(numbers, limit)):
                 return block
         wanted, order = np.unique(numbers, return_inverse=True)
-        if wanted[-1] - wanted[0] + 1 == len(wanted):
-            return self.block(int(wanted[0]), int(wanted[-1]) + 1).take(order)
+        consecutive = bool(wanted[-1] - wanted[0] + 1 == len(wanted))
         with self._reading() as process:
             parts, records = process.parts(wanted)
-            pair = 2 * ENTRY.itemsize
-            raw = np.empty(len(wanted) * pair, np.uint8)
-            places = entry_position(0) + records * ENTRY.itemsize
-            targets = np.arange(0, len(raw), pair)
-            _for_each(lambda one, rows: one.read_pairs(places[rows], raw, targets[rows]), parts)
-            pairs = raw.view(ENTRY).reshape(-1, 2)
-            return self._fetch(process, parts, records, pairs, consecutive=False).take(order)
+            pairs = (_consecutive_pairs if consecutive else _scattered_pairs)(parts, records)
+            if limit and (count := limit(_sizes(pairs)[order])) < len(numbers):
+                return self.take(numbers[:count])
+            return self._fetch(process, parts, records, pairs, consecutive).take(order)
 
     def head(self, start: int, count: int) -> tuple[Block, Schema]:
         return self.block(start, start + count), self.schema
@@ -267,6 +261,35 @@ class IndexedRecords:
                 f"tfshard convert {shown(self.url)} -o FOLDER --compression gzip",
                 stacklevel=1,
             )
+
+
+def _consecutive_pairs(parts: list[_Part], records: Offsets) -> NDArray[np.void]:
+    """Each record's entry and the next one, from one read of each shard's index."""
+    pairs = np.empty((len(records), 2), ENTRY)
+
+    def read_entries(reader: ShardReader, rows: slice) -> None:
+        first = int(records[rows.start])
+        entries = reader.entries(first, first + rows.stop - rows.start + 1)
+        pairs[rows, 0], pairs[rows, 1] = entries[:-1], entries[1:]
+
+    _for_each(read_entries, parts)
+    return pairs
+
+
+def _scattered_pairs(parts: list[_Part], records: Offsets) -> NDArray[np.void]:
+    """Each record's entry and the next one, from a read for each record."""
+    pair = 2 * ENTRY.itemsize
+    raw = np.empty(len(records) * pair, np.uint8)
+    places = entry_position(0) + records * ENTRY.itemsize
+    targets = np.arange(0, len(raw), pair)
+    _for_each(lambda one, rows: one.read_pairs(places[rows], raw, targets[rows]), parts)
+    return raw.view(ENTRY).reshape(-1, 2)
+
+
+def _sizes(pairs: NDArray[np.void]) -> Offsets:
+    offsets = pairs["offset"]
+    sizes: Offsets = (offsets[:, 1] - offsets[:, 0]).view(np.int64)
+    return sizes
 
 
 def _within_parts(parts: list[_Part]) -> NDArray[np.bool_]:

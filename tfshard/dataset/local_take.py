@@ -15,6 +15,7 @@ from tfshard.codec.block import FRAME_BYTES
 from tfshard.codec.buffers import Offsets, allocate, offsets_from
 from tfshard.codec.ranges import gather_mapped, read_files
 from tfshard.dataset.index import entry_checks
+from tfshard.dataset.records import Limit
 from tfshard.dataset.shard_reader import TRUSTED_RECORD_BYTES, ShardReader
 from tfshard.storage import File
 
@@ -83,9 +84,11 @@ class LocalTake:
         self._files.append(file)
         return True
 
-    def take(self, numbers: Offsets) -> Block | None:
+    def take(self, numbers: Offsets, limit: Limit | None = None) -> Block | None:
         starts = self._offsets[numbers]
         sizes = self._offsets[numbers + 1] - starts
+        if limit and (count := limit(sizes)) < len(numbers):
+            return self.take(numbers[:count])
         offsets = offsets_from(sizes)
         block = Block(allocate(int(offsets[-1])), offsets)
         owners = self._firsts[1:].searchsorted(numbers, "right")

@@ -1,5 +1,6 @@
 """What a Dataset needs of the place that its records come from."""
 
+from collections.abc import Callable
 from typing import Protocol
 
 import numpy as np
@@ -7,6 +8,9 @@ from numpy.typing import NDArray
 
 from tfshard.codec import Block
 from tfshard.schemas import Schema
+
+# Given the sizes of the records that were asked for, says how many of the first are to be read.
+Limit = Callable[[NDArray[np.int64]], int]
 
 
 class Records(Protocol):
@@ -46,3 +50,11 @@ class Records(Protocol):
 
     def close(self) -> None:
         """Lets go of open files. A later read opens them again."""
+
+
+class LimitedRecords(Protocol):
+    """The reads of `Records`, cut short by a Limit before any record is fetched."""
+
+    def block(self, start: int, stop: int, limit: Limit) -> Block: ...
+
+    def take(self, numbers: NDArray[np.int64], limit: Limit) -> Block: ...

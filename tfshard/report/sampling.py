@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from tfshard.dataset.description import Description, totals_of
 from tfshard.dataset.opening import open
 from tfshard.dataset.permutation import Permutation
 from tfshard.dataset.stream import read_blocks
+from tfshard.dataset.stretches import count_that_fits, null_row_bytes
 from tfshard.schemas.statistics import Statistics
 from tfshard.storage import Store, is_local
 
@@ -57,7 +59,8 @@ def sample_splits(
             continue
         size = max(totals[name]["bytes"], sum(figures.bytes for figures in known.values()))
         typical, budget = size // records + 1, MAX_BYTES // len(largest)
-        count = max(1, min(records, most, budget // typical))
+        decoded = max(typical, null_row_bytes(description.schema, known))
+        count = max(1, min(records, most, budget // decoded))
         order = Permutation(records, _SEED)(np.arange(count))
         if description.manifest:
             step = max(1, _READ_BYTES // typical)
@@ -75,12 +78,14 @@ def _by_index(
     url: str, split: str, storage_options: Mapping[str, Any] | None, numbers: Offsets, step: int
 ) -> Iterator[Block]:
     with open(url, split, None, storage_options) as dataset:
-        for at in range(0, len(numbers), step):
+        limit = partial(count_that_fits, _READ_BYTES, 1)
+        while len(numbers):
             with warnings.catch_warnings():
                 # The numbers ascend, so a shard without flush points is inflated only once.
                 warnings.filterwarnings("ignore", ".* is compressed without flush points")
-                block = dataset._take_block(numbers[at : at + step])
+                block = dataset._take_block(numbers[:step], limit)
             yield block
+            numbers = numbers[len(block) :]
 
 
 def _by_streaming(
