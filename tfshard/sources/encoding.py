@@ -1,5 +1,6 @@
 """Turns each Segment into a Run: read, transform, assign to splits, encode."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -24,7 +25,8 @@ from tfshard.schemas.type_names import type_name
 from tfshard.schemas.widening import merge_columns
 from tfshard.sources import tfrecord, user_transform
 from tfshard.sources.bad_rows import BadRows, Kept
-from tfshard.sources.base import Origin, slice_rows
+from tfshard.sources.base import Origin
+from tfshard.sources.batch_parts import LaterPart, recut
 from tfshard.sources.layout import Layout
 from tfshard.sources.recipe import Recipe
 from tfshard.sources.survey import Segment, Surveyed
@@ -116,16 +118,18 @@ def _first_output(segments: Sequence[Segment], layout: Layout, recipe: Recipe) -
 def _to_transform(
     segment: Segment, layout: Layout, recipe: Recipe, bad: BadRows
 ) -> Iterator[tuple[pa.RecordBatch, str, tuple[int, int]]]:
-    """Batches without bad rows, each with its place, its first row and the rows that were read."""
-    row = layout.places[segment.key].first_row
-    for rows in read_segment(segment, layout, recipe):
-        for start in range(0, len(rows.batch), user_transform.BATCH_ROWS):
-            some = slice_rows(rows, start, start + user_transform.BATCH_ROWS)
-            kept = bad.drop(Kept.all(some.batch, some.origin), some.faults)
-            if len(kept.batch):
-                origin = some.origin(0)
-                yield kept.batch, f"{shown(origin.file)}, {origin.place}", (row, len(some.batch))
-            row += len(some.batch)
+    """Batches without bad rows, each with its place, its first row and the rows that were read.
+
+    The parts of a batch that was too large to hold all have the first row of the whole.
+    """
+    first = row = layout.places[segment.key].first_row
+    for some in recut(read_segment(segment, layout, recipe), user_transform.BATCH_ROWS):
+        first = first if isinstance(some, LaterPart) else row
+        kept = bad.drop(Kept.all(some.batch, some.origin), some.faults)
+        if len(kept.batch):
+            origin = some.origin(0)
+            yield kept.batch, f"{shown(origin.file)}, {origin.place}", (first, len(some.batch))
+        row += len(some.batch)
 
 
 def _origin_after(name: str, place: str, first: int, row: int) -> Origin:
@@ -172,19 +176,21 @@ class SegmentEncoder:
         recipe, encoding = self._recipe, self._encoding
         assert recipe.transform
         inputs = _to_transform(self._segment, encoding.layout, recipe, self.bad)
+        outputs_from: Counter[int] = Counter()  # rows so far, by their batch's first row
         for outputs, place, (row, count) in user_transform.apply(
             recipe.transform, inputs, recipe.monitor
         ):
             self._count(count)
             # Output rows have no place in the input, so they count on from a hash of the batch's.
             first = np.array([encoding.first_place + row], np.uint64)
-            base, done = int(splits.hash_places(first)[0] >> np.uint64(2)), 0
+            base, done = int(splits.hash_places(first)[0] >> np.uint64(2)) + outputs_from[row], 0
             for output in filter(len, outputs):
                 batch = self._like_the_first(output, place)
                 origin = partial(_origin_after, recipe.transform.name, place, done)
                 kept = Kept.all(batch, origin)
                 yield from self.bad.without_bad(kept, partial(self._encode, base + done))
                 done += len(output)
+            outputs_from[row] += done
 
     def _like_the_first(self, output: pa.RecordBatch, place: str) -> pa.RecordBatch:
         """A value that is too wide for the first output's type is no fault of its row."""

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from tfshard.sources.base import Piece, ReadOptions, Rows, Survey, Typing
-from tfshard.sources.columnar import batch_bytes, decide, explained, numbered
+from tfshard.sources.batch_parts import LEEWAY, cut_to_fit, numbered_parts
+from tfshard.sources.columnar import batch_bytes, decide, explained
 from tfshard.sources.formats import unreadable
 from tfshard.storage import File, FileInfo
 
@@ -51,10 +52,13 @@ def survey(piece: Piece, options: ReadOptions) -> Survey:
 
 
 def read(piece: Piece, typing: Typing, options: ReadOptions) -> Iterator[Rows]:
-    return numbered(piece, _batches(piece, set(typing.schema.names), options))
+    return numbered_parts(piece, _batches(piece, set(typing.schema.names), options))
 
 
-def _batches(piece: Piece, names: set[str], options: ReadOptions) -> Iterator[pa.RecordBatch]:
+def _batches(
+    piece: Piece, names: set[str], options: ReadOptions
+) -> Iterator[Iterator[pa.RecordBatch]]:
+    """Each batch as its parts, of which there is one unless its rows are far above the mean."""
     target = batch_bytes(len(names), options)
     with options.store.open(piece.file) as file, explained(file, "Arrow data"):
         schema, _ = _open(file, piece)
@@ -63,7 +67,7 @@ def _batches(piece: Piece, names: set[str], options: ReadOptions) -> Iterator[pa
             batch.validate(full=True)  # IPC maps a file's offsets straight into memory
             step = max(1, target * len(batch) // max(_plain_size(batch), 1))
             for start in range(0, len(batch), step):
-                yield batch.slice(start, step)
+                yield cut_to_fit(batch.slice(start, step), LEEWAY * target)
         file.check()
 
 

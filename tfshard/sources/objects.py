@@ -16,10 +16,14 @@ from tfshard.schemas.conform import batch_of
 from tfshard.schemas.schema import declared_feature
 from tfshard.schemas.widening import plain_type
 from tfshard.sources import ndarrays, python_values
+from tfshard.sources.array_sizes import plain_bytes
+from tfshard.sources.batch_parts import cut_to_fit
 from tfshard.sources.ndarrays import UnusableError
 from tfshard.sources.python_values import NestedError, TooSparseError, members_of, snapshot
 
 Column = tuple[pa.Field, pa.Array]
+
+_LEEWAY = 8  # times the bytes that a batch aims at, before it is cut
 
 
 def to_batches(data: Any, batch_bytes: int = 4 << 20) -> Iterator[pa.RecordBatch]:
@@ -106,9 +110,10 @@ class _Batcher:
         packed_bytes = sum(values.nbytes for name, values in sources.items() if name not in loose)
         row_bytes = packed_bytes // max(count, 1) + 8 * len(columns)
         step = max(1, self._batch_bytes // max(row_bytes, 1))
+        chunked = [values for values in sources.values() if isinstance(values, pa.ChunkedArray)]
         start = 0
         while columns and (start < count or not count):
-            stop = min(start + step, count)
+            stop = _stop_that_fits(chunked, start, min(start + step, count), self._batch_bytes)
             rows: list[dict[str, Any]] = []
             size = 0
             while loose and start + len(rows) < stop and size < self._batch_bytes:
@@ -192,14 +197,27 @@ def _count_keys(type: pa.DataType) -> int:
 
 
 def _slices(batch: pa.RecordBatch, batch_bytes: int) -> Iterator[pa.RecordBatch]:
-    # A slice counts a whole dictionary or view buffer as its own, so halving until it fits
-    # might never end. The mean row is used instead.
     step = max(1, len(batch) * batch_bytes // max(batch.nbytes, 1))
     for start in range(0, len(batch), step):
-        columns = [_without_views(column) for column in batch.slice(start, step).columns]
-        fields = [f.with_type(c.type) for f, c in zip(batch.schema, columns, strict=True)]
-        rows = min(step, len(batch) - start)
-        yield batch_of(columns, pa.schema(fields, batch.schema.metadata), rows)
+        for part in _fitting(batch.slice(start, step), batch_bytes):
+            columns = [_without_views(column) for column in part.columns]
+            fields = [f.with_type(c.type) for f, c in zip(batch.schema, columns, strict=True)]
+            yield batch_of(columns, pa.schema(fields, batch.schema.metadata), len(part))
+
+
+def _fitting(batch: pa.RecordBatch, batch_bytes: int) -> Iterator[pa.RecordBatch]:
+    """Cuts a slice whose rows are far above the mean. Its dictionaries are saved as they are."""
+    return cut_to_fit(batch, _LEEWAY * batch_bytes, dictionaries=False)
+
+
+def _stop_that_fits(columns: list[pa.ChunkedArray], start: int, stop: int, batch_bytes: int) -> int:
+    """As `_fitting`, for rows of columns that are not yet a batch."""
+    while stop - start > 1:
+        chunks = (chunk for column in columns for chunk in column[start:stop].chunks)
+        if sum(plain_bytes(chunk, dictionaries=False) for chunk in chunks) <= _LEEWAY * batch_bytes:
+            break
+        stop = (start + stop) // 2
+    return stop
 
 
 def _without_views(array: pa.Array) -> pa.Array:

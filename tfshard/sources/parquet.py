@@ -1,13 +1,19 @@
 """Parquet files, cut by row group and streamed."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tfshard.sources.base import Piece, ReadOptions, Rows, Survey, Typing
-from tfshard.sources.columnar import batch_bytes, decide, explained, numbered
+from tfshard.sources.batch_parts import LEEWAY, cut_to_fit, numbered_parts
+from tfshard.sources.columnar import batch_bytes, decide, explained
 from tfshard.sources.formats import unreadable
+from tfshard.sources.parquet_fixed_lists import has_fixed_list, with_list_sizes, without_list_sizes
+from tfshard.sources.parquet_footer import ColumnLayout, Footer
+from tfshard.sources.parquet_steps import Steps, joined
 from tfshard.storage import File, FileInfo
 
 __all__ = ["decide", "read", "split", "survey"]
@@ -32,7 +38,7 @@ def _buffer_bytes(file: File, piece: Piece, columns: int) -> int:
     return max(64 << 10, min(16 << 20, _REMOTE_BUFFERS_BYTES // max(columns, 1)))
 
 
-def _open(file: File, buffer_bytes: int = 0) -> pq.ParquetFile:
+def _open(file: File, buffer_bytes: int = 0, **settings: Any) -> pq.ParquetFile:
     return pq.ParquetFile(
         file.arrow(),
         # pyarrow's defaults hold a whole row group in memory, and wrap int96 past the year 2262.
@@ -40,6 +46,7 @@ def _open(file: File, buffer_bytes: int = 0) -> pq.ParquetFile:
         buffer_size=buffer_bytes,
         coerce_int96_timestamp_unit="us",
         page_checksum_verification=True,
+        **settings,
     )
 
 
@@ -71,25 +78,75 @@ def survey(piece: Piece, options: ReadOptions) -> Survey:
 
 
 def read(piece: Piece, typing: Typing, options: ReadOptions) -> Iterator[Rows]:
-    if piece.detail[0]:
-        yield from numbered(piece, _batches(piece, typing.schema.names, options))
-
-
-def _batches(piece: Piece, names: list[str], options: ReadOptions) -> Iterator[pa.RecordBatch]:
-    target = batch_bytes(len(names), options)
+    if not piece.detail[0]:
+        return
+    names = typing.schema.names
     place = f"row groups {piece.start} to {piece.stop - 1}"
     with options.store.open(piece.file) as file, explained(file, place):
-        reader = _open(file, _buffer_bytes(file, piece, len(names))).reader
-        # By index: pyarrow would take the name "a.b" for a field inside a column "a".
-        wanted = set(names)
-        leaves = [i for i, path in enumerate(reader.column_paths) if path[0] in wanted]
-        # The footer's sizes are of encoded data, which may grow without bound. So the first
-        # batch is small, and each one sets the size of the next.
-        rows = max(1, min(256, target * piece.detail[0] // max(piece.size, 1)))
-        groups = range(piece.start, piece.stop)
-        for batch in reader.iter_batches(rows, groups, leaves, use_threads=False):
-            per_row = max(batch.get_total_buffer_size() // max(len(batch), 1), 1)
-            rows = max(1, min(target // per_row, rows * 32, _MOST_ROWS))
-            reader.set_batch_size(rows)
-            yield batch
+        open_file = partial(_open, file, buffer_bytes=_buffer_bytes(file, piece, len(names)))
+        reader = _PieceReader(open_file, piece, set(names), batch_bytes(len(names), options))
+        yield from numbered_parts(piece, reader.batches())
         file.check()
+
+
+class _PieceReader:
+    """Reads each batch in one step if the footer shows that to be safe, and otherwise in many."""
+
+    def __init__(
+        self, open_file: Callable[..., pq.ParquetFile], piece: Piece, names: set[str], target: int
+    ) -> None:
+        self._target = target
+        parquet = open_file()
+        stored = parquet.schema_arrow
+        self._schema = pa.schema([f for f in stored if f.name in names], stored.metadata)
+        self._has_fixed_lists = any(map(has_fixed_list, self._schema.types))
+        if self._has_fixed_lists:
+            parquet = open_file(metadata=without_list_sizes(parquet.metadata, stored))
+        self._reader, metadata = parquet.reader, parquet.metadata
+        # By index: pyarrow would take the name "a.b" for a field inside a column "a".
+        leaves = [i for i, path in enumerate(self._reader.column_paths) if path[0] in names]
+        layout = ColumnLayout.of(self._schema, leaves, metadata)
+        self._has_dictionary, self._most_bytes = layout.has_dictionary, LEEWAY * target
+        groups = range(piece.start, piece.stop)
+        self._rows_left: int = piece.detail[0]
+        if piece.size * self._rows_left <= self._most_bytes:
+            layout = layout.with_lists_only()  # even if all rows had the same text, it would fit
+        footer = Footer(metadata, open_file)
+        self._steps = Steps(footer, groups, layout, self._most_bytes)
+        self._batch_bytes = 0
+        # The first batch is small, and each one sets the rows of the next.
+        self._first_rows = max(1, min(256, target * self._rows_left // max(piece.size, 1)))
+        first_step = self._steps.next_rows(self._first_rows)
+        self._reads = self._reader.iter_batches(first_step, groups, leaves, use_threads=False)
+
+    def batches(self) -> Iterator[Iterator[pa.RecordBatch]]:
+        """Each batch as its parts, which must be taken before the next batch."""
+        rows = self._first_rows
+        while self._rows_left > 0:
+            wanted = min(rows, self._rows_left)
+            while wanted and self._rows_left > 0:
+                # Each row group has its own dictionaries, so pyarrow ends a batch where it does.
+                most = self._steps.rows_left_in_group() if self._has_dictionary else wanted
+                count, self._batch_bytes = min(wanted, most), 0
+                yield self._parts(self._read(count, wanted))
+                per_row = max(self._batch_bytes // count, 1)
+                rows = max(1, min(self._target // per_row, rows * 32, _MOST_ROWS))
+                wanted -= count
+
+    def _read(self, count: int, wanted: int) -> Iterator[pa.RecordBatch]:
+        """The first `count` of the `wanted` rows. pyarrow keeps any others that it has read."""
+        while count > 0:
+            self._reader.set_batch_size(self._steps.next_rows(wanted))
+            step = next(self._reads, None)
+            if step is None:  # fewer rows than the footer says, which the caller's count shows
+                self._rows_left = 0
+                return
+            self._steps.add(step)
+            count, wanted = count - len(step), wanted - len(step)
+            self._rows_left -= len(step)
+            yield with_list_sizes(step, self._schema) if self._has_fixed_lists else step
+
+    def _parts(self, steps: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for part, size in joined(steps, self._most_bytes // 2):
+            self._batch_bytes += size
+            yield from cut_to_fit(part, self._most_bytes) if self._has_dictionary else [part]

@@ -12,8 +12,9 @@ from tfshard.errors import ChangedError, Fault, quoted
 from tfshard.schemas.casting import CAST_ERRORS
 from tfshard.schemas.conform import align, batch_of
 from tfshard.sources import hive
-from tfshard.sources.base import Origin, Piece, Rows, slice_rows
-from tfshard.sources.files import embed
+from tfshard.sources.base import Origin, Piece, Rows
+from tfshard.sources.batch_parts import LaterPart, as_part, slice_part
+from tfshard.sources.embedding import embed
 from tfshard.sources.formats import reader_of
 from tfshard.sources.layout import INDEX, Layout, Side, Table, zipped_names
 from tfshard.sources.recipe import Recipe
@@ -27,21 +28,25 @@ def read_segment(segment: Segment, layout: Layout, recipe: Recipe) -> Iterator[R
     options = recipe.read_options(segment.format, layout.previous)
     names, embedded = layout.columns.names, recipe.options.embed
     row = place.first_row
-    for piece in layout.pieces_of(segment):
+
+    def selected(piece: Piece) -> Iterator[Rows]:
+        nonlocal row
         for rows in _read_piece(segment.format, piece, layout.table, layout, recipe):
             if segment.format == "data":
                 rows = replace(rows, origin=partial(_origin_in_memory, row))
             row += len(rows.batch)
             if row > place.first_row + place.rows:
-                break
+                return
             for some in _zip(rows, sides):
-                if some.batch.schema.names != names:
-                    some = replace(some, batch=some.batch.select(names))
-                if embedded:
-                    table = "./data" if segment.format == "data" else piece.file.url
-                    yield from embed(some, embedded, table, options)
-                else:
-                    yield some
+                is_selected = some.batch.schema.names == names
+                yield some if is_selected else replace(some, batch=some.batch.select(names))
+
+    for piece in layout.pieces_of(segment):
+        if embedded:
+            table = "./data" if segment.format == "data" else piece.file.url
+            yield from embed(selected(piece), embedded, table, options.store)
+        else:
+            yield from selected(piece)
     if row != place.first_row + place.rows:
         raise ChangedError(
             f"{shown(segment.pieces[0].file.url)}: its rows no longer add up to the "
@@ -61,7 +66,7 @@ def _read_piece(
         if len(rows.batch):
             batch = hive.with_keys(rows.batch, piece.file.url, table.keys)
             batch, faults = align(batch, table.schema, recipe.options.max_bad_rows + 1)
-            yield Rows(batch, rows.origin, [*rows.faults, *faults])
+            yield replace(rows, batch=batch, faults=[*rows.faults, *faults])
 
 
 class _Cursor:
@@ -78,7 +83,7 @@ class _Cursor:
         for format, piece in self.side.pieces[first:]:
             for rows in _read_piece(format, piece, self.side.table, layout, recipe):
                 if skip < len(rows.batch):
-                    yield slice_rows(rows, skip, len(rows.batch))
+                    yield slice_part(rows, skip, len(rows.batch))
                 skip = max(0, skip - len(rows.batch))
         raise ChangedError(f"{self.side.name}: it has fewer rows than were counted in it.")
 
@@ -88,8 +93,8 @@ class _Cursor:
 
     def take(self, count: int) -> Rows:
         rows = self.peek()
-        self._rest = slice_rows(rows, count, len(rows.batch)) if count < len(rows.batch) else None
-        return slice_rows(rows, 0, count)
+        self._rest = slice_part(rows, count, len(rows.batch)) if count < len(rows.batch) else None
+        return slice_part(rows, 0, count)
 
 
 def _zip(rows: Rows, cursors: list[_Cursor]) -> Iterator[Rows]:
@@ -100,7 +105,7 @@ def _zip(rows: Rows, cursors: list[_Cursor]) -> Iterator[Rows]:
     start = 0
     while start < len(rows.batch):
         count = min(len(rows.batch) - start, *(len(cursor.peek().batch) for cursor in cursors))
-        joined = slice_rows(rows, start, start + count)
+        joined = slice_part(rows, start, start + count)
         for cursor in cursors:
             joined = _beside(joined, cursor.take(count), cursor.side)
         yield joined
@@ -127,7 +132,8 @@ def _beside(left: Rows, right: Rows, side: Side) -> Rows:
             return replace(other, text=text)
         return Origin(own.file, f"{own.place} (beside {shown(other.file)}, {other.place})", text)
 
-    return Rows(batch_of(columns, pa.schema(fields), len(left.batch)), origin, faults)
+    joined = Rows(batch_of(columns, pa.schema(fields), len(left.batch)), origin, faults)
+    return as_part(joined, isinstance(left, LaterPart) and isinstance(right, LaterPart))
 
 
 def _unequal_labels(ours: pa.Array, theirs: pa.Array, table: str) -> list[Fault]:

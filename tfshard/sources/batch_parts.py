@@ -1,0 +1,63 @@
+"""Batches that are too large to hold, given in parts.
+
+Where a batch starts decides the split and shuffle of a transform's output. So a reader keeps its
+usual batches, whatever their size, and marks the later parts of one that it has to cut.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import pyarrow as pa
+
+from tfshard.sources.array_sizes import plain_bytes
+from tfshard.sources.base import Piece, Rows, slice_rows
+from tfshard.sources.columnar import row_origin
+
+LEEWAY = 4  # a batch is cut once it has this many times the bytes that were aimed at
+
+
+@dataclass(frozen=True)
+class LaterPart(Rows):
+    """Rows that belong to the same batch as the Rows before them."""
+
+
+def as_part(rows: Rows, later: bool) -> Rows:
+    return (LaterPart if later else Rows)(rows.batch, rows.origin, rows.faults)
+
+
+def slice_part(rows: Rows, start: int, stop: int) -> Rows:
+    """As `slice_rows`, but the slice stays a part of its batch."""
+    return as_part(slice_rows(rows, start, stop), start > 0 or isinstance(rows, LaterPart))
+
+
+def numbered_parts(piece: Piece, batches: Iterable[Iterable[pa.RecordBatch]]) -> Iterator[Rows]:
+    """The Rows of a Piece, from each of its batches' parts."""
+    row = piece.first_row
+    for parts in batches:
+        kind = Rows
+        for part in parts:
+            yield kind(part, partial(row_origin, piece.file, row))
+            kind, row = LaterPart, row + len(part)
+
+
+def cut_to_fit(
+    batch: pa.RecordBatch, most_bytes: int, dictionaries: bool = True
+) -> Iterator[pa.RecordBatch]:
+    """Slices of one row, or of at most `most_bytes` once any `dictionaries` are spelt out."""
+    if len(batch) > 1 and sum(plain_bytes(c, dictionaries) for c in batch.columns) > most_bytes:
+        yield from cut_to_fit(batch[: len(batch) // 2], most_bytes, dictionaries)
+        yield from cut_to_fit(batch[len(batch) // 2 :], most_bytes, dictionaries)
+    else:
+        yield batch
+
+
+def recut(batches: Iterable[Rows], most_rows: int) -> Iterator[Rows]:
+    """Starts a new batch after every `most_rows` rows of each one."""
+    done = 0
+    for rows in batches:
+        done, start = done if isinstance(rows, LaterPart) else 0, 0
+        while start < len(rows.batch):
+            stop = min(len(rows.batch), start + most_rows - done)
+            yield as_part(slice_rows(rows, start, stop), done > 0)
+            done, start = (done + stop - start) % most_rows, stop
