@@ -12,7 +12,7 @@ from benchmarks.chart import chart
 from benchmarks.inputs import Inputs
 from benchmarks.prepare import prepare
 from benchmarks.run import run
-from benchmarks.sections import SECTIONS, codec, conversion
+from benchmarks.sections import SECTIONS, codec, conversion, need_peers
 from benchmarks.workers import ROOT
 
 _CACHE = Path.home() / ".cache" / "tfshard"
@@ -65,7 +65,9 @@ def main() -> None:
     if options.command == "render":
         render(options.results, options.page)
         return
-    python, scratch = peers.install(options.peers.resolve()), options.scratch.resolve()
+    scratch, python = options.scratch.resolve(), Path(sys.executable)
+    if need_peers(options.only):
+        python = peers.install(options.peers.resolve())
     inputs = Inputs(scratch / "tables", options.scale)
     if options.command == "prepare":
         prepare(inputs)

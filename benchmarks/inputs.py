@@ -3,7 +3,8 @@
 import json
 import shutil
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,9 @@ import pyarrow.parquet as pq
 
 from benchmarks.fingerprint import Fingerprint, fingerprint
 from benchmarks.records import plain_codec
-from benchmarks.workloads import BLOBS, TABULAR, VIDEOS, Workload, noise
+from benchmarks.workloads import BLOBS, IMAGES, PHOTOS, TABULAR, VIDEOS, Workload, noise
+
+PHOTO_PATHS = "paths.parquet"
 
 Tables = Iterator[pa.Table]
 Write = Callable[[Path, Tables], Tables]  # gives each table back once it is written
@@ -69,6 +72,25 @@ class Inputs:
         clips = Workload("clips", lambda random, n: {"bytes": noise(random, n, 2000, 6000)}, 0, 0)
         return self._kept(clips, 200, self.scaled(1000), "files", _clip_each)
 
+    def images(self, nulls: int) -> Input:
+        """One row group, in which that many null rows come first."""
+        return self._after_nulls(nulls, IMAGES, "parquet", _one_row_group_in_small_pages)
+
+    def photos(self, nulls: int) -> Input:
+        """Files, and a table of their paths in which that many null rows come first."""
+        return self._after_nulls(nulls, PHOTOS, "files", _photo_each)
+
+    def _after_nulls(self, nulls: int, workload: Workload, suffix: str, write: Write) -> Input:
+        nulls, rows = nulls and self.scaled(nulls), self.scaled(workload.group_rows)
+        ids = workload.groups * rows + np.arange(nulls)
+        first = pa.table({"id": ids, "blob": pa.nulls(nulls, pa.binary())})
+
+        def write_all(path: Path, tables: Tables) -> Tables:
+            return write(path, chain([first], tables))
+
+        kept = self._kept(workload, workload.groups, rows, f"{nulls}-nulls.{suffix}", write_all)
+        return replace(kept, rows=nulls + kept.rows)
+
     def _kept(self, workload: Workload, groups: int, rows: int, suffix: str, write: Write) -> Input:
         path = self.folder / f"{workload.name}-{groups}x{rows}.{suffix}"
         note = path.with_name(f"{path.name}.json")  # written last, so it vouches for the rest
@@ -101,6 +123,26 @@ def _one_row_group(path: Path, tables: Tables) -> Tables:
     table = pa.concat_tables(tables)
     pq.write_table(table, path, row_group_size=len(table))
     yield table
+
+
+def _one_row_group_in_small_pages(path: Path, tables: Tables) -> Tables:
+    """pyarrow's own pages of 1,024 values would take more memory than all else, skew or none."""
+    table = pa.concat_tables(tables)
+    pq.write_table(table, path, row_group_size=len(table), write_batch_size=8)
+    yield table
+
+
+def _photo_each(folder: Path, tables: Tables) -> Tables:
+    folder.mkdir()
+    rows = []
+    for table in tables:
+        for row in table.to_pylist():
+            name = row["blob"] and f"{row['id']}.jpg"
+            if name:
+                (folder / name).write_bytes(row["blob"])
+            rows.append(row | {"blob": name})
+        yield table
+    pq.write_table(pa.Table.from_pylist(rows), folder / PHOTO_PATHS)
 
 
 def _tfrecord(path: Path, tables: Tables) -> Tables:

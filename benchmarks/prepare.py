@@ -2,6 +2,7 @@
 
 from benchmarks.inputs import Inputs
 from benchmarks.sections.conversion import peers_part
+from benchmarks.sections.memory import LEADING_NULLS
 from benchmarks.workloads import BLOBS, TABULAR, WIDE, WORKLOADS
 
 
@@ -20,5 +21,8 @@ def prepare(inputs: Inputs) -> None:
     inputs.videos()
     inputs.tfrecord(BLOBS, 4 * BLOBS.groups)
     inputs.table(TABULAR, 10 * TABULAR.groups)
+    for nulls in (0, LEADING_NULLS):
+        inputs.images(nulls)
+        inputs.photos(nulls)
     inputs.clips()
     inputs.small_tables()

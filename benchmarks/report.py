@@ -52,7 +52,8 @@ def markdown(results: Results) -> str:
             parts.append(
                 f"The figures below are from {setting.hardware}, at scale {setting.scale:g}, with "
                 f"{setting.repeats} runs to a median.\n\n"
-                f"- Ours: {setting.versions}.\n- The peers': {setting.peer_versions}."
+                f"- Ours: {setting.versions}."
+                + (f"\n- The peers': {setting.peer_versions}." if setting.peer_versions else "")
             )
         command = f"`python -m benchmarks --only {name}`"
         parts += [f"### {section.title}", command, table(section)]

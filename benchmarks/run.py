@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks import report, results
 from benchmarks.bench import Bench
 from benchmarks.results import Figure, Section, Setting
-from benchmarks.sections import SECTIONS
+from benchmarks.sections import SECTIONS, need_peers
 
 _OURS = ("tfshard", "pyarrow", "apache-beam", "numpy")
 _PEERS = ("tensorflow", "tfx-bsl", "pyarrow", "apache-beam", "pandas", "protobuf", "ray")
@@ -33,10 +33,13 @@ def measure(
 
 def run(bench: Bench, names: list[str], path: Path) -> list[str]:
     """Gives the names of the sections that failed."""
+    peers = ""
+    if need_peers(names):
+        peers = bench.peer().call("versions.of", *_PEERS, *_PEERS_FOR_READING).value
     setting = Setting(
         results.hardware(),
         bench.ours(one_core=True).call("versions.of", *_OURS).value,
-        bench.peer().call("versions.of", *_PEERS, *_PEERS_FOR_READING).value,
+        peers,
         bench.inputs.scale,
         bench.repeats,
     )

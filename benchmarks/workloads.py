@@ -92,6 +92,10 @@ def _video(random: Generator, rows: int) -> Columns:
     return {"video": noise(random, rows, 50_000_000, 50_000_000)}
 
 
+def _blobs_of(size: int) -> Callable[[Generator, int], Columns]:
+    return lambda random, rows: {"blob": noise(random, rows, size, size)}
+
+
 TABULAR = Workload("tabular", _click_log, 100_000, 10, sample_groups=1)
 SEQUENCES = Workload("sequences", _series, 100_000, 20, tensors=_SERIES)
 TOKENS = Workload("tokens", _token_ids, 5_000, 20, sample_groups=4, batch_rows=256)
@@ -100,3 +104,5 @@ WORKLOADS = (TABULAR, SEQUENCES, TOKENS, BLOBS)
 
 WIDE = Workload("wide", _many_numbers, 10_000, 3)
 VIDEOS = Workload("videos", _video, 1, 24)
+IMAGES = Workload("images", _blobs_of(100_000), 1_000, 8)
+PHOTOS = Workload("photos", _blobs_of(1_000_000), 100, 12)

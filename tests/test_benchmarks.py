@@ -21,6 +21,7 @@ from benchmarks.inputs import Inputs
 from benchmarks.records import plain_codec
 from benchmarks.results import Figure, Runs, Section, Setting, slowdown, speedup
 from benchmarks.run import measure
+from benchmarks.sections import memory
 from benchmarks.sections.codec import DECODE, ENCODE
 from benchmarks.sections.conversion import CONVERT
 from benchmarks.workloads import BLOBS, SEQUENCES, TABULAR, TOKENS, WORKLOADS
@@ -144,6 +145,14 @@ def test_a_worker_gives_a_time_only_for_a_right_output(bench):
         other = bench.inputs.table(SEQUENCES)
         bench.reader(bench.ours(), "ours.arrow_batches", [dataset], source.rows, other.fingerprint)
     assert not list(bench.outputs.iterdir())
+
+
+def test_each_skewed_case_is_held_against_its_even_twin(bench):
+    figures = list(memory.skewed(bench))
+    assert len(figures) == 9
+    for skewed, even, ratio in zip(*[iter(figures)] * 3, strict=True):
+        assert skewed.runs[0].rows == even.runs[0].rows + 20
+        assert (ratio.value, ratio.most) == (pytest.approx(skewed.value / even.value), 2)
 
 
 def test_contenders_take_turns_and_are_compared_by_median_rate(bench):

@@ -19,7 +19,13 @@ SECTIONS: dict[str, tuple[str, Callable[[Bench], Iterator[Figure]]]] = {
     "stream": ("Streaming from a store that adds 30 ms to each request", reading.stream),
     "startup": ("Start-up", startup.startup),
     "workers": ("A second worker", conversion.workers),
-    "memory": ("Peak memory of a conversion, with two workers", memory.memory),
+    "memory": ("Peak memory, of conversions with two workers and of reading", memory.memory),
     "large-file": ("One TFRecord file past 4 GiB", large.one_file),
     "large-table": ("Ten times the data, and its shuffle", large.ten_times),
 }
+
+_WITHOUT_PEERS = {"memory", "large-file", "large-table"}
+
+
+def need_peers(names: list[str]) -> bool:
+    return not _WITHOUT_PEERS.issuperset(names)

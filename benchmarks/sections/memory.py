@@ -1,11 +1,17 @@
-"""Peak memory, for the four tables and for inputs of awkward shapes."""
+"""Peak memory, for the four tables, for inputs of awkward shapes, and for skewed ones."""
 
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import closing
 
-from benchmarks.bench import Bench
+from benchmarks.bench import Bench, check
+from benchmarks.fingerprint import require, require_same
+from benchmarks.inputs import PHOTO_PATHS, Input
 from benchmarks.results import Figure, Runs
-from benchmarks.workers import Call
+from benchmarks.workers import Call, Worker
 from benchmarks.workloads import WIDE, WORKLOADS
+
+LEADING_NULLS = 20_000
 
 
 def peak(measure: str, table: str, rows: int, call: Call, most: float = 1000) -> Figure:
@@ -27,3 +33,42 @@ def memory(bench: Bench) -> Iterator[Figure]:
         with bench.fresh() as worker:
             call = bench.write(worker, "ours.convert", source, workers=2, tensor=workload.tensors)
         yield peak(measure, workload.name, source.rows, call)
+    yield from skewed(bench)
+
+
+def skewed(bench: Bench) -> Iterator[Figure]:
+    """Large rows after many nulls, each beside its even twin: the same rows without the nulls."""
+    images = [bench.inputs.images(nulls) for nulls in (LEADING_NULLS, 0)]
+    photos = [bench.inputs.photos(nulls) for nulls in (LEADING_NULLS, 0)]
+    conversions = []
+    for source in images:
+        with bench.fresh() as worker:
+            conversions.append(bench.write(worker, "ours.convert", source, workers=2))
+    yield from _beside_twin("Parquet", images, conversions)
+    embeddings, passes = zip(*(_embed_and_read(bench, source) for source in photos), strict=True)
+    yield from _beside_twin("`--embed`", photos, embeddings)
+    yield from _beside_twin("`ds.batches(8)`", photos, passes)
+
+
+def _embed_and_read(bench: Bench, source: Input) -> tuple[Call, Call]:
+    with bench.output() as folder:
+        with bench.fresh() as worker:
+            table = source.path / PHOTO_PATHS
+            embedding = worker.call("ours.convert", table, folder, workers=2, embed="blob")
+        check(folder, source)
+        reader = "ours.numpy_batches", [folder, 8]
+        # Not warmed up by a conversion, whose imports would hide a part of the difference.
+        with closing(Worker([sys.executable])) as worker:
+            reading = worker.call("passes.count", *reader)
+            digest = worker.call("passes.digest", *reader, False).value
+    require(reading.value == source.rows, f"ds.batches gave {reading.value:,} rows")
+    require_same(digest, source.fingerprint, "ds.batches")
+    return embedding, reading
+
+
+def _beside_twin(job: str, sources: Sequence[Input], calls: Sequence[Call]) -> Iterator[Figure]:
+    table = sources[0].workload.name
+    for kind, source, call in zip(("nulls first", "no nulls"), sources, calls, strict=True):
+        yield peak(f"{job}, {kind}", table, source.rows, call)
+    ratio = calls[0].peak_bytes / calls[1].peak_bytes
+    yield Figure(f"{job}, nulls first, as a multiple of no nulls", table, ratio, "x", most=2)
