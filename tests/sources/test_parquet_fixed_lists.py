@@ -1,7 +1,10 @@
 """Parquet columns of fixed-size lists with nulls, which pyarrow alone cannot read."""
 
+import base64
+
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import tfshard
@@ -52,3 +55,14 @@ def test_the_room_that_null_lists_take_bounds_a_read(tmp_path):
     typing = parquet_source.decide([(piece, parquet_source.survey(piece, options))], options)
     counts = [len(rows.batch) for rows in parquet_source.read(piece, typing, options)]
     assert (sum(counts), max(counts)) == (300, 10)
+
+
+def test_a_null_that_is_too_large_to_hold_is_refused_by_name(tmp_path):
+    table = pa.table({"id": [1], "x": pa.nulls(1, pa.list_(pa.float32()))})
+    stated = table.schema.set(1, pa.field("x", pa.list_(pa.float32(), 500_000_000)))
+    with pq.ParquetWriter(tmp_path / "a.parquet", table.schema, store_schema=False) as writer:
+        writer.write_table(table)
+        writer.add_key_value_metadata({"ARROW:schema": base64.b64encode(stated.serialize())})
+    with pytest.raises(tfshard.DataError, match=r'a\.parquet, column "x": a null of .*--columns'):
+        tfshard.convert(tmp_path / "a.parquet", tmp_path / "out")
+    assert tfshard.convert(tmp_path / "a.parquet", tmp_path / "out", columns=["id"]).records == 1

@@ -95,7 +95,7 @@ class _PieceReader:
     def __init__(
         self, open_file: Callable[..., pq.ParquetFile], piece: Piece, names: set[str], target: int
     ) -> None:
-        self._target = target
+        self._url, self._target = piece.file.url, target
         parquet = open_file()
         stored = parquet.schema_arrow
         self._schema = pa.schema([f for f in stored if f.name in names], stored.metadata)
@@ -144,7 +144,7 @@ class _PieceReader:
             self._steps.add(step)
             count, wanted = count - len(step), wanted - len(step)
             self._rows_left -= len(step)
-            yield with_list_sizes(step, self._schema) if self._has_fixed_lists else step
+            yield with_list_sizes(step, self._schema, self._url) if self._has_fixed_lists else step
 
     def _parts(self, steps: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for part, size in joined(steps, self._most_bytes // 2):

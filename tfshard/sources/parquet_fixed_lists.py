@@ -9,8 +9,12 @@ import base64
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tfshard.errors import DataError, quoted
 from tfshard.schemas.casting import cast
+from tfshard.schemas.padding import check_padding
+from tfshard.schemas.type_names import type_name
 from tfshard.schemas.widening import plain_type, with_children
+from tfshard.storage.urls import shown
 
 _ARROW_SCHEMA = b"ARROW:schema"
 
@@ -34,19 +38,29 @@ def without_list_sizes(metadata: pq.FileMetaData, schema: pa.Schema) -> pq.FileM
     return pq.read_metadata(pa.BufferReader(file))
 
 
-def with_list_sizes(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
-    """Gives the lists of a batch the sizes that `schema` has for its columns."""
-    fields = [f.with_type(plain_type(f.type)) if has_fixed_list(f.type) else f for f in schema]
+def with_list_sizes(batch: pa.RecordBatch, schema: pa.Schema, url: str) -> pa.RecordBatch:
+    """Gives the lists of a batch from the file at `url` the sizes that `schema` has for them."""
     columns = [
-        _sized(array, field.type) for array, field in zip(batch.columns, fields, strict=True)
+        _sized(array, field, url) if has_fixed_list(field.type) else array
+        for array, field in zip(batch.columns, schema, strict=True)
     ]
+    fields = [field.with_type(array.type) for field, array in zip(schema, columns, strict=True)]
     return pa.RecordBatch.from_arrays(columns, schema=pa.schema(fields, schema.metadata))
 
 
-def _sized(array: pa.Array, type: pa.DataType) -> pa.Array:
-    result = cast(array, type)
+def _sized(array: pa.Array, field: pa.Field, url: str) -> pa.Array:
+    plain = plain_type(field.type)
+    try:
+        check_padding(array, plain, field.name)
+    except DataError:
+        raise DataError(
+            f"{shown(url)}, column {quoted(field.name)}: a null of {type_name(plain)} takes as "
+            "much memory as a value, which is too much. Write the column as lists without a fixed "
+            "size, or leave it out with --columns."
+        ) from None
+    result = cast(array, plain if "list_view<" in str(field.type) else field.type)
     # Nothing but nulls gives buffers that share their memory, which would hide the batch's size.
-    is_shared = result is not array and result.get_total_buffer_size() < result.nbytes
+    is_shared = result.get_total_buffer_size() < result.nbytes
     return pa.concat_arrays([result]) if is_shared else result
 
 

@@ -8,7 +8,8 @@ from typing import NamedTuple, Self
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tfshard.schemas.sizes import leaf_types, null_bytes
+from tfshard.schemas.padding import null_bytes
+from tfshard.schemas.widening import plain_type
 from tfshard.sources.array_sizes import value_lengths
 
 _SMALL_DICTIONARY_BYTES = 512
@@ -41,7 +42,7 @@ class ColumnLayout:
     def of(cls, schema: pa.Schema, indexes: Sequence[int], metadata: pq.FileMetaData) -> Self:
         """`indexes` are those of the schema's leaves in the file."""
         types, varying = schema.types, []
-        leaves = [(column, leaf) for column, type in enumerate(types) for leaf in leaf_types(type)]
+        leaves = [(column, leaf) for column, type in enumerate(types) for leaf in _leaf_types(type)]
         for index, (column, leaf) in zip(indexes, leaves, strict=True):
             stored = metadata.schema.column(index)
             is_bytes = stored.physical_type == "BYTE_ARRAY"
@@ -49,7 +50,7 @@ class ColumnLayout:
             if is_bytes or in_list:
                 varying.append(VaryingLeaf(index, column, null_bytes(leaf), is_bytes, in_list))
         has_dictionary = any(pa.types.is_dictionary(leaf) for _, leaf in leaves)
-        return cls(varying, sum(map(null_bytes, types)), has_dictionary)
+        return cls(varying, sum(null_bytes(plain_type(type)) for type in types), has_dictionary)
 
     def with_lists_only(self) -> Self:
         return replace(self, varying=[leaf for leaf in self.varying if leaf.in_list])
@@ -111,6 +112,13 @@ class Footer:
             if len(array.dictionary):  # pyarrow loads it, whole, for the first value
                 return int(value_lengths(array.dictionary).max())
         return 0
+
+
+def _leaf_types(type: pa.DataType) -> list[pa.DataType]:
+    """The types inside all lists, maps and structs, in the order of Parquet's columns."""
+    type = getattr(type, "storage_type", type)
+    children = [type.field(i).type for i in range(type.num_fields)]
+    return [leaf for child in children for leaf in _leaf_types(child)] or [type]
 
 
 def _may_repeat_long_values(chunk: pq.ColumnChunkMetaData) -> bool:
