@@ -9,8 +9,8 @@ from tfshard import storage
 from tfshard.errors import Fault, StorageError, UsageError, quoted
 from tfshard.schemas.schema import require_columns
 from tfshard.schemas.type_names import type_name
-from tfshard.sources.input_file import InputFile
 from tfshard.sources.base import Origin, Piece, ReadOptions, Rows, Survey, Typing
+from tfshard.sources.input_file import InputFile
 from tfshard.storage import FileInfo
 from tfshard.storage.urls import shown
 
