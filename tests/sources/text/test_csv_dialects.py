@@ -154,6 +154,13 @@ def test_true_cells_of_several_lines_earn_no_warning(read_csv):
     assert read_csv('k\tv\tn\n1\t"a\nb"\t0\n').warnings == ()
 
 
+def test_punctuation_does_not_make_a_line_look_like_a_row(read_csv):
+    result = read_csv('n,address\n1,"1 Main St\nOslo, Norway"\n2,"2 High St\nRome, Italy"\n')
+    assert (len(result.table), result.warnings) == (2, ())
+    [warning] = read_csv('n,text\n1,"Come in\n2,No one moved\n3,It shut."\n').warnings
+    assert "--quote none" in warning
+
+
 def test_filling_does_not_hide_joined_rows(read_csv):
     result = read_csv('k\tv\tn\n1\t"a\n2\tb"\n3\tc\t1\n', fill_short_rows=True)
     assert "--quote none" in result.warnings[0]
@@ -260,6 +267,8 @@ def test_a_further_cell_in_each_row_is_not_always_a_row_name(read_csv, content):
         ("fruit\npear\n", []),
         ("Good day.\tBonjour.\nThanks\tMerci\n", ["--no-header"]),
         ("img/1.jpg,cat\nimg/2.jpg,dog\n", ["--no-header"]),
+        ("user.name,user.city\nann,Oslo\nbob,Rome\n", []),
+        ("Name,Where do you live?\nann,Oslo\nbob,Rome\n", []),
         ("Sale price\n1\n2\n", []),
         ("question,right answer\nWhy?,Because.\n", []),
     ],
@@ -293,7 +302,14 @@ def test_a_row_of_too_many_cells_is_refused_before_its_end(read_csv, above, line
     assert peak < 100 << 20
 
 
+def test_a_row_wider_than_any_table_can_still_be_set_aside(read_csv):
+    rows = ["a,b", "1,2", "5," * 150_000 + "5", "3,4" + "," * 150_000]
+    result = read_csv("\n".join(rows), lenient=True)
+    assert result.columns == {"a": [1, None, 3], "b": [2, None, 4]}
+    assert [fault.reason for _, _, fault in result.faults] == ["expected 2 cells, found 150,001"]
+
+
 def test_delimiters_within_quotes_do_not_count_as_cells(read_csv):
-    text = 'a,"b",' * 150_000
+    text = 'a,"b",' * 600_000
     cell = text.replace('"', '""')
     assert read_csv(f'k,v\n1,"{cell}"\n', batch_bytes=1 << 16).columns["v"] == [text]

@@ -82,7 +82,7 @@ def has_header(
         if len(first) == 1 and not (named_as_table and first[0].isidentifier()):
             return True, f"{doubt[:-1]}, or --format lines if each line is one text."
         recurs = (name and name in _column(rows, index) for index, name in enumerate(first))
-        unlike = (_UNLIKE_A_NAME.fullmatch(name[:200]) for name in first)
+        unlike = (_starts_with_data([name, *_column(rows, i)]) for i, name in enumerate(first))
         return True, doubt if any(recurs) or any(unlike) else None
     names = first[1:] if len(first) > 1 and not first[0] else first
     if names == [str(number) for number in range(len(names))]:  # as pandas names an array's
@@ -106,6 +106,17 @@ def may_hold_cells(rows: Table) -> bool:
     if len(rows[0]) > 1 or _named(rows, ()) or re.fullmatch(_DATE, rows[0][0]):
         return False
     return all(re.search(r"[^\w.,+-]", cells[0]) for cells in rows[:2])
+
+
+def _starts_with_data(cells: list[str]) -> bool:
+    """Whether a column starts with a statement, or it and half its cells are unlike names.
+
+    Other first cells do not tell by themselves: `user.name` and `How old are you?` are names.
+    """
+    if " " in cells[0] and cells[0].endswith((".", "!")):
+        return True
+    top, *below = (_UNLIKE_A_NAME.fullmatch(cell[:200]) is not None for cell in cells)
+    return top and 2 * sum(below) >= len(below)
 
 
 def _titles_of_one_column(rows: Table, after_blank: list[bool]) -> int:

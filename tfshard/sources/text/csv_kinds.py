@@ -10,7 +10,13 @@ import pyarrow.compute as pc
 from tfshard.sources.text import csv_arrays as arrays
 from tfshard.sources.text import csv_words as words
 from tfshard.sources.text.csv_arrays import Mask
-from tfshard.sources.text.csv_moments import Moments, look_like_moments, read_iso, read_moments
+from tfshard.sources.text.csv_moments import (
+    FAR_SECONDS,
+    Moments,
+    look_like_moments,
+    read_iso,
+    read_moments,
+)
 from tfshard.sources.text.csv_numbers import (
     PLAIN,
     SPELLED,
@@ -55,7 +61,8 @@ class Kind(IntFlag):
     MICROS = auto()
     NANOS = auto()
     USUAL_YEAR = auto()
-    UNUSUAL_YEAR = auto()  # 4567-10-11
+    UNUSUAL_YEAR = auto()  # 1215-06-15
+    FAR_YEAR = auto()  # an UNUSUAL_YEAR such as 4567-10-11
     BARE_HOUR = auto()  # 2026-01-15 10
     RANGE_LIKE = auto()  # 2026-01-15 10:00-11:00
     NO_RANGE = auto()  # has a zone that reads badly, or not at all, as the time of an end
@@ -259,6 +266,7 @@ def _moment_kinds(dmy: Moments, mdy: Moments) -> Kinds:
     yield Kind.NAIVE, ok & ~dmy.zoned
     unusual = dmy.unusual_year if dmy is mdy else dmy.unusual_year | mdy.unusual_year
     yield Kind.UNUSUAL_YEAR, unusual
+    yield Kind.FAR_YEAR, unusual & (dmy.seconds >= FAR_SECONDS)
     yield Kind.USUAL_YEAR, ok & ~unusual
     yield Kind.BARE_HOUR, ok & dmy.bare_hour
     yield Kind.RANGE_LIKE, ok & dmy.range_like

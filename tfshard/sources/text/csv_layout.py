@@ -109,7 +109,7 @@ def _refuse_too_wide(
 ) -> None:
     for candidate in [delimiter] if delimiter else _candidates(head, options):
         dialect = dialect_for(candidate, options, padded=True)
-        wide = first_too_wide(scan(head[start:], dialect, final=False), dialect)
+        wide = first_too_wide(scan(head[start:], dialect, final=False), dialect, MAX_COLUMNS)
         if wide is not None:
             line = _count_lines(head[: start + wide]) + 1
             raise DataError(f"{name}, line {line:,}: {TOO_MANY_CELLS}.")

@@ -42,8 +42,10 @@ _PARTS = (
     rf"^{_WEEKDAY}(?P<a>\d+|[a-z]+){_NTH}[-/., ]+(?P<b>\d+|[a-z]+){_NTH}[-/., ]+(?P<c>\d+){_TIME}$"
 )
 USUAL_YEARS = range(1500, 2300)
-_USUAL_START, _USUAL_STOP = (
-    np.datetime64(str(year), "s").astype(np.int64) for year in (USUAL_YEARS[0], USUAL_YEARS.stop)
+FAR_YEAR = 3000  # history, and the Islamic and Thai calendars, have real dates before it
+_USUAL_START, _USUAL_STOP, FAR_SECONDS = (
+    np.datetime64(str(year), "s").astype(np.int64)
+    for year in (USUAL_YEARS[0], USUAL_YEARS.stop, FAR_YEAR)
 )
 # What databases write for "always" and "never".
 _OPEN_ENDS = np.array(

@@ -25,7 +25,7 @@ NOTES = {
     "code": "leading zeros or plus signs in {} were dropped, since the schema asks for numbers.",
     "letters": f"words such as yes and no in {{}} were read as booleans. {_KEEP}",
     "translated": f"the one word in {{}} was read as a spreadsheet's true or false. {_KEEP}",
-    "far": f"some cells in {{}} were read as dates {_YEARS}. {_KEEP}",
+    "unusual": f"some cells in {{}} were read as dates {_YEARS}. {_KEEP}",
     "offsets": "in times such as 10:00-05:00 in {}, the second part was read as the offset from "
     f"UTC, not as the end of a range. {_KEEP}",
     "hours": f"a number after the date in {{}} was read as the hour. {_KEEP}",

@@ -105,14 +105,17 @@ def read_plain(cells: pa.Array) -> Numbers | None:
 def find_bare_exponents(cells: pa.Array, numbers: Numbers, pointed: Mask) -> tuple[Mask, Mask]:
     """Which plain numbers no program would print so, and which of those look like ids.
 
-    1e5 and 25e-4 are likely typed by hand. 12e4 and 12e-456 are likelier ids in hexadecimal.
+    1e5, 25e-4 and an engineer's 50e6 are likely typed by hand. 12e4 and 12e-456 are likelier ids
+    in hexadecimal.
     """
     bare = numbers.ok & ~numbers.integer & ~pointed
     like_id = np.zeros(len(cells), bool)
     if len(places := np.flatnonzero(bare)):
         picked = arrays.pick(cells, places)
-        like_id[places] = numbers.tiny[places] | arrays.matches(picked, r"(?:\d\d+|0)[eE]\d+")
-        bare[places] = like_id[places] | arrays.matches(picked, r"\d[eE]\d+|\d\d+[eE]-\d+")
+        by_hand = arrays.matches(picked, r"[1-9][eE]\d+|0[eE]0|[1-9]\d\d?[eE][369]")
+        unsigned = arrays.matches(picked, r"\d+[eE]\d+")
+        like_id[places] = numbers.tiny[places] | (unsigned & ~by_hand)
+        bare[places] = like_id[places] | unsigned | arrays.matches(picked, r"\d\d+[eE]-\d+")
     return bare, like_id
 
 

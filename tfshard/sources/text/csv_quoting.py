@@ -38,7 +38,11 @@ def spanned_lines(stretch: Stretch, layout: Layout) -> Lines | None:
     starts, stops = offsets[:-1], text_stops(stretch.view, offsets)
     rows = stretch.row_at(starts)
     kept = (np.bincount(rows)[rows] > 1) & (stops > starts)
-    cells = np.diff(np.searchsorted(find(stretch.view, layout.dialect.delimiter), offsets)) + 1
+    delimiters = find(stretch.view, layout.dialect.delimiter)
+    if layout.dialect.delimiter in b",;" and not layout.dialect.padded:
+        # Before a space it is punctuation, as in the lines of an address.
+        delimiters = delimiters[stretch.view.take(delimiters + 1, mode="clip") != ord(" ")]
+    cells = np.diff(np.searchsorted(delimiters, offsets)) + 1
     least = min(2, layout.width) if layout.fills_short_rows else layout.least_width
     full = (cells >= least) & (cells <= layout.width)
     return Lines(rows[kept], starts[kept], stops[kept], full[kept])

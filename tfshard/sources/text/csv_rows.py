@@ -20,6 +20,7 @@ from tfshard.sources.text.csv_dialect import Dialect
 
 MAX_ROW_BYTES = 256 << 20
 MAX_COLUMNS = 100_000
+_MAX_BAD_ROW_CELLS = 1_000_000  # up to here, a row that is too wide can be set aside cheaply
 LF, CR = b"\n\r"
 TOO_MANY_CELLS = (
     f"the row has more than {MAX_COLUMNS:,} cells, the limit. Check that the file is CSV and has "
@@ -136,7 +137,7 @@ def stretches(chunks: Iterable[bytes], dialect: Dialect, limit: int | None) -> I
         if data is None:
             raise _endless(rest, dialect, line, quote_line, too_long=not final)
         stretch = replace(scan(data, dialect, final), position=position, line=line)
-        wide = first_too_wide(stretch, dialect)
+        wide = first_too_wide(stretch, dialect, _MAX_BAD_ROW_CELLS)
         if wide is not None and (limit is None or position + wide < limit):
             raise EndlessRowError(stretch.lines_before(wide) + 1, TOO_MANY_CELLS)
         if limit is not None and position + stretch.size >= limit:
@@ -155,16 +156,16 @@ def stretches(chunks: Iterable[bytes], dialect: Dialect, limit: int | None) -> I
         del data, stretch  # a long row's may be hundreds of megabytes
 
 
-def first_too_wide(stretch: Stretch, dialect: Dialect) -> int | None:
-    """Where the first row starts, ended or not, that has too many cells. They are not listed."""
+def first_too_wide(stretch: Stretch, dialect: Dialect, most: int) -> int | None:
+    """Where the first row starts, ended or not, that has over `most` cells. None is listed."""
     offsets = np.append(stretch.offsets, len(stretch.data))
     end = re.escape(dialect.delimiter)
     opening = b'[%b]*+"' % dialect.spaces if dialect.padded else b'"'
     cell = rb'(?:%b[^"]*+"(?:"[^"]*+")*+(?!")|(?!%b))[^%b]*+%b' % (opening, opening, end, end)
-    for row in np.flatnonzero(np.diff(offsets) > MAX_COLUMNS).tolist():
+    for row in np.flatnonzero(np.diff(offsets) > most).tolist():
         start, stop = offsets[row : row + 2].tolist()
-        if stretch.skeleton.count(dialect.delimiter, start, stop) > MAX_COLUMNS:
-            too_many = re.compile(b"(?:%b){%d}+" % (cell, MAX_COLUMNS + 1))
+        if stretch.skeleton.count(dialect.delimiter, start, stop) > most:
+            too_many = re.compile(b"(?:%b){%d}+" % (cell, most + 1))
             if too_many.match(stretch.skeleton, start, stop):
                 return int(start)
     return None
@@ -322,7 +323,7 @@ def _extend(
         may_end = may_end or (not in_quotes and (b"\n" in chunk or b"\r" in chunk))
         if not (may_end or in_quotes):  # a row with too many cells is refused before its end
             delimiters += chunk.count(dialect.delimiter)
-            may_end = delimiters > MAX_COLUMNS
+            may_end = delimiters > _MAX_BAD_ROW_CELLS
         if may_end and size >= min(at_least, MAX_ROW_BYTES):
             return b"".join(parts), False
         if size > MAX_ROW_BYTES:

@@ -177,14 +177,14 @@ class Decision:
             self._noted["year"].append(name)
         elif mixed_zones or not all(given in fit if given else fit for fit in orders):
             self._noted["mixed"].append(name)
-        elif not kinds & Kind.USUAL_YEAR:
+        elif kinds & Kind.FAR_YEAR and not kinds & Kind.USUAL_YEAR:
             self._noted["codes"].append(name)
         elif kinds & Kind.RANGE_LIKE and not kinds & Kind.NO_RANGE:
             self._noted["ranges"].append(name)
         else:
             self._note(
                 name,
-                far=kinds & Kind.UNUSUAL_YEAR,
+                unusual=kinds & Kind.UNUSUAL_YEAR,
                 offsets=kinds & Kind.RANGE_LIKE,
                 hours=kinds & Kind.BARE_HOUR,
             )
