@@ -185,6 +185,16 @@ def test_each_line_that_a_quote_swallows_counts_as_a_bad_row(tmp_path, monkeypat
     assert columns(tmp_path / "plain")["text"] == [*(x.split("\t")[1] for x in lines), "good"]
 
 
+@pytest.mark.parametrize("quote", ["", '"'])
+def test_each_line_that_a_stray_escape_joins_counts_too(read_csv, quote):
+    path = "C:\\one\\"
+    content = f'n,path\n1,{quote}{path}{quote}\n2,"x"\n'
+    faults = read_csv(content + "3,y\n", escape="\\", lenient=True).faults
+    assert len(faults) == 2
+    assert all("Leave out --escape" in fault.advice for _, _, fault in faults)
+    assert read_csv(content).columns["path"] == [path, "x"]
+
+
 def test_one_bad_row_of_several_lines_says_how_many(read_csv):
     result = read_csv('a,b,c\n1,2,3\n4,"x\ny\nz"\n5,6,7\n', lenient=True)
     [(_, _, fault)] = result.faults

@@ -14,10 +14,18 @@ _SEARCHED_BYTES = 1 << 20  # of a row, in which to look for the cause
 
 
 def open_quote_advice(row: bytes, dialect: Dialect) -> str:
-    """For a quote that is not closed where its cell ends."""
+    """For a quote that is not closed where its cell ends, or lines that became one row."""
     if not dialect.escape and b"\\" + dialect.quote in row[:_SEARCHED_BYTES]:
         return ESCAPE_ADVICE
+    if dialect.escape and _escapes_line_end(row[:_SEARCHED_BYTES], dialect):
+        return "Leave out --escape if that character is plain text, as at the end of a path"
     return f"{NO_QUOTE_ADVICE}. Otherwise close the quote, and double those within it"
+
+
+def _escapes_line_end(row: bytes, dialect: Dialect) -> bool:
+    """Whether an escape stands before a line end, or before the quote that ends a line."""
+    pattern = rb"%b(?:%b)?[\r\n]" % (re.escape(dialect.escape), re.escape(dialect.quote))
+    return re.search(pattern, row) is not None
 
 
 def cell_count_advice(row: bytes, dialect: Dialect, found: int, widths: range, lines: bool) -> str:

@@ -83,8 +83,8 @@ def split_cells(
 def _count_swallowed_lines(
     cells: Cells, stretch: Stretch, layout: Layout, is_bad: Mask, left_open: list[int]
 ) -> Cells:
-    """Makes a bad row of each line that a stray quote ran over, so that the limit counts it."""
-    lines = spanned_lines(stretch, layout)
+    """Makes a bad row of each line that a stray quote or escape joined, so the limit counts it."""
+    lines = spanned_lines(stretch, layout, escaped_too=True)
     if lines is None:
         return cells
     counts, full = lines.count_by_row(len(stretch))

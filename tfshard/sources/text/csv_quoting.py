@@ -28,14 +28,15 @@ class Lines:
         )
 
 
-def spanned_lines(stretch: Stretch, layout: Layout) -> Lines | None:
-    """None if each row is one line."""
+def spanned_lines(stretch: Stretch, layout: Layout, escaped_too: bool = False) -> Lines | None:
+    """None if each row is one line. An escaped line end counts only with `escaped_too`."""
     breaks = stretch.breaks[: np.searchsorted(stretch.breaks, stretch.size - 1)]
-    breaks = breaks[is_any(stretch.view, breaks, b"\r\n")] if layout.dialect.escape else breaks
+    if layout.dialect.escape and not escaped_too:
+        breaks = breaks[is_any(stretch.view, breaks, b"\r\n")]
     if len(breaks) < len(stretch) or not len(stretch):
         return None
     offsets = np.concatenate([[0], breaks + 1, [stretch.size]])
-    starts, stops = offsets[:-1], text_stops(stretch.view, offsets)
+    starts, stops = offsets[:-1], text_stops(np.frombuffer(stretch.data, np.uint8), offsets)
     rows = stretch.row_at(starts)
     kept = (np.bincount(rows)[rows] > 1) & (stops > starts)
     delimiters = find(stretch.view, layout.dialect.delimiter)
