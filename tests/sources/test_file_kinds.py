@@ -45,10 +45,11 @@ KINDS = {
     "b.xlsx": (zipped({"docProps/app.xml": b"<a/>", "xl/workbook.xml": b""}), "an Excel workbook"),
     "b.xls": (bytes.fromhex("d0cf11e0a1b11ae1") + bytes(500), "an Excel workbook"),
     "a.db": (sqlite(), "an SQLite database"),
-    "a.avro": (b"Obj\x01\x04\x14avro.codec\x08null", "an Avro file"),
+    "a.avro": (b"Obj\x01\x02\x14avro.codec\x08null\x00", "an Avro file"),
     "a.orc": (saved_by(lambda out: pyarrow.orc.write_table(pa.table(TABLE), out)), "an ORC file"),
     "a.h5": (b"\x89HDF\r\n\x1a\n" + bytes(90), "an HDF5 file"),
     "a.dta": (saved_by(lambda out: pd.DataFrame(TABLE).to_stata(out, version=118)), "a Stata"),
+    "old.dta": (saved_by(pd.DataFrame(TABLE).to_stata), "a Stata"),
     "a.pt": (zipped({"a/data.pkl": b"", "a/version": b"3"}), "a PyTorch file"),
     "a.pkl": (pickle.dumps(TABLE), "a Python pickle"),
     "old.pkl": (pickle.dumps(TABLE, 2), "a Python pickle"),
@@ -114,16 +115,57 @@ def test_an_xml_file_is_not_taken_for_csv(tmp_path):
         survey(tmp_path / "a.xml")
 
 
+def test_a_table_with_an_xml_document_in_each_row_is_read(tmp_path):
+    documents = [f"<?xml version='1.0'?><{tag}/>" for tag in "ab"]
+    (tmp_path / "a.txt").write_text("".join(f"{text}\t1\n" for text in documents))
+    tfshard.convert(tmp_path / "a.txt", tmp_path / "o")
+    assert columns(tmp_path / "o")["column_1"] == documents
+
+
+# How files start that SciPy, pyreadstat, pyreadr, odfpy, safetensors, py7zr, lz4 and cramjam
+# wrote. Those of sas7bdat and RAR are their published magic numbers.
 @pytest.mark.parametrize(
-    "header", ["ORCID,b", "ORC\x01b", "Obj\x01b", "PAR1,b", "CDF\x01b", "PK,b"]
+    ("head", "kind"),
+    [
+        (b"MATLAB 5.0 MAT-file Platform: posix".ljust(125, b"\0") + b"\1IM", "a MATLAB file"),
+        (b"CDF\2\0\0\0\0\0\0\0\n", "a NetCDF file"),
+        (b"$FL2@(#) SPSS DATA FILE".ljust(64) + b"\2\0\0\0", "an SPSS file"),
+        (b"$FL3@(#) SPSS DATA FILE".ljust(64) + b"\2\0\0\0", "an SPSS file"),
+        (bytes(12) + bytes.fromhex("c2ea8160b31411cf"), "a SAS file"),
+        (b"HEADER RECORD*******LIBRARY ".ljust(640) + b"\0\1", "a SAS transport file"),
+        (b"HEADER RECORD*******LIBV8   ".ljust(640) + b"\0\1", "a SAS transport file"),
+        (b"RDX2\nX\n\0\0\0\2\0\2\3\0", "an R data file"),
+        (gzip.compress(b"X\n\0\0\0\2\0\2\3\0"), "an R data file"),
+        (
+            bytes.fromhex("504b0304140000000000a63c9b5d856c398a2e0000002e00000008000000")
+            + b"mimetypeapplication/vnd.oasis.opendocument.spreadsheet",
+            "an OpenDocument spreadsheet",
+        ),
+        (b'8\0\0\0\0\0\0\0{"a":{"dtype":"I64","shape":[3],"data_offsets"', "a safetensors file"),
+        (bytes.fromhex("377abcaf271c0004"), "a 7z archive"),
+        (b"Rar!\x1a\7\1\0", "a RAR archive"),
+        (bytes.fromhex("04224d1868400800"), "LZ4 data"),
+        (b"\xff\6\0\0sNaPpY", "Snappy data"),
+    ],
+)
+def test_other_kinds_are_known_by_their_start(head, kind):
+    assert sniff.foreign_kind(head) == kind
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        *("ORCID,b", "ORC\x01b", "ORCID\x02b", "Obj\x01a.avro.gz", "PAR1,b", "CDF\x01b", "PK,b"),
+        *("MATLAB 5.0 MAT-file,b", "<stata_dta>,b", "$FL2@(#),b"),
+    ],
 )
 def test_a_table_whose_first_name_is_like_a_signature_is_read(tmp_path, header):
     (tmp_path / "a.csv").write_text(f"{header}\n1,2\n")
     assert survey(tmp_path / "a.csv", "lines")[0].rows == 2
 
 
-@pytest.mark.parametrize("length", [0x0480, 0x7D0280, 0x950480])
-def test_a_damaged_record_whose_length_is_like_a_pickle_is_not_one(length):
+@pytest.mark.parametrize("length", [0x0480, 0x7D0280, 0x950480, 0x010272])
+def test_a_damaged_record_whose_length_is_like_a_signature_has_no_kind(length):
     assert sniff.foreign_kind(length.to_bytes(8, "little") + b"crc?" + bytes(50)) is None
 
 

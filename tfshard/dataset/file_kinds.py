@@ -11,7 +11,7 @@ _IF_TRUSTED = "tfshard never unpickles, since that can run code. If you trust th
 @dataclass(frozen=True)
 class _UnreadKind:
     name: str
-    signature: bytes  # a pattern for the file's start, which no text and no TFRecord matches
+    signature: bytes  # a pattern for the file's start, which no TFRecord matches
     advice: str
 
 
@@ -50,9 +50,19 @@ _UNREAD_KINDS = (
     _UnreadKind("a NetCDF file", rb"CDF[\x01\x02\x05].{4}\x00", _read_with("xarray", "the arrays")),
     _UnreadKind("a MATLAB file", rb"MATLAB 5\.0 MAT", _read_with("scipy.io.loadmat", "the arrays")),
     _UnreadKind("a MATLAB file (HDF5)", rb"MATLAB 7\.3 MAT", _read_with("h5py", "the arrays")),
-    _UnreadKind("a Stata file", rb"<stata_dta>", _read_with("pandas.read_stata")),
+    # The second is formats 113 to 115, of which pandas writes one by default.
+    _UnreadKind(
+        "a Stata file",
+        rb"<stata_dta>|[\x71-\x73][\x01\x02]\x01\x00(?!\x00{2})",
+        _read_with("pandas.read_stata"),
+    ),
     _UnreadKind("an SPSS file", rb"\$FL[23]@\(#\)", _read_with("pandas.read_spss")),
     _UnreadKind("a SAS file", rb"\x00{12}\xc2\xea\x81\x60", _read_with("pandas.read_sas")),
+    _UnreadKind(
+        "a SAS transport file",
+        rb"HEADER RECORD\*{7}LIB(RARY|V8)",
+        _read_with("pyreadstat.read_xport"),
+    ),
     _UnreadKind(
         "an R data file",
         rb"(RDX[23]\n)?X\n\x00{3}[\x02\x03]",
@@ -90,5 +100,7 @@ ADVICE = {kind.name: kind.advice for kind in _UNREAD_KINDS}
 
 def unread_kind(head: bytes) -> str | None:
     """The name of the binary format that starts so, if it is one that tfshard does not read."""
+    if b"\0" not in head:  # each of these has one early on, and a text may start with any words
+        return None
     matches = (kind for kind in _UNREAD_KINDS if re.match(kind.signature, head, re.DOTALL))
     return next((kind.name for kind in matches), None)

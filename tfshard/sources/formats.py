@@ -43,6 +43,9 @@ _UNKNOWN_ADVICE = (
 )
 _INNER_BYTES = 4096  # of a compressed file's content
 _JSON_ROWS = re.compile(r'\s*(\{\s*["}]|\[\s*[{\[\]])')
+_JSON_IN_TSV = re.compile(r"[^\n]*?[}\]]\t\S")
+# A declaration on the next line too makes it a table with a document in each row.
+_XML_DOCUMENT = re.compile(rb"<\?xml (?![^\n]*\n<\?xml )")
 _COMPRESSED = re.compile(r"\.(gz|gzip|zst|zstd|bz2)$", re.IGNORECASE)
 # These two hold anything at all, so they count as a compression only after the name of a text.
 _ARCHIVED = re.compile(r"\.(xz|zip)$", re.IGNORECASE)
@@ -83,7 +86,7 @@ def format_by_content(store: Store, file: FileInfo) -> str | None:
     text = head.removeprefix(b"\xef\xbb\xbf").lstrip()
     if text[:1] in (b"{", b"[") or _starts_json_rows(head):
         return "json"
-    if text.startswith(b"<?xml "):
+    if _XML_DOCUMENT.match(text):
         return None
     return "csv" if b"\0" not in head or head.startswith(_UTF16_BOMS) else None
 
@@ -101,7 +104,8 @@ def _compressed_format(file: File, compression: str) -> str:
 
 def _starts_json_rows(head: bytes) -> bool:
     encoding = "utf-16" if head.startswith(_UTF16_BOMS) else "utf-8-sig"
-    return _JSON_ROWS.match(head.decode(encoding, "replace")) is not None
+    text = head.decode(encoding, "replace")
+    return bool(_JSON_ROWS.match(text) and not _JSON_IN_TSV.match(text))
 
 
 def format_of(store: Store, file: FileInfo) -> str:

@@ -41,6 +41,8 @@ def chunks_of(tmp_path):
         ("t.xz", lzma.compress(JSONL), "json"),
         ("t.gz", gzip.compress(JSONL), "json"),
         ("t.gz", gzip.compress(b"[id],b\n1,2\n"), "csv"),
+        ("t.gz", gzip.compress(b'{"a": 1}\t5\n{"a": 2}\t6\n'), "csv"),
+        ("t.gz", gzip.compress(b'[\t{"a": [1]}\t\n]'), "json"),
         ("t.txt", JSONL.decode().encode("utf-16"), "json"),
     ],
 )

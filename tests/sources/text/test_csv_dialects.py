@@ -189,9 +189,9 @@ def test_each_line_that_a_quote_swallows_counts_as_a_bad_row(tmp_path, monkeypat
 def test_each_line_that_a_stray_escape_joins_counts_too(read_csv, quote):
     path = "C:\\one\\"
     content = f'n,path\n1,{quote}{path}{quote}\n2,"x"\n'
-    faults = read_csv(content + "3,y\n", escape="\\", lenient=True).faults
-    assert len(faults) == 2
-    assert all("Leave out --escape" in fault.advice for _, _, fault in faults)
+    result = read_csv(content + "3,y\n", escape="\\", lenient=True)
+    assert ["Leave out --escape" in fault.advice for _, _, fault in result.faults] == [True] * 2
+    assert ["leave out --escape" in warning for warning in result.warnings] == [True] * len(quote)
     assert read_csv(content).columns["path"] == [path, "x"]
 
 
@@ -279,6 +279,7 @@ def test_a_further_cell_in_each_row_is_not_always_a_row_name(read_csv, content):
         ("img/1.jpg,cat\nimg/2.jpg,dog\n", ["--no-header"]),
         ("user.name,user.city\nann,Oslo\nbob,Rome\n", []),
         ("Name,Where do you live?\nann,Oslo\nbob,Rome\n", []),
+        ("Item No.,Dept. name\nA1,pens\nB2,ink\n", []),
         ("Sale price\n1\n2\n", []),
         ("question,right answer\nWhy?,Because.\n", []),
     ],

@@ -13,6 +13,7 @@ _DATE = r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}(?:[T ]\d.*)?"
 _TYPED = re.compile(f"{_DATE}|{_NUMBER}|true|false", re.IGNORECASE)
 # A sentence, an address or a file name, which a column is seldom called.
 _UNLIKE_A_NAME = re.compile(r".*[.!?]|.*(?:://|\w@\w).*|.*\w\.[a-z][a-z\d]{2,3}|(?:\S+\s+){3}.*")
+_ABBREVIATED = re.compile(r".* (?:[A-Z]\w{0,3}|no|nr)\.")  # Item No.
 _MISSING = frozenset((*MARKERS, *NANS, *PLACEHOLDERS))
 
 _MOST_TITLES = 5  # above a single column
@@ -113,7 +114,7 @@ def _starts_with_data(cells: list[str]) -> bool:
 
     Other first cells do not tell by themselves: `user.name` and `How old are you?` are names.
     """
-    if " " in cells[0] and cells[0].endswith((".", "!")):
+    if " " in cells[0] and cells[0].endswith((".", "!")) and not _ABBREVIATED.fullmatch(cells[0]):
         return True
     top, *below = (_UNLIKE_A_NAME.fullmatch(cell[:200]) is not None for cell in cells)
     return top and 2 * sum(below) >= len(below)

@@ -114,8 +114,10 @@ def quote_notes(counts: QuoteCounts, first_merged: int | None, layout: Layout) -
             f"is text. {NO_QUOTE_ADVICE}."
         )
     if counts.lost_lines:
+        advice = ESCAPE_ADVICE if backslashes else NO_QUOTE_ADVICE
+        if layout.dialect.escape:
+            advice += ", or leave out --escape if that character is"
         notes["lost"] = (
-            f"{counts.lost_lines:,} lines are in bad rows because a quote runs over them. "
-            f"{ESCAPE_ADVICE if backslashes else NO_QUOTE_ADVICE}."
+            f"{counts.lost_lines:,} lines are in bad rows because a quote runs over them. {advice}."
         )
     return notes

@@ -36,7 +36,7 @@ def sparse_object_warnings(root: Node) -> Iterator[str]:
                 f"the objects at {quoted(path)} have {len(node.keys):,} different keys, and each "
                 "has few of them. Records store all of those keys, null where they are absent, "
                 f"and grow large. To keep {quoted(column)} as JSON text, give it the type string "
-                "in a --schema file."
+                "in a --schema file (tfshard schema prints one to edit)."
             )
 
 
