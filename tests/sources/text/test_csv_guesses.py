@@ -105,6 +105,17 @@ def test_an_evident_value_earns_no_warning(read_csv, cells, value):
     assert (result.columns["x"][0], result.warnings) == (value, ())
 
 
+def test_points_that_may_separate_thousands_earn_a_warning(read_csv):
+    content = "k\tx\na\t12.000\nb\t45\n"
+    result = read_csv(content)
+    [warning] = result.warnings
+    assert result.columns["x"] == [12, 45] and "Add --decimal ," in warning
+    assert read_csv(content, decimal=",").columns["x"] == [12_000, 45]
+    assert read_csv(content, decimal=".").warnings == ()
+    for evident in (content + "c\t0.5\n", content.replace("45", "45.000"), "k,x\na,1.125\nb,4\n"):
+        assert read_csv(evident).warnings == ()
+
+
 def test_one_late_id_keeps_a_large_column_as_text(read_csv):
     cells = ["5512"] * 30_000 + ["12e4"]
     assert read_csv(column(cells), piece_bytes=100_000).columns["x"] == cells

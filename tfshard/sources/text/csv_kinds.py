@@ -43,6 +43,7 @@ class Kind(IntFlag):
     EITHER_POINT = auto()  # 1.234
     EITHER_COMMA = auto()  # 1,234
     POINTED = auto()  # has a decimal mark or a thousands separator
+    UNPOINTED = auto()  # has neither
     BARE_EXPONENT = auto()  # 1e5
     LIKE_ID = auto()  # 12e4
     TINY = auto()  # 1.2e-456
@@ -228,6 +229,7 @@ def _plain_kinds(cells: pa.Array, numbers: Numbers) -> Kinds:
     yield Kind.NUMBER | Kind.NO_MOMENT, numbers.ok
     yield Kind.CODE, numbers.code
     yield Kind.POINTED, pointed
+    yield Kind.UNPOINTED, numbers.ok & ~pointed
     yield Kind.TINY, numbers.tiny
     yield Kind.PLUS, numbers.plus
     yield Kind.MINUS, numbers.minus

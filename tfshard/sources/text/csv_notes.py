@@ -19,6 +19,8 @@ NOTES = {
     "comma": "commas in {} were read as decimal marks. Add --decimal . to keep such cells as text.",
     "either": "numbers such as 1,234 in {} were read as thousands. Add --decimal , if they are "
     f"fractions. {_KEEP}",
+    "points": "numbers such as 1.234 in {} were read as fractions. Add --decimal , if the points "
+    "separate thousands.",
     "rounded": "some whole numbers in {} have more digits than a float holds, and were rounded. "
     f"{_KEEP}",
     "tiny": f"some numbers in {{}} are too small for a float, and became 0. {_KEEP}",

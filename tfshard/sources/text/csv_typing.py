@@ -127,6 +127,7 @@ class Decision:
             name,
             comma=comma and not self.options.decimal and kinds & Kind.DECIMALS,
             either=either,
+            points=any(self._may_group_by_points(*part) for part in parts.items()),
             grouped=kinds & Kind.GROUPED and not either,
             rounded=floating and kinds & (Kind.PAST_FLOAT64 | Kind.PAST_INT64),
             code=kinds & Kind.CODE,
@@ -144,6 +145,12 @@ class Decision:
     def _is_open(self, delimiter: bytes, column: Column) -> bool:
         """Whether neither this column nor the others settle the decimal mark."""
         return len(_decimals(column.kinds)) == 2 and len(self._marks[delimiter]) != 1
+
+    def _may_group_by_points(self, delimiter: bytes, column: Column) -> bool:
+        """Whether 12.000 stands beside 45: a program that prints three decimals writes 45.000."""
+        if delimiter == b"," or self.options.decimal or not self._is_open(delimiter, column):
+            return False
+        return bool(column.kinds & Kind.EITHER_POINT and column.kinds & Kind.UNPOINTED)
 
     def _decimal(self, name: str, delimiter: bytes, column: Column) -> str:
         if self.options.decimal:
