@@ -59,7 +59,7 @@ class ReadTables(_Read):
     """Reads whatever `tfshard convert` reads, as `pyarrow.RecordBatch`es with one schema.
 
     It takes the options that say what to read and how to parse text. A bad row fails the job.
-    `split` picks one split. Batches of several have theirs in their schema, for WriteDataset.
+    `split` picks one split. Then, or if there are several, WriteDataset keeps each batch in its own.
     """
 
     def __init__(
@@ -96,7 +96,7 @@ class ReadTFRecords(_Read):
 def _of_split(
     split: str | None, paths: Any, output: str | None, recipe: Recipe, warnings: list[str]
 ) -> Iterator[InputFile]:
-    """The input files of one split, or of all. Only if there are several do they keep theirs."""
+    """The input files of one split, or of all. They keep theirs if it is named, or one of many."""
     inputs = Listing(find_inputs(paths, output, recipe, warnings))
     splits = list(dict.fromkeys(file.split or DEFAULT_SPLIT for file in inputs))
     listed = ", ".join(map(quoted, splits))
@@ -111,9 +111,14 @@ def _of_split(
         )
         yield from inputs
         return
+    if split is None and splits not in ([], [DEFAULT_SPLIT]):
+        warnings.append(
+            f"the inputs are the split {listed}, and WriteDataset would put their rows into "
+            f'"{DEFAULT_SPLIT}". To keep that name, pass split={listed} to ReadTables.'
+        )
     for file in inputs:
         if split in (None, file.split or DEFAULT_SPLIT):
-            yield msgspec.structs.replace(file, split=None)
+            yield file if split else msgspec.structs.replace(file, split=None)
 
 
 def _log_warnings(job: Decided) -> None:

@@ -63,10 +63,9 @@ class DecodeRecords(beam.PTransform):
         return records | gather | decode
 
 
-def decoded_again(elements: beam.PCollection) -> beam.PCollection:
-    """What EncodeRecords gave, as batches that have its types. Anything else stays as it is."""
-    schema = getattr(elements, "tfshard_schema", None)
-    return elements if schema is None else elements | DecodeRecords(schema)
+def encoded_as(elements: beam.PCollection) -> Schema | None:
+    """The Schema of records that come straight from EncodeRecords."""
+    return getattr(elements, "tfshard_schema", None)
 
 
 def _framed_size(record: bytes) -> int:

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
@@ -19,7 +20,7 @@ from tfshard.options import Options
 from tfshard.sources.input_file import InputFile
 from tfshard.sources.recipe import Recipe
 from tfshard.sources.spool import SAME_DATA, Spool, as_inputs, rough_size, spooled_inputs
-from tfshard.transforms.records import decoded_again
+from tfshard.transforms.records import encoded_as
 from tfshard.transforms.shipping import ship_package
 from tfshard.transforms.writing import Convert
 
@@ -46,8 +47,8 @@ class WriteDataset(beam.PTransform):
             )
         ship_package(elements.pipeline)
         recipe = self._recipe
-        if not (recipe.declared or recipe.options.record):
-            elements = decoded_again(elements)
+        if not (recipe.declared or recipe.options.record == "raw"):
+            recipe = replace(recipe, encoded_as=encoded_as(elements))
         start = elements.pipeline | "Output" >> beam.Create([self._output])
         spool = start | "Begin" >> beam.Map(_begin, recipe)
         spooled = (

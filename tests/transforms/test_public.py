@@ -134,13 +134,19 @@ class TestADatasetThatPassesThroughAPipeline:
         with pipeline() as p:
             p | ReadTables(source, split="test") | WriteDataset(tmp_path / "out")
             assert_that(p | ReadTFRecords(source, split="test") | Count.Globally(), equal_to([2]))
-        assert columns(tmp_path / "out", "train")["id"] == [2, 3]
+        assert columns(tmp_path / "out", "test")["id"] == [2, 3]
         assert "PCollection" not in caplog.text
         with (
             pytest.raises(tfshard.UsageError, match='no records in a split "val"'),
             pipeline() as p,
         ):
             p | ReadTables(source, split="val")
+
+    def test_is_told_that_a_split_which_was_not_named_becomes_train(self, tmp_path, source, caplog):
+        with pipeline() as p:
+            p | ReadTables(source / "test-*") | WriteDataset(tmp_path / "out")
+        assert columns(tmp_path / "out", "train")["id"] == [2, 3]
+        assert 'pass split="test"' in caplog.text
 
     def test_keeps_its_types_when_decoded_and_encoded(self, tmp_path, source):
         before = tfshard.open(source, "train")
@@ -168,3 +174,31 @@ def test_elements_that_the_dataset_already_holds_are_told(tmp_path, caplog):
         with pipeline() as p:
             p | beam.Create([table(3)]) | WriteDataset(tmp_path / "out", append=True)
     assert "nothing was appended" in caplog.text
+
+
+class TestEncodedRecords:
+    ROW = pa.table({"ok": [True], "at": pa.array([3000], pa.timestamp("ms")), "s": [{"n": 1}]})
+
+    def write(self, output, row, is_typed=True, **options):
+        with pipeline() as p:
+            records = p | beam.Create([row]) | EncodeRecords(row.schema)
+            if not is_typed:
+                records |= beam.Map(bytes)
+            records | WriteDataset(output, **options)
+        return tfshard.open(output)
+
+    def test_are_the_same_job_as_their_bytes(self, tmp_path):
+        before = self.write(tmp_path, self.ROW, is_typed=False).manifest
+        assert self.write(tmp_path, self.ROW).manifest == before
+        assert self.write(tmp_path, self.ROW, append=True).manifest == before
+
+    def test_join_a_dataset_whose_types_were_inferred(self, tmp_path):
+        before = self.write(tmp_path, self.ROW, is_typed=False).schema
+        after = self.write(tmp_path, self.ROW.set_column(0, "ok", [[False]]), append=True)
+        assert (after.schema, after.to_arrow()["ok"].to_pylist()) == (before, [1, 0])
+
+    def test_take_the_unit_of_the_dataset(self, tmp_path):
+        self.write(tmp_path, self.ROW)
+        in_seconds = self.ROW.set_column(1, "at", pa.array([3], pa.timestamp("s")))
+        after = self.write(tmp_path, in_seconds, append=True)
+        assert after.to_arrow().to_pylist() == self.ROW.to_pylist() * 2

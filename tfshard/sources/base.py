@@ -51,6 +51,7 @@ class ReadOptions:
     # Types fixed by a schema file or an earlier commit. Text is parsed straight into these, and
     # records are decoded as these; a format with types of its own may ignore them.
     wanted: Schema | None = None
+    encoded_as: Schema | None = None  # records are known to have been encoded with this
     kept: frozenset[str] = frozenset()  # the columns whose type an append cannot change
     lenient: bool = False  # bad rows will be set aside, so read on past them
     missing_ok: bool = False  # a file may lack columns that another has

@@ -31,6 +31,7 @@ from tfshard.sources.layout import Layout
 from tfshard.sources.recipe import Recipe
 from tfshard.sources.survey import Segment, Surveyed
 from tfshard.sources.table import read_segment
+from tfshard.sources.tfrecord_typing import can_pass_on
 from tfshard.storage import Writer
 from tfshard.storage.urls import shown
 
@@ -68,6 +69,8 @@ def decide_encoding(
     unchanged = (
         unchanged and stored is not None and options.record in (None, "raw", stored.detail.record)
     )
+    if stored and unchanged and options.record != "raw":
+        unchanged = can_pass_on(stored, layout.previous)
     decodes = not unchanged or options.to == "parquet" or recipe.split_columns
     if stored and decodes and options.record != "raw":
         tfrecord.require_decodable(stored)

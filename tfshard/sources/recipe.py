@@ -13,6 +13,8 @@ from tfshard.options import Options
 from tfshard.schemas import Feature, Schema
 from tfshard.schemas.mapping import declared_as, kept_names
 from tfshard.schemas.schema_file import SchemaFile, load_schema_file
+from tfshard.schemas.stored_form import stored_keys
+from tfshard.schemas.widening import widen
 from tfshard.sources.base import TEXT_OPTION_FORMATS, ReadOptions, TextOptions
 from tfshard.sources.user_transform import UserTransform, load_transform
 from tfshard.storage import Store
@@ -29,6 +31,7 @@ class Recipe:
     zipped: tuple[str, ...]  # the --zip tables' URLs
     digest: str  # of all that shapes the output, apart from the inputs
     storage_options: dict[str, Any] | None
+    encoded_as: Schema | None = None  # of records that come straight from EncodeRecords
 
     @classmethod
     def of(cls, given: Options, monitor: Monitor | None = None) -> Self:
@@ -83,6 +86,25 @@ class Recipe:
         changes = (options.columns, options.tensor, options.zip, options.embed)
         return not (self.declared or self.transform or any(changes))
 
+    def encoded_types(self, previous: Schema | None) -> Schema | None:
+        """`encoded_as`, unless the dataset that is appended to has other features for its keys.
+
+        That is so where the dataset's types were inferred from records like these.
+        """
+        if self.encoded_as is None or previous is None:
+            return self.encoded_as
+        taken = {key for feature in previous for key, *_ in stored_keys(feature)}
+        for feature in self.encoded_as:
+            if feature.name in previous.names:
+                old = previous[feature.name]
+                widens = widen(old.type, feature.type) is not None
+                agrees = widens and stored_keys(old) >= stored_keys(feature)
+                if not (agrees or pa.types.is_null(old.type)):
+                    return None
+            elif any(key in taken for key, *_ in stored_keys(feature)):
+                return None
+        return self.encoded_as
+
     def read_options(self, format: str, previous: Schema | None = None) -> ReadOptions:
         options = self.options
         wanted: dict[str, Feature] = {}
@@ -104,6 +126,7 @@ class Recipe:
             TextOptions(**{name: getattr(options, name) for name in TEXT_OPTION_FORMATS}),
             columns=None if needed is None else frozenset(needed),
             wanted=Schema(tuple(wanted.values()), record) if wanted else None,
+            encoded_as=self.encoded_types(previous),
             kept=kept,
             lenient=options.max_bad_rows > 0,
             missing_ok=self.declared is not None,

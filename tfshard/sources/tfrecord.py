@@ -108,14 +108,14 @@ def records(piece: Piece, options: ReadOptions) -> Iterator[Records]:
 
 def read(piece: Piece, typing: Typing, options: ReadOptions) -> Iterator[Rows]:
     require_decodable(typing)
-    schema: Schema = typing.detail
+    assert isinstance(typing, RecordTyping)
+    schema: Schema = typing.own_schemas.get(piece.detail and piece.detail.folder, typing.detail)
     codec, row = Codec(schema), piece.first_row
-    has_strays = isinstance(typing, RecordTyping) and typing.has_strays
     step = max(1, _MOST_CELLS // max(1, len(schema)))
     for part in records(piece, options):
         for start in range(0, len(part.block), step):
             block = part.block.slice(start, start + step)
-            faults = _strays(block) if has_strays else []
+            faults = _strays(block) if typing.has_strays else []
             batch = _decode(codec, block, faults)
             yield Rows(batch, _Origins(shown(piece.file.url), row), faults)
             row += len(block)

@@ -1,16 +1,15 @@
 """One Schema for all TFRecord inputs: inferred, from their manifests, or from both."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-
-import pyarrow as pa
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from tfshard.errors import DataError, TfshardError, quoted
 from tfshard.schemas import Feature, Schema
 from tfshard.schemas.infer import RAW_SCHEMA, Inference, infer
-from tfshard.schemas.layout import check_schema, leaves
+from tfshard.schemas.layout import check_schema
 from tfshard.schemas.schema import declared_feature
+from tfshard.schemas.stored_form import is_misread, stored_keys
 from tfshard.schemas.widening import merge_columns
 from tfshard.sources.base import Piece, ReadOptions, Survey, Typing
 from tfshard.sources.tfrecord_listed import schema_of
@@ -23,6 +22,16 @@ class RecordTyping(Typing):
 
     conflict: str | None = None
     has_strays: bool = False
+    is_declared: bool = False  # its types were not all inferred
+    # By folder, the datasets that `detail` would misread. Their rows are cast after decoding.
+    own_schemas: Mapping[str, Schema] = field(default_factory=dict)
+
+
+def can_pass_on(typing: Typing, previous: Schema | None) -> bool:
+    """Whether each record, left as it is, keeps its values in the output."""
+    assert isinstance(typing, RecordTyping)
+    is_unlike = previous is not None and typing.is_declared and is_misread(typing.detail, previous)
+    return not (typing.own_schemas or is_unlike)
 
 
 def require_decodable(typing: Typing) -> None:
@@ -33,7 +42,11 @@ def require_decodable(typing: Typing) -> None:
 
 def decide(surveys: Sequence[tuple[Piece, Survey]], options: ReadOptions) -> Typing:
     warnings = _check_counts(surveys, options)
-    inference = _inference(surveys, options)
+    files = {piece.detail.folder: piece.file for piece, _ in surveys if piece.detail}
+    listed = {
+        folder: (shown(file.url), schema_of(options.store, file)) for folder, file in files.items()
+    }
+    inference = _inference(surveys, list(listed.values()), options)
     if inference.conflict and options.columns is None and options.wanted is None:
         warnings.append(f"The records are kept as they are, but untyped. {inference.conflict}")
         schema = inference.schema
@@ -42,8 +55,20 @@ def decide(surveys: Sequence[tuple[Piece, Survey]], options: ReadOptions) -> Typ
     # With a name missing, all columns stay, for whoever suggests the one that was meant.
     if options.columns is not None and options.columns <= set(schema.names):
         schema = schema.select(name for name in schema.names if name in options.columns)
-    notes = (*warnings, *inference.notes)
-    return RecordTyping(schema.to_arrow(), notes, schema, inference.conflict, inference.has_strays)
+    own_schemas = {
+        folder: own.select(name for name in own.names if name in schema.names)
+        for folder, (_, own) in listed.items()
+        if own != schema and is_misread(own, schema)
+    }
+    return RecordTyping(
+        schema.to_arrow(),
+        (*warnings, *inference.notes),
+        schema,
+        conflict=inference.conflict,
+        has_strays=inference.has_strays,
+        is_declared=bool(listed) or options.encoded_as is not None,
+        own_schemas=own_schemas,
+    )
 
 
 def _check_counts(surveys: Sequence[tuple[Piece, Survey]], options: ReadOptions) -> list[str]:
@@ -63,12 +88,15 @@ def _check_counts(surveys: Sequence[tuple[Piece, Survey]], options: ReadOptions)
     return problems
 
 
-def _inference(surveys: Sequence[tuple[Piece, Survey]], options: ReadOptions) -> Inference:
+def _inference(
+    surveys: Sequence[tuple[Piece, Survey]], sources: list[tuple[str, Schema]], options: ReadOptions
+) -> Inference:
+    """`sources` are the datasets among the inputs, each as one of its files and its Schema."""
     wanted = options.wanted
     if wanted is not None and wanted.record == "raw":
         return Inference(wanted)
-    listed = {piece.detail.folder: piece.file for piece, _ in surveys if piece.detail}
-    sources = [(shown(file.url), schema_of(options.store, file)) for file in listed.values()]
+    if options.encoded_as is not None:
+        return Inference(options.encoded_as)
     bare = [(shown(p.file.url), survey.evidence) for p, survey in surveys if not p.detail]
     inference = infer(((name, seen.unpack()) for name, seen in bare), wanted, options.columns)
     if not sources or inference.conflict:
@@ -96,8 +124,8 @@ def _merged(sources: list[tuple[str, Schema]], options: ReadOptions) -> Schema:
         raise DataError(f"{raw} holds raw records, and {other} Examples. Convert them apart.")
     named = [(name, schema.to_arrow()) for name, schema in sources]
     features = tuple(
-        declared_feature(field) or Feature(field.name, field.type, required=not field.nullable)
-        for field in merge_columns(named, options.columns, missing_ok=True)
+        declared_feature(column) or Feature(column.name, column.type, required=not column.nullable)
+        for column in merge_columns(named, options.columns, missing_ok=True)
     )
     merged = Schema(features, "sequence" if "sequence" in kinds else next(iter(kinds)))
     if merged.record != "raw":
@@ -108,16 +136,11 @@ def _merged(sources: list[tuple[str, Schema]], options: ReadOptions) -> Schema:
 
 def _require_same_encodings(merged: Schema, sources: list[tuple[str, Schema]]) -> None:
     """Types that widen, such as int64 and float32, may still lie differently in a record."""
-    encodings = {feature.name: _encoding(feature) for feature in merged}
+    encodings = {feature.name: stored_keys(feature) for feature in merged}
     for name, schema in sources:
         for feature in schema:
-            if not _encoding(feature) <= encodings.get(feature.name, _encoding(feature)):
+            if not stored_keys(feature) <= encodings.get(feature.name, stored_keys(feature)):
                 raise DataError(
                     f"{name}, feature {quoted(feature.name)}: the other inputs store it in "
                     "another way. Convert them apart, or leave it out with --columns."
                 )
-
-
-def _encoding(feature: Feature) -> set[tuple[str, str, bool]]:
-    held = [leaf for leaf in leaves(feature) if not pa.types.is_null(leaf.type)]
-    return {(leaf.key, leaf.kind, leaf.sequence) for leaf in held}
