@@ -106,8 +106,11 @@ def list_step(path: str, output: str, with_dali: bool, recipe: Recipe) -> Iterat
     listing = Listing(InputFile(file, "tfrecord") for file in found.files)
     job = _job(with_dali, recipe, listing.digest)
     if manifest and is_adopted(manifest):
-        asks_for_more = (recipe.declared or with_dali) and job != manifest.job
-        if not asks_for_more and reindexing.has_adopted(store, own, found.files):
+        # Adopting again, just to record the DALI indexes, would lose the declared types.
+        records_dali = with_dali and "schema" not in manifest.options
+        asks_for_more = (recipe.declared or records_dali) and job != manifest.job
+        if not asks_for_more and reindexing.keeps_adoption(own, path, found, recipe):
+            recipe.monitor.facts["notes"] = reindexing.notes_on_kept_adoption(own, found)
             commit.clean_up(store, output, manifest)
             yield from _repairs(output, manifest, manifest.shards, with_dali, recipe)
             return

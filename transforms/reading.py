@@ -59,7 +59,7 @@ class ReadTables(_Read):
     """Reads whatever `tfshard convert` reads, as `pyarrow.RecordBatch`es with one schema.
 
     It takes the options that say what to read and how to parse text. A bad row fails the job.
-    `split` picks one split. Then, or if there are several, WriteDataset keeps each batch in its own.
+    `split` picks one split. Then, or if there are several, WriteDataset keeps the splits.
     """
 
     def __init__(

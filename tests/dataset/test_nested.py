@@ -63,7 +63,7 @@ def test_staged_files_are_not_read(path):
     ("folder", "said"), [("daily/2", "not in its manifest"), ("daily/3", "has not finished")]
 )
 def test_shards_that_no_commit_has_listed_are_passed_over_and_told(path, folder, said):
-    text_file(Path(folder, "_staging/000002cabcdef012/claim"), "")
+    text_file(Path(folder, "_staging", manifest_of("daily/1").commit, "claim"), "")
     shutil.copy(first_shard(), folder)
     with pytest.warns(UserWarning, match=said):
         assert columns(path) == DAYS
@@ -97,3 +97,33 @@ def test_a_folder_that_names_another_split_is_told():
     Path("daily/2").rename("daily/test")
     with pytest.warns(UserWarning, match='"train" also has "test/train-'):
         tfshard.open("daily")
+
+
+def test_parquet_shards_that_no_commit_has_listed_are_passed_over_too():
+    for day in "12":
+        convert(f"{day}.csv", f"tables/{day}", to="parquet", columns=["day"])
+    shutil.copy(next(Path("tables/1").glob("train-*")), "tables/2")
+    convert("tables/*/*.parquet", "all")
+    assert columns("all")["day"] == DAYS["day"]
+    assert "not in its manifest" in manifest_of("all").warnings[0]
+
+
+@pytest.mark.filterwarnings("ignore:Passed over what")
+@pytest.mark.parametrize("kind", ["parquet", "adopted"])
+def test_a_dataset_that_is_left_out_is_told(kind):
+    if kind == "parquet":
+        convert("2.csv", "daily/3", to="parquet")
+    else:
+        index(write(Path("elsewhere/a.tfrecord"), [example(day=3)]), "daily/3")
+    with pytest.warns(UserWarning, match="Passed over the dataset .*daily/3"):
+        assert columns("daily/*") == DAYS
+    convert("daily/*", "all")
+    assert "Passed over the dataset" in manifest_of("all").warnings[0]
+
+
+def test_a_dataset_that_a_link_brings_twice_is_told():
+    Path("daily/latest").symlink_to("2")
+    with pytest.warns(UserWarning, match="are the same file, so its rows are read twice"):
+        assert len(tfshard.open("daily/*")) == 3
+    index("daily", "adopted")
+    assert any("read twice" in warning for warning in manifest_of("adopted").warnings)

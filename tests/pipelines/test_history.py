@@ -87,6 +87,35 @@ class TestARewriteInPlace:
         convert(["ds", "in"], "ds", overwrite=True)
         assert ids() == [1, 2] and "passed over 1 input" in " ".join(manifest_of("ds").warnings)
 
+    def test_of_some_shards_with_a_seen_input_tells_of_doubles(self):
+        convert(csv("a.csv", 1, 2), "ds", num_shards=2)
+        convert(["ds/*-00000-*", "a.csv"], "ds", overwrite=True)
+        assert ids() == [1, 1, 2] and "there twice" in " ".join(manifest_of("ds").warnings)
+
+    def test_merges_a_file_that_is_new_each_day_under_one_name(self):
+        convert(csv("today.csv", 1), "ds")
+        convert(["ds", csv("today.csv", 2, 3)], "ds", overwrite=True)
+        assert ids() == [1, 2, 3] and "has changed since" in " ".join(manifest_of("ds").warnings)
+
+    @pytest.mark.parametrize("source", ["other", "other/train-*"])
+    def test_of_an_input_is_not_appended_as_new_rows(self, source):
+        convert(csv("a.csv", 1), "other")
+        convert(source, "ds", append=True)
+        convert(csv("b.csv", 2), "other", overwrite=True)
+        convert(source, "ds", append=True)
+        convert(csv("c.csv", 3), "other", append=True)
+        convert(source, "ds", append=True)
+        convert("other", "other", overwrite=True, shuffle=True)
+        with pytest.raises(tfshard.TfshardError, match="other: this input has changed"):
+            convert(source, "ds", append=True)
+        assert ids() == [1, 2, 3]
+
+    def test_through_memory_tells_that_it_forgets(self, caplog):
+        convert(csv("a.csv", 1, 2), "ds")
+        for _ in range(2):
+            tfshard.write(tfshard.open("ds").to_arrow()[1:], "ds", overwrite=True)
+        assert caplog.text.count("an append would add them again") == 1
+
     def test_saves_what_is_left_of_a_damaged_dataset(self):
         convert(csv("a.csv", 1, 2, 3), "ds")
         [shard] = Path("ds").glob("train-*")
@@ -147,3 +176,22 @@ def test_an_overwrite_does_not_take_another_versions_result_for_its_own():
     assert manifest_of("ds") == before
     convert("a.csv", "ds", overwrite=True)
     assert manifest_of("ds").commit > before.commit and ids() == [1]
+
+
+def test_a_small_file_that_links_to_a_seen_one_is_a_record_of_its_own():
+    text_file(Path("photos/cat/1.jpg"), "meow")
+    convert("photos", "ds", append=True)
+    Path("photos/cat/2.jpg").symlink_to("1.jpg")
+    Path("link").symlink_to("photos")
+    for folder in ("photos", "photos"):
+        convert(folder, "ds", append=True)
+    assert columns("ds")["path"] == ["cat/1.jpg", "cat/2.jpg"]
+    Path("photos/cat/2.jpg").unlink()
+    done = cli("convert", "link", "-o", "ds", "--append")
+    assert "which the dataset already holds" in done.stderr and manifest_of("ds").records == 2
+
+
+def test_zipping_a_dataset_of_several_splits_is_told():
+    convert(csv("a.csv", 1, 2), "side", split_column="part")
+    convert(text_file(Path("y.csv"), "y\n5\n6\n"), "ds", zip="side")
+    assert "--zip reads them as one table" in manifest_of("ds").warnings[0]

@@ -3,6 +3,7 @@
 import gzip
 import os
 import random
+import shutil
 from datetime import date
 from pathlib import Path
 
@@ -123,6 +124,49 @@ class TestAdoptedFiles:
         index(output)
         assert files_in(output) == before
 
+    def test_are_only_repaired_where_other_files_lie_beside_them(self):
+        write(Path("data/b.tfrecord"), [example(day=3)])
+        index("data/a*", schema="s.yaml")
+        shutil.copytree("data", "copy", copy_function=shutil.copy)
+        before = files_in("copy")
+        next(Path("copy/_index").iterdir()).unlink()
+        done = cli("index", "copy", "--overwrite")
+        assert "b.tfrecord is no part of the dataset" in done.stderr
+        assert files_in("copy") == before
+        index("copy")
+        assert columns("copy") == {"day": [1, 2, 3]}
+
+    def test_keep_their_types_when_they_get_dali_indexes(self):
+        write(Path("data/a.tfrecord"), [example(day=1)])
+        index("data", schema="s.yaml")
+        assert len(index("data", dali=True)) == 1
+        assert columns("data") == {"day": [date(1970, 1, 2)]}
+
+    def test_tell_of_a_file_that_has_left(self):
+        write(Path("data/b.tfrecord"), [example(day=3)])
+        index("data")
+        index("data/b*")
+        assert "no longer has 1 file that it had adopted" in manifest_of("data").warnings[0]
+
+    def test_leave_a_wrong_split_only_with_overwrite(self):
+        write(Path("data/validate0.tfrecord"), [example(day=3)])
+        index("data")
+        old = manifest_of("data")
+        shards = tuple(msgspec.structs.replace(shard, split="train") for shard in old.shards)
+        old = msgspec.structs.replace(old, shards=shards, splits=("train",))
+        Path("data/_manifest.json").write_bytes(encode_manifest(old))
+        assert "tells of another split" in cli("index", "data").stderr
+        assert manifest_of("data") == old
+        index("data", overwrite=True)
+        assert manifest_of("data").splits == ("train", "validate")
+
+    def test_with_our_names_are_adopted_after_a_killed_index(self, dataset):
+        shutil.copy(next(Path("ds").glob("train-*")), "data")
+        Path("data/a.tfrecord").unlink()
+        text_file(Path("data/_staging/000001cabcdef012/claim"), "")
+        index("data")
+        assert columns("data")["id"] == [1]
+
     def test_tell_of_a_forgotten_schema(self):
         index("data", schema="s.yaml")
         write(Path("data/b.tfrecord"), [example(day=3)])
@@ -150,7 +194,7 @@ class TestDali:
         text_file(self.LINES, "theirs")
         write(Path("data/a.tfrecord"), [b"a", b"b"])
         before = files_in("data")
-        with pytest.raises(tfshard.ConflictError, match="tfshard did not write it. Move it away"):
+        with pytest.raises(tfshard.ConflictError, match="as written by tfshard. Move it away"):
             index("data", dali=True, overwrite=True)
         assert files_in("data") == before
 

@@ -47,7 +47,7 @@ def dataset(folder, value, type):
 @pytest.mark.parametrize("append", [False, True], ids=["merged", "appended"])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_no_value_changes(tmp_path, family, append):
-    changed = []
+    changed, kept = [], 0
     for number, (first, second) in enumerate(permutations(FAMILIES[family], 2)):
         a, b = dataset(tmp_path / f"a{number}", *first), dataset(tmp_path / f"b{number}", *second)
         output = a if append else tmp_path / f"out{number}"
@@ -59,4 +59,6 @@ def test_no_value_changes(tmp_path, family, append):
             assert "untyped" in manifest_of(output).warnings[0]
         elif (found := columns(output)["x"]) != [first[0], second[0]]:
             changed.append((str(first[1]), str(second[1]), found))
-    assert changed == []
+        else:
+            kept += 1
+    assert changed == [] and kept >= 2

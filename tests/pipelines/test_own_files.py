@@ -116,6 +116,34 @@ class TestAGlobThatTakesInTheOutput:
         convert(pattern, "d/all", overwrite=True)
         assert ids("d/all") == [1, 2, 3]
 
+    def test_tells_of_earlier_inputs_that_are_gone(self):
+        convert("d/*/train-*", "d/all")
+        shutil.rmtree("d/b")
+        convert("d/*/train-*", "d/all", overwrite=True)
+        assert ids("d/all") == [1] and "1 earlier input" in manifest_of("d/all").warnings[0]
+
+    def test_knows_its_own_result_after_a_move(self):
+        convert("d", "d/all")
+        os.rename("d", "moved")
+        convert("moved", "moved/all", overwrite=True, num_shards=2)
+        assert ids("moved/all") == [1, 2] and manifest_of("moved/all").warnings == ()
+
+    def test_knows_its_own_result_with_a_zipped_table(self):
+        parquet(Path("p/x.parquet"), {"x": [5]})
+        for shards in (1, 2):
+            convert("p", "p/out", zip="a.csv", to="parquet", overwrite=True, num_shards=shards)
+        assert manifest_of("p/out").records == 1
+
+    @pytest.mark.parametrize("source", ["d/raw/deep/train-0.tfrecord", "d/raw/train-0.txt"])
+    def test_is_refused_where_the_glob_did_not_read_its_source(self, source):
+        if source.endswith("txt"):
+            convert(csv(source, 7), "d/a", overwrite=True, format="csv")
+        else:
+            convert(write(Path(source), [example(id=7)]), "d/a", overwrite=True)
+            os.remove(source)
+        with pytest.raises(tfshard.UsageError, match="would delete them unread"):
+            convert("d/*/train-*", "d/a", overwrite=True)
+
     @pytest.mark.parametrize("link", ["folder", "file"])
     def test_does_not_append_it_through_a_link(self, link):
         write(Path("in/new.tfrecord"), [example(id=5)])

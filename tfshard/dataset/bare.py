@@ -17,7 +17,7 @@ from tfshard.codec.buffers import Offsets, allocate, offsets_from
 from tfshard.codec.observe import observe
 from tfshard.dataset.bare_scan import Progress, Scanned, report_slowly, scan_files, verify_bare
 from tfshard.dataset.compressed import Cursor, UnreadableError
-from tfshard.dataset.discover import Found, find_shards
+from tfshard.dataset.discover import Candidates, Found, find_shards
 from tfshard.dataset.extents import Extents
 from tfshard.dataset.manifest import Compression
 from tfshard.dataset.open_files import gather
@@ -43,18 +43,19 @@ def open_bare(
     split: str | None = None,
     columns: Collection[str] | None = None,
     progress: Progress | None = None,
+    listed: Candidates | None = None,
 ) -> "BareRecords":
     """Lists the files, and reads no record yet. A conflict outside `columns` does no harm."""
-    found = find_shards(store, url)
+    found = find_shards(store, url, listed=listed)
     splits = list(dict.fromkeys(found.splits))
-    listed = ", ".join(map(quoted, splits))
+    names = ", ".join(map(quoted, splits))
     if split is None and len(splits) > 1:
         raise UsageError(
-            f"{shown(url)} has {len(splits)} splits, going by its files' names: {listed}. "
+            f"{shown(url)} has {len(splits)} splits, going by its files' names: {names}. "
             f"Name one, as in split={quoted(splits[0])} or --split."
         )
     if split is not None and split not in splits:
-        raise UsageError(f"{shown(url)} has no split {quoted(split)}. It has: {listed}.")
+        raise UsageError(f"{shown(url)} has no split {quoted(split)}. It has: {names}.")
     _warn(found.notes)
     return BareRecords(store, url, found, split or splits[0], columns, progress)
 

@@ -52,8 +52,8 @@ def write_dali_index(store: Store, index_url: str, url: str, earlier: int | None
             return found
         if found not in (None, earlier):
             raise ConflictError(
-                f"{shown(url)} is another index than this file's, and tfshard did not write it. "
-                "Move it away, or give another folder with -o."
+                f"{shown(url)} is another index than this file's, and the manifest does not list "
+                "it as written by tfshard. Move it away, or give another folder with -o."
             )
         with store.create(url, checksum=True) as out:
             for lines in _lines(source):

@@ -39,6 +39,9 @@ _SPLIT_WORD = re.compile(
 _HELD_OUT_HINT = re.compile(r"(?<![a-z])(?:test|valid|eval|(?:val|dev)set|hold_?out|held_?out)")
 
 
+Candidates = tuple[Nested, list[str]]
+
+
 @dataclass(frozen=True)
 class Found:
     files: list[FileInfo]  # in natural order
@@ -48,15 +51,18 @@ class Found:
     doubts: list[str]  # the notes about splits and types
 
 
-def find_shards(store: Store, path: str, output: str | None = None) -> Found:
+def find_shards(
+    store: Store, path: str, output: str | None = None, listed: Candidates | None = None
+) -> Found:
     """The shards in a file, folder or glob. A damaged one is among them, and fails when read.
 
     `output` is a folder whose manifest is about to be replaced, so that its types do not matter.
+    `listed` is what `list_candidates` gave for this path, if it has been asked.
     """
     path = storage.normalize(path)
     if file := store.stat(path):
         return Found([file], [], splits_of([file]), [], [])
-    nested, skipped = list_candidates(store, path)
+    nested, skipped = listed or list_candidates(store, path)
     files, notes = sift(store, nested.files)
     if skipped:
         notes.append(f"Passed over hidden or temporary folders: {_names(skipped)}.")
@@ -67,10 +73,12 @@ def find_shards(store: Store, path: str, output: str | None = None) -> Found:
         raise NotFoundError(" ".join([f"{shown(path)}: {state}.", *nested.warnings, *notes]))
     warnings = missing_members(file.url for file in files)
     doubts = [*nested.warnings, *split_warnings(files), *nested.type_warnings(files, output)]
+    doubts += nested.unread_warnings("tfrecord", output)
+    doubts += repeat_warnings(file.url for file in files)
     return Found(files, notes + warnings + doubts, splits_of(files), warnings, doubts)
 
 
-def list_candidates(store: Store, path: str) -> tuple[Nested, list[str]]:
+def list_candidates(store: Store, path: str) -> Candidates:
     """The files of a folder or glob, with the datasets among them, and the folders left out."""
     skipped: list[str] = []
     files = {file.url: file for file in _list(store, path, skipped)}
@@ -206,6 +214,24 @@ def missing_members(urls: Iterable[str]) -> list[str]:
                 f"Missing: {listed}{', ...' if count - len(present) > 5 else '.'}"
             )
     return warnings
+
+
+def repeat_warnings(urls: Iterable[str]) -> list[str]:
+    """A warning if some file is among these twice, under any path."""
+    real_url = storage.real_url_finder()
+    firsts: dict[str, str] = {}
+    repeats = []
+    for url in urls:
+        target = real_url(url) if storage.is_local(url) else url
+        if target in firsts:
+            repeats.append((url, firsts[target]))
+        firsts.setdefault(target, url)
+    if not repeats:
+        return []
+    url, first = repeats[0]
+    how = "is given twice" if url == first else f"and {shown(first)} are the same file"
+    more = f", as are those of {len(repeats) - 1:,} more" if len(repeats) > 1 else ""
+    return [f"{shown(url)} {how}, so its rows are read twice{more}."]
 
 
 def split_of(name: str) -> str | None:

@@ -10,6 +10,7 @@ from tfshard import storage
 from tfshard.dataset import discover
 from tfshard.dataset.commit import digest_of
 from tfshard.dataset.manifest import MANIFEST_NAME, BadRows, Inputs, Manifest, Shard
+from tfshard.dataset.nested import Nested
 from tfshard.dataset.ownership import is_adopted
 from tfshard.dataset.selection import Located
 from tfshard.schemas import Feature, Schema
@@ -17,9 +18,8 @@ from tfshard.schemas.statistics import Statistics, add_statistics
 from tfshard.storage import FileInfo, Store
 
 
-def join_datasets(store: Store, url: str) -> Located | None:
+def join_datasets(store: Store, url: str, nested: Nested) -> Located | None:
     """None unless every shard there is in a dataset that tfshard wrote, and their types agree."""
-    nested, _ = discover.list_candidates(store, url)
     manifests = {
         folder: manifest
         for folder, manifest in nested.manifests.items()
@@ -38,7 +38,12 @@ def join_datasets(store: Store, url: str) -> Located | None:
     named = {path for path in known if path in matched or _beside(path, MANIFEST_NAME) in matched}
     paths = None if named == known else frozenset(named)
     files = [FileInfo(storage.join(root, shard.path), 0, "") for shard in manifest.shards]
-    notes = (*nested.warnings, *discover.split_warnings(files))
+    notes = (
+        *nested.warnings,
+        *nested.unread_warnings("tfrecord"),
+        *discover.split_warnings(files),
+        *discover.repeat_warnings(storage.join(root, path) for path in sorted(named)),
+    )
     return Located(root, manifest, paths, is_joined=True, notes=notes)
 
 

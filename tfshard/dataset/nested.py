@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tfshard import storage
 from tfshard.dataset.manifest import MANIFEST_NAME, Manifest
-from tfshard.dataset.ownership import STAGING, is_adopted, is_named_as_our_shard
+from tfshard.dataset.ownership import STAGING, commit_in_name, is_adopted, is_named_as_our_shard
 from tfshard.dataset.selection import read_manifest
 from tfshard.errors import DataError, StorageError, quoted
 from tfshard.storage import FileInfo, Store
@@ -34,6 +34,29 @@ class Nested:
             for folder in typed[:1]
         ]
 
+    def unread_warnings(self, format: str, output: str | None = None) -> list[str]:
+        """A warning if a dataset is taken in whose shards are of another format, or elsewhere."""
+        real_url = storage.real_url_finder()
+        named = {storage.parent(f.url) for f in self.files if f.url.endswith("/" + MANIFEST_NAME)}
+        targets = {real_url(file.url) for file in self.files} if named else set()
+
+        def is_unread(folder: str, manifest: Manifest) -> bool:
+            urls = (real_url(storage.resolve(folder, shard.path)) for shard in manifest.shards)
+            return manifest.format != format or (is_adopted(manifest) and targets.isdisjoint(urls))
+
+        unread = [
+            folder
+            for folder, manifest in self.manifests.items()
+            if folder in named and manifest.shards and is_unread(folder, manifest)
+            if not (output and storage.real_url(output) == storage.real_url(folder))
+        ]
+        more = f" and {len(unread) - 1:,} more" if len(unread) > 1 else ""
+        return [
+            f"Passed over the dataset {shown(folder)}{more}, whose shards are of another format or "
+            "lie elsewhere. To merge such a dataset, name its folder to tfshard convert."
+            for folder in unread[:1]
+        ]
+
 
 def find_nested(store: Store, files: Sequence[FileInfo]) -> Nested:
     """Reads the manifests that are among these files, or beside any that is named as ours."""
@@ -51,10 +74,10 @@ def find_nested(store: Store, files: Sequence[FileInfo]) -> Nested:
             if is_adopted(manifest) or known.isdisjoint(names):
                 continue
             left, why = [name for name in names if name not in known], "is not in its manifest"
-        elif store.is_folder(storage.join(folder, STAGING)):
-            left, why = names, "belongs to a job that has not finished"
         else:
-            continue
+            claimed = set(store.names(storage.join(folder, STAGING))[1])
+            left = [name for name in names if commit_in_name(name) in claimed]
+            why = "belongs to a job that has not finished"
         strays.update(storage.join(folder, name) for name in left)
         if left:
             more = f" and {len(left) - 1:,} more" if len(left) > 1 else ""

@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tfshard.dataset.dataset import Dataset
 from tfshard.dataset.indexed import IndexedRecords
@@ -14,6 +14,9 @@ from tfshard.dataset.selection import JoinedSelection, Located, Selection, read_
 from tfshard.errors import DataError, NotFoundError, UsageError, quoted
 from tfshard.storage import Store, basename, has_magic, join, normalize, parent
 from tfshard.storage.urls import shown
+
+if TYPE_CHECKING:
+    from tfshard.dataset.discover import Candidates
 
 __all__ = ["Located", "locate", "locate_one", "open", "read_manifest"]
 
@@ -33,11 +36,11 @@ def open(
     """
     store, url = Store(storage_options), normalize(path)
     names = None if columns is None else _column_names(columns)
-    located = locate(store, url)
+    located, listed = _locate_or_list(store, url)
     if located is None:
         from tfshard.dataset.bare import open_bare
 
-        return Dataset(open_bare(store, url, split, names), names)
+        return Dataset(open_bare(store, url, split, names, listed=listed), names)
     if located.manifest.format == "parquet":
         raise UsageError(
             f"{shown(url)} holds Parquet files, and tfshard.open reads TFRecords. Read it with "
@@ -51,11 +54,18 @@ def open(
 
 def locate(store: Store, url: str) -> Located | None:
     """The manifest that describes what `url` names, or None for bare files."""
+    return _locate_or_list(store, url)[0]
+
+
+def _locate_or_list(store: Store, url: str) -> tuple[Located | None, "Candidates | None"]:
+    """Also gives the listing, if one was made, so that bare files need no second one."""
     if (located := locate_one(store, url)) or store.stat(url):
-        return located
+        return located, None
+    from tfshard.dataset.discover import list_candidates
     from tfshard.dataset.joining import join_datasets
 
-    return join_datasets(store, url)
+    listed = list_candidates(store, url)
+    return join_datasets(store, url, listed[0]), listed
 
 
 def locate_one(store: Store, url: str) -> Located | None:

@@ -29,6 +29,11 @@ def is_named_as_our_shard(url: str) -> bool:
     return _SHARD_NAME.fullmatch(storage.basename(url)) is not None
 
 
+def commit_in_name(url: str) -> str | None:
+    """The commit that a file bears, if it is named as tfshard names shards."""
+    return storage.basename(url).split("-")[1] if is_named_as_our_shard(url) else None
+
+
 def may_be_ours(path: str) -> bool:
     """Whether a path below an output has a name and a place that tfshard gives."""
     return _OWN_PATH.fullmatch(path) is not None

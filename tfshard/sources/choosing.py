@@ -36,11 +36,11 @@ def choose_inputs(
     """The files of a folder or glob that are its data."""
     sample = list(islice(files, _SAMPLE))
     kinds = {format} if format else _kinds(store, sample)
-    if kinds == {"tfrecord"}:
-        sample += files
-        nested = find_nested(store, sample)
+    if kinds in ({"tfrecord"}, {"parquet"}):  # the two formats of a dataset's shards
+        nested = find_nested(store, [*sample, *files])
         sample = nested.files
-        warnings += nested.warnings
+        warnings += [*nested.warnings, *nested.unread_warnings(min(kinds))]
+    if kinds == {"tfrecord"}:
         shards, _ = discover.sift(store, sample)
         if shards:
             rest = {file.url for file in sample} - {file.url for file in shards}

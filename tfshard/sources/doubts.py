@@ -14,6 +14,7 @@ from tfshard.storage.urls import scheme, shown
 
 TABLE_LOGS = {"_delta_log": "a Delta", ".hoodie": "a Hudi"}
 ICEBERG_LOG = re.compile(r"(.*)/metadata/(v\d+|\d+-[\da-f-]{36})(\.gz)?\.metadata\.json")
+_MOST_REMOTE_FOLDERS = 100  # each costs two requests, one after the other
 
 
 def has_history(folder: str, kind: str) -> DataError:
@@ -61,6 +62,8 @@ class Doubts:
 
     def _look_for_logs(self, url: str) -> None:
         """Looks in each folder above a file for the log of a table that the file belongs to."""
+        if len(self._looked_into) >= _MOST_REMOTE_FOLDERS and not storage.is_local(url):
+            return
         is_first = not self._looked_into
         while (folder := storage.parent(url)) != url and folder not in self._looked_into:
             # There may be thousands of partitions, and they lie below a table's log.

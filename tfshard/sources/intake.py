@@ -6,7 +6,7 @@ import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import groupby, islice
 from typing import TypeVar
 
 import msgspec
@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from tfshard import storage
 from tfshard._version import VERSION
-from tfshard.dataset import commit, ownership
+from tfshard.dataset import commit, discover, ownership
 from tfshard.dataset.assemble import inputs_path
 from tfshard.dataset.commit import Attempt
 from tfshard.dataset.history import History
@@ -38,7 +38,8 @@ from tfshard.sources.input_file import InputFile
 from tfshard.sources.listing import list_inputs, stat_all
 from tfshard.sources.own_output import OwnOutput
 from tfshard.sources.recipe import Recipe
-from tfshard.sources.rewriting import history_of_rewrite, without_held
+from tfshard.sources.replacing import Replacement
+from tfshard.sources.rewriting import forgetting_warnings, history_of_rewrite, without_held
 from tfshard.sources.survey import Group, group_inputs, piece_bytes_for
 from tfshard.storage import Store
 from tfshard.storage.urls import shown
@@ -122,9 +123,10 @@ def find_inputs(
     paths: Sequence[str], output: str | None, recipe: Recipe, warnings: list[str]
 ) -> Iterator[InputFile]:
     options = recipe.options
-    replaced_by = [*paths, *recipe.zipped] if options.overwrite else ()
-    own = _own_output(output, recipe)
-    yield from list_inputs(recipe.store, paths, options.format, own, warnings, replaced_by)
+    own, replacement = _own_output(output, recipe), None
+    if own and own.manifest and options.overwrite:
+        replacement = Replacement(recipe.store, own, paths, recipe.zipped)
+    yield from list_inputs(recipe.store, paths, options.format, own, warnings, replacement)
 
 
 def _with_zipped(
@@ -134,8 +136,15 @@ def _with_zipped(
         recipe.monitor.advance("list", 1)
         yield each
     for table, path in enumerate(recipe.zipped, 1):
+        splits = set()
         for each in list_inputs(recipe.store, [path], None, own, warnings):
+            splits.add(each.split)
             yield msgspec.structs.replace(each, table=table)
+        if len(splits) > 1:
+            warnings.append(
+                f"{shown(path)} has {len(splits)} splits, and --zip reads them as one table, one "
+                "after the other. To zip only one, name its shards with a glob."
+            )
 
 
 def _list(
@@ -153,11 +162,15 @@ def _list(
         return Listing(inputs), History.of(manifest)
     read: list[Shard] = []
     listing = Listing(own.noting_shards(inputs, read))
-    if not (read and options.overwrite):
+    if not options.overwrite:
+        return listing, None
+    if not read:
+        warnings += forgetting_warnings(listing, store, own.url, manifest)
         return listing, None
     history = history_of_rewrite(store, own.url, manifest, read, options, warnings)
-    if listing.count > len(read) and set(read) == set(manifest.shards):
-        listing = Listing(without_held(listing, store, own, warnings))
+    if listing.count > len(read):
+        is_whole = set(read) == set(manifest.shards)
+        listing = Listing(without_held(listing, store, own, is_whole, warnings))
     return listing, history
 
 
@@ -179,8 +192,7 @@ def take_in(
         if output and commit.read_current(store, output)[1] != token:
             raise commit.overtaken(output) from None
         raise
-    # A small file's path is part of its record, so two paths to one file give two records.
-    warnings += seen.repeat_warnings(listing) if listing.formats - {"files", "data"} else []
+    warnings += _repeat_warnings(listing)
     warnings += _idle_options(listing.formats, previous, recipe)
     if output and manifest and options.overwrite:
         warnings += ownership.link_warnings(output, ownership.written(manifest))
@@ -202,6 +214,8 @@ def take_in(
     ):
         commit.clean_up(store, output, manifest)
         recipe.monitor.facts["unchanged"] = True
+        if previous:
+            recipe.monitor.facts["notes"] = [w for w in warnings if w not in previous.warnings]
         return replace(intake, done=True), ()
     attempt = begin(output, job, manifest, token, recipe)
     path = inputs_path(attempt.commit)
@@ -211,6 +225,17 @@ def take_in(
         intake, attempt=attempt, inputs=msgspec.structs.replace(described, lists=(path,))
     )
     return intake, listing.groups()
+
+
+def _repeat_warnings(listing: Listing) -> list[str]:
+    # A small file's path is part of its record, so two paths to one file give two records.
+    formats = listing.formats - {"files", "data"}
+    inputs = (each for each in (listing if formats else ()) if each.format in formats)
+    return [
+        f"{warning} If that is a mistake, give each file once, and convert again with --overwrite."
+        for _, of_table in groupby(inputs, lambda each: each.table)
+        for warning in discover.repeat_warnings(each.file.url for each in of_table)
+    ]
 
 
 def _idle_options(formats: set[str], previous: Manifest | None, recipe: Recipe) -> list[str]:

@@ -15,7 +15,8 @@ from tfshard.sources.choosing import choose_inputs
 from tfshard.sources.doubts import TABLE_LOGS, Doubts, has_history
 from tfshard.sources.formats import format_of
 from tfshard.sources.input_file import InputFile
-from tfshard.sources.own_output import OwnOutput, PassedOver, refuse_to_lose_shards
+from tfshard.sources.own_output import OwnOutput, PassedOver
+from tfshard.sources.replacing import Replacement
 from tfshard.storage import FileInfo, Store
 from tfshard.storage.urls import shown
 
@@ -29,15 +30,14 @@ def list_inputs(
     format: str | None,
     output: OwnOutput | None,
     warnings: list[str],
-    replaced_by: Sequence[str] = (),
+    replacement: Replacement | None = None,
 ) -> Iterator[InputFile]:
     """Each path in the order given. What is passed over is added to `warnings`.
 
-    `replaced_by` are all paths of a job that overwrites the output.
+    `replacement` is for a job that overwrites a dataset.
     """
     doubts: Doubts | None = None
     passed: list[PassedOver] = []
-    own_shards: set[str] = set()
     for path, file in stat_all(store, paths):
         found: Iterable[InputFile]
         if file:
@@ -52,12 +52,12 @@ def list_inputs(
         for each in found:
             if output and each.split and (shard := output.as_input(each.file)):
                 each = shard
-                own_shards.add(each.file.url)
+            if replacement:
+                replacement.add(each)
             doubts.add(each)
             yield each
     warnings += doubts.warnings() if doubts else []
-    if output and replaced_by:
-        refuse_to_lose_shards(output, replaced_by, passed, own_shards)
+    warnings += replacement.check(passed) if replacement else []
 
 
 def _common_folder(paths: Sequence[str]) -> str:

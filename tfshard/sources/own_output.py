@@ -1,9 +1,7 @@
-"""Keeps a job from reading its own output by accident, and from deleting what it was to read."""
+"""Keeps a job from reading its own output by accident."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from fnmatch import fnmatchcase
+from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
-from itertools import groupby
 
 from tfshard import storage
 from tfshard.dataset import commit, discover, ownership
@@ -12,7 +10,6 @@ from tfshard.dataset.shard_reader import locate_file
 from tfshard.errors import UsageError, quoted
 from tfshard.sources.formats import format_by_name
 from tfshard.sources.input_file import InputFile
-from tfshard.sources.seen import seen_by
 from tfshard.storage import FileInfo, Store
 from tfshard.storage.urls import shown
 
@@ -84,30 +81,6 @@ class OwnOutput:
                 return True
         return False
 
-    def was_made_from(self, paths: Sequence[str], formats: Collection[str]) -> bool:
-        """Whether all inputs of the dataset are files of these formats that these paths cover."""
-        assert self.manifest
-        spellings = {spelling for path in paths for spelling in (path, storage.real_url(path))}
-        patterns = [storage.redact(path).replace("**/", "*") for path in spellings]
-
-        def covers(url: str) -> bool:
-            if ownership.is_named_as_our_shard(url) and self.is_at(storage.parent(url)):
-                return True  # a rewrite in place, which brought no rows of its own
-            return format_by_name(url) in (None, *formats) and any(
-                url == path or storage.relative(url, path) or _matches(url, path)
-                for path in patterns
-            )
-
-        # A file behind a link has two lines, of which one is enough.
-        files = groupby(seen_by(self._store, self.url, self.manifest), lambda seen: seen[1:])
-        return all(any(covers(url) for url, _, _ in lines) for _, lines in files)
-
-
-def _matches(url: str, pattern: str) -> bool:
-    return storage.has_magic(pattern) and (
-        fnmatchcase(url, pattern) or fnmatchcase(url, pattern + "/*")
-    )
-
 
 class PassedOver:
     """What one folder or glob reaches of the output, and leaves out of the inputs."""
@@ -162,23 +135,3 @@ class PassedOver:
             f"{quoted(storage.basename(url))}. To read such a file, name it as an input."
             for url in lost[:1]
         ]
-
-
-def refuse_to_lose_shards(
-    output: OwnOutput, paths: Sequence[str], passed: Iterable[PassedOver], read: Collection[str]
-) -> None:
-    """Refuses an overwrite whose folder or glob takes in the dataset that it would delete.
-
-    That is harmless only if the dataset is an earlier result of the same inputs.
-    `read` are the URLs of the dataset's shards that are among the inputs.
-    """
-    for each in passed:
-        lost = [shard for shard in each.shards if shard.file.url not in read]
-        meant = lost and (each.starts_inside or lost[0].format in each.formats)
-        if meant and not output.was_made_from(paths, each.formats):
-            raise UsageError(
-                f"{shown(each.path)} also takes in the output {shown(output.url)}, whose records "
-                "came from other inputs, and --overwrite would delete them unread. To keep them, "
-                "give the output's folder as a first input too. To replace them, give inputs that "
-                "leave it out."
-            )

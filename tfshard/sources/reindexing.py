@@ -5,12 +5,14 @@ from contextlib import suppress
 
 from tfshard import storage
 from tfshard.amounts import counted
-from tfshard.dataset.discover import find_shards
+from tfshard.dataset.discover import Found, find_shards
 from tfshard.dataset.history import History
 from tfshard.dataset.manifest import Inputs, Manifest, Shard
 from tfshard.dataset.ownership import is_adopted
+from tfshard.dataset.repair import has_sound_index
 from tfshard.errors import DataError, NotFoundError, quoted
 from tfshard.sources.own_output import OwnOutput
+from tfshard.sources.recipe import Recipe
 from tfshard.sources.seen import seen_by
 from tfshard.storage import FileInfo, Store
 from tfshard.storage.urls import shown
@@ -37,7 +39,46 @@ def notes_on_other_files(store: Store, own: OwnOutput) -> list[str]:
     ]
 
 
-def has_adopted(store: Store, own: OwnOutput, files: Sequence[FileInfo]) -> bool:
+def keeps_adoption(own: OwnOutput, path: str, found: Found, recipe: Recipe) -> bool:
+    """Whether the adopted dataset stays as it is, and at most its indexes are made again."""
+    moves_files = recipe.options.overwrite and _in_other_splits(own, found)
+    if not moves_files and _has_adopted(recipe.store, own, found.files):
+        return True
+    # This is the command that the error for a damaged index advises. It must change nothing else.
+    return own.is_at(path) and _needs_repair(recipe.store, own, found.files)
+
+
+def notes_on_kept_adoption(own: OwnOutput, found: Found) -> list[str]:
+    """What adopting the files again would change."""
+    assert own.manifest
+    has_more = len(found.files) > own.manifest.inputs.count  # which counts empty files too
+    others = [f.url for f in found.files if has_more and f.size and not own.shard_at(f)]
+    notes = [
+        f"{shown(url)} is no part of the dataset. To add it, run this command once more."
+        for url in others[:1]
+    ]
+    return notes + [
+        f"the name of {shown(url)} tells of another split than it is in. To follow the names, run "
+        "this command once more, with --overwrite."
+        for url in _in_other_splits(own, found)[:1]
+    ]
+
+
+def _in_other_splits(own: OwnOutput, found: Found) -> list[str]:
+    """The files that were adopted into another split than they would be now."""
+    pairs = zip(found.files, found.splits, strict=True)
+    return [f.url for f, split in pairs if (shard := own.shard_at(f)) and shard.split != split]
+
+
+def _needs_repair(store: Store, own: OwnOutput, files: Sequence[FileInfo]) -> bool:
+    """Whether the dataset's files are all there with their sizes, and an index is not sound."""
+    assert own.manifest
+    shards = own.manifest.shards
+    whole = {shard for f in files if (shard := own.shard_at(f)) and shard.bytes == f.size}
+    return whole == set(shards) and not all(has_sound_index(store, own.url, s) for s in shards)
+
+
+def _has_adopted(store: Store, own: OwnOutput, files: Sequence[FileInfo]) -> bool:
     """Whether the dataset was adopted from exactly these files, as they are now."""
     assert own.manifest
     real_url = storage.real_url_finder()
@@ -72,9 +113,15 @@ def _losses(output: str, manifest: Manifest, read: set[Shard], has_schema: bool)
             f"{shown(output)} held a dataset that tfshard wrote, and now holds adopted files, so "
             f"its types were found anew, and it cannot be appended to.{stay}"
         ]
+    losses = []
     if (schema := manifest.options.get("schema")) and not has_schema:
-        return [
+        losses.append(
             f"{shown(output)} was indexed with --schema {schema}, and now without. To keep those "
             "types, index it again with that option."
-        ]
-    return []
+        )
+    if gone := [shard for shard in manifest.shards if shard not in read]:
+        losses.append(
+            f"{shown(output)} no longer has {counted(len(gone), 'file')} that it had adopted, such "
+            f"as {shown(gone[0].path)}."
+        )
+    return losses

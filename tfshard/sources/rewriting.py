@@ -1,18 +1,22 @@
 """A rewrite in place: an overwrite that reads the dataset's own shards, and so keeps its past."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
 
 import msgspec
 
 from tfshard.amounts import counted
 from tfshard.dataset.history import History
 from tfshard.dataset.manifest import BadRows, Manifest, Shard
+from tfshard.dataset.ownership import is_adopted
 from tfshard.dataset.shard_reader import locate_file
+from tfshard.errors import DataError, NotFoundError
 from tfshard.options import Options
 from tfshard.sources.append_options import kept_by_rewrite
 from tfshard.sources.input_file import InputFile
 from tfshard.sources.own_output import OwnOutput
-from tfshard.sources.seen import unseen
+from tfshard.sources.seen import seen_by, unseen
 from tfshard.storage import Store
 from tfshard.storage.urls import shown
 
@@ -29,7 +33,8 @@ def history_of_rewrite(
     if dropped := manifest.records - sum(shard.records for shard in set(read)):
         warnings.append(
             f"only some shards of {shown(output)} were among the inputs, so the overwrite dropped "
-            f"the other {counted(dropped, 'record')}."
+            f"the other {counted(dropped, 'record')}. To bring back those of an input, append it "
+            "with --allow-duplicates."
         )
 
     def present(paths: tuple[str, ...]) -> tuple[str, ...]:
@@ -52,15 +57,19 @@ def history_of_rewrite(
 
 
 def without_held(
-    inputs: Iterable[InputFile], store: Store, own: OwnOutput, warnings: list[str]
+    inputs: Iterable[InputFile], store: Store, own: OwnOutput, is_whole: bool, warnings: list[str]
 ) -> Iterator[InputFile]:
-    """Leaves out the inputs whose rows the dataset's shards already bring. Reads `inputs` twice."""
+    """Leaves out the inputs whose rows the dataset's shards already bring. Reads `inputs` twice.
+
+    Unless all shards are read (`is_whole`), they may bring only some of those rows, so none is.
+    """
     assert own.manifest
 
     def is_other(each: InputFile) -> bool:
         return each.table == 0 and own.shard_at(each.file) is None
 
-    new = unseen(filter(is_other, inputs), store, own.url, own.manifest, warnings)
+    others = filter(is_other, inputs)
+    new = unseen(others, store, own.url, own.manifest, warnings, is_append=False)
     next_new, held = next(new, None), []
     for each in inputs:
         if not is_other(each):
@@ -70,8 +79,31 @@ def without_held(
             next_new = next(new, None)
         else:
             held.append(each.file.url)
-    if held:
+            yield from () if is_whole else [each]
+    if held and is_whole:
         warnings.append(
             f"passed over {counted(len(held), 'input')} whose rows the dataset already holds, such "
             f"as {shown(held[0])}. To add them again, use --append --allow-duplicates."
         )
+    elif held:
+        warnings.append(
+            f"the dataset already held {counted(len(held), 'input')}, such as {shown(held[0])}. "
+            "Those of their rows that are in the shards that were read too are now there twice."
+        )
+
+
+def forgetting_warnings(
+    inputs: Iterable[InputFile], store: Store, output: str, manifest: Manifest
+) -> list[str]:
+    """A warning if data from memory replaces a dataset of files. It may be that dataset's rows."""
+    if not any(each.alias for each in islice(inputs, 1)) or is_adopted(manifest):
+        return []
+    with suppress(DataError, NotFoundError):  # an overwrite is also how a damaged one is mended
+        for url, _, _ in islice(seen_by(store, output, manifest), 1):
+            if not url.startswith("data:"):
+                return [
+                    f"{shown(output)} was made from files, such as {shown(url)}, and has now "
+                    "forgotten them: an append would add them again. To filter a dataset and keep "
+                    "its past, convert it onto itself with --overwrite and --transform."
+                ]
+    return []

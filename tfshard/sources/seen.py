@@ -5,16 +5,19 @@ import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 
 import numpy as np
 
 from tfshard import storage
 from tfshard.dataset.manifest import Manifest
+from tfshard.dataset.ownership import is_named_as_our_shard
 from tfshard.dataset.shard_reader import locate_file
-from tfshard.errors import ChangedError, ConflictError, DataError, NotFoundError
+from tfshard.errors import ChangedError, ConflictError, DataError, NotFoundError, TfshardError
 from tfshard.sources import hive
 from tfshard.sources.input_file import Identity, InputFile
+from tfshard.sources.rewritten_inputs import rewritten_datasets
 from tfshard.storage import FileInfo, Store
 from tfshard.storage.urls import shown
 
@@ -22,6 +25,14 @@ MOST_RECHECKED = 100_000
 
 _CHUNK = 4096
 _BLOCK = 1 << 20
+
+_CHANGED = "has changed since it was converted, and the dataset keeps the old records."
+_OVERWRITE = "Convert all inputs again with --overwrite."
+_READ_TOO = "It was read too, as was any other such input, so rows that both have are there twice."
+_IF_MOVED = (
+    "Give the inputs at their old address, give only the new files, or convert all inputs again "
+    "with --overwrite. If it is other data, append it alone with --allow-duplicates."
+)
 
 
 def can_revisit(url: str) -> bool:
@@ -31,7 +42,10 @@ def can_revisit(url: str) -> bool:
 
 def _real_identity(each: InputFile, real_url: Callable[[str], str]) -> Identity:
     url, size, version = each.identity
-    return url if each.alias else real_url(url), size, version
+    target = url if each.alias else real_url(url)
+    # A small file's path is part of its record, so a link by another name gives another record.
+    is_renamed = each.format == "files" and not target.endswith("/" + each.name)
+    return url if is_renamed else target, size, version
 
 
 def write_identities(store: Store, url: str, inputs: Iterable[InputFile]) -> None:
@@ -114,10 +128,16 @@ def unseen(
     output: str,
     manifest: Manifest,
     warnings: list[str],
+    is_append: bool = True,
 ) -> Iterator[InputFile]:
-    """The inputs that the dataset does not hold yet. One that has changed or moved is refused."""
+    """The inputs that the dataset does not hold yet.
+
+    An append refuses one that has changed or moved. Any other job reads it, with a warning.
+    """
+    refuse = partial(_refuse_or_warn, None if is_append else warnings)
     seen, real_url = _SeenFiles(seen_by(store, output, manifest)), storage.real_url_finder()
-    suspects: list[FileInfo] = []
+    suspects: list[InputFile] = []
+    shard_folders: set[str] = set()
     told = False
     remaining = iter(inputs)
     while chunk := list(islice(remaining, _CHUNK)):
@@ -134,18 +154,31 @@ def unseen(
                 if not told:
                     warnings.append(_passed_over(each, real[at][0]))
                 told = True
-            elif named[at]:
-                raise ChangedError(
-                    f"{shown(each.file.url)}: this file has changed since it was converted, and "
-                    "the dataset keeps the old records. Convert all inputs again with --overwrite."
-                )
-            else:
-                # A folder that has moved shows in its first files, so the rest need not be held.
-                if alike[at] and not each.alias and len(suspects) < MOST_RECHECKED:
-                    suspects.append(each.file)
-                yield each
-    if suspects:
-        warnings += _refuse_moved(suspects, seen_by(store, output, manifest), seen.is_listed, store)
+                continue
+            if named[at]:
+                refuse(ChangedError, f"{shown(each.file.url)}: this file {_CHANGED}", _OVERWRITE)
+            # A folder that has moved shows in its first files, so the rest need not be held.
+            elif alike[at] and not each.alias and len(suspects) < MOST_RECHECKED:
+                suspects.append(each)
+            if each.format != "files" and is_named_as_our_shard(each.file.url):
+                shard_folders.add(storage.parent(real[at][0]))
+            yield each
+    for folder in rewritten_datasets(store, shard_folders, seen_by(store, output, manifest)):
+        refuse(ChangedError, f"{shown(folder)}: this input {_CHANGED}", _OVERWRITE)
+    known = seen_by(store, output, manifest) if suspects else ()
+    for file, url in _moved(suspects, known, seen.is_listed, store, warnings):
+        fact = f"{shown(file.url)}: this seems to be {shown(url)}, which the dataset already holds."
+        refuse(ConflictError, fact, _IF_MOVED)
+
+
+def _refuse_or_warn(
+    warnings: list[str] | None, error: type[TfshardError], fact: str, advice: str
+) -> None:
+    """Raises the error, or adds a warning if there is a list for it, and none like it is there."""
+    if warnings is None:
+        raise error(f"{fact} {advice}")
+    if not any(warning.endswith(_READ_TOO) for warning in warnings):
+        warnings.append(f"{fact} {_READ_TOO}")
 
 
 def _passed_over(each: InputFile, target: str) -> str:
@@ -155,32 +188,34 @@ def _passed_over(each: InputFile, target: str) -> str:
     )
 
 
-def _refuse_moved(
-    new: Iterable[FileInfo],
+def _moved(
+    new: Iterable[InputFile],
     seen: Iterable[Identity],
     is_listed: Callable[[str], bool],
     store: Store,
-) -> list[str]:
-    """Refuses a file that was moved or copied after it was converted, lest its rows come twice.
+    warnings: list[str],
+) -> Iterator[tuple[FileInfo, str]]:
+    """The files that were moved or copied after they were converted, each with its old URL.
 
     A file that was renamed cannot be told for sure from a new one, so it gets a warning.
     """
     by_stamp: dict[tuple[int, str], FileInfo] = {}
     by_target: dict[Identity, FileInfo] = {}
     by_name = defaultdict(list)
-    for file in new:
+    for each in new:
+        file = each.file
         if file.size and file.version:  # else too little is known to suspect it
             stamp = file.size, file.version
             by_stamp.setdefault(stamp, file)
-            by_target[storage.real_url(file.url), *stamp] = file
+            by_target[_real_identity(each, storage.real_url)] = file
             by_name[storage.basename(storage.redact(file.url)), *stamp].append(file)
-    warnings: list[str] = []
+    told = False
     for identity in seen:
         url, size, version = identity
         if (size, version) not in by_stamp:
             continue
         if same := by_target.get((storage.real_url(url), size, version)):
-            raise _moved(same, url)
+            yield same, url
         namesakes = by_name.get((storage.basename(url), size, version), ())
         for file in namesakes:
             # Partitions, and files that are given side by side, are meant as data of their own.
@@ -189,25 +224,17 @@ def _refuse_moved(
                 keys.get(k, value) != value for k, value in own_keys.items()
             )
             if not (apart or _differs(file, identity, store)):
-                raise _moved(file, url)
-        if not (warnings or namesakes) and can_revisit(url) and _stat(store, url) is None:
+                yield file, url
+        if not (told or namesakes) and can_revisit(url) and stat_or_none(store, url) is None:
+            told = True
             warnings.append(
                 f"{shown(by_stamp[size, version].url)} has the size and version of {shown(url)}, "
                 "which the dataset holds and which is gone. If it was renamed, its rows are now "
                 "there twice: convert all inputs again with --overwrite."
             )
-    return warnings
 
 
-def _moved(file: FileInfo, seen_url: str) -> ConflictError:
-    return ConflictError(
-        f"{shown(file.url)}: this seems to be {shown(seen_url)}, which the dataset already holds. "
-        "Give the inputs at their old address, give only the new files, or convert all inputs "
-        "again with --overwrite. If it is other data, append it alone with --allow-duplicates."
-    )
-
-
-def _stat(store: Store, url: str) -> FileInfo | None:
+def stat_or_none(store: Store, url: str) -> FileInfo | None:
     try:
         return store.stat(url)
     except NotFoundError:  # a broken link
@@ -217,7 +244,7 @@ def _stat(store: Store, url: str) -> FileInfo | None:
 def _differs(file: FileInfo, seen: Identity, store: Store) -> bool:
     """Whether the seen file is still in its place, and has other bytes."""
     url, size, version = seen
-    old = _stat(store, url) if can_revisit(url) else None
+    old = stat_or_none(store, url) if can_revisit(url) else None
     if old is None or (old.size, old.version) != (size, version):
         return False
     with store.open(old) as one, store.open(file) as other:
@@ -226,25 +253,3 @@ def _differs(file: FileInfo, seen: Identity, store: Store) -> bool:
             if block != theirs.read(len(block)):
                 return True
     return False
-
-
-def repeat_warnings(inputs: Iterable[InputFile]) -> list[str]:
-    """A warning if some file is among the inputs twice, under any path."""
-    real_url = storage.real_url_finder()
-    firsts: dict[tuple[str, int], str] = {}
-    repeats = []
-    for each in inputs:
-        url = each.file.url
-        key = real_url(url) if storage.is_local(url) else url, each.table
-        if key in firsts:
-            repeats.append((url, firsts[key]))
-        firsts.setdefault(key, url)
-    if not repeats:
-        return []
-    url, first = repeats[0]
-    how = "is given twice" if url == first else f"and {shown(first)} are the same file"
-    more = f", as are those of {len(repeats) - 1:,} more" if len(repeats) > 1 else ""
-    return [
-        f"{shown(url)} {how}, so its rows are read twice{more}. If that is a mistake, give each "
-        "file once, and convert again with --overwrite."
-    ]

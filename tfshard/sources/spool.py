@@ -117,9 +117,7 @@ def spooled_inputs(
     inputs: Iterable[InputFile], output: str | None, recipe: Recipe, warnings: list[str]
 ) -> Iterator[InputFile]:
     """Stands where other jobs list their paths."""
-    is_untyped = (
-        not (recipe.declared or recipe.options.record == "raw") and recipe.encoded_as is None
-    )
+    is_untyped = not (recipe.declared or recipe.encoded_as or recipe.options.record == "raw")
     for each in inputs:
         if is_untyped and each.format == "tfrecord" and _UNTYPED_RECORDS not in warnings:
             warnings.append(_UNTYPED_RECORDS)

@@ -18,6 +18,20 @@ def glob(backend: Backend, pattern: str) -> list[str]:
     return sorted(set(_matches(backend, root, path.split("/"), ())), key=natural_key)
 
 
+def takes_in(path: str, url: str) -> bool:
+    """Whether a file, folder or glob would have the file `url` in it, going by names alone."""
+    return _leads_to(path.rstrip("/").split("/"), url.split("/"))
+
+
+def _leads_to(parts: list[str], names: list[str]) -> bool:
+    if not (parts and names):
+        return not parts
+    if parts[0] == "**":
+        return any(_leads_to(parts[1:], names[start:]) for start in range(len(names)))
+    matches = parts[0] == names[0] or fnmatch.fnmatchcase(names[0], parts[0])
+    return matches and _leads_to(parts[1:], names[1:])
+
+
 def _exists(backend: Backend, url: str) -> bool:
     return backend.stat(url) is not None or backend.is_folder(url)
 
