@@ -6,11 +6,12 @@ import signal
 import sys
 
 import cloudpickle
+import loky
 import pyarrow as pa
 import pytest
 
 import tfshard
-from support.jobs import cli, text_file
+from support.jobs import cli, columns, text_file
 from tfshard.monitor import Monitor
 from tfshard.pipelines.runner import transform_processes
 from tfshard.sources.user_transform import UserTransform, apply, apply_once, call
@@ -73,3 +74,21 @@ def test_a_death_on_the_first_batch_fails_the_job_with_a_message(tmp_path, flag)
     assert done.returncode == 1
     assert "transform steps:leave exited with status 0" in done.stderr
     assert "a.csv, line 2" in done.stderr
+
+
+UNSEEN = """
+seen = set()
+
+def unseen(batch):
+    return batch.filter([id not in seen and not seen.add(id) for id in batch["id"].to_pylist()])
+"""
+
+
+def test_the_trial_on_the_first_batch_leaves_no_state_in_a_worker(tmp_path, monkeypatch):
+    # One process takes every batch, as the first of several does while the others are starting.
+    pool = loky.ProcessPoolExecutor
+    monkeypatch.setattr(loky, "ProcessPoolExecutor", lambda _, **options: pool(1, **options))
+    source = text_file(tmp_path / "a.csv", "id\n1\n2\n2\n3\n")
+    code = text_file(tmp_path / "stateful.py", UNSEEN)
+    tfshard.convert(source, tmp_path / "out", transform=f"{code}:unseen", workers=2)
+    assert columns(tmp_path / "out") == {"id": [1, 2, 3]}
