@@ -24,7 +24,7 @@ from tfshard.dataset.discover import find_shards
 from tfshard.dataset.manifest import Compression
 from tfshard.dataset.shard_reader import ShardReader
 from tfshard.dataset.stream import BLOCK_BYTES, compression_of, read_blocks
-from tfshard.dataset.stretches import read_stretches
+from tfshard.dataset.stretches import null_row_bytes
 from tfshard.errors import DataError, quoted
 from tfshard.extras import require
 from tfshard.schemas import Feature, Schema
@@ -34,7 +34,7 @@ from tfshard.schemas.observation import Observation
 from tfshard.schemas.schema import require_columns
 from tfshard.schemas.statistics import Statistics
 from tfshard.schemas.tensors import tensor_of
-from tfshard.storage import FileInfo, Store, is_local, normalize
+from tfshard.storage import FileInfo, Store, normalize
 from tfshard.storage.urls import shown
 
 require("ray", "ray")
@@ -167,9 +167,8 @@ class _Indexed:
 
 
 def _read_span(dataset: Dataset, start: int, stop: int, size: int) -> Iterator[pa.RecordBatch]:
-    read, remote = dataset._records.block, not is_local(dataset._url)
     with dataset:
-        for first, block in read_stretches(read, start, stop, 1, dataset._largest_record, remote):
+        for first, block in dataset._stretches(start, stop, 1):
             for at, end in _parts(block, dataset.schema, size):
                 yield dataset._decode(block.slice(at, end), range(first + at, first + end))
 
@@ -231,27 +230,9 @@ def _read_range(store: Store, schema: Schema, size: int, part: _Scan) -> Iterato
 
 def _parts(block: Block, schema: Schema, size: int) -> Iterator[tuple[int, int]]:
     """Ranges of records that take about `size` bytes, in the block or once they are decoded."""
-    least = sum(_null_bytes(feature) for feature in schema)
-    ends = offsets_from(np.maximum(np.diff(block.offsets), least))
+    ends = offsets_from(np.maximum(np.diff(block.offsets), null_row_bytes(schema, {})))
     cuts = np.searchsorted(ends, np.arange(0, ends[-1], size))
     return pairwise(np.unique([*cuts, len(block)]).tolist())
-
-
-def _null_bytes(feature: Feature) -> int:
-    """A null takes no room in a record, but in a block as much as any value of fixed size."""
-
-    def width(type: pa.DataType) -> int:
-        type = getattr(type, "storage_type", type)
-        if pa.types.is_struct(type):
-            return sum(width(field.type) for field in type)
-        if pa.types.is_fixed_size_list(type):
-            return int(type.list_size) * width(type.value_type)
-        return int(type.bit_width + 7) // 8 if is_number(type) else 8
-
-    tensor = feature.tensor
-    if tensor and tensor.shape and all(tensor.shape) and not feature.sequence:
-        return math.prod(filter(None, tensor.shape)) * width(element_type(feature.type))
-    return width(feature.type)
 
 
 def _blocks(

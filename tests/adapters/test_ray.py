@@ -93,6 +93,36 @@ def test_blocks_stay_bounded_when_nulls_come_before_large_values(in_ray, tmp_pat
 
 
 @pytest.mark.full
+def test_a_task_reads_by_the_index_when_small_records_come_first(in_ray, tmp_path):
+    values = [None] * 5000 + [bytes(10_000)] * 300
+    write_dataset(tmp_path, pa.record_batch({"id": range(5300), "x": values}), shards=1)
+
+    def work():
+        from unittest.mock import patch
+
+        import tfshard.ray
+        from tfshard.dataset.indexed import IndexedRecords
+
+        reads, read = [], IndexedRecords.block
+
+        def noted(*arguments):
+            block = read(*arguments)
+            reads.append(block.nbytes)
+            return block
+
+        with (
+            patch("tfshard.dataset.stretches._LOCAL_BYTES", 100_000),
+            patch.object(IndexedRecords, "block", noted),
+        ):
+            batches = list(tfshard.ray._read_span(tfshard.open(tmp_path), 7, 5290, BLOCK_BYTES))
+        return max(reads), pa.Table.from_batches(batches)["id"].to_pylist()
+
+    largest, ids = in_ray(work)
+    assert 50_000 < largest <= 200_000
+    assert ids == list(range(7, 5290))
+
+
+@pytest.mark.full
 def test_nulls_are_decoded_in_parts_of_the_room_that_they_take(in_ray):
     def work():
         from tfshard.codec import Codec

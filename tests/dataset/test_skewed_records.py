@@ -1,21 +1,28 @@
 """Small records before large ones must not make a large read, nor change an order."""
 
+import json
 import shutil
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pytest
+from click.testing import CliRunner
 
 import tfshard
 from support.datasets import write_dataset
+from tfshard.cli.inspecting import head
+from tfshard.codec import Block
 from tfshard.dataset import stretches, windows
 from tfshard.dataset.bare import BareRecords
 from tfshard.dataset.dataset import Dataset
 from tfshard.dataset.description import describe
 from tfshard.dataset.epochs import Plan
 from tfshard.dataset.indexed import IndexedRecords
+from tfshard.dataset.parquet_writer import ROW_GROUP_BYTES
 from tfshard.dataset.permutation import Permutation
+from tfshard.dataset.verify import verify
 from tfshard.report import sampling
 from tfshard.schemas import Feature, Schema
 from tfshard.schemas.tensors import Tensor
@@ -154,3 +161,52 @@ def test_the_reports_sample_is_read_by_the_index(tmp_path, reads, monkeypatch):
     assert split.sample["id"].to_pylist() == split.numbers.tolist()
     assert len(split.numbers) == COUNT
     assert max(reads) <= 2 * TARGET
+
+
+@pytest.mark.parametrize(("start", "count"), [(3000, 2290), (4990, 9000), (COUNT, 5)])
+@pytest.mark.parametrize("kind", ["plain", "gzip"])
+def test_head_reads_by_the_index(kind, start, count, tmp_path, reads):
+    opened(tmp_path, kind, skewed())
+    done = CliRunner().invoke(head, [str(tmp_path), f"-n{count}", f"--start={start}"])
+    ids = [json.loads(line)["id"] for line in done.stdout.splitlines()]
+    assert (done.exit_code, ids) == (0, list(range(COUNT))[start : start + count])
+    assert max(reads) <= 2 * TARGET
+
+
+def test_head_gives_bare_records_past_its_first_read(tmp_path):
+    dataset = opened(tmp_path, "bare", skewed(()))
+    batches = list(dataset._head_batches(3000, 9000))
+    assert [len(batch) for batch in batches] == [1024, 1024, 252]
+    assert np.concatenate([batch["id"] for batch in batches]).tolist() == list(range(3000, COUNT))
+
+
+@pytest.fixture(scope="module")
+def heavy(tmp_path_factory):
+    """One shard in which 100 MB of large records follow the small ones."""
+    folder = tmp_path_factory.mktemp("heavy")
+    blobs = [None] * 20_000 + [bytes(100_000)] * 1000
+    write_dataset(folder, pa.record_batch({"id": range(21_000), "blob": blobs}), shards=1)
+    yield folder
+    shutil.rmtree(folder)
+
+
+JOBS = {
+    "verify": lambda path, _: verify(str(path), None, False, lambda done, of: None),
+    "export": partial(tfshard.convert, to="parquet"),
+    "convert": partial(tfshard.convert, compression="gzip"),
+    "convert a column": partial(tfshard.convert, compression="gzip", columns=["blob"]),
+}
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_a_job_holds_no_more_than_a_row_group_at_once(job, heavy, tmp_path, monkeypatch):
+    sizes, make = [], Block.__init__
+
+    def noted(block, *arguments):
+        make(block, *arguments)
+        sizes.append(block.nbytes)
+
+    monkeypatch.setattr(Block, "__init__", noted)
+    JOBS[job](heavy, tmp_path / "out")
+    assert sum(sizes) > 100e6
+    assert max(sizes) < 1.1 * ROW_GROUP_BYTES

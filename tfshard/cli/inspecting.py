@@ -15,7 +15,6 @@ from tfshard.options import names
 _path = click.argument("path")
 _split = click.option("--split", metavar="NAME", help="The split, where there are several.")
 _storage = job_flags("storage_options")
-_ROWS_AT_ONCE = 1024
 
 
 @click.command()
@@ -35,12 +34,9 @@ def head(
     with open(path, split, names(columns) if columns else None, storage_options) as dataset:
         if start < 0:
             start = max(0, start + len(dataset))
-        for first in range(start, start + count, _ROWS_AT_ONCE):
-            batch = dataset._head(first, min(_ROWS_AT_ONCE, start + count - first))
+        for batch in dataset._head_batches(start, count):
             for row in json_rows(batch, short=sys.stdout.isatty()):
                 show_json(row)
-            if len(batch) < _ROWS_AT_ONCE:
-                break
 
 
 @click.command()

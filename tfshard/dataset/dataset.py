@@ -21,7 +21,7 @@ from tfshard.dataset.records import Limit, LimitedRecords, Records
 from tfshard.dataset.rows import row_scalars, to_rows
 from tfshard.dataset.scalars import Parts, Scalars
 from tfshard.dataset.shard_reader import SEE_VERIFY, locate_file
-from tfshard.dataset.stretches import null_row_bytes, read_stretches, stretch_limit
+from tfshard.dataset.stretches import most_records, null_row_bytes, read_stretches, stretch_limit
 from tfshard.errors import DataError, UsageError, quoted
 from tfshard.schemas import Schema
 from tfshard.schemas.statistics import Statistics, add_statistics
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 _DECODED_RECORDS = 1 << 14  # at once: as Python objects, short records take many times their size
 _TABLE_STEP = 16
+_HEAD_RECORDS = 1024
 
 
 class Dataset:
@@ -175,6 +176,22 @@ class Dataset:
         block, schema = self._records.head(start, count)
         return self._decode(block, range(start, start + count), Codec(schema))
 
+    def _head_batches(self, start: int, count: int) -> Iterator[pa.RecordBatch]:
+        """The records of `_head`, a few at a time. Only an index can bound their bytes."""
+        stop = start + count
+        most = min(_HEAD_RECORDS, most_records(self._null_row_bytes if self._indexed else 0, False))
+        while start < stop:
+            asked = min(most, stop - start)
+            if self._indexed:
+                block = self._indexed.block(start, start + asked, stretch_limit(1, False))
+                batch = self._decode(block, range(start, stop))
+                is_last = start + len(batch) >= len(self)
+            else:
+                batch = self._head(start, asked)
+                is_last = len(batch) < asked
+            yield batch
+            start = stop if is_last else start + len(batch)
+
     def _take_block(self, indices: ArrayLike | Iterable[int], limit: Limit = len) -> Block:
         numbers = self._numbers(indices)
         return self._checked(self._limited.take(numbers, limit), numbers)
@@ -210,7 +227,7 @@ class Dataset:
         return to_rows(parts or self._decode(block, numbers), self.schema)
 
     @cached_property
-    def _largest_record(self) -> int:
+    def _null_row_bytes(self) -> int:
         """The most that decoding adds to a record's stored size by giving its nulls room."""
         return null_row_bytes(self.schema, self._statistics)
 
@@ -273,7 +290,7 @@ class Dataset:
                 return records.take(order(np.arange(first, last)), limit)
             return records.block(first, last, limit)
 
-        return read_stretches(read, start, stop, step, self._largest_record, remote)
+        return read_stretches(read, start, stop, step, self._null_row_bytes, remote)
 
     @property
     def _limited(self) -> LimitedRecords:

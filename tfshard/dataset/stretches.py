@@ -31,8 +31,7 @@ def read_stretches(
     The first is one step, so that it comes quickly. Each then tells how many records to ask for
     next. That is only a guess, so `read` should give no more of them than `stretch_limit` allows.
     """
-    target, most = (_REMOTE_BYTES, _REMOTE_RECORDS) if remote else (_LOCAL_BYTES, _LOCAL_RECORDS)
-    most = min(most, _LEEWAY * target // max(1, null_row_bytes))
+    target, most = _REMOTE_BYTES if remote else _LOCAL_BYTES, most_records(null_row_bytes, remote)
 
     def stretches(position: int) -> Iterator[tuple[int, Block]]:
         count = step
@@ -45,7 +44,14 @@ def read_stretches(
     return _one_ahead(stretches(start)) if remote else stretches(start)
 
 
+def most_records(null_row_bytes: int, remote: bool) -> int:
+    """How many records a read may have, if decoding adds that many bytes to each."""
+    target, most = (_REMOTE_BYTES, _REMOTE_RECORDS) if remote else (_LOCAL_BYTES, _LOCAL_RECORDS)
+    return max(1, min(most, _LEEWAY * target // max(1, null_row_bytes)))
+
+
 def stretch_limit(step: int, remote: bool) -> Limit:
+    """Cuts a read that would be far above its target to a multiple of `step` records."""
     return partial(count_that_fits, _REMOTE_BYTES if remote else _LOCAL_BYTES, step)
 
 

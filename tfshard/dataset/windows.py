@@ -94,7 +94,7 @@ def _equal_batches(window: Window) -> Iterator[tuple[int, int, int]]:
 
 def _decoded(dataset: Dataset, window: Window, block: Block) -> Iterator[Batches]:
     order, numbers = window.order(), window.numbers()
-    record_bytes = block.nbytes // len(block) + dataset._largest_record
+    record_bytes = block.nbytes // len(block) + dataset._null_row_bytes
     most = min(_DECODED_RECORDS, _DECODED_BYTES // record_bytes)
     for first, stop, size in _equal_batches(window):
         while first < stop:
