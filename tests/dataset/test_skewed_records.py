@@ -192,7 +192,7 @@ def heavy(tmp_path_factory):
 
 JOBS = {
     "verify": lambda path, _: verify(str(path), None, False, lambda done, of: None),
-    "export": partial(tfshard.convert, to="parquet"),
+    "export": partial(tfshard.convert, to="parquet", num_shards=1),
     "convert": partial(tfshard.convert, compression="gzip"),
     "convert a column": partial(tfshard.convert, compression="gzip", columns=["blob"]),
 }
