@@ -67,6 +67,7 @@ def read(
     *,
     block_bytes: int | None = None,
     keep_arrow: Iterable[str] = (),
+    as_floats: bool = False,
     storage_options: Mapping[str, Any] | None = None,
     **ray_options: Any,
 ) -> ray.data.Dataset:
@@ -74,7 +75,8 @@ def read(
 
     That defaults to Ray's `target_max_block_size`. Files without a manifest are first scanned by
     Ray tasks, for their schema and count. Tensors and fixed-size lists of numbers become Ray's
-    tensors, unless `keep_arrow` names them. `ray_options` go to `ray.data.read_datasource`.
+    tensors, unless `keep_arrow` names them. Those of bfloat16 or complex numbers, which Arrow holds
+    as bytes, do so only with `as_floats`. `ray_options` go to `ray.data.read_datasource`.
     """
     if block_bytes is None:
         block_bytes = ray.data.DataContext.get_current().target_max_block_size
@@ -92,7 +94,7 @@ def read(
     kept = [keep_arrow] if isinstance(keep_arrow, str) else list(keep_arrow)
     require_columns(kept, source.schema.names, "keep_arrow")
     types = [
-        f.type if f.name in kept else _block_type(f, dataset._statistics.get(f.name))
+        f.type if f.name in kept else _block_type(f, dataset._statistics.get(f.name), as_floats)
         for f in source.schema
     ]
     result = ray.data.read_datasource(_Datasource(source, types, limit), **ray_options)
@@ -243,14 +245,15 @@ def _blocks(
         yield pa.Table.from_arrays(list(columns), schema.names)
 
 
-def _block_type(feature: Feature, figures: Statistics | None) -> pa.DataType:
+def _block_type(feature: Feature, figures: Statistics | None, as_floats: bool) -> pa.DataType:
     """The type that Ray turns into the feature's ndarrays and tensors, where it has one."""
     type, tensor = feature.type, feature.tensor
     if isinstance(type, pa.FixedShapeTensorType):
         tensor = tensor_of(type)
     leaf, sizes = leaf_type(type)
     if tensor and tensor.shape is not None and not feature.sequence:
-        element, parts = _REAL_PARTS.get(tensor.dtype, (element_type(type), ()))
+        is_recast = as_floats and tensor.dtype in _REAL_PARTS
+        element, parts = _REAL_PARTS[tensor.dtype] if is_recast else (element_type(type), ())
         shape = (*tensor.shape, *parts)
         if not is_number(element):
             return type

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+import tfshard
 from support import foreign
 from support.datasets import edit_manifest, write_dataset
 from support.frameworks import plain, tensor_batch
@@ -70,11 +71,23 @@ def test_every_dtype_is_dense_in_numpy_torch_and_tensorflow(in_ray, tmp_path):
         shapes = {name: spec.shape.as_list() for name, spec in from_tf.element_spec[0].items()}
         return shapes, [{n: np.concatenate([b[n] for b in own]) for n in names} for own in batches]
 
-    shapes, routes = read(in_ray, tmp_path, use)
+    shapes, routes = read(in_ray, tmp_path, use, as_floats=True)
     assert shapes == {name: [None, *array.shape[1:]] for name, array in expected.items()}
     for columns in routes:
         for name, array in expected.items():
             np.testing.assert_array_equal(columns[name], array, name, strict=True)
+
+
+def test_numbers_that_arrow_lacks_keep_their_arrow_form_by_default(in_ray, tmp_path):
+    ramp = np.arange(3 * 2).reshape(3, 2)
+    tensors = {
+        "half": ("bfloat16", (2,), list(ramp.astype(ml_dtypes.bfloat16))),
+        "one half": ("bfloat16", (), list(ramp[:, 0].astype(ml_dtypes.bfloat16))),
+        "complex": ("complex64", (2,), list(ramp.astype("complex64"))),
+    }
+    write_dataset(tmp_path, *tensor_batch(tensors))
+    rows = read(in_ray, tmp_path, lambda dataset: dataset.take_all())
+    assert rows == tfshard.open(tmp_path).to_arrow().to_pylist()
 
 
 def test_keras_learns_from_other_programs_records(in_ray, tmp_path):
