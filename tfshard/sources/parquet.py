@@ -11,8 +11,8 @@ from tfshard.sources.base import Piece, ReadOptions, Rows, Survey, Typing
 from tfshard.sources.batch_parts import LEEWAY, cut_to_fit, numbered_parts
 from tfshard.sources.columnar import batch_bytes, decide, explained
 from tfshard.sources.formats import unreadable
-from tfshard.sources.parquet_fixed_lists import has_fixed_list, with_list_sizes, without_list_sizes
-from tfshard.sources.parquet_footer import ColumnLayout, Footer
+from tfshard.sources.parquet_fixed_lists import with_list_sizes, without_list_sizes
+from tfshard.sources.parquet_footer import ColumnLayout, Footer, type_sizes
 from tfshard.sources.parquet_steps import Steps, joined
 from tfshard.storage import File, FileInfo
 
@@ -99,18 +99,19 @@ class _PieceReader:
         parquet = open_file()
         stored = parquet.schema_arrow
         self._schema = pa.schema([f for f in stored if f.name in names], stored.metadata)
-        self._has_fixed_lists = any(map(has_fixed_list, self._schema.types))
+        types = type_sizes(self._schema)
+        self._has_fixed_lists = types.has_fixed_lists
         if self._has_fixed_lists:
             parquet = open_file(metadata=without_list_sizes(parquet.metadata, stored))
         self._reader, metadata = parquet.reader, parquet.metadata
         # By index: pyarrow would take the name "a.b" for a field inside a column "a".
         leaves = [i for i, path in enumerate(self._reader.column_paths) if path[0] in names]
-        layout = ColumnLayout.of(self._schema, leaves, metadata)
-        self._has_dictionary, self._most_bytes = layout.has_dictionary, LEEWAY * target
+        self._has_dictionary, self._most_bytes = types.has_dictionary, LEEWAY * target
         groups = range(piece.start, piece.stop)
         self._rows_left: int = piece.detail[0]
-        if piece.size * self._rows_left <= self._most_bytes:
-            layout = layout.with_lists_only()  # even if all rows had the same text, it would fit
+        # In so small a piece, text fits even if every row repeats the longest.
+        lists_only = piece.size * self._rows_left <= self._most_bytes
+        layout = ColumnLayout.of(types, leaves, metadata, lists_only)
         footer = Footer(metadata, open_file)
         self._steps = Steps(footer, groups, layout, self._most_bytes)
         self._batch_bytes = 0

@@ -1,8 +1,8 @@
 """What a Parquet file's footer and dictionaries tell about the bytes of its rows, once read."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import NamedTuple, Self
 
 import pyarrow as pa
@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 from tfshard.schemas.padding import null_bytes
 from tfshard.schemas.widening import plain_type
 from tfshard.sources.array_sizes import value_lengths
+from tfshard.sources.parquet_fixed_lists import has_fixed_list
 
 _SMALL_DICTIONARY_BYTES = 512
 _SHORT_ENTRY_BYTES = 32
@@ -27,33 +28,54 @@ class VaryingLeaf:
     column: int  # of the batch
     value_bytes: int  # the least that a value takes in memory
     is_bytes: bool
-    in_list: bool
+
+
+class TypeSizes(NamedTuple):
+    """What the Arrow types of some columns tell about their sizes, in whichever file."""
+
+    leaves: Sequence[tuple[int, int]]  # of each: its column, and the least that a value takes
+    least_row_bytes: int
+    has_dictionary: bool
+    has_fixed_lists: bool
+
+
+def type_sizes(schema: pa.Schema) -> TypeSizes:
+    # For a small file this takes as long as reading it, and most files of a job have one schema.
+    return _type_sizes(schema.remove_metadata().serialize().to_pybytes())
+
+
+@lru_cache(maxsize=8)
+def _type_sizes(serialized_schema: bytes) -> TypeSizes:
+    types = pa.ipc.read_schema(pa.py_buffer(serialized_schema)).types
+    leaves = [(column, leaf) for column, type in enumerate(types) for leaf in _leaf_types(type)]
+    return TypeSizes(
+        [(column, null_bytes(leaf)) for column, leaf in leaves],
+        sum(null_bytes(plain_type(type)) for type in types),
+        any(pa.types.is_dictionary(leaf) for _, leaf in leaves),
+        any(map(has_fixed_list, types)),
+    )
 
 
 @dataclass(frozen=True)
 class ColumnLayout:
-    """What the types of the columns that are read tell about their sizes."""
+    """Which of the columns that are read vary in size, and what a row takes at least."""
 
     varying: Sequence[VaryingLeaf]
     least_row_bytes: int
-    has_dictionary: bool
 
     @classmethod
-    def of(cls, schema: pa.Schema, indexes: Sequence[int], metadata: pq.FileMetaData) -> Self:
-        """`indexes` are those of the schema's leaves in the file."""
-        types, varying = schema.types, []
-        leaves = [(column, leaf) for column, type in enumerate(types) for leaf in _leaf_types(type)]
-        for index, (column, leaf) in zip(indexes, leaves, strict=True):
-            stored = metadata.schema.column(index)
-            is_bytes = stored.physical_type == "BYTE_ARRAY"
+    def of(
+        cls, types: TypeSizes, indexes: Sequence[int], metadata: pq.FileMetaData, lists_only: bool
+    ) -> Self:
+        """Finds the leaves that vary. `indexes` says where the file has those of `types`."""
+        varying, schema = [], metadata.schema
+        for index, (column, value_bytes) in zip(indexes, types.leaves, strict=True):
+            stored = schema.column(index)
             in_list = stored.max_repetition_level > 0
-            if is_bytes or in_list:
-                varying.append(VaryingLeaf(index, column, null_bytes(leaf), is_bytes, in_list))
-        has_dictionary = any(pa.types.is_dictionary(leaf) for _, leaf in leaves)
-        return cls(varying, sum(null_bytes(plain_type(type)) for type in types), has_dictionary)
-
-    def with_lists_only(self) -> Self:
-        return replace(self, varying=[leaf for leaf in self.varying if leaf.in_list])
+            if in_list or (not lists_only and stored.physical_type == "BYTE_ARRAY"):
+                is_bytes = stored.physical_type == "BYTE_ARRAY"
+                varying.append(VaryingLeaf(index, column, value_bytes, is_bytes))
+        return cls(varying, types.least_row_bytes)
 
 
 class ChunkBytes(NamedTuple):
