@@ -1,9 +1,12 @@
 """Whether records that were written with one Schema can be read with another."""
 
+from collections.abc import Iterable
+
 import pyarrow as pa
 
 from tfshard.schemas.layout import Leaf, leaves
 from tfshard.schemas.schema import Feature, Schema
+from tfshard.schemas.tensors import Tensor
 
 
 def stored_keys(feature: Feature) -> set[tuple[str, str, bool]]:
@@ -12,13 +15,23 @@ def stored_keys(feature: Feature) -> set[tuple[str, str, bool]]:
 
 
 def is_misread(written: Schema, read: Schema) -> bool:
+    """Whether `read` could give other values than `written` stored, or miss them."""
+    readers = {feature.name: feature for feature in read}
+    return counts_differently(written, read) or not all(
+        _is_laid_out_alike(feature, readers[feature.name])
+        for feature in written
+        if feature != readers.get(feature.name, feature)
+    )
+
+
+def counts_differently(written: Iterable[Feature], read: Iterable[Feature]) -> bool:
     """Whether an integer that `written` stored would stand for another value in `read`.
 
     A record does not say that 3000 counts milliseconds, so no decoder would notice.
     """
     types = {leaf.key: leaf.type for feature in read for leaf in _held(feature)}
     return any(
-        _count_differently(leaf.type, types[leaf.key])
+        _has_other_unit(leaf.type, types[leaf.key])
         for feature in written
         for leaf in _held(feature)
         if leaf.key in types
@@ -29,8 +42,42 @@ def _held(feature: Feature) -> list[Leaf]:
     return [leaf for leaf in leaves(feature) if not pa.types.is_null(leaf.type)]
 
 
-def _count_differently(a: pa.DataType, b: pa.DataType) -> bool:
+def _has_other_unit(a: pa.DataType, b: pa.DataType) -> bool:
     if pa.types.is_temporal(a) and pa.types.is_temporal(b):
         return (a.id, getattr(a, "unit", None)) != (b.id, getattr(b, "unit", None))
     # The upper half of uint64 is stored as negative numbers.
     return pa.uint64() in (a, b) and any(map(pa.types.is_signed_integer, (a, b)))
+
+
+def _is_laid_out_alike(written: Feature, read: Feature) -> bool:
+    stored, expected = _held(written), {leaf.key: leaf for leaf in _held(read)}
+    if not stored or pa.types.is_null(read.type):
+        return True
+    if not all(leaf.key in expected and _fits(leaf, expected.pop(leaf.key)) for leaf in stored):
+        return False
+    # Outside a list, a key that the records lack is a null.
+    return all(leaf.optional or not (leaf.sizes or leaf.sequence) for leaf in expected.values())
+
+
+def _fits(stored: Leaf, expected: Leaf) -> bool:
+    return (
+        (stored.kind, stored.sequence) == (expected.kind, expected.sequence)
+        and stored.partitions == expected.partitions
+        and _fits_shape(stored.sizes, expected.sizes)
+        and _fits_tensor(stored.tensor, expected.tensor)
+    )
+
+
+def _fits_tensor(stored: Tensor | None, expected: Tensor | None) -> bool:
+    if stored is None or expected is None:
+        return stored is expected
+    return stored.dtype == expected.dtype and _fits_shape(stored.shape, expected.shape)
+
+
+def _fits_shape(
+    stored: tuple[int | None, ...] | None, expected: tuple[int | None, ...] | None
+) -> bool:
+    if stored is None or expected is None:
+        return expected is None
+    pairs = zip(stored, expected, strict=False)
+    return len(stored) == len(expected) and all(size in (None, own) for own, size in pairs)

@@ -47,7 +47,7 @@ class WriteDataset(beam.PTransform):
             )
         ship_package(elements.pipeline)
         recipe = self._recipe
-        if not (recipe.declared or recipe.options.record == "raw"):
+        if recipe.options.record != "raw":
             recipe = replace(recipe, encoded_as=encoded_as(elements))
         start = elements.pipeline | "Output" >> beam.Create([self._output])
         spool = start | "Begin" >> beam.Map(_begin, recipe)

@@ -192,6 +192,16 @@ class TestEncodedRecords:
         assert self.write(tmp_path, self.ROW).manifest == before
         assert self.write(tmp_path, self.ROW, append=True).manifest == before
 
+    def test_keep_their_values_under_a_declared_unit(self, tmp_path):
+        (schema := tmp_path / "s.yaml").write_text("features:\n- {name: at, type: 'timestamp[s]'}")
+        written = self.write(tmp_path / "out", self.ROW, schema=schema).to_arrow()
+        assert written["at"].to_pylist() == self.ROW["at"].to_pylist()
+
+    def test_keep_their_sign_when_another_column_disagrees(self, tmp_path):
+        self.write(tmp_path, pa.table({"x": pa.array([1], pa.uint64()), "y": [1]}))
+        with pytest.raises(Exception, match='expected uint64, found "-2"'):
+            self.write(tmp_path, pa.table({"x": [-2], "y": [True]}), append=True)
+
     def test_join_a_dataset_whose_types_were_inferred(self, tmp_path):
         before = self.write(tmp_path, self.ROW, is_typed=False).schema
         after = self.write(tmp_path, self.ROW.set_column(0, "ok", [[False]]), append=True)

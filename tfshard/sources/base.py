@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import pyarrow as pa
 
 from tfshard.errors import Fault
-from tfshard.schemas import Schema
+from tfshard.schemas import Feature, Schema
 from tfshard.storage import FileInfo, Store
 
 if TYPE_CHECKING:
@@ -52,6 +52,8 @@ class ReadOptions:
     # records are decoded as these; a format with types of its own may ignore them.
     wanted: Schema | None = None
     encoded_as: Schema | None = None  # records are known to have been encoded with this
+    keeps_encoded_types: bool = False  # else the records' types are inferred, as for any others
+    targets: tuple[Feature, ...] = ()  # the columns whose type a schema file or the dataset fixes
     kept: frozenset[str] = frozenset()  # the columns whose type an append cannot change
     lenient: bool = False  # bad rows will be set aside, so read on past them
     missing_ok: bool = False  # a file may lack columns that another has

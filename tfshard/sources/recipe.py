@@ -86,13 +86,15 @@ class Recipe:
         changes = (options.columns, options.tensor, options.zip, options.embed)
         return not (self.declared or self.transform or any(changes))
 
-    def encoded_types(self, previous: Schema | None) -> Schema | None:
-        """`encoded_as`, unless the dataset that is appended to has other features for its keys.
+    def _keeps_encoded_types(self, previous: Schema | None) -> bool:
+        """Whether `encoded_as` types the input, as no schema file or dataset has other types.
 
-        That is so where the dataset's types were inferred from records like these.
+        A dataset has others where its types were inferred from records like these.
         """
-        if self.encoded_as is None or previous is None:
-            return self.encoded_as
+        if self.encoded_as is None or self.declared:
+            return False
+        if previous is None:
+            return True
         taken = {key for feature in previous for key, *_ in stored_keys(feature)}
         for feature in self.encoded_as:
             if feature.name in previous.names:
@@ -100,23 +102,25 @@ class Recipe:
                 widens = widen(old.type, feature.type) is not None
                 agrees = widens and stored_keys(old) >= stored_keys(feature)
                 if not (agrees or pa.types.is_null(old.type)):
-                    return None
+                    return False
             elif any(key in taken for key, *_ in stored_keys(feature)):
-                return None
-        return self.encoded_as
+                return False
+        return True
 
     def read_options(self, format: str, previous: Schema | None = None) -> ReadOptions:
         options = self.options
         wanted: dict[str, Feature] = {}
+        targets: dict[str, Feature] = {}
         kept: frozenset[str] = frozenset()
         entries = self.declared.entries if self.declared else ()
         if not self.transform:
-            if previous and format != "tfrecord":
-                columns = {entry.name: entry.column for entry in entries}
-                named = (replace(f, name=columns.get(f.name, f.name)) for f in previous)
-                wanted = {feature.name: feature for feature in named}
+            columns = {entry.name: entry.column for entry in entries}
+            named = (replace(f, name=columns.get(f.name, f.name)) for f in previous or ())
+            wanted = {f.name: f for entry in entries if (f := declared_as(entry))}
+            targets = {feature.name: feature for feature in named} | wanted
+            if format != "tfrecord":
+                wanted = dict(targets)
                 kept = frozenset(columns.get(name, name) for name in kept_names(previous))
-            wanted |= {f.name: f for entry in entries if (f := declared_as(entry))}
         for name in options.embed:
             wanted[name] = Feature(name, pa.string())
         record = (self.declared and self.declared.record) or "example"
@@ -126,7 +130,9 @@ class Recipe:
             TextOptions(**{name: getattr(options, name) for name in TEXT_OPTION_FORMATS}),
             columns=None if needed is None else frozenset(needed),
             wanted=Schema(tuple(wanted.values()), record) if wanted else None,
-            encoded_as=self.encoded_types(previous),
+            encoded_as=self.encoded_as,
+            keeps_encoded_types=self._keeps_encoded_types(previous),
+            targets=tuple(targets.values()),
             kept=kept,
             lenient=options.max_bad_rows > 0,
             missing_ok=self.declared is not None,

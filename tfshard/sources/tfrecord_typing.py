@@ -9,7 +9,7 @@ from tfshard.schemas import Feature, Schema
 from tfshard.schemas.infer import RAW_SCHEMA, Inference, infer
 from tfshard.schemas.layout import check_schema
 from tfshard.schemas.schema import declared_feature
-from tfshard.schemas.stored_form import is_misread, stored_keys
+from tfshard.schemas.stored_form import counts_differently, is_misread, stored_keys
 from tfshard.schemas.widening import merge_columns
 from tfshard.sources.base import Piece, ReadOptions, Survey, Typing
 from tfshard.sources.tfrecord_listed import schema_of
@@ -55,10 +55,13 @@ def decide(surveys: Sequence[tuple[Piece, Survey]], options: ReadOptions) -> Typ
     # With a name missing, all columns stay, for whoever suggests the one that was meant.
     if options.columns is not None and options.columns <= set(schema.names):
         schema = schema.select(name for name in schema.names if name in options.columns)
+    is_declared = bool(listed) or options.keeps_encoded_types
+    if (retyped := _with_encoded_units(schema, options)) != schema:
+        schema, is_declared = retyped, True
     own_schemas = {
         folder: own.select(name for name in own.names if name in schema.names)
         for folder, (_, own) in listed.items()
-        if own != schema and is_misread(own, schema)
+        if own != schema and schema.record != "raw" and is_misread(own, schema)
     }
     return RecordTyping(
         schema.to_arrow(),
@@ -66,7 +69,7 @@ def decide(surveys: Sequence[tuple[Piece, Survey]], options: ReadOptions) -> Typ
         schema,
         conflict=inference.conflict,
         has_strays=inference.has_strays,
-        is_declared=bool(listed) or options.encoded_as is not None,
+        is_declared=is_declared,
         own_schemas=own_schemas,
     )
 
@@ -95,7 +98,7 @@ def _inference(
     wanted = options.wanted
     if wanted is not None and wanted.record == "raw":
         return Inference(wanted)
-    if options.encoded_as is not None:
+    if options.encoded_as is not None and options.keeps_encoded_types:
         return Inference(options.encoded_as)
     bare = [(shown(p.file.url), survey.evidence) for p, survey in surveys if not p.detail]
     inference = infer(((name, seen.unpack()) for name, seen in bare), wanted, options.columns)
@@ -104,11 +107,50 @@ def _inference(
     if first := next((name for name, seen in bare if seen.records), None):
         sources.append((first, inference.schema))
     try:
-        return replace(inference, schema=_merged(sources, options))
+        return replace(
+            inference, schema=_with_target_units(_merged(sources, options), sources, options)
+        )
     except TfshardError as error:
         if wanted is not None:
             return replace(inference, schema=wanted)
         return Inference(RAW_SCHEMA, conflict=str(error))
+
+
+def _with_encoded_units(inferred: Schema, options: ReadOptions) -> Schema:
+    """Puts back the features of EncodeRecords whose integers the output's types would misread."""
+    targets = {feature.name: feature for feature in options.targets}
+    known = {
+        feature.name: feature
+        for feature in options.encoded_as or ()
+        if feature.name in targets and counts_differently([feature], [targets[feature.name]])
+    }
+    return replace(inferred, features=tuple(known.get(f.name, f) for f in inferred))
+
+
+def _with_target_units(
+    merged: Schema, sources: list[tuple[str, Schema]], options: ReadOptions
+) -> Schema:
+    """Takes the output's type where several inputs count a feature otherwise than it does.
+
+    The widened type may hold less than that one, and plain files are meant in that one.
+    """
+    if len(sources) < 2 or not options.targets:
+        return merged
+    targets = {feature.name: feature for feature in options.targets}
+    written = [{f.name: f for f in schema} for _, schema in sources]
+
+    def retyped(feature: Feature) -> Feature:
+        target = targets.get(feature.name)
+        if target is None or target.tensor or feature.tensor:
+            return feature
+        target = replace(target, key=feature.key, required=feature.required)
+        own = [features[feature.name] for features in written if feature.name in features]
+        is_needed = stored_keys(target) == stored_keys(feature) and counts_differently(
+            own, [target]
+        )
+        return target if is_needed else feature
+
+    return replace(merged, features=tuple(map(retyped, merged)))
 
 
 def _merged(sources: list[tuple[str, Schema]], options: ReadOptions) -> Schema:
