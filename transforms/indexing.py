@@ -144,6 +144,7 @@ def repair_step(task: _Repair, recipe: Recipe) -> list[str]:
     """Gives the URLs that it wrote."""
     store, shard, written = recipe.store, task.shard, []
     index_url = locate_file(task.folder, shard.index or "")
+    repair.require_shard(store, task.folder, shard)
     if not repair.has_sound_index(store, task.folder, shard):
         repair.rebuild_index(store, task.folder, shard, task.adopted)
         written.append(index_url)

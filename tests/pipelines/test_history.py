@@ -1,5 +1,7 @@
 """A dataset remembers its inputs, bad rows and warnings, and says when rows do not arrive."""
 
+import lzma
+import os
 from datetime import date
 from pathlib import Path
 
@@ -7,6 +9,7 @@ import pyarrow.compute as pc
 import pytest
 
 import tfshard
+from support.foreign import example, write
 from support.jobs import cli, columns, files_in, manifest_of, text_file
 from support.steps import convert
 from tfshard.dataset.verify import verify
@@ -110,6 +113,23 @@ class TestARewriteInPlace:
             convert(source, "ds", append=True)
         assert ids() == [1, 2, 3]
 
+    def test_of_an_input_lets_its_later_shards_be_appended(self):
+        convert(csv("a.csv", 1), "other")
+        convert("other", "ds")
+        convert("other", "other", overwrite=True, shuffle=True)
+        convert(csv("b.csv", 2), "other", append=True)
+        convert("other/train-000003*", "ds", append=True)
+        assert ids() == [1, 2]
+
+    @pytest.mark.parametrize("key", [None, "id"])
+    def test_tells_if_records_may_change_their_split(self, key):
+        split = {"split": "train=0.5,test=0.5", "split_key": key}
+        convert(csv("a.csv", *range(20)), "ds", **split)
+        before = ids("test")
+        convert("ds", "ds", overwrite=True, shuffle=True, **split)
+        is_told = "split anew" in " ".join(manifest_of("ds").warnings)
+        assert is_told == (ids("test") != before) == (key is None)
+
     def test_through_memory_tells_that_it_forgets(self, caplog):
         convert(csv("a.csv", 1, 2), "ds")
         for _ in range(2):
@@ -186,7 +206,6 @@ def test_a_small_file_that_links_to_a_seen_one_is_a_record_of_its_own():
     for folder in ("photos", "photos"):
         convert(folder, "ds", append=True)
     assert columns("ds")["path"] == ["cat/1.jpg", "cat/2.jpg"]
-    Path("photos/cat/2.jpg").unlink()
     done = cli("convert", "link", "-o", "ds", "--append")
     assert "which the dataset already holds" in done.stderr and manifest_of("ds").records == 2
 
@@ -195,3 +214,64 @@ def test_zipping_a_dataset_of_several_splits_is_told():
     convert(csv("a.csv", 1, 2), "side", split_column="part")
     convert(text_file(Path("y.csv"), "y\n5\n6\n"), "ds", zip="side")
     assert "--zip reads them as one table" in manifest_of("ds").warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("source", "mode"),
+    [
+        ("ds/_manifest.json", "overwrite"),
+        ("ds/_manifest.json", "append"),
+        ("latest/_manifest.json", "overwrite"),
+        ("ds/_bad_rows", "overwrite"),
+    ],
+)
+def test_the_outputs_own_manifest_or_bad_rows_are_no_input(source, mode):
+    convert(csv("a.csv", 1, 2, more="3,bad\n"), "ds", max_bad_rows=1)
+    Path("latest").symlink_to("ds")
+    before = files_in("ds")
+    with pytest.raises(tfshard.UsageError, match="describes the output"):
+        convert(source, "ds", **{mode: True})
+    assert files_in("ds") == before
+
+
+def test_appending_an_input_dataset_that_was_built_again_is_told():
+    convert(csv("in/a.csv", 1), "other")
+    convert("other", "ds")
+    csv("in/b.csv", 2)
+    convert("in", "other", overwrite=True)
+    convert("other", "ds", append=True)
+    assert "other was overwritten since" in " ".join(manifest_of("ds").warnings)
+
+
+@pytest.mark.parametrize("names", [("a.csv", "a.csv.xz"), ("a.csv.xz", "a.csv")])
+def test_appending_a_packed_or_unpacked_twin_is_told(names):
+    Path("a.csv.xz").write_bytes(lzma.compress(csv("a.csv", 1).read_bytes()))
+    convert(names[0], "ds")
+    convert(csv("b.csv", 2), "ds", append=True)
+    assert "but for its compression" not in " ".join(manifest_of("ds").warnings)
+    convert(names[1], "ds", append=True)
+    assert "but for its compression" in " ".join(manifest_of("ds").warnings)
+
+
+def test_appending_a_hard_link_to_a_seen_file_is_told():
+    convert(csv("a.csv", 1), "ds")
+    os.link("a.csv", "b.csv")
+    convert("b.csv", "ds", append=True)
+    assert "b.csv is a hard link to" in " ".join(manifest_of("ds").warnings)
+
+
+def test_two_inputs_of_one_size_and_time_are_not_taken_for_a_link_and_its_target():
+    inputs = [Path("d/b/train-0.tfrecord"), Path("else/train-1.tfrecord")]
+    for number, path in enumerate(inputs):
+        path.parent.mkdir(parents=True)
+        write(path, [example(id=number)])
+        os.utime(path, (1e9, 1e9))
+    convert(inputs, "d/a")
+    with pytest.raises(tfshard.UsageError, match="would delete them unread"):
+        convert("d/*/train-*", "d/a", overwrite=True)
+
+
+def test_an_append_with_nothing_new_does_not_call_an_option_idle():
+    convert(text_file(Path("a.json"), '{"rows": [{"id": 1}]}'), "ds")
+    notes = convert("a.json", "ds", append=True, rows_at="rows").facts["notes"]
+    assert "had no effect" not in " ".join(notes)

@@ -213,3 +213,31 @@ class TestDali:
         assert files_in("ds").items() > dataset.items()
         [shard] = Path("ds").glob("test-*")
         assert Path(f"ds/_dali/{shard.name}.idx").read_text() == f"0 {shard.stat().st_size}\n"
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(b"")])
+def test_a_dataset_with_a_lost_shard_is_not_called_sound(dataset, damage):
+    damage(next(Path("ds").glob("train-*")))
+    with pytest.raises(tfshard.TfshardError, match="Restore it"):
+        index("ds")
+
+
+def test_a_changed_file_without_its_index_is_adopted_by_following_the_advice():
+    Path("data").mkdir()
+    write(Path("data/x.tfrecord"), [example(id=1)])
+    index("data")
+    write(Path("data/x.tfrecord"), [example(id=2)])
+    shutil.rmtree("data/_index")
+    with pytest.raises(tfshard.DataError, match=r"remove the dataset's _manifest\.json"):
+        index("data")
+    Path("data/_manifest.json").unlink()
+    index("data")
+    assert columns("data") == {"id": [2]}
+
+
+def test_rewriting_adopted_files_in_place_tells_that_they_stay():
+    Path("data").mkdir()
+    write(Path("data/x.tfrecord"), [example(id=1)])
+    index("data")
+    convert("data", "data", overwrite=True, shuffle=True)
+    assert "x.tfrecord, stay beside the new shards" in " ".join(manifest_of("data").warnings)

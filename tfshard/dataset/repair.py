@@ -16,6 +16,19 @@ from tfshard.storage.urls import shown
 
 _HEADER_BYTES = {"gzip": 10, "zlib": 2}  # as the Deflater writes them
 _FLUSH_MARK = b"\0\0\xff\xff"  # ends every flush, and may also occur by chance
+_IF_CHANGED = (
+    " If it was changed on purpose, remove the dataset's _manifest.json and index the files again, "
+    "with any --schema that they had."
+)
+
+
+def require_shard(store: Store, folder: str, shard: Shard) -> None:
+    """Refuses a shard that is gone or has another size, which no index can make up for."""
+    file = store.stat(url := locate_file(folder, shard.path))
+    if file is None:
+        raise NotFoundError(f"{shown(url)}: this shard is missing. Restore it.")
+    if file.size != shard.bytes:
+        raise DataError(f"{shown(url)} is not the file that the manifest describes. Restore it.")
 
 
 def has_sound_index(store: Store, folder: str, shard: Shard) -> bool:
@@ -49,7 +62,7 @@ def rebuild_index(store: Store, folder: str, shard: Shard, adopted: bool) -> Non
         if (index.records, file.size, crc) != (shard.records, shard.bytes, shard.crc32c):
             raise DataError(
                 f"{shown(url)} is not the file that the manifest describes, so its index cannot be "
-                "made again. Restore the file."
+                f"made again. Restore the file.{_IF_CHANGED * adopted}"
             )
         if flushed:
             index.add_points(list(_flush_points(file, shard, index.stream_bytes)))

@@ -8,8 +8,8 @@ from tfshard.errors import UsageError
 from tfshard.options import Options, flag_name
 from tfshard.storage.urls import shown
 
-_SPLITTING = ("split", "split_key", "split_column")
-_KEPT = ("to", "compression", *_SPLITTING, "transform")
+SPLIT_OPTIONS = ("split", "split_key", "split_column")
+_KEPT = ("to", "compression", *SPLIT_OPTIONS, "transform")
 # These may rightly differ from file to file, but a forgotten one changes values unnoticed.
 _WATCHED = (
     *("schema", "columns", "null", "decimal", "date_order", "encoding"),
@@ -21,7 +21,11 @@ _REWRITTEN_BY = "rewritten_by"  # the transforms of rewrites in place, in order
 def check_append(manifest: Manifest, output: str, options: Options) -> list[str]:
     """Refuses options that would make new records unlike the old, and warns of doubtful ones."""
     if is_adopted(manifest):
-        raise UsageError(f"{shown(output)} holds adopted files. Add yours, and run tfshard index.")
+        raise UsageError(
+            f"{shown(output)} holds adopted files. To add TFRecord files, put them with those and "
+            "run tfshard index. To add tables, convert the dataset into a new folder, and append "
+            "there."
+        )
     before, now = manifest.options, options.recorded()
     rewrites = before.get(_REWRITTEN_BY, [])
     differing = [name for name in _KEPT if before.get(name) != now.get(name)]
@@ -57,7 +61,7 @@ def check_append(manifest: Manifest, output: str, options: Options) -> list[str]
 
 def kept_by_rewrite(before: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
     """The options of a dataset that still describe its records after a rewrite with `now`."""
-    splitting = () if any(name in now for name in _SPLITTING) else _SPLITTING
+    splitting = () if any(name in now for name in SPLIT_OPTIONS) else SPLIT_OPTIONS
     kept = {name: before.get(name) for name in (*_WATCHED, *splitting) if name not in now}
     embedded = [*before.get("embed", ()), *now.get("embed", ())]
     rewrites = [*before.get(_REWRITTEN_BY, ()), *filter(None, [now.get("transform")])]

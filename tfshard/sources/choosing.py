@@ -59,6 +59,7 @@ def choose_inputs(
     known = {file.url for file in sample}
     named = any(format_by_name(file.url) in kinds for file in sample)
     taken, left, examples, tables = 0, 0, [], []
+    has_archive = False
     for file in chain(sample, files):
         name = storage.basename(file.url)
         found = format_by_name(file.url)
@@ -93,6 +94,8 @@ def choose_inputs(
             yield InputFile(file, found, below)
         else:
             left += 1
+            if formats.is_archive(file.url) and not formats.is_unpacked_among(file.url, known):
+                has_archive = kinds != {"files"}
             examples += [_below(file.url, root)] if left <= 3 else []
     others = _some(examples, left)
     if not taken and not left:
@@ -107,7 +110,8 @@ def choose_inputs(
     warnings += formats.compressed_twin_warnings(tables)
     if left:
         what = "images, audio or video" if kinds == {"files"} else " or ".join(sorted(kinds))
-        warnings.append(f"{shown(path)}: passed over {others}, and read only {what}.")
+        advice = " To read a table in an archive, name it as an input." * has_archive
+        warnings.append(f"{shown(path)}: passed over {others}, and read only {what}.{advice}")
     warnings += missing_members(tables)
 
 

@@ -166,6 +166,11 @@ def archived_formats(store: Store, files: Iterable[FileInfo]) -> set[str]:
     return {format for file in islice(archives, 5) if (format := format_by_content(store, file))}
 
 
+def unpacked_url(url: str) -> str:
+    """The URL without the ending of its compression or archive, if it has one."""
+    return _ARCHIVED.sub("", _COMPRESSED.sub("", url))
+
+
 def is_unpacked_among(url: str, urls: Container[str]) -> bool:
     """Whether one of `urls` is where unpacking this .xz or .zip file puts its table."""
     plain = _ARCHIVED.sub("", url)

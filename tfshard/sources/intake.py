@@ -154,6 +154,8 @@ def _list(
     store, options = recipe.store, recipe.options
     if own is None or (manifest := own.manifest) is None:
         return Listing(inputs), None
+    if options.append or options.overwrite:
+        inputs = own.refusing_side_files(inputs, options.overwrite)
     if options.append:
         warnings += check_append(manifest, own.url, options)
         inputs = own.refusing_shards(inputs)
@@ -193,7 +195,7 @@ def take_in(
             raise commit.overtaken(output) from None
         raise
     warnings += _repeat_warnings(listing)
-    warnings += _idle_options(listing.formats, previous, recipe)
+    warnings += _idle_options(listing.formats, previous, recipe) if listing.count else []
     if output and manifest and options.overwrite:
         warnings += ownership.link_warnings(output, ownership.written(manifest))
     described = Inputs(listing.count, listing.digest, 0, ())
@@ -232,7 +234,7 @@ def _repeat_warnings(listing: Listing) -> list[str]:
     formats = listing.formats - {"files", "data"}
     inputs = (each for each in (listing if formats else ()) if each.format in formats)
     return [
-        f"{warning} If that is a mistake, give each file once, and convert again with --overwrite."
+        f"{warning} If that is a mistake, convert the original inputs, each once, with --overwrite."
         for _, of_table in groupby(inputs, lambda each: each.table)
         for warning in discover.repeat_warnings(each.file.url for each in of_table)
     ]

@@ -59,6 +59,24 @@ class OwnOutput:
                 )
             yield each
 
+    def refusing_side_files(
+        self, inputs: Iterable[InputFile], is_overwrite: bool
+    ) -> Iterator[InputFile]:
+        """Passes on the inputs, which must not be the manifest or a file that the job removes."""
+        assert self.manifest
+        removed = ownership.written(self.manifest) if is_overwrite else set()
+        paths = {MANIFEST_NAME, *removed} - {shard.path for shard in self.manifest.shards}
+        by_name = {path.rpartition("/")[2]: path for path in paths}
+        for each in inputs:
+            url = each.file.url
+            path = by_name.get(url.rpartition("/")[2])
+            if path and self._real_url(url) == self._real_url(locate_file(self.url, path)):
+                raise UsageError(
+                    f"{shown(url)} describes the output, and holds none of its records. To read "
+                    "the dataset, give its folder. To convert this file, give another output."
+                )
+            yield each
+
     def as_input(self, file: FileInfo) -> InputFile | None:
         """A shard of the dataset with its split, at the address where its types are found."""
         if self.manifest is None or (shard := self.shard_at(file)) is None:

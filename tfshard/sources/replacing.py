@@ -4,8 +4,7 @@ That is harmless if the dataset is an earlier result of the same job. Otherwise 
 meant to merge it with the rest, and its records would be deleted unread.
 """
 
-from collections.abc import Collection, Iterable, Sequence
-from itertools import groupby
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from tfshard import storage
 from tfshard.amounts import counted
@@ -49,9 +48,7 @@ class Replacement:
         output = self._output
         assert output.manifest
         gone: list[str] = []
-        # A file behind a link has two lines, of which one is enough.
-        for _, lines in groupby(seen_by(self._store, output.url, output.manifest), lambda s: s[1:]):
-            seen = list(lines)
+        for seen in _by_file(self._store, seen_by(self._store, output.url, output.manifest)):
             if any(self._is_read_again(identity, formats) for identity in seen):
                 continue
             if not any(self._has_left(url, formats) for url, _, _ in seen):
@@ -86,6 +83,25 @@ class Replacement:
             and any(takes_in(path, url) for path in self._paths)
             and not (can_revisit(url) and stat_or_none(self._store, url))
         )
+
+
+def _by_file(store: Store, lines: Iterable[Identity]) -> Iterator[list[Identity]]:
+    """Groups a list of inputs, in which a link is followed by its target."""
+
+    def may_have_been_link(url: str) -> bool:
+        is_path = url.startswith("/")
+        return is_path and (storage.real_url(url) != url or stat_or_none(store, url) is None)
+
+    remaining = iter(lines)
+    line = next(remaining, None)
+    while line:
+        following = next(remaining, None)
+        if following and following[1:] == line[1:] and may_have_been_link(line[0]):
+            yield [line, following]
+            following = next(remaining, None)
+        else:
+            yield [line]
+        line = following
 
 
 def _spellings(paths: Sequence[str]) -> set[str]:

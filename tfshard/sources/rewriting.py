@@ -13,12 +13,17 @@ from tfshard.dataset.ownership import is_adopted
 from tfshard.dataset.shard_reader import locate_file
 from tfshard.errors import DataError, NotFoundError
 from tfshard.options import Options
-from tfshard.sources.append_options import kept_by_rewrite
+from tfshard.sources.append_options import SPLIT_OPTIONS, kept_by_rewrite
 from tfshard.sources.input_file import InputFile
 from tfshard.sources.own_output import OwnOutput
 from tfshard.sources.seen import seen_by, unseen
 from tfshard.storage import Store
 from tfshard.storage.urls import shown
+
+_SPLIT_ANEW = (
+    "the records were split anew, so some may have left their split. A rewrite without the split "
+    "options keeps each record's split."
+)
 
 
 def history_of_rewrite(
@@ -33,8 +38,15 @@ def history_of_rewrite(
     if dropped := manifest.records - sum(shard.records for shard in set(read)):
         warnings.append(
             f"only some shards of {shown(output)} were among the inputs, so the overwrite dropped "
-            f"the other {counted(dropped, 'record')}. To bring back those of an input, append it "
-            "with --allow-duplicates."
+            f"the other {counted(dropped, 'record')}. To bring them back, convert the original "
+            "inputs again with --overwrite."
+        )
+    if len({shard.split for shard in read}) > 1 and _may_move_records(manifest, options):
+        warnings.append(_SPLIT_ANEW)
+    if is_adopted(manifest) and (own := [s for s in read if "/" not in s.path]):
+        warnings.append(
+            f"the adopted files, such as {shown(own[0].path)}, stay beside the new shards, so a "
+            "glob such as *.tfrecord gives their rows twice. Give the folder, or move them away."
         )
 
     def present(paths: tuple[str, ...]) -> tuple[str, ...]:
@@ -54,6 +66,15 @@ def history_of_rewrite(
     bad_rows = BadRows(manifest.bad_rows.count, present(manifest.bad_rows.files))
     kept = kept_by_rewrite(manifest.options, options.recorded())
     return History(inputs, bad_rows, manifest.warnings, kept)
+
+
+def _may_move_records(manifest: Manifest, options: Options) -> bool:
+    """Whether a rewrite splits by position, which has changed, or by other values than before."""
+    if not (options.split or options.split_column):
+        return False
+    given = options.recorded()
+    is_same = all(given.get(name) == manifest.options.get(name) for name in SPLIT_OPTIONS)
+    return not (is_same and (options.split_column or options.split_key))
 
 
 def without_held(

@@ -12,12 +12,13 @@ import numpy as np
 
 from tfshard import storage
 from tfshard.dataset.manifest import Manifest
-from tfshard.dataset.ownership import is_named_as_our_shard
+from tfshard.dataset.ownership import commit_in_name
 from tfshard.dataset.shard_reader import locate_file
 from tfshard.errors import ChangedError, ConflictError, DataError, NotFoundError, TfshardError
 from tfshard.sources import hive
+from tfshard.sources.formats import unpacked_url
 from tfshard.sources.input_file import Identity, InputFile
-from tfshard.sources.rewritten_inputs import rewritten_datasets
+from tfshard.sources.rewritten_inputs import changed_datasets
 from tfshard.storage import FileInfo, Store
 from tfshard.storage.urls import shown
 
@@ -29,6 +30,15 @@ _BLOCK = 1 << 20
 _CHANGED = "has changed since it was converted, and the dataset keeps the old records."
 _OVERWRITE = "Convert all inputs again with --overwrite."
 _READ_TOO = "It was read too, as was any other such input, so rows that both have are there twice."
+_TO_UNDO = "convert all inputs again with --overwrite."
+_HAS_TWIN = (
+    "is named like a file that the dataset holds, but for its compression. If it is a copy of that "
+    f"one, its rows are now there twice: {_TO_UNDO}"
+)
+_REPLACED = (
+    "was overwritten since this dataset last read it, and its new shards were added. If they "
+    f"repeat its old rows, those are now there twice: {_TO_UNDO}"
+)
 _IF_MOVED = (
     "Give the inputs at their old address, give only the new files, or convert all inputs again "
     "with --overwrite. If it is other data, append it alone with --allow-duplicates."
@@ -44,8 +54,9 @@ def _real_identity(each: InputFile, real_url: Callable[[str], str]) -> Identity:
     url, size, version = each.identity
     target = url if each.alias else real_url(url)
     # A small file's path is part of its record, so a link by another name gives another record.
-    is_renamed = each.format == "files" and not target.endswith("/" + each.name)
-    return url if is_renamed else target, size, version
+    if each.format == "files" and not target.endswith(name := "/" + each.name):
+        target = real_url(url.removesuffix(name)) + name if url.endswith(name) else url
+    return target, size, version
 
 
 def write_identities(store: Store, url: str, inputs: Iterable[InputFile]) -> None:
@@ -91,15 +102,17 @@ class _SeenFiles:
     """Files of a dataset as sorted hashes, since there may be 90 million."""
 
     def __init__(self, seen: Iterator[Identity]) -> None:
-        urls, wholes, stamps = bytearray(), bytearray(), bytearray()
+        urls, wholes, stamps, unpacked = (bytearray() for _ in range(4))
         while known := list(islice(seen, _CHUNK)):
             urls += _hashes(identity[0] for identity in known).tobytes()
             wholes += _hashes(map(repr, known)).tobytes()
             stamps += _hashes(repr(identity[1:]) for identity in known).tobytes()
-        self._urls, self._wholes, self._stamps = (
-            np.frombuffer(hashes, "S12") for hashes in (urls, wholes, stamps)
+            plain = (plain for url, _, _ in known if (plain := unpacked_url(url)) != url)
+            unpacked += _hashes(plain).tobytes()
+        self._urls, self._wholes, self._stamps, self._unpacked = (
+            np.frombuffer(hashes, "S12") for hashes in (urls, wholes, stamps, unpacked)
         )
-        for hashes in (self._urls, self._wholes, self._stamps):
+        for hashes in (self._urls, self._wholes, self._stamps, self._unpacked):
             hashes.sort()
         self._listed = np.zeros(len(self._urls), bool)
 
@@ -116,6 +129,11 @@ class _SeenFiles:
 
     def have_size_and_version(self, identities: Sequence[Identity]) -> np.ndarray:
         return _among(self._stamps, (repr(identity[1:]) for identity in identities))
+
+    def have_twin(self, url: str) -> bool:
+        """Whether a seen file has this address, but for the ending of a compression."""
+        plain = [unpacked_url(url)]
+        return bool(_among(self._urls, plain)[0] or _among(self._unpacked, plain)[0])
 
     def is_listed(self, url: str) -> bool:
         """Whether a seen file is among this job's inputs too."""
@@ -137,7 +155,8 @@ def unseen(
     refuse = partial(_refuse_or_warn, None if is_append else warnings)
     seen, real_url = _SeenFiles(seen_by(store, output, manifest)), storage.real_url_finder()
     suspects: list[InputFile] = []
-    shard_folders: set[str] = set()
+    new_commits: dict[str, set[str]] = defaultdict(set)
+    twin = None
     told = False
     remaining = iter(inputs)
     while chunk := list(islice(remaining, _CHUNK)):
@@ -160,11 +179,17 @@ def unseen(
             # A folder that has moved shows in its first files, so the rest need not be held.
             elif alike[at] and not each.alias and len(suspects) < MOST_RECHECKED:
                 suspects.append(each)
-            if each.format != "files" and is_named_as_our_shard(each.file.url):
-                shard_folders.add(storage.parent(real[at][0]))
+            if each.format != "files" and not each.alias:
+                if commit := commit_in_name(each.file.url):
+                    new_commits[storage.parent(real[at][0])].add(commit)
+                if not (twin or named[at]) and seen.have_twin(real[at][0]):
+                    warnings.append(twin := f"{shown(each.file.url)} {_HAS_TWIN}")
             yield each
-    for folder in rewritten_datasets(store, shard_folders, seen_by(store, output, manifest)):
-        refuse(ChangedError, f"{shown(folder)}: this input {_CHANGED}", _OVERWRITE)
+    for folder, change in changed_datasets(store, new_commits, seen_by(store, output, manifest)):
+        if change == "rewritten":
+            refuse(ChangedError, f"{shown(folder)}: this input {_CHANGED}", _OVERWRITE)
+        else:
+            warnings.append(f"{shown(folder)} {_REPLACED}")
     known = seen_by(store, output, manifest) if suspects else ()
     for file, url in _moved(suspects, known, seen.is_listed, store, warnings):
         fact = f"{shown(file.url)}: this seems to be {shown(url)}, which the dataset already holds."
@@ -199,14 +224,14 @@ def _moved(
 
     A file that was renamed cannot be told for sure from a new one, so it gets a warning.
     """
-    by_stamp: dict[tuple[int, str], FileInfo] = {}
+    by_stamp: dict[tuple[int, str], InputFile] = {}
     by_target: dict[Identity, FileInfo] = {}
     by_name = defaultdict(list)
     for each in new:
         file = each.file
         if file.size and file.version:  # else too little is known to suspect it
             stamp = file.size, file.version
-            by_stamp.setdefault(stamp, file)
+            by_stamp.setdefault(stamp, each)
             by_target[_real_identity(each, storage.real_url)] = file
             by_name[storage.basename(storage.redact(file.url)), *stamp].append(file)
     told = False
@@ -225,13 +250,23 @@ def _moved(
             )
             if not (apart or _differs(file, identity, store)):
                 yield file, url
-        if not (told or namesakes) and can_revisit(url) and stat_or_none(store, url) is None:
-            told = True
-            warnings.append(
-                f"{shown(by_stamp[size, version].url)} has the size and version of {shown(url)}, "
-                "which the dataset holds and which is gone. If it was renamed, its rows are now "
-                "there twice: convert all inputs again with --overwrite."
-            )
+        if not (told or namesakes or same) and can_revisit(url):
+            warning = _other_name_warning(by_stamp[size, version], url, store)
+            warnings += [warning] if warning else []
+            told = warning is not None
+
+
+def _other_name_warning(new: InputFile, seen_url: str, store: Store) -> str | None:
+    """For a new file that has the size and version of a seen one, and another name."""
+    name, held = shown(new.file.url), f"{shown(seen_url)}, which the dataset holds"
+    if stat_or_none(store, seen_url) is None:
+        return (
+            f"{name} has the size and version of {held} and which is gone. If it was renamed, its "
+            f"rows are now there twice: {_TO_UNDO}"
+        )
+    if new.format != "files" and storage.is_same_file(new.file.url, seen_url):
+        return f"{name} is a hard link to {held}, so its rows are now there twice: {_TO_UNDO}"
+    return None
 
 
 def stat_or_none(store: Store, url: str) -> FileInfo | None:

@@ -1,7 +1,7 @@
 """Files on local disks and object stores, behind one small interface: `Store`."""
 
 from tfshard.storage.files import File, FileInfo, Writer
-from tfshard.storage.links import is_link, is_within, real_url, real_url_finder
+from tfshard.storage.links import is_link, is_same_file, is_within, real_url, real_url_finder
 from tfshard.storage.store import Store
 from tfshard.storage.urls import (
     basename,
@@ -25,6 +25,7 @@ __all__ = [
     "has_magic",
     "is_link",
     "is_local",
+    "is_same_file",
     "is_within",
     "join",
     "natural_key",

@@ -1,5 +1,6 @@
 """What a store hands out: a file's identity, an open file, and a file being written."""
 
+import errno
 import io
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
@@ -120,7 +121,7 @@ class Window(io.RawIOBase):
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         position = (self._start, self._position, self._stop)[whence] + offset
         if position < self._start:
-            raise ValueError("cannot seek to before the start of a file")
+            raise OSError(errno.EINVAL, "cannot seek to before the start of a file")
         self._position = position
         return self.tell()
 

@@ -35,6 +35,11 @@ def is_link(url: str) -> bool:
     return url.startswith("/") and os.path.islink(url)
 
 
+def is_same_file(one: str, other: str) -> bool:
+    """Whether two paths that exist name one local file, as hard links do."""
+    return one.startswith("/") and other.startswith("/") and os.path.samefile(one, other)
+
+
 def is_within(url: str, folder: str) -> bool:
     """Whether `url` leads to `folder` or to something below it."""
     return (real_url(url).rstrip("/") + "/").startswith(real_url(folder).rstrip("/") + "/")

@@ -108,6 +108,7 @@ def with_password(content):
             r'2 files \("train.csv", "test.csv"\).*Unzip',
         ),
         (zipped({"d/": b""}), "holds no file"),
+        (zipped({}), "holds no file"),
         (with_password(zipped({"t.csv": CSV})), "under a password. Unzip"),
         (zipped({"t.csv": CSV}, zipfile.ZIP_BZIP2), "cannot be streamed. Unzip"),
         (zipped({"t.parquet": b"PAR1\x15\0"}), "a Parquet file inside zip.*Unpack"),
@@ -118,3 +119,11 @@ def with_password(content):
 def test_an_archive_that_is_not_one_text_says_what_to_do(chunks_of, content, message):
     with pytest.raises(DataError, match=message):
         chunks_of(content)
+
+
+def test_a_zip_that_a_folder_passes_over_says_how_to_read_it(tmp_path):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/april.csv").write_bytes(CSV)
+    (tmp_path / "in/may.zip").write_bytes(zipped({"may.csv": CSV}))
+    tfshard.convert(tmp_path / "in", tmp_path / "out")
+    assert "name it as an input" in " ".join(tfshard.open(tmp_path / "out").manifest.warnings)

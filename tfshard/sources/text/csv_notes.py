@@ -30,7 +30,7 @@ NOTES = {
     "letters": f"words such as yes and no in {{}} were read as booleans. {_KEEP}",
     "translated": f"the one word in {{}} was read as a spreadsheet's true or false. {_KEEP}",
     "unusual": f"some cells in {{}} were read as dates {_YEARS}. {_KEEP}",
-    "offsets": "in times such as 10:00-05:00 in {}, the second part was read as the offset from "
+    "offsets": "in times like hh:mm-hh:mm in {}, the second part was read as the offset from "
     f"UTC, not as the end of a range. {_KEEP}",
     "hours": f"a number after the date in {{}} was read as the hour. {_KEEP}",
     "mixed": "{} stayed text, because the cells are numbers or dates of more than one form.",

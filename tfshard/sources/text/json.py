@@ -40,8 +40,8 @@ _FEW_ROWS = 64
 _MAX_CELLS = 4 << 20  # in one batch, nulls included: rows with few of many keys take little text
 _CELLS_PER_PYTHON_VALUE = 64  # pyarrow fills in this many nulls while Python parses one value
 _ARRAYS_ADVICE = (
-    "For a record an item, add --rows-at . (a dot). For a record an array, put each in an "
-    "object, as with jq -c '{items: .}'."
+    "For a record an array, put each in an object, as with jq -c '{items: .}'. If the items are "
+    "objects, --rows-at . (a dot) gives a record for each."
 )
 
 

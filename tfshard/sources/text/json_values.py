@@ -72,7 +72,8 @@ def parse_row(text: str, columns: frozenset[str] | None) -> dict[str, Any]:
     except RecursionError:
         raise BadRowError(None, _TOO_DEEP) from None
     if not isinstance(row, dict):
-        raise BadRowError(None, f"expected a JSON object, found {quoted(text, 30)}")
+        advice = 'Save each row as an object (in pandas: orient="records")'
+        raise BadRowError(None, f"expected a JSON object, found {quoted(text, 30)}", advice)
     chosen = row if columns is None else {k: v for k, v in row.items() if k in columns}
     for key in getattr(row, "repeated", ()):
         if key in chosen:
