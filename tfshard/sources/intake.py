@@ -4,7 +4,7 @@ import hashlib
 import json
 import tempfile
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby, islice
 from typing import TypeVar
@@ -120,7 +120,7 @@ def _own_output(output: str | None, recipe: Recipe) -> OwnOutput | None:
 
 
 def find_inputs(
-    paths: Sequence[str], output: str | None, recipe: Recipe, warnings: list[str]
+    paths: Iterable[str], output: str | None, recipe: Recipe, warnings: list[str]
 ) -> Iterator[InputFile]:
     options = recipe.options
     own, replacement = _own_output(output, recipe), None

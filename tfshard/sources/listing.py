@@ -1,6 +1,6 @@
 """Turns the user's files, folders and globs into input files, in natural order."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
@@ -26,7 +26,7 @@ _NO_DATA_FOLDERS = (".", "_temporary", "_spark_metadata", "beam-temp-", "__MACOS
 
 def list_inputs(
     store: Store,
-    paths: Sequence[str],
+    paths: Iterable[str],
     format: str | None,
     output: OwnOutput | None,
     warnings: list[str],
@@ -34,7 +34,7 @@ def list_inputs(
 ) -> Iterator[InputFile]:
     """Each path in the order given. What is passed over is added to `warnings`.
 
-    `replacement` is for a job that overwrites a dataset.
+    `paths` is read more than once. `replacement` is for a job that overwrites a dataset.
     """
     doubts: Doubts | None = None
     passed: list[PassedOver] = []
@@ -48,7 +48,7 @@ def list_inputs(
             found = _gathered(store, path, root, format, output, passed[-1], warnings)
         else:
             raise NotFoundError(f"{shown(path)}: no such file or folder. Check the path.")
-        doubts = doubts or Doubts(store, root if len(paths) == 1 else _common_folder(paths))
+        doubts = doubts or Doubts(store, _common_folder(paths) or root)
         for each in found:
             if output and each.split and (shard := output.as_input(each.file)):
                 each = shard
@@ -60,8 +60,12 @@ def list_inputs(
     warnings += replacement.check(passed) if replacement else []
 
 
-def _common_folder(paths: Sequence[str]) -> str:
-    first, last, folder = min(paths), max(paths), storage.parent(paths[0])
+def _common_folder(paths: Iterable[str]) -> str | None:
+    """The deepest folder above all paths, if they are not all the same."""
+    first, last = min(paths), max(paths)
+    if first == last:
+        return None
+    folder = storage.parent(first)
     while not (storage.relative(first, folder) and storage.relative(last, folder)):
         if (above := storage.parent(folder)) == folder:
             break

@@ -23,7 +23,7 @@ class Replacement:
     """Follows the listing of an overwrite's inputs, and compares it with the old dataset's."""
 
     def __init__(
-        self, store: Store, output: OwnOutput, paths: Sequence[str], zipped: Sequence[str]
+        self, store: Store, output: OwnOutput, paths: Iterable[str], zipped: Sequence[str]
     ) -> None:
         self._store, self._output = store, output
         self._paths, self._zipped = _spellings(paths), _spellings(zipped)
@@ -104,5 +104,5 @@ def _by_file(store: Store, lines: Iterable[Identity]) -> Iterator[list[Identity]
         line = following
 
 
-def _spellings(paths: Sequence[str]) -> set[str]:
+def _spellings(paths: Iterable[str]) -> set[str]:
     return {storage.redact(each) for path in paths for each in (path, storage.real_url(path))}
