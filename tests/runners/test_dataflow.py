@@ -9,6 +9,7 @@ import pytest
 
 import support
 import tfshard
+from support.go_programs import install_fake_gcs
 from support.network import finish, wait_for
 from support.remote_jobs import (
     FLAGS,
@@ -20,7 +21,7 @@ from support.remote_jobs import (
     pip_install,
     write_tables,
 )
-from support.stores import Bucket, install_fake_gcs
+from support.stores import Bucket
 
 pytestmark = pytest.mark.full
 

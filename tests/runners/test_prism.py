@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from support.prism import install_prism
+from support.go_programs import install_prism
 from support.remote_jobs import TFSHARD, bare_python, check_all_jobs, pip_install, write_tables
 from tfshard.transforms.worker_package import write_package
 

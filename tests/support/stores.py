@@ -5,17 +5,14 @@
         subprocess.run([..., f"{b.url}/out"], env=os.environ | b.environment)
         b.proxy.fail_for(1.0)
 
-An emulator starts on first use, and stops when this process exits. Run this file to install the
-GCS emulator ahead of time.
+An emulator starts on first use, and stops when this process exits.
 """
 
 import atexit
-import fcntl
 import functools
 import http.client
 import json
 import os
-import shutil
 import socket
 import subprocess
 import sys
@@ -26,8 +23,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
-FAKE_GCS = "github.com/fsouza/fake-gcs-server"
-FAKE_GCS_VERSION = "v1.56.1"
+from support.go_programs import install_fake_gcs
 
 # Without these, the clients look for credentials at the clouds' metadata addresses.
 LOOPBACK_ONLY = {
@@ -152,22 +148,3 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
-
-
-def install_fake_gcs():
-    folder = Path.home() / ".cache" / "tfshard" / "bin"
-    program = folder / f"fake-gcs-server-{FAKE_GCS_VERSION}"
-    folder.mkdir(parents=True, exist_ok=True)
-    with open(folder / ".lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # test processes may start together
-        if not program.exists():
-            if not shutil.which("go"):
-                raise RuntimeError("the GCS emulator is built with Go: install it, and try again")
-            command = ["go", "install", f"{FAKE_GCS}@{FAKE_GCS_VERSION}"]
-            subprocess.run(command, env=os.environ | {"GOBIN": str(folder)}, check=True)
-            (folder / "fake-gcs-server").rename(program)
-    return program
-
-
-if __name__ == "__main__":
-    print(install_fake_gcs())
