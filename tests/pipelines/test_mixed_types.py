@@ -78,7 +78,7 @@ def test_no_value_changes(tmp_path, family, append):
         else:
             kept += 1
     assert changed == []
-    assert kept >= (1 if family in LAYOUTS else 2)
+    assert kept >= (1 if append and family in LAYOUTS else 2)
 
 
 @pytest.mark.parametrize("swapped", [False, True])
