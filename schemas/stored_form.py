@@ -53,10 +53,11 @@ def _is_laid_out_alike(written: Feature, read: Feature) -> bool:
     stored, expected = _held(written), {leaf.key: leaf for leaf in _held(read)}
     if not stored or pa.types.is_null(read.type):
         return True
-    if not all(leaf.key in expected and _fits(leaf, expected.pop(leaf.key)) for leaf in stored):
+    if not all(leaf.key in expected and _fits(leaf, expected[leaf.key]) for leaf in stored):
         return False
+    lacking = [expected[key] for key in expected.keys() - {leaf.key for leaf in stored}]
     # Outside a list, a key that the records lack is a null.
-    return all(leaf.optional or not (leaf.sizes or leaf.sequence) for leaf in expected.values())
+    return all(leaf.optional or not (leaf.sizes or leaf.sequence) for leaf in lacking)
 
 
 def _fits(stored: Leaf, expected: Leaf) -> bool:

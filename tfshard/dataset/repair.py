@@ -7,7 +7,7 @@ from tfshard.codec.compression import FLUSH_BYTES
 from tfshard.dataset import ownership
 from tfshard.dataset.index import IndexWriter
 from tfshard.dataset.manifest import Shard
-from tfshard.dataset.shard_reader import ShardReader, locate_file
+from tfshard.dataset.shard_reader import ShardReader, locate_file, missing_shard
 from tfshard.dataset.stream import read_blocks
 from tfshard.dataset.watched import watched
 from tfshard.errors import DataError, NotFoundError
@@ -26,7 +26,7 @@ def require_shard(store: Store, folder: str, shard: Shard) -> None:
     """Refuses a shard that is gone or has another size, which no index can make up for."""
     file = store.stat(url := locate_file(folder, shard.path))
     if file is None:
-        raise NotFoundError(f"{shown(url)}: this shard is missing. Restore it.")
+        raise missing_shard(url)
     if file.size != shard.bytes:
         raise DataError(f"{shown(url)} is not the file that the manifest describes. Restore it.")
 

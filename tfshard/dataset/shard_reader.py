@@ -30,6 +30,10 @@ TRUSTED_RECORD_BYTES = 16 << 20
 _PAIR_BYTES = 2 * index.ENTRY.itemsize
 
 
+def missing_shard(url: str) -> NotFoundError:
+    return NotFoundError(f"{shown(url)}: this shard is missing. Restore it.")
+
+
 def locate_file(folder: str, path: str) -> str:
     """Where a manifest's path points. A remote manifest may only name files of its own store."""
     url = resolve(folder, path)

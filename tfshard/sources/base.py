@@ -53,7 +53,8 @@ class ReadOptions:
     wanted: Schema | None = None
     encoded_as: Schema | None = None  # records are known to have been encoded with this
     keeps_encoded_types: bool = False  # else the records' types are inferred, as for any others
-    targets: tuple[Feature, ...] = ()  # the columns whose type a schema file or the dataset fixes
+    # By name, the columns whose type a schema file or the dataset fixes.
+    targets: Mapping[str, Feature] = field(default_factory=dict)
     kept: frozenset[str] = frozenset()  # the columns whose type an append cannot change
     lenient: bool = False  # bad rows will be set aside, so read on past them
     missing_ok: bool = False  # a file may lack columns that another has

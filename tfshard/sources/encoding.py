@@ -1,6 +1,5 @@
 """Turns each Segment into a Run: read, transform, assign to splits, encode."""
 
-import pickle
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -33,7 +32,6 @@ from tfshard.sources.recipe import Recipe
 from tfshard.sources.survey import Segment, Surveyed
 from tfshard.sources.table import read_segment
 from tfshard.sources.tfrecord_typing import can_pass_on
-from tfshard.sources.user_transform import UserTransform
 from tfshard.storage import Writer
 from tfshard.storage.urls import shown
 
@@ -103,7 +101,7 @@ def _first_output(segments: Sequence[Segment], layout: Layout, recipe: Recipe) -
     """The columns of the transform's first batch that has rows."""
     assert recipe.transform
     name = f"the output of {recipe.transform.name}"
-    trial = _trial_copy(recipe.transform) if recipe.monitor.threads > 1 else recipe.transform
+    trial = user_transform.for_trial(recipe.transform, recipe.monitor)
     first = None
     for segment in segments:
         if segment.format == "files" and segment.pieces[0].detail is None:
@@ -119,16 +117,6 @@ def _first_output(segments: Sequence[Segment], layout: Layout, recipe: Recipe) -
         place = "the end of the input"
         first = user_transform.apply_once(trial, empty, place, recipe.monitor)[0].schema
     return merge_columns([(name, first)])
-
-
-def _trial_copy(transform: UserTransform) -> UserTransform:
-    """The same function, with a state of its own in every process.
-
-    Any of several processes may get the trial. If the trial used up a seeded generator or filled a
-    set there, the output would depend on which one it was.
-    """
-    # A process loads each distinct pickle once, and loading ends at the first STOP.
-    return replace(transform, pickled=transform.pickled + pickle.STOP)
 
 
 def _to_transform(

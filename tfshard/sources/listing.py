@@ -9,7 +9,7 @@ from tfshard.dataset import discover
 from tfshard.dataset.manifest import Manifest
 from tfshard.dataset.opening import read_manifest
 from tfshard.dataset.ownership import SIDE_FOLDERS, STAGING, is_adopted
-from tfshard.dataset.shard_reader import locate_file
+from tfshard.dataset.shard_reader import locate_file, missing_shard
 from tfshard.errors import DataError, NotFoundError, UsageError
 from tfshard.sources.choosing import choose_inputs
 from tfshard.sources.doubts import TABLE_LOGS, Doubts, has_history
@@ -169,5 +169,5 @@ def _shards(
         )
     for shard, (url, file) in zip(manifest.shards, stat_all(store, urls), strict=True):
         if file is None:
-            raise NotFoundError(f"{shown(url)}: this shard is missing. Restore it.")
+            raise missing_shard(url)
         yield InputFile(file, manifest.format, split=shard.split)

@@ -132,7 +132,7 @@ class Recipe:
             wanted=Schema(tuple(wanted.values()), record) if wanted else None,
             encoded_as=self.encoded_as,
             keeps_encoded_types=self._keeps_encoded_types(previous),
-            targets=tuple(targets.values()),
+            targets=targets,
             kept=kept,
             lenient=options.max_bad_rows > 0,
             missing_ok=self.declared is not None,

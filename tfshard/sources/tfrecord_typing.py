@@ -118,7 +118,7 @@ def _inference(
 
 def _with_encoded_units(inferred: Schema, options: ReadOptions) -> Schema:
     """Puts back the features of EncodeRecords whose integers the output's types would misread."""
-    targets = {feature.name: feature for feature in options.targets}
+    targets = options.targets
     known = {
         feature.name: feature
         for feature in options.encoded_as or ()
@@ -136,19 +136,16 @@ def _with_target_units(
     """
     if len(sources) < 2 or not options.targets:
         return merged
-    targets = {feature.name: feature for feature in options.targets}
     written = [{f.name: f for f in schema} for _, schema in sources]
 
     def retyped(feature: Feature) -> Feature:
-        target = targets.get(feature.name)
+        target = options.targets.get(feature.name)
         if target is None or target.tensor or feature.tensor:
             return feature
         target = replace(target, key=feature.key, required=feature.required)
         own = [features[feature.name] for features in written if feature.name in features]
-        is_needed = stored_keys(target) == stored_keys(feature) and counts_differently(
-            own, [target]
-        )
-        return target if is_needed else feature
+        has_same_keys = stored_keys(target) == stored_keys(feature)
+        return target if has_same_keys and counts_differently(own, [target]) else feature
 
     return replace(merged, features=tuple(map(retyped, merged)))
 

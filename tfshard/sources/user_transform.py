@@ -2,6 +2,7 @@
 
 import math
 import os
+import pickle
 import re
 import signal
 import sys
@@ -9,7 +10,7 @@ import traceback
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial, reduce
 from typing import Any, TypeVar
 
@@ -81,6 +82,18 @@ def _own_traceback(error: BaseException) -> str:
 @lru_cache(maxsize=4)
 def _function(pickled: bytes) -> Any:
     return cloudpickle.loads(pickled)  # the user's own code, from this job's launcher
+
+
+def for_trial(transform: UserTransform, monitor: Monitor) -> UserTransform:
+    """The function for the trial on the first batch, with a state of its own where that matters.
+
+    Any of several processes may get the trial. If the trial used up a seeded generator or filled a
+    set there, the output would depend on which one it was.
+    """
+    if monitor.threads <= 1:
+        return transform
+    # `_function` loads each distinct pickle once, and loading ends at the first STOP.
+    return replace(transform, pickled=transform.pickled + pickle.STOP)
 
 
 def call(transform: UserTransform, batch: pa.RecordBatch, place: str) -> list[pa.RecordBatch]:
