@@ -1,0 +1,1 @@
+"""What users rely on from one version to the next, checked through the public surface alone."""
