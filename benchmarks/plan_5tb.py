@@ -27,15 +27,16 @@ import pyarrow.parquet as pq
 from crc32c import crc32c
 
 import tfshard
-from tfshard.dataset import assemble, commit, shuffle
-from tfshard.dataset.manifest import Inputs, Shard
-from tfshard.dataset.runs import Part, Run
+from tfshard.format.manifest import Inputs, Shard
+from tfshard.job import start as job_start
+from tfshard.job import survey
 from tfshard.options import Options
 from tfshard.schemas import Feature, Schema
 from tfshard.schemas.statistics import Statistics
-from tfshard.sources import intake, survey
 from tfshard.sources.input_file import InputFile
 from tfshard.storage import FileInfo, Store
+from tfshard.writer import assemble, commit, shuffle
+from tfshard.writer.runs import Part, Run
 
 RECORDS, BYTES = 90_000_000, 5 * 10**12
 RECORD_BYTES = BYTES // RECORDS
@@ -97,7 +98,7 @@ def list_inputs(store: Store, url: str) -> None:
         for n in range(LISTED)
     )
     with timed(f"take in {LISTED:,} of the input files"):
-        listing = intake.Listing(InputFile(file, "files", file.url[18:]) for file in files)
+        listing = job_start.Listing(InputFile(file, "files", file.url[18:]) for file in files)
         listing.write(store, url)
         Counter(len(group.inputs) for group in listing.groups())
 
@@ -142,7 +143,9 @@ def count_requests(folder: str) -> None:
     from support.stores import bucket
 
     # Segments as large as those of a job of a terabyte.
-    large = mock.patch.object(intake, "piece_bytes_for", lambda _: survey.piece_bytes_for(10**12))
+    large = mock.patch.object(
+        job_start, "piece_bytes_for", lambda _: survey.piece_bytes_for(10**12)
+    )
     chance = np.random.default_rng(0)
     for records in (1, 9216):
         data = pa.table({"data": [chance.bytes(RECORD_BYTES) for _ in range(records)]})

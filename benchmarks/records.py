@@ -8,8 +8,8 @@ import pyarrow.parquet as pq
 
 import tfshard
 from tfshard.codec import Block, Codec
-from tfshard.dataset.stream import read_blocks
 from tfshard.storage import Store
+from tfshard.tfrecord.stream import read_blocks
 
 _BLOCK_BYTES = 16 << 20
 

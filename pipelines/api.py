@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from tfshard.dataset.manifest import Manifest
 from tfshard.errors import UsageError
+from tfshard.format.manifest import Manifest
 from tfshard.pipelines import jobs
 from tfshard.pipelines.job import Job
 from tfshard.storage import Store

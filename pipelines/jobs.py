@@ -7,8 +7,6 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from tfshard import storage
-from tfshard.dataset.commit import Attempt, overtaken, read_current
-from tfshard.dataset.manifest import Manifest
 from tfshard.errors import (
     ChangedError,
     ConflictError,
@@ -18,7 +16,10 @@ from tfshard.errors import (
     TfshardError,
     UsageError,
 )
-from tfshard.monitor import Listener, Monitor
+from tfshard.format.manifest import Manifest
+from tfshard.job.context import Recipe
+from tfshard.job.monitor import Listener, Monitor
+from tfshard.job.start import find_inputs
 from tfshard.pipelines.job import Job
 from tfshard.pipelines.runner import (
     core_count,
@@ -27,12 +28,11 @@ from tfshard.pipelines.runner import (
     runner_name,
     transform_processes,
 )
-from tfshard.sources.intake import find_inputs
-from tfshard.sources.recipe import Recipe
 from tfshard.storage.urls import shown
+from tfshard.writer.commit import Attempt, overtaken, read_current
 
 if TYPE_CHECKING:
-    from tfshard.sources.spool import Spool
+    from tfshard.job.spool import Spool
 
 _MOST_IN_GRAPH = 200  # paths; a remote job's longer list is staged
 _COUNTERS = ("rows", "bad_rows", "records", "shards", "bytes", "reused_rows", "reused_shards")
@@ -106,7 +106,7 @@ def run_convert(job: Job, listener: Listener | None = None) -> Outcome:
 
 
 def run_write(data: Any, job: Job, listener: Listener | None = None) -> Outcome:
-    from tfshard.sources.spool import SAME_DATA, as_inputs, spooled_inputs
+    from tfshard.job.spool import SAME_DATA, as_inputs, spooled_inputs
 
     recipe, output = _prepare(job, listener), storage.normalize(job.output)
     with _spool(job, output, recipe) as spool:
@@ -116,7 +116,7 @@ def run_write(data: Any, job: Job, listener: Listener | None = None) -> Outcome:
 
 @contextmanager
 def _spool(job: Job, output: str, recipe: Recipe) -> Iterator["Spool"]:
-    from tfshard.sources.spool import Spool
+    from tfshard.job.spool import Spool
 
     with _tidy(output, recipe):
         spool = Spool.at(recipe.store, output)

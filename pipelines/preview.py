@@ -9,16 +9,16 @@ from itertools import islice
 
 from tfshard import storage
 from tfshard.codec import Block
-from tfshard.dataset.assemble import form_of, id_warnings
+from tfshard.job.context import Recipe
+from tfshard.job.encode import SegmentEncoder, decide_encoding
+from tfshard.job.input_table import lay_out, settle_all
+from tfshard.job.start import find_inputs, take_in
+from tfshard.job.survey import Group, Segment, cut, survey_segment
 from tfshard.options import DEFAULT_SHARD_SIZE
 from tfshard.pipelines.job import Job
 from tfshard.pipelines.runner import transform_processes
 from tfshard.schemas import Schema
-from tfshard.sources.encoding import SegmentEncoder, decide_encoding
-from tfshard.sources.intake import find_inputs, take_in
-from tfshard.sources.layout import lay_out, settle_all
-from tfshard.sources.recipe import Recipe
-from tfshard.sources.survey import Group, Segment, cut, survey_segment
+from tfshard.writer.assemble import form_of, id_warnings
 
 _GROUPS = 4
 _PIECE_BYTES = 4 << 20

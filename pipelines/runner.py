@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from tfshard.errors import TfshardError, UsageError
-from tfshard.monitor import Monitor
+from tfshard.job.monitor import Monitor
 from tfshard.streams import lossy
 
 _LOCAL_RUNNERS = ("direct", "switchingdirect", "bundlebaseddirect", "fnapi")

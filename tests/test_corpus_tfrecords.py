@@ -6,10 +6,10 @@ import pytest
 
 import tfshard
 from support.tensorflow_view import as_parsed, parsed, read_with_tensorflow
-from tfshard.dataset.bare import describe
-from tfshard.dataset.discover import find_shards
 from tfshard.errors import DataError
+from tfshard.reader.unindexed import describe
 from tfshard.storage import Store
+from tfshard.tfrecord.discover import find_shards
 
 pytestmark = pytest.mark.filterwarnings("ignore:The records are not")
 

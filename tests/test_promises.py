@@ -11,8 +11,8 @@ import pytest
 
 import tfshard
 from support.jobs import columns, files_in, parquet, python, shard_bytes, small_pieces, table
-from tfshard.dataset.commit import Attempt
-from tfshard.dataset.verify import verify
+from tfshard.checks.verify import verify
+from tfshard.writer.commit import Attempt
 
 
 @pytest.mark.parametrize("compression", ["none", "gzip", "zlib"])

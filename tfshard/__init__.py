@@ -14,10 +14,10 @@ from tfshard.errors import (
 )
 
 if TYPE_CHECKING:
-    from tfshard.dataset.dataset import Dataset
-    from tfshard.dataset.manifest import Manifest
-    from tfshard.dataset.opening import open
+    from tfshard.format.manifest import Manifest
     from tfshard.pipelines.api import convert, index, write
+    from tfshard.reader.dataset import Dataset
+    from tfshard.reader.opening import open
     from tfshard.schemas import Feature, Schema
 
 __all__ = [
@@ -40,13 +40,13 @@ __all__ = [
 
 # Loaded on first use, so that reading never imports Beam and `--help` never imports pyarrow.
 _HOMES = {
-    "Dataset": "tfshard.dataset.dataset",
+    "Dataset": "tfshard.reader.dataset",
     "Feature": "tfshard.schemas",
-    "Manifest": "tfshard.dataset.manifest",
+    "Manifest": "tfshard.format.manifest",
     "Schema": "tfshard.schemas",
     "convert": "tfshard.pipelines.api",
     "index": "tfshard.pipelines.api",
-    "open": "tfshard.dataset.opening",
+    "open": "tfshard.reader.opening",
     "write": "tfshard.pipelines.api",
 }
 

@@ -16,17 +16,15 @@ from tfshard.codec.buffers import Offsets, offsets_from, validity_of
 from tfshard.codec.lists import nest, unnest
 from tfshard.codec.measure import count_null_items
 from tfshard.codec.observe import observe
-from tfshard.dataset import opening
-from tfshard.dataset.arrays import Array, is_number, leaf_type, tensors_of
-from tfshard.dataset.bare import _warn
-from tfshard.dataset.dataset import Dataset, _whole_number
-from tfshard.dataset.discover import find_shards
-from tfshard.dataset.manifest import Compression
-from tfshard.dataset.shard_reader import ShardReader
-from tfshard.dataset.stream import BLOCK_BYTES, compression_of, read_blocks
-from tfshard.dataset.stretches import null_row_bytes
 from tfshard.errors import DataError, quoted
 from tfshard.extras import require
+from tfshard.format.manifest import Compression
+from tfshard.reader import opening
+from tfshard.reader.dataset import Dataset, _whole_number
+from tfshard.reader.record_ranges import null_row_bytes
+from tfshard.reader.shard_reader import ShardReader
+from tfshard.reader.unindexed import _warn
+from tfshard.reader.values.arrays import Array, is_number, leaf_type, tensors_of
 from tfshard.schemas import Feature, Schema
 from tfshard.schemas.infer import infer
 from tfshard.schemas.layout import element_type
@@ -36,6 +34,8 @@ from tfshard.schemas.statistics import Statistics
 from tfshard.schemas.tensors import tensor_of
 from tfshard.storage import FileInfo, Store, normalize
 from tfshard.storage.urls import shown
+from tfshard.tfrecord.discover import find_shards
+from tfshard.tfrecord.stream import BLOCK_BYTES, compression_of, read_blocks
 
 require("ray", "ray")
 

@@ -9,7 +9,7 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.transforms.window import GlobalWindows
 
-from tfshard.monitor import Monitor
+from tfshard.job.monitor import Monitor
 
 Step = Callable[..., Iterable[Any]]
 

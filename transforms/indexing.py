@@ -11,24 +11,24 @@ from apache_beam.pvalue import AsList, TaggedOutput
 
 from tfshard import storage
 from tfshard._version import VERSION
-from tfshard.dataset import commit, dali, repair
-from tfshard.dataset.adopt import Adopted, adopt_file, settle
-from tfshard.dataset.assemble import inputs_path
-from tfshard.dataset.commit import Attempt
-from tfshard.dataset.discover import Found, find_shards
-from tfshard.dataset.history import History, with_history
-from tfshard.dataset.manifest import Inputs, Manifest, Shard
-from tfshard.dataset.ownership import is_adopted
-from tfshard.dataset.shard_reader import locate_file
 from tfshard.errors import UsageError, quoted
-from tfshard.sources import reindexing
+from tfshard.format.manifest import Inputs, Manifest, Shard
+from tfshard.format.ownership import is_adopted
+from tfshard.job.context import Recipe
+from tfshard.job.history import reindexing
+from tfshard.job.start import Listing, begin
+from tfshard.reader.shard_reader import locate_file
 from tfshard.sources.input_file import InputFile
-from tfshard.sources.intake import Listing, begin
-from tfshard.sources.own_output import OwnOutput
-from tfshard.sources.recipe import Recipe
+from tfshard.sources.listing.own_output import OwnOutput
 from tfshard.storage import FileInfo
+from tfshard.tfrecord.discover import Found, find_shards
 from tfshard.transforms.each import each
 from tfshard.transforms.writing import COUNTERS
+from tfshard.writer import commit, dali, repair
+from tfshard.writer.adopt import Adopted, adopt_file, settle
+from tfshard.writer.assemble import inputs_path
+from tfshard.writer.commit import Attempt
+from tfshard.writer.history import History, with_history
 
 
 @dataclass(frozen=True)

@@ -13,16 +13,16 @@ from apache_beam.pvalue import AsSingleton
 
 from tfshard import storage
 from tfshard.errors import UsageError, quoted
+from tfshard.job.bad_rows import BadRows, Kept
+from tfshard.job.context import Recipe
+from tfshard.job.spool import SPLIT_METADATA
+from tfshard.job.start import Listing, find_inputs
+from tfshard.job.survey import Segment
+from tfshard.job.table_reader import read_segment
 from tfshard.options import DEFAULT_SPLIT, Options, paths
-from tfshard.sources import tfrecord
-from tfshard.sources.bad_rows import BadRows, Kept
-from tfshard.sources.base import TEXT_OPTION_FORMATS
 from tfshard.sources.input_file import InputFile
-from tfshard.sources.intake import Listing, find_inputs
-from tfshard.sources.recipe import Recipe
-from tfshard.sources.spool import SPLIT_METADATA
-from tfshard.sources.survey import Segment
-from tfshard.sources.table import read_segment
+from tfshard.sources.source import TEXT_OPTION_FORMATS
+from tfshard.sources.tfrecord import source
 from tfshard.storage.urls import shown
 from tfshard.transforms.each import each
 from tfshard.transforms.seeds import CreatePaths
@@ -145,5 +145,5 @@ def _payloads(segment: Segment, job: Decided, recipe: Recipe) -> Iterator[bytes]
             raise UsageError(
                 f"ReadTFRecords: {shown(piece.file.url)} is {segment.format}. Use ReadTables."
             )
-        for records in tfrecord.records(piece, recipe.read_options("tfrecord")):
+        for records in source.records(piece, recipe.read_options("tfrecord")):
             yield from records.block.payloads().to_pylist()

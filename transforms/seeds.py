@@ -11,7 +11,7 @@ import msgspec
 
 from tfshard import storage
 from tfshard.errors import NotFoundError, UsageError
-from tfshard.sources.spool import Spool
+from tfshard.job.spool import Spool
 from tfshard.storage import Store
 from tfshard.storage.urls import shown
 from tfshard.transforms.shipping import ship_package, workers_of

@@ -7,12 +7,12 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.pvalue import AsList, AsSingleton, TaggedOutput
 
-from tfshard.sources.encoding import Encoding, decide_encoding
+from tfshard.job.context import Recipe
+from tfshard.job.encode import Encoding, decide_encoding
+from tfshard.job.input_table import Layout, lay_out, settle_all
+from tfshard.job.start import Intake, take_in
+from tfshard.job.survey import Group, Segment, Surveyed, cut, survey_segment
 from tfshard.sources.input_file import InputFile
-from tfshard.sources.intake import Intake, take_in
-from tfshard.sources.layout import Layout, lay_out, settle_all
-from tfshard.sources.recipe import Recipe
-from tfshard.sources.survey import Group, Segment, Surveyed, cut, survey_segment
 from tfshard.transforms.each import each
 
 # Turns a job's one seed element into its input files, and adds to the warnings.

@@ -14,15 +14,15 @@ from apache_beam.transforms.window import GlobalWindows
 from apache_beam.utils.timestamp import Timestamp
 
 from tfshard import storage
-from tfshard.dataset.commit import read_current
 from tfshard.errors import UsageError
+from tfshard.job.context import Recipe
+from tfshard.job.spool import SAME_DATA, Spool, as_inputs, rough_size, spooled_inputs
 from tfshard.options import Options
 from tfshard.sources.input_file import InputFile
-from tfshard.sources.recipe import Recipe
-from tfshard.sources.spool import SAME_DATA, Spool, as_inputs, rough_size, spooled_inputs
 from tfshard.transforms.records import encoded_as
 from tfshard.transforms.shipping import ship_package
 from tfshard.transforms.writing import Convert
+from tfshard.writer.commit import read_current
 
 _WAITING_BYTES = 32 << 20
 

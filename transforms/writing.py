@@ -10,17 +10,17 @@ import msgspec
 from apache_beam.metrics import Metrics
 from apache_beam.pvalue import AsList, AsSingleton, TaggedOutput
 
-from tfshard.dataset import shuffle
-from tfshard.dataset.assemble import Draft, ShardPlan, assemble, commit, draft_manifest, plan_shards
-from tfshard.dataset.commit import Attempt, read_current
-from tfshard.dataset.manifest import Shard
-from tfshard.dataset.runs import Part, Run
-from tfshard.sources.encoding import make_run
-from tfshard.sources.intake import check_unchanged
-from tfshard.sources.recipe import Recipe
-from tfshard.sources.survey import Segment
+from tfshard.format.manifest import Shard
+from tfshard.job.context import Recipe
+from tfshard.job.encode import make_run
+from tfshard.job.start import check_unchanged
+from tfshard.job.survey import Segment
 from tfshard.transforms.each import each
 from tfshard.transforms.surveying import Decided, Finder, SurveyInputs
+from tfshard.writer import shuffle
+from tfshard.writer.assemble import Draft, ShardPlan, assemble, commit, draft_manifest, plan_shards
+from tfshard.writer.commit import Attempt, read_current
+from tfshard.writer.runs import Part, Run
 
 COUNTERS = "tfshard"  # the namespace of the Beam counters
 

@@ -16,7 +16,7 @@ import tfshard
 from tfshard.codec import Codec
 from tfshard.codec.encoder import Encoder
 from tfshard.codec.measure import measure_columns
-from tfshard.dataset import local_take
+from tfshard.reader import local_take
 
 _BATCH_BYTES = 4 << 20  # as in a conversion
 

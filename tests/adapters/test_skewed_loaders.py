@@ -6,8 +6,8 @@ import pytest
 
 from support.datasets import write_dataset
 from tfshard.codec import Block
-from tfshard.dataset import stretches
-from tfshard.dataset.stream import BLOCK_BYTES
+from tfshard.reader import record_ranges
+from tfshard.tfrecord.stream import BLOCK_BYTES
 
 COUNT = 20_400
 
@@ -38,7 +38,7 @@ def block_sizes(folder, monkeypatch):
 def test_a_stream_stays_near_its_buffer_size(folder, block_sizes, monkeypatch, shuffle):
     from tfshard.torch import StreamingDataset
 
-    monkeypatch.setattr(stretches, "_LOCAL_BYTES", 1_000_000)
+    monkeypatch.setattr(record_ranges, "_LOCAL_BYTES", 1_000_000)
     stream = StreamingDataset(folder, 8, shuffle=shuffle, buffer_size="4MB")
     assert sorted(np.concatenate([batch["id"] for batch in stream])) == list(range(COUNT))
     assert 500_000 < max(block_sizes) <= 4_100_000

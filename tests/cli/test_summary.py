@@ -50,7 +50,7 @@ def test_a_failure_has_one_summary(folder, command, output, cause):
 def test_an_error_that_is_not_ours_has_a_summary(folder, raised, message):
     code = f"""
 from tfshard.cli import main
-from tfshard.monitor import Monitor
+from tfshard.job.monitor import Monitor
 def fail(*_):
     raise {raised}
 Monitor.advance = fail

@@ -15,8 +15,8 @@ BUSY = {"shuffle": True, "split": "train=0.7,test=0.3", "compression": "gzip", "
 @pytest.fixture
 def small_buckets(monkeypatch):
     """Makes a few records need a further round of the shuffle."""
-    monkeypatch.setattr("tfshard.dataset.shuffle.BUCKET_BYTES", 250)
-    monkeypatch.setattr("tfshard.dataset.shuffle._MOST_BITS", 1)
+    monkeypatch.setattr("tfshard.writer.shuffle.BUCKET_BYTES", 250)
+    monkeypatch.setattr("tfshard.writer.shuffle._MOST_BITS", 1)
 
 
 def twice(step):

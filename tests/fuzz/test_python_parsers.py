@@ -12,16 +12,16 @@ from fuzz import run
 
 import tfshard
 from support.foreign import example, framed, write_manifest
+from tfshard.checks.verify import verify
 from tfshard.codec import Block, Codec, RecordError
 from tfshard.codec.observe import observe
-from tfshard.dataset.index import HEADER_BYTES
-from tfshard.dataset.manifest import Shard
-from tfshard.dataset.shard_writer import write_shard
-from tfshard.dataset.stream import read_placed
-from tfshard.dataset.verify import verify
 from tfshard.errors import TfshardError
+from tfshard.format.index import HEADER_BYTES
+from tfshard.format.manifest import Shard
 from tfshard.schemas.infer import RAW_SCHEMA, infer
 from tfshard.storage import Store
+from tfshard.tfrecord.stream import read_placed
+from tfshard.writer.tfrecord_shards import write_shard
 
 EXTREMES = [0, 1, 16, 2**31 - 1, 2**31, 2**32, 2**63 - 1, 2**63, 2**64 - 1]
 

@@ -244,7 +244,7 @@ class TestWrite:
         assert not (tmp_path / "out/_staging").exists()
 
     def test_later_rows_may_widen_types_and_shapes_and_add_keys(self, tmp_path, monkeypatch):
-        monkeypatch.setattr("tfshard.sources.spool.BATCH_BYTES", 500)
+        monkeypatch.setattr("tfshard.job.spool.BATCH_BYTES", 500)
         rows = [{"n": i, "x": np.ones((2, 3), np.int16), "v": np.ones(2)} for i in range(300)]
         rows.append({"n": 0.5, "x": np.ones((4, 3), np.int16), "v": np.ones(2), "late": "a"})
         schema = tfshard.write(iter(rows), tmp_path / "out").schema

@@ -14,7 +14,7 @@ import pytest
 import tfshard
 from support import strategies
 from support.jobs import cli, columns, files_in, shard_bytes, small_pieces, table, text_file
-from tfshard.dataset.verify import verify
+from tfshard.checks.verify import verify
 
 
 @pytest.fixture

@@ -19,9 +19,9 @@ from support.datasets import (
 )
 from support.reports import cards, markup_dataset, png, report_of, section, text_of, wav
 from support.strategies import odd_array, random_type, random_value
-from tfshard.dataset.description import describe
-from tfshard.dataset.manifest import BadRows, Shard
+from tfshard.checks.description import describe
 from tfshard.errors import ConflictError, DataError, UsageError
+from tfshard.format.manifest import BadRows, Shard
 from tfshard.report import records, sampling, write_report
 from tfshard.report.media import media_type, tensor_as_png
 from tfshard.schemas import Feature, Schema

@@ -10,7 +10,7 @@ import pytest
 from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions
 
 from tfshard.errors import NotFoundError, UsageError
-from tfshard.sources.spool import Spool, as_inputs
+from tfshard.job.spool import Spool, as_inputs
 from tfshard.storage import Store
 from tfshard.transforms import DecodeRecords, EncodeRecords, ReadTables, WriteDataset
 from tfshard.transforms.seeds import stage_list

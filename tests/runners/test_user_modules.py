@@ -8,7 +8,7 @@ from support.jobs import python, text_file
 
 PACK = """
 import pathlib, sys
-from tfshard.sources.user_transform import load_transform
+from tfshard.job.user_transform import load_transform
 sys.path.insert(0, "")
 given = sys.argv[1]
 if given.startswith("def"):  # as in a notebook, it has no file

@@ -7,12 +7,12 @@ import pytest
 import tfshard
 from support.jobs import text_file
 from tfshard.codec import Codec
-from tfshard.dataset.adopt import adopt_file, settle
-from tfshard.dataset.stream import read_blocks
+from tfshard.job.context import Recipe
 from tfshard.options import Options
 from tfshard.schemas import Tensor
-from tfshard.sources.recipe import Recipe
 from tfshard.storage import Store
+from tfshard.tfrecord.stream import read_blocks
+from tfshard.writer.adopt import adopt_file, settle
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,7 @@ from support.tensor_columns import assert_same_arrays, tensor_of_field, tensors_
 from tfshard.errors import DataError
 from tfshard.schemas import Tensor
 from tfshard.sources import npy
-from tfshard.sources.base import ReadOptions
+from tfshard.sources.source import ReadOptions
 
 X = np.arange(7 * 2 * 3, dtype=np.float32).reshape(7, 2, 3)
 SAVERS = {

@@ -10,13 +10,14 @@ import pytest
 
 import tfshard
 from support.jobs import columns, parquet, shard_bytes, text_file
+from tfshard.job import embedding
 from tfshard.schemas.conform import align
-from tfshard.sources import embedding, ipc
-from tfshard.sources import parquet as parquet_source
+from tfshard.sources import arrow_ipc
 from tfshard.sources.array_sizes import plain_bytes
-from tfshard.sources.base import ReadOptions, Rows
 from tfshard.sources.batch_parts import LaterPart
-from tfshard.sources.objects import to_batches
+from tfshard.sources.memory.objects import to_batches
+from tfshard.sources.parquet import source as parquet_source
+from tfshard.sources.source import ReadOptions, Rows
 from tfshard.storage import Store
 
 TARGET = 256 << 10
@@ -137,7 +138,7 @@ def test_an_arrow_batch_is_cut_by_its_rows_own_sizes(case, tmp_path):
     table = numbered(after_nulls(SKEWED[case], 500_000))
     with pa.ipc.new_file(tmp_path / "a", table.schema) as writer:
         writer.write_table(table)
-    assert_same_in_small_parts([rows.batch for rows in read(ipc, tmp_path / "a")], table)
+    assert_same_in_small_parts([rows.batch for rows in read(arrow_ipc, tmp_path / "a")], table)
 
 
 @pytest.mark.parametrize("wrap", [lambda t: t, lambda t: [t], lambda t: {"x": t["x"]}])

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 import pytest
 
+from tfshard.job.survey import Segment, settle, survey_segment
 from tfshard.schemas import Feature, Schema
-from tfshard.sources.base import ReadOptions, TextOptions
-from tfshard.sources.survey import Segment, settle, survey_segment
-from tfshard.sources.text import csv
+from tfshard.sources.csv import source
+from tfshard.sources.source import ReadOptions, TextOptions
 
 
 @dataclass
@@ -33,14 +33,14 @@ def read_paths(*paths, wanted=None, **options):
     schema = wanted and Schema(tuple(Feature(*item) for item in wanted.items()))
     options = ReadOptions(text=TextOptions(**text), wanted=schema, **options)
     files = [options.store.stat(str(path)) for path in paths]
-    pieces = tuple(piece for file in files for piece in csv.split(file, options))
+    pieces = tuple(piece for file in files for piece in source.split(file, options))
     [settled] = settle([survey_segment(Segment((0, 0), "csv", pieces), options)], lambda _: options)
     surveys = list(zip(settled.segment.pieces, settled.surveys, strict=True))
-    typing = csv.decide(surveys, options)
+    typing = source.decide(surveys, options)
     batches, faults, count = [], [], 0
     for piece, survey in surveys:
         expected = count + survey.rows
-        for rows in csv.read(piece, typing, options):
+        for rows in source.read(piece, typing, options):
             rows.batch.validate(full=True)
             faults += [(count + f.row, rows.origin(f.row), replace(f, row=0)) for f in rows.faults]
             batches.append(rows.batch)

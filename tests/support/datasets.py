@@ -7,12 +7,12 @@ from crc32c import crc32c
 
 from support.foreign import framed
 from tfshard.codec import Block, Codec
-from tfshard.dataset.index import IndexWriter
-from tfshard.dataset.manifest import MANIFEST_NAME, Inputs, Manifest, Shard, encode_manifest
-from tfshard.dataset.opening import read_manifest
-from tfshard.dataset.shard_writer import write_shard
+from tfshard.format.index import IndexWriter
+from tfshard.format.manifest import MANIFEST_NAME, Inputs, Manifest, Shard, encode_manifest
+from tfshard.reader.opening import read_manifest
 from tfshard.schemas import Feature, Schema
 from tfshard.storage import Store
+from tfshard.writer.tfrecord_shards import write_shard
 
 SUFFIXES = {"none": "", "gzip": ".gz", "zlib": ".zlib"}
 RAW = Schema((Feature("record", pa.binary(), required=True),), "raw")

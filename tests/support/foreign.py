@@ -69,7 +69,7 @@ HTML_PAGE = b"<!DOCTYPE html>\n<html><body>Please sign in</body></html>\n"
 
 
 def write_manifest(folder, shards, schema):
-    from tfshard.dataset.manifest import Inputs, Manifest, encode_manifest
+    from tfshard.format.manifest import Inputs, Manifest, encode_manifest
 
     manifest = Manifest(
         written_by="a test",
@@ -85,9 +85,9 @@ def write_manifest(folder, shards, schema):
 
 def adopt(path, folder, wanted=None):
     """The steps of `tfshard index`, without Beam."""
-    from tfshard.dataset.adopt import adopt_file, settle
-    from tfshard.dataset.discover import find_shards
     from tfshard.storage import Store
+    from tfshard.tfrecord.discover import find_shards
+    from tfshard.writer.adopt import adopt_file, settle
 
     store = Store()
     found = find_shards(store, str(path))

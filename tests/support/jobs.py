@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import tfshard
-from tfshard.dataset.manifest import decode_manifest
+from tfshard.format.manifest import decode_manifest
 
 
 def table(count, start=0):
@@ -49,7 +49,7 @@ def manifest_of(folder):
 
 def small_pieces(monkeypatch, size=2000):
     """Makes even a small input into many Segments."""
-    monkeypatch.setattr("tfshard.sources.intake.piece_bytes_for", lambda total: size)
+    monkeypatch.setattr("tfshard.job.start.piece_bytes_for", lambda total: size)
 
 
 def cli(*arguments, **options):

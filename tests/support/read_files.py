@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from tfshard.errors import DataError
 from tfshard.schemas.conform import align
-from tfshard.sources.base import ReadOptions, TextOptions
+from tfshard.sources.source import ReadOptions, TextOptions
 
 
 @dataclass

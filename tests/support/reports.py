@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from support.datasets import edit_manifest, write_dataset
-from tfshard.dataset.manifest import BadRows
+from tfshard.format.manifest import BadRows
 from tfshard.report import write_report
 from tfshard.report.media import tensor_as_png
 

@@ -9,7 +9,7 @@ import pytest
 import tfshard
 from support import steps
 from support.jobs import text_file
-from tfshard.dataset.verify import verify
+from tfshard.checks.verify import verify
 from tfshard.errors import DataError, StorageError
 from tfshard.storage import Store
 

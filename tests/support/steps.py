@@ -6,11 +6,11 @@ tests/faults/test_repeated_steps.py holds this scheduler to the graph's output.
 from apache_beam.pvalue import TaggedOutput
 
 from tfshard import storage
-from tfshard.dataset import shuffle
+from tfshard.job.start import find_inputs
 from tfshard.pipelines import jobs
 from tfshard.pipelines.job import Job
-from tfshard.sources.intake import find_inputs
 from tfshard.transforms import indexing, surveying, writing
+from tfshard.writer import shuffle
 
 
 def once(step):

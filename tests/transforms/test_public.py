@@ -13,8 +13,8 @@ from apache_beam.utils.timestamp import Timestamp
 import tfshard
 from support.jobs import columns, parquet, small_pieces, table, text_file
 from support.steps import convert
+from tfshard.checks.verify import verify
 from tfshard.codec.messages import Example
-from tfshard.dataset.verify import verify
 from tfshard.transforms import DecodeRecords, EncodeRecords, ReadTables, ReadTFRecords, WriteDataset
 
 ROWS = [{"id": i, "text": f"t{i}"} for i in range(30)]

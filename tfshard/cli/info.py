@@ -4,12 +4,12 @@ from typing import Any
 
 from tfshard import storage
 from tfshard.amounts import counted, size_text
+from tfshard.checks import description as descriptions
+from tfshard.checks.description import Description, feature_cells, number_text, totals_of
 from tfshard.cli.output import show, show_table, warn
 from tfshard.cli.progress import progress
-from tfshard.dataset import description as descriptions
-from tfshard.dataset.description import Description, feature_cells, number_text, totals_of
-from tfshard.dataset.opening import locate_one
 from tfshard.errors import TfshardError
+from tfshard.reader.opening import locate_one
 from tfshard.schemas import Feature
 from tfshard.schemas.statistics import Statistics
 from tfshard.storage import Store
@@ -23,7 +23,7 @@ def describe(path: str, storage_options: Any) -> Description:
 
 def holds_tables(path: str, storage_options: Any) -> bool:
     """Whether the path names input for a conversion, and not its result."""
-    from tfshard.sources.listing import list_inputs
+    from tfshard.sources.listing.inputs import list_inputs
 
     store, url = Store(storage_options), storage.normalize(path)
     if locate_one(store, url):

@@ -29,7 +29,7 @@ def head(
 ) -> None:
     """Print records as JSON lines. On a terminal, long values are shortened."""
     from tfshard.cli.json_values import json_rows
-    from tfshard.dataset.opening import open
+    from tfshard.reader.opening import open
 
     with open(path, split, names(columns) if columns else None, storage_options) as dataset:
         if start < 0:
@@ -65,7 +65,7 @@ def schema(path: str, emit: str, split: str | None, storage_options: Any) -> Non
     PATH may also be a table, whose schema is then told from a sample.
     """
     if emit == "tensorflow":
-        from tfshard.parsing import emit_tensorflow
+        from tfshard.tensorflow.emit import emit_tensorflow
 
         write(emit_tensorflow(path, split, storage_options).rstrip("\n"))
         return
@@ -97,7 +97,7 @@ def schema(path: str, emit: str, split: str | None, storage_options: Any) -> Non
 @_storage
 def verify(path: str, quick: bool, storage_options: Any) -> None:
     """Check every checksum, count and offset, and list all damage."""
-    from tfshard.dataset.verify import verify
+    from tfshard.checks.verify import verify
 
     stdout_is_summary()
     with progress() as listener:

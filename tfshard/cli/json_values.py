@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from tfshard.dataset.rows import to_rows
+from tfshard.reader.values.rows import to_rows
 from tfshard.schemas import Feature, Schema
 from tfshard.schemas.schema import declared_feature
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from tfshard.amounts import size_text
 from tfshard.cli.output import say
-from tfshard.monitor import Listener
+from tfshard.job.monitor import Listener
 
 _STAGES = {
     "list": ("Listing", "files"),

@@ -21,7 +21,7 @@ from tfshard.cli.output import (
 )
 from tfshard.cli.progress import progress
 from tfshard.errors import UsageError, quoted
-from tfshard.monitor import Listener
+from tfshard.job.monitor import Listener
 from tfshard.pipelines.job import Job
 
 if TYPE_CHECKING:
@@ -157,7 +157,7 @@ def _show_outcome(outcome: "Outcome", output: str, verb: str) -> None:
 
 def _show_preview(job: Job, as_json: bool) -> None:
     with _working(job.output, as_json):
-        from tfshard.dataset.description import feature_cells
+        from tfshard.checks.description import feature_cells
         from tfshard.pipelines.preview import preview
 
         found = preview(job)

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from tfshard.amounts import counted, size_text
+from tfshard.checks.description import number_text
 from tfshard.codec.lists import unnest
-from tfshard.dataset.arrays import Array, nulls_of, to_numpy
-from tfshard.dataset.description import number_text
+from tfshard.reader.values.arrays import Array, nulls_of, to_numpy
 from tfshard.report import charts
 from tfshard.report.markup import Content, Html, note, percent, shortened, tag
 from tfshard.report.media import as_text, media_type

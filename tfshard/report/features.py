@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import islice
 
 from tfshard.amounts import counted
-from tfshard.dataset.description import feature_cells, number_text
+from tfshard.checks.description import feature_cells, number_text
 from tfshard.report import charts
 from tfshard.report.distributions import feature_charts
 from tfshard.report.markup import Content, Html, note, percent, table, tag

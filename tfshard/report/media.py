@@ -6,7 +6,7 @@ import zlib
 
 import numpy as np
 
-from tfshard.dataset.arrays import Array
+from tfshard.reader.values.arrays import Array
 
 _SIGNATURES = [
     (re.compile(pattern, re.DOTALL), kind)

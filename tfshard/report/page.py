@@ -5,7 +5,7 @@ from importlib.resources import files
 
 from tfshard._version import VERSION
 from tfshard.amounts import counted, size_text
-from tfshard.dataset.description import Description, totals_of
+from tfshard.checks.description import Description, totals_of
 from tfshard.report import charts, problems
 from tfshard.report.features import features, missing_values
 from tfshard.report.markup import Content, Html, note, percent, table, tag

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from itertools import islice
 
 from tfshard.amounts import counted
-from tfshard.dataset.description import Description
-from tfshard.dataset.shard_reader import locate_file
+from tfshard.checks.description import Description
 from tfshard.errors import TfshardError
+from tfshard.reader.shard_reader import locate_file
 from tfshard.report.markup import Content, note, shortened, table, tag
 from tfshard.storage import Store
 

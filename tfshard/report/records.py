@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfshard.amounts import counted, size_text
-from tfshard.dataset.rows import feature_values
+from tfshard.reader.values.rows import feature_values
 from tfshard.report.charts import split_name
 from tfshard.report.markup import Content, Html, note, shortened, table, tag
 from tfshard.report.media import as_text, media_type, tensor_as_png

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tfshard.checks.description import Description, totals_of
 from tfshard.codec import Block, Codec
 from tfshard.codec.buffers import Offsets
-from tfshard.dataset.description import Description, totals_of
-from tfshard.dataset.opening import open
-from tfshard.dataset.permutation import Permutation
-from tfshard.dataset.stream import read_blocks
-from tfshard.dataset.stretches import count_that_fits, null_row_bytes
+from tfshard.reader.opening import open
+from tfshard.reader.permutation import Permutation
+from tfshard.reader.record_ranges import count_that_fits, null_row_bytes
 from tfshard.schemas.statistics import Statistics
 from tfshard.storage import Store, is_local
+from tfshard.tfrecord.stream import read_blocks
 
 MAX_SPLITS = 6  # more cannot be told apart in one chart
 MAX_RECORDS = 10_000  # of each split

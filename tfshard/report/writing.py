@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tfshard.dataset.description import describe
+from tfshard.checks.description import describe
 from tfshard.errors import ConflictError, UsageError
 from tfshard.report.page import OPENING, page
 from tfshard.report.sampling import sample_splits

@@ -1,1 +1,1 @@
-"""Inputs: finding files, and reading each format as Arrow batches."""
+"""Where rows come from: the Source interface, and a file or folder for each kind of input."""

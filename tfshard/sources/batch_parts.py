@@ -11,8 +11,8 @@ from functools import partial
 import pyarrow as pa
 
 from tfshard.sources.array_sizes import plain_bytes
-from tfshard.sources.base import Piece, Rows, slice_rows
 from tfshard.sources.columnar import row_origin
+from tfshard.sources.source import Piece, Rows, slice_rows
 
 LEEWAY = 4  # a batch is cut once it has this many times the bytes that were aimed at
 

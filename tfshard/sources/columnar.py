@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from tfshard.errors import DataError, TfshardError, printable, quoted
 from tfshard.schemas.widening import merge_columns
-from tfshard.sources.base import Origin, Piece, ReadOptions, Rows, Survey, Typing, new_gaps
+from tfshard.sources.source import Origin, Piece, ReadOptions, Rows, Survey, Typing, new_gaps
 from tfshard.storage import File, FileInfo
 from tfshard.storage.urls import shown
 

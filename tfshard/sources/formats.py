@@ -7,12 +7,12 @@ from importlib import import_module
 from itertools import islice
 from typing import cast
 
-from tfshard.dataset import sniff
 from tfshard.errors import DataError, quoted
-from tfshard.sources.base import Format
+from tfshard.sources.source import Format
 from tfshard.sources.text.compression import compression_of, decompressed_head, zipped_name
 from tfshard.storage import File, FileInfo, Store, basename
 from tfshard.storage.urls import shown
+from tfshard.tfrecord import sniff
 
 _MODULES = {
     "parquet": "parquet",

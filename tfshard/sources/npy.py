@@ -22,8 +22,8 @@ from tfshard.errors import DataError, StorageError, quoted
 from tfshard.schemas.conform import batch_of
 from tfshard.schemas.widening import merge_columns
 from tfshard.sources import formats, ndarrays
-from tfshard.sources.base import Origin, Piece, ReadOptions, Rows, Survey, Typing, new_gaps
 from tfshard.sources.ndarrays import Array, UnusableError
+from tfshard.sources.source import Origin, Piece, ReadOptions, Rows, Survey, Typing, new_gaps
 from tfshard.storage import File, FileInfo, basename
 from tfshard.storage.urls import shown
 

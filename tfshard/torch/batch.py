@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from tfshard.dataset.arrays import Array
+from tfshard.reader.values.arrays import Array
 
 _SMALL_BYTES = 128 << 10
 _HOLDERS = {torch.Tensor, list, tuple, dict}

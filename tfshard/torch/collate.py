@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch.utils.data._utils.collate import default_collate_fn_map
 
-from tfshard.dataset.arrays import Array, objects
-from tfshard.dataset.columns import Columns
-from tfshard.dataset.padding import NULL_LENGTH, warn_of_unpadded
 from tfshard.errors import DataError, UsageError, quoted
+from tfshard.reader.values.arrays import Array, objects
+from tfshard.reader.values.columns import Columns
+from tfshard.reader.values.padding import NULL_LENGTH, warn_of_unpadded
 from tfshard.schemas.schema import require_columns
 from tfshard.torch.batch import Batch, from_numpy
 from tfshard.torch.nesting import field_values, is_void, unnested

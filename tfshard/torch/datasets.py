@@ -10,12 +10,12 @@ import torch
 from torch.utils import data
 
 from tfshard import options
-from tfshard.dataset.columns import Columns
-from tfshard.dataset.dataset import Dataset
-from tfshard.dataset.epochs import REMAINDERS, Plan, Window
-from tfshard.dataset.opening import open as open_dataset
-from tfshard.dataset.windows import extents_of, read_windows
 from tfshard.errors import UsageError, quoted
+from tfshard.reader.dataset import Dataset
+from tfshard.reader.epochs import REMAINDERS, Plan, Window
+from tfshard.reader.opening import open as open_dataset
+from tfshard.reader.values.columns import Columns
+from tfshard.reader.windows import extents_of, read_windows
 from tfshard.torch.collate import to_batch
 from tfshard.torch.rows import Rows, Source
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from tfshard.dataset.arrays import Array
-from tfshard.dataset.padding import NULL_LENGTH
+from tfshard.reader.values.arrays import Array
+from tfshard.reader.values.padding import NULL_LENGTH
 
 
 def unnested(values: list[Any]) -> tuple[list[Any], Array, list[Array]]:

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tfshard.dataset.arrays import Array, dtype_of, is_number, leaf_type
-from tfshard.dataset.columns import Columns
-from tfshard.dataset.dataset import Dataset
-from tfshard.dataset.padding import FieldPadding, warn_of_unpadded
-from tfshard.dataset.scalars import Parts
-from tfshard.dataset.struct_fields import StructField, struct_fields
 from tfshard.errors import DataError, UsageError, quoted
+from tfshard.reader.dataset import Dataset
+from tfshard.reader.values.arrays import Array, dtype_of, is_number, leaf_type
+from tfshard.reader.values.columns import Columns
+from tfshard.reader.values.padding import FieldPadding, warn_of_unpadded
+from tfshard.reader.values.scalars import Parts
+from tfshard.reader.values.struct_fields import StructField, struct_fields
 from tfshard.schemas.schema import require_columns
 
 _NUMBERS = (int, float, np.number, np.bool_)

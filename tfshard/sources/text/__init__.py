@@ -1,1 +1,1 @@
-"""Tables in text files: CSV and JSON, however they are compressed and encoded."""
+"""What the CSV, JSON and plain-text sources share: decompression and decoding."""

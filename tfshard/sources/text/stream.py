@@ -6,13 +6,13 @@ from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 
-from tfshard.dataset import sniff
 from tfshard.errors import DataError, UsageError, quoted
-from tfshard.sources.base import Piece, ReadOptions
+from tfshard.sources.source import Piece, ReadOptions
 from tfshard.sources.text.compression import compression_of, decompress, decompressed_head
 from tfshard.sources.text.encoding import ENCODING_ADVICE, tally
 from tfshard.storage import File, FileInfo
 from tfshard.storage.urls import shown
+from tfshard.tfrecord import sniff
 
 _PROBE_BYTES = 4096
 _SEARCH_BYTES = 64 << 10

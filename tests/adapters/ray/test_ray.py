@@ -1,0 +1,208 @@
+import contextlib
+import gzip
+import io
+import re
+import runpy
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import tfshard
+from support import foreign
+from support.datasets import numbered, write_dataset
+from support.frameworks import plain, tensor_batch
+from support.local_ray import local_ray
+
+BLOCK_BYTES = 512 << 10
+ROWS = 6000
+
+
+@pytest.fixture(scope="module")
+def in_ray():
+    with local_ray() as run:
+        yield run
+
+
+@pytest.fixture(scope="module")
+def large(tmp_path_factory):
+    """One file of 12 blocks. Its records grow, so equal counts are not equal sizes."""
+    folder = tmp_path_factory.mktemp("large")
+    texts = [f"{i:05}" * (1 + i // 14) for i in range(ROWS)]
+    manifest = write_dataset(folder, pa.record_batch({"id": range(ROWS), "text": texts}), shards=1)
+    assert manifest.bytes > 12 * BLOCK_BYTES
+    return folder, (folder / manifest.shards[0].path).read_bytes(), texts
+
+
+def read_blocks(in_ray, path, **options):
+    """The count that is known beforehand, the number of read tasks, and the blocks."""
+
+    def work():
+        import ray
+
+        import tfshard.ray
+
+        dataset = tfshard.ray.read(path, **options)
+        plan = dataset._logical_plan.dag
+        known, tasks = plan.infer_metadata().num_rows, plan.num_outputs
+        return known, tasks, ray.get(dataset.to_arrow_refs())
+
+    return in_ray(work)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("form", ["indexed", "gzip", "bare", "bare gzip", "adopted gzip"])
+def test_one_large_file_comes_in_bounded_blocks(in_ray, large, tmp_path, form):
+    path, data, texts = large
+    if form == "gzip":
+        table = tfshard.open(path).to_arrow().combine_chunks()
+        write_dataset(path := tmp_path, table.to_batches()[0], shards=1, compression="gzip")
+    elif form != "indexed":
+        members = gzip.compress(data[:1000], 1) + gzip.compress(data[1000:], 1)
+        ((path := tmp_path) / "data.tfrecord").write_bytes(data if form == "bare" else members)
+        if form == "adopted gzip":
+            foreign.adopt(path, path)
+
+    known, tasks, blocks = read_blocks(in_ray, path, block_bytes=BLOCK_BYTES)
+
+    assert known == ROWS
+    assert (tasks == 1) if form in ("bare gzip", "adopted gzip") else (tasks >= 12)
+    assert max(block.nbytes for block in blocks) <= 1.5 * BLOCK_BYTES
+    assert pa.concat_tables(blocks).to_pydict() == {"id": list(range(ROWS)), "text": texts}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("indexed", [True, False])
+@pytest.mark.parametrize("type", [pa.binary(), pa.list_(pa.float32(), 2500)], ids=str)
+def test_blocks_stay_bounded_when_nulls_come_before_large_values(in_ray, tmp_path, type, indexed):
+    value = bytes(10_000) if type == pa.binary() else np.ones(2500, "float32")
+    values = pa.array([None] * 300 + [value] * 310, type)
+    write_dataset(tmp_path, pa.record_batch({"id": range(610), "x": values}), shards=1)
+    path = (
+        tmp_path if indexed else shutil.copy(*tmp_path.glob("*.tfrecord"), tmp_path / "a.tfrecord")
+    )
+    if not indexed:
+        (tmp_path / "_manifest.json").unlink()
+    _, _, blocks = read_blocks(in_ray, path, block_bytes=BLOCK_BYTES)
+    assert max(block.nbytes for block in blocks) <= 1.5 * BLOCK_BYTES
+    assert pa.concat_tables(blocks)["id"].to_pylist() == list(range(610))
+
+
+@pytest.mark.full
+def test_a_task_reads_by_the_index_when_small_records_come_first(in_ray, tmp_path):
+    values = [None] * 5000 + [bytes(10_000)] * 300
+    write_dataset(tmp_path, pa.record_batch({"id": range(5300), "x": values}), shards=1)
+
+    def work():
+        from unittest.mock import patch
+
+        import tfshard.ray
+        from tfshard.reader.indexed import IndexedRecords
+
+        reads, read = [], IndexedRecords.block
+
+        def noted(*arguments):
+            block = read(*arguments)
+            reads.append(block.nbytes)
+            return block
+
+        with (
+            patch("tfshard.reader.record_ranges._LOCAL_BYTES", 100_000),
+            patch.object(IndexedRecords, "block", noted),
+        ):
+            batches = list(tfshard.ray._read_span(tfshard.open(tmp_path), 7, 5290, BLOCK_BYTES))
+        return max(reads), pa.Table.from_batches(batches)["id"].to_pylist()
+
+    largest, ids = in_ray(work)
+    assert 50_000 < largest <= 200_000
+    assert ids == list(range(7, 5290))
+
+
+@pytest.mark.full
+def test_nulls_are_decoded_in_parts_of_the_room_that_they_take(in_ray):
+    def work():
+        from tfshard.codec import Codec
+        from tfshard.ray import _parts
+        from tfshard.schemas import Feature, Schema
+
+        schema = Schema((Feature("x", pa.list_(pa.float32(), 2500)),))
+        block = Codec(schema).encode(pa.record_batch({"x": pa.nulls(25, schema.features[0].type)}))
+        return list(_parts(block, schema, 100_000))
+
+    assert in_ray(work) == [(0, 10), (10, 20), (20, 25)]
+
+
+@pytest.mark.full
+def test_tensors_come_as_ndarrays(in_ray, tmp_path):
+    def ramp(dtype, *shape):
+        return np.arange(np.prod(shape)).reshape(shape).astype(dtype)
+
+    columns = {
+        "image": ("uint8", (2, 3), [ramp("uint8", 2, 3) + n for n in range(4)]),
+        "vector": ("float32", (3,), [ramp("float32", 3) + n for n in range(4)]),
+        "frames": ("float32", (None, 2), [ramp("float32", n, 2) for n in (1, 3, 0, 2)]),
+        "tokens": ("int32", (None,), [ramp("int32", 2), None, ramp("int32", 0), ramp("int32", 5)]),
+        "absent": ("int16", (2,), [ramp("int16", 2), None, None, ramp("int16", 2) + 1]),
+        "mask": ("bool", (None, None), [ramp("bool", n, 4 - n) for n in (1, 2, 3, 2)]),
+    }
+    write_dataset(tmp_path, *tensor_batch(columns), shards=2)
+
+    def work():
+        import tfshard.ray
+
+        return tfshard.ray.read(tmp_path).take_batch(4)
+
+    batch = in_ray(work)
+
+    assert (batch["image"].shape, batch["vector"].shape) == ((4, 2, 3), (4, 3))
+    for name, (dtype, _, arrays) in columns.items():
+        assert plain(list(batch[name])) == plain(arrays), name
+        assert batch[name][0].dtype == dtype
+
+
+@pytest.mark.full
+def test_split_columns_and_an_empty_split(in_ray, tmp_path):
+    splits = {"train": numbered(9), "test": numbered(4, 100), "none": numbered(1).slice(0, 0)}
+    write_dataset(tmp_path, splits)
+    _, _, blocks = read_blocks(in_ray, tmp_path, split="test", columns=["id"])
+    assert pa.concat_tables(blocks).to_pydict() == {"id": [100, 101, 102, 103]}
+    known, _, blocks = read_blocks(in_ray, tmp_path, split="none")
+    assert known == sum(map(len, blocks)) == 0
+    with pytest.raises(AssertionError, match=r"UsageError: .* has 3 splits"):
+        read_blocks(in_ray, tmp_path)
+
+
+@pytest.mark.full
+def test_damage_is_an_error_that_names_the_record(in_ray, tmp_path):
+    shard = tmp_path / write_dataset(tmp_path, numbered(9), shards=1).shards[0].path
+    shard.write_bytes(foreign.flipped(shard.read_bytes(), 20))
+    with pytest.raises(AssertionError, match=rf"DataError: .*{shard.name}, record 0"):
+        read_blocks(in_ray, tmp_path)
+
+
+@pytest.mark.full
+def test_the_example_runs_without_tensorflow(in_ray, large, tmp_path):
+    (tmp_path / "data.tfrecord").write_bytes(large[1])
+    example = str(Path(__file__).parents[3] / "examples" / "read_with_ray.py")
+
+    def work():
+        with pytest.raises(ModuleNotFoundError):
+            import tensorflow  # noqa: F401
+        with contextlib.redirect_stdout(io.StringIO()) as printed:
+            runpy.run_path(example)["main"](str(tmp_path), BLOCK_BYTES)
+        return printed.getvalue()
+
+    found = re.search(r"read 6,000 rows in (\d+) blocks of at most ([\d,]+) bytes", in_ray(work))
+    assert int(found[1]) >= 12
+    assert int(found[2].replace(",", "")) <= 1.5 * BLOCK_BYTES
+
+
+@pytest.mark.parametrize("extra", ["ray", "tensorflow"])
+def test_a_missing_extra_is_named(extra):
+    code = f"import sys; sys.modules[{extra!r}] = None; import tfshard.{extra}"
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert f"[{extra}]" in result.stderr.splitlines()[-1]

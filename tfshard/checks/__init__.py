@@ -1,0 +1,1 @@
+"""Verifies and describes datasets and unindexed TFRecord files."""

@@ -1,0 +1,147 @@
+"""What is known of a dataset or of bare files, for `tfshard info` and `tfshard report`."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+
+from tfshard import storage
+from tfshard.format.manifest import Manifest
+from tfshard.reader.opening import locate
+from tfshard.schemas import Feature, Schema
+from tfshard.schemas.layout import leaves
+from tfshard.schemas.statistics import Statistics
+from tfshard.schemas.type_names import type_name
+from tfshard.storage import Store
+
+
+@dataclass(frozen=True)
+class Description:
+    url: str
+    schema: Schema
+    shards: list[dict[str, Any]]  # each with path, split, records, bytes and compression
+    manifest: Manifest | None = None
+    notes: list[str] = field(default_factory=list)
+    conflict: str | None = None
+    statistics: dict[str, dict[str, Statistics]] = field(default_factory=dict)
+    bare_urls: list[str] = field(default_factory=list)  # one for each shard, not redacted
+    folder: str = ""  # of the manifest
+
+    def splits(self) -> dict[str, list[dict[str, Any]]]:
+        whole = self.manifest and len(self.shards) == len(self.manifest.shards)
+        found: dict[str, list[dict[str, Any]]] = {}
+        for name in self.manifest.splits if self.manifest and whole else ():
+            found[name] = []
+        for shard in self.shards:
+            found.setdefault(shard["split"], []).append(shard)
+        return found
+
+    @property
+    def form(self) -> str:
+        """What holds a row, and how the shards are compressed: `Example, gzip`."""
+        kinds = {"example": "Example", "sequence": "SequenceExample", "raw": "raw"}
+        packing = sorted({shard["compression"] for shard in self.shards} - {"none"})
+        return ", ".join(["Parquet" if self.is_parquet else kinds[self.schema.record], *packing])
+
+    @property
+    def is_parquet(self) -> bool:
+        return self.manifest is not None and self.manifest.format == "parquet"
+
+    @property
+    def warnings(self) -> list[str]:
+        kept = self.manifest.warnings if self.manifest else ()
+        return [*kept, *self.notes, *filter(None, [self.conflict])]
+
+    def to_dict(self) -> dict[str, Any]:
+        plain = msgspec.to_builtins(self.manifest) if self.manifest else {"format": "tfrecord"}
+        return dict(plain) | {
+            **totals_of(self.shards),
+            "schema": self.schema.to_dict(),
+            "splits": {
+                name: totals_of(own) | {"shards": len(own)} for name, own in self.splits().items()
+            },
+            "shards": self.shards,
+            "statistics": msgspec.to_builtins(self.statistics),
+            "warnings": self.warnings,
+        }
+
+
+def totals_of(shards: list[dict[str, Any]]) -> dict[str, int]:
+    return {key: sum(shard[key] for shard in shards) for key in ("records", "bytes")}
+
+
+def describe(
+    store: Store, url: str, progress: Callable[[int, int], None] | None = None
+) -> Description:
+    """From the manifest, or else from a scan, whose bytes `progress` follows."""
+    if located := locate(store, url):
+        manifest = located.manifest
+        statistics = manifest.statistics if located.paths is None else {}
+        shards = msgspec.to_builtins(located.shards)
+        notes, folder = list(located.notes), located.folder
+        return Description(
+            url, manifest.schema, shards, manifest, notes, statistics=statistics, folder=folder
+        )
+    from tfshard.reader import unindexed
+
+    found = unindexed.describe(store, url, progress)
+    shards = [
+        {"path": storage.redact(file.url)}
+        | {key: getattr(file, key) for key in ("split", "records", "bytes", "compression")}
+        for file in found.files
+    ]
+    urls = [file.url for file in found.files]
+    return Description(url, found.schema, shards, None, found.notes, found.conflict, {}, urls)
+
+
+def feature_cells(feature: Feature) -> list[str]:
+    """Its name, its type, and how records hold it."""
+    parts = [leaf for leaf in leaves(feature) if leaf.role != "nulls"]
+    if feature.tensor:
+        shape = feature.tensor.shape
+        sizes = "..." if shape is None else ", ".join("?" if s is None else str(s) for s in shape)
+        stored = f"tensor [{sizes}]"
+    elif pa.types.is_null(feature.type):
+        stored = "absent"
+    elif len(parts) == 1:
+        stored = "tensor" if parts[0].tensor else f"{parts[0].kind}_list"
+    else:
+        stored = f"{len(parts)} keys"
+    type = feature.tensor.dtype if feature.tensor else type_name(feature.type)
+    type = type if len(type) <= 40 else type[:37] + "..."
+    return [feature.name, type, stored + (" per step" if feature.sequence else "")]
+
+
+def number_text(value: float | None, type: pa.DataType) -> str:
+    """A figure from the Statistics of a feature of that type."""
+    if value is None:
+        return ""
+    while pa.types.is_nested(type) and type.num_fields == 1:
+        type = type.field(0).type
+    if pa.types.is_temporal(type):
+        return _time_text(round(value), type)
+    if isinstance(value, int) or 1e6 <= abs(value) < 1e15:
+        return str(round(value))
+    return f"{value:.6g}"
+
+
+def _time_text(ticks: int, type: pa.DataType) -> str:
+    """A duration to the microsecond, and any other time to the second."""
+    shown, kind = ticks, type
+    if getattr(type, "unit", None) == "ns":  # Python's types cannot hold these
+        shown = ticks // 1000
+        if pa.types.is_timestamp(type):
+            kind = pa.timestamp("us", type.tz)
+        else:
+            kind = pa.duration("us") if pa.types.is_duration(type) else pa.time64("us")
+    try:
+        whole = pa.scalar(shown, pa.int32() if type.bit_width == 32 else pa.int64())
+        text = str(whole.cast(kind).as_py())
+    except (OverflowError, ValueError):
+        return str(ticks)
+    if pa.types.is_duration(type):
+        return text.rstrip("0") if "." in text else text
+    return re.sub(r"\.\d+", "", text)

@@ -1,0 +1,119 @@
+"""tfshard verify: compares a dataset's files with its manifest, and lists all that differs."""
+
+import os
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from tfshard.checks.shard_check import Findings, check_shard
+from tfshard.errors import TfshardError
+from tfshard.format.manifest import Shard
+from tfshard.reader.opening import Located, locate
+from tfshard.reader.shard_reader import locate_file
+from tfshard.storage import Store, basename, is_local, normalize
+from tfshard.storage.urls import shown
+
+_REMOTE_SHARDS_AT_ONCE = 16
+_LOCAL_SHARDS_AT_ONCE = 8
+_NAMED_STRAYS = 3
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What was checked. The dataset is sound if there are no problems."""
+
+    records: int
+    shards: int
+    bytes: int
+    problems: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def verify(
+    path: str | os.PathLike[str],
+    storage_options: Mapping[str, Any] | None = None,
+    quick: bool = False,
+    progress: Callable[[int, int], None] | None = None,
+) -> Verdict:
+    """Checks every checksum, count and offset; if `quick`, only what needs no download.
+
+    `progress` is given the bytes done and their total.
+    """
+    from concurrent.futures import ThreadPoolExecutor
+
+    store, url = Store(storage_options), normalize(path)
+    located = locate(store, url)
+    if located is None:
+        from tfshard.reader.unindexed import verify_bare
+
+        return verify_bare(store, url, quick, progress)
+
+    shards = located.shards
+    total = sum(shard.bytes for shard in shards)
+    done, lock, stopping = 0, threading.Lock(), threading.Event()
+
+    def advance(size: int) -> None:
+        nonlocal done
+        if stopping.is_set():
+            raise InterruptedError
+        with lock:
+            done += size
+            if progress:
+                progress(done, total)
+
+    def check(shard: Shard) -> Findings:
+        return check_shard(store, located.folder, located.manifest.format, shard, quick, advance)
+
+    local = min(_LOCAL_SHARDS_AT_ONCE, os.cpu_count() or 1)
+    with ThreadPoolExecutor(local if is_local(url) else _REMOTE_SHARDS_AT_ONCE) as pool:
+        try:
+            findings = list(pool.map(check, shards))
+        finally:
+            stopping.set()  # so that Ctrl-C does not wait for the end of a large shard
+
+    problems = [problem for found in findings for problem in found.problems]
+    notes = [*located.notes, *(_unchecked(findings) if quick else ())]
+    if located.paths is None:
+        problems += _missing_lists(store, located)
+        notes += _strays(store, located)
+    return Verdict(sum(shard.records for shard in shards), len(shards), total, problems, notes)
+
+
+def _unchecked(findings: list[Findings]) -> list[str]:
+    note = "A quick check reads no record, and of each index only the header."
+    if blind := sum(not found.checksummed for found in findings):
+        note += (
+            f" For {blind:,} of {len(findings):,} shards the store gave no CRC32C, so damage that "
+            "leaves the size as it was goes unseen."
+        )
+    return [note]
+
+
+def _missing_lists(store: Store, located: Located) -> list[str]:
+    problems = []
+    for path in (*located.manifest.inputs.lists, *located.manifest.bad_rows.files):
+        try:
+            url = locate_file(located.folder, path)
+            if store.stat(url) is None:
+                problems.append(f"{shown(url)}: the manifest names this file, but it is missing.")
+        except TfshardError as error:
+            problems.append(str(error))
+    return problems
+
+
+def _strays(store: Store, located: Located) -> list[str]:
+    """Files that a glob such as `train-*` would take for shards."""
+    try:
+        files, _ = store.list(located.folder)
+    except TfshardError as error:
+        return [f"The folder could not be listed, so stray files would go unseen: {error}"]
+    known = {shard.path for shard in located.manifest.shards}
+    prefixes = tuple(f"{split}-" for split in located.manifest.splits)
+    names = [basename(file.url) for file in files]
+    strays = [name for name in names if name.startswith(prefixes) and name not in known]
+    if not strays:
+        return []
+    listed = ", ".join(map(shown, strays[:_NAMED_STRAYS]))
+    more = f" and {len(strays) - _NAMED_STRAYS:,} more" if len(strays) > _NAMED_STRAYS else ""
+    return [f"Named like a shard but not in the manifest, so a glob would add it: {listed}{more}."]

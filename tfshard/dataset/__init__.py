@@ -1,1 +1,0 @@
-"""Datasets at rest: manifest, shards and indexes, and how they are read and written."""

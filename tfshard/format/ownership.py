@@ -1,0 +1,84 @@
+"""Which files of an output tfshard wrote, and the one way in which it removes any of them.
+
+A file is ours only if a manifest or a claim lists it as written by us. Those lists are data, so a
+path in one must also have a name and a place that we give.
+"""
+
+import re
+from collections.abc import Collection, Iterable
+
+from tfshard import storage
+from tfshard.format.manifest import Manifest
+from tfshard.storage import Store
+from tfshard.storage.urls import shown
+
+STAGING = "_staging"
+SIDE_FOLDERS = ("_index", "_inputs", "_bad_rows")
+COMMIT = r"\d{6}[0-9a-f]{10}"
+
+_SHARD = rf"\w+-{COMMIT}-\d+-of-\d+\.(?:tfrecord(?:\.gz|\.zlib)?|parquet)"
+_SHARD_NAME = re.compile(_SHARD)
+_OWN_PATH = re.compile(
+    rf"{_SHARD}|_index/(?:{_SHARD}|{COMMIT}\.\d+)\.idx"
+    rf"|_inputs/{COMMIT}\.jsonl\.gz|_bad_rows/{COMMIT}\.jsonl"
+)
+
+
+def is_named_as_our_shard(url: str) -> bool:
+    """Whether a file is named as tfshard names shards. That is never a reason to remove it."""
+    return _SHARD_NAME.fullmatch(storage.basename(url)) is not None
+
+
+def commit_in_name(url: str) -> str | None:
+    """The commit that a file bears, if it is named as tfshard names shards."""
+    return storage.basename(url).split("-")[1] if is_named_as_our_shard(url) else None
+
+
+def may_be_ours(path: str) -> bool:
+    """Whether a path below an output has a name and a place that tfshard gives."""
+    return _OWN_PATH.fullmatch(path) is not None
+
+
+def holds_data(path: str) -> bool:
+    """Whether a file of ours has rows in it, unlike an index or a list of inputs."""
+    return not path.startswith(("_index/", "_inputs/"))
+
+
+def is_adopted(manifest: Manifest) -> bool:
+    """Whether `tfshard index` made this manifest, for files that are not ours."""
+    return bool(manifest.options.get("adopted"))
+
+
+def referenced(manifest: Manifest) -> set[str]:
+    """The paths of all files that a dataset needs."""
+    shards = (path for shard in manifest.shards for path in (shard.path, shard.index) if path)
+    return {*shards, *manifest.inputs.lists, *manifest.bad_rows.files}
+
+
+def written(manifest: Manifest) -> set[str]:
+    """The paths of the files that tfshard wrote for a dataset."""
+    adopted = {shard.path for shard in manifest.shards} if is_adopted(manifest) else set()
+    return referenced(manifest) - adopted
+
+
+def existing(store: Store, output: str, paths: Collection[str]) -> list[str]:
+    """The URLs of those of our files that lie in the output itself, and not beyond a link."""
+    wanted = set(filter(may_be_ours, paths))
+    found = []
+    for name in {path.rpartition("/")[0] for path in wanted}:
+        folder = storage.join(output, name)
+        if not (name and storage.is_link(folder)):
+            present = (f"{name}/{file}".lstrip("/") for file in store.names(folder)[0])
+            found += [storage.join(output, path) for path in present if path in wanted]
+    return sorted(found)
+
+
+def link_warnings(output: str, paths: Iterable[str]) -> list[str]:
+    """A warning for each linked folder in which some of these files will not be removed."""
+    names = {path.partition("/")[0] for path in paths}.intersection(SIDE_FOLDERS)
+    return [
+        f"{shown(folder)} is a link, and may be another dataset's, so the old files in it were "
+        "not removed."
+        for folder in (storage.join(output, name) for name in sorted(names))
+        if storage.is_link(folder)
+    ]

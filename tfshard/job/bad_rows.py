@@ -1,0 +1,78 @@
+"""Bad rows: the first one stops the job, unless the user allows some to be set aside."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tfshard import storage
+from tfshard.errors import DataError, Fault, RowsError, printable, quoted
+from tfshard.schemas.conform import shown
+from tfshard.sources.source import Origin
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Kept:
+    """The rows of a batch that have not been set aside."""
+
+    batch: pa.RecordBatch
+    rows: NDArray[np.int64]  # their numbers in the batch as it was read
+    origin: Callable[[int], Origin]  # by those numbers
+
+    @staticmethod
+    def all(batch: pa.RecordBatch, origin: Callable[[int], Origin]) -> "Kept":
+        return Kept(batch, np.arange(len(batch)), origin)
+
+
+class BadRows:
+    """Those of one Segment."""
+
+    def __init__(self, allowed: int) -> None:
+        self._allowed = allowed
+        self.lines: list[bytes] = []
+
+    def add(self, origin: Origin, fault: Fault) -> None:
+        file = printable(storage.redact(origin.file))
+        if len(self.lines) >= self._allowed:
+            column = "" if fault.column is None else f", column {quoted(fault.column)}"
+            if self._allowed:
+                way = f"more rows are bad than --max-bad-rows {self._allowed} allows"
+                advice = f"{fault.advice}: {way}" if fault.advice else way.capitalize()
+            else:
+                way = "--max-bad-rows 100 to set such rows aside"
+                advice = f"{fault.advice}, or add {way}" if fault.advice else f"Add {way}"
+            raise DataError(f"{file}, {origin.place}{column}: {fault.reason}.\n{advice}.")
+        entry = {"file": file, "place": origin.place, "column": fault.column}
+        entry |= {"reason": fault.reason, "text": origin.text}
+        self.lines.append(json.dumps(entry).encode() + b"\n")
+
+    def drop(self, kept: Kept, faults: Sequence[Fault]) -> Kept:
+        if not faults:
+            return kept
+        first_of_row = {fault.row: fault for fault in reversed(faults)}
+        for row, fault in sorted(first_of_row.items()):
+            origin = kept.origin(int(kept.rows[row]))
+            if origin.text is None and self._allowed:
+                origin = Origin(origin.file, origin.place, _as_text(kept.batch, row))
+            self.add(origin, fault)
+        good = np.delete(np.arange(len(kept.rows)), list(first_of_row))
+        return Kept(kept.batch.take(good), kept.rows[good], kept.origin)
+
+    def without_bad(self, kept: Kept, work: Callable[[Kept], T]) -> T:
+        """Repeats `work` without the rows that it raises RowsError for."""
+        while True:
+            try:
+                return work(kept)
+            except RowsError as error:
+                kept = self.drop(kept, error.faults)
+
+
+def _as_text(batch: pa.RecordBatch, row: int) -> str:
+    values = {name: shown(batch[name][row]) for name in batch.schema.names}
+    return json.dumps(values, default=str, ensure_ascii=False)

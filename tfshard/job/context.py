@@ -1,0 +1,141 @@
+"""A job's options with the files and code that they name loaded: what every step is given."""
+
+import hashlib
+import json
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import pyarrow as pa
+
+from tfshard import storage
+from tfshard.job.monitor import Monitor
+from tfshard.job.user_transform import UserTransform, load_transform
+from tfshard.options import Options
+from tfshard.schemas import Feature, Schema
+from tfshard.schemas.mapping import declared_as, kept_names
+from tfshard.schemas.schema_file import SchemaFile, load_schema_file
+from tfshard.schemas.stored_form import stored_keys
+from tfshard.schemas.widening import widen
+from tfshard.sources.source import TEXT_OPTION_FORMATS, ReadOptions, TextOptions
+from tfshard.storage import Store
+from tfshard.storage.urls import shown
+
+
+@dataclass(frozen=True, repr=False)
+class Recipe:
+    options: Options
+    store: Store
+    monitor: Monitor
+    declared: SchemaFile | None
+    transform: UserTransform | None
+    zipped: tuple[str, ...]  # the --zip tables' URLs
+    digest: str  # of all that shapes the output, apart from the inputs
+    storage_options: dict[str, Any] | None
+    encoded_as: Schema | None = None  # of records that come straight from EncodeRecords
+
+    @classmethod
+    def of(cls, given: Options, monitor: Monitor | None = None) -> Self:
+        store = Store(given.storage_options)
+        options = Options(**{name: getattr(given, name) for name in Options.declared()})
+        declared = transform = None
+        contents = []
+        if options.schema:
+            url = storage.normalize(options.schema)
+            declared = load_schema_file(store.read_bytes(url), shown(url))
+            contents.append(repr((declared.record, declared.entries)))
+        if options.transform:
+            transform = load_transform(options.transform)
+            contents.append(transform.fingerprint)
+        zipped = tuple(map(storage.normalize, options.zip))
+        # What is left in the options is for people to read in the manifest.
+        options = replace(
+            options,
+            schema=options.schema and storage.basename(storage.redact(url)),
+            transform=transform and transform.name,
+            zip=tuple(map(storage.redact, zipped)),
+            storage_options=None,
+        )
+        text = json.dumps([options.recorded(), contents], sort_keys=True)
+        digest = hashlib.sha256(text.encode()).hexdigest()
+        monitor = monitor or Monitor()
+        return cls(
+            options, store, monitor, declared, transform, zipped, digest, given.storage_options
+        )
+
+    @property
+    def split_columns(self) -> tuple[str, ...]:
+        """The input columns that decide a row's split, also if given by their features' names."""
+        options = self.options
+        names = (options.split_column,) if options.split_column else options.split_key
+        renamed = {e.name: e.column for e in self.declared.entries} if self.declared else {}
+        return tuple(renamed.get(name, name) for name in names)
+
+    @property
+    def needed_columns(self) -> tuple[str, ...] | None:
+        """The input columns that the job uses. None: all."""
+        options = self.options
+        if self.transform:
+            return options.columns or None
+        chosen = [e.column for e in self.declared.entries] if self.declared else options.columns
+        return tuple(dict.fromkeys([*chosen, *self.split_columns])) if chosen else None
+
+    @property
+    def keeps_records(self) -> bool:
+        """Whether TFRecord inputs pass through with their bytes unchanged."""
+        options = self.options
+        changes = (options.columns, options.tensor, options.zip, options.embed)
+        return not (self.declared or self.transform or any(changes))
+
+    def _keeps_encoded_types(self, previous: Schema | None) -> bool:
+        """Whether `encoded_as` types the input, as no schema file or dataset has other types.
+
+        A dataset has others where its types were inferred from records like these.
+        """
+        if self.encoded_as is None or self.declared:
+            return False
+        if previous is None:
+            return True
+        taken = {key for feature in previous for key, *_ in stored_keys(feature)}
+        for feature in self.encoded_as:
+            if feature.name in previous.names:
+                old = previous[feature.name]
+                widens = widen(old.type, feature.type) is not None
+                agrees = widens and stored_keys(old) >= stored_keys(feature)
+                if not (agrees or pa.types.is_null(old.type)):
+                    return False
+            elif any(key in taken for key, *_ in stored_keys(feature)):
+                return False
+        return True
+
+    def read_options(self, format: str, previous: Schema | None = None) -> ReadOptions:
+        options = self.options
+        wanted: dict[str, Feature] = {}
+        targets: dict[str, Feature] = {}
+        kept: frozenset[str] = frozenset()
+        entries = self.declared.entries if self.declared else ()
+        if not self.transform:
+            columns = {entry.name: entry.column for entry in entries}
+            named = (replace(f, name=columns.get(f.name, f.name)) for f in previous or ())
+            wanted = {f.name: f for entry in entries if (f := declared_as(entry))}
+            targets = {feature.name: feature for feature in named} | wanted
+            if format != "tfrecord":
+                wanted = dict(targets)
+                kept = frozenset(columns.get(name, name) for name in kept_names(previous))
+        for name in options.embed:
+            wanted[name] = Feature(name, pa.string())
+        record = (self.declared and self.declared.record) or "example"
+        needed = None if options.zip else self.needed_columns
+        return ReadOptions(
+            self.store,
+            TextOptions(**{name: getattr(options, name) for name in TEXT_OPTION_FORMATS}),
+            columns=None if needed is None else frozenset(needed),
+            wanted=Schema(tuple(wanted.values()), record) if wanted else None,
+            encoded_as=self.encoded_as,
+            keeps_encoded_types=self._keeps_encoded_types(previous),
+            targets=targets,
+            kept=kept,
+            lenient=options.max_bad_rows > 0,
+            missing_ok=self.declared is not None,
+            appending=options.append,
+            folder_label=options.label_from_folder,
+        )

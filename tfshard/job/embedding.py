@@ -1,0 +1,126 @@
+"""Replaces the paths in a table's columns by the bytes of the files that they name."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import pyarrow as pa
+
+from tfshard import storage
+from tfshard.errors import ChangedError, Fault, NotFoundError, StorageError, quoted
+from tfshard.sources.batch_parts import LaterPart, as_part, slice_part
+from tfshard.sources.source import Rows
+from tfshard.storage import Store
+from tfshard.storage.urls import shown
+
+_BATCH_BYTES = 16 << 20
+_PART_BYTES = 24 << 20
+_FIRST_ROWS, _GROWTH, _MOST_ROWS = 8, 4, 1024
+# To ask a remote file's size would double the requests, so a read takes a fixed number of them.
+_REMOTE_FILES = 64
+_NAME_BYTES = 255  # of a local file
+
+
+def embed(
+    batches: Iterable[Rows], columns: Sequence[str], table: str, store: Store
+) -> Iterator[Rows]:
+    """Relative paths start at the `table` file's folder."""
+    folder = storage.parent(storage.normalize(table))
+    count = _FIRST_ROWS  # of a batch; each one's bytes set the rows of the next
+    done = size = 0  # its rows and bytes so far
+    for rows in batches:
+        if not isinstance(rows, LaterPart):
+            count, done, size = _FIRST_ROWS, 0, 0
+        start = 0
+        while start < len(rows.batch):
+            some = slice_part(rows, start, start + count - done)
+            for part in _embedded(some, columns, folder, store):
+                yield as_part(part, done > 0)
+                done += len(part.batch)
+                size += sum(part.batch[name].nbytes for name in columns)
+            start += len(some.batch)
+            if done == count:
+                fitting = count * _BATCH_BYTES // max(size, 1)
+                count, done, size = max(1, min(fitting, count * _GROWTH, _MOST_ROWS)), 0, 0
+
+
+def _embedded(rows: Rows, columns: Sequence[str], folder: str, store: Store) -> Iterator[Rows]:
+    """The rows with their files, in parts that end once they hold `_PART_BYTES`."""
+    files = [_read_paths(rows.batch[name].to_pylist(), name, folder, store) for name in columns]
+    start = 0
+    while start < len(rows.batch):
+        contents: list[list[bytes | None]] = [[] for _ in columns]
+        faults, size = [], 0
+        for row, cells in enumerate(zip(*files, strict=True)):
+            for held, cell in zip(contents, cells, strict=True):
+                if isinstance(cell, Fault):
+                    faults.append(replace(cell, row=row))
+                    held.append(None)
+                else:
+                    held.append(cell)
+                    size += len(cell or b"")
+            if size >= _PART_BYTES:
+                break
+        part = slice_part(rows, start, start + len(contents[0]))
+        batch, start = part.batch, start + len(part.batch)
+        for name in columns:
+            position = batch.schema.get_field_index(name)
+            batch = batch.set_column(position, name, pa.array(contents.pop(0), pa.large_binary()))
+        yield replace(part, batch=batch, faults=[*part.faults, *faults])
+
+
+def _read_paths(
+    paths: list[str | None], column: str, folder: str, store: Store
+) -> Iterator[bytes | Fault | None]:
+    """Each path's file, or what is wrong with the path. Files are read only as they are needed."""
+    urls = {}
+    for row, path in enumerate(paths):
+        if not path:
+            continue
+        absolute = path.startswith("/") or "://" in path
+        url = storage.normalize(path if absolute else storage.join(folder, path))
+        # A table from elsewhere must not be able to copy this machine's files into a dataset.
+        if "\0" not in path and (storage.is_local(folder) or not storage.is_local(url)):
+            urls[row] = url
+    contents = _read_files(urls.values(), store)
+    for row, path in enumerate(paths):
+        if not path:
+            yield None
+        elif row not in urls:
+            yield Fault(row, column, f"{quoted(path)} is no path in the table's store")
+        elif isinstance(content := next(contents), StorageError):
+            yield Fault(row, column, *_why_unread(content, path, urls[row], store))
+        else:
+            yield content
+
+
+def _why_unread(error: StorageError, path: str, url: str, store: Store) -> tuple[str, ...]:
+    """The reason and any advice, if the path is to blame. Any other error is raised."""
+    if isinstance(error, NotFoundError | ChangedError):
+        return f"there is no file {shown(url)}", "A relative path starts at the table's folder"
+    if storage.is_local(url) and max(map(len, os.fsencode(url).split(b"/"))) > _NAME_BYTES:
+        return (f"{quoted(path)} is too long for a path",)
+    if store.is_folder(url):
+        return (f"{shown(url)} is a folder, not a file",)
+    raise error
+
+
+def _read_files(urls: Iterable[str], store: Store) -> Iterator[bytes | StorageError]:
+    """Reads about `_BATCH_BYTES` at once, going by the files' sizes."""
+    group: list[str] = []
+    total = 0
+    for url in urls:
+        size = _local_size(url) if storage.is_local(url) else _BATCH_BYTES // _REMOTE_FILES
+        if group and total + size > _BATCH_BYTES:
+            yield from store.read_many(group)
+            group, total = [], 0
+        group.append(url)
+        total += size
+    yield from store.read_many(group)
+
+
+def _local_size(path: str) -> int:
+    try:
+        return os.path.getsize(path)
+    except (OSError, ValueError):
+        return 0  # reading it says what is wrong

@@ -1,0 +1,327 @@
+"""Turns each Segment into a Run: read, transform, assign to splits, encode."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from tfshard.codec import Block, Codec, RecordError
+from tfshard.errors import DataError, Fault, RowsError, TransformError, UsageError, quoted
+from tfshard.job import user_transform
+from tfshard.job.bad_rows import BadRows, Kept
+from tfshard.job.context import Recipe
+from tfshard.job.input_table import Layout
+from tfshard.job.survey import Segment, Surveyed
+from tfshard.job.table_reader import read_segment
+from tfshard.options import DEFAULT_SPLIT
+from tfshard.schemas import Schema
+from tfshard.schemas.conform import Conformer, align, batch_of
+from tfshard.schemas.infer import RAW_SCHEMA
+from tfshard.schemas.mapping import Mapping, extend, map_columns
+from tfshard.schemas.schema import require_columns
+from tfshard.schemas.statistics import Statistics, add_statistics
+from tfshard.schemas.type_names import type_name
+from tfshard.schemas.widening import merge_columns
+from tfshard.sources.batch_parts import LaterPart, recut
+from tfshard.sources.source import Origin
+from tfshard.sources.tfrecord import source
+from tfshard.sources.tfrecord.inference import can_pass_on
+from tfshard.storage import Writer
+from tfshard.storage.urls import shown
+from tfshard.writer import shuffle, splits
+from tfshard.writer.assemble import bad_rows_name, form_of
+from tfshard.writer.runs import Keys, Part, Run, Runs, RunWriter
+
+_GROWTH = 4  # records take about this many times their input's bytes; only a first guess
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """What all Segments share, decided once."""
+
+    layout: Layout
+    mapping: Mapping
+    columns: pa.Schema  # of the batches that are encoded, which is after any transform
+    unchanged: bool  # the input's records are passed on as they are
+    depth: int | None  # bits of the shuffle's first buckets
+    first_place: int  # the rows of earlier commits
+
+
+@dataclass(frozen=True)
+class Encoded:
+    split: str
+    block: Block
+    places: Keys
+    statistics: dict[str, Statistics]
+    changed_ids: Sequence[str] = ()
+
+
+def decide_encoding(
+    layout: Layout, settled: Sequence[Surveyed], recipe: Recipe, first_place: int = 0
+) -> Encoding:
+    options = recipe.options
+    segments = [each.segment for each in settled if each.segment.table == 0]
+    stored = layout.table.typings.get("tfrecord")
+    unchanged = stored is not None and len(layout.table.typings) == 1 and recipe.keeps_records
+    unchanged = (
+        unchanged and stored is not None and options.record in (None, "raw", stored.detail.record)
+    )
+    if stored and unchanged and options.record != "raw":
+        unchanged = can_pass_on(stored, layout.previous)
+    decodes = not unchanged or options.to == "parquet" or recipe.split_columns
+    if stored and decodes and options.record != "raw":
+        source.require_decodable(stored)
+
+    columns = layout.columns
+    if stored and unchanged:
+        schema: Schema = RAW_SCHEMA if options.record == "raw" else stored.detail
+        if layout.previous:
+            schema = Schema(tuple(extend(layout.previous, schema).values()), schema.record)
+        mapping, columns = Mapping(schema, tuple(schema.names), {}), schema.to_arrow()
+    else:
+        if recipe.transform:
+            columns = _first_output(segments, layout, recipe)
+        mapping = map_columns(columns, options, recipe.declared, layout.previous)
+    flag = "--split-column" if options.split_column else "--split-key"
+    require_columns(recipe.split_columns, columns.names, flag)
+    for name in recipe.split_columns:
+        splits.check_key_type(name, columns.field(name).type, flag)
+    if options.label_from_folder and "files" not in layout.table.typings:
+        raise UsageError("--label-from-folder is for a folder of small files. Add --format files.")
+    form_of(mapping.schema, options, [])  # refuses what the output cannot hold, before the work
+    size = sum(segment.size * (1 if unchanged else _GROWTH) for segment in segments)
+    depth = shuffle.bits_for(size) if options.shuffle else None
+    return Encoding(layout, mapping, columns, unchanged, depth, first_place)
+
+
+def _first_output(segments: Sequence[Segment], layout: Layout, recipe: Recipe) -> pa.Schema:
+    """The columns of the transform's first batch that has rows."""
+    assert recipe.transform
+    name = f"the output of {recipe.transform.name}"
+    trial = user_transform.for_trial(recipe.transform, recipe.monitor)
+    first = None
+    for segment in segments:
+        if segment.format == "files" and segment.pieces[0].detail is None:
+            break
+        bad = BadRows(recipe.options.max_bad_rows)
+        for batch, place, _ in _to_transform(segment, layout, recipe, bad):
+            for output in user_transform.apply_once(trial, batch, place, recipe.monitor):
+                if len(output):
+                    return merge_columns([(name, output.schema)])
+                first = first or output.schema
+    if first is None:
+        empty = pa.RecordBatch.from_pylist([], layout.columns)
+        place = "the end of the input"
+        first = user_transform.apply_once(trial, empty, place, recipe.monitor)[0].schema
+    return merge_columns([(name, first)])
+
+
+def _to_transform(
+    segment: Segment, layout: Layout, recipe: Recipe, bad: BadRows
+) -> Iterator[tuple[pa.RecordBatch, str, tuple[int, int]]]:
+    """Batches without bad rows, each with its place, its first row and the rows that were read.
+
+    The parts of a batch that was too large to hold all have the first row of the whole.
+    """
+    first = row = layout.places[segment.key].first_row
+    for some in recut(read_segment(segment, layout, recipe), user_transform.BATCH_ROWS):
+        first = first if isinstance(some, LaterPart) else row
+        kept = bad.drop(Kept.all(some.batch, some.origin), some.faults)
+        if len(kept.batch):
+            origin = some.origin(0)
+            yield kept.batch, f"{shown(origin.file)}, {origin.place}", (first, len(some.batch))
+        row += len(some.batch)
+
+
+def _origin_after(name: str, place: str, first: int, row: int) -> Origin:
+    return Origin(f"the output of {name}", f"row {first + row + 1:,} for the batch at {place}")
+
+
+def _float_widths(type: pa.DataType) -> list[int]:
+    """The bits of each leaf that is a float, and 0 for any other."""
+    type = getattr(type, "storage_type", type)
+    inner = [width for i in range(type.num_fields) for width in _float_widths(type.field(i).type)]
+    return inner or [type.bit_width if pa.types.is_floating(type) else 0]
+
+
+class SegmentEncoder:
+    """Encodes one Segment. Not for two threads at once."""
+
+    def __init__(self, segment: Segment, encoding: Encoding, recipe: Recipe) -> None:
+        self._segment, self._encoding, self._recipe = segment, encoding, recipe
+        self._most_faults = recipe.options.max_bad_rows + 1
+        self._codec = Codec(encoding.mapping.schema)
+        self._conform = Conformer(encoding.mapping, self._most_faults)
+        self._first = encoding.first_place + encoding.layout.places[segment.key].first_row
+        self.bad = BadRows(recipe.options.max_bad_rows)
+        self.rows_read = 0
+
+    def _count(self, rows: int) -> None:
+        self.rows_read += rows
+        self._recipe.monitor.advance("encode", rows)
+
+    def __iter__(self) -> Iterator[Encoded]:
+        if self._encoding.unchanged:
+            return self._unchanged()
+        return self._transformed() if self._recipe.transform else self._plain()
+
+    def _plain(self) -> Iterator[Encoded]:
+        place = self._first
+        for rows in read_segment(self._segment, self._encoding.layout, self._recipe):
+            kept = self.bad.drop(Kept.all(rows.batch, rows.origin), rows.faults)
+            self._count(len(rows.batch))
+            yield from self.bad.without_bad(kept, partial(self._encode, place))
+            place += len(rows.batch)
+
+    def _transformed(self) -> Iterator[Encoded]:
+        recipe, encoding = self._recipe, self._encoding
+        assert recipe.transform
+        inputs = _to_transform(self._segment, encoding.layout, recipe, self.bad)
+        outputs_from: Counter[int] = Counter()  # rows so far, by their batch's first row
+        for outputs, place, (row, count) in user_transform.apply(
+            recipe.transform, inputs, recipe.monitor
+        ):
+            self._count(count)
+            # Output rows have no place in the input, so they count on from a hash of the batch's.
+            first = np.array([encoding.first_place + row], np.uint64)
+            base, done = int(splits.hash_places(first)[0] >> np.uint64(2)) + outputs_from[row], 0
+            for output in filter(len, outputs):
+                batch = self._like_the_first(output, place)
+                origin = partial(_origin_after, recipe.transform.name, place, done)
+                kept = Kept.all(batch, origin)
+                yield from self.bad.without_bad(kept, partial(self._encode, base + done))
+                done += len(output)
+            outputs_from[row] += done
+
+    def _like_the_first(self, output: pa.RecordBatch, place: str) -> pa.RecordBatch:
+        """A value that is too wide for the first output's type is no fault of its row."""
+        first, found = self._encoding.columns, output.schema
+        if found.equals(first):
+            return output
+        rule = "the transform must always return the same columns and types"
+        try:
+            merge_columns([("its first output", first), (f"its output for {place}", found)])
+        except DataError as error:
+            raise TransformError(f"{rule}: {str(error).rpartition('. ')[0]}.") from None
+        batch, faults = align(output, first, 1)
+        for field in first:
+            type = found.field(field.name).type
+            widths = zip(_float_widths(type), _float_widths(field.type), strict=False)
+            if any(f.column == field.name for f in faults) or any(a > b > 0 for a, b in widths):
+                raise TransformError(
+                    f"{rule}: its output for {place}, column {quoted(field.name)}: found "
+                    f"{type_name(type)}, but its first output has {type_name(field.type)}. "
+                    "Spell the type out, as in pyarrow.array(values, type)."
+                )
+        return batch
+
+    def _encode(self, first_place: int, kept: Kept) -> list[Encoded]:
+        if not len(kept.batch):
+            return []
+        conformed = self._conform(kept.batch)
+        places = (kept.rows + first_place).astype(np.uint64)
+        encoded = []
+        for split, rows in self._splits(kept.batch, places):
+            batch = conformed.batch if rows is None else conformed.batch.take(rows)
+            try:
+                block, statistics = self._codec.encode_measured(batch)
+            except RowsError as error:
+                if rows is None:
+                    raise
+                raise RowsError([replace(f, row=int(rows[f.row])) for f in error.faults]) from None
+            own = places if rows is None else places[rows]
+            encoded.append(Encoded(split, block, own, statistics, conformed.changed_ids))
+        return encoded
+
+    def _splits(self, batch: pa.RecordBatch, places: Keys) -> list[tuple[str, np.ndarray | None]]:
+        """Each split with its rows. None stands for all of them."""
+        options = self._recipe.options
+        keys = [batch[name] for name in self._recipe.split_columns]
+        if options.split_column:
+            names, numbers = splits.by_column(keys[0], options.split_column, self._most_faults)
+        elif options.split:
+            hashes = splits.hash_keys(keys) if keys else splits.hash_places(places)
+            names, numbers = splits.by_share(hashes, options.split)
+        else:
+            return [(self._segment.split or DEFAULT_SPLIT, None)]
+        found = np.flatnonzero(np.bincount(numbers)).tolist()
+        return [(names[number], np.flatnonzero(numbers == number)) for number in found]
+
+    def _unchanged(self) -> Iterator[Encoded]:
+        recipe, layout = self._recipe, self._encoding.layout
+        place = self._first
+        for piece in layout.pieces_of(self._segment):
+            row = piece.first_row
+            for some in source.records(piece, recipe.read_options("tfrecord")):
+                self._count(count := len(some.block) + len(some.damage))
+                origin = partial(_record_origin, piece.file.url, row)
+                # A batch of no columns keeps count of the records that are still in.
+                kept = Kept.all(batch_of([], pa.schema([]), len(some.block)), origin)
+                yield from self.bad.without_bad(kept, partial(self._pass_on, some.block, place))
+                for where, reason in some.damage:
+                    self.bad.add(where, Fault(0, None, reason))
+                row, place = row + count, place + count
+
+    def _pass_on(self, whole: Block, first_place: int, kept: Kept) -> list[Encoded]:
+        if not len(kept.rows):
+            return []
+        block = whole if len(kept.rows) == len(whole) else whole.take(kept.rows)
+        places = (kept.rows + first_place).astype(np.uint64)
+        rows, encoded = None, []
+        try:
+            names = self._recipe.split_columns
+            keys = self._codec.decode(block, names) if names else kept.batch
+            for split, rows in self._splits(keys, places):
+                own = block if rows is None else block.take(rows)
+                statistics = self._codec.measure(own)
+                encoded.append(
+                    Encoded(split, own, places if rows is None else places[rows], statistics)
+                )
+        except RecordError as error:
+            row = error.row if rows is None else int(rows[error.row])
+            raise RowsError([Fault(row, None, error.reason)]) from None
+        return encoded
+
+
+def _record_origin(url: str, first: int, row: int) -> Origin:
+    return Origin(url, f"record {first + row:,}")
+
+
+def run_name(segment: Segment) -> str:
+    return "run-{:09}-{:07}".format(*segment.key)
+
+
+def make_run(segment: Segment, encoding: Encoding, recipe: Recipe, runs: Runs) -> Run:
+    options, name = recipe.options, run_name(segment)
+    rows = encoding.layout.places[segment.key].rows
+
+    def write(out: Writer) -> Run:
+        writer = RunWriter(out, name, encoding.depth, bool(options.split or options.split_column))
+        encoder = SegmentEncoder(segment, encoding, recipe)
+        statistics: dict[str, dict[str, Statistics]] = {}
+        changed_ids: dict[str, None] = {}
+        for each in encoder:
+            keys = shuffle.shuffle_keys(each.places, options.seed) if options.shuffle else None
+            writer.add(each.split, each.block, keys)
+            so_far = statistics.get(each.split, {})
+            statistics[each.split] = add_statistics([so_far, each.statistics])
+            changed_ids |= dict.fromkeys(each.changed_ids)
+            if len(statistics) > splits.MOST_SPLITS:
+                raise splits.too_many_splits(options.split_column)
+        if lines := encoder.bad.lines:
+            runs.store.write_bytes(runs.url(bad_rows_name(name)), b"".join(lines))
+
+        def describe(parts: tuple[Part, ...]) -> Run:
+            packed = msgspec.msgpack.encode(statistics)
+            return Run(name, parts, rows, packed, tuple(changed_ids), len(lines))
+
+        return writer.finish(describe)
+
+    run = runs.make(name, write)
+    if run.reused:
+        recipe.monitor.advance("encode", rows)
+    return run

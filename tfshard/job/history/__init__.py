@@ -1,0 +1,1 @@
+"""Compares a job with what its output already holds: appends, overwrites and rewrites."""

@@ -1,0 +1,83 @@
+"""Which of a dataset's options an append must repeat, and how a rewrite in place passes them on."""
+
+from typing import Any
+
+from tfshard.errors import UsageError
+from tfshard.format.manifest import Manifest
+from tfshard.format.ownership import is_adopted
+from tfshard.options import Options, flag_name
+from tfshard.storage.urls import shown
+
+SPLIT_OPTIONS = ("split", "split_key", "split_column")
+_KEPT = ("to", "compression", *SPLIT_OPTIONS, "transform")
+# These may rightly differ from file to file, but a forgotten one changes values unnoticed.
+_WATCHED = (
+    *("schema", "columns", "null", "decimal", "date_order", "encoding"),
+    *("quote", "escape", "rows_at"),
+)
+_REWRITTEN_BY = "rewritten_by"  # the transforms of rewrites in place, in order
+
+
+def check_append(manifest: Manifest, output: str, options: Options) -> list[str]:
+    """Refuses options that would make new records unlike the old, and warns of doubtful ones."""
+    if is_adopted(manifest):
+        raise UsageError(
+            f"{shown(output)} holds adopted files. To add TFRecord files, put them with those and "
+            "run tfshard index. To add tables, convert the dataset into a new folder, and append "
+            "there."
+        )
+    before, now = manifest.options, options.recorded()
+    rewrites = before.get(_REWRITTEN_BY, [])
+    differing = [name for name in _KEPT if before.get(name) != now.get(name)]
+    if "transform" in differing and now.get("transform") in rewrites:
+        differing.remove("transform")
+    # A path would pass for a file's bytes. Only a column that is new may be newly embedded.
+    embedded, embeds = set(before.get("embed", ())), set(options.embed)
+    if embedded - embeds or (embeds - embedded) & set(manifest.schema.names):
+        differing.append("embed")
+    if differing:
+        name = differing[0]
+        raise UsageError(
+            f"{shown(output)} was written {_spelt(name, before)}, and this append is "
+            f"{_spelt(name, now)}. Append to it in the same way, or convert all inputs again "
+            "with --overwrite."
+        )
+    changes = [
+        (_spelt(name, before), _spelt(name, now))
+        for name in _WATCHED
+        if name in before and before[name] != now.get(name)
+    ]
+    transforms = [*filter(None, [before.get("transform")]), *rewrites]
+    if rewrites and set(transforms) != {now.get("transform")}:
+        changes.append(
+            (f"with --transform {' and then '.join(transforms)}", _spelt("transform", now))
+        )
+    return [
+        f"the records before these were written {old}, and these {new}. If that is a mistake, "
+        "convert all inputs again with --overwrite."
+        for old, new in changes
+    ]
+
+
+def kept_by_rewrite(before: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
+    """The options of a dataset that still describe its records after a rewrite with `now`."""
+    splitting = () if any(name in now for name in SPLIT_OPTIONS) else SPLIT_OPTIONS
+    kept = {name: before.get(name) for name in (*_WATCHED, *splitting) if name not in now}
+    embedded = [*before.get("embed", ()), *now.get("embed", ())]
+    rewrites = [*before.get(_REWRITTEN_BY, ()), *filter(None, [now.get("transform")])]
+    return kept | {
+        "transform": before.get("transform"),
+        "embed": list(dict.fromkeys(embedded)) or None,
+        _REWRITTEN_BY: list(dict.fromkeys(rewrites)) or None,
+    }
+
+
+def _spelt(name: str, options: dict[str, Any]) -> str:
+    flag, value = flag_name(name), options.get(name)
+    if value is None:
+        return f"without {flag}"
+    if isinstance(value, dict):
+        value = [f"{split}={share}" for split, share in value.items()]
+    if isinstance(value, list):
+        value = (f" {flag} " if Options.declared()[name].repeats else ",").join(value)
+    return f"with {flag} {value}"

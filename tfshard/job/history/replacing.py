@@ -1,0 +1,109 @@
+"""Checks an overwrite whose folder or glob takes in the dataset that it replaces.
+
+That is harmless if the dataset is an earlier result of the same job. Otherwise its owner probably
+meant to merge it with the rest, and its records would be deleted unread.
+"""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+
+from tfshard import storage
+from tfshard.amounts import counted
+from tfshard.errors import UsageError
+from tfshard.format import ownership
+from tfshard.job.history.seen import can_revisit, seen_by, stat_or_none
+from tfshard.sources.formats import format_by_name
+from tfshard.sources.input_file import Identity, InputFile
+from tfshard.sources.listing.own_output import OwnOutput, PassedOver
+from tfshard.storage import Store
+from tfshard.storage.globbing import takes_in
+from tfshard.storage.urls import shown
+from tfshard.tfrecord import discover
+
+
+class Replacement:
+    """Follows the listing of an overwrite's inputs, and compares it with the old dataset's."""
+
+    def __init__(
+        self, store: Store, output: OwnOutput, paths: Iterable[str], zipped: Sequence[str]
+    ) -> None:
+        self._store, self._output = store, output
+        self._paths, self._zipped = _spellings(paths), _spellings(zipped)
+        self._urls: set[str] = set()
+        self._stamps: set[Identity] = set()  # by base name, which outlasts a move of the folder
+
+    def add(self, each: InputFile) -> None:
+        if each.format != "files":  # there may be 90 million of those
+            url, size, version = each.identity
+            self._urls.add(url)
+            self._stamps.add((storage.basename(url), size, version))
+
+    def check(self, passed: Iterable[PassedOver]) -> list[str]:
+        """Refuses the job, or gives a warning if some of the old records have no input any more."""
+        for each in passed:
+            unread = [shard for shard in each.shards if shard.identity[0] not in self._urls]
+            if unread and (each.starts_inside or unread[0].format in each.formats):
+                return self._check_inputs(each.path, each.formats)
+        return []
+
+    def _check_inputs(self, path: str, formats: Collection[str]) -> list[str]:
+        output = self._output
+        assert output.manifest
+        gone: list[str] = []
+        for seen in _by_file(self._store, seen_by(self._store, output.url, output.manifest)):
+            if any(self._is_read_again(identity, formats) for identity in seen):
+                continue
+            if not any(self._has_left(url, formats) for url, _, _ in seen):
+                raise UsageError(
+                    f"{shown(path)} also takes in the output {shown(output.url)}, whose records "
+                    f"came from other inputs, such as {shown(seen[0][0])}. --overwrite would "
+                    "delete them unread. To keep them, give the output's folder as a first input "
+                    "too. To replace them, give inputs that leave it out, or move it away first."
+                )
+            gone.append(seen[0][0])
+        return [
+            f"{shown(path)} also takes in the output, which was replaced and not read. So the "
+            f"rows of {counted(len(gone), 'earlier input')}, such as {shown(url)}, are no longer "
+            "in it, unless other files brought them."
+            for url in gone[:1]
+        ]
+
+    def _is_read_again(self, seen: Identity, formats: Collection[str]) -> bool:
+        url, size, version = seen
+        if url in self._urls or (storage.basename(url), size, version) in self._stamps:
+            return True
+        if ownership.is_named_as_our_shard(url) and self._output.is_at(storage.parent(url)):
+            return True  # a rewrite in place, which brought no rows of its own
+        unlisted = [*self._zipped, *(self._paths if "files" in formats else ())]
+        return any(takes_in(path, url) for path in unlisted)
+
+    def _has_left(self, url: str, formats: Collection[str]) -> bool:
+        """Whether a file is gone that these inputs would have taken in."""
+        format = "tfrecord" if discover.is_named_as_shard(url) else format_by_name(url)
+        return (
+            format in (None, *formats)
+            and any(takes_in(path, url) for path in self._paths)
+            and not (can_revisit(url) and stat_or_none(self._store, url))
+        )
+
+
+def _by_file(store: Store, lines: Iterable[Identity]) -> Iterator[list[Identity]]:
+    """Groups a list of inputs, in which a link is followed by its target."""
+
+    def may_have_been_link(url: str) -> bool:
+        is_path = url.startswith("/")
+        return is_path and (storage.real_url(url) != url or stat_or_none(store, url) is None)
+
+    remaining = iter(lines)
+    line = next(remaining, None)
+    while line:
+        following = next(remaining, None)
+        if following and following[1:] == line[1:] and may_have_been_link(line[0]):
+            yield [line, following]
+            following = next(remaining, None)
+        else:
+            yield [line]
+        line = following
+
+
+def _spellings(paths: Iterable[str]) -> set[str]:
+    return {storage.redact(each) for path in paths for each in (path, storage.real_url(path))}

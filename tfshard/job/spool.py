@@ -1,0 +1,136 @@
+"""Writes data from memory to staging files, so that it can be converted as any file is."""
+
+import hashlib
+import uuid
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, groupby
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+
+from tfshard import storage
+from tfshard.codec import Block
+from tfshard.errors import StorageError
+from tfshard.job.context import Recipe
+from tfshard.options import SPLIT_NAME
+from tfshard.sources.columnar import SPOOLED
+from tfshard.sources.input_file import InputFile
+from tfshard.sources.memory.objects import to_batches
+from tfshard.storage import Store
+from tfshard.writer import commit
+from tfshard.writer.commit import Attempt
+
+BATCH_BYTES = 4 << 20
+_FILE_BYTES = 16 << 20
+
+# In a batch's schema: the split that ReadTables read it from.
+SPLIT_METADATA = b"tfshard.split"
+SAME_DATA = (
+    "the dataset already holds data equal to this, so nothing was appended. If it is new all the "
+    "same, pass allow_duplicates=True."
+)
+_UNTYPED_RECORDS = (
+    "the elements are serialized records, so their types were inferred, and a date or a bool among "
+    "them is now an integer. To declare the types, pass schema= or write Arrow batches."
+)
+
+
+@dataclass(frozen=True)
+class Spool:
+    """A staging folder of its own, which the next commit to the output clears away."""
+
+    attempt: Attempt
+
+    @staticmethod
+    def at(store: Store, output: str) -> "Spool":
+        manifest, token = commit.read_current(store, output)
+        name = commit.commit_after(manifest, uuid.uuid4().hex)
+        return Spool(Attempt(store, output, name, parent_token=token))
+
+    def is_cleared(self) -> bool:
+        """Whether a commit has come since this Spool began, and with it a clean-up."""
+        attempt = self.attempt
+        return commit.read_current(attempt.store, attempt.output)[1] != attempt.parent_token
+
+    def add(self, data: Any) -> Iterator[InputFile]:
+        """Anything that `tfshard.write` takes."""
+        batches = _batches(data)
+        first = next(batches, None)
+        if first is None:  # no rows and no columns is still a dataset
+            first = pa.RecordBatch.from_pydict({})
+        batches = chain([first], batches)
+        for _, same in groupby(batches, lambda batch: batch.schema.serialize().to_pybytes()):
+            for first in same:
+                saved = self._save(_ipc_stream(first, same), "data")  # noqa: B031
+                yield msgspec.structs.replace(saved, split=_split_of(first))
+
+    def add_records(self, payloads: list[bytes]) -> InputFile:
+        return self._save(Block.frame(payloads).data.data, "tfrecord")
+
+    def _save(self, data: Any, format: str) -> InputFile:
+        store = self.attempt.store
+        url = storage.join(self.attempt.staging, uuid.uuid4().hex)
+        try:
+            store.write_bytes(url, data, durable=False)
+        except StorageError:
+            if not self.is_cleared():
+                raise
+        # Only a commit removes it. If that was a twin's, this job will not need to read it.
+        file = store.stat(url) or storage.FileInfo(url, memoryview(data).nbytes, "")
+        return InputFile(file, format, alias=("", hashlib.sha256(data).hexdigest()))
+
+
+def _batches(data: Any) -> Iterator[pa.RecordBatch]:
+    for batch in to_batches(data, BATCH_BYTES):
+        yield batch.replace_schema_metadata((batch.schema.metadata or {}) | {SPOOLED: b""})
+
+
+def _split_of(batch: pa.RecordBatch) -> str | None:
+    split = (batch.schema.metadata or {}).get(SPLIT_METADATA, b"").decode(errors="replace")
+    return split if SPLIT_NAME.fullmatch(split) else None
+
+
+def _ipc_stream(first: pa.RecordBatch, more: Iterator[pa.RecordBatch]) -> pa.Buffer:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, first.schema) as writer:
+        for batch in chain([first], more):
+            writer.write_batch(batch)
+            if sink.tell() >= _FILE_BYTES:
+                break
+    return sink.getvalue()
+
+
+def as_inputs(spooled: Iterable[InputFile]) -> list[InputFile]:
+    """Names the files after all of the data, so that the same data is known again as a whole."""
+    files = list(spooled)
+    digests = [each.identity[2] for each in files]
+    whole = commit.digest_of(*digests)[:32]
+    return [
+        msgspec.structs.replace(each, alias=(f"data:{whole}/{number}", digest))
+        for number, (each, digest) in enumerate(zip(files, digests, strict=True))
+    ]
+
+
+def spooled_inputs(
+    inputs: Iterable[InputFile], output: str | None, recipe: Recipe, warnings: list[str]
+) -> Iterator[InputFile]:
+    """Stands where other jobs list their paths."""
+    is_untyped = not (recipe.declared or recipe.encoded_as or recipe.options.record == "raw")
+    for each in inputs:
+        if is_untyped and each.format == "tfrecord" and _UNTYPED_RECORDS not in warnings:
+            warnings.append(_UNTYPED_RECORDS)
+        yield each
+
+
+def rough_size(value: Any) -> int:
+    """About how much memory a row, batch or record takes."""
+    if isinstance(value, str | bytes):
+        return 50 + len(value)
+    if isinstance(value, dict | tuple):
+        items = value.values() if isinstance(value, dict) else value
+        return 100 + sum(map(rough_size, items))
+    if isinstance(value, list):
+        return 60 + len(value) * (rough_size(value[0]) if value else 0)
+    return 32 + int(getattr(value, "nbytes", 0))

@@ -1,0 +1,1 @@
+"""Reads a dataset: opening it, look-ups by record number, batches and epochs."""

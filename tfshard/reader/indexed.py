@@ -1,0 +1,315 @@
+"""The records of a dataset that has a manifest, found through its shards' indexes.
+
+Each read has two rounds: the entries, then the records. Between and after them all shards are
+checked at once, so the Python that runs for one shard is two calls.
+"""
+
+import os
+import threading
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfshard.codec import MAX_RECORD_BYTES, Block
+from tfshard.codec.block import FRAME_BYTES
+from tfshard.codec.buffers import Offsets, allocate, offsets_from
+from tfshard.errors import DataError, TfshardError
+from tfshard.format.index import ENTRY, BadIndexError, entry_checks, entry_position
+from tfshard.format.manifest import Shard
+from tfshard.format.selection import Selection
+from tfshard.reader.extents import Extents
+from tfshard.reader.local_take import LocalTake
+from tfshard.reader.records import Limit
+from tfshard.reader.shard_reader import TRUSTED_RECORD_BYTES, ShardReader
+from tfshard.schemas import Schema
+from tfshard.storage.open_files import OpenFiles
+from tfshard.storage.urls import shown
+from tfshard.tfrecord.compressed import UnreadableError
+
+_SHARDS_AT_ONCE = 32
+_MAX_CURSORS = 16
+# Remote indexes this small are fetched whole, which spares later look-ups a round trip.
+_KEPT_INDEX_BYTES = 8 << 20
+_KEPT_INDEXES_BYTES = 128 << 20
+# Local ones are loaded once one record in this many was taken: by then look-ups have cost as much.
+_LOAD_AFTER_ONE_IN = 256
+
+
+class _Part(NamedTuple):
+    """The rows of a read that one shard gives."""
+
+    reader: ShardReader
+    rows: slice
+
+
+class _Process:
+    """Open files, caches and locks: what a fork or a pickle must not inherit."""
+
+    def __init__(self, selection: Selection) -> None:
+        self.id = os.getpid()
+        self.folder, self.shards = selection.folder, selection.shards
+        self.firsts = offsets_from(np.array([shard.records for shard in self.shards], np.int64))
+        self.files = OpenFiles(selection.store)
+        self.readers: dict[int, ShardReader] = {}
+        self.cursors: deque[ShardReader] = deque()
+        self._taken = 0
+        self._counting = threading.Lock()
+        self._local: LocalTake | None = None
+
+    def keeps_index(self, shard: Shard) -> bool:
+        return bool(
+            shard.records * ENTRY.itemsize <= _KEPT_INDEX_BYTES
+            and self.firsts[-1] * ENTRY.itemsize <= _KEPT_INDEXES_BYTES
+        )
+
+    def local_take(self, count: int) -> LocalTake | None:
+        """Counts records that are taken at random, and tries once to load the short cut."""
+        with self._counting:
+            due = self._taken <= self.firsts[-1] // _LOAD_AFTER_ONE_IN < self._taken + count
+            self._taken += count
+        fits = due and 2 * len(self.shards) <= self.files.most_local
+        if fits and all(map(self.keeps_index, self.shards)):
+            with suppress(TfshardError):
+                self._local = LocalTake.load(list(map(self.reader, range(len(self.shards)))))
+        return self._local
+
+    def reader(self, position: int) -> ShardReader:
+        if position not in self.readers:
+            shard = self.shards[position]
+            keep = self.keeps_index(shard)
+            self.readers.setdefault(position, ShardReader(self.files, self.folder, shard, keep))
+        return self.readers[position]
+
+    def parts(self, numbers: Offsets) -> tuple[list[_Part], Offsets]:
+        """Ascending record numbers by shard, and each one's number within its shard."""
+        owners = np.searchsorted(self.firsts, numbers, "right") - 1
+        cuts = [0, *(np.flatnonzero(owners[1:] != owners[:-1]) + 1).tolist(), len(numbers)]
+        readers = map(self.reader, owners[cuts[:-1]].tolist())
+        parts = list(map(_Part, readers, map(slice, cuts, cuts[1:])))
+        return parts, numbers - self.firsts[owners]
+
+
+class IndexedRecords:
+    def __init__(self, url: str, selection: Selection) -> None:
+        self.url = url
+        self.selection = selection
+        self.split = selection.split
+        self.schema = selection.manifest.schema
+        self._count = sum(shard.records for shard in selection.shards)
+        self._state: _Process | None = None
+        self._warned = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_state": None}
+
+    def count(self) -> int:
+        return self._count
+
+    def block(self, start: int, stop: int, limit: Limit | None = None) -> Block:
+        stop = min(stop, self._count)
+        if start >= stop:
+            return Block.empty()
+        with self._reading() as process:
+            if stop - start == 1:
+                owner = int(process.firsts.searchsorted(start, "right")) - 1
+                if block := process.reader(owner).read_one(start - int(process.firsts[owner])):
+                    return block
+            parts, records = process.parts(np.arange(start, stop))
+            pairs = _consecutive_pairs(parts, records)
+            if limit and (count := limit(_sizes(pairs))) < len(pairs):
+                return self.block(start, start + count)
+            return self._fetch(process, parts, records, pairs, consecutive=True)
+
+    def take(self, numbers: Offsets, limit: Limit | None = None) -> Block:
+        if not len(numbers):
+            return Block.empty()
+        if len(numbers) == 1:
+            return self.block(int(numbers[0]), int(numbers[0]) + 1, limit)
+        # Records that lie close together take fewer reads the general way.
+        if int(numbers.max() - numbers.min()) >= 2 * len(numbers):
+            with self._reading() as process:
+                local = process.local_take(len(numbers))
+            if local and (block := local.take(numbers, limit)):
+                return block
+        wanted, order = np.unique(numbers, return_inverse=True)
+        consecutive = bool(wanted[-1] - wanted[0] + 1 == len(wanted))
+        with self._reading() as process:
+            parts, records = process.parts(wanted)
+            pairs = (_consecutive_pairs if consecutive else _scattered_pairs)(parts, records)
+            if limit and (count := limit(_sizes(pairs)[order])) < len(numbers):
+                return self.take(numbers[:count])
+            return self._fetch(process, parts, records, pairs, consecutive).take(order)
+
+    def head(self, start: int, count: int) -> tuple[Block, Schema]:
+        return self.block(start, start + count), self.schema
+
+    def spans(self, max_bytes: int) -> list[tuple[int, int]]:
+        spans: list[tuple[int, int]] = []
+        first, ratio = 0, self._inflation()
+        for shard in self.selection.shards:
+            size = shard.bytes if shard.compression == "none" else int(shard.bytes * ratio)
+            pieces = min(shard.records, max(1, -(-size // max_bytes)))
+            if pieces:
+                spans += pairwise(first + shard.records * at // pieces for at in range(pieces + 1))
+            first += shard.records
+        return spans
+
+    def extents(self) -> Extents:
+        shards, ratio = self.selection.shards, self._inflation()
+        sizes = [s.bytes if s.compression == "none" else int(s.bytes * ratio) for s in shards]
+        # Only an index tells who compressed its shard, so the first one speaks for all.
+        first = next((at for at, shard in enumerate(shards) if shard.compression != "none"), None)
+        with self._reading() as process:
+            seekable = first is None or not process.reader(first).is_streamed
+        return Extents.of(zip((shard.records for shard in shards), sizes, strict=True), seekable)
+
+    def locate(self, number: int) -> str:
+        with self._reading() as process:
+            parts, records = process.parts(np.array([number]))
+            parts[0].reader.check_index()  # a damaged offset makes a sound record look damaged
+            return str(parts[0].reader.place(int(records[0])))
+
+    def close(self) -> None:
+        self._state = None
+
+    def _inflation(self) -> float:
+        """How much larger records are in memory than on disk, going by the statistics."""
+        manifest = self.selection.manifest
+        shards = [shard for shard in manifest.shards if shard.split == self.split]
+        held = sum(figures.bytes for figures in manifest.statistics.get(self.split, {}).values())
+        held += FRAME_BYTES * sum(shard.records for shard in shards)
+        return max(1.0, held / max(1, sum(shard.bytes for shard in shards)))
+
+    @contextmanager
+    def _reading(self) -> Iterator[_Process]:
+        process = self._state
+        if process is None or process.id != os.getpid():
+            process = self._state = _Process(self.selection)
+        try:
+            yield process
+        except TfshardError as error:
+            self.close()  # the next read then sees a file that has been restored
+            if isinstance(error, BadIndexError):
+                advice = "Restore the index, or make a new one with tfshard index."
+                raise DataError(f"{error}. {advice}") from None
+            raise
+
+    def _fetch(
+        self,
+        process: _Process,
+        parts: list[_Part],
+        records: Offsets,
+        pairs: NDArray[np.void],
+        consecutive: bool,
+    ) -> Block:
+        """Reads the records that `pairs` describe, and proves that they are the ones indexed."""
+        counts = [rows.stop - rows.start for _, rows in parts]
+        starts, stops = np.ascontiguousarray(pairs["offset"].T, np.int64)
+        sizes = stops - starts
+        limits = np.repeat([reader.header.stream_bytes for reader, _ in parts], counts)
+        bad = (starts < 0) | (stops < starts) | (stops > limits)
+        bad |= (sizes < FRAME_BYTES) | (sizes > MAX_RECORD_BYTES + FRAME_BYTES)
+        bad[1:] |= (starts[1:] < stops[:-1]) & _within_parts(parts)
+        if bad.any():
+            row = int(bad.argmax())
+            raise _reader_of(parts, row).mismatch(int(records[row]), None)
+        for row in np.flatnonzero(sizes > TRUSTED_RECORD_BYTES).tolist():
+            _reader_of(parts, row).check_index()
+
+        offsets = offsets_from(sizes)
+        block = Block(allocate(int(offsets[-1])), offsets)
+
+        def restarted(reader: ShardReader, wasteful: bool) -> None:
+            if reader not in process.cursors.copy():
+                process.cursors.append(reader)
+            if len(process.cursors) > _MAX_CURSORS:
+                process.cursors.popleft().drop_cursor()
+            if wasteful:
+                self._warn_of_streaming(reader)
+
+        def read_records(reader: ShardReader, rows: slice) -> None:
+            firsts = lasts = rows
+            if consecutive:
+                firsts, lasts = slice(rows.start, rows.start + 1), slice(rows.stop - 1, rows.stop)
+            elif reader.is_streamed:
+                self._warn_of_streaming(reader)
+            try:
+                reader.read(starts[firsts], stops[lasts], block.data, offsets[firsts], restarted)
+            except UnreadableError as error:
+                raise reader.unreadable(error) from None
+
+        _for_each(read_records, parts)
+        shard_crcs = np.repeat(np.array([p.reader.shard.crc32c for p in parts], np.uint32), counts)
+        bad = entry_checks(block.payload_crcs(), records, shard_crcs) != pairs["check"][:, 0]
+        if bad.any():
+            row = int(bad.argmax())
+            raise _reader_of(parts, row).mismatch(int(records[row]), block.slice(row, row + 1))
+        return block
+
+    def _warn_of_streaming(self, reader: ShardReader) -> None:
+        if not self._warned:
+            self._warned = True
+            warnings.warn(
+                f"{shown(reader.url)} is compressed without flush points, so reading out of order "
+                "inflates it from its start. To make that fast, rewrite the dataset with: "
+                f"tfshard convert {shown(self.url)} -o FOLDER --compression gzip",
+                stacklevel=1,
+            )
+
+
+def _consecutive_pairs(parts: list[_Part], records: Offsets) -> NDArray[np.void]:
+    """Each record's entry and the next one, from one read of each shard's index."""
+    pairs = np.empty((len(records), 2), ENTRY)
+
+    def read_entries(reader: ShardReader, rows: slice) -> None:
+        first = int(records[rows.start])
+        entries = reader.entries(first, first + rows.stop - rows.start + 1)
+        pairs[rows, 0], pairs[rows, 1] = entries[:-1], entries[1:]
+
+    _for_each(read_entries, parts)
+    return pairs
+
+
+def _scattered_pairs(parts: list[_Part], records: Offsets) -> NDArray[np.void]:
+    """Each record's entry and the next one, from a read for each record."""
+    pair = 2 * ENTRY.itemsize
+    raw = np.empty(len(records) * pair, np.uint8)
+    places = entry_position(0) + records * ENTRY.itemsize
+    targets = np.arange(0, len(raw), pair)
+    _for_each(lambda one, rows: one.read_pairs(places[rows], raw, targets[rows]), parts)
+    return raw.view(ENTRY).reshape(-1, 2)
+
+
+def _sizes(pairs: NDArray[np.void]) -> Offsets:
+    offsets = pairs["offset"]
+    sizes: Offsets = (offsets[:, 1] - offsets[:, 0]).view(np.int64)
+    return sizes
+
+
+def _within_parts(parts: list[_Part]) -> NDArray[np.bool_]:
+    """For each row but the first, whether it comes from the same shard as the one before."""
+    same = np.ones(parts[-1].rows.stop - 1, np.bool_)
+    same[[rows.start - 1 for _, rows in parts[1:]]] = False
+    return same
+
+
+def _reader_of(parts: list[_Part], row: int) -> ShardReader:
+    return next(reader for reader, rows in parts if row < rows.stop)
+
+
+def _for_each(read: Callable[[ShardReader, slice], None], parts: Sequence[_Part]) -> None:
+    if len(parts) == 1 or not parts[0].reader.is_remote:
+        for reader, rows in parts:
+            read(reader, rows)
+        return
+    # Not the store's own threads: a read that runs on one of those cannot spread out further.
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(_SHARDS_AT_ONCE, "tfshard-shards") as pool:
+        list(pool.map(lambda part: read(*part), parts))

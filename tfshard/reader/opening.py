@@ -1,0 +1,130 @@
+"""tfshard.open: from a path to a Dataset."""
+
+import os
+import warnings
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from tfshard.errors import DataError, NotFoundError, UsageError, quoted
+from tfshard.format.manifest import MANIFEST_NAME
+from tfshard.format.nested_datasets import read_neighbouring_manifest
+from tfshard.format.ownership import SIDE_FOLDERS, STAGING
+from tfshard.format.selection import JoinedSelection, Located, Selection, read_manifest
+from tfshard.reader.dataset import Dataset
+from tfshard.reader.indexed import IndexedRecords
+from tfshard.storage import Store, basename, has_magic, join, normalize, parent
+from tfshard.storage.urls import shown
+
+if TYPE_CHECKING:
+    from tfshard.tfrecord.discover import Candidates
+
+__all__ = ["Located", "locate", "locate_one", "open", "read_manifest"]
+
+_OUR_NAMES = {MANIFEST_NAME, STAGING, *SIDE_FOLDERS}
+
+
+def open(
+    path: str | os.PathLike[str],
+    split: str | None = None,
+    columns: Iterable[str] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Dataset:
+    """Opens a dataset's folder, some of its shards, several datasets, or plain TFRecord files.
+
+    `split` must be named where there are several. `columns` are the features to decode, in that
+    order. `storage_options` go to fsspec. Nothing but the manifest is read yet.
+    """
+    store, url = Store(storage_options), normalize(path)
+    names = None if columns is None else _column_names(columns)
+    located, listed = _locate_or_list(store, url)
+    if located is None:
+        from tfshard.reader.unindexed import open_bare
+
+        return Dataset(open_bare(store, url, split, names, listed=listed), names)
+    if located.manifest.format == "parquet":
+        raise UsageError(
+            f"{shown(url)} holds Parquet files, and tfshard.open reads TFRecords. Read it with "
+            "pyarrow.parquet.read_table or pandas.read_parquet, or turn it back into TFRecords "
+            "with tfshard convert."
+        )
+    for note in located.notes:
+        warnings.warn(note, stacklevel=2)
+    return Dataset(IndexedRecords(url, _select(store, url, located, split)), names)
+
+
+def locate(store: Store, url: str) -> Located | None:
+    """The manifest that describes what `url` names, or None for bare files."""
+    return _locate_or_list(store, url)[0]
+
+
+def _locate_or_list(store: Store, url: str) -> tuple[Located | None, "Candidates | None"]:
+    """Also gives the listing, if one was made, so that bare files need no second one."""
+    if (located := locate_one(store, url)) or store.stat(url):
+        return located, None
+    from tfshard.reader.joining import join_datasets
+    from tfshard.tfrecord.discover import list_candidates
+
+    listed = list_candidates(store, url)
+    return join_datasets(store, url, listed[0]), listed
+
+
+def locate_one(store: Store, url: str) -> Located | None:
+    """Like `locate`, but only for a single dataset, so that no tree of folders is listed."""
+    name, above = basename(url), parent(url)
+    if name == MANIFEST_NAME:
+        if manifest := read_manifest(store, above):
+            return Located(above, manifest)
+        _refuse_unfinished(store, above)
+        raise NotFoundError(f"{shown(url)}: no such file. Check the path.")
+    if manifest := read_manifest(store, url):
+        return Located(url, manifest)
+    _refuse_unfinished(store, url)
+    if above != url and (manifest := read_neighbouring_manifest(store, above)):
+        known = {shard.path for shard in manifest.shards}
+        if name in known:
+            return Located(above, manifest, frozenset([name]))
+        if has_magic(name):
+            matched = frozenset(map(basename, store.glob(url))) - _OUR_NAMES
+            if matched and matched <= known:
+                return Located(above, manifest, matched)
+    return None
+
+
+def _refuse_unfinished(store: Store, folder: str) -> None:
+    if store.is_folder(join(folder, STAGING)):
+        raise DataError(
+            f"{shown(folder)} has _staging/ and no {MANIFEST_NAME}: the job that writes it has not "
+            "finished. Wait for it, or run the same command again to finish it."
+        )
+
+
+def _select(store: Store, url: str, located: Located, split: str | None) -> Selection:
+    manifest, shards = located.manifest, located.shards
+    counts = dict.fromkeys(manifest.splits if located.paths is None else (), 0)
+    for shard in shards:
+        counts[shard.split] = counts.get(shard.split, 0) + shard.records
+    counts = counts or {"train": 0}
+    if split is None and len(counts) == 1:
+        (split,) = counts
+    if not isinstance(split, str) or split not in counts:
+        listed = ", ".join(f"{quoted(name)} ({n:,} records)" for name, n in counts.items())
+        if split is None:
+            raise UsageError(
+                f"{shown(url)} has {len(counts)} splits: {listed}. Name one, as in "
+                f"split={quoted(next(iter(counts)))} or --split."
+            )
+        raise UsageError(f"{shown(url)} has no split {quoted(split)}. It has: {listed}.")
+    of_split = [shard for shard in manifest.shards if shard.split == split]
+    chosen = [at for at, shard in enumerate(of_split) if located.names(shard)]
+    positions = range(len(chosen)) if len(chosen) == len(of_split) else tuple(chosen)
+    selection = JoinedSelection if located.is_joined else Selection
+    return selection(store, located.folder, split, positions, manifest)
+
+
+def _column_names(columns: Iterable[str]) -> list[str]:
+    if isinstance(columns, str):
+        return [columns]
+    names = list(columns) if isinstance(columns, Iterable) else []
+    if not names or not all(isinstance(name, str) for name in names):
+        raise UsageError(f"columns: expected a list of names, found {quoted(columns)}.")
+    return names

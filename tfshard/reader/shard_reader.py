@@ -1,0 +1,226 @@
+"""One shard with its index: reading both, and saying what is wrong when they disagree."""
+
+import os
+import struct
+import threading
+from bisect import bisect_right
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfshard.codec import Block, RecordError
+from tfshard.codec.block import FOOTER_BYTES, FRAME_BYTES
+from tfshard.codec.buffers import Bytes, Offsets
+from tfshard.errors import ChangedError, DataError, NotFoundError, TfshardError
+from tfshard.format import index
+from tfshard.format.index import BadIndexError, Header
+from tfshard.format.manifest import Shard
+from tfshard.storage import File, Store, is_local, resolve
+from tfshard.storage.open_files import OpenFiles, gather
+from tfshard.storage.urls import scheme, shown, split_root
+from tfshard.tfrecord import sniff
+from tfshard.tfrecord.compressed import Cursor, UnreadableError, read_flushed
+from tfshard.tfrecord.stream import Place
+
+SEE_VERIFY = "Run tfshard verify on the dataset to list all the damage."
+_REOPEN = "If the dataset was overwritten, open it again; otherwise restore the file."
+# A record larger than this is only allocated once its whole index is known to be sound.
+TRUSTED_RECORD_BYTES = 16 << 20
+_PAIR_BYTES = 2 * index.ENTRY.itemsize
+
+
+def missing_shard(url: str) -> NotFoundError:
+    return NotFoundError(f"{shown(url)}: this shard is missing. Restore it.")
+
+
+def locate_file(folder: str, path: str) -> str:
+    """Where a manifest's path points. A remote manifest may only name files of its own store."""
+    url = resolve(folder, path)
+    if not is_local(folder):
+        on_the_web = scheme(folder) in ("http", "https")
+        home = split_root(folder)[0] + "/" if on_the_web else folder.partition("://")[0] + "://"
+        if not url.startswith(home) or "::" in path:
+            raise DataError(
+                f"{shown(folder)}: the manifest names {shown(path)}, which is not on the same "
+                "store. If you trust it, copy the manifest and _index/ to a local folder, and "
+                "open that."
+            )
+    return url
+
+
+class ShardReader:
+    """Opens nothing before its first read. Ranges are in ascending order and do not overlap."""
+
+    def __init__(self, files: OpenFiles, folder: str, shard: Shard, keep_index: bool = False):
+        if shard.index is None:
+            raise DataError(f"{shown(folder)}: the manifest gives {shown(shard.path)} no index.")
+        self.shard = shard
+        self.url = locate_file(folder, shard.path)
+        self.index_url = locate_file(folder, shard.index)
+        self.is_remote = not (is_local(self.url) and is_local(self.index_url))
+        self._files = files
+        self._keep_index = keep_index and not is_local(self.index_url)
+        self._kept: Bytes | None = None
+        self._header: Header | None = None
+        self._index_is_sound = False
+        self._cursor: Cursor | None = None
+        self._cursor_lock = threading.Lock()
+        # Threads that begin on a remote shard together would each make its first requests.
+        self._opening = threading.RLock()
+
+    @classmethod
+    def alone(cls, store: Store, folder: str, shard: Shard) -> "ShardReader":
+        return cls(OpenFiles(store), folder, shard)
+
+    @property
+    def header(self) -> Header:
+        if self._header is None:
+            with self._opening:
+                self._header = self._header or self._read_header()
+        return self._header
+
+    def _read_header(self) -> Header:
+        header, shard = index.read_header(self._open(self.index_url)), self.shard
+        found = header.records, header.shard_bytes, header.shard_crc32c, header.compression
+        if found != (shard.records, shard.bytes, shard.crc32c, shard.compression):
+            raise BadIndexError(
+                f"{shown(self.index_url)}, byte 0: this index belongs to another shard. It "
+                f"describes {_figures(*found[:3])}; the manifest gives {shown(shard.path)} "
+                f"{_figures(shard.records, shard.bytes, shard.crc32c)}"
+            )
+        return header
+
+    @property
+    def is_streamed(self) -> bool:
+        """Whether reaching a record means inflating all that precedes it."""
+        return self.shard.compression != "none" and not self.header.flush_bytes
+
+    def check_index(self) -> None:
+        if not self._index_is_sound:
+            index.check_body(self._index())
+            self._index_is_sound = True
+
+    def entries(self, start: int, stop: int) -> NDArray[np.void]:
+        return index.read_entries(self._index(), start, stop)
+
+    def file(self) -> File:
+        file = self._open(self.url)
+        if file.size != self.shard.bytes:
+            raise ChangedError(f"{self.wrong_size(file)}. {_REOPEN}")
+        return file
+
+    def read_one(self, record: int) -> Block | None:
+        """A short cut for `ds[i]` on a plain, local shard. None leaves it to the general way."""
+        if self.is_remote or self.shard.compression != "none":
+            return None
+        entries, file = self._index(), self._open(self.url)
+        if entries.fileno is None or file.fileno is None or file.size != self.shard.bytes:
+            return None
+        with suppress(OSError, struct.error):
+            entry = os.pread(entries.fileno, 20, index.entry_position(record))
+            start, check, stop = struct.unpack("<QIQ", entry)
+            if stop <= file.size and FRAME_BYTES <= stop - start <= TRUSTED_RECORD_BYTES:
+                data = os.pread(file.fileno, stop - start, start)
+                crc = int.from_bytes(data[-FOOTER_BYTES:], "little")
+                if check == index.entry_check(crc, record, self.shard.crc32c):
+                    return Block(np.frombuffer(data, np.uint8), np.array([0, len(data)]))
+        return None
+
+    def read_pairs(self, places: Offsets, out: Bytes, targets: Offsets) -> None:
+        """Reads two entries from each place in the index: a record's own, and the next one."""
+        file = self._index()
+        if self._keep_index:
+            if self._kept is None:
+                self._kept = np.frombuffer(file.read(0, file.size), np.uint8)
+            within = np.arange(_PAIR_BYTES)
+            out[targets[:, None] + within] = self._kept[places[:, None] + within]
+        else:
+            gather(file, places, places + _PAIR_BYTES, out, targets)
+
+    def read(
+        self,
+        starts: Offsets,
+        stops: Offsets,
+        out: Bytes,
+        targets: Offsets,
+        on_restart: Callable[["ShardReader", bool], None] | None = None,
+    ) -> None:
+        """Reads ranges of the stream of records. Raises UnreadableError where it cannot inflate.
+
+        `on_restart` hears when a streamed shard is inflated from its start, and if that is a waste.
+        """
+        file = self.file()
+        if self.shard.compression == "none":
+            gather(file, starts, stops, out, targets)
+        elif not self.is_streamed:
+            read_flushed(file, self._index(), self.header, starts, stops, out, targets)
+        else:
+            with self._cursor_lock:
+                # Taken away while in use, so that one that fails is never used again.
+                cursor, self._cursor = self._cursor, None
+                if cursor is None or cursor.position > starts[0]:
+                    if on_restart:
+                        on_restart(self, cursor is not None and starts[0] > 0)
+                    cursor = Cursor(file, self.shard.compression)
+                cursor.read(starts, stops, out, targets)
+                self._cursor = cursor
+
+    def drop_cursor(self) -> None:
+        self._cursor = None
+
+    def place(self, record: int) -> Place:
+        return Place(self.url, record, self._offset(record), self.shard.compression)
+
+    def wrong_size(self, file: File) -> str:
+        sizes = f"expected {self.shard.bytes:,} bytes, found {file.size:,}"
+        if kind := sniff.foreign_kind(file.read(0, sniff.HEAD_BYTES)):
+            return f"{Place(self.url, 0, 0)}: expected TFRecord data, found {kind}"
+        if self.shard.compression == "none" and file.size < self.shard.bytes:
+            place = self.place(self._record_at(file.size))
+            return f"{place}: the file is cut short, or was replaced: {sizes}"
+        return f"{shown(self.url)}: the file is not the one that was indexed: {sizes}"
+
+    def unreadable(self, error: UnreadableError) -> TfshardError:
+        self.check_index()
+        place = self.place(self._record_at(error.offset))
+        return DataError(f"{place}: {error.reason}. {SEE_VERIFY}")
+
+    def mismatch(self, record: int, found: Block | None) -> TfshardError:
+        """Why a record is not what its entry says: `found` is what lay there."""
+        self.check_index()
+        if found is None:
+            return BadIndexError(f"{shown(self.index_url)}, record {record:,}: impossible offsets")
+        try:
+            found.check()
+        except RecordError as error:
+            return DataError(f"{self.place(record)}: {error.reason}. {SEE_VERIFY}")
+        return ChangedError(
+            f"{self.place(record)}: this is not the record that was indexed, so the shard has "
+            f"changed. {_REOPEN}"
+        )
+
+    def _offset(self, record: int) -> int:
+        return int(self.entries(record, record + 1)["offset"][0])
+
+    def _record_at(self, offset: int) -> int:
+        return max(0, bisect_right(range(self.shard.records), offset, key=self._offset) - 1)
+
+    def _index(self) -> File:
+        expected, file = self.header.index_bytes, self._open(self.index_url)
+        if file.size != expected:
+            raise ChangedError(f"{shown(self.index_url)}: the index has changed. {_REOPEN}")
+        return file
+
+    def _open(self, url: str) -> File:
+        try:
+            with self._opening:
+                return self._files.get(url)
+        except NotFoundError:
+            kind = "shard" if url == self.url else "index"
+            raise NotFoundError(f"{shown(url)}: this {kind} is missing. {_REOPEN}") from None
+
+
+def _figures(records: int, size: int, crc32c: int) -> str:
+    return f"{records:,} records in {size:,} bytes with CRC32C {crc32c:08x}"

@@ -1,0 +1,1 @@
+"""Turns decoded Arrow batches into NumPy arrays and Python values."""

@@ -1,0 +1,175 @@
+"""Decoded batches as NumPy columns.
+
+A column's form follows from the whole dataset, not from the rows that a batch happens to hold: a
+feature that is null anywhere is always masked, and one whose length varies is never stacked.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tfshard.reader.values.arrays import (
+    Array,
+    cut,
+    is_tensor,
+    items_of,
+    leaf_type,
+    nulls_of,
+    objects,
+    tensors_of,
+    to_numpy,
+    with_nulls,
+)
+from tfshard.reader.values.padding import (
+    FieldPadding,
+    Padding,
+    declared_shape,
+    plan_field_padding,
+    plan_padding,
+)
+from tfshard.reader.values.rows import dense, feature_values, has_tensor_steps
+from tfshard.reader.values.scalars import Parts, Scalars
+from tfshard.schemas import Feature, Schema
+from tfshard.schemas.statistics import Statistics
+from tfshard.schemas.tensors import is_list
+
+Columns = dict[str, Array]
+
+
+@dataclass(frozen=True)
+class _Form:
+    feature: Feature
+    nullable: bool
+    fixed: bool  # every row has one shape, by its type
+    ragged: bool  # known not to stack
+    scalar: bool
+    padding: Padding | None
+    field_paddings: tuple[FieldPadding, ...] = ()
+
+
+class Columnar:
+    """Turns batches of one schema into columns."""
+
+    def __init__(
+        self, schema: Schema, statistics: Mapping[str, Statistics], pad: Any, taken: list[str]
+    ) -> None:
+        paddings = plan_padding(schema, pad, taken)
+        self._forms = [_form(f, statistics.get(f.name), paddings.get(f.name)) for f in schema]
+        self.field_paddings = plan_field_padding(schema, pad, taken)
+        for at, form in enumerate(self._forms if self.field_paddings else ()):
+            own = (one for one in self.field_paddings if one.field.parent == form.feature.name)
+            self._forms[at] = replace(form, field_paddings=tuple(own))
+        self.scalars = Scalars(
+            [(form.feature, form.nullable) if form.scalar else None for form in self._forms]
+        )
+
+    def convert(self, batch: pa.RecordBatch | Parts) -> Columns:
+        columns: Columns = {}
+        for form, array in zip(self._forms, batch.columns, strict=True):
+            if isinstance(array, np.ndarray):
+                columns[form.feature.name] = array
+            else:
+                columns |= _columns(form, array)
+        return columns
+
+    def split(self, batch: pa.RecordBatch | Parts, size: int) -> Iterator[Columns]:
+        """What `convert` gives for each `size` rows. Most columns are converted once, and cut."""
+        arrays, size = batch.columns, max(1, min(size, batch.num_rows))
+        wholes = [_whole(form, array) for form, array in zip(self._forms, arrays, strict=True)]
+        parts = [None if whole is None else cut(whole, size) for whole in wholes]
+        for at, start in enumerate(range(0, batch.num_rows, size)):
+            columns = {}
+            for form, array, ready in zip(self._forms, arrays, parts, strict=True):
+                if ready is None:
+                    columns.update(_columns(form, array.slice(start, size)))
+                else:
+                    columns[form.feature.name] = ready[at]
+            yield columns
+
+
+def _form(feature: Feature, figures: Statistics | None, padding: Padding | None) -> _Form:
+    shape = declared_shape(feature)
+    fixed = shape is not None and None not in shape
+    nullable = not feature.required if figures is None else figures.nulls > 0
+    varies = figures is None or figures.min_length != figures.max_length or nullable
+    holds_records = not is_tensor(feature.type, feature.tensor) and _is_compound(feature.type)
+    ragged = holds_records or has_tensor_steps(feature) or (varies and not fixed)
+    scalar = shape == () and not ragged and feature.tensor is None
+    return _Form(feature, nullable, fixed, ragged, scalar, padding)
+
+
+def _is_compound(type: pa.DataType) -> bool:
+    leaf = leaf_type(type)[0]
+    return bool(leaf.num_fields) or is_tensor(leaf, None)
+
+
+def _columns(form: _Form, array: pa.Array) -> Columns:
+    if form.padding:
+        return form.padding.apply(array)
+    column = _whole(form, array)
+    if column is None:
+        column = objects(feature_values(array, form.feature))
+    columns = {form.feature.name: column}
+    for padding in form.field_paddings:
+        columns |= padding.apply(array)
+    return columns
+
+
+def _whole(form: _Form, array: pa.Array | Array) -> Array | None:
+    """The column, if any part of it is the column of that part."""
+    if isinstance(array, np.ndarray):
+        return array
+    if form.padding or form.field_paddings:
+        return None
+    if form.scalar:
+        values = to_numpy(array)
+        return values if values.dtype.kind == "O" else _marked(form, values, nulls_of(array))
+    if form.ragged:
+        return objects(feature_values(array, form.feature))
+    if is_tensor(array.type, form.feature.tensor):
+        return _stacked_tensors(form, array)
+    if not form.fixed and not _agree(array):
+        return None
+    return _marked(form, *dense(array))
+
+
+def _agree(array: pa.Array) -> bool:
+    while is_list(array.type):
+        offsets, items = items_of(array)
+        lengths = np.diff(offsets)
+        if (lengths != lengths[:1]).any():
+            return False
+        if array.null_count and not pa.types.is_fixed_size_list(array.type):
+            return False
+        array = items
+    return True
+
+
+def _stacked_tensors(form: _Form, array: pa.Array) -> Array | None:
+    tensors = tensors_of(array, form.feature.tensor)
+    if form.fixed:
+        shape = [size or 0 for size in declared_shape(form.feature) or ()]
+    elif tensors.nulls is not None or not len(array):
+        return None
+    elif (tensors.ranks == tensors.ranks[0]).all() and (tensors.shapes == tensors.shapes[0]).all():
+        shape = tensors.shapes[0].tolist()
+    else:
+        return None
+    if tensors.nulls is None:
+        return _marked(form, tensors.values.reshape(len(array), *shape), None)
+    present = ~tensors.nulls
+    values = np.zeros((len(array), *shape), tensors.values.dtype)
+    kept = tensors.values[np.repeat(present, np.diff(tensors.offsets))]
+    values[present] = kept.reshape(int(present.sum()), *shape)
+    nulls = np.zeros(values.shape, np.bool_)
+    nulls[tensors.nulls] = True
+    return with_nulls(values, nulls)
+
+
+def _marked(form: _Form, values: Array, nulls: Array | None) -> Array:
+    if nulls is None and not form.nullable:
+        return values
+    return with_nulls(values, np.zeros(values.shape, np.bool_) if nulls is None else nulls)

@@ -1,0 +1,154 @@
+"""Decoded columns as the Python values that `ds[i]` gives."""
+
+from datetime import UTC, datetime, time, timedelta, tzinfo
+from functools import cache
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tfshard.reader.values.arrays import (
+    Array,
+    is_number,
+    is_tensor,
+    items_of,
+    leaf_type,
+    nulls_of,
+    tensors_of,
+    to_numpy,
+    with_nulls,
+)
+from tfshard.reader.values.scalars import Parts, Scalars
+from tfshard.schemas import Feature, Schema
+from tfshard.schemas.tensors import is_list
+
+_TIMES = {
+    pa.type_for_alias(name).id
+    for name in ("timestamp[s]", "date32", "date64", "time32[s]", "time64[us]", "duration[s]")
+}
+
+
+def row_scalars(schema: Schema) -> Scalars:
+    """The short cut for rows. Times are left out, as NumPy's Python values are not ours."""
+    return Scalars([None if f.type.id in _TIMES else (f, not f.required) for f in schema])
+
+
+def to_rows(batch: pa.RecordBatch | Parts, schema: Schema) -> list[dict[str, Any]]:
+    if not len(schema):
+        return [{} for _ in range(batch.num_rows)]
+    columns = [
+        column if isinstance(column, list) else feature_values(column, feature)
+        for column, feature in zip(batch.columns, schema, strict=True)
+    ]
+    names = schema.names
+    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def feature_values(array: pa.Array, feature: Feature) -> list[Any]:
+    if feature.tensor is None:
+        return _values(array, feature.type)
+    return _steps(array, feature) if feature.sequence else tensors_of(array, feature.tensor).rows()
+
+
+def has_tensor_steps(feature: Feature) -> bool:
+    return feature.sequence and feature.tensor is not None
+
+
+def _steps(array: pa.Array, feature: Feature) -> list[Any]:
+    """A feature list whose every step is a tensor."""
+    offsets, items = items_of(array)
+    steps = tensors_of(items, feature.tensor).rows()
+    return _nulled([steps[start:stop] for start, stop in pairwise(offsets.tolist())], array)
+
+
+def _values(array: pa.Array, type: pa.DataType) -> list[Any]:
+    if is_tensor(type, None):
+        return tensors_of(array, None).rows()
+    if type.id in _TIMES:
+        return _times(array)
+    if not type.num_fields:
+        return list(array.to_pylist())
+    if pa.types.is_struct(type):
+        names = [field.name for field in type]
+        fields = zip(*(_child_values(array, at) for at in range(len(names))), strict=True)
+        return _nulled([dict(zip(names, row, strict=True)) for row in fields], array)
+    offsets, items = items_of(array)
+    bounds = pairwise(offsets.tolist())
+    if not is_list(type):  # a map, whose keys may repeat
+        pairs = list(zip(_child_values(items, 0), _child_values(items, 1), strict=True))
+        return _nulled([pairs[start:stop] for start, stop in bounds], array)
+    leaf, sizes = leaf_type(items.type)
+    if not is_number(leaf) or None in sizes:
+        values = _values(items, items.type)
+        return _nulled([values[start:stop] for start, stop in bounds], array)
+    numbers, nulls = dense(items)
+    # Copies, so that a row that is kept does not keep its neighbours' memory.
+    if nulls is None:
+        return _nulled([numbers[start:stop].copy() for start, stop in bounds], array)
+    return _nulled([_marked(numbers[a:b].copy(), nulls[a:b].copy()) for a, b in bounds], array)
+
+
+def _child_values(structs: pa.Array, at: int) -> list[Any]:
+    return _values(structs.field(at), structs.type[at].type)
+
+
+def dense(array: pa.Array) -> tuple[Array, Array | None]:
+    """Scalars, or nested lists whose lengths agree, as one array; and which elements are null."""
+    nulls = nulls_of(array)
+    if not is_list(array.type):
+        return to_numpy(array), nulls
+    offsets, items = items_of(array)
+    size = int(offsets[1]) if len(array) else getattr(array.type, "list_size", 0)
+    values, inner = dense(items)
+    shape = (len(array), size, *values.shape[1:])
+    if nulls is not None:
+        nulls = np.broadcast_to(nulls.reshape(-1, *[1] * values.ndim), shape).copy()
+    if inner is not None:
+        nulls = inner.reshape(shape) if nulls is None else nulls | inner.reshape(shape)
+    return values.reshape(shape), nulls
+
+
+def _marked(values: Array, nulls: Array) -> Array:
+    return with_nulls(values, nulls) if nulls.any() else values
+
+
+def _nulled(values: list[Any], array: pa.Array) -> list[Any]:
+    if (nulls := nulls_of(array)) is not None:
+        for row in np.flatnonzero(nulls).tolist():
+            values[row] = None
+    return values
+
+
+def _times(array: pa.Array) -> list[Any]:
+    """Python's own types where they hold the value exactly, and NumPy's where they do not."""
+    type, values = array.type, to_numpy(array)
+    zone = _zone(type.tz) if getattr(type, "tz", None) else None
+
+    def converted(value: Any, exact: Any) -> Any:
+        if value is None or isinstance(value, int):  # nanoseconds, or out of Python's range
+            return exact
+        if pa.types.is_time(type):
+            in_day = timedelta(0) <= value < timedelta(days=1)
+            return (datetime.min + value).time() if in_day else exact
+        if pa.types.is_date64(type):
+            return value.date() if value.time() == time() else exact
+        try:
+            return value.replace(tzinfo=UTC).astimezone(zone) if zone else value
+        except OverflowError:
+            return exact
+
+    return _nulled(list(map(converted, values.tolist(), values)), array)
+
+
+@cache
+def _zone(name: str) -> tzinfo:
+    """pyarrow's own look-up imports pandas. An unknown zone keeps the instant, in UTC."""
+    from zoneinfo import ZoneInfo
+
+    try:
+        if name[0] in "+-":
+            return datetime.strptime(name.ljust(5, "0"), "%z").tzinfo or UTC
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        return UTC

@@ -1,0 +1,1 @@
+"""CSV files and their relatives as a Source."""

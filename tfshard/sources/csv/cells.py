@@ -1,0 +1,274 @@
+"""Splits rows into cells of text. pyarrow does it, once anything irregular has been edited out."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from tfshard.errors import Fault
+from tfshard.sources.csv import arrays
+from tfshard.sources.csv.advice import cell_count_advice, open_quote_advice
+from tfshard.sources.csv.arrays import Ints, Mask
+from tfshard.sources.csv.layout import Layout
+from tfshard.sources.csv.quoting import spanned_lines
+from tfshard.sources.csv.rows import Stretch, find, is_any, runs, text_stops
+from tfshard.sources.text.encoding import ENCODING_ADVICE, decode_either, is_utf8
+
+_Bad = dict[int, tuple[str, str]]  # the reason and the advice, by row of the Stretch
+
+
+@dataclass(frozen=True)
+class Cells:
+    """The rows of a Stretch that are not blank. An empty cell is null, unless it is quoted.
+
+    Where a stray quote has made one bad row of many lines, each line counts as a row.
+    """
+
+    columns: list[pa.Array]
+    starts: Ints  # of each row's text in the Stretch
+    stops: Ints
+    rows: Ints  # the number of each in the Stretch
+    bad: _Bad  # their cells are null
+    emptied: int  # blank rows that might have been meant as rows of missing values
+
+    def faults(self) -> Iterator[Fault]:
+        for row in sorted(self.bad):
+            for place in range(*np.searchsorted(self.rows, [row, row + 1])):
+                yield Fault(place, None, *self.bad[row])
+
+
+def split_cells(
+    stretch: Stretch, layout: Layout, columns: Sequence[int], encoding: str | None
+) -> Cells:
+    """Parses these columns. With no encoding, any bytes pass as some text."""
+    starts, stops = stretch.offsets[:-1], text_stops(stretch.view, stretch.offsets)
+    blank = _only_filler(stretch, starts, stops, layout)
+    rows = np.flatnonzero(~blank)
+    filled = blank & (stops > starts)
+    emptied = _count_emptied(stretch, blank if layout.width == 1 else filled, layout)
+    bad = _undecodable(stretch, encoding)
+    dialect = layout.dialect
+    plain_escapes = dialect.escape and dialect.escape in stretch.skeleton
+    if not (bad or filled.any() or len(stretch.loose) or dialect.padded or plain_escapes):
+        try:
+            text = memoryview(stretch.data)[: stretch.size]
+            parsed = _parse(text, layout, columns, encoding, len(rows), stretch.data.isascii())
+            return Cells(parsed, starts[rows], stops[rows], rows, {}, emptied)
+        except pa.ArrowInvalid:
+            pass  # some row has another number of cells
+
+    edits = _Edits(stretch)
+    delimiters = stretch.delimiters(dialect)
+    left_open = _requote(edits, delimiters, stops, layout)
+    bad |= _even_out(edits, delimiters, stops, blank, layout) | left_open
+    if dialect.padded:
+        _unpad(edits, layout)
+    if plain_escapes:  # pyarrow would drop them, so each is escaped in its turn
+        places = find(stretch.view, dialect.escape)
+        edits.additions.append((stretch.row_at(places), places, dialect.escape[0]))
+    is_bad = np.zeros(len(stretch), bool)
+    is_bad[list(bad)] = True
+    dropped = blank | is_bad
+    parsed = _parse(edits.apply(dropped), layout, columns, encoding, (~dropped).sum(), False)
+    cells = Cells(parsed, starts[rows], stops[rows], rows, bad, emptied)
+    if not bad:
+        return cells
+    cells = _count_swallowed_lines(cells, stretch, layout, is_bad, list(left_open))
+    good = ~is_bad[cells.rows]
+    return replace(cells, columns=[arrays.pick(c, np.cumsum(good) - 1, good) for c in parsed])
+
+
+def _count_swallowed_lines(
+    cells: Cells, stretch: Stretch, layout: Layout, is_bad: Mask, left_open: list[int]
+) -> Cells:
+    """Makes a bad row of each line that a stray quote or escape joined, so the limit counts it."""
+    lines = spanned_lines(stretch, layout, escaped_too=True)
+    if lines is None:
+        return cells
+    counts, full = lines.count_by_row(len(stretch))
+    spanning = is_bad & (counts > 1)
+    swallowing = spanning & (2 * full > counts) & (layout.width > 1)
+    swallowing[left_open] = spanning[left_open]
+    bad = dict(cells.bad)
+    for row in np.flatnonzero(spanning).tolist():
+        reason, advice = bad[row]
+        start, stop = stretch.offsets[row : row + 2]
+        count = stretch.lines_before(stop - 1) - stretch.lines_before(start) + 1
+        reason += f" ({count:,} lines were read as one row)"
+        if swallowing[row]:
+            advice = open_quote_advice(stretch.text(row), layout.dialect)
+        bad[row] = reason, advice
+    whole, parts = ~swallowing[cells.rows], swallowing[lines.rows]
+    starts, stops, rows = (
+        np.sort(np.concatenate([of_rows[whole], of_lines[parts]]))
+        for of_rows, of_lines in (
+            (cells.starts, lines.starts),
+            (cells.stops, lines.stops),
+            (cells.rows, lines.rows),
+        )
+    )
+    return replace(cells, starts=starts, stops=stops, rows=rows, bad=bad)
+
+
+@dataclass
+class _Edits:
+    stretch: Stretch
+    cuts: list[tuple[Ints, Ints]] = field(default_factory=list)  # each holds disjoint ranges
+    additions: list[tuple[Ints, Ints, int]] = field(default_factory=list)  # rows, places, byte
+
+    def apply(self, dropped: Mask) -> memoryview:
+        offsets = self.stretch.offsets
+        view = np.frombuffer(self.stretch.data, np.uint8, self.stretch.size)
+        depth = np.zeros(len(view) + 1, np.int8)
+        for starts, stops in [*self.cuts, (offsets[:-1][dropped], offsets[1:][dropped])]:
+            depth[starts] += 1
+            depth[stops] -= 1
+        keep = np.cumsum(depth[:-1], out=depth[:-1]) == 0
+        added = [(places[~dropped[rows]], byte) for rows, places, byte in self.additions]
+        places = np.concatenate([places for places, _ in added])
+        if len(places):
+            values = np.concatenate([np.full(len(at), byte, np.uint8) for at, byte in added])
+            view = np.insert(view, places, values)
+            keep = np.insert(keep, places, True)
+        return memoryview(view[keep].data)
+
+
+def _only_filler(stretch: Stretch, starts: Ints, stops: Ints, layout: Layout) -> Mask:
+    """Which of these ranges, in order and disjoint, hold nothing but delimiters and spaces."""
+    filler = layout.dialect.filler
+    likely = is_any(stretch.view, starts, filler) & is_any(stretch.view, stops - 1, filler)
+    found: Mask = starts == stops
+    doubtful = np.flatnonzero(likely & ~found)
+    if len(doubtful):
+        offsets = np.stack([starts[doubtful], stops[doubtful]], 1).ravel()
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(stretch.skeleton)]
+        ranges = pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
+        pattern = "[" + "".join(f"\\x{byte:02x}" for byte in filler) + "]*"
+        found[doubtful] = arrays.matches(ranges, pattern)[::2]
+    return found
+
+
+def _count_emptied(stretch: Stretch, blank: Mask, layout: Layout) -> int:
+    if layout.width == 1 or not blank.any():
+        return int(blank.sum())
+    counts = np.diff(np.searchsorted(find(stretch.view, layout.dialect.delimiter), stretch.offsets))
+    return int((blank & (counts > 0)).sum())
+
+
+def _undecodable(stretch: Stretch, encoding: str | None) -> _Bad:
+    if encoding is None or stretch.data.isascii():
+        return {}
+    whole = stretch.data[: stretch.size]
+    if is_utf8(whole) if encoding == "utf-8" else _decoding_fault(whole, encoding) is None:
+        return {}
+    faults = {row: _decoding_fault(stretch.text(row), encoding) for row in range(len(stretch))}
+    return {row: (reason, ENCODING_ADVICE) for row, reason in faults.items() if reason}
+
+
+def _decoding_fault(text: bytes, encoding: str) -> str | None:
+    try:
+        text.decode(encoding)
+    except UnicodeDecodeError as error:
+        return f"expected {encoding} text, found the byte 0x{text[error.start]:02x}"
+    return None
+
+
+def _even_out(edits: _Edits, delimiters: Ints, stops: Ints, blank: Mask, layout: Layout) -> _Bad:
+    """Mends rows that differ from the header by trailing delimiters, and fills short ones."""
+    firsts = np.searchsorted(delimiters, edits.stretch.offsets)
+    counts = np.diff(firsts) + 1
+    wrong = (counts < layout.widths[0]) & ~blank
+
+    short = np.flatnonzero((counts < layout.width) & ~wrong & ~blank)
+    short = np.repeat(short, layout.width - counts[short])
+    edits.additions.append((short, stops[short], layout.dialect.delimiter[0]))
+
+    long = np.flatnonzero((counts > layout.width) & ~blank)
+    surplus = delimiters[firsts[long] + layout.width - 1]
+    edits.cuts.append((surplus, stops[long]))
+    wrong[long] = ~_only_filler(edits.stretch, surplus, stops[long], layout)
+
+    expected = f"expected {layout.least_width:,} cell{'s' * (layout.least_width != 1)}"
+    bad = {}
+    for row in np.flatnonzero(wrong).tolist():
+        text, found = edits.stretch.text(row), int(counts[row])
+        advice = cell_count_advice(text, layout.dialect, found, layout.widths, layout.may_be_lines)
+        bad[row] = f"{expected}, found {found:,}", advice
+    return bad
+
+
+def _requote(edits: _Edits, delimiters: Ints, stops: Ints, layout: Layout) -> _Bad:
+    """Keeps every character of a cell like `"Yes" she said`, whose quotes pyarrow would drop."""
+    stretch = edits.stretch
+    if not len(stretch.loose):
+        return {}
+    starts, closes = stretch.edges[stretch.loose - 1], stretch.edges[stretch.loose]
+    rows = stretch.row_at(starts)
+    following = np.append(delimiters, stretch.size)[np.searchsorted(delimiters, closes)]
+    ends = np.minimum(following, stops[rows])
+    quotes = find(stretch.view, b'"')
+    cell = np.searchsorted(starts, quotes, "right") - 1
+    within = (cell >= 0) & (quotes < ends[cell])
+    places = np.concatenate([starts, quotes[within], ends])
+    owners = np.concatenate([rows, rows[cell[within]], rows])
+    edits.additions.append((owners, places, layout.dialect.quote[0]))
+    # Across lines, it is far more likely that a quote was left open and has swallowed rows.
+    spans_lines = np.searchsorted(stretch.breaks, starts) != np.searchsorted(stretch.breaks, closes)
+    reason = "a quote is left open, and runs on into a later line"
+    return {
+        row: (reason, open_quote_advice(stretch.text(row), layout.dialect))
+        for row in np.unique(rows[spans_lines]).tolist()
+    }
+
+
+def _unpad(edits: _Edits, layout: Layout) -> None:
+    view, separators = edits.stretch.view, layout.dialect.separators
+    starts, stops = runs(find(view, layout.dialect.spaces))
+    outer = is_any(view, starts - 1, separators) | is_any(view, stops, separators)
+    outer &= edits.stretch.unquoted(starts)
+    edits.cuts.append((starts[outer], stops[outer]))
+
+
+def _parse(
+    text: memoryview,
+    layout: Layout,
+    columns: Sequence[int],
+    encoding: str | None,
+    rows: int,
+    is_ascii: bool,
+) -> list[pa.Array]:
+    if not rows:
+        return [arrays.strings([])] * len(columns)
+    data: bytes | memoryview = text
+    if not is_ascii and encoding != "utf-8":
+        data = bytes(text)
+        if encoding or not is_utf8(data):
+            data = (data.decode(encoding) if encoding else decode_either(data)).encode()
+    if data[:3] == b"\xef\xbb\xbf":  # pyarrow would take it for the file's BOM
+        data = b"\n" + data
+    names = [str(column) for column in range(layout.width)]
+    chosen = [names[column] for column in columns] or names[:1]  # none would mean all
+    table = pyarrow.csv.read_csv(
+        pa.BufferReader(data),
+        pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
+        pyarrow.csv.ParseOptions(
+            delimiter=layout.dialect.delimiter.decode(),
+            quote_char=layout.dialect.quote.decode() or False,
+            escape_char=layout.dialect.escape.decode() or False,
+            newlines_in_values=True,
+        ),
+        pyarrow.csv.ConvertOptions(
+            check_utf8=False,
+            column_types=dict.fromkeys(chosen, pa.string()),
+            include_columns=chosen,
+            null_values=[""],
+            strings_can_be_null=True,
+            quoted_strings_can_be_null=False,
+        ),
+    )
+    if table.num_rows != rows:
+        raise AssertionError(f"pyarrow found {table.num_rows} rows where we found {rows}")
+    parsed = [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
+    return parsed[: len(columns)]

@@ -1,0 +1,190 @@
+"""Brings the surveys of all CSV files together: their columns, encodings and warnings."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+
+import numpy as np
+import pyarrow as pa
+
+from tfshard.errors import DataError
+from tfshard.schemas.tensors import is_list
+from tfshard.schemas.widening import missing_column
+from tfshard.sources.csv.arrays import Ints
+from tfshard.sources.csv.evidence import Evidence
+from tfshard.sources.csv.header import listed
+from tfshard.sources.csv.inference import Column, Decision
+from tfshard.sources.csv.layout import Layout
+from tfshard.sources.csv.quoting import QuoteCounts, quote_notes
+from tfshard.sources.csv.values import Reading, is_readable
+from tfshard.sources.source import Piece, ReadOptions, Survey, Typing, new_gaps, wanted_types
+from tfshard.sources.text.encoding import ENCODING_ADVICE, Tally
+from tfshard.sources.text.stream import Coding
+from tfshard.storage.urls import shown
+
+_Surveys = Sequence[tuple[Piece, Survey]]
+
+
+@dataclass(frozen=True)
+class Form:
+    """What the head of a file told: the detail of each of its Pieces."""
+
+    coding: Coding
+    layout: Layout
+    tally: Tally  # of the text above the data
+    expected: Ints  # the Kinds in each column's first rows, if the file is large
+    null_words: Ints  # and the words for a missing value in them, as in Evidence
+    prose: frozenset[int] = frozenset()  # columns that those rows show to be text
+    multiline: bool = False  # those rows show that cells truly span lines
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The detail of a Typing."""
+
+    readings: dict[bytes, dict[str, Reading]]  # by delimiter and column
+    windows_1252: frozenset[str]  # the files taken to be in that encoding
+
+
+def fixed_types(options: ReadOptions) -> dict[str, pa.DataType]:
+    """The types that cells are parsed straight into. Floats are narrowed later, with a note."""
+    return {
+        name: pa.float64()
+        if pa.types.is_floating(type)
+        else type
+        if is_readable(type)
+        else pa.string()
+        for name, type in wanted_types(options).items()
+        if type != pa.null()
+    }
+
+
+def decide(surveys: _Surveys, options: ReadOptions) -> Typing:
+    files = [list(pieces) for _, pieces in groupby(surveys, lambda pair: pair[0].file.url)]
+    gaps = new_gaps(options)
+    names = _column_names(files, options, gaps)
+    notes: dict[str, list[str]] = defaultdict(list)
+    windows_1252 = set()
+    for pieces in files:
+        file = pieces[0][0].file
+        for kind, note in _notes(pieces, names).items():
+            notes[kind].append(f"{shown(file.url)}: {note}")
+            if kind == "encoding":
+                windows_1252.add(file.url)
+
+    decision, fixed = Decision(_merge(surveys), options.text), fixed_types(options)
+    readings: dict[bytes, dict[str, Reading]] = defaultdict(dict)
+    shared: dict[Reading, Reading] = {}  # columns with one Reading are converted together
+    types = wanted_types(options).items()
+    lists = {name for name, type in types if is_list(getattr(type, "storage_type", type))}
+    fields = []
+    for name in names:
+        for delimiter, reading in decision.readings(name, fixed.get(name)).items():
+            own = reading
+            if name in options.kept or name in lists:
+                own = replace(reading, kept=name in options.kept, lists=name in lists)
+            readings[delimiter][name] = shared.setdefault(own, own)
+        fields.append(pa.field(name, reading.type))
+    warnings = [
+        found[0] + (f" The like holds for {len(found) - 1:,} more of the files." * (len(found) > 1))
+        for found in notes.values()
+    ]
+    plan = Plan(dict(readings), frozenset(windows_1252))
+    return Typing(pa.schema(fields), (*warnings, *decision.warnings), plan, gaps=gaps)
+
+
+def _column_names(
+    files: list[list[tuple[Piece, Survey]]], options: ReadOptions, gaps: dict[str, str] | None
+) -> dict[str, str]:
+    """The columns in order, each with the first file that has it."""
+    names: dict[str, str] = {}
+    first = None
+    for pieces in files:
+        url, layout = pieces[0][0].file.url, pieces[0][0].detail.layout
+        if not layout.names:
+            continue
+        own = [name for name in layout.names if options.columns is None or name in options.columns]
+        vacant = _vacant(pieces)
+        first = first or url
+        if not options.missing_ok and url != first and (odd := (names.keys() ^ own) - vacant):
+            for name in filter(odd.__contains__, (*names, *own)):
+                has, lacks = (names[name], url) if name in names else (url, first)
+                if gaps is None:
+                    raise missing_column(name, shown(lacks), shown(has))
+                gaps.setdefault(name, shown(lacks))
+        names |= {name: url for name in own if name not in names and name not in vacant}
+    return names
+
+
+def _vacant(pieces: _Surveys) -> set[str]:
+    """Columns with neither a name nor a value, as a trailing delimiter makes."""
+    form: Form = pieces[0][0].detail
+    if not form.layout.unnamed:
+        return set()
+    kinds = np.bitwise_or.reduce([form.expected, *(survey.evidence.kinds for _, survey in pieces)])
+    empty = {name for name, seen in zip(form.layout.names, kinds, strict=True) if not seen}
+    if not any(survey.rows for _, survey in pieces):
+        empty.discard(form.layout.names[0])  # pandas' index, in a table with no rows
+    return empty & form.layout.unnamed
+
+
+def _notes(pieces: _Surveys, names: dict[str, str]) -> dict[str, str]:
+    file, form = pieces[0][0].file, pieces[0][0].detail
+    notes = dict(form.layout.notes)
+    tally = sum((survey.evidence.tally for _, survey in pieces), form.tally)
+    if form.coding.encoding is None and tally.encoding == "cp1252":
+        notes["encoding"] = (
+            "the text is not UTF-8, and was read as Windows-1252. "
+            "Add --encoding if it is something else."
+        )
+    elif form.coding.encoding is None and form.tally.broken:
+        raise DataError(f"{shown(file.url)}: the header is not valid UTF-8. {ENCODING_ADVICE}.")
+    if emptied := sum(survey.evidence.emptied for _, survey in pieces):
+        rows = "1 row with no value was" if emptied == 1 else f"{emptied:,} rows with no value were"
+        empty = 2 * form.layout.dialect.quote.decode() or "NA"
+        notes["blank"] = f"{rows} skipped. Write {empty} in a cell to keep such a row."
+    merged = (
+        form.layout.lines + piece.first_line + survey.evidence.first_merged
+        for piece, survey in pieces
+        if survey.evidence.first_merged
+    )
+    quotes = sum((survey.evidence.quotes for _, survey in pieces), QuoteCounts())
+    notes |= quote_notes(quotes, next(merged, None), form.layout)
+    if form.layout.unnamed:
+        unnamed = [name for name in form.layout.names[1:] if name in form.layout.unnamed]
+        if kept := [name for name in unnamed if name in names]:
+            notes["unnamed"] = f"columns with no name were called {listed(kept)}."
+    return notes
+
+
+def _merge(surveys: _Surveys) -> dict[bytes, dict[str, Column]]:
+    """Adds up the Evidence: first as arrays, since thousands of files may share a header."""
+    totals: dict[tuple[bytes, tuple[str, ...]], Evidence] = {}
+    columns: dict[bytes, dict[str, Column]] = defaultdict(lambda: defaultdict(Column))
+    for piece, survey in surveys:
+        form: Form = piece.detail
+        names, found = form.layout.names, columns[form.layout.dialect.delimiter]
+        key = form.layout.dialect.delimiter, names
+        total = totals[key] = totals.get(key) or Evidence.empty(len(names))
+        for firsts in survey.evidence.firsts:
+            for at in np.flatnonzero(total.kinds[firsts.columns] & firsts.kind == 0).tolist():
+                line = form.layout.lines + piece.first_line + firsts.lines[at]
+                first = f"{shown(piece.file.url)}, line {line:,}", firsts.texts[at].as_py()
+                found[names[firsts.columns[at]]].firsts.setdefault(firsts.kind, first)
+        total.kinds |= survey.evidence.kinds
+        total.counts += survey.evidence.counts
+        total.null_words |= survey.evidence.null_words | form.null_words
+        for index in form.prose:
+            found[names[index]].prose = True
+            found[names[index]].kinds |= int(form.expected[index])
+    for (delimiter, names), total in totals.items():
+        by_column = (array.tolist() for array in (total.kinds, total.null_words, total.counts.T))
+        for name, kinds, words, (numbers, moments, *others) in zip(names, *by_column, strict=True):
+            column = columns[delimiter][name]
+            column.kinds |= kinds
+            column.null_words |= words
+            column.numbers += numbers
+            column.moments += moments
+            column.others += sum(others)
+    return columns

@@ -1,0 +1,237 @@
+"""CSV and its relatives, as a Format. A survey finds the rows and types; a second pass reads."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from itertools import chain, pairwise
+
+import numpy as np
+import pyarrow as pa
+
+from tfshard.errors import DataError, Fault
+from tfshard.sources.csv.arrays import Ints
+from tfshard.sources.csv.cells import Cells, split_cells
+from tfshard.sources.csv.columns import Form, Plan, decide, fixed_types
+from tfshard.sources.csv.evidence import Evidence, without_nulls
+from tfshard.sources.csv.layout import find_layout
+from tfshard.sources.csv.quoting import count_quotes, spanned_lines
+from tfshard.sources.csv.rows import (
+    EndlessRowError,
+    Stretch,
+    guess_start,
+    in_parts,
+    scan,
+    stretches,
+)
+from tfshard.sources.csv.values import is_text, read_values
+from tfshard.sources.source import Origin, Piece, ReadOptions, Rows, Survey, Typing
+from tfshard.sources.text.encoding import tally
+from tfshard.sources.text.stream import Coding, byte_chunks, detect
+from tfshard.storage import FileInfo
+from tfshard.storage.urls import shown
+
+__all__ = ["decide", "read", "split", "survey"]
+
+_GLANCE_BYTES = 32 << 10
+_MOST_GUESS_BYTES = 8 << 20
+_EVIDENT_ROWS = 3
+
+
+def split(file: FileInfo, options: ReadOptions) -> Iterator[Piece]:
+    form = _glance(file, options)
+    cuts = [0, file.size]
+    if form.coding.splittable:
+        start = form.coding.bom + form.layout.start
+        count = -(-(file.size - start) // options.piece_bytes)
+        cuts[1:1] = [start + (file.size - start) * index // count for index in range(1, count)]
+    for start, stop in pairwise(cuts):
+        yield Piece(file, start, stop, stop - start, exact=start == 0, detail=form)
+
+
+def survey(piece: Piece, options: ReadOptions) -> Survey:
+    form: Form = piece.detail
+    if not piece.exact:
+        piece = replace(piece, start=_guess_start(piece, options))
+    evidence, columns = Evidence.empty(form.layout.width), _columns_to_examine(form, options)
+    size = rows = lines = 0
+    for stretch in _stretches(piece, options):
+        cells = _examine(stretch, form, columns, evidence, options)
+        if not options.lenient and (fault := next(cells.faults(), None)):
+            raise _error(fault, _origin(piece, stretch, cells.starts, cells.stops, None, fault.row))
+        _examine_quotes(stretch, form, cells, evidence)
+        if form.coding.encoding is None and not stretch.data.isascii():
+            evidence.tally += tally(stretch.data[: stretch.size])
+        evidence.emptied += cells.emptied
+        rows += len(cells.rows)
+        size, lines = stretch.position + stretch.size, stretch.lines_before(stretch.size)
+        del stretch, cells  # before the next is read, since rows may be huge
+    stop = _first_byte(piece) + size if form.coding.splittable else piece.stop
+    return Survey(piece.start, stop, rows, lines, evidence)
+
+
+def read(piece: Piece, typing: Typing, options: ReadOptions) -> Iterator[Rows]:
+    form: Form = piece.detail
+    plan: Plan = typing.detail
+    encoding = _encoding(form.coding) or (
+        "cp1252" if piece.file.url in plan.windows_1252 else "utf-8"
+    )
+    places = {name: index for index, name in enumerate(form.layout.names)}
+    all_names = typing.schema.names
+    names = [name for name in all_names if name in places]
+    readings = [plan.readings[form.layout.dialect.delimiter][name] for name in names]
+    for stretch in _stretches(piece, options):
+        cells = split_cells(stretch, form.layout, [places[name] for name in names], encoding)
+        if not (rows := len(cells.rows)):
+            continue
+        values, faults = read_values(cells.columns, names, readings, options.text.null)
+        if len(names) < len(all_names):
+            found = dict(zip(names, values, strict=True))
+            values = [found.get(f.name) or pa.nulls(rows, f.type) for f in typing.schema]
+        if values:
+            batch = pa.RecordBatch.from_arrays(values, schema=typing.schema)
+        else:
+            batch = pa.record_batch([pa.nulls(rows)], ["rows"]).select([])
+        yield Rows(
+            batch,
+            partial(_origin, piece, stretch, cells.starts, cells.stops, encoding),
+            sorted([*cells.faults(), *faults], key=lambda fault: fault.row),
+        )
+
+
+def _glance(file: FileInfo, options: ReadOptions) -> Form:
+    coding = detect(file, options)
+    with closing(byte_chunks(file, coding, 0, None, options, _GLANCE_BYTES)) as chunks:
+        layout, head, whole = find_layout(chunks, shown(file.url), _encoding(coding), options.text)
+    nothing = np.zeros(layout.width, np.int64)
+    form = Form(coding, layout, tally(head[: layout.start]), nothing, nothing)
+    if whole or (form.coding.splittable and file.size <= 4 * _GLANCE_BYTES):
+        return form
+    # The first rows tell the survey which columns need no look, and the quick way for the others.
+    evidence = Evidence.empty(layout.width)
+    stretch = scan(head[layout.start :][: 64 * _GLANCE_BYTES], layout.dialect, final=False)
+    cells = _examine(stretch, form, _columns_to_examine(form, options), evidence, options)
+    _examine_quotes(stretch, form, cells, evidence)
+    multiline = evidence.quotes.spanning >= _EVIDENT_ROWS and not evidence.quotes.mostly_merged
+    fixed = fixed_types(options)
+    prose = frozenset(column for column in evidence.prose() if layout.names[column] not in fixed)
+    return replace(
+        form,
+        expected=evidence.kinds,
+        null_words=evidence.null_words,
+        prose=prose,
+        multiline=multiline,
+    )
+
+
+def _encoding(coding: Coding) -> str | None:
+    """Of the bytes that `byte_chunks` gives."""
+    return "utf-8" if coding.transcoded else coding.encoding
+
+
+def _columns_to_examine(form: Form, options: ReadOptions) -> list[int]:
+    texts = {name for name, type in fixed_types(options).items() if is_text(type)}
+    texts -= form.layout.unnamed
+    return [
+        column
+        for column, name in enumerate(form.layout.names)
+        if (options.columns is None or name in options.columns)
+        and name not in texts
+        and column not in form.prose
+    ]
+
+
+def _examine(
+    stretch: Stretch, form: Form, columns: list[int], evidence: Evidence, options: ReadOptions
+) -> Cells:
+    # Prose is worth a look only in a file that writes missing values as words.
+    prose = sorted(form.prose) if (form.null_words | evidence.null_words).any() else []
+    cells = split_cells(stretch, form.layout, columns + prose, _encoding(form.coding))
+    for column, texts in zip(prose, cells.columns[len(columns) :], strict=True):
+        if len(texts):
+            evidence.find_null_words(without_nulls(texts, options.text.null), np.array([column]))
+    evidence.examine(
+        cells.columns[: len(columns)],
+        columns,
+        form.expected,
+        options.text.null,
+        lambda rows: stretch.lines_at(cells.starts[rows]),
+    )
+    return cells
+
+
+def _examine_quotes(stretch: Stretch, form: Form, cells: Cells, evidence: Evidence) -> None:
+    lines = None if form.multiline and not cells.bad else spanned_lines(stretch, form.layout)
+    counts, merged = count_quotes(stretch, lines, list(cells.bad))
+    evidence.quotes += counts
+    if len(merged) and evidence.first_merged is None:
+        evidence.first_merged = stretch.lines_before(stretch.offsets[merged[0]]) + 1
+
+
+def _guess_start(piece: Piece, options: ReadOptions) -> int:
+    layout = piece.detail.layout
+    before, size = piece.start - 1, _GLANCE_BYTES  # a row may start at the very first byte
+    with options.store.open(piece.file) as file:
+        while True:
+            window = file.read(before, before + size)
+            final = before + size >= file.size
+            start = guess_start(window, layout.dialect, layout.widths, final)
+            if start is not None:
+                return before + start
+            if final or before + size >= piece.stop or size >= _MOST_GUESS_BYTES:
+                return piece.stop  # no rows for now; the Piece before will tell its true start
+            size *= 4
+
+
+def _first_byte(piece: Piece) -> int:
+    form: Form = piece.detail
+    return max(piece.start, form.coding.bom + form.layout.start)
+
+
+def _stretches(piece: Piece, options: ReadOptions) -> Iterator[Stretch]:
+    """The rows that start within a Piece."""
+    form: Form = piece.detail
+    file, start = piece.file, _first_byte(piece)
+    size = max(options.batch_bytes, min(form.layout.width * 4096, 4 * options.batch_bytes))
+    if form.coding.splittable:
+        own = byte_chunks(file, form.coding, start, piece.stop, options, size)
+        # The last row runs on past the stop, usually by little.
+        beyond = byte_chunks(file, form.coding, piece.stop, None, options, 8 * _GLANCE_BYTES)
+        rows = stretches(chain(own, beyond), form.layout.dialect, piece.stop - start)
+        sources = [own, beyond]
+    else:
+        sources = [byte_chunks(file, form.coding, 0, None, options, size)]
+        rows = stretches(_skip(sources[0], form.layout.start), form.layout.dialect, None)
+    try:
+        for stretch in rows if form.layout.names else ():
+            # Short rows have far more cells than bytes, once they are as wide as the header.
+            yield from in_parts(stretch, form.layout.dialect, 1 + 2 * size // form.layout.width)
+            del stretch  # before the next is read, since rows may be huge
+    except EndlessRowError as error:
+        line = form.layout.lines + piece.first_line + error.line
+        raise DataError(f"{shown(file.url)}, line {line:,}: {error.reason}.") from None
+    finally:
+        for source in sources:
+            source.close()
+
+
+def _skip(chunks: Iterator[bytes], count: int) -> Iterator[bytes]:
+    for chunk in chunks:
+        if count < len(chunk):
+            yield chunk[count:]
+        count = max(0, count - len(chunk))
+
+
+def _origin(
+    piece: Piece, stretch: Stretch, starts: Ints, stops: Ints, encoding: str | None, row: int
+) -> Origin:
+    line = piece.detail.layout.lines + piece.first_line + stretch.lines_before(starts[row]) + 1
+    text = stretch.data[starts[row] : stops[row]].decode(encoding or "utf-8", "backslashreplace")
+    return Origin(shown(piece.file.url), f"line {line:,}", text)
+
+
+def _error(fault: Fault, origin: Origin) -> DataError:
+    return DataError(
+        f"{origin.file}, {origin.place}: {fault.reason}.\n"
+        f"{fault.advice}. Add --max-bad-rows 100 to set such rows aside."
+    )

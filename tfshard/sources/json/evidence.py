@@ -1,0 +1,165 @@
+"""What the values at each place in JSON rows have been, which is all that decides their types."""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from decimal import Decimal
+from struct import Struct
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tfshard.sources.json.values import KINDS, Kind, Number
+
+MAX_KEYS = 10_000
+
+# Below this, float64 holds every whole number. From here on, only a number's text says what it is.
+LARGE = 1e15
+_SIXTEEN_DIGITS = re.compile(r"-?\d{16}")
+_FLOAT32 = Struct("f")
+_TEXT_TYPES = (
+    pa.types.is_string,
+    pa.types.is_large_string,
+    pa.types.is_binary,
+    pa.types.is_large_binary,
+    pa.types.is_decimal,
+)
+
+Trait = Literal[
+    "pointed",  # written with a decimal point or an exponent
+    "real",  # a measurement and not an id: it has a fraction, or is like 1e30 or NaN
+    "beyond float32",  # whole, and float32 would change it
+    "beyond float64",
+    "beyond int64",
+]
+# A Piece's number among all Pieces, and a line within that Piece.
+Place = tuple[int, int]
+
+
+@dataclass
+class Node:
+    """The values of one key, or the items of one key's lists."""
+
+    seen: dict[Kind | Trait, Place] = field(default_factory=dict)  # each at its first place
+    keys: dict[str, "Node"] = field(default_factory=dict)  # in the order of first appearance
+    item: "Node | None" = None
+    count: int = 0  # of the values that are not null
+    latest: Kind | None = None  # the best guess at the next value's kind
+    # What a schema asks for. Text is not looked into, and a map's values share `item`.
+    wanted: pa.DataType | None = None
+
+    def __post_init__(self) -> None:
+        self.is_map = isinstance(self.wanted, pa.MapType)
+        self.is_text = self.wanted is not None and any(test(self.wanted) for test in _TEXT_TYPES)
+
+    def member(self, key: str) -> "Node":
+        if key not in self.keys:
+            known = isinstance(self.wanted, pa.StructType) and self.wanted.get_field_index(key) >= 0
+            self.keys[key] = Node(wanted=self.wanted[key].type if self.wanted and known else None)
+        return self.keys[key]
+
+    def items(self) -> "Node":
+        if self.item is None:
+            name = "item_type" if self.is_map else "value_type"
+            self.item = Node(wanted=getattr(self.wanted, name, None))
+        return self.item
+
+    def walk(self, path: str = "") -> Iterator[tuple[str, "Node"]]:
+        yield path, self
+        for key, child in self.keys.items():
+            yield from child.walk(f"{path}/{key}" if path else key)
+        if self.item:
+            yield from self.item.walk(path)
+
+    def keys_outside_lists(self) -> int:
+        """How many values a row has in Arrow, even where it lacks their keys."""
+        return len(self.keys) + sum(child.keys_outside_lists() for child in self.keys.values())
+
+
+def observe(node: Node, value: Any, place: Place, nulls: frozenset[str]) -> int:
+    """Takes one value into account, and returns how many new keys it brought."""
+    if value is None or node.is_text:
+        return 0
+    node.count += 1
+    kind = KINDS[type(value)]
+    if kind == "text" and value in nulls:
+        return 0
+    if kind == "text" and value == "NA":
+        kind = "NA"
+    else:
+        node.latest = kind
+    node.seen.setdefault(kind, place)
+    added = 0
+    if kind == "numbers":
+        for trait in _traits(value):
+            node.seen.setdefault(trait, place)
+    elif kind == "lists" or (kind == "objects" and node.is_map):
+        items = node.items()
+        for item in value if kind == "lists" else value.values():
+            added += observe(items, item, place, nulls)
+    elif kind == "objects":
+        for key, member in value.items():
+            added += key not in node.keys
+            added += observe(node.member(key), member, place, nulls)
+    return added
+
+
+def merge(node: Node, other: Node, piece: int) -> int:
+    """Adds the evidence of a later Piece, and returns how many new keys it brought."""
+    for fact, (_, line) in other.seen.items():
+        node.seen.setdefault(fact, (piece, line))
+    node.count += other.count
+    added = len(other.keys.keys() - node.keys.keys())
+    for key, child in other.keys.items():
+        added += merge(node.member(key), child, piece)
+    if other.item:
+        added += merge(node.items(), other.item, piece)
+    return added
+
+
+def _traits(text: Number) -> Iterator[Trait]:
+    value = float(text)
+    if not text.lstrip("-").isdigit():
+        yield "pointed"
+    if abs(value) >= LARGE and _SIXTEEN_DIGITS.match(text):
+        yield from _large_traits(text, value)
+    elif math.isinf(value) and not text.endswith("Infinity"):
+        yield from ("real", "beyond float64")
+    elif abs(value) >= LARGE or not value.is_integer():
+        yield "real"
+    elif _FLOAT32.unpack(_FLOAT32.pack(value))[0] != value:
+        yield "beyond float32"
+
+
+def _large_traits(text: Number, value: float) -> Iterator[Trait]:
+    if math.isinf(value):
+        yield from ("beyond int64", "beyond float64")
+        return
+    exact = Decimal(text)
+    if exact != int(exact):
+        yield "real"
+        return
+    if int(exact) != value:
+        yield "beyond float64"
+    if not -(2**63) <= int(exact) < 2**63:
+        yield "beyond int64"
+    elif _FLOAT32.unpack(_FLOAT32.pack(value))[0] != int(exact):
+        yield "beyond float32"
+
+
+def number_traits(values: NDArray[Any]) -> Iterator[tuple[Trait, NDArray[np.bool_]]]:
+    """Which of many numbers have each trait. Any float from LARGE up has an exponent."""
+    floats = values.astype(np.float64, copy=False)
+    with np.errstate(over="ignore", invalid="ignore"):
+        changed = floats.astype(np.float32) != floats
+        if values.dtype.kind == "i":
+            inexact = (floats >= 2.0**63) | (floats.astype(np.int64) != values)
+            yield "beyond float64", inexact
+            yield "beyond float32", changed | inexact
+        else:
+            real = (np.abs(floats) >= LARGE) | (np.floor(floats) != floats)
+            yield "real", real
+            yield "beyond float32", changed & ~real

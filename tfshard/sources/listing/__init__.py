@@ -1,0 +1,1 @@
+"""Turns the user's files, folders and globs into input files."""

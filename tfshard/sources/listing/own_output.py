@@ -1,0 +1,157 @@
+"""Keeps a job from reading its own output by accident."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property, lru_cache
+
+from tfshard import storage
+from tfshard.errors import UsageError, quoted
+from tfshard.format import ownership
+from tfshard.format.manifest import MANIFEST_NAME, Manifest, Shard
+from tfshard.reader.shard_reader import locate_file
+from tfshard.sources.formats import format_by_name
+from tfshard.sources.input_file import InputFile
+from tfshard.storage import FileInfo, Store
+from tfshard.storage.urls import shown
+from tfshard.tfrecord import discover
+from tfshard.writer import commit
+
+
+class OwnOutput:
+    """A job's output, as the listing of its inputs meets it. Paths count by what they lead to."""
+
+    def __init__(self, store: Store, url: str, manifest: Manifest | None) -> None:
+        self.url, self.manifest = url, manifest
+        self._store = store
+        self._sizes = {shard.bytes for shard in manifest.shards} if manifest else set()
+        self._real_url = storage.real_url_finder()
+        real_folder = storage.real_url(url)
+        self.is_at = lru_cache(1024)(lambda folder: storage.real_url(folder) == real_folder)
+
+    @cached_property
+    def _shards(self) -> dict[str, Shard]:
+        shards = self.manifest.shards if self.manifest else ()
+        return {self._real_url(locate_file(self.url, shard.path)): shard for shard in shards}
+
+    @cached_property
+    def _own_paths(self) -> set[str]:
+        written = ownership.written(self.manifest) if self.manifest else set()
+        return {MANIFEST_NAME, *written, *commit.uncommitted(self._store, self.url)}
+
+    def shard_at(self, file: FileInfo) -> Shard | None:
+        """The dataset's shard that a file is, if any."""
+        # These two spare nearly every other file the look at its links.
+        if file.size in self._sizes or (self._sizes and self.is_at(storage.parent(file.url))):
+            return self._shards.get(self._real_url(file.url))
+        return None
+
+    def noting_shards(self, inputs: Iterable[InputFile], read: list[Shard]) -> Iterator[InputFile]:
+        """Passes the inputs on, and adds the dataset's shards among them to `read`."""
+        for each in inputs:
+            read += filter(None, [self.shard_at(each.file)])
+            yield each
+
+    def refusing_shards(self, inputs: Iterable[InputFile]) -> Iterator[InputFile]:
+        """Passes on the inputs of an append, none of which may be a shard of the dataset."""
+        for each in inputs:
+            if self.shard_at(each.file):
+                raise UsageError(
+                    f"{shown(each.file.url)} is a shard of the output, so appending it would "
+                    "double its records. Give only the new inputs. To reshard or shuffle in "
+                    "place, use --overwrite."
+                )
+            yield each
+
+    def refusing_side_files(
+        self, inputs: Iterable[InputFile], is_overwrite: bool
+    ) -> Iterator[InputFile]:
+        """Passes on the inputs, which must not be the manifest or a file that the job removes."""
+        assert self.manifest
+        removed = ownership.written(self.manifest) if is_overwrite else set()
+        paths = {MANIFEST_NAME, *removed} - {shard.path for shard in self.manifest.shards}
+        by_name = {path.rpartition("/")[2]: path for path in paths}
+        for each in inputs:
+            url = each.file.url
+            path = by_name.get(url.rpartition("/")[2])
+            if path and self._real_url(url) == self._real_url(locate_file(self.url, path)):
+                raise UsageError(
+                    f"{shown(url)} describes the output, and holds none of its records. To read "
+                    "the dataset, give its folder. To convert this file, give another output."
+                )
+            yield each
+
+    def as_input(self, file: FileInfo) -> InputFile | None:
+        """A shard of the dataset with its split, at the address where its types are found."""
+        if self.manifest is None or (shard := self.shard_at(file)) is None:
+            return None
+        file = FileInfo(locate_file(self.url, shard.path), file.size, file.version, file.crc32c)
+        return InputFile(file, self.manifest.format, split=shard.split)
+
+    def wrote(self, file: FileInfo) -> bool:
+        """Whether a file is one that tfshard wrote for this output, committed or not."""
+        if shard := self.shard_at(file):
+            return shard.path in self._own_paths
+        return (
+            self.is_at(storage.parent(file.url)) and storage.basename(file.url) in self._own_paths
+        )
+
+    def lies_between(self, root: str, url: str) -> bool:
+        """Whether the way down from the folder `root` to `url` leads through the output."""
+        while storage.relative(url := storage.parent(url), root):
+            if self.is_at(url):
+                return True
+        return False
+
+
+class PassedOver:
+    """What one folder or glob reaches of the output, and leaves out of the inputs."""
+
+    def __init__(self, store: Store, output: OwnOutput | None, path: str, root: str) -> None:
+        self._store, self._output, self.path, self._root = store, output, path, root
+        self.starts_inside = output is not None and storage.is_within(root, output.url)
+        self.formats: set[str] = set()  # of the files that are read
+        self.shards: list[InputFile] = []
+        self.others: list[str] = []
+
+    def skips_folder(self, url: str) -> bool:
+        """Whether a folder is the output, which a walk from outside stays out of."""
+        if self._output is None or not self._output.is_at(url):
+            return False
+        if self.starts_inside:  # a link back to where the walk began
+            return True
+        for name in self._store.names(url)[0]:
+            self._note(FileInfo(storage.join(url, name), -1, ""))  # it is not going to be read
+        return True
+
+    def without_output(self, files: Iterable[FileInfo]) -> Iterator[FileInfo]:
+        output = self._output
+        if output is None:
+            yield from files
+            return
+        through_output = lru_cache(64)(lambda f: output.lies_between(self._root, f + "/-"))
+        for file in files:
+            if output.wrote(file) or through_output(storage.parent(file.url)):
+                self._note(file)
+            else:
+                yield file
+
+    def _note(self, file: FileInfo) -> None:
+        assert self._output
+        if not self._output.wrote(file):
+            self.others.append(file.url)
+        elif shard := self._output.as_input(file):
+            self.shards.append(shard)
+
+    def warnings(self) -> list[str]:
+        """Names a file of the user's that would have been read, had it lain elsewhere."""
+        lost = [
+            url
+            for url in self.others
+            if not ownership.is_named_as_our_shard(url)
+            and ("tfrecord" if discover.is_named_as_shard(url) else format_by_name(url))
+            in self.formats
+        ]
+        return [
+            f"{shown(self.path)}: passed over what lies in the output, such as "
+            f"{quoted(storage.basename(url))}. To read such a file, name it as an input."
+            for url in lost[:1]
+        ]

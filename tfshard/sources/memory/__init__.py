@@ -1,0 +1,1 @@
+"""Turns tables, DataFrames and Python values into Arrow batches."""

@@ -1,0 +1,185 @@
+"""One Schema for all TFRecord inputs: inferred, from their manifests, or from both."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from tfshard.errors import DataError, TfshardError, quoted
+from tfshard.schemas import Feature, Schema
+from tfshard.schemas.infer import RAW_SCHEMA, Inference, infer
+from tfshard.schemas.layout import check_schema
+from tfshard.schemas.schema import declared_feature
+from tfshard.schemas.stored_form import counts_differently, is_misread, stored_keys
+from tfshard.schemas.widening import merge_columns
+from tfshard.sources.source import Piece, ReadOptions, Survey, Typing
+from tfshard.sources.tfrecord.listed_shards import schema_of
+from tfshard.storage.urls import shown
+
+
+@dataclass(frozen=True)
+class RecordTyping(Typing):
+    """`detail` is the Schema."""
+
+    conflict: str | None = None
+    has_strays: bool = False
+    is_declared: bool = False  # its types were not all inferred
+    # By folder, the datasets that `detail` would misread. Their rows are cast after decoding.
+    own_schemas: Mapping[str, Schema] = field(default_factory=dict)
+
+
+def can_pass_on(typing: Typing, previous: Schema | None) -> bool:
+    """Whether each record, left as it is, keeps its values in the output."""
+    assert isinstance(typing, RecordTyping)
+    is_unlike = previous is not None and typing.is_declared and is_misread(typing.detail, previous)
+    return not (typing.own_schemas or is_unlike)
+
+
+def require_decodable(typing: Typing) -> None:
+    """Raises the conflict that kept the records raw. Passing them on unchanged needs no call."""
+    if isinstance(typing, RecordTyping) and typing.conflict:
+        raise DataError(typing.conflict)
+
+
+def decide(surveys: Sequence[tuple[Piece, Survey]], options: ReadOptions) -> Typing:
+    warnings = _check_counts(surveys, options)
+    files = {piece.detail.folder: piece.file for piece, _ in surveys if piece.detail}
+    listed = {
+        folder: (shown(file.url), schema_of(options.store, file)) for folder, file in files.items()
+    }
+    inference = _inference(surveys, list(listed.values()), options)
+    if inference.conflict and options.columns is None and options.wanted is None:
+        warnings.append(f"The records are kept as they are, but untyped. {inference.conflict}")
+        schema = inference.schema
+    else:
+        schema = inference.decodable_schema()
+    # With a name missing, all columns stay, for whoever suggests the one that was meant.
+    if options.columns is not None and options.columns <= set(schema.names):
+        schema = schema.select(name for name in schema.names if name in options.columns)
+    is_declared = bool(listed) or options.keeps_encoded_types
+    if (retyped := _with_encoded_units(schema, options)) != schema:
+        schema, is_declared = retyped, True
+    own_schemas = {
+        folder: own.select(name for name in own.names if name in schema.names)
+        for folder, (_, own) in listed.items()
+        if own != schema and schema.record != "raw" and is_misread(own, schema)
+    }
+    return RecordTyping(
+        schema.to_arrow(),
+        (*warnings, *inference.notes),
+        schema,
+        conflict=inference.conflict,
+        has_strays=inference.has_strays,
+        is_declared=is_declared,
+        own_schemas=own_schemas,
+    )
+
+
+def _check_counts(surveys: Sequence[tuple[Piece, Survey]], options: ReadOptions) -> list[str]:
+    """Only a count catches a file that was cut between two records."""
+    found: dict[str, tuple[int, int]] = {}
+    for piece, survey in surveys:
+        if piece.detail and not piece.detail.by_index:
+            before = found[piece.file.url][0] if piece.start else 0
+            found[piece.file.url] = before + survey.evidence.records, piece.detail.shard.records
+    problems = [
+        f"{shown(url)}: its manifest gives it {listed:,} records, and {intact:,} were found."
+        for url, (intact, listed) in found.items()
+        if intact != listed
+    ]
+    if problems and not options.lenient:
+        raise DataError(f"{problems[0]} Restore the file, or accept that with --max-bad-rows N.")
+    return problems
+
+
+def _inference(
+    surveys: Sequence[tuple[Piece, Survey]], sources: list[tuple[str, Schema]], options: ReadOptions
+) -> Inference:
+    """`sources` are the datasets among the inputs, each as one of its files and its Schema."""
+    wanted = options.wanted
+    if wanted is not None and wanted.record == "raw":
+        return Inference(wanted)
+    if options.encoded_as is not None and options.keeps_encoded_types:
+        return Inference(options.encoded_as)
+    bare = [(shown(p.file.url), survey.evidence) for p, survey in surveys if not p.detail]
+    inference = infer(((name, seen.unpack()) for name, seen in bare), wanted, options.columns)
+    if not sources or inference.conflict:
+        return inference
+    if first := next((name for name, seen in bare if seen.records), None):
+        sources.append((first, inference.schema))
+    try:
+        return replace(
+            inference, schema=_with_target_units(_merged(sources, options), sources, options)
+        )
+    except TfshardError as error:
+        if wanted is not None:
+            return replace(inference, schema=wanted)
+        return Inference(RAW_SCHEMA, conflict=str(error))
+
+
+def _with_encoded_units(inferred: Schema, options: ReadOptions) -> Schema:
+    """Puts back the features of EncodeRecords whose integers the output's types would misread."""
+    targets = options.targets
+    known = {
+        feature.name: feature
+        for feature in options.encoded_as or ()
+        if feature.name in targets and counts_differently([feature], [targets[feature.name]])
+    }
+    return replace(inferred, features=tuple(known.get(f.name, f) for f in inferred))
+
+
+def _with_target_units(
+    merged: Schema, sources: list[tuple[str, Schema]], options: ReadOptions
+) -> Schema:
+    """Takes the output's type where several inputs count a feature otherwise than it does.
+
+    The widened type may hold less than that one, and plain files are meant in that one.
+    """
+    if len(sources) < 2 or not options.targets:
+        return merged
+    written = [{f.name: f for f in schema} for _, schema in sources]
+
+    def retyped(feature: Feature) -> Feature:
+        target = options.targets.get(feature.name)
+        if target is None or target.tensor or feature.tensor:
+            return feature
+        target = replace(target, key=feature.key, required=feature.required)
+        own = [features[feature.name] for features in written if feature.name in features]
+        has_same_keys = stored_keys(target) == stored_keys(feature)
+        return target if has_same_keys and counts_differently(own, [target]) else feature
+
+    return replace(merged, features=tuple(map(retyped, merged)))
+
+
+def _merged(sources: list[tuple[str, Schema]], options: ReadOptions) -> Schema:
+    """A Schema that decodes the records of all of these."""
+    if all(schema == sources[0][1] for _, schema in sources):
+        return sources[0][1]
+    kinds = Counter(schema.record for _, schema in sources)
+    if "raw" in kinds and len(kinds) > 1:
+        raw, other = (
+            next(name for name, schema in sources if (schema.record == "raw") == is_raw)
+            for is_raw in (True, False)
+        )
+        raise DataError(f"{raw} holds raw records, and {other} Examples. Convert them apart.")
+    named = [(name, schema.to_arrow()) for name, schema in sources]
+    features = tuple(
+        declared_feature(column) or Feature(column.name, column.type, required=not column.nullable)
+        for column in merge_columns(named, options.columns, missing_ok=True)
+    )
+    merged = Schema(features, "sequence" if "sequence" in kinds else next(iter(kinds)))
+    if merged.record != "raw":
+        check_schema(merged)
+        _require_same_encodings(merged, sources)
+    return merged
+
+
+def _require_same_encodings(merged: Schema, sources: list[tuple[str, Schema]]) -> None:
+    """Types that widen, such as int64 and float32, may still lie differently in a record."""
+    encodings = {feature.name: stored_keys(feature) for feature in merged}
+    for name, schema in sources:
+        for feature in schema:
+            if not stored_keys(feature) <= encodings.get(feature.name, stored_keys(feature)):
+                raise DataError(
+                    f"{name}, feature {quoted(feature.name)}: the other inputs store it in "
+                    "another way. Convert them apart, or leave it out with --columns."
+                )

@@ -1,0 +1,116 @@
+"""Input files that are shards of a dataset: their manifest has their count and their schema."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from tfshard.codec import Block, RecordError
+from tfshard.errors import ChangedError, DataError, NotFoundError, StorageError
+from tfshard.format.manifest import MANIFEST_NAME, Inputs, Manifest, Shard
+from tfshard.format.selection import Selection, read_manifest
+from tfshard.reader.indexed import IndexedRecords
+from tfshard.reader.shard_reader import SEE_VERIFY, ShardReader
+from tfshard.schemas import Schema
+from tfshard.storage import FileInfo, Store, basename, join, parent
+from tfshard.storage.urls import shown
+
+_ENTRIES_AT_ONCE = 1 << 16
+
+
+@dataclass(frozen=True)
+class Listed:
+    """A file's entry in the manifest beside it."""
+
+    folder: str
+    shard: Shard
+    by_index: bool = False  # its Pieces count records, not bytes
+
+
+def find_listed(store: Store, file: FileInfo) -> tuple[Listed, Schema] | None:
+    folder = parent(file.url)
+    try:
+        manifest = store.stat(join(folder, MANIFEST_NAME))
+        entries = manifest and _entries(manifest, _Unkeyed(store))
+    except (DataError, StorageError):
+        return None  # it was not asked for, and the file can be read without it
+    if not entries or (shard := entries[0].get(basename(file.url))) is None:
+        return None
+    return Listed(folder, shard), entries[1]
+
+
+@dataclass(frozen=True)
+class _Unkeyed:
+    """Passes a Store through a cache without being part of its key."""
+
+    store: Store
+
+    def __eq__(self, other: object) -> bool:
+        return True
+
+    def __hash__(self) -> int:
+        return 0
+
+
+@lru_cache(4)  # each of a manifest's many shards asks for it; a FileInfo includes the version
+def _entries(file: FileInfo, through: _Unkeyed) -> tuple[dict[str, Shard], Schema] | None:
+    manifest = read_manifest(through.store, parent(file.url))
+    if manifest is None or manifest.format != "tfrecord":
+        return None
+    return {shard.path: shard for shard in manifest.shards}, manifest.schema
+
+
+def schema_of(store: Store, file: FileInfo) -> Schema:
+    if found := find_listed(store, file):
+        return found[1]
+    raise ChangedError(f"{shown(file.url)}: its dataset was overwritten meanwhile. Run again.")
+
+
+def indexed_bytes(store: Store, file: FileInfo, listed: Listed) -> tuple[int, bool] | None:
+    """The size of a shard's records, and whether it can be entered in the middle.
+
+    None if the index is of no use. The file is then scanned, which names any damage.
+    """
+    if file.size != listed.shard.bytes or listed.shard.index is None:
+        return None
+    try:
+        reader = ShardReader.alone(store, listed.folder, listed.shard)
+        return reader.header.stream_bytes, not reader.is_streamed
+    except (DataError, NotFoundError):
+        return None
+
+
+def read_indexed(
+    store: Store, listed: Listed, start: int, stop: int, block_bytes: int
+) -> Iterator[Block]:
+    """Records `start` to `stop` of a shard, each checked against its CRCs and its entry."""
+    records = _records(store, listed)
+    reader = ShardReader.alone(store, listed.folder, listed.shard)
+    for first in range(start, stop, _ENTRIES_AT_ONCE):
+        last = min(stop, first + _ENTRIES_AT_ONCE)
+        stretches = reader.entries(first, last)["offset"] // np.uint64(block_bytes)
+        cuts = (first + 1 + np.flatnonzero(np.diff(stretches))).tolist()
+        for low, high in zip([first, *cuts], [*cuts, last], strict=True):
+            block = records.block(low, high)
+            try:
+                block.check()
+            except RecordError as error:
+                place = records.locate(low + error.row)
+                raise DataError(f"{place}: {error.reason}. {SEE_VERIFY}") from None
+            yield block
+
+
+def _records(store: Store, listed: Listed) -> IndexedRecords:
+    """The shard as a dataset of its own, which spares every worker the whole manifest."""
+    shard = listed.shard
+    alone = Manifest(
+        written_by="",
+        commit="",
+        job="",
+        plain_schema=Schema(()).to_dict(),
+        splits=(shard.split,),
+        shards=(shard,),
+        inputs=Inputs(0, "", 0, ()),
+    )
+    return IndexedRecords(listed.folder, Selection(store, listed.folder, shard.split, [0], alone))

@@ -1,0 +1,169 @@
+"""TFRecord files as input: decoded into rows, or passed on with every record's bytes unchanged.
+
+A plain file is cut into ranges of bytes, and a compressed one is one Piece. A shard with a
+manifest and an index is cut into ranges of records instead, compressed or not.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+
+from tfshard.codec import Block, Codec, RecordError
+from tfshard.codec.observe import observe, stray_rows
+from tfshard.errors import Fault
+from tfshard.schemas import Schema
+from tfshard.schemas.observation import Observation
+from tfshard.sources.source import Origin, Piece, ReadOptions, Records, Rows, Survey, Typing
+from tfshard.sources.tfrecord.inference import RecordTyping, decide, require_decodable
+from tfshard.sources.tfrecord.listed_shards import Listed, find_listed, indexed_bytes, read_indexed
+from tfshard.storage import FileInfo
+from tfshard.storage.urls import shown
+from tfshard.tfrecord.resync import next_header
+from tfshard.tfrecord.sniff import is_tfrecord
+from tfshard.tfrecord.stream import Damage, compression_of, read_placed
+
+__all__ = ["decide", "is_tfrecord", "read", "records", "require_decodable", "split", "survey"]
+
+_MOST_CELLS = 1 << 21  # of one batch: an absent feature takes no room in a record, but does there
+_BAD_ROW_ADVICE = "Change the schema file to fit it"
+
+
+def split(file: FileInfo, options: ReadOptions) -> Iterator[Piece]:
+    listed = _listed(file, options)
+    # Past damage, only a scan finds the intact records.
+    if listed and not options.lenient and (indexed := indexed_bytes(options.store, file, listed)):
+        size, splittable = indexed
+        count, detail = listed.shard.records, replace(listed, by_index=True)
+        pieces = max(1, min(count, -(-size // options.piece_bytes))) if splittable else 1
+        for start, stop in pairwise(count * at // pieces for at in range(pieces + 1)):
+            yield Piece(file, start, stop, size // pieces, detail=detail)
+        return
+    pieces = 1
+    if file.size > options.piece_bytes:
+        with options.store.open(file) as opened:
+            if compression_of(opened) == "none":
+                pieces = -(-file.size // options.piece_bytes)
+    for start, stop in pairwise(file.size * at // pieces for at in range(pieces + 1)):
+        yield Piece(file, start, stop, stop - start, exact=start == 0, detail=listed)
+
+
+def _listed(file: FileInfo, options: ReadOptions) -> Listed | None:
+    listed, schema = find_listed(options.store, file) or (None, None)
+    # A schema file can type the records that an earlier job had to leave raw.
+    if schema is not None and schema.record == "raw" and options.wanted is not None:
+        return listed if options.wanted.names == schema.names else None
+    return listed
+
+
+def survey(piece: Piece, options: ReadOptions) -> Survey:
+    if piece.detail and piece.detail.by_index:
+        return Survey(piece.start, piece.stop, piece.stop - piece.start)
+    if not piece.exact:
+        with options.store.open(piece.file) as file:
+            piece = replace(piece, start=next_header(file, piece.start, piece.stop))
+    seen, stop = Observation(), piece.start
+    for item, stop in _scan(piece, options):  # noqa: B007
+        seen += observe(item) if isinstance(item, Block) else Observation(rows=1)
+    return Survey(piece.start, stop, seen.rows, evidence=seen.pack())
+
+
+def _scan(piece: Piece, options: ReadOptions) -> Iterator[tuple[Block | Damage, int]]:
+    """A Piece's Blocks and damage, each with the byte of the file at which it is known to end."""
+    with options.store.open(piece.file) as file:
+        for place, item in read_placed(
+            file,
+            "none" if piece.start else None,
+            start=piece.start,
+            stop=piece.stop,
+            first_record=piece.first_row,
+            size=options.batch_bytes,
+            lenient=options.lenient,
+        ):
+            if place.compression != "none":
+                yield item, file.size
+            elif isinstance(item, Block):
+                yield item, place.offset + item.nbytes
+            else:
+                yield item, item.resume or file.size
+
+
+def records(piece: Piece, options: ReadOptions) -> Iterator[Records]:
+    """The records of a settled Piece, checked and unchanged."""
+    if piece.detail and piece.detail.by_index:
+        size = options.batch_bytes
+        yield from map(
+            Records, read_indexed(options.store, piece.detail, piece.start, piece.stop, size)
+        )
+        return
+    for item, _ in _scan(piece, options):
+        if isinstance(item, Block):
+            yield Records(item)
+        else:
+            origin = Origin(shown(piece.file.url), item.place.within_file)
+            yield Records(Block.empty(), [(origin, item.summary)])
+
+
+def read(piece: Piece, typing: Typing, options: ReadOptions) -> Iterator[Rows]:
+    require_decodable(typing)
+    assert isinstance(typing, RecordTyping)
+    schema: Schema = typing.own_schemas.get(piece.detail and piece.detail.folder, typing.detail)
+    codec, row = Codec(schema), piece.first_row
+    step = max(1, _MOST_CELLS // max(1, len(schema)))
+    for part in records(piece, options):
+        for start in range(0, len(part.block), step):
+            block = part.block.slice(start, start + step)
+            faults = _strays(block) if typing.has_strays else []
+            batch = _decode(codec, block, faults)
+            yield Rows(batch, _Origins(shown(piece.file.url), row), faults)
+            row += len(block)
+        for origin, reason in part.damage:
+            batch = _spread(codec.decode(Block.empty()), np.ones(1, np.bool_))
+            yield Rows(batch, [origin].__getitem__, [Fault(0, None, reason)])
+            row += 1
+
+
+class _Origins:
+    def __init__(self, file: str, first: int) -> None:
+        self._file, self._first = file, first
+
+    def __call__(self, row: int) -> Origin:
+        return Origin(self._file, f"record {self._first + row:,}")
+
+
+def _strays(block: Block) -> list[Fault]:
+    """Some of these would decode without complaint, as a row of nulls."""
+    reason = "expected a tf.train.Example, found another kind of record"
+    return [Fault(row, None, reason) for row in stray_rows(block)]
+
+
+def _decode(codec: Codec, block: Block, faults: list[Fault]) -> pa.RecordBatch:
+    """A row for each record. One that breaks the schema is null, and is added to `faults`."""
+    bad = np.zeros(len(block), np.bool_)
+    bad[[fault.row for fault in faults]] = True
+    batches: list[pa.RecordBatch] = []
+    # The record that the codec names need not be the first bad one, so both sides are tried again.
+    edges = [-1, *np.flatnonzero(bad).tolist(), len(block)]
+    waiting = [(low + 1, high) for low, high in pairwise(edges)][::-1]
+    while waiting:
+        start, stop = waiting.pop()
+        if start == stop and batches:
+            continue
+        try:
+            batches.append(codec.decode(block.slice(start, stop)))
+        except RecordError as error:
+            row = start + error.row
+            bad[row] = True
+            faults.append(Fault(row, None, error.reason, _BAD_ROW_ADVICE))
+            waiting += [(row + 1, stop), (start, row)]
+    faults.sort(key=lambda fault: fault.row)
+    return _spread(pa.concat_batches(batches), bad) if faults else batches[0]
+
+
+def _spread(batch: pa.RecordBatch, bad: np.ndarray) -> pa.RecordBatch:
+    """The batch's rows, with a null row wherever `bad` says."""
+    if not batch.num_columns:
+        return pa.RecordBatch.from_struct_array(pa.repeat(pa.scalar({}, pa.struct([])), len(bad)))
+    return batch.take(pa.array(np.cumsum(~bad) - 1, mask=bad))

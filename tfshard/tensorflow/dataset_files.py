@@ -1,0 +1,95 @@
+"""A dataset as TensorFlow needs it: a schema, and whole files with their counts."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tfshard.format.manifest import Compression
+from tfshard.reader import opening, unindexed
+from tfshard.reader.shard_reader import ShardReader, locate_file
+from tfshard.schemas import Schema
+from tfshard.schemas.statistics import Statistics, add_statistics
+from tfshard.storage import Store, normalize
+from tfshard.tfrecord.discover import find_shards
+from tfshard.tfrecord.scan import report_slowly
+
+_SHUFFLE_BYTES = 256 << 20
+_RECORD_OVERHEAD_BYTES = 200  # roughly what TensorFlow spends on each tensor that it holds
+_GUESSED_RATIO = 5  # of compressed files without statistics
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    url: str
+    compression: Compression
+    records: int
+    bytes: int
+
+    @property
+    def compression_type(self) -> str:
+        return "" if self.compression == "none" else self.compression.upper()
+
+
+@dataclass(frozen=True)
+class Source:
+    schema: Schema
+    statistics: dict[str, Statistics]  # of all splits, so that their batches have the same form
+    splits: dict[str, list[SourceFile]]
+    # Another program compressed some files, perhaps in several members.
+    foreign_compression: bool
+    shuffle_buffer: int  # records that take about _SHUFFLE_BYTES
+    split_statistics: dict[str, Statistics]  # of `splits` alone
+    is_inferred: bool  # the schema was told from the records, and not declared
+
+
+def open_source(
+    path: str | os.PathLike[str],
+    split: str | None,
+    columns: Iterable[str] | None,
+    storage_options: Mapping[str, Any] | None,
+    every_split: bool = False,
+) -> Source:
+    """With `every_split`, a `split` of None means all of them, and is no error."""
+    store, url = Store(storage_options), normalize(path)
+    located = opening.locate(store, url)
+    wanted = [split]
+    if split is None and every_split:
+        named = [s.split for s in located.shards] if located else find_shards(store, url).splits
+        wanted = [*dict.fromkeys(named or (located.manifest.splits if located else ()))] or wanted
+    dataset = opening.open(url, wanted[0], columns, storage_options)
+    splits: dict[str, list[SourceFile]] = {name or str(dataset.split): [] for name in wanted}
+    if located is None:
+        description = unindexed.describe(store, url, report_slowly(url))
+        for file in description.files:
+            if file.split in splits and file.records:
+                figures = file.compression, file.records, file.bytes
+                splits[file.split].append(SourceFile(file.url, *figures))
+        # The Dataset's own scan raises a conflict, unless it lies outside `columns`.
+        schema = dataset.schema if description.conflict else description.schema
+        if dataset._names is not None:
+            schema = schema.select(dataset._names)
+        foreign = any(file.compression != "none" for file in description.files)
+        return Source(schema, {}, splits, foreign, _shuffle_buffer(splits, None), {}, True)
+
+    manifest, shards = located.manifest, [s for s in located.shards if s.split in splits]
+    for shard in shards:
+        figures = shard.compression, shard.records, shard.bytes
+        splits[shard.split].append(SourceFile(locate_file(located.folder, shard.path), *figures))
+    first = next((shard for shard in shards if shard.compression != "none"), None)
+    foreign = first is not None and ShardReader.alone(store, located.folder, first).is_streamed
+    statistics = add_statistics(manifest.statistics.values())
+    mean = sum(figures.bytes for figures in statistics.values()) // max(1, manifest.records)
+    own = add_statistics(manifest.statistics.get(name, {}) for name in splits)
+    inferred = "adopted" in manifest.options and "schema" not in manifest.options
+    buffer = _shuffle_buffer(splits, mean)
+    return Source(dataset.schema, statistics, splits, foreign, buffer, own, inferred)
+
+
+def _shuffle_buffer(splits: dict[str, list[SourceFile]], record_bytes: int | None) -> int:
+    files = [file for of_split in splits.values() for file in of_split]
+    records = max(1, sum(file.records for file in files))
+    if not record_bytes:
+        held = sum(f.bytes * (1 if f.compression == "none" else _GUESSED_RATIO) for f in files)
+        record_bytes = held // records
+    return max(1, min(records, _SHUFFLE_BYTES // (record_bytes + _RECORD_OVERHEAD_BYTES)))

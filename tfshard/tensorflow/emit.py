@@ -1,0 +1,111 @@
+"""A plan as a standalone Python module."""
+
+import ast
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from importlib import resources
+from typing import Any
+
+from tfshard.storage import redact
+from tfshard.tensorflow.dataset_files import Source, open_source
+from tfshard.tensorflow.expressions import Call, called, lines, render
+from tfshard.tensorflow.null_items import warn_of_null_items
+from tfshard.tensorflow.parse_plan import Plan, plan_parsing
+
+_HEAD = '''"""Reads one dataset with TensorFlow alone. Made by `tfshard schema --emit tensorflow`.
+
+    for batch in load(batch_size=32, shuffle=True, pad=0):
+        ...
+"""
+
+from typing import Any
+
+import tensorflow as tf
+'''
+
+_LOAD = '''def load(split={split}, batch_size=32, shuffle=False, seed=0, pad=None):
+    """Batches as dicts. `pad` is a value, or one for each column; without it, lists are ragged."""
+    records = read_records(FILES[split], {buffer:_} if shuffle else 0, seed)
+    tensors = {tensors}
+    return parse_batches(
+        records.batch(batch_size), lambda batch: pad_batch(parse(batch), pad, tensors)
+    )
+'''
+
+
+def emit_tensorflow(
+    path: str | os.PathLike[str],
+    split: str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> str:
+    """Python source that reads this dataset as `tfshard.tensorflow.load` does, without tfshard.
+
+    It lists the files of `split`, or of all splits.
+    """
+    source = open_source(path, split, None, storage_options, every_split=True)
+    plan = plan_parsing(source.schema, source.statistics)
+    warn_of_null_items(plan, source)
+    first = "train" if "train" in source.splits else next(iter(source.splits))
+    tensors = f"[{', '.join(map(render, plan.tensors))}]"
+    load = _LOAD.format(split=render(first), buffer=source.shuffle_buffer, tensors=tensors)
+    expressions = [*plan.features.values(), *plan.feature_lists.values()]
+    expressions += [c.expression for c in plan.columns if isinstance(c.expression, Call)]
+    needed = {name for expression in expressions for name in called(expression)}
+    helpers = _helpers(needed | {"read_records", "parse_batches", "pad_batch"})
+    parts = [_HEAD + "\n" + _text(_files(source)), _text(_parse(plan)), load, *helpers]
+    return "\n\n".join(parts)
+
+
+def _text(code: Iterable[str]) -> str:
+    return "".join(f"{line}\n" for line in code)
+
+
+def _files(source: Source) -> Iterator[str]:
+    yield "# Each file's path, compression and number of records."
+    if source.foreign_compression:
+        yield "# TensorFlow may stop early in a file of several gzip members, which is an error."
+    yield "FILES = {"
+    for split, files in source.splits.items():
+        yield f"    {render(split)}: ["
+        for file in files:
+            url = redact(file.url)
+            path = render(url if url.isprintable() else os.fsencode(url))
+            yield f"        ({path}, {render(file.compression_type)}, {file.records:_}),"
+        yield "    ],"
+    yield "}"
+
+
+def _parse(plan: Plan) -> Iterator[str]:
+    yield "def parse(records):"
+    yield '    """A batch of serialized records as a dict of tensors."""'
+    for name, declared in (("features", plan.features), ("feature_lists", plan.feature_lists)):
+        if declared:
+            yield f"    {name} = {{"
+            for key, call in declared.items():
+                yield from lines(call, 8, f"{render(key)}: ")
+            yield "    }"
+    if plan.feature_lists:
+        arguments = f"records, {'features' if plan.features else '{}'}, feature_lists"
+        yield f"    parsed, lists, _ = tf.io.parse_sequence_example({arguments})"
+    elif plan.features:
+        yield "    parsed = tf.io.parse_example(records, features)"
+    yield "    return {"
+    for column in plan.columns:
+        *first, last = lines(column.expression, 8, f"{render(column.name)}: ")
+        yield from first
+        yield f"{last}  # {column.note}" if column.note else last
+    yield "    }"
+
+
+def _helpers(needed: set[str]) -> list[str]:
+    """The source of these functions of ops.py, and of those that they call."""
+    text = resources.files(__package__).joinpath("ops.py").read_text("utf-8")
+    code = re.sub(r"  # type: ignore.*", "", text).splitlines()
+    functions = {n.name: n for n in ast.parse(text).body if isinstance(n, ast.FunctionDef)}
+    # A function calls only those above it.
+    for name, function in reversed(functions.items()):
+        if name in needed:
+            needed = needed | {n.id for n in ast.walk(function) if isinstance(n, ast.Name)}
+    kept = [function for name, function in functions.items() if name in needed]
+    return [_text(code[function.lineno - 1 : function.end_lineno]) for function in kept]

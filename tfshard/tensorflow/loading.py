@@ -1,0 +1,174 @@
+"""A dataset as a `tf.data.Dataset`. docs/tensorflow.md describes its batches."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tfshard.codec.block import FRAME_BYTES
+from tfshard.errors import UsageError, quoted
+from tfshard.extras import require
+from tfshard.reader import opening
+from tfshard.reader.dataset import _whole_number
+from tfshard.schemas.schema import require_columns
+from tfshard.storage import Store, is_local
+from tfshard.storage.urls import scheme
+from tfshard.tensorflow.dataset_files import Source, SourceFile, open_source
+from tfshard.tensorflow.expressions import Value, evaluate
+from tfshard.tensorflow.fillers import fitted
+from tfshard.tensorflow.null_items import require_fillers
+from tfshard.tensorflow.parse_plan import Plan, plan_parsing
+from tfshard.tfrecord.stream import read_blocks
+
+require("tensorflow", "tensorflow")
+
+import tensorflow as tf  # noqa: E402
+
+from tfshard.tensorflow import ops  # noqa: E402
+
+_HEADER_BYTES = 12  # of a record's frame, before its payload
+
+
+def load(
+    path: str | os.PathLike[str],
+    split: str | None = None,
+    columns: Iterable[str] | None = None,
+    *,
+    batch_size: int = 32,
+    drop_remainder: bool = False,
+    shuffle: bool = False,
+    seed: int = 0,
+    shuffle_buffer: int | None = None,
+    pad: Any = None,
+    defaults: Any = None,
+    label: str | Iterable[str] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> tf.data.Dataset:
+    """Batches as dicts of tensors; with `label`, as (features, label) pairs for `model.fit`.
+
+    Columns whose shape varies are ragged, unless `pad` gives a value to pad them with. `defaults`
+    says what nulls become. Each is one value, or a mapping from column to value. `shuffle` mixes
+    files through a buffer of `shuffle_buffer` records, in a new order each epoch.
+    """
+    batch_size = _whole_number("batch_size", batch_size, 1)
+    seed = _whole_number("seed", seed, None)
+    if shuffle_buffer is not None:
+        shuffle_buffer = _whole_number("shuffle_buffer", shuffle_buffer, 1)
+    labels = [] if label is None else _names("label", label)
+    source = open_source(path, split, None if labels else columns, storage_options)
+    if labels and columns is not None:
+        source = _with_labels(source, _names("columns", columns), labels)
+    plan = plan_parsing(source.schema, source.statistics, defaults)
+    _check(plan, defaults, labels)
+    padding = _padding(plan, pad)
+    require_fillers(
+        plan, source, partial(opening.open, path, split, storage_options=storage_options)
+    )
+
+    def parse(records: tf.Tensor) -> Any:
+        batch = ops.pad_batch(_parse(plan, records), padding, plan.tensors)
+        if label is None:
+            return batch
+        targets = {name: batch.pop(name) for name in labels}
+        return batch, targets[label] if isinstance(label, str) else targets
+
+    (files,) = source.splits.values()
+    read = None
+    if source.foreign_compression or not _tensorflow_reaches(files, storage_options):
+        read = partial(_read_through_store, Store(storage_options))
+    listed = [(os.fsencode(file.url), file.compression_type, file.records) for file in files]
+    buffer = (shuffle_buffer or source.shuffle_buffer) if shuffle else 0
+    records = ops.read_records(listed, buffer, seed, read)
+    return ops.parse_batches(records.batch(batch_size, drop_remainder), parse)
+
+
+def _names(option: str, given: Any) -> list[str]:
+    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not names or not all(isinstance(name, str) for name in names):
+        raise UsageError(f"{option}: expected a name or a list of names, found {quoted(given)}.")
+    return list(dict.fromkeys(names))
+
+
+def _with_labels(source: Source, columns: list[str], labels: list[str]) -> Source:
+    """Only `columns`, and the features that hold the labels: a label may be a struct's field."""
+    owners = {c.name: c.feature for c in plan_parsing(source.schema, source.statistics).columns}
+    require_columns(labels, list(owners), "label")
+    return replace(
+        source, schema=source.schema.select([*columns, *map(owners.__getitem__, labels)])
+    )
+
+
+def _check(plan: Plan, defaults: Any, labels: list[str]) -> None:
+    if not plan.columns:
+        raise UsageError(
+            "none of these columns has a value in any record, so there are no tensors."
+        )
+    require_columns(labels, [column.name for column in plan.columns], "label")
+    if isinstance(defaults, Mapping):
+        _require_known(plan, defaults, "defaults")
+    for column in plan.columns:
+        if column.marks in labels:
+            raise UsageError(
+                f"label: column {quoted(column.marks)} may be null, and a null is no label. Say "
+                "what it becomes with defaults=, or leave label= out and drop the rows that "
+                f"{quoted(column.name)} marks."
+            )
+
+
+def _require_known(plan: Plan, names: Iterable[Any], option: str) -> None:
+    known = dict.fromkeys(name for c in plan.columns for name in (c.feature, c.name))
+    require_columns(map(str, names), list(known), option)
+
+
+def _padding(plan: Plan, pad: Any) -> dict[str, Value]:
+    shared = not isinstance(pad, Mapping)
+    if not shared:
+        _require_known(plan, pad, "pad")
+    values = {}
+    for column in plan.columns:
+        value = pad if shared else pad.get(column.name, pad.get(column.feature))
+        if value is not None and None in column.shape:
+            values[column.name] = fitted(value, column.dtype, "pad", column.name, shared)
+    return values
+
+
+def _parse(plan: Plan, records: tf.Tensor) -> dict[str, Any]:
+    scope = vars(ops) | {"records": records}
+    features, feature_lists = (
+        {key: evaluate(call, scope) for key, call in declared.items()}
+        for declared in (plan.features, plan.feature_lists)
+    )
+    if feature_lists:
+        parsed = tf.io.parse_sequence_example(records, features, feature_lists)
+        scope["parsed"], scope["lists"], _ = parsed
+    elif features:
+        scope["parsed"] = tf.io.parse_example(records, features)
+    return {column.name: evaluate(column.expression, scope) for column in plan.columns}
+
+
+def _tensorflow_reaches(files: list[SourceFile], options: Mapping[str, Any] | None) -> bool:
+    """Its GCS client knows neither `storage_options` nor an emulator's address."""
+    plain_gcs = not options and "STORAGE_EMULATOR_HOST" not in os.environ
+    plain_gcs = plain_gcs and "gs" in tf.io.gfile.get_registered_schemes()
+    return all(is_local(f.url) or (plain_gcs and scheme(f.url) == "gs") for f in files)
+
+
+def _read_through_store(store: Store, path: tf.Tensor, _compression: tf.Tensor) -> tf.data.Dataset:
+    """One file's records. Python hands over whole blocks, and TensorFlow cuts them up."""
+
+    def blocks(url: bytes) -> Iterator[tuple[Any, ...]]:
+        with store.open(os.fsdecode(url)) as file:
+            for block in read_blocks(file):
+                starts, sizes = block.offsets[:-1], np.diff(block.offsets)
+                yield tf.constant(block.data.tobytes()), starts + _HEADER_BYTES, sizes - FRAME_BYTES
+
+    numbers = tf.TensorSpec([None], tf.int64)
+    signature = tf.TensorSpec([], tf.string), numbers, numbers
+    read = tf.data.Dataset.from_generator(blocks, args=(path,), output_signature=signature)
+    cut = tf.autograph.experimental.do_not_convert(
+        lambda data, starts, sizes: tf.ensure_shape(tf.strings.substr(data, starts, sizes), [None])
+    )
+    return read.map(cut).prefetch(1).unbatch()

@@ -1,0 +1,1 @@
+"""TFRecord files that have no index: finding, recognising, streaming and scanning them."""

@@ -1,0 +1,107 @@
+"""Reads ranges of what a compressed shard holds: from flush points, or else from its start.
+
+Ranges are in ascending order and do not overlap.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tfshard.codec.buffers import Bytes, Offsets, allocate, offsets_from
+from tfshard.codec.compression import InflateError, inflate
+from tfshard.format.index import POINT, BadIndexError, Header
+from tfshard.format.manifest import Compression
+from tfshard.storage import File
+from tfshard.storage.open_files import gather
+from tfshard.storage.urls import shown
+from tfshard.tfrecord import inflate as whole_file
+
+_STRETCHES_AT_ONCE = 512
+
+
+class UnreadableError(Exception):
+    """The inflated stream is damaged at `offset`, or somewhat before it."""
+
+    def __init__(self, offset: int, reason: str) -> None:
+        super().__init__(offset, reason)
+        self.offset = offset
+        self.reason = reason
+
+
+def read_flushed(
+    shard: File,
+    index: File,
+    header: Header,
+    starts: Offsets,
+    stops: Offsets,
+    out: Bytes,
+    targets: Offsets,
+) -> None:
+    """Inflates only the stretches between flush points that the ranges touch, each one once."""
+    width = header.flush_bytes
+    # Cut the ranges into pieces that each lie within one stretch.
+    counts = (stops - 1) // width - starts // width + 1
+    owners = np.repeat(np.arange(len(starts)), counts)
+    stretches = (starts // width - offsets_from(counts)[:-1])[owners] + np.arange(len(owners))
+    firsts = np.maximum(starts[owners] - stretches * width, 0)
+    lasts = np.minimum(stops[owners] - stretches * width, width)
+    places = (targets - starts)[owners] + stretches * width + firsts
+    pieces = list(zip(firsts.tolist(), lasts.tolist(), places.tolist(), strict=True))
+
+    wanted, cuts = np.unique(stretches, return_index=True)
+    bounds, view = [*cuts.tolist(), len(pieces)], out.data
+    for at, compressed in enumerate(_stretches(shard, index, header, wanted)):
+        within = pieces[bounds[at] : bounds[at + 1]]
+        try:
+            data = memoryview(inflate(compressed, within[-1][1]))
+        except InflateError as error:
+            raise UnreadableError(int(wanted[at]) * width + within[-1][0], str(error)) from None
+        for first, last, place in within:
+            view[place : place + last - first] = data[first:last]
+
+
+def _stretches(shard: File, index: File, header: Header, wanted: Offsets) -> Iterator[memoryview]:
+    for at in range(0, len(wanted), _STRETCHES_AT_ONCE):
+        places = header.points_start + wanted[at : at + _STRETCHES_AT_ONCE] * POINT.itemsize
+        pair = 2 * POINT.itemsize
+        raw = np.empty(len(places) * pair, np.uint8)
+        gather(index, places, places + pair, raw, np.arange(0, len(raw), pair))
+        starts, stops = raw.view("<i8").reshape(-1, 2).T
+        sound = (starts > 0) & (starts < stops) & (stops <= shard.size)
+        if not (sound & (stops - starts <= 2 * header.flush_bytes + 1024)).all():
+            raise BadIndexError(f"{shown(index.url)}: the index's flush points are damaged")
+        offsets = offsets_from(stops - starts)
+        data = allocate(int(offsets[-1]))
+        gather(shard, starts, stops, data, offsets[:-1])
+        for start, stop in zip(offsets[:-1].tolist(), offsets[1:].tolist(), strict=True):
+            yield data.data[start:stop]
+
+
+class Cursor:
+    """A place in a file without flush points. It only moves forward, and serves one thread."""
+
+    def __init__(self, shard: File, compression: Compression) -> None:
+        self._chunks = whole_file.inflate(shard, compression)
+        # The last two chunks are kept, for threads that read in nearly the right order.
+        self._held, self._newest = memoryview(b""), b""
+        self.position = 0  # of the first byte that is held
+
+    def read(self, starts: Offsets, stops: Offsets, out: Bytes, targets: Offsets) -> None:
+        view = out.data
+        for start, stop, target in np.column_stack([starts, stops, targets]).tolist():
+            while start < stop:
+                part = self._held[start - self.position : stop - self.position]
+                view[target : target + len(part)] = part
+                start, target = start + len(part), target + len(part)
+                if start < stop:
+                    self._advance(start)
+
+    def _advance(self, wanted: int) -> None:
+        try:
+            chunk = next(self._chunks)
+        except StopIteration:
+            raise UnreadableError(wanted, "the compressed data ends too early") from None
+        except InflateError as error:
+            raise UnreadableError(wanted, str(error)) from None
+        self.position += len(self._held) - len(self._newest)
+        self._held, self._newest = memoryview(self._newest + chunk), chunk

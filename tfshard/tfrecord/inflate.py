@@ -1,0 +1,84 @@
+"""The content of a gzip or zlib file, however many members or streams it has."""
+
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+from tfshard.codec.compression import InflateError
+from tfshard.format.manifest import Compression
+from tfshard.storage import File
+from tfshard.tfrecord.sniff import WINDOW_BITS
+
+_STEP_BYTES = 64 << 10  # of input for one call
+_OUTPUT_BYTES = 1 << 20  # of output from one call, whatever the ratio
+
+
+class _Rejected(Exception):
+    def __init__(self, position: int) -> None:
+        self.position = position
+
+
+def inflate(file: File, compression: Compression, read_bytes: int = 4 << 20) -> Iterator[bytes]:
+    """Chunks of bounded size. Raises InflateError, after all that precedes the damage."""
+    from isal import isal_zlib
+
+    given = 0
+    try:
+        for chunk in _inflate(isal_zlib, file, compression, _steps(file, read_bytes, file.size)):
+            given += len(chunk)
+            yield chunk
+        return
+    except _Rejected as rejected:
+        suspect = rejected.position
+    # The call that failed took its output with it. Going over that stretch again, a byte at a
+    # time, recovers the last intact records and finds the place.
+    try:
+        for chunk in _inflate(zlib, file, compression, _steps(file, read_bytes, suspect)):
+            if len(chunk) > given:
+                yield chunk[given:]
+            given = max(0, given - len(chunk))
+    except _Rejected as rejected:
+        raise InflateError(
+            f"the {compression} data is damaged at or before byte {rejected.position:,} of the file"
+        ) from None
+
+
+def _steps(file: File, read_bytes: int, suspect: int) -> Iterator[tuple[int, bytes]]:
+    """The file's bytes with their positions; one at a time for a step's length from `suspect`."""
+    for start in range(0, file.size, read_bytes):
+        data, at = file.read(start, start + read_bytes), 0
+        while at < len(data):
+            ahead = suspect - (start + at)
+            size = 1 if -_STEP_BYTES < ahead <= 0 else _STEP_BYTES
+            size = min(size, ahead) if ahead > 0 else size
+            yield start + at, data[at : at + size]
+            at += size
+
+
+def _inflate(
+    library: Any, file: File, compression: Compression, steps: Iterator[tuple[int, bytes]]
+) -> Iterator[bytes]:
+    inflater = None  # between members
+    for position, data in steps:
+        end, full = position + len(data), False
+        while data or full:
+            if inflater is None:
+                data = data.lstrip(b"\0")  # tapes and archives pad a file with zeros
+                if not data:
+                    break
+                inflater = library.decompressobj(WINDOW_BITS[compression])
+            try:
+                chunk = inflater.decompress(data, _OUTPUT_BYTES)
+            except library.error:
+                raise _Rejected(max(position, end - len(data))) from None
+            if chunk:
+                yield chunk
+            if inflater.eof:
+                data, full, inflater = inflater.unused_data, False, None
+            else:
+                data, full = inflater.unconsumed_tail, len(chunk) == _OUTPUT_BYTES
+    if inflater is not None:
+        raise InflateError(
+            f"the file is cut short: its {compression} data stops after {file.size:,} bytes, "
+            "without an end marker"
+        )

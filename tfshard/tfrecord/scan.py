@@ -1,0 +1,163 @@
+"""Passes over every record of files that have no manifest: to count and type, or to verify."""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Collection, Container, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from tfshard.checks.verify import Verdict
+from tfshard.codec import Block
+from tfshard.codec.buffers import Offsets
+from tfshard.codec.observe import observe
+from tfshard.errors import StorageError
+from tfshard.format.manifest import Compression
+from tfshard.schemas.infer import Inference, infer
+from tfshard.schemas.observation import Observation
+from tfshard.storage import File, FileInfo, Store, is_local
+from tfshard.storage.urls import shown
+from tfshard.tfrecord.discover import find_shards
+from tfshard.tfrecord.stream import BLOCK_BYTES, Damage, compression_of, read_blocks, read_placed
+from tfshard.tfrecord.watched_file import watched
+
+Progress = Callable[[int, int], None]  # the bytes done, and their total
+Result = TypeVar("Result")
+
+_REPORT_SECONDS = 10
+_QUICK_BYTES = 4 << 10
+
+
+@dataclass(frozen=True)
+class Scanned:
+    info: FileInfo
+    compression: Compression
+    records: int
+    offsets: Offsets  # one more than there are records, if they were asked for
+
+
+def scan_files(
+    store: Store,
+    files: Sequence[FileInfo],
+    indexed: Container[FileInfo],
+    columns: Collection[str] | None,
+    progress: Progress | None,
+) -> tuple[list[Scanned], Inference]:
+    """Counts and types the records of all files, and keeps the offsets of those in `indexed`."""
+
+    def scan(file: File, info: FileInfo) -> tuple[Scanned, Observation]:
+        compression, observation = compression_of(file), Observation()
+        ends = [np.zeros(1, np.int64)]
+        for block in read_blocks(file, compression):
+            observation += observe(block)
+            if info in indexed:
+                ends.append(block.offsets[1:] + ends[-1][-1])
+        return Scanned(info, compression, observation.records, np.concatenate(ends)), observation
+
+    scanned = []
+
+    def observations() -> Iterator[tuple[str, Observation]]:
+        for file, observation in _each_file(store, files, scan, progress):
+            scanned.append(file)
+            yield shown(file.info.url), observation
+
+    return scanned, infer(observations(), columns=columns)
+
+
+def verify_bare(
+    store: Store, url: str, quick: bool = False, progress: Progress | None = None
+) -> Verdict:
+    """Checks every record, and lists all the damage. If `quick`, only each file's start."""
+
+    def check(file: File, _: FileInfo) -> tuple[int, list[str]]:
+        records, problems = 0, []
+        try:
+            size = _QUICK_BYTES if quick else BLOCK_BYTES
+            for _place, item in read_placed(file, size=size, lenient=True):
+                if isinstance(item, Block):
+                    records += len(item)
+                else:
+                    problems.append(_problem(item))
+                if quick:
+                    break
+        except StorageError as error:
+            problems.append(str(error))
+        return records, problems
+
+    found = find_shards(store, url)
+    results = list(_each_file(store, found.files, check, progress))
+    problems = [problem for _, of_file in results for problem in of_file]
+    notes = found.notes
+    if store.is_folder(url):  # a glob may mean to leave some of a set out
+        problems += found.warnings
+        notes = [note for note in notes if note not in found.warnings]
+    limit = (
+        "A quick check reads, and counts, only the first records of each file."
+        if quick
+        else "Without a manifest, a file that was cut between two records looks sound."
+    )
+    records, size = sum(count for count, _ in results), sum(file.size for file in found.files)
+    return Verdict(records, len(found.files), size, problems, [*notes, limit])
+
+
+def _problem(damage: Damage) -> str:
+    # What to do differs only for a file that holds something else altogether.
+    return f"{damage} {damage.advice}" if damage.advice != Damage.advice else str(damage)
+
+
+def _each_file(
+    store: Store,
+    files: Sequence[FileInfo],
+    work: Callable[[File, FileInfo], Result],
+    progress: Progress | None,
+) -> Iterator[Result]:
+    """The results in the files' order, worked out on several threads."""
+    total, done = sum(file.size for file in files), 0
+    lock, stopping = threading.Lock(), threading.Event()
+
+    def advance(size: int) -> None:
+        nonlocal done
+        if stopping.is_set():
+            raise InterruptedError  # so that an error or Ctrl-C does not wait for a large file
+        with lock:
+            done += size
+            if progress:
+                progress(done, total)
+
+    def one(info: FileInfo) -> Result:
+        left = info.size
+
+        def passed(data: memoryview) -> None:
+            nonlocal left
+            left -= len(data)
+            advance(len(data))
+
+        with store.open(info) as file:
+            result = work(watched(file, passed), info)
+        advance(left)
+        return result
+
+    local = all(is_local(file.url) for file in files[:1])
+    with ThreadPoolExecutor(min(8, os.cpu_count() or 1) if local else 8) as pool:
+        try:
+            yield from pool.map(one, files)
+        finally:
+            stopping.set()
+            pool.shutdown(cancel_futures=True)
+
+
+def report_slowly(url: str) -> Progress:
+    """Progress for a caller who gave none: a line now and then, so a short scan says nothing."""
+    last = time.monotonic()
+
+    def report(done: int, total: int) -> None:
+        nonlocal last
+        if time.monotonic() - last >= _REPORT_SECONDS and done < total:
+            last = time.monotonic()
+            print(f"Scanning {shown(url)}: {done / total:.0%}", file=sys.stderr)
+
+    return report

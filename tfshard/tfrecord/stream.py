@@ -1,0 +1,216 @@
+"""Reads any TFRecord file from front to back, without an index and in bounded memory."""
+
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tfshard.codec import Block, scan
+from tfshard.codec.block import FRAME_BYTES
+from tfshard.codec.compression import InflateError
+from tfshard.errors import DataError
+from tfshard.format.manifest import Compression
+from tfshard.storage import File
+from tfshard.storage.urls import shown
+from tfshard.tfrecord import sniff
+from tfshard.tfrecord.inflate import inflate
+from tfshard.tfrecord.resync import next_record
+from tfshard.tfrecord.sniff import HEAD_BYTES, HEADER_BYTES
+
+BLOCK_BYTES = 4 << 20
+
+_RESTORE = "Restore the file, or save its intact records with tfshard convert --max-bad-rows N."
+_NOT_RECORDS = (
+    "If it holds a table, make a dataset of it with tfshard convert and its --format. "
+    "If it should hold records, decompress or restore it, or leave it out."
+)
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a record starts. Records count from 0, as `ds[i]` does."""
+
+    url: str
+    record: int
+    offset: int
+    compression: Compression = "none"
+
+    def after(self, records: int, size: int) -> "Place":
+        return Place(self.url, self.record + records, self.offset + size, self.compression)
+
+    @property
+    def within_file(self) -> str:
+        inflated = "" if self.compression == "none" else " once decompressed"
+        return f"record {self.record:,}, byte {self.offset:,}{inflated}"
+
+    def __str__(self) -> str:
+        return f"{shown(self.url)}, {self.within_file}"
+
+
+@dataclass(frozen=True)
+class Damage:
+    """A stretch of a file that holds no intact record. It counts as one record."""
+
+    place: Place
+    reason: str
+    advice: str = _RESTORE
+    resume: int | None = None  # where the records go on, if they can be followed further
+
+    @property
+    def summary(self) -> str:
+        """The reason, and how much is lost."""
+        if self.resume is None:
+            return f"{self.reason}; nothing after it can be read"
+        return f"{self.reason}; {self.resume - self.place.offset:,} bytes are unusable"
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.summary}."
+
+
+def compression_of(file: File) -> Compression:
+    if sniff.starts_with_header(file.read(0, HEADER_BYTES)):
+        return "none"
+    return sniff.compression_of(file.read(0, HEAD_BYTES))
+
+
+def read_blocks(
+    file: File,
+    compression: Compression | None = None,
+    *,
+    start: int = 0,
+    stop: int | None = None,
+    first_record: int = 0,
+    block_bytes: int = BLOCK_BYTES,
+) -> Iterator[Block]:
+    """Checked Blocks, none of them empty. Damage is a DataError, after the records before it.
+
+    `start` and `stop` are for plain files: the records that start in that range of bytes.
+    """
+    for _, item in read_placed(
+        file, compression, start=start, stop=stop, first_record=first_record, size=block_bytes
+    ):
+        assert isinstance(item, Block)
+        yield item
+
+
+def read_placed(
+    file: File,
+    compression: Compression | None = None,
+    *,
+    start: int = 0,
+    stop: int | None = None,
+    first_record: int = 0,
+    size: int = BLOCK_BYTES,
+    lenient: bool = False,
+) -> Generator[tuple[Place, Block | Damage], None, None]:
+    """As `read_blocks`, with each Block's place. If `lenient`, damage is yielded, not raised.
+
+    A plain file is then read on from its next intact record; a compressed one only for as long
+    as it inflates and its records' lengths are sound.
+    """
+    place = Place(file.url, first_record, start, compression or compression_of(file))
+    stop = file.size if stop is None else min(stop, file.size)
+    if place.compression != "none":
+        items = _read_compressed(file, place, size)
+    else:
+        items = _read_plain(file, place, stop, size, lenient)
+    for place, item in items:
+        if isinstance(item, Damage) and not lenient:
+            raise DataError(f"{place}: {item.reason}. {item.advice}")
+        yield place, item
+
+
+def _read_plain(
+    file: File, place: Place, stop: int, size: int, lenient: bool
+) -> Iterator[tuple[Place, Block | Damage]]:
+    previous = None
+    while True:
+        try:
+            for block in _plain_blocks(file, place.offset, stop, size):
+                yield place, block
+                previous = place.offset + int(block.offsets[-2])
+                place = place.after(len(block), block.nbytes)
+            return
+        except _Unreadable as error:
+            damage = _explain(file, place, str(error))
+        resume = next_record(file, place.offset, previous) if lenient else file.size
+        yield place, replace(damage, resume=resume)
+        place = place.after(1, resume - place.offset)
+        size = min(size, 256 << 10)  # damage comes in crowds, and each wastes the rest of a read
+
+
+class _Unreadable(Exception):
+    """Why the next record cannot be read."""
+
+
+def _plain_blocks(file: File, position: int, stop: int, size: int) -> Iterator[Block]:
+    rest, needed = np.empty(0, np.uint8), 0
+    while position < stop:
+        left, needed = file.size - position, needed or HEADER_BYTES
+        if needed > left:  # before anything of that size is allocated
+            raise _Unreadable(_cut_short(left, needed))
+        buffer = np.empty(max(needed, min(size, stop - position)), np.uint8)
+        buffer[: len(rest)] = rest
+        filled = len(rest) + file.read_into(position + len(rest), buffer[len(rest) :].data)
+        if filled < len(buffer):
+            file.check()
+            raise _Unreadable(_cut_short(filled, needed))
+        found = scan(buffer)
+        if len(found.block):
+            yield found.block
+        position += found.block.nbytes
+        if found.fault and position < stop:
+            raise _Unreadable(found.fault)
+        rest, needed = buffer[found.block.nbytes :], found.needed
+
+
+def _read_compressed(file: File, place: Place, size: int) -> Iterator[tuple[Place, Block | Damage]]:
+    # A record's bytes are gathered as they arrive: its header alone never sizes an allocation.
+    chunks = inflate(file, place.compression, size)
+    rest, needed, ended, reason = memoryview(b""), 0, False, None
+    while not ended:
+        parts, held = [rest], len(rest)
+        try:
+            while held < max(size, needed, HEADER_BYTES):
+                parts.append(memoryview(next(chunks)))
+                held += len(parts[-1])
+        except StopIteration:
+            ended = True
+        except InflateError as error:
+            ended, reason = True, str(error)
+        rest = memoryview(b"".join(parts))
+        del parts
+        while True:
+            block, fault, needed = scan(rest)
+            if len(block):
+                yield place, block
+                place, rest = place.after(len(block), block.nbytes), rest[block.nbytes :]
+            if not fault:
+                break
+            skip = FRAME_BYTES + int.from_bytes(rest[:8], "little")
+            if skip > len(rest) or not sniff.starts_with_header(bytes(rest[:HEADER_BYTES])):
+                yield place, _explain(file, place, fault)
+                return
+            yield place, Damage(place, fault, resume=place.offset + skip)
+            place, rest = place.after(1, skip), rest[skip:]
+    if reason or rest:
+        yield place, _explain(file, place, reason or _cut_short(len(rest), needed or HEADER_BYTES))
+
+
+def _cut_short(left: int, needed: int) -> str:
+    whole = "the record's header" if needed == HEADER_BYTES else f"a record of {needed:,}"
+    return f"the file is cut short: it ends {left:,} bytes into {whole}"
+
+
+def _explain(file: File, place: Place, reason: str) -> Damage:
+    """At a file's very start, the likelier story is that it holds something else."""
+    if place.offset == 0:
+        head = file.read(0, HEAD_BYTES)
+        if sniff.is_compressed_twice(head):
+            return Damage(place, "the file is compressed twice", "Decompress it once.")
+        if kind := sniff.foreign_kind(head):
+            advice = sniff.advice_for(kind) or _NOT_RECORDS
+            return Damage(place, f"expected TFRecord data, found {kind}", advice)
+        if not sniff.is_tfrecord(head):
+            reason = f"this is no TFRecord file, or its start is damaged ({reason})"
+    return Damage(place, reason)

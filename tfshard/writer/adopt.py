@@ -1,0 +1,132 @@
+"""Adopts existing files where they lie: an index for each, and what their manifest needs."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from tfshard import storage
+from tfshard.codec import Block
+from tfshard.codec.observe import observe
+from tfshard.errors import DataError
+from tfshard.format.index import IndexWriter
+from tfshard.format.manifest import Compression, Shard
+from tfshard.schemas import Schema
+from tfshard.schemas.adoption import apply_entries
+from tfshard.schemas.infer import infer
+from tfshard.schemas.observation import Observation, Packed
+from tfshard.schemas.schema_file import SchemaFile
+from tfshard.storage import FileInfo, Store
+from tfshard.storage.threads import overlapped
+from tfshard.storage.urls import shown
+from tfshard.tfrecord.stream import compression_of, read_blocks
+from tfshard.tfrecord.watched_file import watched
+
+
+@dataclass(frozen=True)
+class Adopted:
+    """One file that has its index."""
+
+    file: FileInfo
+    index_url: str
+    compression: Compression
+    crc32c: int
+    observation: Packed
+
+
+@dataclass(frozen=True)
+class Adoption:
+    shards: tuple[Shard, ...]  # by split, then in the files' order
+    splits: tuple[str, ...]
+    schema: Schema
+    warnings: tuple[str, ...]
+
+
+def adopt_file(store: Store, file: FileInfo, index_url: str, threads: int = 1) -> Adopted:
+    """Reads a file once, checks every record, and writes its index. Safe to repeat."""
+    from crc32c import crc32c
+
+    crc, observation = 0, Observation()
+
+    def add_to_crc(data: memoryview) -> None:
+        nonlocal crc
+        crc = crc32c(data, crc)
+
+    with ExitStack() as stack:
+        opened = stack.enter_context(store.open(file))
+        compression = compression_of(opened)
+        index = stack.enter_context(IndexWriter(compression))
+
+        def indexed() -> Iterator[Block]:
+            for block in read_blocks(watched(opened, add_to_crc), compression):
+                index.add(block.offsets, block.payload_crcs())
+                yield block
+
+        # Looking into records takes a few times as long as reading them, so one file can use that
+        # many threads.
+        for seen in overlapped(observe, indexed(), min(threads, 4)):
+            observation += seen
+        opened.check()
+        index.write(store, index_url, file.size, crc)
+    return Adopted(file, index_url, compression, crc, observation.pack())
+
+
+def settle(
+    adopted: Iterable[Adopted],
+    splits: Sequence[str],
+    folder: str,
+    wanted: Schema | None = None,
+    declared: SchemaFile | None = None,
+) -> Adoption:
+    """What a manifest in `folder` says of these files, given in order with each one's split.
+
+    `wanted` holds the entries of the schema file `declared` that have a type.
+    """
+    pairs = list(zip(adopted, splits, strict=True))
+    shards = [_shard(one, split, folder) for one, split in pairs if one.observation.records]
+
+    def observations() -> Iterator[tuple[str, Observation]]:
+        return ((shown(one.file.url), one.observation.unpack()) for one, _ in pairs)
+
+    # As in a conversion, what a schema file leaves out may have values of two kinds.
+    inference = infer(observations(), wanted, wanted.names if wanted else None)
+    schema, warnings = inference.decodable_schema(), list(inference.notes)
+    if wanted and wanted.record != "raw" and (conflict := infer(observations()).conflict):
+        warnings.append(
+            f"{conflict.partition('. Give ')[0].rstrip('.')}. An index sets no record aside: such "
+            "a feature is left out, or if it has a type, records of another kind fail when read."
+        )
+    if inference.has_strays:
+        raise DataError(
+            f"{shown(folder)}: some records are no tf.train.Examples, and an index cannot leave "
+            "them out. Set them aside with tfshard convert --schema FILE --max-bad-rows N."
+        )
+    if declared:
+        observed = infer(observations(), Schema(()), columns=()).schema
+        schema, unheeded = apply_entries(schema, observed, declared)
+        warnings += unheeded
+    if compressed := sum(shard.compression != "none" for shard in shards):
+        warnings.append(
+            f"{compressed:,} of the {len(shards):,} files are compressed, so a random read has to "
+            "decompress one from its start. For fast ones, run tfshard convert --compression gzip."
+        )
+    order = {split: place for place, split in enumerate(dict.fromkeys(splits))}
+    shards.sort(key=lambda shard: order[shard.split])
+    return Adoption(tuple(shards), tuple(order), schema, tuple(warnings))
+
+
+def _shard(one: Adopted, split: str, folder: str) -> Shard:
+    def path(url: str) -> str:
+        # Through a link too: a path below the folder stays right when the folder is moved.
+        real = storage.join(storage.real_url(storage.parent(url)), storage.basename(url))
+        below = storage.relative(url, folder) or storage.relative(real, storage.real_url(folder))
+        return below or storage.redact(url)
+
+    return Shard(
+        path=path(one.file.url),
+        index=path(one.index_url),
+        split=split,
+        records=one.observation.records,
+        bytes=one.file.size,
+        crc32c=one.crc32c,
+        compression=one.compression,
+    )

@@ -1,0 +1,286 @@
+"""How an output changes: one Attempt stages its files, then swaps the manifest.
+
+Before it writes anything else, an Attempt writes a claim, `_staging/<commit>/claim`. Beside it, it
+lists the files that it is about to add, and those that its commit replaces. Clean-up removes only
+listed files, and only once the manifest has reached that commit's generation, so that no job can
+still publish them.
+"""
+
+import hashlib
+import re
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from tfshard import storage
+from tfshard.errors import ConflictError, NotFoundError, StorageError
+from tfshard.format import ownership
+from tfshard.format.manifest import MANIFEST_NAME, Manifest, decode_manifest, encode_manifest
+from tfshard.format.ownership import COMMIT, SIDE_FOLDERS, STAGING
+from tfshard.storage import Store
+from tfshard.storage.urls import shown
+from tfshard.writer.runs import Runs
+
+T = TypeVar("T")
+
+_COPIED = ("_inputs/", "_bad_rows/")  # staged in a bucket too, so that bad input leaves nothing
+# In an Attempt's staging folder. The two lists have a path on each line.
+_ADDED, _REPLACED, _CLAIM = _RECORDS = ("added", "replaced", "claim")
+
+
+def digest_of(*texts: str) -> str:
+    return hashlib.sha256("\0".join(texts).encode(errors="surrogateescape")).hexdigest()
+
+
+def generation_of(commit: str) -> int:
+    return int(commit[:6]) if commit else 0
+
+
+def commit_after(manifest: Manifest | None, *identity: str) -> str:
+    """Stable for a rerun, different for a rival, and later in sort order than its parent."""
+    parent = manifest.commit if manifest else ""
+    # The letter ends the generation's digits, for listings that sort numbers by value, as ours do.
+    return f"{generation_of(parent) + 1:06}c{digest_of(parent, *identity)[:9]}"
+
+
+def read_current(store: Store, output: str) -> tuple[Manifest | None, str | None]:
+    """The manifest, and the token with which to replace just that one."""
+    url = storage.join(output, MANIFEST_NAME)
+    found = store.read_versioned(url)
+    return (decode_manifest(found[0], shown(url)), found[1]) if found else (None, None)
+
+
+def commits_of(manifest: Manifest) -> list[str]:
+    """The commits whose files make up a dataset: the first, and each that has built on it since."""
+    return [storage.basename("/" + path).partition(".")[0] for path in manifest.inputs.lists]
+
+
+def overtaken(output: str) -> ConflictError:
+    return ConflictError(
+        f"{shown(output)}: another job changed this dataset while this one ran, so nothing of "
+        "this one was kept. Run it again, or give another output."
+    )
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One job's try at the next commit. Twins, which are runs of the same job, share it."""
+
+    store: Store
+    output: str
+    commit: str
+    job: str = ""
+    parent_token: str | None = None
+    # Also kept here, because a rival's clean-up may remove the lists in the staging folder.
+    added: tuple[str, ...] = ()
+    replaced: tuple[str, ...] = ()
+
+    @property
+    def staging(self) -> str:
+        return storage.join(self.output, STAGING, self.commit)
+
+    @property
+    def runs(self) -> Runs:
+        return Runs(self.store, self.staging)
+
+    def final(self, path: str) -> str:
+        return storage.join(self.output, path)
+
+    def staged(self, path: str) -> str:
+        """Where to write a file of the dataset, for the commit to put into place.
+
+        A bucket cannot rename, so there shards and indexes have their final names at once.
+        """
+        if storage.is_local(self.output) or path.startswith(_COPIED):
+            return storage.join(self.staging, "out", path)
+        return self.final(path)
+
+    def claim(self) -> None:
+        with self.unless_won():
+            self.store.write_bytes(_claim_in(self.staging), b"")
+        self.has_won()  # withdraws a claim that came after the commit
+
+    def adding(self, paths: Iterable[str]) -> "Attempt":
+        """Lists all files that the commit will add. None may get its final name before this."""
+        attempt = replace(self, added=tuple(paths))
+        _write_list(self.store, self.staging, _ADDED, attempt.added)
+        return attempt
+
+    def is_claimed(self) -> bool:
+        """False once a commit, this Attempt's or a rival's, has cleaned up."""
+        return self.store.stat(_claim_in(self.staging)) is not None
+
+    def has_won(self) -> bool:
+        """Whether this job is committed, maybe by a twin. ConflictError if a rival is."""
+        return self._is_committed(*read_current(self.store, self.output))
+
+    def _is_committed(self, manifest: Manifest | None, token: str | None) -> bool:
+        if token == self.parent_token:
+            return False
+        if manifest:
+            clean_up(self.store, self.output, manifest, self)
+            if self.commit in commits_of(manifest) or manifest.job == self.job:
+                return True
+        raise overtaken(self.output)
+
+    @contextmanager
+    def unless_won(self) -> Iterator[None]:
+        """Passes over the failures that a twin causes when its commit clears the staging folder."""
+        try:
+            yield
+        except StorageError:
+            if not self.has_won():
+                raise
+
+    def unless_over(self, work: Callable[[], list[T]]) -> list[T]:
+        """Does a step's work, or nothing where a twin has committed this job meanwhile."""
+        with self.unless_won():
+            if self.is_claimed():
+                result = work()
+                if self.is_claimed():
+                    return result
+                self.claim()  # or what the work has written would belong to nobody
+            raise StorageError(
+                f"{shown(self.staging)} was removed while the job ran. Run it again."
+            )
+        return []
+
+    def publish(self, manifest: Manifest) -> None:
+        """Commits the files given to `adding`. Safe to repeat, also at the same time."""
+        parent, token = read_current(self.store, self.output)
+        if not self._is_committed(parent, token):
+            unused = ownership.written(parent) - ownership.referenced(manifest) if parent else ()
+            replace(self, replaced=tuple(sorted(unused)))._swap_in(manifest)
+
+    def _swap_in(self, manifest: Manifest) -> None:
+        url, swapped = self.final(MANIFEST_NAME), False
+        needed = ownership.referenced(manifest)
+        with self.unless_won():
+            if self.replaced:
+                _write_list(self.store, self.staging, _REPLACED, self.replaced)
+            self._put_into_place(path for path in self.added if path in needed)
+            data = encode_manifest(manifest)
+            swapped = self.store.swap(url, data, self.parent_token, scratch=self.staging)
+        if swapped:
+            clean_up(self.store, self.output, manifest, self)
+        elif not self.has_won():
+            raise ConflictError(f"{shown(url)}: it changed during the commit. Run the job again.")
+
+    def _put_into_place(self, paths: Iterable[str]) -> None:
+        if not storage.is_local(self.output):
+            for path in paths:
+                if path.startswith(_COPIED):
+                    _copy(self.store, self.staged(path), self.final(path))
+            return
+        folders = {self.output}
+        for path in paths:
+            try:
+                self.store.move(self.staged(path), self.final(path))
+            except NotFoundError:
+                if self.store.stat(self.final(path)) is None:
+                    raise
+            folders.add(storage.parent(self.final(path)))
+        for folder in sorted(folders, reverse=True):
+            self.store.sync_folder(folder)
+
+    def discard(self, only_indexes: bool = False) -> None:
+        """Removes this Attempt's work, where no rerun could use it.
+
+        A twin may be about to commit the files that have their final names. Those stay, with
+        their claim, for the next commit to judge, unless they are `only_indexes` of others' files.
+        """
+        store = self.store
+        manifest, _ = read_current(store, self.output)
+        if manifest and generation_of(manifest.commit) >= generation_of(self.commit):
+            clean_up(store, self.output, manifest, self)
+            return
+        _empty(store, self.staging)
+        added = {*self.added, *_read_list(store, self.staging, _ADDED)}
+        placed = ownership.existing(store, self.output, added)
+        if only_indexes or not placed:
+            store.delete(placed)
+            _release(store, self.output, [self.staging])
+
+
+def _copy(store: Store, source: str, target: str) -> None:
+    with store.open(source) as file, store.create(target) as out:
+        shutil.copyfileobj(file.stream(), out, 1 << 20)
+
+
+def _claim_in(staging: str) -> str:
+    return storage.join(staging, _CLAIM)
+
+
+def _write_list(store: Store, staging: str, name: str, paths: Iterable[str]) -> None:
+    store.write_bytes(storage.join(staging, name), "\n".join(paths).encode())
+
+
+def _read_list(store: Store, staging: str, name: str) -> list[str]:
+    try:
+        return store.read_bytes(storage.join(staging, name)).decode(errors="replace").splitlines()
+    except NotFoundError:
+        return []
+
+
+def _claims(store: Store, output: str) -> dict[str, str]:
+    """The staging folder of each commit that is claimed."""
+    names = store.names(storage.join(output, STAGING))[1]
+    folders = {name: storage.join(output, STAGING, name) for name in names}
+    return {c: f for c, f in folders.items() if re.fullmatch(COMMIT, c) and not storage.is_link(f)}
+
+
+def clean_up(store: Store, output: str, manifest: Manifest, own: Attempt | None = None) -> None:
+    """Removes what the commit replaced, and what jobs left that can no longer commit."""
+    limit, committed = generation_of(manifest.commit), commits_of(manifest)
+    over = {c: f for c, f in _claims(store, output).items() if generation_of(c) <= limit}
+    unused: set[str] = set()
+    if own and generation_of(own.commit) <= limit:
+        unused.update(own.added, own.replaced if own.commit in committed else ())
+    for commit, folder in over.items():
+        unused.update(_read_list(store, folder, _ADDED))
+        if commit in committed:
+            unused.update(_read_list(store, folder, _REPLACED))
+    unused -= ownership.referenced(manifest)
+    if ownership.is_adopted(manifest):  # it may name one of them in another spelling
+        unused = {path for path in unused if not ownership.holds_data(path)}
+    if over or unused:
+        store.sync_folder(output)  # or a power cut could bring back the manifest that needs them
+        store.delete(ownership.existing(store, output, unused))
+    for folder in over.values():
+        _empty(store, folder)
+    _release(store, output, list(over.values()))
+
+
+def _empty(store: Store, staging: str) -> None:
+    """Removes an Attempt's staged files, but not its claim and lists."""
+    records = {storage.join(staging, name) for name in _RECORDS}
+    files = store.walk(staging, lambda folder: not storage.is_link(folder))
+    store.delete([file.url for file in files if file.url not in records])
+
+
+def _release(store: Store, output: str, stagings: list[str]) -> None:
+    """The claims go last: while one is there, a rerun finishes the clean-up."""
+    for name in SIDE_FOLDERS if stagings else ():
+        store.prune(storage.join(output, name))
+    for folder in stagings:
+        store.delete([storage.join(folder, name) for name in (_ADDED, _REPLACED)])
+        store.delete([_claim_in(folder)])
+        store.prune(folder)
+    if not _claims(store, output):
+        store.prune(storage.join(output, STAGING))
+
+
+def uncommitted(store: Store, output: str) -> set[str]:
+    """The paths that unfinished jobs have listed as theirs."""
+    folders = _claims(store, output).values()
+    return {path for folder in folders for path in _read_list(store, folder, _ADDED)}
+
+
+def foreign_files(store: Store, output: str) -> list[str]:
+    """What an output without a manifest holds, apart from our own unfinished work."""
+    files, folders = store.names(output)
+    ours = uncommitted(store, output)  # second, because a job lists a file before it writes it
+    ours.update([STAGING, *SIDE_FOLDERS])
+    return [name for name in (*files, *folders) if name not in ours and not name.startswith(".")]

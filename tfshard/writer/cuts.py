@@ -1,0 +1,107 @@
+"""Decides where each split is cut into shards, from the totals of its Parts."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import accumulate, groupby, pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfshard.writer.runs import Part
+
+OffsetsOf = Callable[[Part], NDArray[np.int64]]
+
+_SAMPLES = 8
+
+
+class Stretch(NamedTuple):
+    part: Part
+    first: int
+    stop: int
+
+
+class Sequenced:
+    """The Parts of one split, seen as one sequence of records."""
+
+    def __init__(self, parts: Sequence[Part], offsets_of: OffsetsOf) -> None:
+        self._parts, self._offsets_of = parts, offsets_of
+        self._records = [0, *accumulate(part.records for part in parts)]
+        self._bytes = [0, *accumulate(part.size for part in parts)]
+        self.records, self.bytes = self._records[-1], self._bytes[-1]
+
+    def stretches(self, first: int, stop: int) -> tuple[Stretch, ...]:
+        found = []
+        number = bisect_right(self._records, first) - 1
+        while first < stop:
+            base, end = self._records[number], min(stop, self._records[number + 1])
+            found.append(Stretch(self._parts[number], first - base, end - base))
+            first, number = end, number + 1
+        return tuple(found)
+
+    def records_at(self, positions: Iterable[int]) -> list[int]:
+        """The record boundary nearest to each of these ascending byte positions."""
+
+        def within(group: tuple[int, list[int]]) -> Any:
+            number, wanted = group
+            offsets = self._offsets_of(self._parts[number]) + self._bytes[number]
+            after = np.searchsorted(offsets, wanted, "right")
+            nearer_before = wanted - offsets[after - 1] <= offsets[after] - wanted
+            return (after - nearer_before + self._records[number]).tolist()
+
+        groups = groupby(positions, lambda position: bisect_right(self._bytes, position) - 1)
+        with ThreadPoolExecutor(16) as pool:
+            found = pool.map(within, [(number, list(group)) for number, group in groups])
+            return [record for records in found for record in records]
+
+
+def cut_by_count(records: Sequenced, shards: int) -> list[tuple[Stretch, ...]]:
+    shards = min(shards, records.records)
+    return _between(records, (records.records * i // shards for i in range(1, shards)))
+
+
+def cut_by_size(records: Sequenced, shards: int) -> list[tuple[Stretch, ...]]:
+    """Each within one record of an equal share. There are fewer where one would be empty."""
+    shards = min(shards, records.bytes // 16)  # no record is smaller, so more would all be empty
+    positions = (records.bytes * i // shards for i in range(1, shards))
+    return _between(records, records.records_at(positions))
+
+
+def _between(records: Sequenced, cuts: Iterable[int]) -> list[tuple[Stretch, ...]]:
+    edges = sorted({0, *cuts, records.records})
+    return [records.stretches(first, stop) for first, stop in pairwise(edges)]
+
+
+def count_by_samples(
+    records: Sequenced,
+    target: int,
+    sample_bytes: int,
+    measure: Callable[[tuple[Stretch, ...]], tuple[int, int]],
+) -> int:
+    """How many shards give `target` bytes on disk, where that is not the records' own size.
+
+    `measure` writes some records as a shard, and gives their size before and after. A small shard
+    packs worse than a large one, so samples are resized until they are like the shards.
+    """
+    ratio, size = 1.0, 0
+    for _ in range(4):
+        wanted = max(1, min(round(target / ratio), sample_bytes, records.bytes))
+        if abs(wanted - size) <= size // 20:
+            break
+        size = wanted
+        before, after = map(sum, zip(*map(measure, _samples(records, size)), strict=True))
+        ratio = after / before
+    shards = records.bytes * ratio / target
+    # Rounding up would put the mean of five shards at the very edge of its 20%.
+    return math.ceil(shards) if shards < 4 else round(shards)
+
+
+def _samples(records: Sequenced, size: int) -> Iterator[tuple[Stretch, ...]]:
+    count = max(1, min(records.bytes // size, max(_SAMPLES, min(64, (8 << 20) // size))))
+    length = max(1, records.records * size // records.bytes)
+    middles = (records.bytes * (2 * i + 1) // (2 * count) for i in range(count))
+    for middle in records.records_at(middles):
+        first = max(0, min(middle - length // 2, records.records - length))
+        yield records.stretches(first, first + length)

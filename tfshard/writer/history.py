@@ -1,0 +1,39 @@
+"""What a dataset remembers of its earlier commits, when it is appended to or rewritten in place."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from tfshard.format.manifest import BadRows, Inputs, Manifest
+from tfshard.writer.commit import digest_of
+
+
+@dataclass(frozen=True)
+class History:
+    inputs: Inputs
+    bad_rows: BadRows
+    warnings: tuple[str, ...]
+    # These go over the new commit's own options. None removes one.
+    options: dict[str, Any] = field(default_factory=dict)
+
+    @staticmethod
+    def of(manifest: Manifest) -> "History":
+        return History(manifest.inputs, manifest.bad_rows, manifest.warnings)
+
+
+def with_history(manifest: Manifest, history: History) -> Manifest:
+    """One commit's manifest, with the inputs, bad rows and warnings of those before it."""
+    old, new = history.inputs, manifest.inputs
+    digest = digest_of(old.digest, new.digest)
+    old_bad, new_bad = history.bad_rows, manifest.bad_rows
+    earlier = [warning for warning in history.warnings if warning not in manifest.warnings]
+    options = manifest.options | history.options
+    return msgspec.structs.replace(
+        manifest,
+        inputs=Inputs(old.count + new.count, digest, old.rows + new.rows, old.lists + new.lists),
+        options={name: value for name, value in options.items() if value is not None},
+        bad_rows=BadRows(old_bad.count + new_bad.count, old_bad.files + new_bad.files),
+        warnings=(*earlier, *manifest.warnings),
+        earlier_warnings=len(earlier),
+    )

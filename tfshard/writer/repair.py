@@ -1,0 +1,95 @@
+"""Makes a dataset's damaged or missing index again from its shard. Nothing else changes."""
+
+import zlib
+from collections.abc import Iterator
+
+from tfshard.codec.compression import FLUSH_BYTES
+from tfshard.errors import DataError, NotFoundError
+from tfshard.format import ownership
+from tfshard.format.index import IndexWriter
+from tfshard.format.manifest import Shard
+from tfshard.reader.shard_reader import ShardReader, locate_file, missing_shard
+from tfshard.storage import File, Store
+from tfshard.storage.urls import shown
+from tfshard.tfrecord.stream import read_blocks
+from tfshard.tfrecord.watched_file import watched
+
+_HEADER_BYTES = {"gzip": 10, "zlib": 2}  # as the Deflater writes them
+_FLUSH_MARK = b"\0\0\xff\xff"  # ends every flush, and may also occur by chance
+_IF_CHANGED = (
+    " If it was changed on purpose, remove the dataset's _manifest.json and index the files again, "
+    "with any --schema that they had."
+)
+
+
+def require_shard(store: Store, folder: str, shard: Shard) -> None:
+    """Refuses a shard that is gone or has another size, which no index can make up for."""
+    file = store.stat(url := locate_file(folder, shard.path))
+    if file is None:
+        raise missing_shard(url)
+    if file.size != shard.bytes:
+        raise DataError(f"{shown(url)} is not the file that the manifest describes. Restore it.")
+
+
+def has_sound_index(store: Store, folder: str, shard: Shard) -> bool:
+    """Whether the index matches its own checksums and the manifest."""
+    try:
+        ShardReader.alone(store, folder, shard).check_index()
+    except (DataError, NotFoundError):
+        return False
+    return True
+
+
+def rebuild_index(store: Store, folder: str, shard: Shard, adopted: bool) -> None:
+    """Writes the index that the shard had, if the shard is still what the manifest says."""
+    from crc32c import crc32c
+
+    url, crc = locate_file(folder, shard.path), 0
+    if shard.index is None or not ownership.may_be_ours(shard.index):
+        raise DataError(
+            f"{shown(folder)}: its manifest gives {shown(shard.path)} no index of tfshard's own. "
+            "Index the files into another folder, with -o."
+        )
+
+    def add_to_crc(data: memoryview) -> None:
+        nonlocal crc
+        crc = crc32c(data, crc)
+
+    flushed = shard.compression != "none" and not adopted
+    with store.open(url) as file, IndexWriter(shard.compression, FLUSH_BYTES * flushed) as index:
+        for block in read_blocks(watched(file, add_to_crc), shard.compression):
+            index.add(block.offsets, block.payload_crcs())
+        if (index.records, file.size, crc) != (shard.records, shard.bytes, shard.crc32c):
+            raise DataError(
+                f"{shown(url)} is not the file that the manifest describes, so its index cannot be "
+                f"made again. Restore the file.{_IF_CHANGED * adopted}"
+            )
+        if flushed:
+            index.add_points(list(_flush_points(file, shard, index.stream_bytes)))
+        file.check()
+        index.write(store, locate_file(folder, shard.index), shard.bytes, crc)
+
+
+def _flush_points(file: File, shard: Shard, stream_bytes: int) -> Iterator[int]:
+    """The offsets in the file at which each FLUSH_BYTES of the stream begin, and the last ends."""
+    position = _HEADER_BYTES[shard.compression]
+    yield position
+    for start in range(0, stream_bytes, FLUSH_BYTES):
+        size = _stretch_size(
+            file.read(position, position + 2 * FLUSH_BYTES), min(FLUSH_BYTES, stream_bytes - start)
+        )
+        if size is None:
+            raise DataError(f"{shown(file.url)}, byte {position:,}: no flush point follows.")
+        position += size
+        yield position
+
+
+def _stretch_size(data: bytes, inflated_bytes: int) -> int | None:
+    """How many compressed bytes give `inflated_bytes`, and end in a full flush."""
+    inflater, end, inflated, size = zlib.decompressobj(-15), 0, 0, None
+    while inflated <= inflated_bytes and (mark := data.find(_FLUSH_MARK, end)) >= 0:
+        inflated += len(inflater.decompress(data[end : mark + len(_FLUSH_MARK)]))
+        end = mark + len(_FLUSH_MARK)
+        if inflated == inflated_bytes and not inflater.eof:
+            size = end  # a very short stretch has two flushes after its last byte
+    return size
