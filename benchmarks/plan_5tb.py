@@ -98,7 +98,7 @@ def list_inputs(store: Store, url: str) -> None:
         for n in range(LISTED)
     )
     with timed(f"take in {LISTED:,} of the input files"):
-        listing = job_start.Listing(InputFile(file, "files", file.url[18:]) for file in files)
+        listing = job_start.InputList(InputFile(file, "files", file.url[18:]) for file in files)
         listing.write(store, url)
         Counter(len(group.inputs) for group in listing.groups())
 
@@ -144,7 +144,7 @@ def count_requests(folder: str) -> None:
 
     # Segments as large as those of a job of a terabyte.
     large = mock.patch.object(
-        job_start, "piece_bytes_for", lambda _: survey.piece_bytes_for(10**12)
+        job_start, "partition_bytes_for", lambda _: survey.partition_bytes_for(10**12)
     )
     chance = np.random.default_rng(0)
     for records in (1, 9216):

@@ -9,7 +9,7 @@ from tfshard.errors import UsageError, quoted
 from tfshard.pipelines.job import Job
 from tfshard.schemas.schema_file import load_yaml
 from tfshard.storage import Store
-from tfshard.storage.urls import shown
+from tfshard.storage.urls import display_url
 
 # `$$`, a parameter, or anything else that starts like one.
 _PARAMETER = re.compile(r"\$\$|\$\{(\w+)\}|\$\{[^}]*\}?")
@@ -21,7 +21,7 @@ _TYPED = {"true": True, "false": False}
 def load_job(path: str, settings: Mapping[str, str], flags: Mapping[str, Any]) -> Job:
     """`settings` are values for the file's `${NAME}`s; `flags` are the command line's options."""
     url = storage.normalize(path)
-    name = shown(url)
+    name = display_url(url)
     plain = load_yaml(Store().read_bytes(url), name)
     try:
         return _job(plain, settings, flags)

@@ -17,7 +17,7 @@ from tfshard.errors import (
     UsageError,
 )
 from tfshard.format.manifest import Manifest
-from tfshard.job.context import Recipe
+from tfshard.job.context import JobContext
 from tfshard.job.monitor import Listener, Monitor
 from tfshard.job.start import find_inputs
 from tfshard.pipelines.job import Job
@@ -28,7 +28,7 @@ from tfshard.pipelines.runner import (
     runner_name,
     transform_processes,
 )
-from tfshard.storage.urls import shown
+from tfshard.storage.urls import display_url
 from tfshard.writer.commit import Attempt, overtaken, read_current
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ class Outcome:
         if count := self.counters.get("bad_rows", 0):
             rows = "1 bad row was" if count == 1 else f"{count:,} bad rows were"
             warnings.append(
-                f"{rows} set aside in {shown(storage.join(self.output, bad.files[-1]))}."
+                f"{rows} set aside in {display_url(storage.join(self.output, bad.files[-1]))}."
             )
         return [*warnings, *self.notes]
 
@@ -84,7 +84,7 @@ class Outcome:
         }
 
 
-def _prepare(job: Job, listener: Listener | None) -> Recipe:
+def _prepare(job: Job, listener: Listener | None) -> JobContext:
     local = runner_name(job.beam) is None
     if job.workers and not local:
         raise UsageError("--workers is for a local run. Give the runner its own option after `--`.")
@@ -93,33 +93,33 @@ def _prepare(job: Job, listener: Listener | None) -> Recipe:
         from tfshard.pipelines.remote import check_remote
 
         check_remote((*job.inputs, *job.zip, job.output), job.beam)
-    return Recipe.of(job, Monitor((job.workers or core_count()) if local else 1, listener))
+    return JobContext.of(job, Monitor((job.workers or core_count()) if local else 1, listener))
 
 
 def run_convert(job: Job, listener: Listener | None = None) -> Outcome:
-    recipe, output = _prepare(job, listener), storage.normalize(job.output)
+    context, output = _prepare(job, listener), storage.normalize(job.output)
     paths = [storage.normalize(path) for path in job.inputs]
     if runner_name(job.beam) is None or len(paths) <= _MOST_IN_GRAPH:
-        return _convert(paths, find_inputs, None, job, output, recipe)
-    with _spool(job, output, recipe) as spool:
-        return _convert(paths, find_inputs, spool, job, output, recipe)
+        return _convert(paths, find_inputs, None, job, output, context)
+    with _spool(job, output, context) as spool:
+        return _convert(paths, find_inputs, spool, job, output, context)
 
 
 def run_write(data: Any, job: Job, listener: Listener | None = None) -> Outcome:
     from tfshard.job.spool import SAME_DATA, as_inputs, spooled_inputs
 
-    recipe, output = _prepare(job, listener), storage.normalize(job.output)
-    with _spool(job, output, recipe) as spool:
-        outcome = _convert(as_inputs(spool.add(data)), spooled_inputs, spool, job, output, recipe)
+    context, output = _prepare(job, listener), storage.normalize(job.output)
+    with _spool(job, output, context) as spool:
+        outcome = _convert(as_inputs(spool.add(data)), spooled_inputs, spool, job, output, context)
     return replace(outcome, notes=(SAME_DATA,)) if job.append and outcome.unchanged else outcome
 
 
 @contextmanager
-def _spool(job: Job, output: str, recipe: Recipe) -> Iterator["Spool"]:
+def _spool(job: Job, output: str, context: JobContext) -> Iterator["Spool"]:
     from tfshard.job.spool import Spool
 
-    with _tidy(output, recipe):
-        spool = Spool.at(recipe.store, output)
+    with _tidy(output, context):
+        spool = Spool.at(context.store, output)
         try:
             yield spool
         except BaseException as error:
@@ -133,13 +133,13 @@ def _spool(job: Job, output: str, recipe: Recipe) -> Iterator["Spool"]:
 
 
 def _convert(
-    inputs: list[Any], find: Any, spool: "Spool | None", job: Job, output: str, recipe: Recipe
+    inputs: list[Any], find: Any, spool: "Spool | None", job: Job, output: str, context: JobContext
 ) -> Outcome:
     def build(pipeline: Any) -> None:
         from tfshard.transforms.seeds import CreatePaths, DiscardSpool
         from tfshard.transforms.writing import Convert
 
-        done = pipeline | CreatePaths(seed) | Convert(find, output, recipe)
+        done = pipeline | CreatePaths(seed) | Convert(find, output, context)
         if spool:
             done | DiscardSpool(spool)
 
@@ -148,11 +148,11 @@ def _convert(
         from tfshard.transforms.seeds import stage_list
 
         seed = stage_list(inputs, spool)
-    return _run(build, job, output, recipe)
+    return _run(build, job, output, context)
 
 
 def run_index(job: Job, dali: bool, listener: Listener | None = None) -> Outcome:
-    recipe, output = _prepare(job, listener), storage.normalize(job.output)
+    context, output = _prepare(job, listener), storage.normalize(job.output)
     path = storage.normalize(job.inputs[0])
 
     def build(pipeline: Any) -> None:
@@ -160,10 +160,10 @@ def run_index(job: Job, dali: bool, listener: Listener | None = None) -> Outcome
 
         from tfshard.transforms.indexing import Index
 
-        pipeline | beam.Create([path]) | Index(output, dali, recipe)
+        pipeline | beam.Create([path]) | Index(output, dali, context)
 
     # Its staging folder holds nothing for a rerun, and would hide the files from `open`.
-    return _run(build, job, output, recipe, resumable=False)
+    return _run(build, job, output, context, resumable=False)
 
 
 def index_folder(path: str, store: storage.Store) -> str:
@@ -178,20 +178,20 @@ def index_folder(path: str, store: storage.Store) -> str:
 
 
 def _run(
-    build: Callable[[Any], None], job: Job, output: str, recipe: Recipe, resumable: bool = True
+    build: Callable[[Any], None], job: Job, output: str, context: JobContext, resumable: bool = True
 ) -> Outcome:
-    started, monitor = time.monotonic(), recipe.monitor
+    started, monitor = time.monotonic(), context.monitor
     remote = runner_name(job.beam) is not None
-    before = read_current(recipe.store, output)[1] if remote else None
-    with _tidy(output, recipe, resumable), ExitStack() as stack:
-        if recipe.transform and not remote:
+    before = read_current(context.store, output)[1] if remote else None
+    with _tidy(output, context, resumable), ExitStack() as stack:
+        if context.transform and not remote:
             stack.enter_context(transform_processes(monitor))
         counters = run_graph(build, job.beam, monitor)
-    manifest, token = (None, None) if counters is None else read_current(recipe.store, output)
+    manifest, token = (None, None) if counters is None else read_current(context.store, output)
     if counters is not None and manifest is None:
         raise StorageError(
-            f"{shown(output)}: the job ended, but there is no manifest here. Its workers must "
-            "share this storage: use a bucket or a shared disk."
+            f"{display_url(output)}: the job ended, but there is no manifest here. Its workers "
+            "must share this storage: use a bucket or a shared disk."
         )
     unchanged = (token is not None and token == before) or "unchanged" in monitor.facts
     counters = (counters or {}) | {"reused_shards": monitor.counts["reused_shards"]}
@@ -200,17 +200,17 @@ def _run(
 
 
 @contextmanager
-def _tidy(output: str, recipe: Recipe, resumable: bool = True) -> Iterator[None]:
+def _tidy(output: str, context: JobContext, resumable: bool = True) -> Iterator[None]:
     """After a failure, keeps finished work only if the same command could succeed with it."""
-    is_new = storage.is_local(output) and not recipe.store.is_folder(output)
+    is_new = storage.is_local(output) and not context.store.is_folder(output)
     try:
         yield
     except BaseException as error:
-        attempt: Attempt | None = recipe.monitor.facts.get("attempt")
+        attempt: Attempt | None = context.monitor.facts.get("attempt")
         final = isinstance(error, DataError | UsageError | ChangedError | ConflictError)
         with suppress(TfshardError):
             if attempt and (final or not resumable):
                 attempt.discard(only_indexes=not resumable)
             if is_new:
-                recipe.store.prune(output)
+                context.store.prune(output)
         raise

@@ -9,11 +9,11 @@ from itertools import islice
 
 from tfshard import storage
 from tfshard.codec import Block
-from tfshard.job.context import Recipe
-from tfshard.job.encode import SegmentEncoder, decide_encoding
+from tfshard.job.context import JobContext
+from tfshard.job.encode import SegmentEncoder, plan_encoding
 from tfshard.job.input_table import lay_out, settle_all
-from tfshard.job.start import find_inputs, take_in
-from tfshard.job.survey import Group, Segment, cut, survey_segment
+from tfshard.job.start import find_inputs, start_job
+from tfshard.job.survey import FileGroup, Segment, cut_segments, survey_segment
 from tfshard.options import DEFAULT_SHARD_SIZE
 from tfshard.pipelines.job import Job
 from tfshard.pipelines.runner import transform_processes
@@ -38,12 +38,12 @@ class Preview:
 
 
 def _sample(
-    groups: Iterable[Group], recipe: Recipe, previous: Schema | None
+    groups: Iterable[FileGroup], context: JobContext, previous: Schema | None
 ) -> tuple[list[Segment], float]:
     """The start of each of a few files, and how many times as large the whole input is."""
     segments: list[Segment] = []
     sampled = total = 0.0
-    whole = bool(recipe.zipped)  # zipped tables only line up when all their rows are counted
+    whole = bool(context.zipped)  # zipped tables only line up when all their rows are counted
     seen: Counter[str | None] = Counter()
     for group in groups:
         first = group.inputs[0]
@@ -51,8 +51,8 @@ def _sample(
         total += size
         seen[first.split] += 1
         if whole or seen[first.split] <= _GROUPS:
-            options = recipe.read_options(first.format, previous)
-            own = cut(replace(group, piece_bytes=_PIECE_BYTES), options)
+            options = context.read_options(first.format, previous)
+            own = cut_segments(replace(group, partition_bytes=_PIECE_BYTES), options)
             taken = own if whole else own[:1]
             segments += taken
             sampled += size * (_size(taken) / _size(own) if _size(own) else 1)
@@ -64,36 +64,36 @@ def _size(segments: list[Segment]) -> int:
 
 
 def preview(job: Job) -> Preview:
-    recipe = Recipe.of(job)
-    with transform_processes(recipe.monitor) if recipe.transform else nullcontext():
-        return _preview(job, recipe)
+    context = JobContext.of(job)
+    with transform_processes(context.monitor) if context.transform else nullcontext():
+        return _preview(job, context)
 
 
-def _preview(job: Job, recipe: Recipe) -> Preview:
+def _preview(job: Job, context: JobContext) -> Preview:
     warnings: list[str] = []
     paths = [storage.normalize(path) for path in job.inputs]
     output = storage.normalize(job.output) if job.output else None
-    inputs = find_inputs(paths, output, recipe, warnings)
+    inputs = find_inputs(paths, output, context, warnings)
     builds_on = output if job.append or job.overwrite else None
-    intake, groups = take_in(inputs, builds_on, recipe, warnings, dry_run=True)
-    previous = intake.previous_schema
-    if previous is not None and not intake.inputs.count:
+    started, groups = start_job(inputs, builds_on, context, warnings, dry_run=True)
+    previous = started.previous_schema
+    if previous is not None and not started.inputs.count:
         return Preview(previous, 0, 0, 0, {}, ())
-    segments, scale = _sample(groups, recipe, previous)
-    surveyed = [survey_segment(s, recipe.read_options(s.format, previous)) for s in segments]
-    settled = settle_all(surveyed, recipe, previous)
-    layout = lay_out(settled, recipe, previous)
-    encoding = decide_encoding(layout, settled, recipe, intake.previous_rows)
+    segments, scale = _sample(groups, context, previous)
+    surveyed = [survey_segment(s, context.read_options(s.format, previous)) for s in segments]
+    settled = settle_all(surveyed, context, previous)
+    layout = lay_out(settled, context, previous)
+    encoding = plan_encoding(layout, settled, context, started.previous_rows)
     schema = encoding.mapping.schema
-    form = form_of(schema, recipe.options, [])
+    form = form_of(schema, context.options, [])
 
     sizes: Counter[str] = Counter()
     changed_ids: list[str] = []
     main = [segment for segment in segments if segment.table == 0]
-    tried = main[:_GROUPS] if recipe.zipped else main
+    tried = main[:_GROUPS] if context.zipped else main
     rows_tried = sum(layout.places[segment.key].rows for segment in tried)
     for segment in tried:
-        encoder = SegmentEncoder(segment, encoding, recipe)
+        encoder = SegmentEncoder(segment, encoding, context)
         blocks: dict[str, list[Block]] = {}
         for each in islice(encoder, _BATCHES * len(job.split or [0])):
             blocks.setdefault(each.split, []).append(each.block)
@@ -110,9 +110,14 @@ def _preview(job: Job, recipe: Recipe) -> Preview:
 
     return Preview(
         schema,
-        intake.inputs.count,
+        started.inputs.count,
         layout.rows,
         rows,
         {name: (size, shards(size)) for name, size in sizes.items()},
-        (*intake.warnings, *layout.warnings, *encoding.mapping.warnings, *id_warnings(changed_ids)),
+        (
+            *started.warnings,
+            *layout.warnings,
+            *encoding.mapping.warnings,
+            *id_warnings(changed_ids),
+        ),
     )

@@ -10,7 +10,7 @@ from tfshard import storage
 from tfshard.errors import UsageError, quoted
 from tfshard.extras import MissingExtraError
 from tfshard.pipelines.beam_flags import unknown_names
-from tfshard.storage.urls import scheme, shown
+from tfshard.storage.urls import display_url, scheme
 from tfshard.transforms.shipping import workers_of
 
 _RUNNERS = "DataflowRunner, FlinkRunner or PortableRunner"
@@ -64,6 +64,6 @@ def refuse_unreachable(urls: Iterable[str], options: Any, runner: Any) -> None:
     for url in urls:
         if scheme(url) == "memory" or (workers != "external" and storage.is_local(url)):
             raise UsageError(
-                f"{shown(storage.normalize(url))} is on this machine, and the job's workers are "
-                "not. Give inputs and output in a bucket, such as gs://BUCKET/FOLDER."
+                f"{display_url(storage.normalize(url))} is on this machine, and the job's workers "
+                "are not. Give inputs and output in a bucket, such as gs://BUCKET/FOLDER."
             )

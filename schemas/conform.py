@@ -26,7 +26,7 @@ from tfshard.schemas.type_names import type_name
 from tfshard.schemas.widening import flat_shape, plain_type
 
 
-def shown(value: pa.Scalar) -> Any:
+def display_value(value: pa.Scalar) -> Any:
     """A Python value for messages, also where Python's own types cannot hold it."""
     try:
         return value.as_py()
@@ -40,7 +40,7 @@ def _faults(
     faults = []
     for row, error in islice(failing_rows(array, convert), most):
         # Without extension types, whose scalars may run code: Ray's objects unpickle themselves.
-        found = quoted(shown(cast(array.slice(row, 1), plain_type(array.type))[0]))
+        found = quoted(display_value(cast(array.slice(row, 1), plain_type(array.type))[0]))
         if isinstance(error, OverflowsError):
             reason = f"{found} would become infinite as {expected}"
             faults.append(Fault(row, name, reason, "Add --lossless to keep float64 exact"))

@@ -33,7 +33,7 @@ from tfshard.schemas.schema import require_columns
 from tfshard.schemas.statistics import Statistics
 from tfshard.schemas.tensors import tensor_of
 from tfshard.storage import FileInfo, Store, normalize
-from tfshard.storage.urls import shown
+from tfshard.storage.urls import display_url
 from tfshard.tfrecord.discover import find_shards
 from tfshard.tfrecord.stream import BLOCK_BYTES, compression_of, read_blocks
 
@@ -201,7 +201,9 @@ class _Bare:
         found, scan = find_shards(store, url), ray.remote(_scan)
         # All splits decide the schema, as they do for tfshard.open.
         scans = ray.get([scan.remote(store, file, part_bytes) for file in found.files])
-        inference = infer([(shown(one.file.url), seen) for one, seen in scans], columns=columns)
+        inference = infer(
+            [(display_url(one.file.url), seen) for one, seen in scans], columns=columns
+        )
         schema = inference.decodable_schema()
         _warn(inference.notes)
         self.schema = schema if columns is None else schema.select(columns)

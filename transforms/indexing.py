@@ -14,9 +14,9 @@ from tfshard._version import VERSION
 from tfshard.errors import UsageError, quoted
 from tfshard.format.manifest import Inputs, Manifest, Shard
 from tfshard.format.ownership import is_adopted
-from tfshard.job.context import Recipe
+from tfshard.job.context import JobContext
 from tfshard.job.history import reindexing
-from tfshard.job.start import Listing, begin
+from tfshard.job.start import InputList, claim_output
 from tfshard.reader.shard_reader import locate_file
 from tfshard.sources.input_file import InputFile
 from tfshard.sources.listing.own_output import OwnOutput
@@ -66,83 +66,83 @@ class _Repair:
 class Index(beam.PTransform):
     """From one path, a file, folder or glob, to the output's URL once it has a new manifest."""
 
-    def __init__(self, output: str, dali: bool, recipe: Recipe) -> None:
+    def __init__(self, output: str, dali: bool, context: JobContext) -> None:
         super().__init__()
-        for entry in recipe.declared.entries if recipe.declared else ():
+        for entry in context.declared.entries if context.declared else ():
             if entry.source is not None or entry.default is not None:
                 raise UsageError(
                     f"feature {quoted(entry.name)}: an index changes no record, so it cannot have "
                     "a source or a default. Use tfshard convert --schema."
                 )
-        self._output, self._dali, self._recipe = output, dali, recipe
+        self._output, self._dali, self._recipe = output, dali, context
 
     def expand(self, path: beam.PCollection) -> beam.PCollection:
-        recipe = self._recipe
+        context = self._recipe
         listed = path | "List" >> beam.FlatMap(
-            list_step, self._output, self._dali, recipe
+            list_step, self._output, self._dali, context
         ).with_outputs("started", "repairs", main="files")
         (
             listed.repairs
             | "SpreadRepairs" >> beam.GroupByKey()
-            | "Repair" >> each(repair_step, recipe.monitor, recipe, count=_count_written)
+            | "Repair" >> each(repair_step, context.monitor, context, count=_count_written)
         )
         indexed = (
             listed.files
             | "SpreadFiles" >> beam.GroupByKey()
-            | "Adopt" >> each(adopt_step, recipe.monitor, AsList(listed.started), recipe)
+            | "Adopt" >> each(adopt_step, context.monitor, AsList(listed.started), context)
         )
-        return listed.started | "Commit" >> beam.Map(commit_step, AsList(indexed), recipe)
+        return listed.started | "Commit" >> beam.Map(commit_step, AsList(indexed), context)
 
 
-def list_step(path: str, output: str, with_dali: bool, recipe: Recipe) -> Iterator[Any]:
-    store = recipe.store
+def list_step(path: str, output: str, with_dali: bool, context: JobContext) -> Iterator[Any]:
+    store = context.store
     manifest, token = commit.read_current(store, output)
     own = OwnOutput(store, output, manifest)
-    if manifest and not recipe.declared and reindexing.means_only_the_dataset(own, path):
-        recipe.monitor.facts["notes"] = reindexing.notes_on_other_files(store, own)
-        yield from _repairs(output, manifest, manifest.shards, with_dali, recipe)
+    if manifest and not context.declared and reindexing.means_only_the_dataset(own, path):
+        context.monitor.facts["notes"] = reindexing.notes_on_other_files(store, own)
+        yield from _repairs(output, manifest, manifest.shards, with_dali, context)
         return
     found = find_shards(store, path, output)
-    listing = Listing(InputFile(file, "tfrecord") for file in found.files)
-    job = _job(with_dali, recipe, listing.digest)
+    listing = InputList(InputFile(file, "tfrecord") for file in found.files)
+    job = _job(with_dali, context, listing.digest)
     if manifest and is_adopted(manifest):
         # Adopting again, just to record the DALI indexes, would lose the declared types.
         records_dali = with_dali and "schema" not in manifest.options
-        asks_for_more = (recipe.declared or records_dali) and job != manifest.job
-        if not asks_for_more and reindexing.keeps_adoption(own, path, found, recipe):
-            recipe.monitor.facts["notes"] = reindexing.notes_on_kept_adoption(own, found)
+        asks_for_more = (context.declared or records_dali) and job != manifest.job
+        if not asks_for_more and reindexing.keeps_adoption(own, path, found, context):
+            context.monitor.facts["notes"] = reindexing.notes_on_kept_adoption(own, found)
             commit.clean_up(store, output, manifest)
-            yield from _repairs(output, manifest, manifest.shards, with_dali, recipe)
+            yield from _repairs(output, manifest, manifest.shards, with_dali, context)
             return
         # No data is lost by adopting again.
-        recipe = replace(recipe, options=replace(recipe.options, overwrite=True))
-    elif manifest and not recipe.declared:
+        context = replace(context, options=replace(context.options, overwrite=True))
+    elif manifest and not context.declared:
         shards = [shard for file in found.files if (shard := own.shard_at(file))]
         if len(shards) == len(found.files):
-            yield from _repairs(output, manifest, shards, with_dali, recipe)
+            yield from _repairs(output, manifest, shards, with_dali, context)
             return
-    attempt = begin(output, job, manifest, token, recipe, adopting=True)
-    yield from _adoption(attempt, own, found, listing, with_dali, recipe)
+    attempt = claim_output(output, job, manifest, token, context, adopting=True)
+    yield from _adoption(attempt, own, found, listing, with_dali, context)
 
 
-def _job(with_dali: bool, recipe: Recipe, inputs_digest: str) -> str:
-    return commit.digest_of("index", str(with_dali), recipe.digest, inputs_digest)
+def _job(with_dali: bool, context: JobContext, inputs_digest: str) -> str:
+    return commit.digest_of("index", str(with_dali), context.digest, inputs_digest)
 
 
 def _repairs(
-    output: str, manifest: Manifest, shards: Sequence[Shard], with_dali: bool, recipe: Recipe
+    output: str, manifest: Manifest, shards: Sequence[Shard], with_dali: bool, context: JobContext
 ) -> Iterator[Any]:
-    recipe.monitor.facts["unchanged"] = True
-    recipe.monitor.expect("index", sum(shard.bytes for shard in shards))
+    context.monitor.facts["unchanged"] = True
+    context.monitor.expect("index", sum(shard.bytes for shard in shards))
     paths = dali.dali_paths([locate_file(output, shard.path) for shard in shards])
     for shard, path in zip(shards, paths, strict=True):
         task = _Repair(output, shard, is_adopted(manifest), path if with_dali else None)
         yield TaggedOutput("repairs", (shard.path, task))
 
 
-def repair_step(task: _Repair, recipe: Recipe) -> list[str]:
+def repair_step(task: _Repair, context: JobContext) -> list[str]:
     """Gives the URLs that it wrote."""
-    store, shard, written = recipe.store, task.shard, []
+    store, shard, written = context.store, task.shard, []
     index_url = locate_file(task.folder, shard.index or "")
     repair.require_shard(store, task.folder, shard)
     if not repair.has_sound_index(store, task.folder, shard):
@@ -153,7 +153,7 @@ def repair_step(task: _Repair, recipe: Recipe) -> list[str]:
         url = storage.join(task.folder, task.dali_path)
         written += [] if store.stat(url) else [url]
         dali.write_dali_index(store, index_url, url, None)
-    recipe.monitor.advance("index", shard.bytes)
+    context.monitor.advance("index", shard.bytes)
     return written
 
 
@@ -169,66 +169,66 @@ def _adoption(
     attempt: Attempt,
     own: OwnOutput,
     found: Found,
-    listing: Listing,
+    listing: InputList,
     with_dali: bool,
-    recipe: Recipe,
+    context: JobContext,
 ) -> Iterator[Any]:
     inputs = Inputs(listing.count, listing.digest, 0, (inputs_path(attempt.commit),))
     indexes = [_index_path(attempt.commit, number) for number in range(listing.count)]
     with attempt.unless_won():
-        attempt = recipe.monitor.facts["attempt"] = attempt.adding([*inputs.lists, *indexes])
+        attempt = context.monitor.facts["attempt"] = attempt.adding([*inputs.lists, *indexes])
         listing.write(attempt.store, attempt.staged(inputs.lists[0]))
     warnings = [*found.warnings, *found.doubts]
-    history = reindexing.history_of_adoption(own, found.files, bool(recipe.declared), warnings)
-    recipe.monitor.expect("index", listing.bytes)
-    started = _Started(attempt, inputs, found.splits, warnings, history, _own_dali(own, recipe))
+    history = reindexing.history_of_adoption(own, found.files, bool(context.declared), warnings)
+    context.monitor.expect("index", listing.bytes)
+    started = _Started(attempt, inputs, found.splits, warnings, history, _own_dali(own, context))
     yield TaggedOutput("started", started)
     paths = dali.dali_paths([file.url for file in found.files])
     for number, (file, path) in enumerate(zip(found.files, paths, strict=True)):
         yield str(number), _File(number, file, path if with_dali else None)
 
 
-def _own_dali(own: OwnOutput, recipe: Recipe) -> dict[str, int]:
+def _own_dali(own: OwnOutput, context: JobContext) -> dict[str, int]:
     """The DALI indexes that tfshard wrote in the output, each with its CRC32C."""
     if (manifest := own.manifest) is None:
         return {}
     # Version 0.1.0 listed none, but its job's digest tells whether it wrote them.
-    if not manifest.dali and manifest.job == _job(True, recipe, manifest.inputs.digest):
+    if not manifest.dali and manifest.job == _job(True, context, manifest.inputs.digest):
         paths = dali.dali_paths([locate_file(own.url, shard.path) for shard in manifest.shards])
         found = {
-            path: dali.checksum_of(recipe.store, storage.join(own.url, path)) for path in paths
+            path: dali.checksum_of(context.store, storage.join(own.url, path)) for path in paths
         }
         return {path: crc for path, crc in found.items() if crc is not None}
     return manifest.dali or {}
 
 
-def adopt_step(task: _File, starts: Sequence[_Started], recipe: Recipe) -> list[_Indexed]:
+def adopt_step(task: _File, starts: Sequence[_Started], context: JobContext) -> list[_Indexed]:
     attempt, own_dali = starts[0].attempt, starts[0].dali
     store, index = attempt.store, _index_path(attempt.commit, task.number)
 
     def adopt() -> list[_Indexed]:
         if task.dali_path:
             dali.require_uncompressed(store, task.file)
-        done = adopt_file(store, task.file, attempt.staged(index), recipe.monitor.threads)
+        done = adopt_file(store, task.file, attempt.staged(index), context.monitor.threads)
         written = {}
         if path := task.dali_path:
             url, earlier = attempt.final(path), own_dali.get(path)
             written[path] = dali.write_dali_index(store, attempt.staged(index), url, earlier)
         return [_Indexed(task.number, replace(done, index_url=attempt.final(index)), written)]
 
-    indexed = attempt.unless_over(adopt)
-    recipe.monitor.advance("index", task.file.size)
+    indexed = attempt.skip_if_committed(adopt)
+    context.monitor.advance("index", task.file.size)
     return indexed
 
 
-def commit_step(started: _Started, indexed: Sequence[_Indexed], recipe: Recipe) -> str:
+def commit_step(started: _Started, indexed: Sequence[_Indexed], context: JobContext) -> str:
     attempt = started.attempt
-    if attempt.has_won():
+    if attempt.reconcile():
         return attempt.output
     in_order = sorted(indexed, key=lambda one: one.number)
-    wanted = recipe.read_options("tfrecord").wanted
+    wanted = context.read_options("tfrecord").wanted
     files = [one.adopted for one in in_order]
-    adoption = settle(files, started.splits, attempt.output, wanted, recipe.declared)
+    adoption = settle(files, started.splits, attempt.output, wanted, context.declared)
     dali_indexes = {**started.dali, **{p: crc for one in in_order for p, crc in one.dali.items()}}
     manifest = Manifest(
         written_by=f"tfshard {VERSION}",
@@ -238,7 +238,7 @@ def commit_step(started: _Started, indexed: Sequence[_Indexed], recipe: Recipe) 
         splits=adoption.splits,
         shards=adoption.shards,
         inputs=started.inputs,
-        options=recipe.options.recorded() | {"adopted": True},
+        options=context.options.recorded() | {"adopted": True},
         warnings=(*started.warnings, *adoption.warnings),
         dali=dali_indexes or msgspec.UNSET,
     )

@@ -13,20 +13,20 @@ from apache_beam.pvalue import AsSingleton
 
 from tfshard import storage
 from tfshard.errors import UsageError, quoted
-from tfshard.job.bad_rows import BadRows, Kept
-from tfshard.job.context import Recipe
+from tfshard.job.bad_rows import BadRowCollector, GoodRows
+from tfshard.job.context import JobContext
 from tfshard.job.spool import SPLIT_METADATA
-from tfshard.job.start import Listing, find_inputs
+from tfshard.job.start import InputList, find_inputs
 from tfshard.job.survey import Segment
 from tfshard.job.table_reader import read_segment
 from tfshard.options import DEFAULT_SPLIT, Options, paths
 from tfshard.sources.input_file import InputFile
 from tfshard.sources.source import TEXT_OPTION_FORMATS
 from tfshard.sources.tfrecord import source
-from tfshard.storage.urls import shown
+from tfshard.storage.urls import display_url
 from tfshard.transforms.each import each
 from tfshard.transforms.seeds import CreatePaths
-from tfshard.transforms.surveying import Decided, SurveyInputs
+from tfshard.transforms.surveying import JobPlan, SurveyInputs
 
 Path = str | os.PathLike[str]
 
@@ -46,7 +46,7 @@ class _Read(beam.PTransform):
             self._paths = [storage.normalize(path) for path in paths(inputs)]
         except ValueError as error:
             raise UsageError(f"inputs: expected {error}.") from None
-        self._recipe = Recipe.of(Options.of(options))
+        self._recipe = JobContext.of(Options.of(options))
 
     def _segments(self, begin: beam.pvalue.PBegin) -> tuple[beam.PCollection, AsSingleton]:
         seed = begin | CreatePaths(self._paths)
@@ -94,10 +94,10 @@ class ReadTFRecords(_Read):
 
 
 def _of_split(
-    split: str | None, paths: Any, output: str | None, recipe: Recipe, warnings: list[str]
+    split: str | None, paths: Any, output: str | None, context: JobContext, warnings: list[str]
 ) -> Iterator[InputFile]:
     """The input files of one split, or of all. They keep theirs if it is named, or one of many."""
-    inputs = Listing(find_inputs(paths, output, recipe, warnings))
+    inputs = InputList(find_inputs(paths, output, context, warnings))
     splits = list(dict.fromkeys(file.split or DEFAULT_SPLIT for file in inputs))
     listed = ", ".join(map(quoted, splits))
     if split is not None and split not in splits:
@@ -121,29 +121,30 @@ def _of_split(
             yield file if split else msgspec.structs.replace(file, split=None)
 
 
-def _log_warnings(job: Decided) -> None:
+def _log_warnings(job: JobPlan) -> None:
     """A job that only reads has no manifest to keep them in."""
     assert job.layout
-    for warning in (*job.intake.warnings, *job.layout.warnings):
+    for warning in (*job.started.warnings, *job.layout.warnings):
         logging.getLogger("tfshard").warning("%s", warning)
 
 
-def _batches(segment: Segment, job: Decided, recipe: Recipe) -> Iterator[Any]:
+def _batches(segment: Segment, job: JobPlan, context: JobContext) -> Iterator[Any]:
     assert job.layout
-    for rows in read_segment(segment, job.layout, recipe) if segment.table == 0 else ():
-        batch = BadRows(0).drop(Kept.all(rows.batch, rows.origin), rows.faults).batch
+    for rows in read_segment(segment, job.layout, context) if segment.table == 0 else ():
+        batch = BadRowCollector(0).drop(GoodRows.all(rows.batch, rows.origin), rows.faults).batch
         if segment.split:
             metadata = (batch.schema.metadata or {}) | {SPLIT_METADATA: segment.split}
             batch = batch.replace_schema_metadata(metadata)
         yield batch
 
 
-def _payloads(segment: Segment, job: Decided, recipe: Recipe) -> Iterator[bytes]:
+def _payloads(segment: Segment, job: JobPlan, context: JobContext) -> Iterator[bytes]:
     assert job.layout
-    for piece in job.layout.pieces_of(segment):
+    for partition in job.layout.partitions_of(segment):
         if segment.format != "tfrecord":  # a manifest said so
             raise UsageError(
-                f"ReadTFRecords: {shown(piece.file.url)} is {segment.format}. Use ReadTables."
+                f"ReadTFRecords: {display_url(partition.file.url)} is {segment.format}. Use "
+                "ReadTables."
             )
-        for records in source.records(piece, recipe.read_options("tfrecord")):
+        for records in source.records(partition, context.read_options("tfrecord")):
             yield from records.block.payloads().to_pylist()

@@ -13,7 +13,7 @@ from tfshard import storage
 from tfshard.errors import NotFoundError, UsageError
 from tfshard.job.spool import Spool
 from tfshard.storage import Store
-from tfshard.storage.urls import shown
+from tfshard.storage.urls import display_url
 from tfshard.transforms.shipping import ship_package, workers_of
 
 T = TypeVar("T")
@@ -37,8 +37,8 @@ class _StagedList(Generic[T]):
                     yield from (msgspec.convert(item, self.kind) for item in json.loads(line))
         except NotFoundError:
             raise NotFoundError(
-                f"{shown(self.url)}: this list of the job's inputs was cleared away by a commit. "
-                "Submit the job again."
+                f"{display_url(self.url)}: this list of the job's inputs was cleared away by a "
+                "commit. Submit the job again."
             ) from None
 
 

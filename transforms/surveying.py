@@ -7,81 +7,83 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.pvalue import AsList, AsSingleton, TaggedOutput
 
-from tfshard.job.context import Recipe
-from tfshard.job.encode import Encoding, decide_encoding
-from tfshard.job.input_table import Layout, lay_out, settle_all
-from tfshard.job.start import Intake, take_in
-from tfshard.job.survey import Group, Segment, Surveyed, cut, survey_segment
+from tfshard.job.context import JobContext
+from tfshard.job.encode import EncodingPlan, plan_encoding
+from tfshard.job.input_table import InputLayout, lay_out, settle_all
+from tfshard.job.start import JobStart, start_job
+from tfshard.job.survey import FileGroup, Segment, SurveyedSegment, cut_segments, survey_segment
 from tfshard.sources.input_file import InputFile
 from tfshard.transforms.each import each
 
 # Turns a job's one seed element into its input files, and adds to the warnings.
-Finder = Callable[[Any, str | None, Recipe, list[str]], Iterable[InputFile]]
+Finder = Callable[[Any, str | None, JobContext, list[str]], Iterable[InputFile]]
 
 
 @dataclass(frozen=True)
-class Decided:
+class JobPlan:
     """The job's one side input."""
 
-    intake: Intake
-    layout: Layout | None = None  # None where there is nothing to do
-    encoding: Encoding | None = None  # None also where the job only reads
+    started: JobStart
+    layout: InputLayout | None = None  # None where there is nothing to do
+    encoding: EncodingPlan | None = None  # None also where the job only reads
 
 
 class SurveyInputs(beam.PTransform):
-    """From one seed element to the Segments, ready for `each`, and one Decided."""
+    """From one seed element to the Segments, ready for `each`, and one JobPlan."""
 
-    def __init__(self, find: Finder, output: str | None, recipe: Recipe) -> None:
+    def __init__(self, find: Finder, output: str | None, context: JobContext) -> None:
         super().__init__()
-        self._find, self._output, self._recipe = find, output, recipe
+        self._find, self._output, self._recipe = find, output, context
 
     def expand(self, seed: beam.PCollection) -> Any:  # Beam logs a warning about a tuple
-        recipe, monitor = self._recipe, self._recipe.monitor
+        context, monitor = self._recipe, self._recipe.monitor
         listed = seed | "List" >> beam.FlatMap(
-            list_step, self._find, self._output, recipe
-        ).with_outputs("intake", main="groups")
-        intake = AsSingleton(listed.intake)
+            list_step, self._find, self._output, context
+        ).with_outputs("started", main="groups")
+        started = AsSingleton(listed.started)
         segments = (
             listed.groups
             | "SpreadFiles" >> beam.GroupByKey()
-            | "Cut" >> each(cut_step, monitor, intake, recipe)
+            | "Cut" >> each(cut_step, monitor, started, context)
             | "SpreadSegments" >> beam.GroupByKey()
         )
-        surveyed = segments | "Survey" >> each(survey_step, monitor, intake, recipe)
-        decided = listed.intake | "Decide" >> beam.Map(decide_step, AsList(surveyed), recipe)
+        surveyed = segments | "Survey" >> each(survey_step, monitor, started, context)
+        decided = listed.started | "Decide" >> beam.Map(decide_step, AsList(surveyed), context)
         return segments, decided
 
 
-def list_step(seed: Any, find: Finder, output: str | None, recipe: Recipe) -> Iterator[Any]:
+def list_step(seed: Any, find: Finder, output: str | None, context: JobContext) -> Iterator[Any]:
     warnings: list[str] = []
-    intake, groups = take_in(find(seed, output, recipe, warnings), output, recipe, warnings)
-    yield TaggedOutput("intake", intake)
+    started, groups = start_job(find(seed, output, context, warnings), output, context, warnings)
+    yield TaggedOutput("started", started)
     yield from ((str(group.number), group) for group in groups)
 
 
-def cut_step(group: Group, intake: Intake, recipe: Recipe) -> list[Any]:
-    recipe.monitor.advance("cut", len(group.inputs))
-    options = recipe.read_options(group.inputs[0].format, intake.previous_schema)
-    segments = intake.unless_over(lambda: cut(group, options))
-    recipe.monitor.expect("survey", len(segments))
+def cut_step(group: FileGroup, started: JobStart, context: JobContext) -> list[Any]:
+    context.monitor.advance("cut", len(group.inputs))
+    options = context.read_options(group.inputs[0].format, started.previous_schema)
+    segments = started.skip_if_committed(lambda: cut_segments(group, options))
+    context.monitor.expect("survey", len(segments))
     return [(str(segment.key), segment) for segment in segments]
 
 
-def survey_step(segment: Segment, intake: Intake, recipe: Recipe) -> list[Surveyed]:
-    options = recipe.read_options(segment.format, intake.previous_schema)
-    surveyed = intake.unless_over(lambda: [survey_segment(segment, options)])
-    recipe.monitor.advance("survey", 1)
+def survey_step(segment: Segment, started: JobStart, context: JobContext) -> list[SurveyedSegment]:
+    options = context.read_options(segment.format, started.previous_schema)
+    surveyed = started.skip_if_committed(lambda: [survey_segment(segment, options)])
+    context.monitor.advance("survey", 1)
     return surveyed
 
 
-def decide_step(intake: Intake, surveyed: Sequence[Surveyed], recipe: Recipe) -> Decided:
-    def decide() -> list[Decided]:
-        settled = settle_all(surveyed, recipe, intake.previous_schema)
-        layout = lay_out(settled, recipe, intake.previous_schema)
-        recipe.monitor.expect("encode", layout.rows)
-        if intake.attempt is None:
-            return [Decided(intake, layout)]
-        encoding = decide_encoding(layout, settled, recipe, intake.previous_rows)
-        return [Decided(intake, layout, encoding)]
+def decide_step(
+    started: JobStart, surveyed: Sequence[SurveyedSegment], context: JobContext
+) -> JobPlan:
+    def decide() -> list[JobPlan]:
+        settled = settle_all(surveyed, context, started.previous_schema)
+        layout = lay_out(settled, context, started.previous_schema)
+        context.monitor.expect("encode", layout.rows)
+        if started.attempt is None:
+            return [JobPlan(started, layout)]
+        encoding = plan_encoding(layout, settled, context, started.previous_rows)
+        return [JobPlan(started, layout, encoding)]
 
-    return next(iter([] if intake.done else intake.unless_over(decide)), Decided(intake))
+    return next(iter([] if started.done else started.skip_if_committed(decide)), JobPlan(started))

@@ -15,7 +15,7 @@ from apache_beam.utils.timestamp import Timestamp
 
 from tfshard import storage
 from tfshard.errors import UsageError
-from tfshard.job.context import Recipe
+from tfshard.job.context import JobContext
 from tfshard.job.spool import SAME_DATA, Spool, as_inputs, rough_size, spooled_inputs
 from tfshard.options import Options
 from tfshard.sources.input_file import InputFile
@@ -38,7 +38,7 @@ class WriteDataset(beam.PTransform):
     def __init__(self, output: str | os.PathLike[str], **options: Any) -> None:
         super().__init__()
         self._output = storage.normalize(output)
-        self._recipe = Recipe.of(Options.of(options))
+        self._recipe = JobContext.of(Options.of(options))
 
     def expand(self, elements: beam.PCollection) -> beam.PCollection:
         if not elements.is_bounded:
@@ -46,11 +46,11 @@ class WriteDataset(beam.PTransform):
                 "WriteDataset takes a bounded PCollection: it commits once, at the end."
             )
         ship_package(elements.pipeline)
-        recipe = self._recipe
-        if recipe.options.record != "raw":
-            recipe = replace(recipe, encoded_as=encoded_as(elements))
+        context = self._recipe
+        if context.options.record != "raw":
+            context = replace(context, encoded_as=encoded_as(elements))
         start = elements.pipeline | "Output" >> beam.Create([self._output])
-        spool = start | "Begin" >> beam.Map(_begin, recipe)
+        spool = start | "Begin" >> beam.Map(_begin, context)
         spooled = (
             elements
             | beam.WindowInto(GlobalWindows())
@@ -59,13 +59,13 @@ class WriteDataset(beam.PTransform):
         return (
             spool
             | "Gather" >> beam.Map(_gather, AsList(spooled))
-            | Convert(spooled_inputs, self._output, recipe)
-            | "Finish" >> beam.Map(_finish, AsSingleton(spool), recipe.options.append)
+            | Convert(spooled_inputs, self._output, context)
+            | "Finish" >> beam.Map(_finish, AsSingleton(spool), context.options.append)
         )
 
 
-def _begin(output: str, recipe: Recipe) -> Spool:
-    return Spool.at(recipe.store, output)
+def _begin(output: str, context: JobContext) -> Spool:
+    return Spool.at(context.store, output)
 
 
 def _gather(spool: Spool, spooled: Sequence[InputFile]) -> list[InputFile]:

@@ -21,7 +21,7 @@ from tfshard.reader.dataset import Dataset
 from tfshard.reader.epochs import Plan
 from tfshard.reader.indexed import IndexedRecords
 from tfshard.reader.permutation import Permutation
-from tfshard.reader.unindexed import BareRecords
+from tfshard.reader.unindexed import UnindexedRecords
 from tfshard.report import sampling
 from tfshard.schemas import Feature, Schema
 from tfshard.schemas.tensors import Tensor
@@ -52,7 +52,7 @@ def reads(monkeypatch):
 
         return noted
 
-    for records in (IndexedRecords, BareRecords):
+    for records in (IndexedRecords, UnindexedRecords):
         for name in ("block", "take"):
             monkeypatch.setattr(records, name, noting(getattr(records, name)))
     return sizes

@@ -69,7 +69,9 @@ def test_head_goes_on_through_files_and_stops_at_the_end(folder):
 
 def test_one_scan_serves_threads_and_pickles(folder):
     calls = []
-    records = unindexed.open_bare(Store(), str(folder), progress=lambda *call: calls.append(call))
+    records = unindexed.open_unindexed(
+        Store(), str(folder), progress=lambda *call: calls.append(call)
+    )
     with ThreadPoolExecutor(4) as pool:
         blocks = list(pool.map(lambda i: records.block(i, i + 1), range(100)))
     assert [block.record(0) for block in blocks] == numbered(0, 100)

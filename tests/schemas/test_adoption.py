@@ -7,7 +7,7 @@ import pytest
 import tfshard
 from support.jobs import text_file
 from tfshard.codec import Codec
-from tfshard.job.context import Recipe
+from tfshard.job.context import JobContext
 from tfshard.options import Options
 from tfshard.schemas import Tensor
 from tfshard.storage import Store
@@ -29,9 +29,9 @@ def adopted(tmp_path_factory):
 def index(adopted, tmp_path):
     def index(entries, top=""):
         path = text_file(tmp_path / "s.yaml", f"{top}\nfeatures: [{entries}]")
-        recipe = Recipe.of(Options(schema=str(path)))
-        wanted = recipe.read_options("tfrecord").wanted
-        adoption = settle([adopted], ["train"], str(tmp_path), wanted, recipe.declared)
+        context = JobContext.of(Options(schema=str(path)))
+        wanted = context.read_options("tfrecord").wanted
+        adoption = settle([adopted], ["train"], str(tmp_path), wanted, context.declared)
         with Store().open(adopted.file) as file:
             (block,) = read_blocks(file, "none")
             assert len(Codec(adoption.schema).decode(block)) == 2

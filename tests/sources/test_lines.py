@@ -45,19 +45,19 @@ SAVED = {
 @pytest.mark.parametrize("size", [1, 1000])
 @pytest.mark.parametrize("form", SAVED)
 def test_each_line_is_a_row_as_it_stands(read, form, size):
-    result = read(SAVED[form], piece_bytes=size * 2, batch_bytes=size)
+    result = read(SAVED[form], partition_bytes=size * 2, batch_bytes=size)
     assert (texts(result), result.warnings) == (LINES, ())
 
 
 @settings(max_examples=100)
 @given(st.text("aé\r\n\u2028", max_size=20), st.integers(1, 9), st.integers(1, 9))
-def test_neither_pieces_nor_batches_change_the_lines(read, text, piece_bytes, batch_bytes):
+def test_neither_pieces_nor_batches_change_the_lines(read, text, partition_bytes, batch_bytes):
     expected = text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else []
-    assert texts(read(text, piece_bytes=piece_bytes, batch_bytes=batch_bytes)) == expected
+    assert texts(read(text, partition_bytes=partition_bytes, batch_bytes=batch_bytes)) == expected
 
 
 def test_other_encodings_are_assumed_with_a_warning_or_named(read):
-    result = read(TEXT.encode("cp1252"), piece_bytes=9)
+    result = read(TEXT.encode("cp1252"), partition_bytes=9)
     assert texts(result) == LINES
     assert "Windows-1252" in result.warnings[0]
     for encoding in ("cp1251", "shift_jis"):
@@ -66,14 +66,14 @@ def test_other_encodings_are_assumed_with_a_warning_or_named(read):
 
 def test_a_broken_character_spoils_only_its_line(read, monkeypatch):
     monkeypatch.setattr(lines_format, "_BATCH_ROWS", 2)
-    result = read("é\n".encode() * 13 + b"a\xc3\nb", piece_bytes=25, lenient=True)
+    result = read("é\n".encode() * 13 + b"a\xc3\nb", partition_bytes=25, lenient=True)
     ((row, fault, origin),) = result.bad
     assert (row, origin.place, origin.text, texts(result)[-1]) == (13, "line 14", "a\\xc3", "b")
     assert "--encoding" in fault.advice
 
 
 def test_a_file_with_cr_for_line_ends_gets_a_warning(read):
-    assert "is one line" in read("a\rb\r", piece_bytes=2).warnings[0]
+    assert "is one line" in read("a\rb\r", partition_bytes=2).warnings[0]
 
 
 def test_html_is_text_too(read):

@@ -46,14 +46,14 @@ def read(tmp_path):
     ids=["plain", "big-endian", "fortran", "complex", "bool", "empty rows", "no rows"],
 )
 def test_each_step_of_the_first_axis_is_a_tensor(read, array, saver, size):
-    table = read(saved(SAVERS[saver], array), piece_bytes=size * 2, batch_bytes=size).table
+    table = read(saved(SAVERS[saver], array), partition_bytes=size * 2, batch_bytes=size).table
     assert tensor_of_field(table.field("x")) == Tensor(array.dtype.name, array.shape[1:])
     assert_same_arrays(tensors_in(table, "x"), array)
 
 
 def test_a_npy_file_is_cut_by_rows(read):
-    result = read(saved(np.save, np.arange(100, dtype=np.int16)), piece_bytes=50)
-    assert result.pieces == 4
+    result = read(saved(np.save, np.arange(100, dtype=np.int16)), partition_bytes=50)
+    assert result.partitions == 4
     assert result.table.equals(pa.table({"x": pa.array(range(100), pa.int16())}))
 
 
@@ -138,11 +138,11 @@ def test_a_damaged_archive_is_an_error_or_gives_the_right_values(read, saver):
 def test_memory_does_not_grow_with_the_file(tmp_path, saver, order):
     path = tmp_path / "x.npy"
     path.write_bytes(saved(SAVERS[saver], np.ones((400_000, 10), order=order)))
-    options = ReadOptions(batch_bytes=100_000, piece_bytes=1 << 30)
-    (piece,) = npy.split(options.store.stat(str(path)), options)
-    typing = npy.decide([(piece, npy.survey(piece, options))], options)
+    options = ReadOptions(batch_bytes=100_000, partition_bytes=1 << 30)
+    (partition,) = npy.split(options.store.stat(str(path)), options)
+    inferred = npy.decide([(partition, npy.survey(partition, options))], options)
     tracemalloc.start()
-    rows = sum(len(part.batch) for part in npy.read(piece, typing, options))
+    rows = sum(len(part.batch) for part in npy.read(partition, inferred, options))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert rows == 400_000

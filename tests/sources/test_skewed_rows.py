@@ -55,12 +55,14 @@ SKEWED = {
 
 def read(source, path, options=OPTIONS):
     """The Rows of a file, with dictionaries and views spelt out as a job does."""
-    pieces = list(source.split(options.store.stat(str(path)), options))
-    typing = source.decide([(piece, source.survey(piece, options)) for piece in pieces], options)
+    partitions = list(source.split(options.store.stat(str(path)), options))
+    inferred = source.decide(
+        [(partition, source.survey(partition, options)) for partition in partitions], options
+    )
     return [
-        replace(rows, batch=align(rows.batch, typing.schema, 1)[0])
-        for piece in pieces
-        for rows in source.read(piece, typing, options)
+        replace(rows, batch=align(rows.batch, inferred.schema, 1)[0])
+        for partition in partitions
+        for rows in source.read(partition, inferred, options)
     ]
 
 
@@ -106,7 +108,7 @@ def rows_of_whole_reads(path):
 )
 def test_parquet_batches_start_where_they_always_did(values, group_rows, tmp_path):
     path = parquet(tmp_path / "a", numbered(values), row_group_size=group_rows)
-    whole_file = replace(OPTIONS, piece_bytes=1 << 30)
+    whole_file = replace(OPTIONS, partition_bytes=1 << 30)
     assert batch_rows(read(parquet_source, path, whole_file)) == rows_of_whole_reads(path)
 
 
@@ -126,11 +128,14 @@ def test_a_file_with_none_of_the_columns_gives_its_rows_as_nulls(tmp_path):
     parquet(tmp_path / "in/b.parquet", {"y": range(1000)}, row_group_size=300)
     options = replace(OPTIONS, columns=frozenset(["x"]), missing_ok=True)
     files = [options.store.stat(str(tmp_path / "in" / f"{name}.parquet")) for name in "ab"]
-    pieces = [piece for file in files for piece in parquet_source.split(file, options)]
-    typing = parquet_source.decide(
-        [(p, parquet_source.survey(p, options)) for p in pieces], options
+    partitions = [partition for file in files for partition in parquet_source.split(file, options)]
+    inferred = parquet_source.decide(
+        [(p, parquet_source.survey(p, options)) for p in partitions], options
     )
-    assert sum(len(rows.batch) for rows in parquet_source.read(pieces[1], typing, options)) == 1000
+    assert (
+        sum(len(rows.batch) for rows in parquet_source.read(partitions[1], inferred, options))
+        == 1000
+    )
 
 
 @pytest.mark.parametrize("case", ["nulls on both sides", "structs", "categories"])

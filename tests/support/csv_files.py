@@ -16,7 +16,7 @@ class Result:
     table: pa.Table
     warnings: tuple
     faults: list  # of (row of the table, Origin, Fault without its row)
-    pieces: list
+    partitions: list
 
     @property
     def columns(self):
@@ -33,20 +33,24 @@ def read_paths(*paths, wanted=None, **options):
     schema = wanted and Schema(tuple(Feature(*item) for item in wanted.items()))
     options = ReadOptions(text=TextOptions(**text), wanted=schema, **options)
     files = [options.store.stat(str(path)) for path in paths]
-    pieces = tuple(piece for file in files for piece in source.split(file, options))
-    [settled] = settle([survey_segment(Segment((0, 0), "csv", pieces), options)], lambda _: options)
-    surveys = list(zip(settled.segment.pieces, settled.surveys, strict=True))
-    typing = source.decide(surveys, options)
+    partitions = tuple(partition for file in files for partition in source.split(file, options))
+    [settled] = settle(
+        [survey_segment(Segment((0, 0), "csv", partitions), options)], lambda _: options
+    )
+    surveys = list(zip(settled.segment.partitions, settled.surveys, strict=True))
+    inferred = source.decide(surveys, options)
     batches, faults, count = [], [], 0
-    for piece, survey in surveys:
+    for partition, survey in surveys:
         expected = count + survey.rows
-        for rows in source.read(piece, typing, options):
+        for rows in source.read(partition, inferred, options):
             rows.batch.validate(full=True)
             faults += [(count + f.row, rows.origin(f.row), replace(f, row=0)) for f in rows.faults]
             batches.append(rows.batch)
             count += len(rows.batch)
         assert count == expected
-    return Result(pa.Table.from_batches(batches, typing.schema), typing.warnings, faults, surveys)
+    return Result(
+        pa.Table.from_batches(batches, inferred.schema), inferred.warnings, faults, surveys
+    )
 
 
 @pytest.fixture

@@ -49,7 +49,7 @@ def manifest_of(folder):
 
 def small_pieces(monkeypatch, size=2000):
     """Makes even a small input into many Segments."""
-    monkeypatch.setattr("tfshard.job.start.piece_bytes_for", lambda total: size)
+    monkeypatch.setattr("tfshard.job.start.partition_bytes_for", lambda total: size)
 
 
 def cli(*arguments, **options):

@@ -15,7 +15,7 @@ class Result:
     table: pa.Table
     warnings: tuple
     bad: list  # (row, Fault, Origin)
-    pieces: int
+    partitions: int
     batches: list
 
     @property
@@ -31,28 +31,32 @@ def read_files(format, paths, *, null=(), encoding=None, rows_at=None, **options
     for path in paths:
         rows = lines = 0
         stop = None
-        for piece in format.split(options.store.stat(str(path)), options):
+        for partition in format.split(options.store.stat(str(path)), options):
             try:
-                found = format.survey(piece, options)
+                found = format.survey(partition, options)
             except DataError:
-                start = piece.start if stop is None else stop
-                exact = replace(piece, start=start, exact=True, first_row=rows, first_line=lines)
+                start = partition.start if stop is None else stop
+                exact = replace(
+                    partition, start=start, exact=True, first_row=rows, first_line=lines
+                )
                 found = format.survey(exact, options)
             assert stop in (None, found.start)
-            piece = replace(
-                piece, start=found.start, stop=found.stop, first_row=rows, first_line=lines
+            partition = replace(
+                partition, start=found.start, stop=found.stop, first_row=rows, first_line=lines
             )
-            surveys.append(pickle.loads(pickle.dumps((piece, found))))
+            surveys.append(pickle.loads(pickle.dumps((partition, found))))
             rows, lines, stop = rows + found.rows, lines + found.lines, found.stop
-    typing = pickle.loads(pickle.dumps(format.decide(surveys, options)))
+    inferred = pickle.loads(pickle.dumps(format.decide(surveys, options)))
     batches, bad, done = [], [], 0
-    for piece, found in surveys:
+    for partition, found in surveys:
         before = done
-        for part in format.read(piece, typing, options):
+        for part in format.read(partition, inferred, options):
             part.batch.validate(full=True)
             bad += [(done + fault.row, fault, part.origin(fault.row)) for fault in part.faults]
             batches.append(part.batch)
             done += part.batch.num_rows
         assert done - before == found.rows
-    table = pa.Table.from_batches([align(b, typing.schema, 1)[0] for b in batches], typing.schema)
-    return Result(table, typing.warnings, bad, len(surveys), batches)
+    table = pa.Table.from_batches(
+        [align(b, inferred.schema, 1)[0] for b in batches], inferred.schema
+    )
+    return Result(table, inferred.warnings, bad, len(surveys), batches)

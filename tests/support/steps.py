@@ -20,23 +20,23 @@ def once(step):
 def convert(inputs, output, run=once, **options):
     """`run` is handed each step as a function without arguments, and gives its result."""
     job = Job.of(options | {"inputs": inputs, "output": output, "workers": 1})
-    recipe, output = jobs._prepare(job, None), storage.normalize(job.output)
+    context, output = jobs._prepare(job, None), storage.normalize(job.output)
 
     def call(step, *arguments):
         return run(lambda: _finished(step(*arguments)))
 
     def each(step, keyed, *arguments):
-        return [result for _, value in keyed for result in call(step, value, *arguments, recipe)]
+        return [result for _, value in keyed for result in call(step, value, *arguments, context)]
 
-    with jobs._tidy(output, recipe):
+    with jobs._tidy(output, context):
         paths = [storage.normalize(path) for path in job.inputs]
-        listed = call(surveying.list_step, paths, find_inputs, output, recipe)
-        (intake,) = _tagged(listed, "intake")
-        segments = each(surveying.cut_step, _main(listed), intake)
-        surveyed = each(surveying.survey_step, segments, intake)
-        decided = call(surveying.decide_step, intake, surveyed, recipe)
+        listed = call(surveying.list_step, paths, find_inputs, output, context)
+        (started,) = _tagged(listed, "started")
+        segments = each(surveying.cut_step, _main(listed), started)
+        surveyed = each(surveying.survey_step, segments, started)
+        decided = call(surveying.decide_step, started, surveyed, context)
         runs, ordered = each(writing.encode_step, segments, decided), None
-        if recipe.options.shuffle:
+        if context.options.shuffle:
             parts = [keyed for one in runs for keyed in writing._by_bucket(one)]
             for _ in range(shuffle.ROUNDS):
                 tasks = [task for bucket in _grouped(parts) for task in writing._plan_round(bucket)]
@@ -44,24 +44,24 @@ def convert(inputs, output, run=once, **options):
             sorts = [(key, task) for key, (task,) in map(writing._plan_sort, _grouped(parts))]
             ordered = each(writing.sort_step, sorts, decided)
             runs = [writing.outline(one) for one in runs]
-        planned = call(writing.plan_step, decided, recipe, runs, ordered)
+        planned = call(writing.plan_step, decided, context, runs, ordered)
         shards = each(writing.assemble_step, _main(planned), _tagged(planned, "form"))
-        call(writing.commit_step, decided, _tagged(planned, "draft"), shards, output, recipe)
-    return recipe.monitor
+        call(writing.commit_step, decided, _tagged(planned, "draft"), shards, output, context)
+    return context.monitor
 
 
 def index(path, output=None, dali=False, **options):
     """The steps of `tfshard index`. Gives the index files that a repair wrote."""
     output = output or jobs.index_folder(str(path), storage.Store(options.get("storage_options")))
     job = Job.of(options | {"inputs": path, "output": output, "workers": 1})
-    recipe, output = jobs._prepare(job, None), storage.normalize(job.output)
-    with jobs._tidy(output, recipe, resumable=False):
-        listed = list(indexing.list_step(storage.normalize(path), output, dali, recipe))
+    context, output = jobs._prepare(job, None), storage.normalize(job.output)
+    with jobs._tidy(output, context, resumable=False):
+        listed = list(indexing.list_step(storage.normalize(path), output, dali, context))
         for started in _tagged(listed, "started"):
-            steps = (indexing.adopt_step(task, [started], recipe) for _, task in _main(listed))
-            indexing.commit_step(started, [one for step in steps for one in step], recipe)
+            steps = (indexing.adopt_step(task, [started], context) for _, task in _main(listed))
+            indexing.commit_step(started, [one for step in steps for one in step], context)
         repairs = _tagged(listed, "repairs")
-        return [url for _, task in repairs for url in indexing.repair_step(task, recipe)]
+        return [url for _, task in repairs for url in indexing.repair_step(task, context)]
 
 
 def _finished(result):

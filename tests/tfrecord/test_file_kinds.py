@@ -20,7 +20,7 @@ from support.jobs import columns
 from tfshard.checks.verify import verify
 from tfshard.codec import Block
 from tfshard.errors import DataError
-from tfshard.sources.formats import format_of, reader_of
+from tfshard.sources.formats import format_of, source_named
 from tfshard.sources.source import ReadOptions
 from tfshard.storage import Store
 from tfshard.tfrecord import sniff
@@ -77,7 +77,7 @@ def naming(name):
 def survey(path, format=None):
     options = ReadOptions()
     file = options.store.stat(str(path))
-    reader = reader_of(format or format_of(options.store, file))
+    reader = source_named(format or format_of(options.store, file))
     return [reader.survey(piece, options) for piece in reader.split(file, options)]
 
 

@@ -19,7 +19,7 @@ from tfshard.format.index import BadIndexError, entry_checks
 from tfshard.format.manifest import Shard
 from tfshard.reader.shard_reader import ShardReader, locate_file
 from tfshard.storage import File, Store
-from tfshard.storage.urls import shown
+from tfshard.storage.urls import display_url
 from tfshard.tfrecord import sniff
 from tfshard.tfrecord.compressed import UnreadableError
 from tfshard.tfrecord.stream import BLOCK_BYTES, Damage, Place, read_placed
@@ -59,7 +59,7 @@ def check_shard(
             file = store.open(url)
         except NotFoundError:
             lost = f"{shard.records:,} records in {shard.bytes:,} bytes"
-            found.problems.append(f"{shown(url)}: this shard is missing, with its {lost}.")
+            found.problems.append(f"{display_url(url)}: this shard is missing, with its {lost}.")
         else:
             with file:
                 _check_file(_Summed(file, report), format, shard, reader, quick, found)
@@ -75,7 +75,7 @@ def _sound_index(reader: ShardReader, quick: bool, problems: list[str]) -> Shard
         if not quick:
             reader.check_index()
     except NotFoundError:
-        problems.append(f"{shown(reader.index_url)}: this index is missing.")
+        problems.append(f"{display_url(reader.index_url)}: this index is missing.")
     except BadIndexError as error:
         problems.append(f"{error}.")
     else:
@@ -91,7 +91,7 @@ def _check_file(
     quick: bool,
     found: Findings,
 ) -> None:
-    problems, url = found.problems, shown(file.url)
+    problems, url = found.problems, display_url(file.url)
     if file.size != shard.bytes:
         sizes = f"expected {shard.bytes:,} bytes, found {file.size:,}"
         kind = sniff.foreign_kind(file.read(0, sniff.HEAD_BYTES))
@@ -116,9 +116,9 @@ def _check_parquet(file: File, shard: Shard) -> list[str]:
         with file.arrow() as source:
             rows = pq.read_metadata(source).num_rows
     except (pa.ArrowException, OSError):
-        return [f"{shown(file.url)}: the Parquet footer cannot be read."]
+        return [f"{display_url(file.url)}: the Parquet footer cannot be read."]
     if rows != shard.records:
-        return [f"{shown(file.url)}: expected {shard.records:,} rows, found {rows:,}."]
+        return [f"{display_url(file.url)}: expected {shard.records:,} rows, found {rows:,}."]
     return []
 
 
@@ -144,10 +144,12 @@ def _check_records(file: File, shard: Shard, reader: ShardReader | None) -> list
         end = Place(file.url, records, offset, shard.compression)
         problems.append(f"{end}: the file ends here, but should hold {shard.records:,} records.")
     if reader and not problems and offset != reader.header.stream_bytes:
-        problems.append(f"{shown(reader.index_url)}: its header gives the records a wrong size.")
+        problems.append(
+            f"{display_url(reader.index_url)}: its header gives the records a wrong size."
+        )
     if reader and not problems and reader.header.flush_bytes:
         # Only entering at each flush point shows that it is one.
-        blame = f"{shown(reader.index_url)}: a flush point is wrong, so this cannot be read: "
+        blame = f"{display_url(reader.index_url)}: a flush point is wrong, so this cannot be read: "
         problems += [blame + line for line in _runs(reader)]
     return problems
 
@@ -190,7 +192,9 @@ def _damaged_records(reader: ShardReader) -> Iterator[tuple[int, str]]:
         inside = offsets.min() >= 0 and offsets.max() <= reader.header.stream_bytes
         sizes = np.diff(offsets) - FRAME_BYTES
         if not inside or sizes.min() < 0 or sizes.max() > MAX_RECORD_BYTES:
-            raise BadIndexError(f"{shown(reader.index_url)}: the index holds impossible offsets.")
+            raise BadIndexError(
+                f"{display_url(reader.index_url)}: the index holds impossible offsets."
+            )
         start = 0
         while start < last - first:
             fitting = int(np.searchsorted(offsets, offsets[start] + BLOCK_BYTES, "right")) - 1

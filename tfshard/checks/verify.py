@@ -12,7 +12,7 @@ from tfshard.format.manifest import Shard
 from tfshard.reader.opening import Located, locate
 from tfshard.reader.shard_reader import locate_file
 from tfshard.storage import Store, basename, is_local, normalize
-from tfshard.storage.urls import shown
+from tfshard.storage.urls import display_url
 
 _REMOTE_SHARDS_AT_ONCE = 16
 _LOCAL_SHARDS_AT_ONCE = 8
@@ -45,9 +45,9 @@ def verify(
     store, url = Store(storage_options), normalize(path)
     located = locate(store, url)
     if located is None:
-        from tfshard.reader.unindexed import verify_bare
+        from tfshard.reader.unindexed import verify_unindexed
 
-        return verify_bare(store, url, quick, progress)
+        return verify_unindexed(store, url, quick, progress)
 
     shards = located.shards
     total = sum(shard.bytes for shard in shards)
@@ -96,7 +96,9 @@ def _missing_lists(store: Store, located: Located) -> list[str]:
         try:
             url = locate_file(located.folder, path)
             if store.stat(url) is None:
-                problems.append(f"{shown(url)}: the manifest names this file, but it is missing.")
+                problems.append(
+                    f"{display_url(url)}: the manifest names this file, but it is missing."
+                )
         except TfshardError as error:
             problems.append(str(error))
     return problems
@@ -114,6 +116,6 @@ def _strays(store: Store, located: Located) -> list[str]:
     strays = [name for name in names if name.startswith(prefixes) and name not in known]
     if not strays:
         return []
-    listed = ", ".join(map(shown, strays[:_NAMED_STRAYS]))
+    listed = ", ".join(map(display_url, strays[:_NAMED_STRAYS]))
     more = f" and {len(strays) - _NAMED_STRAYS:,} more" if len(strays) > _NAMED_STRAYS else ""
     return [f"Named like a shard but not in the manifest, so a glob would add it: {listed}{more}."]

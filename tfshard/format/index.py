@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from tfshard.errors import DataError, StorageError
 from tfshard.format.manifest import Compression
 from tfshard.storage import File, Store
-from tfshard.storage.urls import shown
+from tfshard.storage.urls import display_url
 
 INDEX_VERSION = 1
 MAGIC = b"TFSHIDX\0"
@@ -87,7 +87,7 @@ def entry_check(payload_crc: int, number: int, shard_crc32c: int) -> int:
 
 def read_header(file: File) -> Header:
     data = file.read(0, HEADER_BYTES)
-    url = shown(file.url)
+    url = display_url(file.url)
     if len(data) < HEADER_BYTES or not data.startswith(MAGIC):
         raise BadIndexError(f"{url}, byte 0: not a tfshard index")
     _, version, compression, *figures = _FIELDS.unpack_from(data)
@@ -115,7 +115,7 @@ def check_body(file: File) -> None:
     for start in range(0, end, _CHUNK_BYTES):
         crc = _crc32c(file.read(start, min(start + _CHUNK_BYTES, end)), crc)
     if _CRC.pack(crc) != file.read(end, file.size):
-        raise BadIndexError(f"{shown(file.url)}: the index does not match its checksum")
+        raise BadIndexError(f"{display_url(file.url)}: the index does not match its checksum")
 
 
 def read_entries(file: File, start: int, stop: int) -> NDArray[np.void]:

@@ -9,7 +9,7 @@ from tfshard.format.manifest import MANIFEST_NAME, Manifest
 from tfshard.format.ownership import STAGING, commit_in_name, is_adopted, is_named_as_our_shard
 from tfshard.format.selection import read_manifest
 from tfshard.storage import FileInfo, Store
-from tfshard.storage.urls import shown
+from tfshard.storage.urls import display_url
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,8 @@ class Nested:
             and any(storage.resolve(folder, shard.path) in urls for shard in manifest.shards)
         ]
         return [
-            f"The types in the manifest of {shown(folder)} are not used, so a date or a bool comes "
-            "back as an integer. Read that dataset by itself, or merge it by tfshard convert."
+            f"The types in the manifest of {display_url(folder)} are not used, so a date or a bool "
+            "comes back as an integer. Read that dataset by itself, or merge it by tfshard convert."
             for folder in typed[:1]
         ]
 
@@ -52,8 +52,8 @@ class Nested:
         ]
         more = f" and {len(unread) - 1:,} more" if len(unread) > 1 else ""
         return [
-            f"Passed over the dataset {shown(folder)}{more}, whose shards are of another format or "
-            "lie elsewhere. To merge such a dataset, name its folder to tfshard convert."
+            f"Passed over the dataset {display_url(folder)}{more}, whose shards are of another "
+            "format or lie elsewhere. To merge such a dataset, name its folder to tfshard convert."
             for folder in unread[:1]
         ]
 
@@ -82,7 +82,7 @@ def find_nested(store: Store, files: Sequence[FileInfo]) -> Nested:
         if left:
             more = f" and {len(left) - 1:,} more" if len(left) > 1 else ""
             warnings.append(
-                f"Passed over what {why} in {shown(folder)}: {quoted(left[0], 200)}{more}."
+                f"Passed over what {why} in {display_url(folder)}: {quoted(left[0], 200)}{more}."
             )
     return Nested([file for file in files if file.url not in strays], manifests, warnings)
 

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable
 from tfshard import storage
 from tfshard.format.manifest import Manifest
 from tfshard.storage import Store
-from tfshard.storage.urls import shown
+from tfshard.storage.urls import display_url
 
 STAGING = "_staging"
 SIDE_FOLDERS = ("_index", "_inputs", "_bad_rows")
@@ -77,8 +77,8 @@ def link_warnings(output: str, paths: Iterable[str]) -> list[str]:
     """A warning for each linked folder in which some of these files will not be removed."""
     names = {path.partition("/")[0] for path in paths}.intersection(SIDE_FOLDERS)
     return [
-        f"{shown(folder)} is a link, and may be another dataset's, so the old files in it were "
-        "not removed."
+        f"{display_url(folder)} is a link, and may be another dataset's, so the old files in it "
+        "were not removed."
         for folder in (storage.join(output, name) for name in sorted(names))
         if storage.is_link(folder)
     ]

@@ -11,13 +11,13 @@ import msgspec
 from tfshard.errors import ChangedError, DataError, NotFoundError
 from tfshard.format.manifest import MANIFEST_NAME, Manifest, Shard, decode_manifest
 from tfshard.storage import Store, join
-from tfshard.storage.urls import shown
+from tfshard.storage.urls import display_url
 
 
 def read_manifest(store: Store, folder: str) -> Manifest | None:
     url = join(folder, MANIFEST_NAME)
     try:
-        manifest = decode_manifest(store.read_bytes(url), shown(url))
+        manifest = decode_manifest(store.read_bytes(url), display_url(url))
     except NotFoundError:
         return None
     splits = set(manifest.splits)
@@ -25,8 +25,8 @@ def read_manifest(store: Store, folder: str) -> Manifest | None:
         sized = 0 <= shard.records < 2**44 and 0 <= shard.bytes < 2**60
         if not (sized and 0 <= shard.crc32c < 2**32 and shard.split in splits):
             raise DataError(
-                f"{shown(url)}: the entry for {shown(shard.path)} is impossible. Restore the "
-                "manifest, or convert again into a new folder."
+                f"{display_url(url)}: the entry for {display_url(shard.path)} is impossible. "
+                "Restore the manifest, or convert again into a new folder."
             )
     return manifest
 
@@ -66,8 +66,8 @@ class Selection:
             manifest = read_manifest(self.store, self.folder)
             if manifest is None or _digest(self._pick(manifest)) != self._digest:
                 raise ChangedError(
-                    f"{shown(self.folder)}: the dataset was overwritten or removed after it was "
-                    "opened. Open it again."
+                    f"{display_url(self.folder)}: the dataset was overwritten or removed after it "
+                    "was opened. Open it again."
                 )
             self._manifest = manifest
         return self._manifest

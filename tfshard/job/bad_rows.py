@@ -11,33 +11,33 @@ from numpy.typing import NDArray
 
 from tfshard import storage
 from tfshard.errors import DataError, Fault, RowsError, printable, quoted
-from tfshard.schemas.conform import shown
-from tfshard.sources.source import Origin
+from tfshard.schemas.conform import display_value
+from tfshard.sources.source import RowOrigin
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Kept:
+class GoodRows:
     """The rows of a batch that have not been set aside."""
 
     batch: pa.RecordBatch
     rows: NDArray[np.int64]  # their numbers in the batch as it was read
-    origin: Callable[[int], Origin]  # by those numbers
+    origin: Callable[[int], RowOrigin]  # by those numbers
 
     @staticmethod
-    def all(batch: pa.RecordBatch, origin: Callable[[int], Origin]) -> "Kept":
-        return Kept(batch, np.arange(len(batch)), origin)
+    def all(batch: pa.RecordBatch, origin: Callable[[int], RowOrigin]) -> "GoodRows":
+        return GoodRows(batch, np.arange(len(batch)), origin)
 
 
-class BadRows:
+class BadRowCollector:
     """Those of one Segment."""
 
     def __init__(self, allowed: int) -> None:
         self._allowed = allowed
         self.lines: list[bytes] = []
 
-    def add(self, origin: Origin, fault: Fault) -> None:
+    def add(self, origin: RowOrigin, fault: Fault) -> None:
         file = printable(storage.redact(origin.file))
         if len(self.lines) >= self._allowed:
             column = "" if fault.column is None else f", column {quoted(fault.column)}"
@@ -52,19 +52,19 @@ class BadRows:
         entry |= {"reason": fault.reason, "text": origin.text}
         self.lines.append(json.dumps(entry).encode() + b"\n")
 
-    def drop(self, kept: Kept, faults: Sequence[Fault]) -> Kept:
+    def drop(self, kept: GoodRows, faults: Sequence[Fault]) -> GoodRows:
         if not faults:
             return kept
         first_of_row = {fault.row: fault for fault in reversed(faults)}
         for row, fault in sorted(first_of_row.items()):
             origin = kept.origin(int(kept.rows[row]))
             if origin.text is None and self._allowed:
-                origin = Origin(origin.file, origin.place, _as_text(kept.batch, row))
+                origin = RowOrigin(origin.file, origin.place, _as_text(kept.batch, row))
             self.add(origin, fault)
         good = np.delete(np.arange(len(kept.rows)), list(first_of_row))
-        return Kept(kept.batch.take(good), kept.rows[good], kept.origin)
+        return GoodRows(kept.batch.take(good), kept.rows[good], kept.origin)
 
-    def without_bad(self, kept: Kept, work: Callable[[Kept], T]) -> T:
+    def without_bad(self, kept: GoodRows, work: Callable[[GoodRows], T]) -> T:
         """Repeats `work` without the rows that it raises RowsError for."""
         while True:
             try:
@@ -74,5 +74,5 @@ class BadRows:
 
 
 def _as_text(batch: pa.RecordBatch, row: int) -> str:
-    values = {name: shown(batch[name][row]) for name in batch.schema.names}
+    values = {name: display_value(batch[name][row]) for name in batch.schema.names}
     return json.dumps(values, default=str, ensure_ascii=False)

@@ -18,11 +18,11 @@ from tfshard.schemas.stored_form import stored_keys
 from tfshard.schemas.widening import widen
 from tfshard.sources.source import TEXT_OPTION_FORMATS, ReadOptions, TextOptions
 from tfshard.storage import Store
-from tfshard.storage.urls import shown
+from tfshard.storage.urls import display_url
 
 
 @dataclass(frozen=True, repr=False)
-class Recipe:
+class JobContext:
     options: Options
     store: Store
     monitor: Monitor
@@ -41,7 +41,7 @@ class Recipe:
         contents = []
         if options.schema:
             url = storage.normalize(options.schema)
-            declared = load_schema_file(store.read_bytes(url), shown(url))
+            declared = load_schema_file(store.read_bytes(url), display_url(url))
             contents.append(repr((declared.record, declared.entries)))
         if options.transform:
             transform = load_transform(options.transform)

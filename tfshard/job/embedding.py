@@ -11,7 +11,7 @@ from tfshard.errors import ChangedError, Fault, NotFoundError, StorageError, quo
 from tfshard.sources.batch_parts import LaterPart, as_part, slice_part
 from tfshard.sources.source import Rows
 from tfshard.storage import Store
-from tfshard.storage.urls import shown
+from tfshard.storage.urls import display_url
 
 _BATCH_BYTES = 16 << 20
 _PART_BYTES = 24 << 20
@@ -97,11 +97,14 @@ def _read_paths(
 def _why_unread(error: StorageError, path: str, url: str, store: Store) -> tuple[str, ...]:
     """The reason and any advice, if the path is to blame. Any other error is raised."""
     if isinstance(error, NotFoundError | ChangedError):
-        return f"there is no file {shown(url)}", "A relative path starts at the table's folder"
+        return (
+            f"there is no file {display_url(url)}",
+            "A relative path starts at the table's folder",
+        )
     if storage.is_local(url) and max(map(len, os.fsencode(url).split(b"/"))) > _NAME_BYTES:
         return (f"{quoted(path)} is too long for a path",)
     if store.is_folder(url):
-        return (f"{shown(url)} is a folder, not a file",)
+        return (f"{display_url(url)} is a folder, not a file",)
     raise error
 
 

@@ -12,10 +12,10 @@ import pyarrow as pa
 from tfshard.codec import Block, Codec, RecordError
 from tfshard.errors import DataError, Fault, RowsError, TransformError, UsageError, quoted
 from tfshard.job import user_transform
-from tfshard.job.bad_rows import BadRows, Kept
-from tfshard.job.context import Recipe
-from tfshard.job.input_table import Layout
-from tfshard.job.survey import Segment, Surveyed
+from tfshard.job.bad_rows import BadRowCollector, GoodRows
+from tfshard.job.context import JobContext
+from tfshard.job.input_table import InputLayout
+from tfshard.job.survey import Segment, SurveyedSegment
 from tfshard.job.table_reader import read_segment
 from tfshard.options import DEFAULT_SPLIT
 from tfshard.schemas import Schema
@@ -27,23 +27,23 @@ from tfshard.schemas.statistics import Statistics, add_statistics
 from tfshard.schemas.type_names import type_name
 from tfshard.schemas.widening import merge_columns
 from tfshard.sources.batch_parts import LaterPart, recut
-from tfshard.sources.source import Origin
+from tfshard.sources.source import RowOrigin
 from tfshard.sources.tfrecord import source
 from tfshard.sources.tfrecord.inference import can_pass_on
 from tfshard.storage import Writer
-from tfshard.storage.urls import shown
+from tfshard.storage.urls import display_url
 from tfshard.writer import shuffle, splits
 from tfshard.writer.assemble import bad_rows_name, form_of
-from tfshard.writer.runs import Keys, Part, Run, Runs, RunWriter
+from tfshard.writer.runs import Keys, Part, Run, RunFolder, RunWriter
 
 _GROWTH = 4  # records take about this many times their input's bytes; only a first guess
 
 
 @dataclass(frozen=True)
-class Encoding:
+class EncodingPlan:
     """What all Segments share, decided once."""
 
-    layout: Layout
+    layout: InputLayout
     mapping: Mapping
     columns: pa.Schema  # of the batches that are encoded, which is after any transform
     unchanged: bool  # the input's records are passed on as they are
@@ -52,7 +52,7 @@ class Encoding:
 
 
 @dataclass(frozen=True)
-class Encoded:
+class EncodedBlock:
     split: str
     block: Block
     places: Keys
@@ -60,19 +60,22 @@ class Encoded:
     changed_ids: Sequence[str] = ()
 
 
-def decide_encoding(
-    layout: Layout, settled: Sequence[Surveyed], recipe: Recipe, first_place: int = 0
-) -> Encoding:
-    options = recipe.options
+def plan_encoding(
+    layout: InputLayout,
+    settled: Sequence[SurveyedSegment],
+    context: JobContext,
+    first_place: int = 0,
+) -> EncodingPlan:
+    options = context.options
     segments = [each.segment for each in settled if each.segment.table == 0]
-    stored = layout.table.typings.get("tfrecord")
-    unchanged = stored is not None and len(layout.table.typings) == 1 and recipe.keeps_records
+    stored = layout.table.inferred.get("tfrecord")
+    unchanged = stored is not None and len(layout.table.inferred) == 1 and context.keeps_records
     unchanged = (
         unchanged and stored is not None and options.record in (None, "raw", stored.detail.record)
     )
     if stored and unchanged and options.record != "raw":
         unchanged = can_pass_on(stored, layout.previous)
-    decodes = not unchanged or options.to == "parquet" or recipe.split_columns
+    decodes = not unchanged or options.to == "parquet" or context.split_columns
     if stored and decodes and options.record != "raw":
         source.require_decodable(stored)
 
@@ -83,62 +86,68 @@ def decide_encoding(
             schema = Schema(tuple(extend(layout.previous, schema).values()), schema.record)
         mapping, columns = Mapping(schema, tuple(schema.names), {}), schema.to_arrow()
     else:
-        if recipe.transform:
-            columns = _first_output(segments, layout, recipe)
-        mapping = map_columns(columns, options, recipe.declared, layout.previous)
+        if context.transform:
+            columns = _first_output(segments, layout, context)
+        mapping = map_columns(columns, options, context.declared, layout.previous)
     flag = "--split-column" if options.split_column else "--split-key"
-    require_columns(recipe.split_columns, columns.names, flag)
-    for name in recipe.split_columns:
+    require_columns(context.split_columns, columns.names, flag)
+    for name in context.split_columns:
         splits.check_key_type(name, columns.field(name).type, flag)
-    if options.label_from_folder and "files" not in layout.table.typings:
+    if options.label_from_folder and "files" not in layout.table.inferred:
         raise UsageError("--label-from-folder is for a folder of small files. Add --format files.")
     form_of(mapping.schema, options, [])  # refuses what the output cannot hold, before the work
     size = sum(segment.size * (1 if unchanged else _GROWTH) for segment in segments)
     depth = shuffle.bits_for(size) if options.shuffle else None
-    return Encoding(layout, mapping, columns, unchanged, depth, first_place)
+    return EncodingPlan(layout, mapping, columns, unchanged, depth, first_place)
 
 
-def _first_output(segments: Sequence[Segment], layout: Layout, recipe: Recipe) -> pa.Schema:
+def _first_output(
+    segments: Sequence[Segment], layout: InputLayout, context: JobContext
+) -> pa.Schema:
     """The columns of the transform's first batch that has rows."""
-    assert recipe.transform
-    name = f"the output of {recipe.transform.name}"
-    trial = user_transform.for_trial(recipe.transform, recipe.monitor)
+    assert context.transform
+    name = f"the output of {context.transform.name}"
+    trial = user_transform.for_trial(context.transform, context.monitor)
     first = None
     for segment in segments:
-        if segment.format == "files" and segment.pieces[0].detail is None:
+        if segment.format == "files" and segment.partitions[0].detail is None:
             break
-        bad = BadRows(recipe.options.max_bad_rows)
-        for batch, place, _ in _to_transform(segment, layout, recipe, bad):
-            for output in user_transform.apply_once(trial, batch, place, recipe.monitor):
+        bad = BadRowCollector(context.options.max_bad_rows)
+        for batch, place, _ in _to_transform(segment, layout, context, bad):
+            for output in user_transform.apply_once(trial, batch, place, context.monitor):
                 if len(output):
                     return merge_columns([(name, output.schema)])
                 first = first or output.schema
     if first is None:
         empty = pa.RecordBatch.from_pylist([], layout.columns)
         place = "the end of the input"
-        first = user_transform.apply_once(trial, empty, place, recipe.monitor)[0].schema
+        first = user_transform.apply_once(trial, empty, place, context.monitor)[0].schema
     return merge_columns([(name, first)])
 
 
 def _to_transform(
-    segment: Segment, layout: Layout, recipe: Recipe, bad: BadRows
+    segment: Segment, layout: InputLayout, context: JobContext, bad: BadRowCollector
 ) -> Iterator[tuple[pa.RecordBatch, str, tuple[int, int]]]:
     """Batches without bad rows, each with its place, its first row and the rows that were read.
 
     The parts of a batch that was too large to hold all have the first row of the whole.
     """
     first = row = layout.places[segment.key].first_row
-    for some in recut(read_segment(segment, layout, recipe), user_transform.BATCH_ROWS):
+    for some in recut(read_segment(segment, layout, context), user_transform.BATCH_ROWS):
         first = first if isinstance(some, LaterPart) else row
-        kept = bad.drop(Kept.all(some.batch, some.origin), some.faults)
+        kept = bad.drop(GoodRows.all(some.batch, some.origin), some.faults)
         if len(kept.batch):
             origin = some.origin(0)
-            yield kept.batch, f"{shown(origin.file)}, {origin.place}", (first, len(some.batch))
+            yield (
+                kept.batch,
+                f"{display_url(origin.file)}, {origin.place}",
+                (first, len(some.batch)),
+            )
         row += len(some.batch)
 
 
-def _origin_after(name: str, place: str, first: int, row: int) -> Origin:
-    return Origin(f"the output of {name}", f"row {first + row + 1:,} for the batch at {place}")
+def _origin_after(name: str, place: str, first: int, row: int) -> RowOrigin:
+    return RowOrigin(f"the output of {name}", f"row {first + row + 1:,} for the batch at {place}")
 
 
 def _float_widths(type: pa.DataType) -> list[int]:
@@ -151,39 +160,39 @@ def _float_widths(type: pa.DataType) -> list[int]:
 class SegmentEncoder:
     """Encodes one Segment. Not for two threads at once."""
 
-    def __init__(self, segment: Segment, encoding: Encoding, recipe: Recipe) -> None:
-        self._segment, self._encoding, self._recipe = segment, encoding, recipe
-        self._most_faults = recipe.options.max_bad_rows + 1
+    def __init__(self, segment: Segment, encoding: EncodingPlan, context: JobContext) -> None:
+        self._segment, self._encoding, self._recipe = segment, encoding, context
+        self._most_faults = context.options.max_bad_rows + 1
         self._codec = Codec(encoding.mapping.schema)
         self._conform = Conformer(encoding.mapping, self._most_faults)
         self._first = encoding.first_place + encoding.layout.places[segment.key].first_row
-        self.bad = BadRows(recipe.options.max_bad_rows)
+        self.bad = BadRowCollector(context.options.max_bad_rows)
         self.rows_read = 0
 
     def _count(self, rows: int) -> None:
         self.rows_read += rows
         self._recipe.monitor.advance("encode", rows)
 
-    def __iter__(self) -> Iterator[Encoded]:
+    def __iter__(self) -> Iterator[EncodedBlock]:
         if self._encoding.unchanged:
             return self._unchanged()
         return self._transformed() if self._recipe.transform else self._plain()
 
-    def _plain(self) -> Iterator[Encoded]:
+    def _plain(self) -> Iterator[EncodedBlock]:
         place = self._first
         for rows in read_segment(self._segment, self._encoding.layout, self._recipe):
-            kept = self.bad.drop(Kept.all(rows.batch, rows.origin), rows.faults)
+            kept = self.bad.drop(GoodRows.all(rows.batch, rows.origin), rows.faults)
             self._count(len(rows.batch))
             yield from self.bad.without_bad(kept, partial(self._encode, place))
             place += len(rows.batch)
 
-    def _transformed(self) -> Iterator[Encoded]:
-        recipe, encoding = self._recipe, self._encoding
-        assert recipe.transform
-        inputs = _to_transform(self._segment, encoding.layout, recipe, self.bad)
+    def _transformed(self) -> Iterator[EncodedBlock]:
+        context, encoding = self._recipe, self._encoding
+        assert context.transform
+        inputs = _to_transform(self._segment, encoding.layout, context, self.bad)
         outputs_from: Counter[int] = Counter()  # rows so far, by their batch's first row
         for outputs, place, (row, count) in user_transform.apply(
-            recipe.transform, inputs, recipe.monitor
+            context.transform, inputs, context.monitor
         ):
             self._count(count)
             # Output rows have no place in the input, so they count on from a hash of the batch's.
@@ -191,8 +200,8 @@ class SegmentEncoder:
             base, done = int(splits.hash_places(first)[0] >> np.uint64(2)) + outputs_from[row], 0
             for output in filter(len, outputs):
                 batch = self._like_the_first(output, place)
-                origin = partial(_origin_after, recipe.transform.name, place, done)
-                kept = Kept.all(batch, origin)
+                origin = partial(_origin_after, context.transform.name, place, done)
+                kept = GoodRows.all(batch, origin)
                 yield from self.bad.without_bad(kept, partial(self._encode, base + done))
                 done += len(output)
             outputs_from[row] += done
@@ -219,7 +228,7 @@ class SegmentEncoder:
                 )
         return batch
 
-    def _encode(self, first_place: int, kept: Kept) -> list[Encoded]:
+    def _encode(self, first_place: int, kept: GoodRows) -> list[EncodedBlock]:
         if not len(kept.batch):
             return []
         conformed = self._conform(kept.batch)
@@ -234,7 +243,7 @@ class SegmentEncoder:
                     raise
                 raise RowsError([replace(f, row=int(rows[f.row])) for f in error.faults]) from None
             own = places if rows is None else places[rows]
-            encoded.append(Encoded(split, block, own, statistics, conformed.changed_ids))
+            encoded.append(EncodedBlock(split, block, own, statistics, conformed.changed_ids))
         return encoded
 
     def _splits(self, batch: pa.RecordBatch, places: Keys) -> list[tuple[str, np.ndarray | None]]:
@@ -251,22 +260,22 @@ class SegmentEncoder:
         found = np.flatnonzero(np.bincount(numbers)).tolist()
         return [(names[number], np.flatnonzero(numbers == number)) for number in found]
 
-    def _unchanged(self) -> Iterator[Encoded]:
-        recipe, layout = self._recipe, self._encoding.layout
+    def _unchanged(self) -> Iterator[EncodedBlock]:
+        context, layout = self._recipe, self._encoding.layout
         place = self._first
-        for piece in layout.pieces_of(self._segment):
-            row = piece.first_row
-            for some in source.records(piece, recipe.read_options("tfrecord")):
+        for partition in layout.partitions_of(self._segment):
+            row = partition.first_row
+            for some in source.records(partition, context.read_options("tfrecord")):
                 self._count(count := len(some.block) + len(some.damage))
-                origin = partial(_record_origin, piece.file.url, row)
+                origin = partial(_record_origin, partition.file.url, row)
                 # A batch of no columns keeps count of the records that are still in.
-                kept = Kept.all(batch_of([], pa.schema([]), len(some.block)), origin)
+                kept = GoodRows.all(batch_of([], pa.schema([]), len(some.block)), origin)
                 yield from self.bad.without_bad(kept, partial(self._pass_on, some.block, place))
                 for where, reason in some.damage:
                     self.bad.add(where, Fault(0, None, reason))
                 row, place = row + count, place + count
 
-    def _pass_on(self, whole: Block, first_place: int, kept: Kept) -> list[Encoded]:
+    def _pass_on(self, whole: Block, first_place: int, kept: GoodRows) -> list[EncodedBlock]:
         if not len(kept.rows):
             return []
         block = whole if len(kept.rows) == len(whole) else whole.take(kept.rows)
@@ -279,7 +288,7 @@ class SegmentEncoder:
                 own = block if rows is None else block.take(rows)
                 statistics = self._codec.measure(own)
                 encoded.append(
-                    Encoded(split, own, places if rows is None else places[rows], statistics)
+                    EncodedBlock(split, own, places if rows is None else places[rows], statistics)
                 )
         except RecordError as error:
             row = error.row if rows is None else int(rows[error.row])
@@ -287,21 +296,21 @@ class SegmentEncoder:
         return encoded
 
 
-def _record_origin(url: str, first: int, row: int) -> Origin:
-    return Origin(url, f"record {first + row:,}")
+def _record_origin(url: str, first: int, row: int) -> RowOrigin:
+    return RowOrigin(url, f"record {first + row:,}")
 
 
 def run_name(segment: Segment) -> str:
     return "run-{:09}-{:07}".format(*segment.key)
 
 
-def make_run(segment: Segment, encoding: Encoding, recipe: Recipe, runs: Runs) -> Run:
-    options, name = recipe.options, run_name(segment)
+def make_run(segment: Segment, encoding: EncodingPlan, context: JobContext, runs: RunFolder) -> Run:
+    options, name = context.options, run_name(segment)
     rows = encoding.layout.places[segment.key].rows
 
     def write(out: Writer) -> Run:
         writer = RunWriter(out, name, encoding.depth, bool(options.split or options.split_column))
-        encoder = SegmentEncoder(segment, encoding, recipe)
+        encoder = SegmentEncoder(segment, encoding, context)
         statistics: dict[str, dict[str, Statistics]] = {}
         changed_ids: dict[str, None] = {}
         for each in encoder:
@@ -323,5 +332,5 @@ def make_run(segment: Segment, encoding: Encoding, recipe: Recipe, runs: Runs) -
 
     run = runs.make(name, write)
     if run.reused:
-        recipe.monitor.advance("encode", rows)
+        context.monitor.advance("encode", rows)
     return run

@@ -7,7 +7,7 @@ changes with the files of a job, so by itself it would send an append's rows to 
 from collections.abc import Collection
 
 from tfshard.errors import DataError, quoted
-from tfshard.job.context import Recipe
+from tfshard.job.context import JobContext
 from tfshard.schemas import Schema
 from tfshard.schemas.schema import listed
 from tfshard.sources.npy import SHARED_NAME
@@ -16,16 +16,16 @@ from tfshard.sources.npy import SHARED_NAME
 def expected_name(
     name: str,
     filled: Collection[str],
-    recipe: Recipe,
+    context: JobContext,
     previous: Schema | None,
     warnings: list[str],
 ) -> str:
     """`name` is the files' own. `filled` are the columns that their folders give."""
-    earlier = [] if recipe.transform or previous is None else previous.names
-    if recipe.declared:
-        earlier = [entry.column for entry in recipe.declared.entries if entry.name in earlier]
-    expected = recipe.needed_columns or earlier
-    if name in expected or recipe.zipped:  # an expected column may be another table's
+    earlier = [] if context.transform or previous is None else previous.names
+    if context.declared:
+        earlier = [entry.column for entry in context.declared.entries if entry.name in earlier]
+    expected = context.needed_columns or earlier
+    if name in expected or context.zipped:  # an expected column may be another table's
         return name
     if SHARED_NAME in expected and SHARED_NAME not in filled:
         return SHARED_NAME

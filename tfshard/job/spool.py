@@ -13,7 +13,7 @@ import pyarrow as pa
 from tfshard import storage
 from tfshard.codec import Block
 from tfshard.errors import StorageError
-from tfshard.job.context import Recipe
+from tfshard.job.context import JobContext
 from tfshard.options import SPLIT_NAME
 from tfshard.sources.columnar import SPOOLED
 from tfshard.sources.input_file import InputFile
@@ -114,10 +114,10 @@ def as_inputs(spooled: Iterable[InputFile]) -> list[InputFile]:
 
 
 def spooled_inputs(
-    inputs: Iterable[InputFile], output: str | None, recipe: Recipe, warnings: list[str]
+    inputs: Iterable[InputFile], output: str | None, context: JobContext, warnings: list[str]
 ) -> Iterator[InputFile]:
     """Stands where other jobs list their paths."""
-    is_untyped = not (recipe.declared or recipe.encoded_as or recipe.options.record == "raw")
+    is_untyped = not (context.declared or context.encoded_as or context.options.record == "raw")
     for each in inputs:
         if is_untyped and each.format == "tfrecord" and _UNTYPED_RECORDS not in warnings:
             warnings.append(_UNTYPED_RECORDS)

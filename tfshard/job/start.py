@@ -26,12 +26,12 @@ from tfshard.errors import (
 )
 from tfshard.format import ownership
 from tfshard.format.manifest import Inputs, Manifest, Shard
-from tfshard.job.context import Recipe
+from tfshard.job.context import JobContext
 from tfshard.job.history import seen
 from tfshard.job.history.append_options import check_append
 from tfshard.job.history.replacing import Replacement
 from tfshard.job.history.rewriting import forgetting_warnings, history_of_rewrite, without_held
-from tfshard.job.survey import Group, group_inputs, piece_bytes_for
+from tfshard.job.survey import FileGroup, group_inputs, partition_bytes_for
 from tfshard.options import flag_name
 from tfshard.schemas import Schema
 from tfshard.sources.input_file import InputFile
@@ -39,7 +39,7 @@ from tfshard.sources.listing.inputs import list_inputs, stat_all
 from tfshard.sources.listing.own_output import OwnOutput
 from tfshard.sources.source import TEXT_OPTION_FORMATS
 from tfshard.storage import Store
-from tfshard.storage.urls import shown
+from tfshard.storage.urls import display_url
 from tfshard.tfrecord import discover
 from tfshard.writer import commit
 from tfshard.writer.assemble import inputs_path
@@ -52,7 +52,7 @@ _CHUNK = 4096
 
 
 @dataclass(frozen=True)
-class Intake:
+class JobStart:
     attempt: Attempt | None  # None where the job only reads
     inputs: Inputs
     bytes: int = 0
@@ -62,17 +62,17 @@ class Intake:
     done: bool = False  # the output already holds this job's result
     history: History | None = None  # of the dataset that is appended to, or rewritten in place
 
-    def unless_over(self, work: Callable[[], list[T]]) -> list[T]:
+    def skip_if_committed(self, work: Callable[[], list[T]]) -> list[T]:
         """For steps that only read: spooled inputs vanish when a twin commits."""
         try:
             return work()
         except StorageError:
-            if self.attempt and self.attempt.has_won():
+            if self.attempt and self.attempt.reconcile():
                 return []
             raise
 
 
-class Listing:
+class InputList:
     """Input files, kept on disk between two passes: there may be 90 million."""
 
     def __init__(self, inputs: Iterable[InputFile]) -> None:
@@ -104,8 +104,8 @@ class Listing:
     def write(self, store: Store, url: str) -> None:
         seen.write_identities(store, url, self)
 
-    def groups(self) -> Iterator[Group]:
-        return group_inputs(self, piece_bytes_for(self.bytes))
+    def groups(self) -> Iterator[FileGroup]:
+        return group_inputs(self, partition_bytes_for(self.bytes))
 
 
 def _flat(each: InputFile) -> tuple[object, ...]:
@@ -113,49 +113,49 @@ def _flat(each: InputFile) -> tuple[object, ...]:
     return file.url, file.size, file.version, *msgspec.structs.astuple(each)[1:]
 
 
-def _own_output(output: str | None, recipe: Recipe) -> OwnOutput | None:
+def _own_output(output: str | None, context: JobContext) -> OwnOutput | None:
     if output is None:
         return None
-    builds_on_it = recipe.options.overwrite or recipe.options.append
-    manifest = commit.read_current(recipe.store, output)[0] if builds_on_it else None
-    return OwnOutput(recipe.store, output, manifest)
+    builds_on_it = context.options.overwrite or context.options.append
+    manifest = commit.read_current(context.store, output)[0] if builds_on_it else None
+    return OwnOutput(context.store, output, manifest)
 
 
 def find_inputs(
-    paths: Iterable[str], output: str | None, recipe: Recipe, warnings: list[str]
+    paths: Iterable[str], output: str | None, context: JobContext, warnings: list[str]
 ) -> Iterator[InputFile]:
-    options = recipe.options
-    own, replacement = _own_output(output, recipe), None
+    options = context.options
+    own, replacement = _own_output(output, context), None
     if own and own.manifest and options.overwrite:
-        replacement = Replacement(recipe.store, own, paths, recipe.zipped)
-    yield from list_inputs(recipe.store, paths, options.format, own, warnings, replacement)
+        replacement = Replacement(context.store, own, paths, context.zipped)
+    yield from list_inputs(context.store, paths, options.format, own, warnings, replacement)
 
 
 def _with_zipped(
-    inputs: Iterable[InputFile], own: OwnOutput | None, recipe: Recipe, warnings: list[str]
+    inputs: Iterable[InputFile], own: OwnOutput | None, context: JobContext, warnings: list[str]
 ) -> Iterator[InputFile]:
     for each in inputs:
-        recipe.monitor.advance("list", 1)
+        context.monitor.advance("list", 1)
         yield each
-    for table, path in enumerate(recipe.zipped, 1):
+    for table, path in enumerate(context.zipped, 1):
         splits = set()
-        for each in list_inputs(recipe.store, [path], None, own, warnings):
+        for each in list_inputs(context.store, [path], None, own, warnings):
             splits.add(each.split)
             yield msgspec.structs.replace(each, table=table)
         if len(splits) > 1:
             warnings.append(
-                f"{shown(path)} has {len(splits)} splits, and --zip reads them as one table, one "
-                "after the other. To zip only one, name its shards with a glob."
+                f"{display_url(path)} has {len(splits)} splits, and --zip reads them as one table, "
+                "one after the other. To zip only one, name its shards with a glob."
             )
 
 
 def _list(
-    inputs: Iterable[InputFile], own: OwnOutput | None, recipe: Recipe, warnings: list[str]
-) -> tuple[Listing, History | None]:
+    inputs: Iterable[InputFile], own: OwnOutput | None, context: JobContext, warnings: list[str]
+) -> tuple[InputList, History | None]:
     """The files that the job reads, and what the output goes on remembering of its past."""
-    store, options = recipe.store, recipe.options
+    store, options = context.store, context.options
     if own is None or (manifest := own.manifest) is None:
-        return Listing(inputs), None
+        return InputList(inputs), None
     if options.append or options.overwrite:
         inputs = own.refusing_side_files(inputs, options.overwrite)
     if options.append:
@@ -163,9 +163,9 @@ def _list(
         inputs = own.refusing_shards(inputs)
         if not options.allow_duplicates:
             inputs = seen.unseen(inputs, store, own.url, manifest, warnings)
-        return Listing(inputs), History.of(manifest)
+        return InputList(inputs), History.of(manifest)
     read: list[Shard] = []
-    listing = Listing(own.noting_shards(inputs, read))
+    listing = InputList(own.noting_shards(inputs, read))
     if not options.overwrite:
         return listing, None
     if not read:
@@ -174,64 +174,66 @@ def _list(
     history = history_of_rewrite(store, own.url, manifest, read, options, warnings)
     if listing.count > len(read):
         is_whole = set(read) == set(manifest.shards)
-        listing = Listing(without_held(listing, store, own, is_whole, warnings))
+        listing = InputList(without_held(listing, store, own, is_whole, warnings))
     return listing, history
 
 
-def take_in(
+def start_job(
     inputs: Iterable[InputFile],
     output: str | None,
-    recipe: Recipe,
+    context: JobContext,
     warnings: list[str],
     dry_run: bool = False,
-) -> tuple[Intake, Iterable[Group]]:
+) -> tuple[JobStart, Iterable[FileGroup]]:
     """`warnings` grows while `inputs` is read. A dry run, or one with no output, writes nothing."""
-    store, options = recipe.store, recipe.options
+    store, options = context.store, context.options
     manifest, token = commit.read_current(store, output) if output else (None, None)
     own = OwnOutput(store, output, manifest) if output else None
     previous = manifest if options.append else None
     try:
-        listing, history = _list(_with_zipped(inputs, own, recipe, warnings), own, recipe, warnings)
+        listing, history = _list(
+            _with_zipped(inputs, own, context, warnings), own, context, warnings
+        )
     except NotFoundError:  # an overwrite removes the lists that an append reads
         if output and commit.read_current(store, output)[1] != token:
             raise commit.overtaken(output) from None
         raise
     warnings += _repeat_warnings(listing)
-    warnings += _idle_options(listing.formats, previous, recipe) if listing.count else []
+    warnings += _idle_options(listing.formats, previous, context) if listing.count else []
     if output and manifest and options.overwrite:
         warnings += ownership.link_warnings(output, ownership.written(manifest))
     described = Inputs(listing.count, listing.digest, 0, ())
-    intake = Intake(None, described, listing.bytes, tuple(warnings), history=history)
+    started = JobStart(None, described, listing.bytes, tuple(warnings), history=history)
     if previous:
-        intake = replace(
-            intake, previous_schema=previous.schema, previous_rows=previous.inputs.rows
+        started = replace(
+            started, previous_schema=previous.schema, previous_rows=previous.inputs.rows
         )
     if output is None or dry_run:
-        return intake, listing.groups()
+        return started, listing.groups()
 
     # Appending some files is another job than overwriting with the same ones.
-    job = commit.digest_of(recipe.digest, listing.digest, previous.commit if previous else "")
+    job = commit.digest_of(context.digest, listing.digest, previous.commit if previous else "")
     # An empty dataset that is rewritten in place has no inputs, and would lose its types and past.
     adds_nothing = manifest and not listing.count and (previous or not manifest.shards)
     if manifest and (
-        adds_nothing or (not previous and _is_finished(manifest, job, output, recipe))
+        adds_nothing or (not previous and _is_finished(manifest, job, output, context))
     ):
         commit.clean_up(store, output, manifest)
-        recipe.monitor.facts["unchanged"] = True
+        context.monitor.facts["unchanged"] = True
         if previous:
-            recipe.monitor.facts["notes"] = [w for w in warnings if w not in previous.warnings]
-        return replace(intake, done=True), ()
-    attempt = begin(output, job, manifest, token, recipe)
+            context.monitor.facts["notes"] = [w for w in warnings if w not in previous.warnings]
+        return replace(started, done=True), ()
+    attempt = claim_output(output, job, manifest, token, context)
     path = inputs_path(attempt.commit)
     with attempt.unless_won():
         listing.write(store, attempt.staged(path))
-    intake = replace(
-        intake, attempt=attempt, inputs=msgspec.structs.replace(described, lists=(path,))
+    started = replace(
+        started, attempt=attempt, inputs=msgspec.structs.replace(described, lists=(path,))
     )
-    return intake, listing.groups()
+    return started, listing.groups()
 
 
-def _repeat_warnings(listing: Listing) -> list[str]:
+def _repeat_warnings(listing: InputList) -> list[str]:
     # A small file's path is part of its record, so two paths to one file give two records.
     formats = listing.formats - {"files", "data"}
     inputs = (each for each in (listing if formats else ()) if each.format in formats)
@@ -242,9 +244,9 @@ def _repeat_warnings(listing: Listing) -> list[str]:
     ]
 
 
-def _idle_options(formats: set[str], previous: Manifest | None, recipe: Recipe) -> list[str]:
+def _idle_options(formats: set[str], previous: Manifest | None, context: JobContext) -> list[str]:
     """Or the -999 of `--null -999` would stay in a Parquet column unnoticed."""
-    before, now = previous.options if previous else {}, recipe.options.recorded()
+    before, now = previous.options if previous else {}, context.options.recorded()
     return [
         f"{flag_name(name)} had no effect: it is for {' or '.join(map(str.upper, heeding))} only."
         for name, heeding in TEXT_OPTION_FORMATS.items()
@@ -253,70 +255,70 @@ def _idle_options(formats: set[str], previous: Manifest | None, recipe: Recipe) 
     ]
 
 
-def _is_finished(manifest: Manifest, job: str, output: str, recipe: Recipe) -> bool:
+def _is_finished(manifest: Manifest, job: str, output: str, context: JobContext) -> bool:
     """Whether the output is this job's result, and still whole."""
     if manifest.job != job:
         return False
-    if recipe.options.overwrite and manifest.written_by != f"tfshard {VERSION}":
+    if context.options.overwrite and manifest.written_by != f"tfshard {VERSION}":
         return False  # this version may read the inputs better
     # Someone who asks to overwrite a dataset with itself may have found it damaged.
-    thorough = recipe.options.overwrite and storage.is_local(output)
-    problems = verify(output, recipe.storage_options, quick=not thorough).problems
-    if problems and not recipe.options.overwrite:
+    thorough = context.options.overwrite and storage.is_local(output)
+    problems = verify(output, context.storage_options, quick=not thorough).problems
+    if problems and not context.options.overwrite:
         raise DataError(f"{problems[0]}\nAdd --overwrite to write the dataset again.")
     return not problems
 
 
-def begin(
+def claim_output(
     output: str,
     job: str,
     manifest: Manifest | None,
     token: str | None,
-    recipe: Recipe,
+    context: JobContext,
     adopting: bool = False,
 ) -> Attempt:
     """Refuses an output that may not be written, and claims one that may.
 
     `adopting` is for `index`, which writes beside other files and has no --append.
     """
-    store, options = recipe.store, recipe.options
+    store, options = context.store, context.options
     if manifest and not (options.overwrite or options.append):
         or_append = "" if adopting else " or --append to add new inputs to it"
         raise ConflictError(
-            f"{shown(output)} holds a dataset made from other inputs or options. Add --overwrite "
-            f"to replace it{or_append}, or give another output."
+            f"{display_url(output)} holds a dataset made from other inputs or options. Add "
+            f"--overwrite to replace it{or_append}, or give another output."
         )
     if manifest and not store.can_swap(output):
         raise UsageError(
-            f"{shown(output)}: this store cannot replace a manifest safely, so --overwrite and "
-            "--append are refused. Give another output."
+            f"{display_url(output)}: this store cannot replace a manifest safely, so --overwrite "
+            "and --append are refused. Give another output."
         )
     if manifest is None:
         if store.stat(output):
-            raise ConflictError(f"{shown(output)} is a file. The output must be a folder.")
+            raise ConflictError(f"{display_url(output)} is a file. The output must be a folder.")
         others = [] if adopting else commit.foreign_files(store, output)
         # A twin may have committed since the manifest was read; then its files are no obstacle.
         if others and not options.overwrite and commit.read_current(store, output)[0] is None:
             raise ConflictError(
-                f"{shown(output)} holds other files, such as {quoted(others[0])}. Give an empty "
-                "folder, or add --overwrite to write beside them; they are not removed."
+                f"{display_url(output)} holds other files, such as {quoted(others[0])}. Give an "
+                "empty folder, or add --overwrite to write beside them; they are not removed."
             )
     elif not adopting:
         commit.clean_up(store, output, manifest)
     # Runs are reused only by the same code, since another version may encode other bytes.
     name = commit.commit_after(manifest, job, VERSION, pa.__version__)
     attempt = Attempt(store, output, name, job, token)
-    recipe.monitor.facts["attempt"] = attempt
+    context.monitor.facts["attempt"] = attempt
     attempt.claim()
     return attempt
 
 
-def check_unchanged(intake: Intake) -> None:
+def check_unchanged(started: JobStart) -> None:
     """An input is pinned while it is read. This finds one that changed afterwards."""
-    attempt = intake.attempt
-    if attempt is None or intake.inputs.count > seen.MOST_RECHECKED:
+    attempt = started.attempt
+    if attempt is None or started.inputs.count > seen.MOST_RECHECKED:
         return
-    path = intake.inputs.lists[0]
+    path = started.inputs.lists[0]
     try:
         listed = list(seen.read_identities(attempt.store, attempt.staged(path)))
     except NotFoundError:  # a twin's commit has moved it
@@ -325,4 +327,6 @@ def check_unchanged(intake: Intake) -> None:
     known = {url: (size, version) for url, size, version in listed if seen.can_revisit(url)}
     for url, file in stat_all(attempt.store, known):
         if file is None or (file.size, file.version) != known[url]:
-            raise ChangedError(f"{shown(url)}: it changed while the job ran. Run the job again.")
+            raise ChangedError(
+                f"{display_url(url)}: it changed while the job ran. Run the job again."
+            )

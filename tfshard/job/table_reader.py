@@ -10,28 +10,28 @@ import pyarrow.compute as pc
 
 from tfshard.errors import ChangedError, Fault, quoted
 from tfshard.job import hive
-from tfshard.job.context import Recipe
+from tfshard.job.context import JobContext
 from tfshard.job.embedding import embed
-from tfshard.job.input_table import INDEX, Layout, Side, Table, zipped_names
+from tfshard.job.input_table import INDEX, InputLayout, InputTable, ZippedTable, zipped_names
 from tfshard.job.survey import Segment
 from tfshard.schemas.casting import CAST_ERRORS
 from tfshard.schemas.conform import align, batch_of
 from tfshard.sources.batch_parts import LaterPart, as_part, slice_part
-from tfshard.sources.formats import reader_of
-from tfshard.sources.source import Origin, Piece, Rows
-from tfshard.storage.urls import shown
+from tfshard.sources.formats import source_named
+from tfshard.sources.source import Partition, RowOrigin, Rows
+from tfshard.storage.urls import display_url
 
 
-def read_segment(segment: Segment, layout: Layout, recipe: Recipe) -> Iterator[Rows]:
+def read_segment(segment: Segment, layout: InputLayout, context: JobContext) -> Iterator[Rows]:
     place = layout.places[segment.key]
-    sides = [_Cursor(side, place.first_row, layout, recipe) for side in layout.sides]
-    options = recipe.read_options(segment.format, layout.previous)
-    names, embedded = layout.columns.names, recipe.options.embed
+    sides = [_Cursor(side, place.first_row, layout, context) for side in layout.sides]
+    options = context.read_options(segment.format, layout.previous)
+    names, embedded = layout.columns.names, context.options.embed
     row = place.first_row
 
-    def selected(piece: Piece) -> Iterator[Rows]:
+    def selected(partition: Partition) -> Iterator[Rows]:
         nonlocal row
-        for rows in _read_piece(segment.format, piece, layout.table, layout, recipe):
+        for rows in _read_piece(segment.format, partition, layout.table, layout, context):
             if segment.format == "data":
                 rows = replace(rows, origin=partial(_origin_in_memory, row))
             row += len(rows.batch)
@@ -41,47 +41,49 @@ def read_segment(segment: Segment, layout: Layout, recipe: Recipe) -> Iterator[R
                 is_selected = some.batch.schema.names == names
                 yield some if is_selected else replace(some, batch=some.batch.select(names))
 
-    for piece in layout.pieces_of(segment):
+    for partition in layout.partitions_of(segment):
         if embedded:
-            table = "./data" if segment.format == "data" else piece.file.url
-            yield from embed(selected(piece), embedded, table, options.store)
+            table = "./data" if segment.format == "data" else partition.file.url
+            yield from embed(selected(partition), embedded, table, options.store)
         else:
-            yield from selected(piece)
+            yield from selected(partition)
     if row != place.first_row + place.rows:
         raise ChangedError(
-            f"{shown(segment.pieces[0].file.url)}: its rows no longer add up to the "
+            f"{display_url(segment.partitions[0].file.url)}: its rows no longer add up to the "
             f"{place.rows:,} that were counted. It is damaged, or changed while the job ran."
         )
 
 
-def _origin_in_memory(first_row: int, row: int) -> Origin:
-    return Origin("the data", f"row {first_row + row + 1:,}")
+def _origin_in_memory(first_row: int, row: int) -> RowOrigin:
+    return RowOrigin("the data", f"row {first_row + row + 1:,}")
 
 
 def _read_piece(
-    format: str, piece: Piece, table: Table, layout: Layout, recipe: Recipe
+    format: str, partition: Partition, table: InputTable, layout: InputLayout, context: JobContext
 ) -> Iterator[Rows]:
-    options = recipe.read_options(format, layout.previous)
-    for rows in reader_of(format).read(piece, table.typings[format], options):
+    options = context.read_options(format, layout.previous)
+    for rows in source_named(format).read(partition, table.inferred[format], options):
         if len(rows.batch):
-            batch = hive.with_keys(rows.batch, piece.file.url, table.keys)
-            batch, faults = align(batch, table.schema, recipe.options.max_bad_rows + 1)
+            batch = hive.with_keys(rows.batch, partition.file.url, table.keys)
+            batch, faults = align(batch, table.schema, context.options.max_bad_rows + 1)
             yield replace(rows, batch=batch, faults=[*rows.faults, *faults])
 
 
 class _Cursor:
     """Reads a --zip table on from some row."""
 
-    def __init__(self, side: Side, row: int, layout: Layout, recipe: Recipe) -> None:
+    def __init__(
+        self, side: ZippedTable, row: int, layout: InputLayout, context: JobContext
+    ) -> None:
         self.side = side
-        self._batches = self._read(row, layout, recipe)
+        self._batches = self._read(row, layout, context)
         self._rest: Rows | None = None
 
-    def _read(self, row: int, layout: Layout, recipe: Recipe) -> Iterator[Rows]:
+    def _read(self, row: int, layout: InputLayout, context: JobContext) -> Iterator[Rows]:
         first = bisect_right(self.side.starts, row) - 1
         skip = row - self.side.starts[first]
-        for format, piece in self.side.pieces[first:]:
-            for rows in _read_piece(format, piece, self.side.table, layout, recipe):
+        for format, partition in self.side.partitions[first:]:
+            for rows in _read_piece(format, partition, self.side.table, layout, context):
                 if skip < len(rows.batch):
                     yield slice_part(rows, skip, len(rows.batch))
                 skip = max(0, skip - len(rows.batch))
@@ -112,7 +114,7 @@ def _zip(rows: Rows, cursors: list[_Cursor]) -> Iterator[Rows]:
         start += count
 
 
-def _beside(left: Rows, right: Rows, side: Side) -> Rows:
+def _beside(left: Rows, right: Rows, side: ZippedTable) -> Rows:
     fields, columns = list(left.batch.schema), list(left.batch.columns)
     faults = [*left.faults, *right.faults]
     for field, column, name in zip(
@@ -125,12 +127,14 @@ def _beside(left: Rows, right: Rows, side: Side) -> Rows:
             columns.append(column)
     only_right = {fault.row for fault in right.faults} - {fault.row for fault in left.faults}
 
-    def origin(row: int) -> Origin:
+    def origin(row: int) -> RowOrigin:
         own, other = left.origin(row), right.origin(row)
         text = "\n".join(filter(None, (own.text, other.text))) or None
         if row in only_right:
             return replace(other, text=text)
-        return Origin(own.file, f"{own.place} (beside {shown(other.file)}, {other.place})", text)
+        return RowOrigin(
+            own.file, f"{own.place} (beside {display_url(other.file)}, {other.place})", text
+        )
 
     joined = Rows(batch_of(columns, pa.schema(fields), len(left.batch)), origin, faults)
     return as_part(joined, isinstance(left, LaterPart) and isinstance(right, LaterPart))

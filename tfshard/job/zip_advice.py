@@ -4,26 +4,28 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tfshard.errors import DataError
-from tfshard.job.context import Recipe
-from tfshard.job.survey import Surveyed
+from tfshard.job.context import JobContext
+from tfshard.job.survey import SurveyedSegment
 from tfshard.sources import npy
-from tfshard.sources.formats import reader_of
-from tfshard.sources.source import Piece, Survey
+from tfshard.sources.formats import source_named
+from tfshard.sources.source import Partition, Survey
 from tfshard.storage import FileInfo
-from tfshard.storage.urls import shown
+from tfshard.storage.urls import display_url
 
-_Surveys = list[tuple[Piece, Survey]]
+_Surveys = list[tuple[Partition, Survey]]
 
 
-def zip_advice(surveyed: Sequence[Surveyed], recipe: Recipe, ignored: set[str]) -> str | None:
+def zip_advice(
+    surveyed: Sequence[SurveyedSegment], context: JobContext, ignored: set[str]
+) -> str | None:
     """Advice for a first and a last file that share no column but the `ignored` ones."""
     tables = [each for each in surveyed if each.segment.format not in ("files", "data")]
     if not tables:
         return None
     first, last = tables[0].segment, tables[-1].segment
     one, other = (
-        _surveys_of(first.pieces[0].file, tables),
-        _surveys_of(last.pieces[-1].file, tables),
+        _surveys_of(first.partitions[0].file, tables),
+        _surveys_of(last.partitions[-1].file, tables),
     )
     if one[0][0].file == other[0][0].file or not _rows(one) or not _rows(other):
         return None
@@ -32,30 +34,34 @@ def zip_advice(surveyed: Sequence[Surveyed], recipe: Recipe, ignored: set[str]) 
             return None
         reason = "have equally many rows, of different kinds"
     else:
-        names = _names(first.format, one, recipe), _names(last.format, other, recipe)
+        names = _names(first.format, one, context), _names(last.format, other, context)
         if not all(own - ignored for own in names) or names[0] & names[1] - ignored:
             return None
         reason = "have no column in common"
-    first_name, last_name = shown(one[0][0].file.url), shown(other[0][0].file.url)
+    first_name, last_name = display_url(one[0][0].file.url), display_url(other[0][0].file.url)
     return (
         f"{first_name} and {last_name} {reason}, and the rows of inputs follow one another. To set "
         f"them side by side, convert {first_name} with --zip {last_name}."
     )
 
 
-def _surveys_of(file: FileInfo, surveyed: Sequence[Surveyed]) -> _Surveys:
-    pairs = (pair for e in surveyed for pair in zip(e.segment.pieces, e.surveys, strict=True))
-    return [(piece, survey) for piece, survey in pairs if piece.file == file and survey is not None]
+def _surveys_of(file: FileInfo, surveyed: Sequence[SurveyedSegment]) -> _Surveys:
+    pairs = (pair for e in surveyed for pair in zip(e.segment.partitions, e.surveys, strict=True))
+    return [
+        (partition, survey)
+        for partition, survey in pairs
+        if partition.file == file and survey is not None
+    ]
 
 
 def _rows(surveys: _Surveys) -> int:
     return sum(survey.rows for _, survey in surveys)
 
 
-def _names(format: str, surveys: _Surveys, recipe: Recipe) -> set[str]:
+def _names(format: str, surveys: _Surveys, context: JobContext) -> set[str]:
     """One file's columns. There are none if it cannot be typed without the other files."""
-    options = replace(recipe.read_options(format), wanted=None)
+    options = replace(context.read_options(format), wanted=None)
     try:
-        return set(reader_of(format).decide(surveys, options).schema.names)
+        return set(source_named(format).decide(surveys, options).schema.names)
     except DataError:
         return set()

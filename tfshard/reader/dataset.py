@@ -19,7 +19,7 @@ from tfshard.reader.permutation import Permutation
 from tfshard.reader.record_ranges import most_records, null_row_bytes, read_stretches, stretch_limit
 from tfshard.reader.records import Limit, LimitedRecords, Records
 from tfshard.reader.shard_reader import SEE_VERIFY, locate_file
-from tfshard.reader.unindexed_limits import LimitedBareRecords
+from tfshard.reader.unindexed_limits import LimitedUnindexedRecords
 from tfshard.reader.values.columns import Columnar, Columns
 from tfshard.reader.values.rows import row_scalars, to_rows
 from tfshard.reader.values.scalars import Parts, Scalars
@@ -28,7 +28,7 @@ from tfshard.schemas.statistics import Statistics, add_statistics
 from tfshard.storage import is_local, redact
 
 if TYPE_CHECKING:
-    from tfshard.reader.unindexed import BareRecords
+    from tfshard.reader.unindexed import UnindexedRecords
 
 _DECODED_RECORDS = 1 << 14  # at once: as Python objects, short records take many times their size
 _TABLE_STEP = 16
@@ -294,7 +294,7 @@ class Dataset:
 
     @property
     def _limited(self) -> LimitedRecords:
-        return self._indexed or LimitedBareRecords(cast("BareRecords", self._records))
+        return self._indexed or LimitedUnindexedRecords(cast("UnindexedRecords", self._records))
 
     def _one(self, key: Any) -> tuple[int, Block]:
         try:

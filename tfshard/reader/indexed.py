@@ -29,7 +29,7 @@ from tfshard.reader.records import Limit
 from tfshard.reader.shard_reader import TRUSTED_RECORD_BYTES, ShardReader
 from tfshard.schemas import Schema
 from tfshard.storage.open_files import OpenFiles
-from tfshard.storage.urls import shown
+from tfshard.storage.urls import display_url
 from tfshard.tfrecord.compressed import UnreadableError
 
 _SHARDS_AT_ONCE = 32
@@ -256,9 +256,9 @@ class IndexedRecords:
         if not self._warned:
             self._warned = True
             warnings.warn(
-                f"{shown(reader.url)} is compressed without flush points, so reading out of order "
-                "inflates it from its start. To make that fast, rewrite the dataset with: "
-                f"tfshard convert {shown(self.url)} -o FOLDER --compression gzip",
+                f"{display_url(reader.url)} is compressed without flush points, so reading out of "
+                "order inflates it from its start. To make that fast, rewrite the dataset with: "
+                f"tfshard convert {display_url(self.url)} -o FOLDER --compression gzip",
                 stacklevel=1,
             )
 

@@ -13,7 +13,7 @@ from tfshard.format.selection import JoinedSelection, Located, Selection, read_m
 from tfshard.reader.dataset import Dataset
 from tfshard.reader.indexed import IndexedRecords
 from tfshard.storage import Store, basename, has_magic, join, normalize, parent
-from tfshard.storage.urls import shown
+from tfshard.storage.urls import display_url
 
 if TYPE_CHECKING:
     from tfshard.tfrecord.discover import Candidates
@@ -38,14 +38,14 @@ def open(
     names = None if columns is None else _column_names(columns)
     located, listed = _locate_or_list(store, url)
     if located is None:
-        from tfshard.reader.unindexed import open_bare
+        from tfshard.reader.unindexed import open_unindexed
 
-        return Dataset(open_bare(store, url, split, names, listed=listed), names)
+        return Dataset(open_unindexed(store, url, split, names, listed=listed), names)
     if located.manifest.format == "parquet":
         raise UsageError(
-            f"{shown(url)} holds Parquet files, and tfshard.open reads TFRecords. Read it with "
-            "pyarrow.parquet.read_table or pandas.read_parquet, or turn it back into TFRecords "
-            "with tfshard convert."
+            f"{display_url(url)} holds Parquet files, and tfshard.open reads TFRecords. Read it "
+            "with pyarrow.parquet.read_table or pandas.read_parquet, or turn it back into "
+            "TFRecords with tfshard convert."
         )
     for note in located.notes:
         warnings.warn(note, stacklevel=2)
@@ -75,7 +75,7 @@ def locate_one(store: Store, url: str) -> Located | None:
         if manifest := read_manifest(store, above):
             return Located(above, manifest)
         _refuse_unfinished(store, above)
-        raise NotFoundError(f"{shown(url)}: no such file. Check the path.")
+        raise NotFoundError(f"{display_url(url)}: no such file. Check the path.")
     if manifest := read_manifest(store, url):
         return Located(url, manifest)
     _refuse_unfinished(store, url)
@@ -93,8 +93,8 @@ def locate_one(store: Store, url: str) -> Located | None:
 def _refuse_unfinished(store: Store, folder: str) -> None:
     if store.is_folder(join(folder, STAGING)):
         raise DataError(
-            f"{shown(folder)} has _staging/ and no {MANIFEST_NAME}: the job that writes it has not "
-            "finished. Wait for it, or run the same command again to finish it."
+            f"{display_url(folder)} has _staging/ and no {MANIFEST_NAME}: the job that writes it "
+            "has not finished. Wait for it, or run the same command again to finish it."
         )
 
 
@@ -110,10 +110,10 @@ def _select(store: Store, url: str, located: Located, split: str | None) -> Sele
         listed = ", ".join(f"{quoted(name)} ({n:,} records)" for name, n in counts.items())
         if split is None:
             raise UsageError(
-                f"{shown(url)} has {len(counts)} splits: {listed}. Name one, as in "
+                f"{display_url(url)} has {len(counts)} splits: {listed}. Name one, as in "
                 f"split={quoted(next(iter(counts)))} or --split."
             )
-        raise UsageError(f"{shown(url)} has no split {quoted(split)}. It has: {listed}.")
+        raise UsageError(f"{display_url(url)} has no split {quoted(split)}. It has: {listed}.")
     of_split = [shard for shard in manifest.shards if shard.split == split]
     chosen = [at for at, shard in enumerate(of_split) if located.names(shard)]
     positions = range(len(chosen)) if len(chosen) == len(of_split) else tuple(chosen)

@@ -19,7 +19,7 @@ from tfshard.format.index import BadIndexError, Header
 from tfshard.format.manifest import Shard
 from tfshard.storage import File, Store, is_local, resolve
 from tfshard.storage.open_files import OpenFiles, gather
-from tfshard.storage.urls import scheme, shown, split_root
+from tfshard.storage.urls import display_url, scheme, split_root
 from tfshard.tfrecord import sniff
 from tfshard.tfrecord.compressed import Cursor, UnreadableError, read_flushed
 from tfshard.tfrecord.stream import Place
@@ -32,7 +32,7 @@ _PAIR_BYTES = 2 * index.ENTRY.itemsize
 
 
 def missing_shard(url: str) -> NotFoundError:
-    return NotFoundError(f"{shown(url)}: this shard is missing. Restore it.")
+    return NotFoundError(f"{display_url(url)}: this shard is missing. Restore it.")
 
 
 def locate_file(folder: str, path: str) -> str:
@@ -43,9 +43,9 @@ def locate_file(folder: str, path: str) -> str:
         home = split_root(folder)[0] + "/" if on_the_web else folder.partition("://")[0] + "://"
         if not url.startswith(home) or "::" in path:
             raise DataError(
-                f"{shown(folder)}: the manifest names {shown(path)}, which is not on the same "
-                "store. If you trust it, copy the manifest and _index/ to a local folder, and "
-                "open that."
+                f"{display_url(folder)}: the manifest names {display_url(path)}, which is not on "
+                "the same store. If you trust it, copy the manifest and _index/ to a local folder, "
+                "and open that."
             )
     return url
 
@@ -55,7 +55,9 @@ class ShardReader:
 
     def __init__(self, files: OpenFiles, folder: str, shard: Shard, keep_index: bool = False):
         if shard.index is None:
-            raise DataError(f"{shown(folder)}: the manifest gives {shown(shard.path)} no index.")
+            raise DataError(
+                f"{display_url(folder)}: the manifest gives {display_url(shard.path)} no index."
+            )
         self.shard = shard
         self.url = locate_file(folder, shard.path)
         self.index_url = locate_file(folder, shard.index)
@@ -86,8 +88,8 @@ class ShardReader:
         found = header.records, header.shard_bytes, header.shard_crc32c, header.compression
         if found != (shard.records, shard.bytes, shard.crc32c, shard.compression):
             raise BadIndexError(
-                f"{shown(self.index_url)}, byte 0: this index belongs to another shard. It "
-                f"describes {_figures(*found[:3])}; the manifest gives {shown(shard.path)} "
+                f"{display_url(self.index_url)}, byte 0: this index belongs to another shard. It "
+                f"describes {_figures(*found[:3])}; the manifest gives {display_url(shard.path)} "
                 f"{_figures(shard.records, shard.bytes, shard.crc32c)}"
             )
         return header
@@ -180,7 +182,7 @@ class ShardReader:
         if self.shard.compression == "none" and file.size < self.shard.bytes:
             place = self.place(self._record_at(file.size))
             return f"{place}: the file is cut short, or was replaced: {sizes}"
-        return f"{shown(self.url)}: the file is not the one that was indexed: {sizes}"
+        return f"{display_url(self.url)}: the file is not the one that was indexed: {sizes}"
 
     def unreadable(self, error: UnreadableError) -> TfshardError:
         self.check_index()
@@ -191,7 +193,9 @@ class ShardReader:
         """Why a record is not what its entry says: `found` is what lay there."""
         self.check_index()
         if found is None:
-            return BadIndexError(f"{shown(self.index_url)}, record {record:,}: impossible offsets")
+            return BadIndexError(
+                f"{display_url(self.index_url)}, record {record:,}: impossible offsets"
+            )
         try:
             found.check()
         except RecordError as error:
@@ -210,7 +214,7 @@ class ShardReader:
     def _index(self) -> File:
         expected, file = self.header.index_bytes, self._open(self.index_url)
         if file.size != expected:
-            raise ChangedError(f"{shown(self.index_url)}: the index has changed. {_REOPEN}")
+            raise ChangedError(f"{display_url(self.index_url)}: the index has changed. {_REOPEN}")
         return file
 
     def _open(self, url: str) -> File:
@@ -219,7 +223,7 @@ class ShardReader:
                 return self._files.get(url)
         except NotFoundError:
             kind = "shard" if url == self.url else "index"
-            raise NotFoundError(f"{shown(url)}: this {kind} is missing. {_REOPEN}") from None
+            raise NotFoundError(f"{display_url(url)}: this {kind} is missing. {_REOPEN}") from None
 
 
 def _figures(records: int, size: int, crc32c: int) -> str:

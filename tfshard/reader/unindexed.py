@@ -23,13 +23,13 @@ from tfshard.schemas.infer import Inference, infer
 from tfshard.storage import FileInfo, Store
 from tfshard.storage.files import changed
 from tfshard.storage.open_files import gather
-from tfshard.storage.urls import shown
+from tfshard.storage.urls import display_url
 from tfshard.tfrecord.compressed import Cursor, UnreadableError
 from tfshard.tfrecord.discover import Candidates, Found, find_shards
-from tfshard.tfrecord.scan import Progress, Scanned, report_slowly, scan_files, verify_bare
+from tfshard.tfrecord.scan import Progress, Scanned, report_slowly, scan_files, verify_unindexed
 from tfshard.tfrecord.stream import BLOCK_BYTES, Place, read_placed
 
-__all__ = ["BareRecords", "Description", "describe", "open_bare", "verify_bare"]
+__all__ = ["Description", "UnindexedRecords", "describe", "open_unindexed", "verify_unindexed"]
 
 _OPEN_FILES = 32
 _CURSORS = 16
@@ -37,27 +37,27 @@ _HEAD_READ_BYTES = 64 << 10
 _QUIET_SCAN_BYTES = 64 << 20  # a smaller scan is over before advice would help
 
 
-def open_bare(
+def open_unindexed(
     store: Store,
     url: str,
     split: str | None = None,
     columns: Collection[str] | None = None,
     progress: Progress | None = None,
     listed: Candidates | None = None,
-) -> "BareRecords":
+) -> "UnindexedRecords":
     """Lists the files, and reads no record yet. A conflict outside `columns` does no harm."""
     found = find_shards(store, url, listed=listed)
     splits = list(dict.fromkeys(found.splits))
     names = ", ".join(map(quoted, splits))
     if split is None and len(splits) > 1:
         raise UsageError(
-            f"{shown(url)} has {len(splits)} splits, going by its files' names: {names}. "
+            f"{display_url(url)} has {len(splits)} splits, going by its files' names: {names}. "
             f"Name one, as in split={quoted(splits[0])} or --split."
         )
     if split is not None and split not in splits:
-        raise UsageError(f"{shown(url)} has no split {quoted(split)}. It has: {names}.")
+        raise UsageError(f"{display_url(url)} has no split {quoted(split)}. It has: {names}.")
     _warn(found.notes)
-    return BareRecords(store, url, found, split or splits[0], columns, progress)
+    return UnindexedRecords(store, url, found, split or splits[0], columns, progress)
 
 
 def _warn(notes: Collection[str]) -> None:
@@ -67,8 +67,8 @@ def _warn(notes: Collection[str]) -> None:
 
 def _index_advice(url: str) -> str:
     return (
-        f"{shown(url)} has no index, so its count and schema take a scan of every record. "
-        f"To scan only once, run: tfshard index {shown(url)}"
+        f"{display_url(url)} has no index, so its count and schema take a scan of every record. "
+        f"To scan only once, run: tfshard index {display_url(url)}"
     )
 
 
@@ -89,7 +89,7 @@ class _Process:
         self.cursors: dict[FileInfo, Cursor] = {}
 
 
-class BareRecords:
+class UnindexedRecords:
     """The `Records` of one split. Its schema is that of all splits, as `tfshard index` gives."""
 
     def __init__(
@@ -153,7 +153,7 @@ class BareRecords:
         if self.is_scanned:
             return self.block(start, start + count), self.schema
         parts = list(self._leading(start, count))
-        observations = [(shown(place.url), observe(block)) for place, block in parts]
+        observations = [(display_url(place.url), observe(block)) for place, block in parts]
         first_row = parts[0][0].record if parts else 0
         inference = infer(observations, columns=self._columns, first_row=first_row)
         schema = inference.decodable_schema()
@@ -257,9 +257,9 @@ class BareRecords:
         if not self._warned:
             self._warned = True
             warnings.warn(
-                f"{shown(file.info.url)} is compressed without flush points, so reading out of "
-                "order inflates it from its start. To make that fast, rewrite the dataset with: "
-                f"tfshard convert {shown(self.url)} -o FOLDER --compression gzip",
+                f"{display_url(file.info.url)} is compressed without flush points, so reading out "
+                "of order inflates it from its start. To make that fast, rewrite the dataset with: "
+                f"tfshard convert {display_url(self.url)} -o FOLDER --compression gzip",
                 stacklevel=1,
             )
 

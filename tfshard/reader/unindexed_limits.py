@@ -10,14 +10,14 @@ from tfshard.codec.buffers import Offsets
 from tfshard.reader.records import Limit
 
 if TYPE_CHECKING:
-    from tfshard.reader.unindexed import BareRecords
+    from tfshard.reader.unindexed import UnindexedRecords
 
 
 @dataclass(frozen=True)
-class LimitedBareRecords:
+class LimitedUnindexedRecords:
     """The `LimitedRecords` of bare files."""
 
-    records: "BareRecords"
+    records: "UnindexedRecords"
 
     def block(self, start: int, stop: int, limit: Limit) -> Block:
         numbers = np.arange(start, min(stop, self.records.count()))

@@ -17,7 +17,7 @@ from tfshard.reader.extents import Extents
 from tfshard.reader.record_ranges import count_that_fits
 
 if TYPE_CHECKING:
-    from tfshard.reader.unindexed import BareRecords
+    from tfshard.reader.unindexed import UnindexedRecords
 
 _READS_AT_ONCE = 16
 # Small batches are decoded together, which spreads the cost of each column.
@@ -34,7 +34,7 @@ class Batches(NamedTuple):
 def extents_of(dataset: Dataset) -> Extents:
     if dataset._indexed:
         return dataset._indexed.extents()
-    return cast("BareRecords", dataset._records).extents()
+    return cast("UnindexedRecords", dataset._records).extents()
 
 
 class _Allowance:

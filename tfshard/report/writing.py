@@ -9,7 +9,7 @@ from tfshard.errors import ConflictError, UsageError
 from tfshard.report.page import OPENING, page
 from tfshard.report.sampling import sample_splits
 from tfshard.storage import Store, normalize
-from tfshard.storage.urls import shown
+from tfshard.storage.urls import display_url
 
 
 def write_report(
@@ -35,8 +35,8 @@ def _require_replaceable(store: Store, url: str) -> None:
         with store.open(found) as file:
             if file.read(0, len(OPENING)) != OPENING.encode():
                 raise ConflictError(
-                    f"{shown(url)} exists and is not a tfshard report, so it was left as it is. "
-                    "Choose another name, or remove the file."
+                    f"{display_url(url)} exists and is not a tfshard report, so it was left as it "
+                    "is. Choose another name, or remove the file."
                 )
     elif store.is_folder(url):
-        raise UsageError(f"{shown(url)} is a folder. Name a file, as in -o report.html.")
+        raise UsageError(f"{display_url(url)} is a folder. Name a file, as in -o report.html.")

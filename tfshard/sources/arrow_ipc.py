@@ -7,7 +7,7 @@ import pyarrow as pa
 from tfshard.sources.batch_parts import LEEWAY, cut_to_fit, numbered_parts
 from tfshard.sources.columnar import batch_bytes, decide, explained
 from tfshard.sources.formats import unreadable
-from tfshard.sources.source import Piece, ReadOptions, Rows, Survey, Typing
+from tfshard.sources.source import InferredColumns, Partition, ReadOptions, Rows, Survey
 from tfshard.storage import File, FileInfo
 
 __all__ = ["decide", "read", "split", "survey"]
@@ -15,55 +15,57 @@ __all__ = ["decide", "read", "split", "survey"]
 _STREAM = "stream"
 
 
-def split(file: FileInfo, options: ReadOptions) -> Iterator[Piece]:
+def split(file: FileInfo, options: ReadOptions) -> Iterator[Partition]:
     with options.store.open(file) as opened, explained(opened, "Arrow footer"):
         head = opened.read(0, 6)
         if head.startswith(b"\xff\xff\xff\xff"):
-            yield Piece(file, 0, 1, file.size, detail=_STREAM)
+            yield Partition(file, 0, 1, file.size, detail=_STREAM)
             return
         if head != b"ARROW1":
             advice = "Feather version 1 has to be saved again as version 2."
             raise unreadable(options.store, file, "an Arrow IPC file", advice)
         count = pa.ipc.open_file(opened.arrow()).num_record_batches
-    step = max(1, count * options.piece_bytes // file.size)
+    step = max(1, count * options.partition_bytes // file.size)
     for start in range(0, max(count, 1), step):
         stop = min(start + step, count)
-        yield Piece(file, start, stop, file.size * (stop - start) // max(count, 1))
+        yield Partition(file, start, stop, file.size * (stop - start) // max(count, 1))
 
 
 def _open(
-    file: File, piece: Piece, fields: list[int] | None = None
+    file: File, partition: Partition, fields: list[int] | None = None
 ) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
     options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=fields)
-    if piece.detail == _STREAM:
+    if partition.detail == _STREAM:
         stream = pa.ipc.open_stream(file.arrow(), options=options)
         return stream.schema, iter(stream)
     reader = pa.ipc.open_file(file.arrow(), options=options)
-    return reader.schema, map(reader.get_batch, range(piece.start, piece.stop))
+    return reader.schema, map(reader.get_batch, range(partition.start, partition.stop))
 
 
-def survey(piece: Piece, options: ReadOptions) -> Survey:
-    with options.store.open(piece.file) as file, explained(file, "Arrow data"):
-        schema, _ = _open(file, piece)
+def survey(partition: Partition, options: ReadOptions) -> Survey:
+    with options.store.open(partition.file) as file, explained(file, "Arrow data"):
+        schema, _ = _open(file, partition)
         # The footer has no row counts, so the column that is likely smallest is read for them.
         flat = [i for i, field in enumerate(schema) if pa.types.is_primitive(field.type)]
-        rows = sum(map(len, _open(file, piece, flat[:1] or None)[1]))
-    return Survey(piece.start, piece.stop, rows, evidence=(schema.serialize().to_pybytes(), ()))
+        rows = sum(map(len, _open(file, partition, flat[:1] or None)[1]))
+    return Survey(
+        partition.start, partition.stop, rows, evidence=(schema.serialize().to_pybytes(), ())
+    )
 
 
-def read(piece: Piece, typing: Typing, options: ReadOptions) -> Iterator[Rows]:
-    return numbered_parts(piece, _batches(piece, set(typing.schema.names), options))
+def read(partition: Partition, inferred: InferredColumns, options: ReadOptions) -> Iterator[Rows]:
+    return numbered_parts(partition, _batches(partition, set(inferred.schema.names), options))
 
 
 def _batches(
-    piece: Piece, names: set[str], options: ReadOptions
+    partition: Partition, names: set[str], options: ReadOptions
 ) -> Iterator[Iterator[pa.RecordBatch]]:
     """Each batch as its parts, of which there is one unless its rows are far above the mean."""
     target = batch_bytes(len(names), options)
-    with options.store.open(piece.file) as file, explained(file, "Arrow data"):
-        schema, _ = _open(file, piece)
+    with options.store.open(partition.file) as file, explained(file, "Arrow data"):
+        schema, _ = _open(file, partition)
         fields = [i for i, name in enumerate(schema.names) if name in names]
-        for batch in _open(file, piece, fields or None)[1]:
+        for batch in _open(file, partition, fields or None)[1]:
             batch.validate(full=True)  # IPC maps a file's offsets straight into memory
             step = max(1, target * len(batch) // max(_plain_size(batch), 1))
             for start in range(0, len(batch), step):

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from tfshard.sources.array_sizes import plain_bytes
 from tfshard.sources.columnar import row_origin
-from tfshard.sources.source import Piece, Rows, slice_rows
+from tfshard.sources.source import Partition, Rows, slice_rows
 
 LEEWAY = 4  # a batch is cut once it has this many times the bytes that were aimed at
 
@@ -31,13 +31,15 @@ def slice_part(rows: Rows, start: int, stop: int) -> Rows:
     return as_part(slice_rows(rows, start, stop), start > 0 or isinstance(rows, LaterPart))
 
 
-def numbered_parts(piece: Piece, batches: Iterable[Iterable[pa.RecordBatch]]) -> Iterator[Rows]:
-    """The Rows of a Piece, from each of its batches' parts."""
-    row = piece.first_row
+def numbered_parts(
+    partition: Partition, batches: Iterable[Iterable[pa.RecordBatch]]
+) -> Iterator[Rows]:
+    """The Rows of a Partition, from each of its batches' parts."""
+    row = partition.first_row
     for parts in batches:
         kind = Rows
         for part in parts:
-            yield kind(part, partial(row_origin, piece.file, row))
+            yield kind(part, partial(row_origin, partition.file, row))
             kind, row = LaterPart, row + len(part)
 
 

@@ -10,21 +10,29 @@ import pyarrow as pa
 
 from tfshard.errors import DataError, TfshardError, printable, quoted
 from tfshard.schemas.widening import merge_columns
-from tfshard.sources.source import Origin, Piece, ReadOptions, Rows, Survey, Typing, new_gaps
+from tfshard.sources.source import (
+    InferredColumns,
+    Partition,
+    ReadOptions,
+    RowOrigin,
+    Rows,
+    Survey,
+    new_gaps,
+)
 from tfshard.storage import File, FileInfo
-from tfshard.storage.urls import shown
+from tfshard.storage.urls import display_url
 
 SPOOLED = b"tfshard.spooled"
 
 
-def decide(surveys: Sequence[tuple[Piece, Survey]], options: ReadOptions) -> Typing:
+def decide(surveys: Sequence[tuple[Partition, Survey]], options: ReadOptions) -> InferredColumns:
     """Each Survey's evidence is a serialized Arrow schema, and warnings."""
     firsts: dict[bytes, str] = {}
     warnings: dict[str, None] = {}
     # A file without rows has no say, unless all are so: writers give such files odd types.
-    for piece, survey in [pair for pair in surveys if pair[1].rows] or surveys[:1]:
+    for partition, survey in [pair for pair in surveys if pair[1].rows] or surveys[:1]:
         schema, notes = survey.evidence
-        firsts.setdefault(schema, shown(piece.file.url))
+        firsts.setdefault(schema, display_url(partition.file.url))
         warnings |= dict.fromkeys(notes)
     named = [(url, pa.ipc.read_schema(pa.py_buffer(schema))) for schema, url in firsts.items()]
     for _, schema in named:
@@ -33,7 +41,7 @@ def decide(surveys: Sequence[tuple[Piece, Survey]], options: ReadOptions) -> Typ
     missing_ok = options.missing_ok or SPOOLED in (named[0][1].metadata or {})
     gaps = new_gaps(options)
     columns = merge_columns(named, options.columns, missing_ok, gaps)
-    return Typing(columns, tuple(warnings), gaps=gaps)
+    return InferredColumns(columns, tuple(warnings), gaps=gaps)
 
 
 def _unstored_index(schema: pa.Schema) -> list[str]:
@@ -61,16 +69,17 @@ def explained(file: File, place: str) -> Iterator[None]:
     except (pa.ArrowException, OSError, ValueError, TypeError) as error:
         if _is_from_extension_type(error):
             raise DataError(
-                f"{shown(file.url)}: a library that this program has imported cannot read its own "
-                f"column type here ({quoted(error, 100)}). Convert the file with the tfshard "
-                "command, which reads the plain values."
+                f"{display_url(file.url)}: a library that this program has imported cannot read "
+                f"its own column type here ({quoted(error, 100)}). Convert the file with the "
+                "tfshard command, which reads the plain values."
             ) from None
         if not isinstance(error, pa.ArrowException | OSError | UnicodeError):
             raise
         file.check()
         detail = printable(" ".join(str(error).split())[:200]).rstrip(".")
         raise DataError(
-            f"{shown(file.url)}, {place}: cannot be read ({detail}). Copy or write the file again."
+            f"{display_url(file.url)}, {place}: cannot be read ({detail}). Copy or write the file "
+            "again."
         ) from None
 
 
@@ -80,14 +89,14 @@ def _is_from_extension_type(error: Exception) -> bool:
     return any(frame.f_code.co_name == "__arrow_ext_deserialize__" for frame, _ in frames)
 
 
-def row_origin(file: FileInfo, first_row: int, row: int) -> Origin:
-    return Origin(shown(file.url), f"row {first_row + row + 1:,}")
+def row_origin(file: FileInfo, first_row: int, row: int) -> RowOrigin:
+    return RowOrigin(display_url(file.url), f"row {first_row + row + 1:,}")
 
 
-def numbered(piece: Piece, batches: Iterable[pa.RecordBatch]) -> Iterator[Rows]:
-    row = piece.first_row
+def numbered(partition: Partition, batches: Iterable[pa.RecordBatch]) -> Iterator[Rows]:
+    row = partition.first_row
     for batch in batches:
-        yield Rows(batch, partial(row_origin, piece.file, row))
+        yield Rows(batch, partial(row_origin, partition.file, row))
         row += len(batch)
 
 

@@ -11,7 +11,7 @@ from tfshard.errors import DataError, quoted
 from tfshard.sources.source import Format
 from tfshard.sources.text.compression import compression_of, decompressed_head, zipped_name
 from tfshard.storage import File, FileInfo, Store, basename
-from tfshard.storage.urls import shown
+from tfshard.storage.urls import display_url
 from tfshard.tfrecord import sniff
 
 _MODULES = {
@@ -52,7 +52,7 @@ _ARCHIVED = re.compile(r"\.(xz|zip)$", re.IGNORECASE)
 _TEXT_EXTENSIONS = {*_EXTENSIONS["csv"].split(), *_EXTENSIONS["json"].split(), "txt", "dat", "data"}
 
 
-def reader_of(format: str) -> Format:
+def source_named(format: str) -> Format:
     return cast(Format, import_module(f"tfshard.sources.{_MODULES[format]}"))
 
 
@@ -141,7 +141,7 @@ def unreadable(store: Store, file: FileInfo, expected: str, advice: str) -> Data
         advice = "Only text and TFRecords are read compressed. Unpack it, and convert that."
     found = "an empty file" if file.size == 0 else kind
     return DataError(
-        f"{shown(file.url)}: expected {expected}{f', found {found}' if found else ''}. "
+        f"{display_url(file.url)}: expected {expected}{f', found {found}' if found else ''}. "
         f"{sniff.advice_for(kind) or advice}"
     )
 
@@ -186,7 +186,7 @@ def compressed_twin_warnings(urls: list[str]) -> list[str]:
     for url, plain in twins:
         if plain in known:
             return [
-                f"{shown(url)} and {quoted(basename(plain))} beside it are both read. If one is a "
-                "copy of the other, its rows come twice: choose the files with a glob."
+                f"{display_url(url)} and {quoted(basename(plain))} beside it are both read. If one "
+                "is a copy of the other, its rows come twice: choose the files with a glob."
             ]
     return []

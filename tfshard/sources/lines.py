@@ -9,7 +9,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfshard.errors import DataError, Fault, quoted
-from tfshard.sources.source import Origin, Piece, ReadOptions, Rows, Survey, Typing, slice_rows
+from tfshard.sources.source import (
+    InferredColumns,
+    Partition,
+    ReadOptions,
+    RowOrigin,
+    Rows,
+    Survey,
+    slice_rows,
+)
 from tfshard.sources.text import stream
 from tfshard.sources.text.encoding import (
     ENCODING_ADVICE,
@@ -20,7 +28,7 @@ from tfshard.sources.text.encoding import (
     tally,
 )
 from tfshard.storage import FileInfo
-from tfshard.storage.urls import shown
+from tfshard.storage.urls import display_url
 
 MAX_LINE_BYTES = 256 << 20
 
@@ -34,60 +42,64 @@ class _Evidence:
     has_inner_cr: bool  # in its only line
 
 
-def split(file: FileInfo, options: ReadOptions) -> Iterator[Piece]:
+def split(file: FileInfo, options: ReadOptions) -> Iterator[Partition]:
     coding = stream.detect(file, options, allow_html=True)
-    return stream.even_pieces(file, coding.splittable, coding, options)
+    return stream.even_partitions(file, coding.splittable, coding, options)
 
 
-def survey(piece: Piece, options: ReadOptions) -> Survey:
-    start, stop = stream.line_range(piece, options)
+def survey(partition: Partition, options: ReadOptions) -> Survey:
+    start, stop = stream.line_range(partition, options)
     lines, counts, has_inner_cr = 0, Tally(), False
-    for text, count in _whole_lines(replace(piece, start=start, stop=stop), options):
+    for text, count in _whole_lines(replace(partition, start=start, stop=stop), options):
         lines += count
         has_inner_cr = lines == 1 and b"\r" in text.rstrip(b"\r")
-        if piece.detail.encoding is None:
+        if partition.detail.encoding is None:
             counts += tally(text)
     return Survey(start, stop, lines, lines, _Evidence(counts, has_inner_cr))
 
 
-def decide(surveys: Sequence[tuple[Piece, Survey]], options: ReadOptions) -> Typing:
-    windows_files = files_in_1252((piece.file, found.evidence.tally) for piece, found in surveys)
+def decide(surveys: Sequence[tuple[Partition, Survey]], options: ReadOptions) -> InferredColumns:
+    windows_files = files_in_1252(
+        (partition.file, found.evidence.tally) for partition, found in surveys
+    )
     warnings = [*map(assumed_1252, windows_files)]
     warnings += [
-        f"{shown(piece.file.url)} is one line, since CR alone ends none. "
+        f"{display_url(partition.file.url)} is one line, since CR alone ends none. "
         "If it should, replace each by LF, as with tr '\\r' '\\n'."
-        for piece, found in surveys
-        if found.evidence.has_inner_cr and (found.start, found.stop) == (0, piece.file.size)
+        for partition, found in surveys
+        if found.evidence.has_inner_cr and (found.start, found.stop) == (0, partition.file.size)
     ][:1]
-    return Typing(_SCHEMA, tuple(warnings), frozenset(file.url for file in windows_files))
+    return InferredColumns(_SCHEMA, tuple(warnings), frozenset(file.url for file in windows_files))
 
 
-def read(piece: Piece, typing: Typing, options: ReadOptions) -> Iterator[Rows]:
-    coding: stream.Coding = piece.detail
-    assumed = "cp1252" if piece.file.url in typing.detail else "utf-8"
+def read(partition: Partition, inferred: InferredColumns, options: ReadOptions) -> Iterator[Rows]:
+    coding: stream.Coding = partition.detail
+    assumed = "cp1252" if partition.file.url in inferred.detail else "utf-8"
     encoding = "utf-8" if coding.transcoded else coding.encoding or assumed
-    line = piece.first_line + 1
-    for text, _ in _whole_lines(piece, options):
+    line = partition.first_line + 1
+    for text, _ in _whole_lines(partition, options):
         lines, faults = _decode(text, encoding)
-        origin = partial(_origin, piece.file, line, lines)
+        origin = partial(_origin, partition.file, line, lines)
         rows = Rows(pa.record_batch([lines], _SCHEMA), origin, faults)
         for start in range(0, len(lines), _BATCH_ROWS):
             yield slice_rows(rows, start, start + _BATCH_ROWS)
         line += len(lines)
 
 
-def _whole_lines(piece: Piece, options: ReadOptions) -> Iterator[tuple[bytes, int]]:
+def _whole_lines(partition: Partition, options: ReadOptions) -> Iterator[tuple[bytes, int]]:
     """Runs of lines, joined by LF and without the last one's end, each with their number."""
     held: list[bytes] = []
-    held_bytes, line = 0, piece.first_line + 1
-    chunks = stream.byte_chunks(piece.file, piece.detail, piece.start, piece.stop, options)
+    held_bytes, line = 0, partition.first_line + 1
+    chunks = stream.byte_chunks(
+        partition.file, partition.detail, partition.start, partition.stop, options
+    )
     with closing(chunks):
         for chunk in chunks:
             end = chunk.rfind(b"\n") + 1
             if held_bytes + (chunk.find(b"\n") if end else len(chunk)) > MAX_LINE_BYTES:
                 raise DataError(
-                    f"{shown(piece.file.url)}, line {line:,}: it is longer than the limit of "
-                    f"{MAX_LINE_BYTES:,} bytes. Break it up, or keep the file whole with "
+                    f"{display_url(partition.file.url)}, line {line:,}: it is longer than the "
+                    f"limit of {MAX_LINE_BYTES:,} bytes. Break it up, or keep the file whole with "
                     "--format files."
                 )
             if end:
@@ -124,5 +136,5 @@ def _undecodable(text: bytes, encoding: str) -> Iterator[Fault]:
             yield Fault(row, None, f"the text is not valid {encoding}, in {near}", ENCODING_ADVICE)
 
 
-def _origin(file: FileInfo, first_line: int, lines: pa.Array, row: int) -> Origin:
-    return Origin(shown(file.url), f"line {first_line + row:,}", lines[row].as_py())
+def _origin(file: FileInfo, first_line: int, lines: pa.Array, row: int) -> RowOrigin:
+    return RowOrigin(display_url(file.url), f"line {first_line + row:,}", lines[row].as_py())

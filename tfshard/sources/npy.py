@@ -23,9 +23,17 @@ from tfshard.schemas.conform import batch_of
 from tfshard.schemas.widening import merge_columns
 from tfshard.sources import formats, ndarrays
 from tfshard.sources.ndarrays import Array, UnusableError
-from tfshard.sources.source import Origin, Piece, ReadOptions, Rows, Survey, Typing, new_gaps
+from tfshard.sources.source import (
+    InferredColumns,
+    Partition,
+    ReadOptions,
+    RowOrigin,
+    Rows,
+    Survey,
+    new_gaps,
+)
 from tfshard.storage import File, FileInfo, basename
-from tfshard.storage.urls import shown
+from tfshard.storage.urls import display_url
 
 _RowReader = Callable[[int, int], Array]
 
@@ -53,7 +61,7 @@ class _Stored:
         return math.prod(self.shape[1:]) * self.dtype.itemsize
 
 
-def split(file: FileInfo, options: ReadOptions) -> Iterator[Piece]:
+def split(file: FileInfo, options: ReadOptions) -> Iterator[Partition]:
     try:
         arrays = _arrays(file, options)
     except DataError:
@@ -63,76 +71,78 @@ def split(file: FileInfo, options: ReadOptions) -> Iterator[Piece]:
     row_bytes = sum(array.row_bytes for array in arrays)
     # A .npz is read from end to end: only then can it be inflated, and its checksums compared.
     whole = not rows or not row_bytes or arrays[0].member is not None
-    step = max(1, rows if whole else options.piece_bytes // row_bytes)
+    step = max(1, rows if whole else options.partition_bytes // row_bytes)
     for start in range(0, max(rows, 1), step):
         stop = min(start + step, rows)
-        yield Piece(file, start, stop, (stop - start) * row_bytes, detail=arrays)
+        yield Partition(file, start, stop, (stop - start) * row_bytes, detail=arrays)
 
 
-def survey(piece: Piece, options: ReadOptions) -> Survey:
-    return Survey(piece.start, piece.stop, piece.stop - piece.start)
+def survey(partition: Partition, options: ReadOptions) -> Survey:
+    return Survey(partition.start, partition.stop, partition.stop - partition.start)
 
 
-def decide(surveys: Sequence[tuple[Piece, Survey]], options: ReadOptions) -> Typing:
-    files = {piece.file for piece, _ in surveys}
+def decide(surveys: Sequence[tuple[Partition, Survey]], options: ReadOptions) -> InferredColumns:
+    files = {partition.file for partition, _ in surveys}
     name = basename(files.pop().url).removesuffix(".npy") if len(files) == 1 else SHARED_NAME
     return typing_named(name, surveys, options)
 
 
 def typing_named(
-    name: str, surveys: Sequence[tuple[Piece, Survey]], options: ReadOptions
-) -> Typing:
+    name: str, surveys: Sequence[tuple[Partition, Survey]], options: ReadOptions
+) -> InferredColumns:
     """The columns, where an array that has no name of its own is called `name`."""
-    files = {piece.file: piece for piece, _ in surveys}
+    files = {partition.file: partition for partition, _ in surveys}
     schemas = []
-    for file, piece in files.items():
-        empty = [np.empty((0, *array.shape[1:]), array.dtype) for array in piece.detail]
-        schemas.append((shown(file.url), _batch(piece, empty, name, 0, options).schema))
+    for file, partition in files.items():
+        empty = [np.empty((0, *array.shape[1:]), array.dtype) for array in partition.detail]
+        schemas.append((display_url(file.url), _batch(partition, empty, name, 0, options).schema))
     gaps = new_gaps(options)
-    return Typing(merge_columns(schemas, None, options.missing_ok, gaps), detail=name, gaps=gaps)
+    return InferredColumns(
+        merge_columns(schemas, None, options.missing_ok, gaps), detail=name, gaps=gaps
+    )
 
 
-def has_unnamed_array(piece: Piece) -> bool:
-    return any(array.member is None and not array.dtype.names for array in piece.detail)
+def has_unnamed_array(partition: Partition) -> bool:
+    return any(array.member is None and not array.dtype.names for array in partition.detail)
 
 
-def are_alike(one: Piece, other: Piece) -> bool:
+def are_alike(one: Partition, other: Partition) -> bool:
     """Whether two files' arrays have the same ranks and kinds of value, whatever their sizes."""
     kinds = [
-        [(len(array.shape), array.dtype.kind.replace("u", "i")) for array in piece.detail]
-        for piece in (one, other)
+        [(len(array.shape), array.dtype.kind.replace("u", "i")) for array in partition.detail]
+        for partition in (one, other)
     ]
     return kinds[0] == kinds[1]
 
 
-def read(piece: Piece, typing: Typing, options: ReadOptions) -> Iterator[Rows]:
-    arrays: tuple[_Stored, ...] = piece.detail
+def read(partition: Partition, inferred: InferredColumns, options: ReadOptions) -> Iterator[Rows]:
+    arrays: tuple[_Stored, ...] = partition.detail
     step = max(1, options.batch_bytes // (sum(a.row_bytes for a in arrays) + _ROW_OVERHEAD))
     stripe = step * (_STRIPE_BATCHES if any(array.fortran for array in arrays) else 1)
-    with _explained(piece.file), ExitStack() as stack:
-        file = stack.enter_context(options.store.open(piece.file))
+    with _explained(partition.file), ExitStack() as stack:
+        file = stack.enter_context(options.store.open(partition.file))
         readers: list[_RowReader] = [partial(_read_rows, file, array) for array in arrays]
         if arrays and arrays[0].member is not None:
             archive = stack.enter_context(zipfile.ZipFile(stack.enter_context(file.stream())))
             readers = [_open_member(archive, array, stack, options) for array in arrays]
-        for start in range(piece.start, piece.stop, stripe):
-            stop = min(start + stripe, piece.stop)
+        for start in range(partition.start, partition.stop, stripe):
+            stop = min(start + stripe, partition.stop)
             values = [reader(start, stop) for reader in readers]
             for first in range(start, stop, step):
                 parts = [rows[first - start : first - start + step] for rows in values]
-                batch = _batch(piece, parts, typing.detail, first, options)
-                yield Rows(batch, partial(_origin, piece.file, first))
+                batch = _batch(partition, parts, inferred.detail, first, options)
+                yield Rows(batch, partial(_origin, partition.file, first))
 
 
-def _origin(file: FileInfo, first: int, row: int) -> Origin:
-    return Origin(shown(file.url), f"row {first + row + 1:,}")
+def _origin(file: FileInfo, first: int, row: int) -> RowOrigin:
+    return RowOrigin(display_url(file.url), f"row {first + row + 1:,}")
 
 
 def _batch(
-    piece: Piece, values: list[Array], name: str, first_row: int, options: ReadOptions
+    partition: Partition, values: list[Array], name: str, first_row: int, options: ReadOptions
 ) -> pa.RecordBatch:
     named: list[tuple[str, Array]] = []
-    for array, rows in zip(piece.detail, values, strict=True):
+    for array, rows in zip(partition.detail, values, strict=True):
         own = name if array.member is None else array.member.removesuffix(".npy")
         # The chosen columns may leave one member of several, whose fields keep their names.
         chosen = any(f"{own}/{n}" in (options.columns or ()) for n in rows.dtype.names or ())
@@ -146,7 +156,7 @@ def _batch(
             field, column = ndarrays.column(key, rows)
         except UnusableError as error:
             place = f", from row {first_row + error.row + 1:,}" if len(rows) else ""
-            where = f"{shown(piece.file.url)}{place}, column {quoted(key)}"
+            where = f"{display_url(partition.file.url)}{place}, column {quoted(key)}"
             raise DataError(f"{where}: {error.reason}.") from None
         fields.append(field)
         columns.append(column)
@@ -154,7 +164,7 @@ def _batch(
 
 
 def _arrays(file: FileInfo, options: ReadOptions) -> tuple[_Stored, ...]:
-    where = shown(file.url)
+    where = display_url(file.url)
     with _explained(file), options.store.open(file) as opened, opened.stream() as stream:
         if opened.read(0, 2) != b"PK":
             return (_header(stream, file.size, None, where),)
@@ -291,6 +301,6 @@ def _explained(file: FileInfo) -> Iterator[None]:
         ValueError,  # a seek before the start, or a name that is not text
     ) as error:
         raise DataError(
-            f"{shown(file.url)}: the archive cannot be read ({quoted(error)}). "
+            f"{display_url(file.url)}: the archive cannot be read ({quoted(error)}). "
             "Save or copy the file again."
         ) from None

@@ -10,9 +10,9 @@ from tfshard.errors import Fault, StorageError, UsageError, quoted
 from tfshard.schemas.schema import require_columns
 from tfshard.schemas.type_names import type_name
 from tfshard.sources.input_file import InputFile
-from tfshard.sources.source import Origin, Piece, ReadOptions, Rows, Survey, Typing
+from tfshard.sources.source import InferredColumns, Partition, ReadOptions, RowOrigin, Rows, Survey
 from tfshard.storage import FileInfo
-from tfshard.storage.urls import shown
+from tfshard.storage.urls import display_url
 
 COLUMNS = pa.schema({"path": pa.string(), "bytes": pa.binary(), "label": pa.string()})
 
@@ -20,35 +20,37 @@ _READ_BYTES = 16 << 20  # read at once, overlapped
 _MOST_BYTES = 2**31 - (1 << 20)
 
 
-def piece_of(inputs: Sequence[InputFile]) -> Piece:
-    """Many small files are one Piece, whose unit is the file."""
+def piece_of(inputs: Sequence[InputFile]) -> Partition:
+    """Many small files are one Partition, whose unit is the file."""
     size = sum(each.file.size for each in inputs)
-    return Piece(inputs[0].file, 0, len(inputs), size, detail=tuple(inputs))
+    return Partition(inputs[0].file, 0, len(inputs), size, detail=tuple(inputs))
 
 
-def split(file: FileInfo, options: ReadOptions) -> Iterator[Piece]:
+def split(file: FileInfo, options: ReadOptions) -> Iterator[Partition]:
     yield piece_of([InputFile(file, "files", storage.basename(file.url))])
 
 
-def survey(piece: Piece, options: ReadOptions) -> Survey:
-    return Survey(piece.start, piece.stop, piece.stop - piece.start)
+def survey(partition: Partition, options: ReadOptions) -> Survey:
+    return Survey(partition.start, partition.stop, partition.stop - partition.start)
 
 
-def decide(surveys: Sequence[tuple[Piece, Survey]], options: ReadOptions) -> Typing:
+def decide(surveys: Sequence[tuple[Partition, Survey]], options: ReadOptions) -> InferredColumns:
     fields = [field for field in COLUMNS if options.folder_label or field.name != "label"]
-    return Typing(pa.schema(f for f in fields if not options.columns or f.name in options.columns))
+    return InferredColumns(
+        pa.schema(f for f in fields if not options.columns or f.name in options.columns)
+    )
 
 
-def read(piece: Piece, typing: Typing, options: ReadOptions) -> Iterator[Rows]:
+def read(partition: Partition, inferred: InferredColumns, options: ReadOptions) -> Iterator[Rows]:
     inputs: list[InputFile] = []
     size = 0
-    for each in piece.detail:
+    for each in partition.detail:
         if inputs and size + each.file.size > _READ_BYTES:
-            yield _rows(inputs, typing.schema, options)
+            yield _rows(inputs, inferred.schema, options)
             inputs, size = [], 0
         inputs.append(each)
         size += each.file.size
-    yield _rows(inputs, typing.schema, options)
+    yield _rows(inputs, inferred.schema, options)
 
 
 def _rows(inputs: list[InputFile], schema: pa.Schema, options: ReadOptions) -> Rows:
@@ -78,8 +80,8 @@ def _rows(inputs: list[InputFile], schema: pa.Schema, options: ReadOptions) -> R
     return Rows(batch, partial(_origin, inputs), faults)
 
 
-def _origin(inputs: list[InputFile], row: int) -> Origin:
-    return Origin(shown(inputs[row].file.url), "the whole file")
+def _origin(inputs: list[InputFile], row: int) -> RowOrigin:
+    return RowOrigin(display_url(inputs[row].file.url), "the whole file")
 
 
 def embedded_schema(schema: pa.Schema, columns: Sequence[str]) -> pa.Schema:

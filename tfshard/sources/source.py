@@ -58,14 +58,14 @@ class ReadOptions:
     kept: frozenset[str] = frozenset()  # the columns whose type an append cannot change
     lenient: bool = False  # bad rows will be set aside, so read on past them
     missing_ok: bool = False  # a file may lack columns that another has
-    appending: bool = False  # missing columns are allowed too, and noted in the Typing
+    appending: bool = False  # missing columns are allowed too, and noted in the InferredColumns
     folder_label: bool = False  # small files get their folder's name as a column
-    piece_bytes: int = 32 << 20
+    partition_bytes: int = 32 << 20
     batch_bytes: int = 4 << 20
 
 
 @dataclass(frozen=True)
-class Piece:
+class Partition:
     """A stretch of one file, in its format's own unit: bytes, row groups or rows."""
 
     file: FileInfo
@@ -80,17 +80,17 @@ class Piece:
 
 @dataclass(frozen=True)
 class Survey:
-    """What one look at a Piece found. It holds the rows that start before the Piece's stop."""
+    """What one look at a Partition found. It has the rows that start before its stop."""
 
     start: int
-    stop: int  # where the next Piece truly starts
+    stop: int  # where the next Partition truly starts
     rows: int  # bad ones included
     lines: int = 0
     evidence: Any = None  # the format's own, about types: small and picklable
 
 
 @dataclass(frozen=True)
-class Typing:
+class InferredColumns:
     """The columns of all files of one format, decided by all of their rows."""
 
     schema: pa.Schema
@@ -101,7 +101,7 @@ class Typing:
 
 
 @dataclass(frozen=True)
-class Origin:
+class RowOrigin:
     """Where a row came from."""
 
     file: str
@@ -114,36 +114,40 @@ class Rows:
     """Consecutive rows. A bad row keeps its place, with a Fault, so that row numbers hold."""
 
     batch: pa.RecordBatch
-    origin: Callable[[int], Origin]  # called for bad rows only, so it may be slow
+    origin: Callable[[int], RowOrigin]  # called for bad rows only, so it may be slow
     faults: Sequence[Fault] = ()
 
 
 @dataclass(frozen=True)
-class Records:
+class RecordBlock:
     """Consecutive records that are passed on unchanged, and the damage that followed them."""
 
     block: Block
-    damage: Sequence[tuple[Origin, str]] = ()  # each counts as one row, with its reason
+    damage: Sequence[tuple[RowOrigin, str]] = ()  # each counts as one row, with its reason
 
 
 class Format(Protocol):
     """A module with these functions. Each is deterministic and safe to call from threads."""
 
-    def split(self, file: FileInfo, options: ReadOptions) -> Iterator[Piece]:
-        """Cuts a file into at least one Piece of about `piece_bytes`, reading little of it."""
+    def split(self, file: FileInfo, options: ReadOptions) -> Iterator[Partition]:
+        """Cuts a file into at least one Partition of about `partition_bytes`, reading little of it."""
 
-    def survey(self, piece: Piece, options: ReadOptions) -> Survey:
-        """Finds a Piece's true bounds, row count and evidence.
+    def survey(self, partition: Partition, options: ReadOptions) -> Survey:
+        """Finds a Partition's true bounds, row count and evidence.
 
-        A guess may be wrong. Where it does not meet the end of the Piece before, or raises a
-        DataError, the Piece is surveyed again as an exact one, with its first row and line.
+        A guess may be wrong. Where it does not meet the end of the Partition before, or raises a
+        DataError, the Partition is surveyed again as an exact one, with its first row and line.
         """
 
-    def decide(self, surveys: Sequence[tuple[Piece, Survey]], options: ReadOptions) -> Typing:
-        """Decides the columns, from the settled Pieces of all files in order."""
+    def decide(
+        self, surveys: Sequence[tuple[Partition, Survey]], options: ReadOptions
+    ) -> InferredColumns:
+        """Decides the columns, from all settled Partitions in order."""
 
-    def read(self, piece: Piece, typing: Typing, options: ReadOptions) -> Iterator[Rows]:
-        """Streams exactly the surveyed rows of a settled Piece, in about `batch_bytes`."""
+    def read(
+        self, partition: Partition, inferred: InferredColumns, options: ReadOptions
+    ) -> Iterator[Rows]:
+        """Streams exactly the surveyed rows of a settled Partition, in about `batch_bytes`."""
 
 
 def slice_rows(rows: Rows, start: int, stop: int) -> Rows:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, BinaryIO, Self
 
 from tfshard.errors import ChangedError, NotFoundError, StorageError
-from tfshard.storage.urls import redact, shown
+from tfshard.storage.urls import display_url, redact
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -34,12 +34,12 @@ class UnavailableError(StorageError):
 
 
 def missing(url: str) -> NotFoundError:
-    return NotFoundError(f"{shown(url)}: no such file. Check the path.")
+    return NotFoundError(f"{display_url(url)}: no such file. Check the path.")
 
 
 def changed(url: str) -> ChangedError:
     return ChangedError(
-        f"{shown(url)}: the file changed while it was in use. "
+        f"{display_url(url)}: the file changed while it was in use. "
         "Try again once nothing is writing to it."
     )
 

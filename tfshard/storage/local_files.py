@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from tfshard.errors import NotFoundError, StorageError
 from tfshard.storage.files import File, FileInfo, Writer, changed, missing
-from tfshard.storage.urls import shown
+from tfshard.storage.urls import display_url
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -35,18 +35,18 @@ def failure(error: OSError, action: str, path: str) -> StorageError:
         if action == "move":
             return missing(path)
     reason = _ADVICE.get(error.errno or 0) or (error.strerror or str(error)).lower()
-    return StorageError(f"{shown(path)}: cannot {action}: {reason}.")
+    return StorageError(f"{display_url(path)}: cannot {action}: {reason}.")
 
 
 def broken_link(path: str) -> StorageError:
     return NotFoundError(
-        f"{shown(path)}: this link leads to no file. Restore its target, or remove the link."
+        f"{display_url(path)}: this link leads to no file. Restore its target, or remove the link."
     )
 
 
 def not_a_file(path: str) -> StorageError:
     return StorageError(
-        f"{shown(path)}: expected a file, found a pipe, a device or an open descriptor. "
+        f"{display_url(path)}: expected a file, found a pipe, a device or an open descriptor. "
         "Inputs are read more than once, so save it to a file first."
     )
 

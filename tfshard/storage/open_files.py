@@ -8,7 +8,7 @@ from tfshard.codec.buffers import Bytes, Offsets
 from tfshard.errors import StorageError
 from tfshard.storage import File, Store, is_local
 from tfshard.storage.files import changed
-from tfshard.storage.urls import shown
+from tfshard.storage.urls import display_url
 
 MAX_LOCAL_FILES = 512
 _MAX_REMOTE_FILES = 1 << 16  # each is only a name and a version
@@ -41,4 +41,4 @@ def gather(file: File, starts: Offsets, stops: Offsets, out: Bytes, targets: Off
     except EOFError:
         raise changed(file.url) from None
     except OSError as error:
-        raise StorageError(f"{shown(file.url)}: cannot read: {error.strerror}.") from error
+        raise StorageError(f"{display_url(file.url)}: cannot read: {error.strerror}.") from error

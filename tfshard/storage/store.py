@@ -11,7 +11,7 @@ from tfshard.storage import globbing
 from tfshard.storage.backend import Backend, Enter
 from tfshard.storage.files import File, FileInfo, Writer
 from tfshard.storage.local import LocalBackend
-from tfshard.storage.urls import scheme, shown, split_root
+from tfshard.storage.urls import display_url, scheme, split_root
 
 _LOCAL = LocalBackend()
 _DELETES_AT_ONCE = 1000
@@ -116,7 +116,7 @@ class Store:
         """Renames a local file, replacing `target`. Follow it with `sync_folder`."""
         for url in (source, target):
             if self._backend(url) is not _LOCAL:
-                raise StorageError(f"{shown(url)}: only local files can be moved.")
+                raise StorageError(f"{display_url(url)}: only local files can be moved.")
         _LOCAL.move(source, target)
 
     def sync_folder(self, url: str) -> None:

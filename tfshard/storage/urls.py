@@ -108,7 +108,7 @@ def redact(url: str) -> str:
     return _QUERY.sub("", _USER.sub("", _split_query(url)[0]))
 
 
-def shown(url: str) -> str:
+def display_url(url: str) -> str:
     """A URL as a message shows it."""
     return printable(redact(url))
 

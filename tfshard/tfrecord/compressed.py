@@ -13,7 +13,7 @@ from tfshard.format.index import POINT, BadIndexError, Header
 from tfshard.format.manifest import Compression
 from tfshard.storage import File
 from tfshard.storage.open_files import gather
-from tfshard.storage.urls import shown
+from tfshard.storage.urls import display_url
 from tfshard.tfrecord import inflate as whole_file
 
 _STRETCHES_AT_ONCE = 512
@@ -69,7 +69,7 @@ def _stretches(shard: File, index: File, header: Header, wanted: Offsets) -> Ite
         starts, stops = raw.view("<i8").reshape(-1, 2).T
         sound = (starts > 0) & (starts < stops) & (stops <= shard.size)
         if not (sound & (stops - starts <= 2 * header.flush_bytes + 1024)).all():
-            raise BadIndexError(f"{shown(index.url)}: the index's flush points are damaged")
+            raise BadIndexError(f"{display_url(index.url)}: the index's flush points are damaged")
         offsets = offsets_from(stops - starts)
         data = allocate(int(offsets[-1]))
         gather(shard, starts, stops, data, offsets[:-1])

@@ -15,7 +15,7 @@ from tfshard.errors import NotFoundError, quoted
 from tfshard.format.nested_datasets import Nested, find_nested
 from tfshard.format.ownership import SIDE_FOLDERS, STAGING
 from tfshard.storage import FileInfo, Store
-from tfshard.storage.urls import shown
+from tfshard.storage.urls import display_url
 from tfshard.tfrecord import sniff
 
 DEFAULT_SPLIT = "train"
@@ -70,7 +70,7 @@ def find_shards(
         state = "holds no TFRecord file" if store.is_folder(path) else "no such file or folder"
         if storage.has_magic(path):
             state = "matches no TFRecord file"
-        raise NotFoundError(" ".join([f"{shown(path)}: {state}.", *nested.warnings, *notes]))
+        raise NotFoundError(" ".join([f"{display_url(path)}: {state}.", *nested.warnings, *notes]))
     warnings = missing_members(file.url for file in files)
     doubts = [*nested.warnings, *split_warnings(files), *nested.type_warnings(files, output)]
     doubts += nested.unread_warnings("tfrecord", output)
@@ -229,9 +229,9 @@ def repeat_warnings(urls: Iterable[str]) -> list[str]:
     if not repeats:
         return []
     url, first = repeats[0]
-    how = "is given twice" if url == first else f"and {shown(first)} are the same file"
+    how = "is given twice" if url == first else f"and {display_url(first)} are the same file"
     more = f", as are those of {len(repeats) - 1:,} more" if len(repeats) > 1 else ""
-    return [f"{shown(url)} {how}, so its rows are read twice{more}."]
+    return [f"{display_url(url)} {how}, so its rows are read twice{more}."]
 
 
 def split_of(name: str) -> str | None:

@@ -20,7 +20,7 @@ from tfshard.format.manifest import Compression
 from tfshard.schemas.infer import Inference, infer
 from tfshard.schemas.observation import Observation
 from tfshard.storage import File, FileInfo, Store, is_local
-from tfshard.storage.urls import shown
+from tfshard.storage.urls import display_url
 from tfshard.tfrecord.discover import find_shards
 from tfshard.tfrecord.stream import BLOCK_BYTES, Damage, compression_of, read_blocks, read_placed
 from tfshard.tfrecord.watched_file import watched
@@ -63,12 +63,12 @@ def scan_files(
     def observations() -> Iterator[tuple[str, Observation]]:
         for file, observation in _each_file(store, files, scan, progress):
             scanned.append(file)
-            yield shown(file.info.url), observation
+            yield display_url(file.info.url), observation
 
     return scanned, infer(observations(), columns=columns)
 
 
-def verify_bare(
+def verify_unindexed(
     store: Store, url: str, quick: bool = False, progress: Progress | None = None
 ) -> Verdict:
     """Checks every record, and lists all the damage. If `quick`, only each file's start."""
@@ -158,6 +158,6 @@ def report_slowly(url: str) -> Progress:
         nonlocal last
         if time.monotonic() - last >= _REPORT_SECONDS and done < total:
             last = time.monotonic()
-            print(f"Scanning {shown(url)}: {done / total:.0%}", file=sys.stderr)
+            print(f"Scanning {display_url(url)}: {done / total:.0%}", file=sys.stderr)
 
     return report

@@ -11,7 +11,7 @@ from tfshard.codec.compression import InflateError
 from tfshard.errors import DataError
 from tfshard.format.manifest import Compression
 from tfshard.storage import File
-from tfshard.storage.urls import shown
+from tfshard.storage.urls import display_url
 from tfshard.tfrecord import sniff
 from tfshard.tfrecord.inflate import inflate
 from tfshard.tfrecord.resync import next_record
@@ -44,7 +44,7 @@ class Place:
         return f"record {self.record:,}, byte {self.offset:,}{inflated}"
 
     def __str__(self) -> str:
-        return f"{shown(self.url)}, {self.within_file}"
+        return f"{display_url(self.url)}, {self.within_file}"
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from tfshard.schemas.observation import Observation, Packed
 from tfshard.schemas.schema_file import SchemaFile
 from tfshard.storage import FileInfo, Store
 from tfshard.storage.threads import overlapped
-from tfshard.storage.urls import shown
+from tfshard.storage.urls import display_url
 from tfshard.tfrecord.stream import compression_of, read_blocks
 from tfshard.tfrecord.watched_file import watched
 
@@ -85,7 +85,7 @@ def settle(
     shards = [_shard(one, split, folder) for one, split in pairs if one.observation.records]
 
     def observations() -> Iterator[tuple[str, Observation]]:
-        return ((shown(one.file.url), one.observation.unpack()) for one, _ in pairs)
+        return ((display_url(one.file.url), one.observation.unpack()) for one, _ in pairs)
 
     # As in a conversion, what a schema file leaves out may have values of two kinds.
     inference = infer(observations(), wanted, wanted.names if wanted else None)
@@ -97,8 +97,8 @@ def settle(
         )
     if inference.has_strays:
         raise DataError(
-            f"{shown(folder)}: some records are no tf.train.Examples, and an index cannot leave "
-            "them out. Set them aside with tfshard convert --schema FILE --max-bad-rows N."
+            f"{display_url(folder)}: some records are no tf.train.Examples, and an index cannot "
+            "leave them out. Set them aside with tfshard convert --schema FILE --max-bad-rows N."
         )
     if declared:
         observed = infer(observations(), Schema(()), columns=()).schema

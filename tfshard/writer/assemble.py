@@ -20,7 +20,7 @@ from tfshard.schemas.statistics import Statistics, add_statistics
 from tfshard.writer import cuts as cutting
 from tfshard.writer.commit import Attempt, digest_of
 from tfshard.writer.history import History, with_history
-from tfshard.writer.runs import Part, Run, Runs
+from tfshard.writer.runs import Part, Run, RunFolder
 from tfshard.writer.splits import MOST_SPLITS, too_many_splits
 from tfshard.writer.tfrecord_shards import Written, compressed_size, write_shard
 
@@ -53,7 +53,7 @@ class Form:
 class ShardPlan:
     name: str
     split: str
-    stretches: tuple[cutting.Stretch, ...]
+    stretches: tuple[cutting.RecordRange, ...]
 
 
 @dataclass(frozen=True)
@@ -188,7 +188,7 @@ def _gather_bad_rows(attempt: Attempt, options: Options, runs: Sequence[Run]) ->
 
 
 def plan_shards(
-    draft: Draft, parts: Iterable[Part], runs: Runs, options: Options
+    draft: Draft, parts: Iterable[Part], runs: RunFolder, options: Options
 ) -> tuple[Draft, list[ShardPlan]]:
     """`parts` are in record order."""
     by_split = defaultdict(list)
@@ -196,7 +196,7 @@ def plan_shards(
         by_split[part.split].append(part)
     plans = []
     for split, own in by_split.items():
-        cuts = _cut(cutting.Sequenced(own, runs.offsets), draft.form, runs, options)
+        cuts = _cut(cutting.SplitRecords(own, runs.offsets), draft.form, runs, options)
         width = max(5, len(str(len(cuts))))
         for number, stretches in enumerate(cuts):
             name = f"{split}-{draft.manifest.commit}-{number:0{width}}-of-{len(cuts):0{width}}"
@@ -212,15 +212,15 @@ def _index_path(shard_name: str) -> str:
 
 
 def _cut(
-    records: cutting.Sequenced, form: Form, runs: Runs, options: Options
-) -> list[tuple[cutting.Stretch, ...]]:
+    records: cutting.SplitRecords, form: Form, runs: RunFolder, options: Options
+) -> list[tuple[cutting.RecordRange, ...]]:
     if options.num_shards:
         return cutting.cut_by_count(records, options.num_shards)
     target = options.shard_size or DEFAULT_SHARD_SIZE
     if form.parquet is None and form.compression == "none":
         return cutting.cut_by_size(records, math.ceil(records.bytes / target))
 
-    def measure(stretches: tuple[cutting.Stretch, ...]) -> tuple[int, int]:
+    def measure(stretches: tuple[cutting.RecordRange, ...]) -> tuple[int, int]:
         block = Block.concat(_blocks(runs, stretches))
         return block.nbytes, form.size_on_disk(block)
 
@@ -231,7 +231,7 @@ def _cut(
     )
 
 
-def _blocks(runs: Runs, stretches: Iterable[cutting.Stretch]) -> Iterator[Block]:
+def _blocks(runs: RunFolder, stretches: Iterable[cutting.RecordRange]) -> Iterator[Block]:
     for stretch in stretches:
         yield from runs.blocks(*stretch)
 
@@ -282,7 +282,7 @@ def _assembled(attempt: Attempt, receipt: str) -> Shard | None:
 
 def commit(attempt: Attempt, draft: Draft, shards: Iterable[Shard]) -> None:
     new = sorted(shards, key=lambda shard: shard.path)
-    if len(new) != draft.shard_count and not attempt.has_won():
+    if len(new) != draft.shard_count and not attempt.reconcile():
         raise DataError(f"{len(new):,} of {draft.shard_count:,} shards were written. Run it again.")
     place = {split: number for number, split in enumerate(draft.manifest.splits)}
     ordered = sorted((*draft.manifest.shards, *new), key=lambda shard: place[shard.split])

@@ -20,8 +20,8 @@ from tfshard.format import ownership
 from tfshard.format.manifest import MANIFEST_NAME, Manifest, decode_manifest, encode_manifest
 from tfshard.format.ownership import COMMIT, SIDE_FOLDERS, STAGING
 from tfshard.storage import Store
-from tfshard.storage.urls import shown
-from tfshard.writer.runs import Runs
+from tfshard.storage.urls import display_url
+from tfshard.writer.runs import RunFolder
 
 T = TypeVar("T")
 
@@ -49,7 +49,7 @@ def read_current(store: Store, output: str) -> tuple[Manifest | None, str | None
     """The manifest, and the token with which to replace just that one."""
     url = storage.join(output, MANIFEST_NAME)
     found = store.read_versioned(url)
-    return (decode_manifest(found[0], shown(url)), found[1]) if found else (None, None)
+    return (decode_manifest(found[0], display_url(url)), found[1]) if found else (None, None)
 
 
 def commits_of(manifest: Manifest) -> list[str]:
@@ -59,8 +59,8 @@ def commits_of(manifest: Manifest) -> list[str]:
 
 def overtaken(output: str) -> ConflictError:
     return ConflictError(
-        f"{shown(output)}: another job changed this dataset while this one ran, so nothing of "
-        "this one was kept. Run it again, or give another output."
+        f"{display_url(output)}: another job changed this dataset while this one ran, so nothing "
+        "of this one was kept. Run it again, or give another output."
     )
 
 
@@ -82,8 +82,8 @@ class Attempt:
         return storage.join(self.output, STAGING, self.commit)
 
     @property
-    def runs(self) -> Runs:
-        return Runs(self.store, self.staging)
+    def runs(self) -> RunFolder:
+        return RunFolder(self.store, self.staging)
 
     def final(self, path: str) -> str:
         return storage.join(self.output, path)
@@ -100,7 +100,7 @@ class Attempt:
     def claim(self) -> None:
         with self.unless_won():
             self.store.write_bytes(_claim_in(self.staging), b"")
-        self.has_won()  # withdraws a claim that came after the commit
+        self.reconcile()  # withdraws a claim that came after the commit
 
     def adding(self, paths: Iterable[str]) -> "Attempt":
         """Lists all files that the commit will add. None may get its final name before this."""
@@ -112,7 +112,7 @@ class Attempt:
         """False once a commit, this Attempt's or a rival's, has cleaned up."""
         return self.store.stat(_claim_in(self.staging)) is not None
 
-    def has_won(self) -> bool:
+    def reconcile(self) -> bool:
         """Whether this job is committed, maybe by a twin. ConflictError if a rival is."""
         return self._is_committed(*read_current(self.store, self.output))
 
@@ -131,10 +131,10 @@ class Attempt:
         try:
             yield
         except StorageError:
-            if not self.has_won():
+            if not self.reconcile():
                 raise
 
-    def unless_over(self, work: Callable[[], list[T]]) -> list[T]:
+    def skip_if_committed(self, work: Callable[[], list[T]]) -> list[T]:
         """Does a step's work, or nothing where a twin has committed this job meanwhile."""
         with self.unless_won():
             if self.is_claimed():
@@ -143,7 +143,7 @@ class Attempt:
                     return result
                 self.claim()  # or what the work has written would belong to nobody
             raise StorageError(
-                f"{shown(self.staging)} was removed while the job ran. Run it again."
+                f"{display_url(self.staging)} was removed while the job ran. Run it again."
             )
         return []
 
@@ -165,8 +165,10 @@ class Attempt:
             swapped = self.store.swap(url, data, self.parent_token, scratch=self.staging)
         if swapped:
             clean_up(self.store, self.output, manifest, self)
-        elif not self.has_won():
-            raise ConflictError(f"{shown(url)}: it changed during the commit. Run the job again.")
+        elif not self.reconcile():
+            raise ConflictError(
+                f"{display_url(url)}: it changed during the commit. Run the job again."
+            )
 
     def _put_into_place(self, paths: Iterable[str]) -> None:
         if not storage.is_local(self.output):

@@ -17,13 +17,13 @@ OffsetsOf = Callable[[Part], NDArray[np.int64]]
 _SAMPLES = 8
 
 
-class Stretch(NamedTuple):
+class RecordRange(NamedTuple):
     part: Part
     first: int
     stop: int
 
 
-class Sequenced:
+class SplitRecords:
     """The Parts of one split, seen as one sequence of records."""
 
     def __init__(self, parts: Sequence[Part], offsets_of: OffsetsOf) -> None:
@@ -32,12 +32,12 @@ class Sequenced:
         self._bytes = [0, *accumulate(part.size for part in parts)]
         self.records, self.bytes = self._records[-1], self._bytes[-1]
 
-    def stretches(self, first: int, stop: int) -> tuple[Stretch, ...]:
+    def stretches(self, first: int, stop: int) -> tuple[RecordRange, ...]:
         found = []
         number = bisect_right(self._records, first) - 1
         while first < stop:
             base, end = self._records[number], min(stop, self._records[number + 1])
-            found.append(Stretch(self._parts[number], first - base, end - base))
+            found.append(RecordRange(self._parts[number], first - base, end - base))
             first, number = end, number + 1
         return tuple(found)
 
@@ -57,28 +57,28 @@ class Sequenced:
             return [record for records in found for record in records]
 
 
-def cut_by_count(records: Sequenced, shards: int) -> list[tuple[Stretch, ...]]:
+def cut_by_count(records: SplitRecords, shards: int) -> list[tuple[RecordRange, ...]]:
     shards = min(shards, records.records)
     return _between(records, (records.records * i // shards for i in range(1, shards)))
 
 
-def cut_by_size(records: Sequenced, shards: int) -> list[tuple[Stretch, ...]]:
+def cut_by_size(records: SplitRecords, shards: int) -> list[tuple[RecordRange, ...]]:
     """Each within one record of an equal share. There are fewer where one would be empty."""
     shards = min(shards, records.bytes // 16)  # no record is smaller, so more would all be empty
     positions = (records.bytes * i // shards for i in range(1, shards))
     return _between(records, records.records_at(positions))
 
 
-def _between(records: Sequenced, cuts: Iterable[int]) -> list[tuple[Stretch, ...]]:
+def _between(records: SplitRecords, cuts: Iterable[int]) -> list[tuple[RecordRange, ...]]:
     edges = sorted({0, *cuts, records.records})
     return [records.stretches(first, stop) for first, stop in pairwise(edges)]
 
 
 def count_by_samples(
-    records: Sequenced,
+    records: SplitRecords,
     target: int,
     sample_bytes: int,
-    measure: Callable[[tuple[Stretch, ...]], tuple[int, int]],
+    measure: Callable[[tuple[RecordRange, ...]], tuple[int, int]],
 ) -> int:
     """How many shards give `target` bytes on disk, where that is not the records' own size.
 
@@ -98,7 +98,7 @@ def count_by_samples(
     return math.ceil(shards) if shards < 4 else round(shards)
 
 
-def _samples(records: Sequenced, size: int) -> Iterator[tuple[Stretch, ...]]:
+def _samples(records: SplitRecords, size: int) -> Iterator[tuple[RecordRange, ...]]:
     count = max(1, min(records.bytes // size, max(_SAMPLES, min(64, (8 << 20) // size))))
     length = max(1, records.records * size // records.bytes)
     middles = (records.bytes * (2 * i + 1) // (2 * count) for i in range(count))

@@ -11,7 +11,7 @@ from tfshard import storage
 from tfshard.errors import ConflictError, DataError
 from tfshard.format import index
 from tfshard.storage import File, FileInfo, Store
-from tfshard.storage.urls import shown
+from tfshard.storage.urls import display_url
 from tfshard.tfrecord.stream import compression_of
 
 _ENTRIES_AT_ONCE = 1 << 18
@@ -36,7 +36,7 @@ def require_uncompressed(store: Store, file: FileInfo | str) -> None:
         compression = compression_of(opened)
     if compression != "none":
         raise DataError(
-            f"{shown(opened.url)}: a DALI index is for uncompressed files, and this one is "
+            f"{display_url(opened.url)}: a DALI index is for uncompressed files, and this one is "
             f"{compression}. Decompress it with tfshard convert, or ask for no DALI index."
         )
 
@@ -52,8 +52,8 @@ def write_dali_index(store: Store, index_url: str, url: str, earlier: int | None
             return found
         if found not in (None, earlier):
             raise ConflictError(
-                f"{shown(url)} is another index than this file's, and the manifest does not list "
-                "it as written by tfshard. Move it away, or give another folder with -o."
+                f"{display_url(url)} is another index than this file's, and the manifest does not "
+                "list it as written by tfshard. Move it away, or give another folder with -o."
             )
         with store.create(url, checksum=True) as out:
             for lines in _lines(source):

@@ -10,7 +10,7 @@ from tfshard.format.index import IndexWriter
 from tfshard.format.manifest import Shard
 from tfshard.reader.shard_reader import ShardReader, locate_file, missing_shard
 from tfshard.storage import File, Store
-from tfshard.storage.urls import shown
+from tfshard.storage.urls import display_url
 from tfshard.tfrecord.stream import read_blocks
 from tfshard.tfrecord.watched_file import watched
 
@@ -28,7 +28,9 @@ def require_shard(store: Store, folder: str, shard: Shard) -> None:
     if file is None:
         raise missing_shard(url)
     if file.size != shard.bytes:
-        raise DataError(f"{shown(url)} is not the file that the manifest describes. Restore it.")
+        raise DataError(
+            f"{display_url(url)} is not the file that the manifest describes. Restore it."
+        )
 
 
 def has_sound_index(store: Store, folder: str, shard: Shard) -> bool:
@@ -47,8 +49,8 @@ def rebuild_index(store: Store, folder: str, shard: Shard, adopted: bool) -> Non
     url, crc = locate_file(folder, shard.path), 0
     if shard.index is None or not ownership.may_be_ours(shard.index):
         raise DataError(
-            f"{shown(folder)}: its manifest gives {shown(shard.path)} no index of tfshard's own. "
-            "Index the files into another folder, with -o."
+            f"{display_url(folder)}: its manifest gives {display_url(shard.path)} no index of "
+            "tfshard's own. Index the files into another folder, with -o."
         )
 
     def add_to_crc(data: memoryview) -> None:
@@ -61,8 +63,8 @@ def rebuild_index(store: Store, folder: str, shard: Shard, adopted: bool) -> Non
             index.add(block.offsets, block.payload_crcs())
         if (index.records, file.size, crc) != (shard.records, shard.bytes, shard.crc32c):
             raise DataError(
-                f"{shown(url)} is not the file that the manifest describes, so its index cannot be "
-                f"made again. Restore the file.{_IF_CHANGED * adopted}"
+                f"{display_url(url)} is not the file that the manifest describes, so its index "
+                f"cannot be made again. Restore the file.{_IF_CHANGED * adopted}"
             )
         if flushed:
             index.add_points(list(_flush_points(file, shard, index.stream_bytes)))
@@ -79,7 +81,7 @@ def _flush_points(file: File, shard: Shard, stream_bytes: int) -> Iterator[int]:
             file.read(position, position + 2 * FLUSH_BYTES), min(FLUSH_BYTES, stream_bytes - start)
         )
         if size is None:
-            raise DataError(f"{shown(file.url)}, byte {position:,}: no flush point follows.")
+            raise DataError(f"{display_url(file.url)}, byte {position:,}: no flush point follows.")
         position += size
         yield position
 

@@ -22,7 +22,7 @@ from tfshard.codec.buffers import allocate
 from tfshard.errors import ChangedError, NotFoundError, StorageError
 from tfshard.schemas.statistics import Statistics
 from tfshard.storage import File, Store, Writer
-from tfshard.storage.urls import shown
+from tfshard.storage.urls import display_url
 
 Keys = NDArray[np.uint64]
 T = TypeVar("T")
@@ -138,7 +138,7 @@ class RunWriter:
 
 
 @dataclass(frozen=True)
-class Runs:
+class RunFolder:
     """The Runs in one staging folder."""
 
     store: Store
@@ -222,7 +222,7 @@ class Runs:
 
 def _damaged(file: File, reason: str) -> DamagedRunError:
     return DamagedRunError(
-        f"{shown(file.url)}: this staging file is damaged ({reason}). Run the job again."
+        f"{display_url(file.url)}: this staging file is damaged ({reason}). Run the job again."
     )
 
 

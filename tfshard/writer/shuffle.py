@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 
 from tfshard.storage import Writer
-from tfshard.writer.runs import CHUNK_BYTES, Keys, Part, Run, Runs, RunWriter, chunks
+from tfshard.writer.runs import CHUNK_BYTES, Keys, Part, Run, RunFolder, RunWriter, chunks
 
 BUCKET_BYTES = 128 << 20  # the most that one worker sorts in memory
 _MOST_BITS = 8  # a round makes up to 256 buckets, so that their pieces stay large
@@ -85,7 +85,7 @@ def plan_sort(bucket: Iterable[Part]) -> Task:
     return Task(tuple(_in_order(bucket)), None)
 
 
-def run_task(task: Task, runs: Runs) -> Run:
+def run_task(task: Task, runs: RunFolder) -> Run:
     def write(out: Writer) -> Run:
         block, keys = runs.load(task.parts)
         writer = RunWriter(out, task.name, task.depth)

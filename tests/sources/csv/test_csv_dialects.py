@@ -22,7 +22,7 @@ from tfshard.sources.source import ReadOptions, TextOptions
 
 TEXTS = dict.fromkeys("ab", pa.string())
 SIZES = st.fixed_dictionaries(
-    {"piece_bytes": st.integers(3, 60), "batch_bytes": st.integers(1, 60)}
+    {"partition_bytes": st.integers(3, 60), "batch_bytes": st.integers(1, 60)}
 )
 CELLS = st.text(st.sampled_from("ab,\"'\\\n\r表"), min_size=1, max_size=10).map("x{}".format)
 # What Python's writer is given, and the options that read what it writes.
@@ -90,10 +90,10 @@ def test_any_text_gives_one_result_in_any_dialect(read_csv, head, text, quote, e
 def test_guessed_starts_are_right_in_each_dialect(tmp_path, row, options):
     rows = (f"{i},{row},z\n" if row else f"{i}\n" for i in range(100, 1100))
     path = text_file(tmp_path / "a.csv", "a,b,c\n" + "".join(rows))
-    options = ReadOptions(text=TextOptions(**options), piece_bytes=509)
-    pieces = list(csv_format.split(options.store.stat(str(path)), options))
-    surveys = [csv_format.survey(piece, options) for piece in pieces]
-    assert len(pieces) > 5
+    options = ReadOptions(text=TextOptions(**options), partition_bytes=509)
+    partitions = list(csv_format.split(options.store.stat(str(path)), options))
+    surveys = [csv_format.survey(partition, options) for partition in partitions]
+    assert len(partitions) > 5
     assert [survey.start for survey in surveys[1:]] == [survey.stop for survey in surveys[:-1]]
 
 
@@ -145,7 +145,7 @@ def test_a_file_that_needs_an_option_is_told_so(read_csv, content, option, value
 
 def test_joined_rows_are_counted_and_placed(read_csv):
     content = "k\tv\n" + "1\tx\n" * 30 + '2\t"a\n3\tb\n4\tc"\n' * 2
-    [warning] = read_csv(content, piece_bytes=20).warnings
+    [warning] = read_csv(content, partition_bytes=20).warnings
     assert "6 lines that each look like a row into 2 rows, first at line 32" in warning
 
 
@@ -218,9 +218,9 @@ def test_filling_leaves_long_rows_bad_and_widens_a_file_with_no_header(read_csv)
 def test_filled_rows_come_in_batches_of_bounded_size(tmp_path):
     path = text_file(tmp_path / "a.csv", ",".join(f"c{i}" for i in range(50)) + "\n1" * 5000)
     options = ReadOptions(text=TextOptions(fill_short_rows=True), batch_bytes=5000)
-    [piece] = csv_format.split(options.store.stat(str(path)), options)
-    typing = csv_format.decide([(piece, csv_format.survey(piece, options))], options)
-    parts = list(csv_format.read(piece, typing, options))
+    [partition] = csv_format.split(options.store.stat(str(path)), options)
+    inferred = csv_format.decide([(partition, csv_format.survey(partition, options))], options)
+    parts = list(csv_format.read(partition, inferred, options))
     assert max(len(rows.batch) for rows in parts) < 1000
     assert sum(len(rows.batch) for rows in parts) == 5000
     assert parts[-1].origin(len(parts[-1].batch) - 1).place == "line 5,001"

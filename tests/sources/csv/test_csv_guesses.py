@@ -118,7 +118,7 @@ def test_points_that_may_separate_thousands_earn_a_warning(read_csv):
 
 def test_one_late_id_keeps_a_large_column_as_text(read_csv):
     cells = ["5512"] * 30_000 + ["12e4"]
-    assert read_csv(column(cells), piece_bytes=100_000).columns["x"] == cells
+    assert read_csv(column(cells), partition_bytes=100_000).columns["x"] == cells
 
 
 def test_lists_of_labels_stay_text_with_the_option_that_is_named(read_csv):
@@ -136,7 +136,7 @@ def test_a_number_too_small_for_a_float_is_no_whole_number(read_csv):
 @pytest.mark.parametrize(("word", "flag"), [("NA", "--null NA"), ("\\N", "--null '\\N'")])
 def test_a_null_word_that_stays_text_names_the_option(read_csv, word, flag, size):
     content = f"n,kind\n{word},oak\n" + "1,elm\n" * size + f"2,{word}\n"
-    result = read_csv(content, piece_bytes=50_000)
+    result = read_csv(content, partition_bytes=50_000)
     assert result.columns["kind"][-1] == word
     [warning] = result.warnings
     assert flag in warning and '"kind"' in warning

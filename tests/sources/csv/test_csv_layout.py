@@ -58,10 +58,10 @@ FORMS = {
 }
 
 
-@pytest.mark.parametrize("piece_bytes", [7, 1 << 20])
+@pytest.mark.parametrize("partition_bytes", [7, 1 << 20])
 @pytest.mark.parametrize(("content", "warning"), FORMS.values(), ids=FORMS)
-def test_a_saved_form_gives_the_clean_values(read_csv, content, warning, piece_bytes):
-    result = read_csv(content, piece_bytes=piece_bytes)
+def test_a_saved_form_gives_the_clean_values(read_csv, content, warning, partition_bytes):
+    result = read_csv(content, partition_bytes=partition_bytes)
     assert result.columns == VALUES
     assert [warning in text for text in result.warnings] == ([True] if warning else [])
 
@@ -186,13 +186,13 @@ def test_many_files_share_one_warning(read_csv):
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
 def test_the_last_byte_of_a_large_file_still_decides_the_encoding(read_csv, encoding, pack):
     content = "id,name\n" + "1,plain\n" * 40_000 + "2,café €"
-    result = read_csv(pack(content.encode(encoding)), piece_bytes=50_000)
+    result = read_csv(pack(content.encode(encoding)), partition_bytes=50_000)
     assert result.table["name"][-1].as_py() == "café €"
     assert len(result.warnings) == (encoding == "cp1252")
 
 
 def test_utf8_with_a_broken_row_is_not_taken_for_windows_1252(read_csv):
-    result = read_csv("a,b\n1,é\n".encode() + b"2,\xe9\n3,x\n", piece_bytes=5)
+    result = read_csv("a,b\n1,é\n".encode() + b"2,\xe9\n3,x\n", partition_bytes=5)
     [(row, origin, fault)] = result.faults
     assert (row, origin.place, origin.text) == (1, "line 3", "2,\\xe9")
     assert "--encoding" in fault.advice

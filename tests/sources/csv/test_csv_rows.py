@@ -20,7 +20,7 @@ from tfshard.sources.csv import source as csv_format
 from tfshard.sources.source import ReadOptions
 
 TEXTS = dict.fromkeys("ab", pa.string())
-SIZES = {"piece_bytes": st.integers(3, 60), "batch_bytes": st.integers(1, 60)}
+SIZES = {"partition_bytes": st.integers(3, 60), "batch_bytes": st.integers(1, 60)}
 CELLS = st.text(st.sampled_from('ab1,"\n\r é\0\ufeff'), max_size=12)
 
 
@@ -92,10 +92,10 @@ def test_the_core_follows_quotes_as_the_whole_grammar_does():
 @pytest.mark.parametrize("cell", ['"1,x\n2,y\n3,z"', '"one\ntwo ""2""\n"', '5" pipe', "plain"])
 def test_guessed_starts_are_right_in_ordinary_files(tmp_path, cell):
     (tmp_path / "a.csv").write_text("a,b\n" + "".join(f"{i},{cell}\n" for i in range(2000)))
-    options = ReadOptions(piece_bytes=1009)
-    pieces = list(csv_format.split(options.store.stat(str(tmp_path / "a.csv")), options))
-    surveys = [csv_format.survey(piece, options) for piece in pieces]
-    assert len(pieces) > 15
+    options = ReadOptions(partition_bytes=1009)
+    partitions = list(csv_format.split(options.store.stat(str(tmp_path / "a.csv")), options))
+    surveys = [csv_format.survey(partition, options) for partition in partitions]
+    assert len(partitions) > 15
     assert [survey.start for survey in surveys[1:]] == [survey.stop for survey in surveys[:-1]]
     assert sum(survey.rows for survey in surveys) == 2000
 
@@ -106,7 +106,7 @@ def test_quotes_that_enclose_no_whole_cell_are_text(read_csv):
     assert result.columns == {"a": cells, "b": cells}
 
 
-@pytest.mark.parametrize("piece_bytes", [50, 1 << 20])
+@pytest.mark.parametrize("partition_bytes", [50, 1 << 20])
 @pytest.mark.parametrize(
     ("row", "reason"),
     [
@@ -117,10 +117,10 @@ def test_quotes_that_enclose_no_whole_cell_are_text(read_csv):
         ('1,"open\n2,"x"', "a quote is left open"),
     ],
 )
-def test_a_broken_row_is_an_error_with_its_physical_line(read_csv, row, reason, piece_bytes):
+def test_a_broken_row_is_an_error_with_its_physical_line(read_csv, row, reason, partition_bytes):
     content = "A title\n\na,b\n" + '1,"two\r\nlines"\n\n' * 20 + row + "\n3,x\n"
     with pytest.raises(DataError, match=f"a.csv, line 64: {reason}"):
-        read_csv(content, piece_bytes=piece_bytes)
+        read_csv(content, partition_bytes=partition_bytes)
 
 
 @pytest.mark.parametrize("content", ['a,"b\n1,2\n', '"a,b\n1,2\n'])
@@ -135,7 +135,7 @@ def test_a_header_with_too_few_names_is_not_taken_for_a_title(read_csv):
 
 
 def test_bad_rows_keep_their_place_and_do_not_sway_types(read_csv):
-    result = read_csv('a,b\n1,2\nshort\n\n3,4\n"x\ny",y,z\n5,6', lenient=True, piece_bytes=9)
+    result = read_csv('a,b\n1,2\nshort\n\n3,4\n"x\ny",y,z\n5,6', lenient=True, partition_bytes=9)
     assert result.columns == {"a": [1, None, 3, None, 5], "b": [2, None, 4, None, 6]}
     places = [(row, origin.place, origin.text) for row, origin, _ in result.faults]
     assert places == [(1, "line 3", "short"), (3, "line 6", '"x\ny",y,z')]
@@ -155,7 +155,7 @@ def test_an_unclosed_quote_is_found_without_holding_the_file(read_csv, monkeypat
 def test_a_cell_may_span_many_pieces(read_csv):
     text = 'some "text", with\nlines ' * 200_000
     cell = text.replace('"', '""')
-    result = read_csv(f'a,b\n1,"{cell}"\n2,x\n', piece_bytes=1 << 20, batch_bytes=1 << 18)
+    result = read_csv(f'a,b\n1,"{cell}"\n2,x\n', partition_bytes=1 << 20, batch_bytes=1 << 18)
     assert result.columns == {"a": [1, 2], "b": [text, "x"]}
 
 
@@ -173,9 +173,9 @@ def test_reading_does_not_import_pandas(tmp_path):
         from tfshard.sources.source import ReadOptions, TextOptions
         from tfshard.sources.text import csv
         options = ReadOptions(text=TextOptions(null=("?",)), lenient=True)
-        [piece] = csv.split(options.store.stat(sys.argv[1]), options)
-        typing = csv.decide([(piece, csv.survey(piece, options))], options)
-        print(len(next(csv.read(piece, typing, options)).batch), "pandas" in sys.modules)
+        [partition] = csv.split(options.store.stat(sys.argv[1]), options)
+        inferred = csv.decide([(partition, csv.survey(partition, options))], options)
+        print(len(next(csv.read(partition, inferred, options)).batch), "pandas" in sys.modules)
     """
     command = [sys.executable, "-c", script, tmp_path / "a.csv"]
     assert subprocess.check_output(command, text=True) == "3 False\n"

@@ -111,13 +111,13 @@ def test_nanoseconds_are_kept(read_csv):
 )
 def test_the_last_row_of_the_last_file_counts(read_csv, last, first, value):
     many = ["7"] * 50_000
-    values = read_csv(column(many), column([*many, last]), piece_bytes=60_000).columns["x"]
+    values = read_csv(column(many), column([*many, last]), partition_bytes=60_000).columns["x"]
     assert [(type(v), v) for v in values[::100_000]] == [(type(first), first), (type(value), value)]
 
 
 def test_a_column_of_nearly_all_numbers_names_its_first_stray(read_csv):
     cells = ["1.50"] * 30 + ["?", "oops"]
-    result = read_csv(column(["2"]), "\n" + column(cells), piece_bytes=40)
+    result = read_csv(column(["2"]), "\n" + column(cells), partition_bytes=40)
     assert result.columns["x"] == ["2", *cells]
     [warning] = result.warnings
     assert 'b.csv, line 33, column "x": "?" is no number' in warning
@@ -253,7 +253,7 @@ def test_spelled_timestamps_match_the_standard_library(read_csv, stamps):
 )
 def test_corpus_values_are_those_that_python_reads(corpus, name):
     path = corpus / "tables" / f"{name}.csv"
-    result = read_paths(path, null=("?",), piece_bytes=20_000)
+    result = read_paths(path, null=("?",), partition_bytes=20_000)
     with path.open(newline="") as file:
         rows = list(csv.DictReader(file))
     parsers = {
@@ -273,7 +273,7 @@ def test_corpus_values_are_those_that_python_reads(corpus, name):
 
 
 def test_taxi_census_tracts_are_exact_integers(corpus):
-    table = read_paths(corpus / "tables" / "taxi.csv", piece_bytes=100_000).table
+    table = read_paths(corpus / "tables" / "taxi.csv", partition_bytes=100_000).table
     assert table["pickup_census_tract"].type == table["dropoff_census_tract"].type == INT
     assert table["pickup_census_tract"].to_pylist() == [None] * 4999 + [17031081401]
     assert table["dropoff_census_tract"][0].as_py() == 17031081000

@@ -69,7 +69,7 @@ SAVED = {
 @pytest.mark.parametrize("size", [1, 7, 1 << 20])
 @pytest.mark.parametrize("form", SAVED)
 def test_every_way_of_saving_gives_the_same_rows(read, form, size):
-    result = read(SAVED[form], piece_bytes=size * 5, batch_bytes=size)
+    result = read(SAVED[form], partition_bytes=size * 5, batch_bytes=size)
     assert (result.rows, result.warnings) == (ROWS, ())
 
 
@@ -79,7 +79,7 @@ def test_a_file_without_rows_has_no_columns(read, content):
 
 
 def test_windows_1252_is_read_with_a_warning(read):
-    result = read(LINES.encode("cp1252"), piece_bytes=30)
+    result = read(LINES.encode("cp1252"), partition_bytes=30)
     assert result.rows == ROWS
     assert "Windows-1252" in result.warnings[0]
     assert read(column('"Юля"').encode("cp1251"), encoding="cp1251").rows == [{"a": "Юля"}]
@@ -146,7 +146,7 @@ def test_the_last_row_has_its_say_in_the_type(read, texts, type, values):
     ],
 )
 def test_what_no_type_holds_is_kept_as_exact_text_with_a_warning(read, usual, odd, text):
-    result = read(column(*[usual] * 300, odd, usual), piece_bytes=2000)
+    result = read(column(*[usual] * 300, odd, usual), partition_bytes=2000)
     assert result.table["a"].to_pylist() == [usual] * 300 + [text or odd, usual]
     (warning,) = result.warnings
     assert '"a"' in warning
@@ -166,7 +166,9 @@ def test_nan_is_a_number_and_na_is_missing_among_numbers(read):
 
 
 def test_null_markers_apply_to_text_at_any_depth(read):
-    result = read('{"n": 1, "s": ["?", "x"]}\n{"n": "?", "s": "?"}', null=("?", "1"), piece_bytes=9)
+    result = read(
+        '{"n": 1, "s": ["?", "x"]}\n{"n": "?", "s": "?"}', null=("?", "1"), partition_bytes=9
+    )
     assert result.rows == [{"n": 1, "s": [None, "x"]}, {"n": None, "s": None}]
 
 
@@ -197,7 +199,7 @@ BAD = {
 def test_a_bad_row_stops_the_survey_or_keeps_its_place(read, line):
     content = column(*[0.5] * 100) + f"\n{line}\n" + column(2)
     with pytest.raises(DataError, match=f"part-0.jsonl, line 102.*{BAD[line]}"):
-        read(content, piece_bytes=1000)
+        read(content, partition_bytes=1000)
     result = read(content, lenient=True)
     assert result.rows == [{"a": 0.5}] * 100 + [{"a": None}, {"a": 2.0}]
     ((row, fault, origin),) = result.bad
@@ -257,10 +259,10 @@ def test_a_table_saved_as_one_object_gets_a_warning(read):
 KEYED = "".join(f'{{"id": {n}, "by": {{"user{n}": {n}}}}}\n' for n in range(10_100))
 
 
-@pytest.mark.parametrize("piece_bytes", [100_000, 1 << 30])
-def test_keys_that_are_data_are_refused_past_the_limit(read, piece_bytes):
+@pytest.mark.parametrize("partition_bytes", [100_000, 1 << 30])
+def test_keys_that_are_data_are_refused_past_the_limit(read, partition_bytes):
     with pytest.raises(DataError, match=r'(?s)more than 10,000 different keys.*keys of "by"'):
-        read(KEYED, piece_bytes=piece_bytes)
+        read(KEYED, partition_bytes=partition_bytes)
 
 
 def test_keys_that_are_data_can_be_a_map_or_text_or_be_left_out(read):
@@ -316,7 +318,7 @@ def test_ordinary_rows_are_not_parsed_in_python(read, monkeypatch, content, colu
 def test_real_files_equal_what_python_reads(corpus, name):
     path = corpus / "tables" / name
     expected = [json.loads(line) for line in path.read_bytes().splitlines()]
-    assert read_files(json_format, [path], piece_bytes=50_000).rows == expected
+    assert read_files(json_format, [path], partition_bytes=50_000).rows == expected
 
 
 NUMBERS = ["0", "-0", "7", "16777217", "9007199254740993", "18446744073709551616", "2.0", "0.1"]
@@ -357,7 +359,7 @@ def outcome(result):
     st.data(),
 )
 def test_neither_pieces_nor_the_fast_path_change_the_result(
-    read, rows, piece_bytes, batch_bytes, columns, form, data
+    read, rows, partition_bytes, batch_bytes, columns, form, data
 ):
     content = "[" + ",\n".join(rows) + "]" if form == "array" else "\n".join(rows)
     if form == "damaged":
@@ -372,7 +374,7 @@ def test_neither_pieces_nor_the_fast_path_change_the_result(
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(json_format, "_FEW_ROWS", 1)
-        found = read(content, piece_bytes=piece_bytes, batch_bytes=batch_bytes, **options)
+        found = read(content, partition_bytes=partition_bytes, batch_bytes=batch_bytes, **options)
         patch.setattr(fast_path, "parse", decline)
         expected = read(content, **options)
     if columns:

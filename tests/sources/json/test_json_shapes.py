@@ -64,7 +64,7 @@ def test_rows_at_reads_every_page_in_any_encoding_and_compression(read):
     pages = "".join(json.dumps({"é": rows}) + "\r\n" for rows in (ROWS[:1], [], ROWS[1:]))
     plain = pages.replace("\\u00e9", "é")
     for content in (pages, plain.encode("cp1252"), gzip.compress(plain.encode("utf-16"))):
-        assert read(content, "a.jsonl", rows_at="é", piece_bytes=9).rows == ROWS
+        assert read(content, "a.jsonl", rows_at="é", partition_bytes=9).rows == ROWS
 
 
 @pytest.mark.parametrize("size", [1, 1000])
@@ -120,11 +120,11 @@ def test_rows_at_holds_neither_the_list_nor_what_it_passes_over(tmp_path, monkey
     content = json.dumps({"before": [0] * 300_000, "rows": rows, "after": rows}, indent=1)
     options = ReadOptions(text=TextOptions(rows_at="rows"), batch_bytes=20_000)
     file = options.store.stat(str(text_file(tmp_path / "a.json", content)))
-    [piece] = json_format.split(file, options)
-    json_format.survey(piece, options)  # what is imported on first use does not count
+    [partition] = json_format.split(file, options)
+    json_format.survey(partition, options)  # what is imported on first use does not count
     tracemalloc.start()
     try:
-        assert json_format.survey(piece, options).rows == len(rows)
+        assert json_format.survey(partition, options).rows == len(rows)
         assert tracemalloc.get_traced_memory()[1] < len(content) / 8
     finally:
         tracemalloc.stop()
@@ -186,14 +186,14 @@ def tools(count, names):
     return "".join(json.dumps(row) + "\n" for row in rows)
 
 
-@pytest.mark.parametrize("piece_bytes", [3000, 1 << 20])
-def test_objects_in_a_list_with_few_of_many_keys_get_a_warning(read, piece_bytes):
-    (warning,) = read(tools(500, 20), piece_bytes=piece_bytes).warnings
+@pytest.mark.parametrize("partition_bytes", [3000, 1 << 20])
+def test_objects_in_a_list_with_few_of_many_keys_get_a_warning(read, partition_bytes):
+    (warning,) = read(tools(500, 20), partition_bytes=partition_bytes).warnings
     assert warning.startswith('the objects at "tools/args" have 20 different keys')
-    assert read(tools(500, 5), piece_bytes=piece_bytes).warnings == ()
+    assert read(tools(500, 5), partition_bytes=partition_bytes).warnings == ()
     # Only the rows that pyarrow reads show that most objects have all keys.
     full = json.dumps({"tools": [{"args": {f"arg{n}": {} for n in range(20)}}]}) + "\n"
-    assert read(tools(128, 20) + full * 400, piece_bytes=piece_bytes).warnings == ()
+    assert read(tools(128, 20) + full * 400, partition_bytes=partition_bytes).warnings == ()
 
 
 def test_the_advice_for_such_objects_keeps_them_small_and_as_written(tmp_path):

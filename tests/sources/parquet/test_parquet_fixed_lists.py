@@ -51,9 +51,11 @@ def test_the_room_that_null_lists_take_bounds_a_read(tmp_path):
         tmp_path / "a"
     )
     options = ReadOptions(batch_bytes=100_000)
-    (piece,) = parquet_source.split(options.store.stat(str(tmp_path / "a")), options)
-    typing = parquet_source.decide([(piece, parquet_source.survey(piece, options))], options)
-    counts = [len(rows.batch) for rows in parquet_source.read(piece, typing, options)]
+    (partition,) = parquet_source.split(options.store.stat(str(tmp_path / "a")), options)
+    inferred = parquet_source.decide(
+        [(partition, parquet_source.survey(partition, options))], options
+    )
+    counts = [len(rows.batch) for rows in parquet_source.read(partition, inferred, options)]
     assert (sum(counts), max(counts)) == (300, 10)
 
 

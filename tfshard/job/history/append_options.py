@@ -6,7 +6,7 @@ from tfshard.errors import UsageError
 from tfshard.format.manifest import Manifest
 from tfshard.format.ownership import is_adopted
 from tfshard.options import Options, flag_name
-from tfshard.storage.urls import shown
+from tfshard.storage.urls import display_url
 
 SPLIT_OPTIONS = ("split", "split_key", "split_column")
 _KEPT = ("to", "compression", *SPLIT_OPTIONS, "transform")
@@ -22,9 +22,9 @@ def check_append(manifest: Manifest, output: str, options: Options) -> list[str]
     """Refuses options that would make new records unlike the old, and warns of doubtful ones."""
     if is_adopted(manifest):
         raise UsageError(
-            f"{shown(output)} holds adopted files. To add TFRecord files, put them with those and "
-            "run tfshard index. To add tables, convert the dataset into a new folder, and append "
-            "there."
+            f"{display_url(output)} holds adopted files. To add TFRecord files, put them with "
+            "those and run tfshard index. To add tables, convert the dataset into a new folder, "
+            "and append there."
         )
     before, now = manifest.options, options.recorded()
     rewrites = before.get(_REWRITTEN_BY, [])
@@ -38,7 +38,7 @@ def check_append(manifest: Manifest, output: str, options: Options) -> list[str]
     if differing:
         name = differing[0]
         raise UsageError(
-            f"{shown(output)} was written {_spelt(name, before)}, and this append is "
+            f"{display_url(output)} was written {_spelt(name, before)}, and this append is "
             f"{_spelt(name, now)}. Append to it in the same way, or convert all inputs again "
             "with --overwrite."
         )

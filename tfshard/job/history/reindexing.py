@@ -8,11 +8,11 @@ from tfshard.amounts import counted
 from tfshard.errors import DataError, NotFoundError, quoted
 from tfshard.format.manifest import Inputs, Manifest, Shard
 from tfshard.format.ownership import is_adopted
-from tfshard.job.context import Recipe
+from tfshard.job.context import JobContext
 from tfshard.job.history.seen import seen_by
 from tfshard.sources.listing.own_output import OwnOutput
 from tfshard.storage import FileInfo, Store
-from tfshard.storage.urls import shown
+from tfshard.storage.urls import display_url
 from tfshard.tfrecord.discover import Found, find_shards
 from tfshard.writer.history import History
 from tfshard.writer.repair import has_sound_index
@@ -39,13 +39,13 @@ def notes_on_other_files(store: Store, own: OwnOutput) -> list[str]:
     ]
 
 
-def keeps_adoption(own: OwnOutput, path: str, found: Found, recipe: Recipe) -> bool:
+def keeps_adoption(own: OwnOutput, path: str, found: Found, context: JobContext) -> bool:
     """Whether the adopted dataset stays as it is, and at most its indexes are made again."""
-    moves_files = recipe.options.overwrite and _in_other_splits(own, found)
-    if not moves_files and _has_adopted(recipe.store, own, found.files):
+    moves_files = context.options.overwrite and _in_other_splits(own, found)
+    if not moves_files and _has_adopted(context.store, own, found.files):
         return True
     # This is the command that the error for a damaged index advises. It must change nothing else.
-    return own.is_at(path) and _needs_repair(recipe.store, own, found.files)
+    return own.is_at(path) and _needs_repair(context.store, own, found.files)
 
 
 def notes_on_kept_adoption(own: OwnOutput, found: Found) -> list[str]:
@@ -54,12 +54,12 @@ def notes_on_kept_adoption(own: OwnOutput, found: Found) -> list[str]:
     has_more = len(found.files) > own.manifest.inputs.count  # which counts empty files too
     others = [f.url for f in found.files if has_more and f.size and not own.shard_at(f)]
     notes = [
-        f"{shown(url)} is no part of the dataset. To add it, run this command once more."
+        f"{display_url(url)} is no part of the dataset. To add it, run this command once more."
         for url in others[:1]
     ]
     return notes + [
-        f"the name of {shown(url)} tells of another split than it is in. To follow the names, run "
-        "this command once more, with --overwrite."
+        f"the name of {display_url(url)} tells of another split than it is in. To follow the "
+        "names, run this command once more, with --overwrite."
         for url in _in_other_splits(own, found)[:1]
     ]
 
@@ -110,18 +110,18 @@ def _losses(output: str, manifest: Manifest, read: set[Shard], has_schema: bool)
         left = len(manifest.shards) - len(read)
         stay = f" {counted(left, 'shard')} of it stay in the folder, unused." if left else ""
         return [
-            f"{shown(output)} held a dataset that tfshard wrote, and now holds adopted files, so "
-            f"its types were found anew, and it cannot be appended to.{stay}"
+            f"{display_url(output)} held a dataset that tfshard wrote, and now holds adopted "
+            f"files, so its types were found anew, and it cannot be appended to.{stay}"
         ]
     losses = []
     if (schema := manifest.options.get("schema")) and not has_schema:
         losses.append(
-            f"{shown(output)} was indexed with --schema {schema}, and now without. To keep those "
-            "types, index it again with that option."
+            f"{display_url(output)} was indexed with --schema {schema}, and now without. To keep "
+            "those types, index it again with that option."
         )
     if gone := [shard for shard in manifest.shards if shard not in read]:
         losses.append(
-            f"{shown(output)} no longer has {counted(len(gone), 'file')} that it had adopted, such "
-            f"as {shown(gone[0].path)}."
+            f"{display_url(output)} no longer has {counted(len(gone), 'file')} that it had "
+            f"adopted, such as {display_url(gone[0].path)}."
         )
     return losses

@@ -16,7 +16,7 @@ from tfshard.sources.input_file import Identity, InputFile
 from tfshard.sources.listing.own_output import OwnOutput, PassedOver
 from tfshard.storage import Store
 from tfshard.storage.globbing import takes_in
-from tfshard.storage.urls import shown
+from tfshard.storage.urls import display_url
 from tfshard.tfrecord import discover
 
 
@@ -54,16 +54,17 @@ class Replacement:
                 continue
             if not any(self._has_left(url, formats) for url, _, _ in seen):
                 raise UsageError(
-                    f"{shown(path)} also takes in the output {shown(output.url)}, whose records "
-                    f"came from other inputs, such as {shown(seen[0][0])}. --overwrite would "
-                    "delete them unread. To keep them, give the output's folder as a first input "
-                    "too. To replace them, give inputs that leave it out, or move it away first."
+                    f"{display_url(path)} also takes in the output {display_url(output.url)}, "
+                    f"whose records came from other inputs, such as {display_url(seen[0][0])}. "
+                    "--overwrite would delete them unread. To keep them, give the output's folder "
+                    "as a first input too. To replace them, give inputs that leave it out, or move "
+                    "it away first."
                 )
             gone.append(seen[0][0])
         return [
-            f"{shown(path)} also takes in the output, which was replaced and not read. So the "
-            f"rows of {counted(len(gone), 'earlier input')}, such as {shown(url)}, are no longer "
-            "in it, unless other files brought them."
+            f"{display_url(path)} also takes in the output, which was replaced and not read. So "
+            f"the rows of {counted(len(gone), 'earlier input')}, such as {display_url(url)}, are "
+            "no longer in it, unless other files brought them."
             for url in gone[:1]
         ]
 

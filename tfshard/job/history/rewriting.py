@@ -17,7 +17,7 @@ from tfshard.reader.shard_reader import locate_file
 from tfshard.sources.input_file import InputFile
 from tfshard.sources.listing.own_output import OwnOutput
 from tfshard.storage import Store
-from tfshard.storage.urls import shown
+from tfshard.storage.urls import display_url
 from tfshard.writer.history import History
 
 _SPLIT_ANEW = (
@@ -37,16 +37,17 @@ def history_of_rewrite(
     """What the dataset goes on remembering. `read` are its shards among the inputs."""
     if dropped := manifest.records - sum(shard.records for shard in set(read)):
         warnings.append(
-            f"only some shards of {shown(output)} were among the inputs, so the overwrite dropped "
-            f"the other {counted(dropped, 'record')}. To bring them back, convert the original "
-            "inputs again with --overwrite."
+            f"only some shards of {display_url(output)} were among the inputs, so the overwrite "
+            f"dropped the other {counted(dropped, 'record')}. To bring them back, convert the "
+            "original inputs again with --overwrite."
         )
     if len({shard.split for shard in read}) > 1 and _may_move_records(manifest, options):
         warnings.append(_SPLIT_ANEW)
     if is_adopted(manifest) and (own := [s for s in read if "/" not in s.path]):
         warnings.append(
-            f"the adopted files, such as {shown(own[0].path)}, stay beside the new shards, so a "
-            "glob such as *.tfrecord gives their rows twice. Give the folder, or move them away."
+            f"the adopted files, such as {display_url(own[0].path)}, stay beside the new shards, "
+            "so a glob such as *.tfrecord gives their rows twice. Give the folder, or move them "
+            "away."
         )
 
     def present(paths: tuple[str, ...]) -> tuple[str, ...]:
@@ -104,12 +105,13 @@ def without_held(
     if held and is_whole:
         warnings.append(
             f"passed over {counted(len(held), 'input')} whose rows the dataset already holds, such "
-            f"as {shown(held[0])}. To add them again, use --append --allow-duplicates."
+            f"as {display_url(held[0])}. To add them again, use --append --allow-duplicates."
         )
     elif held:
         warnings.append(
-            f"the dataset already held {counted(len(held), 'input')}, such as {shown(held[0])}. "
-            "Those of their rows that are in the shards that were read too are now there twice."
+            f"the dataset already held {counted(len(held), 'input')}, such as "
+            f"{display_url(held[0])}. Those of their rows that are in the shards that were read "
+            "too are now there twice."
         )
 
 
@@ -123,8 +125,8 @@ def forgetting_warnings(
         for url, _, _ in islice(seen_by(store, output, manifest), 1):
             if not url.startswith("data:"):
                 return [
-                    f"{shown(output)} was made from files, such as {shown(url)}, and has now "
-                    "forgotten them: an append would add them again. To filter a dataset and keep "
-                    "its past, convert it onto itself with --overwrite and --transform."
+                    f"{display_url(output)} was made from files, such as {display_url(url)}, and "
+                    "has now forgotten them: an append would add them again. To filter a dataset "
+                    "and keep its past, convert it onto itself with --overwrite and --transform."
                 ]
     return []

@@ -20,7 +20,7 @@ from tfshard.reader.shard_reader import locate_file
 from tfshard.sources.formats import unpacked_url
 from tfshard.sources.input_file import Identity, InputFile
 from tfshard.storage import FileInfo, Store
-from tfshard.storage.urls import shown
+from tfshard.storage.urls import display_url
 
 MOST_RECHECKED = 100_000
 
@@ -79,7 +79,9 @@ def read_identities(store: Store, url: str) -> Iterator[Identity]:
                 name, size, version = json.loads(line)
                 yield name, size, version
         except (OSError, EOFError, ValueError, TypeError):
-            raise DataError(f"{shown(url)}: this list of inputs is damaged. Restore it.") from None
+            raise DataError(
+                f"{display_url(url)}: this list of inputs is damaged. Restore it."
+            ) from None
 
 
 def seen_by(store: Store, output: str, manifest: Manifest) -> Iterator[Identity]:
@@ -175,7 +177,9 @@ def unseen(
                 told = True
                 continue
             if named[at]:
-                refuse(ChangedError, f"{shown(each.file.url)}: this file {_CHANGED}", _OVERWRITE)
+                refuse(
+                    ChangedError, f"{display_url(each.file.url)}: this file {_CHANGED}", _OVERWRITE
+                )
             # A folder that has moved shows in its first files, so the rest need not be held.
             elif alike[at] and not each.alias and len(suspects) < MOST_RECHECKED:
                 suspects.append(each)
@@ -183,16 +187,19 @@ def unseen(
                 if commit := commit_in_name(each.file.url):
                     new_commits[storage.parent(real[at][0])].add(commit)
                 if not (twin or named[at]) and seen.have_twin(real[at][0]):
-                    warnings.append(twin := f"{shown(each.file.url)} {_HAS_TWIN}")
+                    warnings.append(twin := f"{display_url(each.file.url)} {_HAS_TWIN}")
             yield each
     for folder, change in changed_datasets(store, new_commits, seen_by(store, output, manifest)):
         if change == "rewritten":
-            refuse(ChangedError, f"{shown(folder)}: this input {_CHANGED}", _OVERWRITE)
+            refuse(ChangedError, f"{display_url(folder)}: this input {_CHANGED}", _OVERWRITE)
         else:
-            warnings.append(f"{shown(folder)} {_REPLACED}")
+            warnings.append(f"{display_url(folder)} {_REPLACED}")
     known = seen_by(store, output, manifest) if suspects else ()
     for file, url in _moved(suspects, known, seen.is_listed, store, warnings):
-        fact = f"{shown(file.url)}: this seems to be {shown(url)}, which the dataset already holds."
+        fact = (
+            f"{display_url(file.url)}: this seems to be {display_url(url)}, "
+            "which the dataset already holds."
+        )
         refuse(ConflictError, fact, _IF_MOVED)
 
 
@@ -208,8 +215,8 @@ def _refuse_or_warn(
 
 def _passed_over(each: InputFile, target: str) -> str:
     return (
-        f"{shown(each.file.url)} leads to {shown(target)}, which the dataset already holds. It "
-        "was passed over, as was any other such file."
+        f"{display_url(each.file.url)} leads to {display_url(target)}, which the dataset already "
+        "holds. It was passed over, as was any other such file."
     )
 
 
@@ -258,7 +265,7 @@ def _moved(
 
 def _other_name_warning(new: InputFile, seen_url: str, store: Store) -> str | None:
     """For a new file that has the size and version of a seen one, and another name."""
-    name, held = shown(new.file.url), f"{shown(seen_url)}, which the dataset holds"
+    name, held = display_url(new.file.url), f"{display_url(seen_url)}, which the dataset holds"
     if stat_or_none(store, seen_url) is None:
         return (
             f"{name} has the size and version of {held} and which is gone. If it was renamed, its "

@@ -18,17 +18,24 @@ from tfshard.sources.csv.inference import Column, Decision
 from tfshard.sources.csv.layout import Layout
 from tfshard.sources.csv.quoting import QuoteCounts, quote_notes
 from tfshard.sources.csv.values import Reading, is_readable
-from tfshard.sources.source import Piece, ReadOptions, Survey, Typing, new_gaps, wanted_types
+from tfshard.sources.source import (
+    InferredColumns,
+    Partition,
+    ReadOptions,
+    Survey,
+    new_gaps,
+    wanted_types,
+)
 from tfshard.sources.text.encoding import ENCODING_ADVICE, Tally
 from tfshard.sources.text.stream import Coding
-from tfshard.storage.urls import shown
+from tfshard.storage.urls import display_url
 
-_Surveys = Sequence[tuple[Piece, Survey]]
+_Surveys = Sequence[tuple[Partition, Survey]]
 
 
 @dataclass(frozen=True)
 class Form:
-    """What the head of a file told: the detail of each of its Pieces."""
+    """What the head of a file told: the detail of each of its Partitions."""
 
     coding: Coding
     layout: Layout
@@ -41,7 +48,7 @@ class Form:
 
 @dataclass(frozen=True)
 class Plan:
-    """The detail of a Typing."""
+    """The detail of a InferredColumns."""
 
     readings: dict[bytes, dict[str, Reading]]  # by delimiter and column
     windows_1252: frozenset[str]  # the files taken to be in that encoding
@@ -60,16 +67,16 @@ def fixed_types(options: ReadOptions) -> dict[str, pa.DataType]:
     }
 
 
-def decide(surveys: _Surveys, options: ReadOptions) -> Typing:
-    files = [list(pieces) for _, pieces in groupby(surveys, lambda pair: pair[0].file.url)]
+def decide(surveys: _Surveys, options: ReadOptions) -> InferredColumns:
+    files = [list(partitions) for _, partitions in groupby(surveys, lambda pair: pair[0].file.url)]
     gaps = new_gaps(options)
     names = _column_names(files, options, gaps)
     notes: dict[str, list[str]] = defaultdict(list)
     windows_1252 = set()
-    for pieces in files:
-        file = pieces[0][0].file
-        for kind, note in _notes(pieces, names).items():
-            notes[kind].append(f"{shown(file.url)}: {note}")
+    for partitions in files:
+        file = partitions[0][0].file
+        for kind, note in _notes(partitions, names).items():
+            notes[kind].append(f"{display_url(file.url)}: {note}")
             if kind == "encoding":
                 windows_1252.add(file.url)
 
@@ -91,65 +98,69 @@ def decide(surveys: _Surveys, options: ReadOptions) -> Typing:
         for found in notes.values()
     ]
     plan = Plan(dict(readings), frozenset(windows_1252))
-    return Typing(pa.schema(fields), (*warnings, *decision.warnings), plan, gaps=gaps)
+    return InferredColumns(pa.schema(fields), (*warnings, *decision.warnings), plan, gaps=gaps)
 
 
 def _column_names(
-    files: list[list[tuple[Piece, Survey]]], options: ReadOptions, gaps: dict[str, str] | None
+    files: list[list[tuple[Partition, Survey]]], options: ReadOptions, gaps: dict[str, str] | None
 ) -> dict[str, str]:
     """The columns in order, each with the first file that has it."""
     names: dict[str, str] = {}
     first = None
-    for pieces in files:
-        url, layout = pieces[0][0].file.url, pieces[0][0].detail.layout
+    for partitions in files:
+        url, layout = partitions[0][0].file.url, partitions[0][0].detail.layout
         if not layout.names:
             continue
         own = [name for name in layout.names if options.columns is None or name in options.columns]
-        vacant = _vacant(pieces)
+        vacant = _vacant(partitions)
         first = first or url
         if not options.missing_ok and url != first and (odd := (names.keys() ^ own) - vacant):
             for name in filter(odd.__contains__, (*names, *own)):
                 has, lacks = (names[name], url) if name in names else (url, first)
                 if gaps is None:
-                    raise missing_column(name, shown(lacks), shown(has))
-                gaps.setdefault(name, shown(lacks))
+                    raise missing_column(name, display_url(lacks), display_url(has))
+                gaps.setdefault(name, display_url(lacks))
         names |= {name: url for name in own if name not in names and name not in vacant}
     return names
 
 
-def _vacant(pieces: _Surveys) -> set[str]:
+def _vacant(partitions: _Surveys) -> set[str]:
     """Columns with neither a name nor a value, as a trailing delimiter makes."""
-    form: Form = pieces[0][0].detail
+    form: Form = partitions[0][0].detail
     if not form.layout.unnamed:
         return set()
-    kinds = np.bitwise_or.reduce([form.expected, *(survey.evidence.kinds for _, survey in pieces)])
+    kinds = np.bitwise_or.reduce(
+        [form.expected, *(survey.evidence.kinds for _, survey in partitions)]
+    )
     empty = {name for name, seen in zip(form.layout.names, kinds, strict=True) if not seen}
-    if not any(survey.rows for _, survey in pieces):
+    if not any(survey.rows for _, survey in partitions):
         empty.discard(form.layout.names[0])  # pandas' index, in a table with no rows
     return empty & form.layout.unnamed
 
 
-def _notes(pieces: _Surveys, names: dict[str, str]) -> dict[str, str]:
-    file, form = pieces[0][0].file, pieces[0][0].detail
+def _notes(partitions: _Surveys, names: dict[str, str]) -> dict[str, str]:
+    file, form = partitions[0][0].file, partitions[0][0].detail
     notes = dict(form.layout.notes)
-    tally = sum((survey.evidence.tally for _, survey in pieces), form.tally)
+    tally = sum((survey.evidence.tally for _, survey in partitions), form.tally)
     if form.coding.encoding is None and tally.encoding == "cp1252":
         notes["encoding"] = (
             "the text is not UTF-8, and was read as Windows-1252. "
             "Add --encoding if it is something else."
         )
     elif form.coding.encoding is None and form.tally.broken:
-        raise DataError(f"{shown(file.url)}: the header is not valid UTF-8. {ENCODING_ADVICE}.")
-    if emptied := sum(survey.evidence.emptied for _, survey in pieces):
+        raise DataError(
+            f"{display_url(file.url)}: the header is not valid UTF-8. {ENCODING_ADVICE}."
+        )
+    if emptied := sum(survey.evidence.emptied for _, survey in partitions):
         rows = "1 row with no value was" if emptied == 1 else f"{emptied:,} rows with no value were"
         empty = 2 * form.layout.dialect.quote.decode() or "NA"
         notes["blank"] = f"{rows} skipped. Write {empty} in a cell to keep such a row."
     merged = (
-        form.layout.lines + piece.first_line + survey.evidence.first_merged
-        for piece, survey in pieces
+        form.layout.lines + partition.first_line + survey.evidence.first_merged
+        for partition, survey in partitions
         if survey.evidence.first_merged
     )
-    quotes = sum((survey.evidence.quotes for _, survey in pieces), QuoteCounts())
+    quotes = sum((survey.evidence.quotes for _, survey in partitions), QuoteCounts())
     notes |= quote_notes(quotes, next(merged, None), form.layout)
     if form.layout.unnamed:
         unnamed = [name for name in form.layout.names[1:] if name in form.layout.unnamed]
@@ -162,15 +173,18 @@ def _merge(surveys: _Surveys) -> dict[bytes, dict[str, Column]]:
     """Adds up the Evidence: first as arrays, since thousands of files may share a header."""
     totals: dict[tuple[bytes, tuple[str, ...]], Evidence] = {}
     columns: dict[bytes, dict[str, Column]] = defaultdict(lambda: defaultdict(Column))
-    for piece, survey in surveys:
-        form: Form = piece.detail
+    for partition, survey in surveys:
+        form: Form = partition.detail
         names, found = form.layout.names, columns[form.layout.dialect.delimiter]
         key = form.layout.dialect.delimiter, names
         total = totals[key] = totals.get(key) or Evidence.empty(len(names))
         for firsts in survey.evidence.firsts:
             for at in np.flatnonzero(total.kinds[firsts.columns] & firsts.kind == 0).tolist():
-                line = form.layout.lines + piece.first_line + firsts.lines[at]
-                first = f"{shown(piece.file.url)}, line {line:,}", firsts.texts[at].as_py()
+                line = form.layout.lines + partition.first_line + firsts.lines[at]
+                first = (
+                    f"{display_url(partition.file.url)}, line {line:,}",
+                    firsts.texts[at].as_py(),
+                )
                 found[names[firsts.columns[at]]].firsts.setdefault(firsts.kind, first)
         total.kinds |= survey.evidence.kinds
         total.counts += survey.evidence.counts

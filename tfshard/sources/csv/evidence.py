@@ -1,4 +1,4 @@
-"""What the rows of a Piece say about its columns. It adds up the same however a file is cut."""
+"""What the rows of a Partition say about its columns. It adds up the same however a file is cut."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence

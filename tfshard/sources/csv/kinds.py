@@ -20,7 +20,7 @@ from tfshard.sources.csv.numbers import (
 )
 from tfshard.sources.csv.timestamps import (
     FAR_SECONDS,
-    Moments,
+    Timestamps,
     look_like_moments,
     read_iso,
     read_moments,
@@ -255,7 +255,7 @@ def _spelled_kinds(cells: pa.Array) -> Kinds:
     yield from ((with_comma(kind), mask) for kind, mask in _value_kinds(comma))
 
 
-def _moment_kinds(dmy: Moments, mdy: Moments) -> Kinds:
+def _moment_kinds(dmy: Timestamps, mdy: Timestamps) -> Kinds:
     ok = dmy.ok | mdy.ok
     yield Kind.MOMENT | Kind.NO_NUMBER, ok
     yield Kind.NOT_DMY, ok & ~dmy.ok

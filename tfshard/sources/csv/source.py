@@ -25,11 +25,11 @@ from tfshard.sources.csv.rows import (
     stretches,
 )
 from tfshard.sources.csv.values import is_text, read_values
-from tfshard.sources.source import Origin, Piece, ReadOptions, Rows, Survey, Typing
+from tfshard.sources.source import InferredColumns, Partition, ReadOptions, RowOrigin, Rows, Survey
 from tfshard.sources.text.encoding import tally
 from tfshard.sources.text.stream import Coding, byte_chunks, detect
 from tfshard.storage import FileInfo
-from tfshard.storage.urls import shown
+from tfshard.storage.urls import display_url
 
 __all__ = ["decide", "read", "split", "survey"]
 
@@ -38,27 +38,29 @@ _MOST_GUESS_BYTES = 8 << 20
 _EVIDENT_ROWS = 3
 
 
-def split(file: FileInfo, options: ReadOptions) -> Iterator[Piece]:
+def split(file: FileInfo, options: ReadOptions) -> Iterator[Partition]:
     form = _glance(file, options)
     cuts = [0, file.size]
     if form.coding.splittable:
         start = form.coding.bom + form.layout.start
-        count = -(-(file.size - start) // options.piece_bytes)
+        count = -(-(file.size - start) // options.partition_bytes)
         cuts[1:1] = [start + (file.size - start) * index // count for index in range(1, count)]
     for start, stop in pairwise(cuts):
-        yield Piece(file, start, stop, stop - start, exact=start == 0, detail=form)
+        yield Partition(file, start, stop, stop - start, exact=start == 0, detail=form)
 
 
-def survey(piece: Piece, options: ReadOptions) -> Survey:
-    form: Form = piece.detail
-    if not piece.exact:
-        piece = replace(piece, start=_guess_start(piece, options))
+def survey(partition: Partition, options: ReadOptions) -> Survey:
+    form: Form = partition.detail
+    if not partition.exact:
+        partition = replace(partition, start=_guess_start(partition, options))
     evidence, columns = Evidence.empty(form.layout.width), _columns_to_examine(form, options)
     size = rows = lines = 0
-    for stretch in _stretches(piece, options):
+    for stretch in _stretches(partition, options):
         cells = _examine(stretch, form, columns, evidence, options)
         if not options.lenient and (fault := next(cells.faults(), None)):
-            raise _error(fault, _origin(piece, stretch, cells.starts, cells.stops, None, fault.row))
+            raise _error(
+                fault, _origin(partition, stretch, cells.starts, cells.stops, None, fault.row)
+            )
         _examine_quotes(stretch, form, cells, evidence)
         if form.coding.encoding is None and not stretch.data.isascii():
             evidence.tally += tally(stretch.data[: stretch.size])
@@ -66,35 +68,35 @@ def survey(piece: Piece, options: ReadOptions) -> Survey:
         rows += len(cells.rows)
         size, lines = stretch.position + stretch.size, stretch.lines_before(stretch.size)
         del stretch, cells  # before the next is read, since rows may be huge
-    stop = _first_byte(piece) + size if form.coding.splittable else piece.stop
-    return Survey(piece.start, stop, rows, lines, evidence)
+    stop = _first_byte(partition) + size if form.coding.splittable else partition.stop
+    return Survey(partition.start, stop, rows, lines, evidence)
 
 
-def read(piece: Piece, typing: Typing, options: ReadOptions) -> Iterator[Rows]:
-    form: Form = piece.detail
-    plan: Plan = typing.detail
+def read(partition: Partition, inferred: InferredColumns, options: ReadOptions) -> Iterator[Rows]:
+    form: Form = partition.detail
+    plan: Plan = inferred.detail
     encoding = _encoding(form.coding) or (
-        "cp1252" if piece.file.url in plan.windows_1252 else "utf-8"
+        "cp1252" if partition.file.url in plan.windows_1252 else "utf-8"
     )
     places = {name: index for index, name in enumerate(form.layout.names)}
-    all_names = typing.schema.names
+    all_names = inferred.schema.names
     names = [name for name in all_names if name in places]
     readings = [plan.readings[form.layout.dialect.delimiter][name] for name in names]
-    for stretch in _stretches(piece, options):
+    for stretch in _stretches(partition, options):
         cells = split_cells(stretch, form.layout, [places[name] for name in names], encoding)
         if not (rows := len(cells.rows)):
             continue
         values, faults = read_values(cells.columns, names, readings, options.text.null)
         if len(names) < len(all_names):
             found = dict(zip(names, values, strict=True))
-            values = [found.get(f.name) or pa.nulls(rows, f.type) for f in typing.schema]
+            values = [found.get(f.name) or pa.nulls(rows, f.type) for f in inferred.schema]
         if values:
-            batch = pa.RecordBatch.from_arrays(values, schema=typing.schema)
+            batch = pa.RecordBatch.from_arrays(values, schema=inferred.schema)
         else:
             batch = pa.record_batch([pa.nulls(rows)], ["rows"]).select([])
         yield Rows(
             batch,
-            partial(_origin, piece, stretch, cells.starts, cells.stops, encoding),
+            partial(_origin, partition, stretch, cells.starts, cells.stops, encoding),
             sorted([*cells.faults(), *faults], key=lambda fault: fault.row),
         )
 
@@ -102,7 +104,9 @@ def read(piece: Piece, typing: Typing, options: ReadOptions) -> Iterator[Rows]:
 def _glance(file: FileInfo, options: ReadOptions) -> Form:
     coding = detect(file, options)
     with closing(byte_chunks(file, coding, 0, None, options, _GLANCE_BYTES)) as chunks:
-        layout, head, whole = find_layout(chunks, shown(file.url), _encoding(coding), options.text)
+        layout, head, whole = find_layout(
+            chunks, display_url(file.url), _encoding(coding), options.text
+        )
     nothing = np.zeros(layout.width, np.int64)
     form = Form(coding, layout, tally(head[: layout.start]), nothing, nothing)
     if whole or (form.coding.splittable and file.size <= 4 * _GLANCE_BYTES):
@@ -168,36 +172,38 @@ def _examine_quotes(stretch: Stretch, form: Form, cells: Cells, evidence: Eviden
         evidence.first_merged = stretch.lines_before(stretch.offsets[merged[0]]) + 1
 
 
-def _guess_start(piece: Piece, options: ReadOptions) -> int:
-    layout = piece.detail.layout
-    before, size = piece.start - 1, _GLANCE_BYTES  # a row may start at the very first byte
-    with options.store.open(piece.file) as file:
+def _guess_start(partition: Partition, options: ReadOptions) -> int:
+    layout = partition.detail.layout
+    before, size = partition.start - 1, _GLANCE_BYTES  # a row may start at the very first byte
+    with options.store.open(partition.file) as file:
         while True:
             window = file.read(before, before + size)
             final = before + size >= file.size
             start = guess_start(window, layout.dialect, layout.widths, final)
             if start is not None:
                 return before + start
-            if final or before + size >= piece.stop or size >= _MOST_GUESS_BYTES:
-                return piece.stop  # no rows for now; the Piece before will tell its true start
+            if final or before + size >= partition.stop or size >= _MOST_GUESS_BYTES:
+                return (
+                    partition.stop
+                )  # no rows for now; the Partition before will tell its true start
             size *= 4
 
 
-def _first_byte(piece: Piece) -> int:
-    form: Form = piece.detail
-    return max(piece.start, form.coding.bom + form.layout.start)
+def _first_byte(partition: Partition) -> int:
+    form: Form = partition.detail
+    return max(partition.start, form.coding.bom + form.layout.start)
 
 
-def _stretches(piece: Piece, options: ReadOptions) -> Iterator[Stretch]:
-    """The rows that start within a Piece."""
-    form: Form = piece.detail
-    file, start = piece.file, _first_byte(piece)
+def _stretches(partition: Partition, options: ReadOptions) -> Iterator[Stretch]:
+    """The rows that start within a Partition."""
+    form: Form = partition.detail
+    file, start = partition.file, _first_byte(partition)
     size = max(options.batch_bytes, min(form.layout.width * 4096, 4 * options.batch_bytes))
     if form.coding.splittable:
-        own = byte_chunks(file, form.coding, start, piece.stop, options, size)
+        own = byte_chunks(file, form.coding, start, partition.stop, options, size)
         # The last row runs on past the stop, usually by little.
-        beyond = byte_chunks(file, form.coding, piece.stop, None, options, 8 * _GLANCE_BYTES)
-        rows = stretches(chain(own, beyond), form.layout.dialect, piece.stop - start)
+        beyond = byte_chunks(file, form.coding, partition.stop, None, options, 8 * _GLANCE_BYTES)
+        rows = stretches(chain(own, beyond), form.layout.dialect, partition.stop - start)
         sources = [own, beyond]
     else:
         sources = [byte_chunks(file, form.coding, 0, None, options, size)]
@@ -208,8 +214,8 @@ def _stretches(piece: Piece, options: ReadOptions) -> Iterator[Stretch]:
             yield from in_parts(stretch, form.layout.dialect, 1 + 2 * size // form.layout.width)
             del stretch  # before the next is read, since rows may be huge
     except EndlessRowError as error:
-        line = form.layout.lines + piece.first_line + error.line
-        raise DataError(f"{shown(file.url)}, line {line:,}: {error.reason}.") from None
+        line = form.layout.lines + partition.first_line + error.line
+        raise DataError(f"{display_url(file.url)}, line {line:,}: {error.reason}.") from None
     finally:
         for source in sources:
             source.close()
@@ -223,14 +229,21 @@ def _skip(chunks: Iterator[bytes], count: int) -> Iterator[bytes]:
 
 
 def _origin(
-    piece: Piece, stretch: Stretch, starts: Ints, stops: Ints, encoding: str | None, row: int
-) -> Origin:
-    line = piece.detail.layout.lines + piece.first_line + stretch.lines_before(starts[row]) + 1
+    partition: Partition,
+    stretch: Stretch,
+    starts: Ints,
+    stops: Ints,
+    encoding: str | None,
+    row: int,
+) -> RowOrigin:
+    line = (
+        partition.detail.layout.lines + partition.first_line + stretch.lines_before(starts[row]) + 1
+    )
     text = stretch.data[starts[row] : stops[row]].decode(encoding or "utf-8", "backslashreplace")
-    return Origin(shown(piece.file.url), f"line {line:,}", text)
+    return RowOrigin(display_url(partition.file.url), f"line {line:,}", text)
 
 
-def _error(fault: Fault, origin: Origin) -> DataError:
+def _error(fault: Fault, origin: RowOrigin) -> DataError:
     return DataError(
         f"{origin.file}, {origin.place}: {fault.reason}.\n"
         f"{fault.advice}. Add --max-bad-rows 100 to set such rows aside."

@@ -59,7 +59,7 @@ _DATE_LENGTH, _HOUR_LENGTH, _MINUTE_LENGTH = 10, 13, 16  # of ISO 8601, up to th
 
 
 @dataclass(frozen=True)
-class Moments:
+class Timestamps:
     """What each cell is. Where `ok` is false, the rest means nothing."""
 
     ok: Mask
@@ -80,7 +80,7 @@ class Moments:
         return far & ~np.isin(self.seconds, _OPEN_ENDS) if far.any() else far
 
 
-def read_iso(cells: pa.Array) -> Moments | None:
+def read_iso(cells: pa.Array) -> Timestamps | None:
     """The quick way, for cells that are all null or ISO 8601. Otherwise None."""
     for zone in (None, "UTC"):
         if (stamps := arrays.try_cast(cells, pa.timestamp("us", zone))) is not None:
@@ -89,7 +89,7 @@ def read_iso(cells: pa.Array) -> Moments | None:
             seconds, micros = np.divmod(arrays.to_numpy(stamps, np.int64), 10**6)
             timed = np.diff(arrays.bytes_of(cells)[1]) > _DATE_LENGTH
             zoned, never = np.full(len(cells), bool(zone)), np.zeros(len(cells), bool)
-            return Moments(
+            return Timestamps(
                 arrays.present(cells), seconds, micros * 1000, timed, zoned, *[never] * 4
             )
     return None
@@ -114,7 +114,7 @@ def look_like_moments(cells: pa.Array) -> Mask:
     return arrays.matches(cells, _SHAPE) if likely.any() else likely
 
 
-def read_moments(cells: pa.Array) -> dict[str, Moments]:
+def read_moments(cells: pa.Array) -> dict[str, Timestamps]:
     """By date order, "dmy" and "mdy". They agree on cells whose year or month is evident."""
     if iso := read_iso(cells):
         return {"dmy": iso, "mdy": iso}
@@ -135,7 +135,7 @@ def read_moments(cells: pa.Array) -> dict[str, Moments]:
     time_ok &= ~range_like | ((west <= 12 * 60) & (west % 30 == 0))
     weekdays = pc.index_in(pc.utf8_slice_codeunits(parts["weekday"], 0, 3), _WEEKDAY_STARTS)
 
-    def in_order(month_first: Mask) -> Moments:
+    def in_order(month_first: Mask) -> Timestamps:
         month = np.where(month_first & ~year_first, a, b)
         day = np.where(year_first, c, np.where(month_first, b, a))
         months = (year - 1970) * 12 + month - 1
@@ -147,7 +147,9 @@ def read_moments(cells: pa.Array) -> dict[str, Moments]:
         agrees = arrays.to_numpy(weekdays, np.int32) == (days + _THURSDAY) % 7
         ok &= agrees | ~arrays.present(weekdays)
         seconds = days * DAY + time
-        return Moments(ok, seconds, nanos, timed, zoned, short_year, bare_hour, range_like, rising)
+        return Timestamps(
+            ok, seconds, nanos, timed, zoned, short_year, bare_hour, range_like, rising
+        )
 
     return {"dmy": in_order(a_named), "mdy": in_order(~b_named)}
 
@@ -167,7 +169,7 @@ def _time_of_day(parts: dict[str, pa.Array]) -> tuple[Mask, Ints, Ints]:
 
 
 def _doubts(parts: dict[str, pa.Array]) -> tuple[Mask, Mask, Mask]:
-    """The `bare_hour`, `range_like` and `rising` of Moments."""
+    """The `bare_hour`, `range_like` and `rising` of Timestamps."""
     has = {name: _lengths(cells) > 0 for name, cells in parts.items()}
     informal = has["hour"] & ~has["t"] & ~has["second"]
     bare_hour = informal & ~(has["minute"] | has["half"] | has["zone"])

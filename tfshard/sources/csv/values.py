@@ -19,7 +19,7 @@ from tfshard.sources.csv.evidence import without_nulls
 from tfshard.sources.csv.kinds import tidy
 from tfshard.sources.csv.lists import LIST_SYNTAX, lists_as_json
 from tfshard.sources.csv.numbers import read_numbers, to_plain
-from tfshard.sources.csv.timestamps import DAY, NANOS, Moments, read_iso, read_moments
+from tfshard.sources.csv.timestamps import DAY, NANOS, Timestamps, read_iso, read_moments
 
 _MARKERS = arrays.strings(words.MARKERS)
 _MISSING = arrays.strings((*words.MARKERS, *words.NANS))
@@ -147,7 +147,7 @@ def _moments(cells: pa.Array, reading: Reading) -> pa.Array:
     return _moments_as(moments, reading.type).take(encoded.indices)
 
 
-def _moments_as(moments: Moments, type: pa.DataType) -> pa.Array:
+def _moments_as(moments: Timestamps, type: pa.DataType) -> pa.Array:
     ok = moments.ok & (moments.zoned == bool(getattr(type, "tz", None)))
     if pa.types.is_date(type):
         ok &= (moments.seconds % DAY == 0) & (moments.nanos == 0)

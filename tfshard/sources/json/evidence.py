@@ -35,7 +35,7 @@ Trait = Literal[
     "beyond float64",
     "beyond int64",
 ]
-# A Piece's number among all Pieces, and a line within that Piece.
+# A Partition's number among all Partitions, and a line within that Partition.
 Place = tuple[int, int]
 
 
@@ -107,16 +107,16 @@ def observe(node: Node, value: Any, place: Place, nulls: frozenset[str]) -> int:
     return added
 
 
-def merge(node: Node, other: Node, piece: int) -> int:
-    """Adds the evidence of a later Piece, and returns how many new keys it brought."""
+def merge(node: Node, other: Node, partition: int) -> int:
+    """Adds the evidence of a later Partition, and returns how many new keys it brought."""
     for fact, (_, line) in other.seen.items():
-        node.seen.setdefault(fact, (piece, line))
+        node.seen.setdefault(fact, (partition, line))
     node.count += other.count
     added = len(other.keys.keys() - node.keys.keys())
     for key, child in other.keys.items():
-        added += merge(node.member(key), child, piece)
+        added += merge(node.member(key), child, partition)
     if other.item:
-        added += merge(node.items(), other.item, piece)
+        added += merge(node.items(), other.item, partition)
     return added
 
 

@@ -29,11 +29,11 @@ from tfshard.sources.json.inference import (
 from tfshard.sources.json.layout import HEAD_BYTES, Layout, layout_of, read_head
 from tfshard.sources.json.scanning import CuttingError
 from tfshard.sources.json.values import BadRowError
-from tfshard.sources.source import Origin, Piece, ReadOptions, Rows, Survey, Typing
+from tfshard.sources.source import InferredColumns, Partition, ReadOptions, RowOrigin, Rows, Survey
 from tfshard.sources.text import stream
 from tfshard.sources.text.encoding import Tally, assumed_1252, files_in_1252, tally
 from tfshard.storage import FileInfo
-from tfshard.storage.urls import shown
+from tfshard.storage.urls import display_url
 
 T = TypeVar("T")
 
@@ -73,41 +73,45 @@ class _Reading:
     windows_files: frozenset[str]  # those in Windows-1252
 
 
-def split(file: FileInfo, options: ReadOptions) -> Iterator[Piece]:
+def split(file: FileInfo, options: ReadOptions) -> Iterator[Partition]:
     coding = stream.detect(file, options)
     with closing(stream.byte_chunks(file, coding, 0, None, options, HEAD_BYTES)) as chunks:
         form = _Form(coding, "array" if options.text.rows_at else layout_of(read_head(chunks)))
-    return stream.even_pieces(file, form.splittable, form, options)
+    return stream.even_partitions(file, form.splittable, form, options)
 
 
-def survey(piece: Piece, options: ReadOptions) -> Survey:
-    start, stop = stream.line_range(piece, options)
-    piece = replace(piece, start=start, stop=stop)
-    cutter, surveyor, rows = Cutter(piece.detail.layout), _Surveyor(piece, options), 0
-    for cut in _cuts(piece, cutter, options):
-        _refuse_lines_of_arrays(piece, cutter, options)
+def survey(partition: Partition, options: ReadOptions) -> Survey:
+    start, stop = stream.line_range(partition, options)
+    partition = replace(partition, start=start, stop=stop)
+    cutter, surveyor, rows = Cutter(partition.detail.layout), _Surveyor(partition, options), 0
+    for cut in _cuts(partition, cutter, options):
+        _refuse_lines_of_arrays(partition, cutter, options)
         rows += len(cut)
         surveyor.add(cut)
     joins_arrays = len(cutter.array_lines) == 3 and not options.text.rows_at
     return Survey(start, stop, rows, cutter.line - 1, surveyor.evidence(joins_arrays))
 
 
-def decide(surveys: Sequence[tuple[Piece, Survey]], options: ReadOptions) -> Typing:
+def decide(surveys: Sequence[tuple[Partition, Survey]], options: ReadOptions) -> InferredColumns:
     def where(place: Place) -> str:
         return _where(surveys[place[0]][0], place[1])
 
     root, keys = _root(options), 0
-    for number, (piece, found) in enumerate(surveys):
+    for number, (partition, found) in enumerate(surveys):
         keys += merge(root, found.evidence.root, number)
         if keys > MAX_KEYS:
-            raise _too_many_keys(root, shown(piece.file.url))
+            raise _too_many_keys(root, display_url(partition.file.url))
     warnings = list(warnings_of(root, "", where))
     warnings += shapes.sparse_object_warnings(root)
-    windows_files = files_in_1252((piece.file, found.evidence.tally) for piece, found in surveys)
+    windows_files = files_in_1252(
+        (partition.file, found.evidence.tally) for partition, found in surveys
+    )
     warnings += map(assumed_1252, windows_files)
-    if joined := next((piece for piece, found in surveys if found.evidence.joins_arrays), None):
+    if joined := next(
+        (partition for partition, found in surveys if found.evidence.joins_arrays), None
+    ):
         warnings.append(
-            f"{shown(joined.file.url)} holds several arrays, and each of their items gives a "
+            f"{display_url(joined.file.url)} holds several arrays, and each of their items gives a "
             f"record. {_ARRAYS_ADVICE}"
         )
     if sum(found.rows for _, found in surveys) == 1 and not options.text.rows_at:
@@ -117,16 +121,16 @@ def decide(surveys: Sequence[tuple[Piece, Survey]], options: ReadOptions) -> Typ
     skip = options.columns is not None and not any(found.evidence.bad_rows for _, found in surveys)
     windows_urls = frozenset(file.url for file in windows_files)
     reading = _Reading(plan, keys, root.keys_outside_lists(), skip, windows_urls)
-    return Typing(pa.schema(plan.type), tuple(warnings), reading)
+    return InferredColumns(pa.schema(plan.type), tuple(warnings), reading)
 
 
-def read(piece: Piece, typing: Typing, options: ReadOptions) -> Iterator[Rows]:
-    reading: _Reading = typing.detail
+def read(partition: Partition, inferred: InferredColumns, options: ReadOptions) -> Iterator[Rows]:
+    reading: _Reading = inferred.detail
     columns = reading.plan.children
     plan = Plan("struct", {k: p for k, p in columns.items() if k in (options.columns or columns)})
     parsed_type = fast_path.parsed_type(plan)
     nulls = frozenset(options.text.null)
-    parse_row = _row_parser(options, piece.file.url in reading.windows_files)
+    parse_row = _row_parser(options, partition.file.url in reading.windows_files)
 
     def in_bulk(cut: Cut) -> tuple[pa.Array, dict[int, BadRowError]]:
         parsed = fast_path.parse(cut, parsed_type, reading.skip_others)
@@ -142,7 +146,7 @@ def read(piece: Piece, typing: Typing, options: ReadOptions) -> Iterator[Rows]:
                 rows.append({})
         return to_array(rows, plan), errors
 
-    for whole in _cuts(piece, Cutter(piece.detail.layout), options):
+    for whole in _cuts(partition, Cutter(partition.detail.layout), options):
         for cut in _dense_parts(whole, reading):
             arrays, faults, done = [], [], 0
             empty = _is_mostly_null(cut, reading.cells_per_row)
@@ -152,18 +156,18 @@ def read(piece: Piece, typing: Typing, options: ReadOptions) -> Iterator[Rows]:
                 done += len(array)
             rows = arrays[0] if len(arrays) == 1 else pa.concat_arrays(arrays)
             batch = pa.RecordBatch.from_struct_array(rows)
-            for key in typing.schema.names[batch.num_columns :]:
+            for key in inferred.schema.names[batch.num_columns :]:
                 batch = batch.append_column(key, pa.nulls(done))
-            yield Rows(batch, partial(_origin, piece, cut), faults)
+            yield Rows(batch, partial(_origin, partition, cut), faults)
 
 
 class _Surveyor:
-    """Gathers the evidence of one Piece."""
+    """Gathers the evidence of one Partition."""
 
-    def __init__(self, piece: Piece, options: ReadOptions) -> None:
-        self._piece, self._options = piece, options
+    def __init__(self, partition: Partition, options: ReadOptions) -> None:
+        self._piece, self._options = partition, options
         self._nulls = frozenset(options.text.null)
-        self._open_encoding = piece.detail.coding.encoding is None
+        self._open_encoding = partition.detail.coding.encoding is None
         self._parse_row = _row_parser(options, self._open_encoding)
         self._parse_whole_row = _row_parser(ReadOptions(), self._open_encoding)
         self._tally = Tally()
@@ -269,26 +273,28 @@ def _dense_parts(cut: Cut, reading: _Reading) -> Iterator[Cut]:
         yield cut
 
 
-def _cuts(piece: Piece, cutter: Cutter, options: ReadOptions) -> Iterator[Cut]:
-    form: _Form = piece.detail
+def _cuts(partition: Partition, cutter: Cutter, options: ReadOptions) -> Iterator[Cut]:
+    form: _Form = partition.detail
     # UTF-8 is checked row by row, so that a broken character spoils only its own.
     source = stream.byte_chunks if form.coding.encoding in (None, "utf-8") else stream.utf8_chunks
     try:
-        with closing(source(piece.file, form.coding, piece.start, piece.stop, options)) as chunks:
+        with closing(
+            source(partition.file, form.coding, partition.start, partition.stop, options)
+        ) as chunks:
             key = options.text.rows_at
             yield from cutter.cuts(rows_at.lists_at(key, chunks) if key else chunks)
     except CuttingError as error:
-        raise DataError(f"{_where(piece, error.line)}: {error.reason}") from None
+        raise DataError(f"{_where(partition, error.line)}: {error.reason}") from None
 
 
-def _refuse_lines_of_arrays(piece: Piece, cutter: Cutter, options: ReadOptions) -> None:
+def _refuse_lines_of_arrays(partition: Partition, cutter: Cutter, options: ReadOptions) -> None:
     """A name such as .jsonl declares that each line is one row, which joined arrays would undo."""
     if options.text.rows_at or len(cutter.array_lines) < 3:
         return
     first, first_end, second = cutter.array_lines
-    if extension(piece.file.url) in ("jsonl", "ndjson") and first == first_end < second:
+    if extension(partition.file.url) in ("jsonl", "ndjson") and first == first_end < second:
         reason = "expected a JSON object on each line, found arrays"
-        raise DataError(f"{_where(piece, first)}: {reason}.\n{_ARRAYS_ADVICE}")
+        raise DataError(f"{_where(partition, first)}: {reason}.\n{_ARRAYS_ADVICE}")
 
 
 def _root(options: ReadOptions) -> Node:
@@ -309,13 +315,15 @@ def _row_parser(options: ReadOptions, windows: bool) -> Callable[[bytes], dict[s
     return parse
 
 
-def _where(piece: Piece, line: int) -> str:
-    return f"{shown(piece.file.url)}, line {piece.first_line + line:,}"
+def _where(partition: Partition, line: int) -> str:
+    return f"{display_url(partition.file.url)}, line {partition.first_line + line:,}"
 
 
-def _origin(piece: Piece, cut: Cut, row: int) -> Origin:
-    place = f"line {piece.first_line + int(cut.lines[row]):,}"
-    return Origin(shown(piece.file.url), place, cut.row(row).decode(errors="backslashreplace"))
+def _origin(partition: Partition, cut: Cut, row: int) -> RowOrigin:
+    place = f"line {partition.first_line + int(cut.lines[row]):,}"
+    return RowOrigin(
+        display_url(partition.file.url), place, cut.row(row).decode(errors="backslashreplace")
+    )
 
 
 def _bad_row(where: str, error: BadRowError) -> DataError:

@@ -13,7 +13,7 @@ from tfshard.sources.formats import extension, format_by_content, format_by_name
 from tfshard.sources.input_file import InputFile
 from tfshard.sources.listing.doubts import ICEBERG_LOG, has_history, missing_members
 from tfshard.storage import FileInfo, Store
-from tfshard.storage.urls import shown
+from tfshard.storage.urls import display_url
 from tfshard.tfrecord import discover
 
 _SAMPLE = 1000  # files that tell what a folder is: a listing may be too long to hold
@@ -46,14 +46,16 @@ def choose_inputs(
             rest = {file.url for file in sample} - {file.url for file in shards}
             if tables := [file.url for file in sample if file.url in rest and _is_data(file.url)]:
                 others = _some([_below(url, root) for url in tables[:3]], len(tables))
-                warnings.append(f"{shown(path)}: passed over {others}, and read only TFRecords.")
+                warnings.append(
+                    f"{display_url(path)}: passed over {others}, and read only TFRecords."
+                )
             warnings += discover.missing_members(file.url for file in shards)
             warnings += discover.split_warnings(shards)
             for file, split in zip(shards, discover.splits_of(shards), strict=True):
                 yield InputFile(file, "tfrecord", split=split)
             return
         if nested.warnings:
-            raise NotFoundError(f"{shown(path)}: {nested.warnings[0]}")
+            raise NotFoundError(f"{display_url(path)}: {nested.warnings[0]}")
     only_archives = not kinds
     kinds = kinds or formats.archived_formats(store, sample)
     known = {file.url for file in sample}
@@ -69,7 +71,7 @@ def choose_inputs(
             raise has_history(log[1], "an Iceberg")
         if name == "_manifest.json" and "parquet" in kinds and storage.parent(file.url) != root:
             inner = quoted(_below(storage.parent(file.url), root))
-            warnings.append(f"{shown(path)}: {inner} is an earlier output, and is read too.")
+            warnings.append(f"{display_url(path)}: {inner} is an earlier output, and is read too.")
             continue
         if name.startswith("_") and extension(name) == "json" and format != "files":
             found = None  # such as _manifest.json
@@ -100,18 +102,18 @@ def choose_inputs(
     others = _some(examples, left)
     if not taken and not left:
         state = "it matches no file" if path != root else "this folder holds no input file"
-        raise NotFoundError(f"{shown(path)}: {state}. Check the path.")
+        raise NotFoundError(f"{display_url(path)}: {state}. Check the path.")
     if not taken:
         formats.refuse_unread(store, sample[:20])
         raise NotFoundError(
-            f"{shown(path)}: no file has a known format (found {others}). Name it with --format; "
-            "--format files packs any files as bytes."
+            f"{display_url(path)}: no file has a known format (found {others}). Name it with "
+            "--format; --format files packs any files as bytes."
         )
     warnings += formats.compressed_twin_warnings(tables)
     if left:
         what = "images, audio or video" if kinds == {"files"} else " or ".join(sorted(kinds))
         advice = " To read a table in an archive, name it as an input." * has_archive
-        warnings.append(f"{shown(path)}: passed over {others}, and read only {what}.{advice}")
+        warnings.append(f"{display_url(path)}: passed over {others}, and read only {what}.{advice}")
     warnings += missing_members(tables)
 
 

@@ -9,7 +9,7 @@ from tfshard.errors import DataError, StorageError
 from tfshard.options import DEFAULT_SPLIT
 from tfshard.sources.input_file import InputFile
 from tfshard.storage import Store
-from tfshard.storage.urls import scheme, shown
+from tfshard.storage.urls import display_url, scheme
 from tfshard.tfrecord import discover
 
 TABLE_LOGS = {"_delta_log": "a Delta", ".hoodie": "a Hudi"}
@@ -20,7 +20,7 @@ _MOST_REMOTE_FOLDERS = 100  # each costs two requests, one after the other
 def has_history(folder: str, kind: str) -> DataError:
     """The refusal of a whole table whose log says which of its files are current."""
     return DataError(
-        f"{shown(folder)}: this is {kind} table, whose folder may hold deleted rows. "
+        f"{display_url(folder)}: this is {kind} table, whose folder may hold deleted rows. "
         "Export it, or pass its current files by name."
     )
 
@@ -83,19 +83,20 @@ class Doubts:
 
     def warnings(self) -> list[str]:
         found = [
-            f"{shown(folder)} is {kind} table, and its files are read without its log. Any that "
-            "the table has deleted or replaced bring old rows back. To be sure, export the table."
+            f"{display_url(folder)} is {kind} table, and its files are read without its log. Any "
+            "that the table has deleted or replaced bring old rows back. To be sure, export the "
+            "table."
             for folder, kind in self._tables.items()
         ]
         names = " and ".join(sorted(self._split_names))
         if len(self._split_names) > 1:
             found.append(
-                f"{shown(self._root)}: files named {names} are read as one table. To keep them "
-                "apart, convert each by itself."
+                f"{display_url(self._root)}: files named {names} are read as one table. To keep "
+                "them apart, convert each by itself."
             )
         elif self._has_held_out_folder:
             found.append(
-                f"{shown(self._root)}: the folder named {names} is read like any other, and makes "
-                "no split. To keep it apart, convert it by itself."
+                f"{display_url(self._root)}: the folder named {names} is read like any other, and "
+                "makes no split. To keep it apart, convert it by itself."
             )
         return found

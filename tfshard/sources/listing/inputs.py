@@ -17,7 +17,7 @@ from tfshard.sources.listing.choosing import choose_inputs
 from tfshard.sources.listing.doubts import TABLE_LOGS, Doubts, has_history
 from tfshard.sources.listing.own_output import OwnOutput, PassedOver
 from tfshard.storage import FileInfo, Store
-from tfshard.storage.urls import shown
+from tfshard.storage.urls import display_url
 from tfshard.tfrecord import discover
 
 _STATS_AT_ONCE = 1000
@@ -47,7 +47,7 @@ def list_inputs(
             passed.append(PassedOver(store, output, path, root))
             found = _gathered(store, path, root, format, output, passed[-1], warnings)
         else:
-            raise NotFoundError(f"{shown(path)}: no such file or folder. Check the path.")
+            raise NotFoundError(f"{display_url(path)}: no such file or folder. Check the path.")
         doubts = doubts or Doubts(store, _common_folder(paths) or root)
         for each in found:
             if output and each.split and (shard := output.as_input(each.file)):
@@ -130,11 +130,11 @@ def _gathered(
         return
     elif output and output.is_at(path):
         raise UsageError(
-            f"{shown(path)} is both input and output. Give another output, or name the inputs "
-            "with a glob such as *.csv."
+            f"{display_url(path)} is both input and output. Give another output, or name the "
+            "inputs with a glob such as *.csv."
         )
     elif store.is_folder(storage.join(path, STAGING)):
-        raise DataError(f"{shown(path)}: its job has not finished. Run that job again.")
+        raise DataError(f"{display_url(path)}: its job has not finished. Run that job again.")
     else:
         files = _walk(store, path, passed)
     try:
@@ -164,8 +164,8 @@ def _shards(
     apart = any(storage.parent(url) != folder for url in urls)
     if apart and is_adopted(manifest) and (schema := manifest.options.get("schema")):
         warnings.append(
-            f"{shown(folder)} was indexed with --schema {schema}, and its files lie elsewhere. "
-            "They get those types only if this job has that --schema too."
+            f"{display_url(folder)} was indexed with --schema {schema}, and its files lie "
+            "elsewhere. They get those types only if this job has that --schema too."
         )
     for shard, (url, file) in zip(manifest.shards, stat_all(store, urls), strict=True):
         if file is None:

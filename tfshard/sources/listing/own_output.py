@@ -11,7 +11,7 @@ from tfshard.reader.shard_reader import locate_file
 from tfshard.sources.formats import format_by_name
 from tfshard.sources.input_file import InputFile
 from tfshard.storage import FileInfo, Store
-from tfshard.storage.urls import shown
+from tfshard.storage.urls import display_url
 from tfshard.tfrecord import discover
 from tfshard.writer import commit
 
@@ -55,7 +55,7 @@ class OwnOutput:
         for each in inputs:
             if self.shard_at(each.file):
                 raise UsageError(
-                    f"{shown(each.file.url)} is a shard of the output, so appending it would "
+                    f"{display_url(each.file.url)} is a shard of the output, so appending it would "
                     "double its records. Give only the new inputs. To reshard or shuffle in "
                     "place, use --overwrite."
                 )
@@ -74,8 +74,8 @@ class OwnOutput:
             path = by_name.get(url.rpartition("/")[2])
             if path and self._real_url(url) == self._real_url(locate_file(self.url, path)):
                 raise UsageError(
-                    f"{shown(url)} describes the output, and holds none of its records. To read "
-                    "the dataset, give its folder. To convert this file, give another output."
+                    f"{display_url(url)} describes the output, and holds none of its records. To "
+                    "read the dataset, give its folder. To convert this file, give another output."
                 )
             yield each
 
@@ -151,7 +151,7 @@ class PassedOver:
             in self.formats
         ]
         return [
-            f"{shown(self.path)}: passed over what lies in the output, such as "
+            f"{display_url(self.path)}: passed over what lies in the output, such as "
             f"{quoted(storage.basename(url))}. To read such a file, name it as an input."
             for url in lost[:1]
         ]

@@ -14,7 +14,7 @@ from tfshard.schemas.casting import cast
 from tfshard.schemas.padding import check_padding
 from tfshard.schemas.type_names import type_name
 from tfshard.schemas.widening import plain_type, with_children
-from tfshard.storage.urls import shown
+from tfshard.storage.urls import display_url
 
 _ARROW_SCHEMA = b"ARROW:schema"
 
@@ -54,9 +54,9 @@ def _sized(array: pa.Array, field: pa.Field, url: str) -> pa.Array:
         check_padding(array, plain, field.name)
     except DataError:
         raise DataError(
-            f"{shown(url)}, column {quoted(field.name)}: a null of {type_name(plain)} takes as "
-            "much memory as a value, which is too much. Write the column as lists without a fixed "
-            "size, or leave it out with --columns."
+            f"{display_url(url)}, column {quoted(field.name)}: a null of {type_name(plain)} takes "
+            "as much memory as a value, which is too much. Write the column as lists without a "
+            "fixed size, or leave it out with --columns."
         ) from None
     result = cast(array, plain if "list_view<" in str(field.type) else field.type)
     # Nothing but nulls gives buffers that share their memory, which would hide the batch's size.

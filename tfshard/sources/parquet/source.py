@@ -13,7 +13,7 @@ from tfshard.sources.formats import unreadable
 from tfshard.sources.parquet.fixed_lists import with_list_sizes, without_list_sizes
 from tfshard.sources.parquet.footer import ColumnLayout, Footer, type_sizes
 from tfshard.sources.parquet.steps import Steps, joined
-from tfshard.sources.source import Piece, ReadOptions, Rows, Survey, Typing
+from tfshard.sources.source import InferredColumns, Partition, ReadOptions, Rows, Survey
 from tfshard.storage import File, FileInfo
 
 __all__ = ["decide", "read", "split", "survey"]
@@ -28,12 +28,12 @@ _INTERVAL_NOTE = (
 _INT96_NOTE = "Parquet int96 timestamps are read to the microsecond, up to the year 262,000."
 
 
-def _buffer_bytes(file: File, piece: Piece, columns: int) -> int:
+def _buffer_bytes(file: File, partition: Partition, columns: int) -> int:
     """How much of each column is read at once. 0: all that a row group has of it."""
     if file.fileno is not None:
         return max(4 << 10, min(1 << 20, _BUFFERS_BYTES // max(columns, 1)))
     # Each read may be a request, and whole columns come in the file's order, as read-ahead wants.
-    if piece.size <= _REMOTE_BUFFERS_BYTES * (piece.stop - piece.start):
+    if partition.size <= _REMOTE_BUFFERS_BYTES * (partition.stop - partition.start):
         return 0
     return max(64 << 10, min(16 << 20, _REMOTE_BUFFERS_BYTES // max(columns, 1)))
 
@@ -50,7 +50,7 @@ def _open(file: File, buffer_bytes: int = 0, **settings: Any) -> pq.ParquetFile:
     )
 
 
-def split(file: FileInfo, options: ReadOptions) -> Iterator[Piece]:
+def split(file: FileInfo, options: ReadOptions) -> Iterator[Partition]:
     with options.store.open(file) as opened:
         if opened.read(max(file.size - 4, 0), file.size) != b"PAR1":
             advice = "It may be cut short: copy or write it again."
@@ -66,26 +66,26 @@ def split(file: FileInfo, options: ReadOptions) -> Iterator[Piece]:
     for stop, group in enumerate(groups, 1):
         size += group.total_byte_size
         rows += group.num_rows
-        if size >= options.piece_bytes and stop < len(groups):
-            yield Piece(file, start, stop, size, detail=(rows, evidence))
+        if size >= options.partition_bytes and stop < len(groups):
+            yield Partition(file, start, stop, size, detail=(rows, evidence))
             start, size, rows = stop, 0, 0
-    yield Piece(file, start, len(groups), size, detail=(rows, evidence))
+    yield Partition(file, start, len(groups), size, detail=(rows, evidence))
 
 
-def survey(piece: Piece, options: ReadOptions) -> Survey:
-    rows, evidence = piece.detail
-    return Survey(piece.start, piece.stop, rows, evidence=evidence)
+def survey(partition: Partition, options: ReadOptions) -> Survey:
+    rows, evidence = partition.detail
+    return Survey(partition.start, partition.stop, rows, evidence=evidence)
 
 
-def read(piece: Piece, typing: Typing, options: ReadOptions) -> Iterator[Rows]:
-    if not piece.detail[0]:
+def read(partition: Partition, inferred: InferredColumns, options: ReadOptions) -> Iterator[Rows]:
+    if not partition.detail[0]:
         return
-    names = typing.schema.names
-    place = f"row groups {piece.start} to {piece.stop - 1}"
-    with options.store.open(piece.file) as file, explained(file, place):
-        open_file = partial(_open, file, buffer_bytes=_buffer_bytes(file, piece, len(names)))
-        reader = _PieceReader(open_file, piece, set(names), batch_bytes(len(names), options))
-        yield from numbered_parts(piece, reader.batches())
+    names = inferred.schema.names
+    place = f"row groups {partition.start} to {partition.stop - 1}"
+    with options.store.open(partition.file) as file, explained(file, place):
+        open_file = partial(_open, file, buffer_bytes=_buffer_bytes(file, partition, len(names)))
+        reader = _PieceReader(open_file, partition, set(names), batch_bytes(len(names), options))
+        yield from numbered_parts(partition, reader.batches())
         file.check()
 
 
@@ -93,9 +93,13 @@ class _PieceReader:
     """Reads each batch in one step if the footer shows that to be safe, and otherwise in many."""
 
     def __init__(
-        self, open_file: Callable[..., pq.ParquetFile], piece: Piece, names: set[str], target: int
+        self,
+        open_file: Callable[..., pq.ParquetFile],
+        partition: Partition,
+        names: set[str],
+        target: int,
     ) -> None:
-        self._url, self._target = piece.file.url, target
+        self._url, self._target = partition.file.url, target
         parquet = open_file()
         stored = parquet.schema_arrow
         self._schema = pa.schema([f for f in stored if f.name in names], stored.metadata)
@@ -107,16 +111,16 @@ class _PieceReader:
         # By index: pyarrow would take the name "a.b" for a field inside a column "a".
         leaves = [i for i, path in enumerate(self._reader.column_paths) if path[0] in names]
         self._has_dictionary, self._most_bytes = types.has_dictionary, LEEWAY * target
-        groups = range(piece.start, piece.stop)
-        self._rows_left: int = piece.detail[0]
-        # In so small a piece, text fits even if every row repeats the longest.
-        lists_only = piece.size * self._rows_left <= self._most_bytes
+        groups = range(partition.start, partition.stop)
+        self._rows_left: int = partition.detail[0]
+        # In so small a partition, text fits even if every row repeats the longest.
+        lists_only = partition.size * self._rows_left <= self._most_bytes
         layout = ColumnLayout.of(types, leaves, metadata, lists_only)
         footer = Footer(metadata, open_file)
         self._steps = Steps(footer, groups, layout, self._most_bytes)
         self._batch_bytes = 0
         # The first batch is small, and each one sets the rows of the next.
-        self._first_rows = max(1, min(256, target * self._rows_left // max(piece.size, 1)))
+        self._first_rows = max(1, min(256, target * self._rows_left // max(partition.size, 1)))
         first_step = self._steps.next_rows(self._first_rows)
         self._reads = self._reader.iter_batches(first_step, groups, leaves, use_threads=False)
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from tfshard.errors import DataError, printable, quoted
 from tfshard.storage import File
-from tfshard.storage.urls import shown
+from tfshard.storage.urls import display_url
 
 _SIGNATURES = {
     "gzip": rb"\x1f\x8b",
@@ -78,7 +78,7 @@ def _explained(file: File, compression: str) -> Iterator[None]:
     except _DAMAGE as error:
         file.check()  # a file that was replaced meanwhile looks damaged too
         raise DataError(
-            f"{shown(file.url)}: the {compression} data is damaged or cut short "
+            f"{display_url(file.url)}: the {compression} data is damaged or cut short "
             f"({printable(str(error))}). Copy or compress the file again."
         ) from None
 
@@ -125,4 +125,4 @@ def _only_member(archive: zipfile.ZipFile, file: File) -> zipfile.ZipInfo:
         problem = f"holds {names}, packed {method}. Unzip it, and convert that file"
     else:
         return members[0]
-    raise DataError(f"{shown(file.url)}: this ZIP archive {problem}.")
+    raise DataError(f"{display_url(file.url)}: this ZIP archive {problem}.")

@@ -1,4 +1,4 @@
-"""Tells UTF-8 from Windows-1252, by counts that add up over the Pieces of a file."""
+"""Tells UTF-8 from Windows-1252, by counts that add up over the Partitions of a file."""
 
 import codecs
 from collections import defaultdict
@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfshard.storage import FileInfo
-from tfshard.storage.urls import shown
+from tfshard.storage.urls import display_url
 
 ENCODING_ADVICE = "Add --encoding with the file's encoding, such as cp1252, cp1251 or shift_jis"
 
@@ -66,7 +66,7 @@ def decode_either(data: bytes) -> str:
 
 
 def files_in_1252(tallies: Iterable[tuple[FileInfo, Tally]]) -> list[FileInfo]:
-    """The files whose Pieces, taken together, look like Windows-1252."""
+    """The files whose Partitions, taken together, look like Windows-1252."""
     totals: defaultdict[FileInfo, Tally] = defaultdict(Tally)
     for file, counts in tallies:
         totals[file] += counts
@@ -76,7 +76,7 @@ def files_in_1252(tallies: Iterable[tuple[FileInfo, Tally]]) -> list[FileInfo]:
 def assumed_1252(file: FileInfo) -> str:
     """The warning for a file whose Tally chose Windows-1252."""
     return (
-        f"{shown(file.url)} is not UTF-8, and was read as Windows-1252. "
+        f"{display_url(file.url)} is not UTF-8, and was read as Windows-1252. "
         "Add --encoding if it is something else."
     )
 

@@ -7,11 +7,11 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from tfshard.errors import DataError, UsageError, quoted
-from tfshard.sources.source import Piece, ReadOptions
+from tfshard.sources.source import Partition, ReadOptions
 from tfshard.sources.text.compression import compression_of, decompress, decompressed_head
 from tfshard.sources.text.encoding import ENCODING_ADVICE, tally
 from tfshard.storage import File, FileInfo
-from tfshard.storage.urls import shown
+from tfshard.storage.urls import display_url
 from tfshard.tfrecord import sniff
 
 _PROBE_BYTES = 4096
@@ -57,7 +57,7 @@ def detect(file: FileInfo, options: ReadOptions, *, allow_html: bool = False) ->
         if compression == "zip":  # as workbooks are
             kind = sniff.foreign_kind(opened.read(0, sniff.HEAD_BYTES))
             if advice := sniff.advice_for(kind):
-                raise DataError(f"{shown(file.url)}: expected text, found {kind}. {advice}")
+                raise DataError(f"{display_url(file.url)}: expected text, found {kind}. {advice}")
         if compression:
             head = decompressed_head(opened, compression, _PROBE_BYTES)
     _require_text(file, head, compression, allow_html)
@@ -109,21 +109,21 @@ def utf8_chunks(
             yield from _transcode(chunks, file, coding.encoding, max(start, coding.bom))
 
 
-def line_range(piece: Piece, options: ReadOptions) -> tuple[int, int]:
-    """The bytes of the whole lines that start within a Piece."""
-    with options.store.open(piece.file) as file:
-        start = piece.start if piece.exact else _line_start(file, piece.start)
-        return start, max(start, _line_start(file, piece.stop))
+def line_range(partition: Partition, options: ReadOptions) -> tuple[int, int]:
+    """The bytes of the whole lines that start within a Partition."""
+    with options.store.open(partition.file) as file:
+        start = partition.start if partition.exact else _line_start(file, partition.start)
+        return start, max(start, _line_start(file, partition.stop))
 
 
-def even_pieces(
+def even_partitions(
     file: FileInfo, splittable: bool, detail: object, options: ReadOptions
-) -> Iterator[Piece]:
+) -> Iterator[Partition]:
     """Equal ranges of bytes, which `line_range` moves to whole lines; or else the whole file."""
-    count = max(1, -(-file.size // options.piece_bytes)) if splittable else 1
+    count = max(1, -(-file.size // options.partition_bytes)) if splittable else 1
     for number in range(count):
         start, stop = file.size * number // count, file.size * (number + 1) // count
-        yield Piece(file, start, stop, stop - start, exact=start == 0, detail=detail)
+        yield Partition(file, start, stop, stop - start, exact=start == 0, detail=detail)
 
 
 def _line_start(file: File, position: int) -> int:
@@ -154,7 +154,7 @@ def _require_text(file: FileInfo, head: bytes, compression: str | None, allow_ht
         found = f"a zero byte. This is {kind}: leave it out, or name its --format."
     else:
         return
-    raise DataError(f"{shown(file.url)}: expected text, found {found}")
+    raise DataError(f"{display_url(file.url)}: expected text, found {found}")
 
 
 def _codec_name(encoding: str) -> str:
@@ -218,6 +218,6 @@ def _transcode(
         if isinstance(error, UnicodeDecodeError):
             position -= len(error.object) - error.start
         raise DataError(
-            f"{shown(file.url)}, byte {position:,}: the text is not valid {encoding}. "
+            f"{display_url(file.url)}, byte {position:,}: the text is not valid {encoding}. "
             f"{ENCODING_ADVICE}."
         ) from None

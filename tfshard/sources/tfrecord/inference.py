@@ -11,13 +11,13 @@ from tfshard.schemas.layout import check_schema
 from tfshard.schemas.schema import declared_feature
 from tfshard.schemas.stored_form import counts_differently, is_misread, stored_keys
 from tfshard.schemas.widening import merge_columns
-from tfshard.sources.source import Piece, ReadOptions, Survey, Typing
+from tfshard.sources.source import InferredColumns, Partition, ReadOptions, Survey
 from tfshard.sources.tfrecord.listed_shards import schema_of
-from tfshard.storage.urls import shown
+from tfshard.storage.urls import display_url
 
 
 @dataclass(frozen=True)
-class RecordTyping(Typing):
+class RecordTyping(InferredColumns):
     """`detail` is the Schema."""
 
     conflict: str | None = None
@@ -27,24 +27,29 @@ class RecordTyping(Typing):
     own_schemas: Mapping[str, Schema] = field(default_factory=dict)
 
 
-def can_pass_on(typing: Typing, previous: Schema | None) -> bool:
+def can_pass_on(inferred: InferredColumns, previous: Schema | None) -> bool:
     """Whether each record, left as it is, keeps its values in the output."""
-    assert isinstance(typing, RecordTyping)
-    is_unlike = previous is not None and typing.is_declared and is_misread(typing.detail, previous)
-    return not (typing.own_schemas or is_unlike)
+    assert isinstance(inferred, RecordTyping)
+    is_unlike = (
+        previous is not None and inferred.is_declared and is_misread(inferred.detail, previous)
+    )
+    return not (inferred.own_schemas or is_unlike)
 
 
-def require_decodable(typing: Typing) -> None:
+def require_decodable(inferred: InferredColumns) -> None:
     """Raises the conflict that kept the records raw. Passing them on unchanged needs no call."""
-    if isinstance(typing, RecordTyping) and typing.conflict:
-        raise DataError(typing.conflict)
+    if isinstance(inferred, RecordTyping) and inferred.conflict:
+        raise DataError(inferred.conflict)
 
 
-def decide(surveys: Sequence[tuple[Piece, Survey]], options: ReadOptions) -> Typing:
+def decide(surveys: Sequence[tuple[Partition, Survey]], options: ReadOptions) -> InferredColumns:
     warnings = _check_counts(surveys, options)
-    files = {piece.detail.folder: piece.file for piece, _ in surveys if piece.detail}
+    files = {
+        partition.detail.folder: partition.file for partition, _ in surveys if partition.detail
+    }
     listed = {
-        folder: (shown(file.url), schema_of(options.store, file)) for folder, file in files.items()
+        folder: (display_url(file.url), schema_of(options.store, file))
+        for folder, file in files.items()
     }
     inference = _inference(surveys, list(listed.values()), options)
     if inference.conflict and options.columns is None and options.wanted is None:
@@ -74,15 +79,18 @@ def decide(surveys: Sequence[tuple[Piece, Survey]], options: ReadOptions) -> Typ
     )
 
 
-def _check_counts(surveys: Sequence[tuple[Piece, Survey]], options: ReadOptions) -> list[str]:
+def _check_counts(surveys: Sequence[tuple[Partition, Survey]], options: ReadOptions) -> list[str]:
     """Only a count catches a file that was cut between two records."""
     found: dict[str, tuple[int, int]] = {}
-    for piece, survey in surveys:
-        if piece.detail and not piece.detail.by_index:
-            before = found[piece.file.url][0] if piece.start else 0
-            found[piece.file.url] = before + survey.evidence.records, piece.detail.shard.records
+    for partition, survey in surveys:
+        if partition.detail and not partition.detail.by_index:
+            before = found[partition.file.url][0] if partition.start else 0
+            found[partition.file.url] = (
+                before + survey.evidence.records,
+                partition.detail.shard.records,
+            )
     problems = [
-        f"{shown(url)}: its manifest gives it {listed:,} records, and {intact:,} were found."
+        f"{display_url(url)}: its manifest gives it {listed:,} records, and {intact:,} were found."
         for url, (intact, listed) in found.items()
         if intact != listed
     ]
@@ -92,7 +100,9 @@ def _check_counts(surveys: Sequence[tuple[Piece, Survey]], options: ReadOptions)
 
 
 def _inference(
-    surveys: Sequence[tuple[Piece, Survey]], sources: list[tuple[str, Schema]], options: ReadOptions
+    surveys: Sequence[tuple[Partition, Survey]],
+    sources: list[tuple[str, Schema]],
+    options: ReadOptions,
 ) -> Inference:
     """`sources` are the datasets among the inputs, each as one of its files and its Schema."""
     wanted = options.wanted
@@ -100,7 +110,7 @@ def _inference(
         return Inference(wanted)
     if options.encoded_as is not None and options.keeps_encoded_types:
         return Inference(options.encoded_as)
-    bare = [(shown(p.file.url), survey.evidence) for p, survey in surveys if not p.detail]
+    bare = [(display_url(p.file.url), survey.evidence) for p, survey in surveys if not p.detail]
     inference = infer(((name, seen.unpack()) for name, seen in bare), wanted, options.columns)
     if not sources or inference.conflict:
         return inference

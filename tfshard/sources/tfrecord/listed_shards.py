@@ -14,7 +14,7 @@ from tfshard.reader.indexed import IndexedRecords
 from tfshard.reader.shard_reader import SEE_VERIFY, ShardReader
 from tfshard.schemas import Schema
 from tfshard.storage import FileInfo, Store, basename, join, parent
-from tfshard.storage.urls import shown
+from tfshard.storage.urls import display_url
 
 _ENTRIES_AT_ONCE = 1 << 16
 
@@ -25,7 +25,7 @@ class Listed:
 
     folder: str
     shard: Shard
-    by_index: bool = False  # its Pieces count records, not bytes
+    by_index: bool = False  # its Partitions count records, not bytes
 
 
 def find_listed(store: Store, file: FileInfo) -> tuple[Listed, Schema] | None:
@@ -64,7 +64,9 @@ def _entries(file: FileInfo, through: _Unkeyed) -> tuple[dict[str, Shard], Schem
 def schema_of(store: Store, file: FileInfo) -> Schema:
     if found := find_listed(store, file):
         return found[1]
-    raise ChangedError(f"{shown(file.url)}: its dataset was overwritten meanwhile. Run again.")
+    raise ChangedError(
+        f"{display_url(file.url)}: its dataset was overwritten meanwhile. Run again."
+    )
 
 
 def indexed_bytes(store: Store, file: FileInfo, listed: Listed) -> tuple[int, bool] | None:

@@ -1,6 +1,6 @@
 """TFRecord files as input: decoded into rows, or passed on with every record's bytes unchanged.
 
-A plain file is cut into ranges of bytes, and a compressed one is one Piece. A shard with a
+A plain file is cut into ranges of bytes, and a compressed one is one Partition. A shard with a
 manifest and an index is cut into ranges of records instead, compressed or not.
 """
 
@@ -16,11 +16,19 @@ from tfshard.codec.observe import observe, stray_rows
 from tfshard.errors import Fault
 from tfshard.schemas import Schema
 from tfshard.schemas.observation import Observation
-from tfshard.sources.source import Origin, Piece, ReadOptions, Records, Rows, Survey, Typing
+from tfshard.sources.source import (
+    InferredColumns,
+    Partition,
+    ReadOptions,
+    RecordBlock,
+    RowOrigin,
+    Rows,
+    Survey,
+)
 from tfshard.sources.tfrecord.inference import RecordTyping, decide, require_decodable
 from tfshard.sources.tfrecord.listed_shards import Listed, find_listed, indexed_bytes, read_indexed
 from tfshard.storage import FileInfo
-from tfshard.storage.urls import shown
+from tfshard.storage.urls import display_url
 from tfshard.tfrecord.resync import next_header
 from tfshard.tfrecord.sniff import is_tfrecord
 from tfshard.tfrecord.stream import Damage, compression_of, read_placed
@@ -31,23 +39,23 @@ _MOST_CELLS = 1 << 21  # of one batch: an absent feature takes no room in a reco
 _BAD_ROW_ADVICE = "Change the schema file to fit it"
 
 
-def split(file: FileInfo, options: ReadOptions) -> Iterator[Piece]:
+def split(file: FileInfo, options: ReadOptions) -> Iterator[Partition]:
     listed = _listed(file, options)
     # Past damage, only a scan finds the intact records.
     if listed and not options.lenient and (indexed := indexed_bytes(options.store, file, listed)):
         size, splittable = indexed
         count, detail = listed.shard.records, replace(listed, by_index=True)
-        pieces = max(1, min(count, -(-size // options.piece_bytes))) if splittable else 1
-        for start, stop in pairwise(count * at // pieces for at in range(pieces + 1)):
-            yield Piece(file, start, stop, size // pieces, detail=detail)
+        partitions = max(1, min(count, -(-size // options.partition_bytes))) if splittable else 1
+        for start, stop in pairwise(count * at // partitions for at in range(partitions + 1)):
+            yield Partition(file, start, stop, size // partitions, detail=detail)
         return
-    pieces = 1
-    if file.size > options.piece_bytes:
+    partitions = 1
+    if file.size > options.partition_bytes:
         with options.store.open(file) as opened:
             if compression_of(opened) == "none":
-                pieces = -(-file.size // options.piece_bytes)
-    for start, stop in pairwise(file.size * at // pieces for at in range(pieces + 1)):
-        yield Piece(file, start, stop, stop - start, exact=start == 0, detail=listed)
+                partitions = -(-file.size // options.partition_bytes)
+    for start, stop in pairwise(file.size * at // partitions for at in range(partitions + 1)):
+        yield Partition(file, start, stop, stop - start, exact=start == 0, detail=listed)
 
 
 def _listed(file: FileInfo, options: ReadOptions) -> Listed | None:
@@ -58,27 +66,27 @@ def _listed(file: FileInfo, options: ReadOptions) -> Listed | None:
     return listed
 
 
-def survey(piece: Piece, options: ReadOptions) -> Survey:
-    if piece.detail and piece.detail.by_index:
-        return Survey(piece.start, piece.stop, piece.stop - piece.start)
-    if not piece.exact:
-        with options.store.open(piece.file) as file:
-            piece = replace(piece, start=next_header(file, piece.start, piece.stop))
-    seen, stop = Observation(), piece.start
-    for item, stop in _scan(piece, options):  # noqa: B007
+def survey(partition: Partition, options: ReadOptions) -> Survey:
+    if partition.detail and partition.detail.by_index:
+        return Survey(partition.start, partition.stop, partition.stop - partition.start)
+    if not partition.exact:
+        with options.store.open(partition.file) as file:
+            partition = replace(partition, start=next_header(file, partition.start, partition.stop))
+    seen, stop = Observation(), partition.start
+    for item, stop in _scan(partition, options):  # noqa: B007
         seen += observe(item) if isinstance(item, Block) else Observation(rows=1)
-    return Survey(piece.start, stop, seen.rows, evidence=seen.pack())
+    return Survey(partition.start, stop, seen.rows, evidence=seen.pack())
 
 
-def _scan(piece: Piece, options: ReadOptions) -> Iterator[tuple[Block | Damage, int]]:
-    """A Piece's Blocks and damage, each with the byte of the file at which it is known to end."""
-    with options.store.open(piece.file) as file:
+def _scan(partition: Partition, options: ReadOptions) -> Iterator[tuple[Block | Damage, int]]:
+    """Yields a partition's Blocks and damage, each with the byte at which it is known to end."""
+    with options.store.open(partition.file) as file:
         for place, item in read_placed(
             file,
-            "none" if piece.start else None,
-            start=piece.start,
-            stop=piece.stop,
-            first_record=piece.first_row,
+            "none" if partition.start else None,
+            start=partition.start,
+            stop=partition.stop,
+            first_record=partition.first_row,
             size=options.batch_bytes,
             lenient=options.lenient,
         ):
@@ -90,34 +98,37 @@ def _scan(piece: Piece, options: ReadOptions) -> Iterator[tuple[Block | Damage, 
                 yield item, item.resume or file.size
 
 
-def records(piece: Piece, options: ReadOptions) -> Iterator[Records]:
-    """The records of a settled Piece, checked and unchanged."""
-    if piece.detail and piece.detail.by_index:
+def records(partition: Partition, options: ReadOptions) -> Iterator[RecordBlock]:
+    """The records of a settled Partition, checked and unchanged."""
+    if partition.detail and partition.detail.by_index:
         size = options.batch_bytes
         yield from map(
-            Records, read_indexed(options.store, piece.detail, piece.start, piece.stop, size)
+            RecordBlock,
+            read_indexed(options.store, partition.detail, partition.start, partition.stop, size),
         )
         return
-    for item, _ in _scan(piece, options):
+    for item, _ in _scan(partition, options):
         if isinstance(item, Block):
-            yield Records(item)
+            yield RecordBlock(item)
         else:
-            origin = Origin(shown(piece.file.url), item.place.within_file)
-            yield Records(Block.empty(), [(origin, item.summary)])
+            origin = RowOrigin(display_url(partition.file.url), item.place.within_file)
+            yield RecordBlock(Block.empty(), [(origin, item.summary)])
 
 
-def read(piece: Piece, typing: Typing, options: ReadOptions) -> Iterator[Rows]:
-    require_decodable(typing)
-    assert isinstance(typing, RecordTyping)
-    schema: Schema = typing.own_schemas.get(piece.detail and piece.detail.folder, typing.detail)
-    codec, row = Codec(schema), piece.first_row
+def read(partition: Partition, inferred: InferredColumns, options: ReadOptions) -> Iterator[Rows]:
+    require_decodable(inferred)
+    assert isinstance(inferred, RecordTyping)
+    schema: Schema = inferred.own_schemas.get(
+        partition.detail and partition.detail.folder, inferred.detail
+    )
+    codec, row = Codec(schema), partition.first_row
     step = max(1, _MOST_CELLS // max(1, len(schema)))
-    for part in records(piece, options):
+    for part in records(partition, options):
         for start in range(0, len(part.block), step):
             block = part.block.slice(start, start + step)
-            faults = _strays(block) if typing.has_strays else []
+            faults = _strays(block) if inferred.has_strays else []
             batch = _decode(codec, block, faults)
-            yield Rows(batch, _Origins(shown(piece.file.url), row), faults)
+            yield Rows(batch, _Origins(display_url(partition.file.url), row), faults)
             row += len(block)
         for origin, reason in part.damage:
             batch = _spread(codec.decode(Block.empty()), np.ones(1, np.bool_))
@@ -129,8 +140,8 @@ class _Origins:
     def __init__(self, file: str, first: int) -> None:
         self._file, self._first = file, first
 
-    def __call__(self, row: int) -> Origin:
-        return Origin(self._file, f"record {self._first + row:,}")
+    def __call__(self, row: int) -> RowOrigin:
+        return RowOrigin(self._file, f"record {self._first + row:,}")
 
 
 def _strays(block: Block) -> list[Fault]:

@@ -14,7 +14,7 @@ from tfshard.storage.remote.client import ABSENT, MISSING, OTHER_VERSION, Client
 from tfshard.storage.remote.reading import RemoteFile
 from tfshard.storage.remote.retrying import Retrier
 from tfshard.storage.remote.writing import RemoteWriter
-from tfshard.storage.urls import basename, natural_key, shown
+from tfshard.storage.urls import basename, display_url, natural_key
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -115,7 +115,8 @@ class RemoteBackend(Backend):
     def swap(self, url: str, data: bytes, expected: str | None) -> bool:
         if expected is not None and not self.can_swap:
             raise StorageError(
-                f"{shown(url)}: this store cannot replace a file safely. Write to a new folder."
+                f"{display_url(url)}: this store cannot replace a file safely. Write to a new "
+                "folder."
             )
         condition = ABSENT if expected is None else expected
         request = partial(self._client.put, url, data, crc32c.crc32c(data), condition)

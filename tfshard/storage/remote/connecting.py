@@ -12,7 +12,7 @@ from tfshard.errors import StorageError
 from tfshard.storage.remote.backend import RemoteBackend
 from tfshard.storage.remote.client import Client, bucket_and_key
 from tfshard.storage.remote.retrying import Retrier, scrub, secrets
-from tfshard.storage.urls import scheme, shown
+from tfshard.storage.urls import display_url, scheme
 
 _FAMILIES = {"gcs": "gs", "s3a": "s3", "https": "http"}
 _BUCKET = re.compile(r"[\w.-]+")
@@ -84,4 +84,4 @@ def _new_client(url: str, family: str, options: dict[str, Any]) -> Client:
             problem = "S3 needs the s3 extra. Run: pip install 'tfshard[s3]'"
         else:
             problem = f"a package is missing: {reason}"
-    raise StorageError(f"{shown(url)}: {problem}.")
+    raise StorageError(f"{display_url(url)}: {problem}.")

@@ -13,7 +13,7 @@ from tfshard.errors import NotFoundError, StorageError, UsageError, printable, q
 from tfshard.storage import threads
 from tfshard.storage.files import UnavailableError, missing
 from tfshard.storage.remote.client import MISSING, PASSING, UNREACHABLE, Refusal
-from tfshard.storage.urls import redact, shown
+from tfshard.storage.urls import display_url, redact
 
 Result = TypeVar("Result")
 
@@ -65,12 +65,12 @@ class Retrier:
             left = min(_patience(), math.inf if self._reached else _FIRST_CONTACT_SECONDS) - waited
             if left <= 0 or threads.exiting():
                 raise UnavailableError(
-                    f"{shown(url)}: cannot {action}: {_describe(refusal)}, for {waited:.0f} s. "
-                    "Check the address and the network, then run the same command again."
+                    f"{display_url(url)}: cannot {action}: {_describe(refusal)}, for {waited:.0f} "
+                    "s. Check the address and the network, then run the same command again."
                 )
             if waited > _WARN_AFTER_SECONDS and time.monotonic() - self._warned > 60:
                 self._warned = time.monotonic()
-                _log.warning("%s: %s. Still trying.", shown(url), _describe(refusal))
+                _log.warning("%s: %s. Still trying.", display_url(url), _describe(refusal))
             time.sleep(min(left, pause * _jitter.uniform(0.5, 1)))
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 
@@ -88,7 +88,7 @@ def _describe(refusal: Refusal) -> str:
 
 
 def _final(refusal: Refusal, action: str, url: str) -> StorageError:
-    start = f"{shown(url)}: cannot {action}: {_describe(refusal)}."
+    start = f"{display_url(url)}: cannot {action}: {_describe(refusal)}."
     if refusal.status == MISSING:
         if action == "read":
             return missing(url)
