@@ -14,12 +14,12 @@ from difflib import get_close_matches
 from typing import Any, Literal, Self
 
 from tfshard.errors import UsageError, quoted
+from tfshard.registry import SHARD_FORMATS, SOURCES
 
 DEFAULT_SHARD_SIZE = 128_000_000
 DEFAULT_SPLIT = "train"
 SPLIT_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_]{0,63}")
 SPLIT_RULE = "up to 64 letters, digits and _, not starting with _"
-FORMATS = ("parquet", "csv", "json", "lines", "arrow", "npy", "tfrecord", "files")
 
 Check = Callable[[Any], Any]  # gives the value in its one proper form, or raises ValueError
 
@@ -179,7 +179,7 @@ class Options:
     compression: Literal["none", "gzip", "zlib"] = choice(
         "none", ("none", "gzip", "zlib"), "Compress the shards."
     )
-    to: str = choice("tfrecord", ("tfrecord", "parquet"), "The output's format.")
+    to: str = choice("tfrecord", tuple(SHARD_FORMATS), "The output's format.")
     schema: str | None = option(
         None, text, "FILE", "A schema file: what `tfshard schema` prints, edited."
     )
@@ -191,7 +191,9 @@ class Options:
     record: str | None = choice(
         None, ("example", "sequence", "raw"), "The kind of record. Default: example."
     )
-    format: str | None = choice(None, FORMATS, "The inputs' format, where it cannot be told.")
+    format: str | None = choice(
+        None, tuple(SOURCES), "The inputs' format, where it cannot be told."
+    )
     zip: tuple[str, ...] = option(
         (), texts, "FILE", "Set this table beside the input, row by row.", repeats=True
     )

@@ -21,8 +21,8 @@ from tfshard.job.survey import Segment
 from tfshard.job.table_reader import read_segment
 from tfshard.options import DEFAULT_SPLIT, Options, paths
 from tfshard.sources.input_file import InputFile
-from tfshard.sources.source import TEXT_OPTION_FORMATS
-from tfshard.sources.tfrecord import source
+from tfshard.sources.read_options import TEXT_OPTIONS
+from tfshard.sources.source import RecordSource
 from tfshard.storage.urls import display_url
 from tfshard.transforms.each import each
 from tfshard.transforms.seeds import CreatePaths
@@ -32,7 +32,7 @@ Path = str | os.PathLike[str]
 
 _READ_OPTIONS = (
     *("columns", "format", "zip", "embed", "label_from_folder", "storage_options"),
-    *TEXT_OPTION_FORMATS,
+    *TEXT_OPTIONS,
 )
 
 
@@ -141,10 +141,10 @@ def _batches(segment: Segment, job: JobPlan, context: JobContext) -> Iterator[An
 def _payloads(segment: Segment, job: JobPlan, context: JobContext) -> Iterator[bytes]:
     assert job.layout
     for partition in job.layout.partitions_of(segment):
-        if segment.format != "tfrecord":  # a manifest said so
+        if not isinstance(source := segment.source, RecordSource):  # a manifest said so
             raise UsageError(
                 f"ReadTFRecords: {display_url(partition.file.url)} is {segment.format}. Use "
                 "ReadTables."
             )
-        for records in source.records(partition, context.read_options("tfrecord")):
+        for records in source.records(partition, context.read_options(segment.format)):
             yield from records.block.payloads().to_pylist()

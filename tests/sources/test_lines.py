@@ -22,7 +22,7 @@ def read(tmp_path_factory):
 
     def read(content, **options):
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_files(lines_format, [path], **options)
+        return read_files(lines_format.SOURCE, [path], **options)
 
     return read
 

@@ -12,7 +12,7 @@ from support.tensor_columns import assert_same_arrays, tensor_of_field, tensors_
 from tfshard.errors import DataError
 from tfshard.schemas import Tensor
 from tfshard.sources import npy
-from tfshard.sources.source import ReadOptions
+from tfshard.sources.read_options import ReadOptions
 
 X = np.arange(7 * 2 * 3, dtype=np.float32).reshape(7, 2, 3)
 SAVERS = {
@@ -139,10 +139,12 @@ def test_memory_does_not_grow_with_the_file(tmp_path, saver, order):
     path = tmp_path / "x.npy"
     path.write_bytes(saved(SAVERS[saver], np.ones((400_000, 10), order=order)))
     options = ReadOptions(batch_bytes=100_000, partition_bytes=1 << 30)
-    (partition,) = npy.split(options.store.stat(str(path)), options)
-    inferred = npy.decide([(partition, npy.survey(partition, options))], options)
+    (partition,) = npy.SOURCE.partitions(options.store.stat(str(path)), options)
+    inferred = npy.SOURCE.infer_columns(
+        [(partition, npy.SOURCE.survey(partition, options))], options
+    )
     tracemalloc.start()
-    rows = sum(len(part.batch) for part in npy.read(partition, inferred, options))
+    rows = sum(len(part.batch) for part in npy.SOURCE.read(partition, inferred, options))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert rows == 400_000

@@ -17,7 +17,8 @@ from tfshard.sources.array_sizes import plain_bytes
 from tfshard.sources.batch_parts import LaterPart
 from tfshard.sources.memory.objects import to_batches
 from tfshard.sources.parquet import source as parquet_source
-from tfshard.sources.source import ReadOptions, Rows
+from tfshard.sources.read_options import ReadOptions
+from tfshard.sources.source import Rows
 from tfshard.storage import Store
 
 TARGET = 256 << 10
@@ -55,8 +56,8 @@ SKEWED = {
 
 def read(source, path, options=OPTIONS):
     """The Rows of a file, with dictionaries and views spelt out as a job does."""
-    partitions = list(source.split(options.store.stat(str(path)), options))
-    inferred = source.decide(
+    partitions = list(source.partitions(options.store.stat(str(path)), options))
+    inferred = source.infer_columns(
         [(partition, source.survey(partition, options)) for partition in partitions], options
     )
     return [
@@ -84,7 +85,7 @@ def batch_rows(parts):
 @pytest.mark.parametrize("case", SKEWED)
 def test_parquet_is_read_in_small_parts(case, group_rows, tmp_path):
     table = numbered(SKEWED[case])
-    parts = read(parquet_source, parquet(tmp_path / "a", table, row_group_size=group_rows))
+    parts = read(parquet_source.SOURCE, parquet(tmp_path / "a", table, row_group_size=group_rows))
     assert_same_in_small_parts([rows.batch for rows in parts], table)
     assert parts[-1].origin(0).place == f"row {len(table) - len(parts[-1].batch) + 1:,}"
 
@@ -109,7 +110,7 @@ def rows_of_whole_reads(path):
 def test_parquet_batches_start_where_they_always_did(values, group_rows, tmp_path):
     path = parquet(tmp_path / "a", numbered(values), row_group_size=group_rows)
     whole_file = replace(OPTIONS, partition_bytes=1 << 30)
-    assert batch_rows(read(parquet_source, path, whole_file)) == rows_of_whole_reads(path)
+    assert batch_rows(read(parquet_source.SOURCE, path, whole_file)) == rows_of_whole_reads(path)
 
 
 def test_damaged_chunk_metadata_is_an_error_and_no_crash(tmp_path):
@@ -120,7 +121,7 @@ def test_damaged_chunk_metadata_is_an_error_and_no_crash(tmp_path):
     assert sink.getvalue().count(sound) == 1
     (tmp_path / "a").write_bytes(sink.getvalue().replace(sound, damaged))
     with pytest.raises(tfshard.DataError, match="row groups 0 to 0: cannot be read"):
-        read(parquet_source, tmp_path / "a")
+        read(parquet_source.SOURCE, tmp_path / "a")
 
 
 def test_a_file_with_none_of_the_columns_gives_its_rows_as_nulls(tmp_path):
@@ -128,12 +129,16 @@ def test_a_file_with_none_of_the_columns_gives_its_rows_as_nulls(tmp_path):
     parquet(tmp_path / "in/b.parquet", {"y": range(1000)}, row_group_size=300)
     options = replace(OPTIONS, columns=frozenset(["x"]), missing_ok=True)
     files = [options.store.stat(str(tmp_path / "in" / f"{name}.parquet")) for name in "ab"]
-    partitions = [partition for file in files for partition in parquet_source.split(file, options)]
-    inferred = parquet_source.decide(
-        [(p, parquet_source.survey(p, options)) for p in partitions], options
+    partitions = [
+        partition for file in files for partition in parquet_source.SOURCE.partitions(file, options)
+    ]
+    inferred = parquet_source.SOURCE.infer_columns(
+        [(p, parquet_source.SOURCE.survey(p, options)) for p in partitions], options
     )
     assert (
-        sum(len(rows.batch) for rows in parquet_source.read(partitions[1], inferred, options))
+        sum(
+            len(rows.batch) for rows in parquet_source.SOURCE.read(partitions[1], inferred, options)
+        )
         == 1000
     )
 
@@ -143,7 +148,9 @@ def test_an_arrow_batch_is_cut_by_its_rows_own_sizes(case, tmp_path):
     table = numbered(after_nulls(SKEWED[case], 500_000))
     with pa.ipc.new_file(tmp_path / "a", table.schema) as writer:
         writer.write_table(table)
-    assert_same_in_small_parts([rows.batch for rows in read(arrow_ipc, tmp_path / "a")], table)
+    assert_same_in_small_parts(
+        [rows.batch for rows in read(arrow_ipc.SOURCE, tmp_path / "a")], table
+    )
 
 
 @pytest.mark.parametrize("wrap", [lambda t: t, lambda t: [t], lambda t: {"x": t["x"]}])

@@ -1,4 +1,4 @@
-"""Takes CSV files through their Format as a conversion does, and keeps all that comes out."""
+"""Takes CSV files through their Source as a conversion does, and keeps all that comes out."""
 
 from dataclasses import dataclass, replace
 
@@ -8,7 +8,7 @@ import pytest
 from tfshard.job.survey import Segment, settle, survey_segment
 from tfshard.schemas import Feature, Schema
 from tfshard.sources.csv import source
-from tfshard.sources.source import ReadOptions, TextOptions
+from tfshard.sources.read_options import ReadOptions, TextOptions
 
 
 @dataclass
@@ -33,16 +33,18 @@ def read_paths(*paths, wanted=None, **options):
     schema = wanted and Schema(tuple(Feature(*item) for item in wanted.items()))
     options = ReadOptions(text=TextOptions(**text), wanted=schema, **options)
     files = [options.store.stat(str(path)) for path in paths]
-    partitions = tuple(partition for file in files for partition in source.split(file, options))
+    partitions = tuple(
+        partition for file in files for partition in source.SOURCE.partitions(file, options)
+    )
     [settled] = settle(
         [survey_segment(Segment((0, 0), "csv", partitions), options)], lambda _: options
     )
     surveys = list(zip(settled.segment.partitions, settled.surveys, strict=True))
-    inferred = source.decide(surveys, options)
+    inferred = source.SOURCE.infer_columns(surveys, options)
     batches, faults, count = [], [], 0
     for partition, survey in surveys:
         expected = count + survey.rows
-        for rows in source.read(partition, inferred, options):
+        for rows in source.SOURCE.read(partition, inferred, options):
             rows.batch.validate(full=True)
             faults += [(count + f.row, rows.origin(f.row), replace(f, row=0)) for f in rows.faults]
             batches.append(rows.batch)

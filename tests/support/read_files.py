@@ -1,4 +1,4 @@
-"""Takes files through a Format's four steps, as the pipeline does."""
+"""Takes files through a Source's four steps, as the pipeline does."""
 
 import pickle
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from tfshard.errors import DataError
 from tfshard.schemas.conform import align
-from tfshard.sources.source import ReadOptions, TextOptions
+from tfshard.sources.read_options import ReadOptions, TextOptions
 
 
 @dataclass
@@ -31,7 +31,7 @@ def read_files(format, paths, *, null=(), encoding=None, rows_at=None, **options
     for path in paths:
         rows = lines = 0
         stop = None
-        for partition in format.split(options.store.stat(str(path)), options):
+        for partition in format.partitions(options.store.stat(str(path)), options):
             try:
                 found = format.survey(partition, options)
             except DataError:
@@ -46,7 +46,7 @@ def read_files(format, paths, *, null=(), encoding=None, rows_at=None, **options
             )
             surveys.append(pickle.loads(pickle.dumps((partition, found))))
             rows, lines, stop = rows + found.rows, lines + found.lines, found.stop
-    inferred = pickle.loads(pickle.dumps(format.decide(surveys, options)))
+    inferred = pickle.loads(pickle.dumps(format.infer_columns(surveys, options)))
     batches, bad, done = [], [], 0
     for partition, found in surveys:
         before = done

@@ -20,8 +20,9 @@ from support.jobs import columns
 from tfshard.checks.verify import verify
 from tfshard.codec import Block
 from tfshard.errors import DataError
-from tfshard.sources.formats import format_of, source_named
-from tfshard.sources.source import ReadOptions
+from tfshard.sources.detection import format_of
+from tfshard.sources.read_options import ReadOptions
+from tfshard.sources.registered import source_named
 from tfshard.storage import Store
 from tfshard.tfrecord import sniff
 
@@ -78,7 +79,7 @@ def survey(path, format=None):
     options = ReadOptions()
     file = options.store.stat(str(path))
     reader = source_named(format or format_of(options.store, file))
-    return [reader.survey(piece, options) for piece in reader.split(file, options)]
+    return [reader.survey(piece, options) for piece in reader.partitions(file, options)]
 
 
 @pytest.mark.parametrize("name", KINDS)

@@ -16,7 +16,9 @@ from tfshard.schemas.mapping import declared_as, kept_names
 from tfshard.schemas.schema_file import SchemaFile, load_schema_file
 from tfshard.schemas.stored_form import stored_keys
 from tfshard.schemas.widening import widen
-from tfshard.sources.source import TEXT_OPTION_FORMATS, ReadOptions, TextOptions
+from tfshard.sources.read_options import TEXT_OPTIONS, ReadOptions, TextOptions
+from tfshard.sources.registered import source_named
+from tfshard.sources.source import RecordSource
 from tfshard.storage import Store
 from tfshard.storage.urls import display_url
 
@@ -118,7 +120,7 @@ class JobContext:
             named = (replace(f, name=columns.get(f.name, f.name)) for f in previous or ())
             wanted = {f.name: f for entry in entries if (f := declared_as(entry))}
             targets = {feature.name: feature for feature in named} | wanted
-            if format != "tfrecord":
+            if not isinstance(source_named(format), RecordSource):
                 wanted = dict(targets)
                 kept = frozenset(columns.get(name, name) for name in kept_names(previous))
         for name in options.embed:
@@ -127,7 +129,7 @@ class JobContext:
         needed = None if options.zip else self.needed_columns
         return ReadOptions(
             self.store,
-            TextOptions(**{name: getattr(options, name) for name in TEXT_OPTION_FORMATS}),
+            TextOptions(**{name: getattr(options, name) for name in TEXT_OPTIONS}),
             columns=None if needed is None else frozenset(needed),
             wanted=Schema(tuple(wanted.values()), record) if wanted else None,
             encoded_as=self.encoded_as,

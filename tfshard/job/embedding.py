@@ -7,7 +7,9 @@ from dataclasses import replace
 import pyarrow as pa
 
 from tfshard import storage
-from tfshard.errors import ChangedError, Fault, NotFoundError, StorageError, quoted
+from tfshard.errors import ChangedError, Fault, NotFoundError, StorageError, UsageError, quoted
+from tfshard.schemas.schema import require_columns
+from tfshard.schemas.type_names import type_name
 from tfshard.sources.batch_parts import LaterPart, as_part, slice_part
 from tfshard.sources.source import Rows
 from tfshard.storage import Store
@@ -19,6 +21,16 @@ _FIRST_ROWS, _GROWTH, _MOST_ROWS = 8, 4, 1024
 # To ask a remote file's size would double the requests, so a read takes a fixed number of them.
 _REMOTE_FILES = 64
 _NAME_BYTES = 255  # of a local file
+
+
+def embedded_schema(schema: pa.Schema, columns: Sequence[str]) -> pa.Schema:
+    """Returns the schema once these columns of paths hold bytes."""
+    require_columns(columns, schema.names, "--embed")
+    for name in columns:
+        if (type := schema.field(name).type) not in (pa.string(), pa.large_string(), pa.null()):
+            raise UsageError(f"--embed: column {quoted(name)} holds {type_name(type)}, not paths.")
+        schema = schema.set(schema.get_field_index(name), pa.field(name, pa.large_binary()))
+    return schema
 
 
 def embed(

@@ -27,9 +27,8 @@ from tfshard.schemas.statistics import Statistics, add_statistics
 from tfshard.schemas.type_names import type_name
 from tfshard.schemas.widening import merge_columns
 from tfshard.sources.batch_parts import LaterPart, recut
-from tfshard.sources.source import RowOrigin
-from tfshard.sources.tfrecord import source
-from tfshard.sources.tfrecord.inference import can_pass_on
+from tfshard.sources.registered import source_named
+from tfshard.sources.source import RecordSource, RowOrigin, record_origin
 from tfshard.storage import Writer
 from tfshard.storage.urls import display_url
 from tfshard.writer import shuffle, splits
@@ -66,39 +65,50 @@ def plan_encoding(
     context: JobContext,
     first_place: int = 0,
 ) -> EncodingPlan:
+    """Decides the output's schema, and refuses what cannot be written before the work starts."""
     options = context.options
     segments = [each.segment for each in settled if each.segment.table == 0]
-    stored = layout.table.inferred.get("tfrecord")
-    unchanged = stored is not None and len(layout.table.inferred) == 1 and context.keeps_records
-    unchanged = (
-        unchanged and stored is not None and options.record in (None, "raw", stored.detail.record)
-    )
-    if stored and unchanged and options.record != "raw":
-        unchanged = can_pass_on(stored, layout.previous)
-    decodes = not unchanged or options.to == "parquet" or context.split_columns
-    if stored and decodes and options.record != "raw":
-        source.require_decodable(stored)
-
-    columns = layout.columns
-    if stored and unchanged:
-        schema: Schema = RAW_SCHEMA if options.record == "raw" else stored.detail
-        if layout.previous:
-            schema = Schema(tuple(extend(layout.previous, schema).values()), schema.record)
+    if (schema := _schema_of_unchanged_records(layout, context)) is not None:
         mapping, columns = Mapping(schema, tuple(schema.names), {}), schema.to_arrow()
     else:
-        if context.transform:
-            columns = _first_output(segments, layout, context)
+        columns = _first_output(segments, layout, context) if context.transform else layout.columns
         mapping = map_columns(columns, options, context.declared, layout.previous)
+    unchanged = schema is not None
     flag = "--split-column" if options.split_column else "--split-key"
     require_columns(context.split_columns, columns.names, flag)
     for name in context.split_columns:
         splits.check_key_type(name, columns.field(name).type, flag)
-    if options.label_from_folder and "files" not in layout.table.inferred:
+    if options.label_from_folder and not any(each.source.is_record_per_file for each in segments):
         raise UsageError("--label-from-folder is for a folder of small files. Add --format files.")
-    form_of(mapping.schema, options, [])  # refuses what the output cannot hold, before the work
+    form_of(mapping.schema, options, [])  # refuses what the output cannot hold
     size = sum(segment.size * (1 if unchanged else _GROWTH) for segment in segments)
     depth = shuffle.bits_for(size) if options.shuffle else None
     return EncodingPlan(layout, mapping, columns, unchanged, depth, first_place)
+
+
+def _schema_of_unchanged_records(layout: InputLayout, context: JobContext) -> Schema | None:
+    """Returns the output's schema if the inputs are records that keep their bytes, else None."""
+    options, previous = context.options, layout.previous
+    schema = None
+    for format, inferred in layout.table.inferred.items():
+        if not isinstance(source := source_named(format), RecordSource):
+            continue
+        may_keep = len(layout.table.inferred) == 1 and context.keeps_records
+        if options.record == "raw":
+            schema = RAW_SCHEMA if may_keep else None
+            continue
+        stored = source.stored_schema(inferred)
+        if (
+            may_keep
+            and options.record in (None, stored.record)
+            and source.can_pass_on(inferred, previous)
+        ):
+            schema = stored
+        if schema is None or options.to == "parquet" or context.split_columns:
+            source.require_decodable(inferred)
+    if schema is not None and previous:
+        return Schema(tuple(extend(previous, schema).values()), schema.record)
+    return schema
 
 
 def _first_output(
@@ -110,7 +120,7 @@ def _first_output(
     trial = user_transform.for_trial(context.transform, context.monitor)
     first = None
     for segment in segments:
-        if segment.format == "files" and segment.partitions[0].detail is None:
+        if segment.is_outline:
             break
         bad = BadRowCollector(context.options.max_bad_rows)
         for batch, place, _ in _to_transform(segment, layout, context, bad):
@@ -262,12 +272,14 @@ class SegmentEncoder:
 
     def _unchanged(self) -> Iterator[EncodedBlock]:
         context, layout = self._recipe, self._encoding.layout
-        place = self._first
+        place, source = self._first, self._segment.source
+        assert isinstance(source, RecordSource)
+        options = context.read_options(self._segment.format)
         for partition in layout.partitions_of(self._segment):
             row = partition.first_row
-            for some in source.records(partition, context.read_options("tfrecord")):
+            for some in source.records(partition, options):
                 self._count(count := len(some.block) + len(some.damage))
-                origin = partial(_record_origin, partition.file.url, row)
+                origin = partial(record_origin, partition.file, row)
                 # A batch of no columns keeps count of the records that are still in.
                 kept = GoodRows.all(batch_of([], pa.schema([]), len(some.block)), origin)
                 yield from self.bad.without_bad(kept, partial(self._pass_on, some.block, place))
@@ -294,10 +306,6 @@ class SegmentEncoder:
             row = error.row if rows is None else int(rows[error.row])
             raise RowsError([Fault(row, None, error.reason)]) from None
         return encoded
-
-
-def _record_origin(url: str, first: int, row: int) -> RowOrigin:
-    return RowOrigin(url, f"record {first + row:,}")
 
 
 def run_name(segment: Segment) -> str:

@@ -12,30 +12,32 @@ from tfshard import storage
 from tfshard.errors import DataError, quoted
 from tfshard.job import hive
 from tfshard.job.context import JobContext
-from tfshard.job.npy_column import expected_name
-from tfshard.job.survey import Segment, SurveyedSegment, settle
+from tfshard.job.embedding import embedded_schema
+from tfshard.job.survey import (
+    Segment,
+    SurveyedPartitions,
+    SurveyedSegment,
+    settle,
+    surveyed_partitions,
+)
+from tfshard.job.unnamed_column import expected_name
 from tfshard.job.zip_advice import zip_advice
 from tfshard.schemas import Schema
-from tfshard.schemas.padding import null_bytes, unpadded_type, without_large_sizes
 from tfshard.schemas.schema import listed, require_columns
 from tfshard.schemas.widening import UnlikeColumnsError, merge_columns
-from tfshard.sources import npy
-from tfshard.sources.formats import source_named
-from tfshard.sources.small_files import embedded_schema
-from tfshard.sources.source import InferredColumns, Partition, ReadOptions, Survey
+from tfshard.sources.registered import source_named
+from tfshard.sources.source import InferredColumns, Partition
 from tfshard.storage.urls import display_url
 
 INDEX = "index"  # pandas' row labels, which each of several zipped tables may have
 _STORED_INDEX = "__index_level_0__"  # their name in Parquet and Arrow files
-# Up to here records are decoded with their fixed size, for which an empty list counts as a null.
-_LARGEST_DECODED_NULL = 64 << 10
 
 
 @dataclass(frozen=True)
 class InputTable:
     """The main input, or one --zip table."""
 
-    inferred: dict[str, InferredColumns]  # by format
+    inferred: dict[str, InferredColumns[object]]  # by format
     schema: pa.Schema  # of all its files, widened, with the hive keys
     keys: tuple[str, ...]
 
@@ -46,7 +48,7 @@ class ZippedTable:
 
     table: InputTable
     name: str
-    partitions: tuple[tuple[str, Partition], ...]  # each with its format
+    partitions: tuple[tuple[str, Partition[object]], ...]  # each with its format
     starts: tuple[int, ...]  # each one's first row
     renamed: tuple[str | None, ...]  # its columns' names beside the others; None: already there
 
@@ -72,7 +74,7 @@ class InputLayout:
     warnings: tuple[str, ...]
     previous: Schema | None
 
-    def partitions_of(self, segment: Segment) -> list[Partition]:
+    def partitions_of(self, segment: Segment) -> list[Partition[object]]:
         bounds = self.places[segment.key].bounds
         return [
             replace(partition, start=start, stop=stop, first_row=row, first_line=line, exact=True)
@@ -101,7 +103,7 @@ def lay_out(
     table = _main_table(by_table[0], context, previous, warnings)
     places, rows = {}, 0
     for each in by_table[0]:
-        count = sum(survey.rows for _, survey in _pairs([each]))
+        count = sum(survey.rows for _, survey in surveyed_partitions([each]))
         bounds = tuple(
             (p.start, p.stop, p.first_row, p.first_line) for p in each.segment.partitions
         )
@@ -145,22 +147,13 @@ def _refuse_missing(
         reader = source_named(format)
         options = replace(context.read_options(format), columns=None, wanted=None)
         with suppress(DataError):
-            others = reader.decide(
+            others = reader.infer_columns(
                 [(partition, reader.survey(partition, options))], options
             ).schema.names
             found = list(dict.fromkeys([*others, *found]))
         require_columns(
             missing, found, declared.name if declared else display_url(partition.file.url)
         )
-
-
-def _pairs(surveyed: Sequence[SurveyedSegment]) -> list[tuple[Partition, Survey]]:
-    return [
-        (partition, survey)
-        for each in surveyed
-        for partition, survey in zip(each.segment.partitions, each.surveys, strict=True)
-        if survey is not None
-    ]
 
 
 def _main_table(
@@ -192,16 +185,12 @@ def _table(
     inferred, named, urls = {}, [], []
     gaps: dict[str, str] = {}
     for format, own in by_format.items():
-        pairs = _pairs(own)
-        if format == "npy":
-            inferred[format] = _npy_typing(pairs, context, previous, warnings)
-        else:
-            options = _with_small_nulls(context.read_options(format, previous), format)
-            inferred[format] = source_named(format).decide(pairs, options)
+        pairs = surveyed_partitions(own)
+        inferred[format] = _infer_columns(format, pairs, context, previous, warnings)
         warnings += inferred[format].warnings
         gaps.update(inferred[format].gaps or {})
         named.append((display_url(pairs[0][0].file.url), inferred[format].schema))
-        if format not in ("files", "data", "tfrecord"):
+        if source_named(format).has_hive_keys:
             urls += [partition.file.url for partition, _ in pairs]
     missing_ok = context.declared is not None
     schema = merge_columns(named, None, missing_ok, gaps if context.options.append else None)
@@ -214,33 +203,26 @@ def _table(
     return InputTable(inferred, schema, tuple(field.name for field in keys))
 
 
-def _with_small_nulls(options: ReadOptions, format: str) -> ReadOptions:
-    """Lets a reader leave out large fixed sizes, which are checked when the rows are encoded."""
-    if options.wanted is None:
-        return options
-
-    def read_as(type: pa.DataType) -> pa.DataType:
-        if format != "tfrecord":
-            return without_large_sizes(type)
-        return unpadded_type(type) if null_bytes(type) > _LARGEST_DECODED_NULL else type
-
-    features = tuple(replace(feature, type=read_as(feature.type)) for feature in options.wanted)
-    return replace(options, wanted=replace(options.wanted, features=features))
-
-
-def _npy_typing(
-    pairs: list[tuple[Partition, Survey]],
+def _infer_columns(
+    format: str,
+    surveys: SurveyedPartitions,
     context: JobContext,
     previous: Schema | None,
     warnings: list[str],
-) -> InferredColumns:
-    options = context.read_options("npy", previous)
-    inferred = npy.decide(pairs, options)
-    if not any(npy.has_unnamed_array(partition) for partition, _ in pairs):
+) -> InferredColumns[object]:
+    """Has a source decide its columns, and gives an unnamed one the name that the job expects."""
+    source, options = source_named(format), context.read_options(format, previous)
+    if options.wanted is not None:
+        features = tuple(replace(f, type=source.type_to_read(f.type)) for f in options.wanted)
+        options = replace(options, wanted=replace(options.wanted, features=features))
+    inferred = source.infer_columns(surveys, options)
+    if inferred.invented_name is None:
         return inferred
-    filled = [field.name for field in hive.key_fields(partition.file.url for partition, _ in pairs)]
-    name = expected_name(inferred.detail, filled, context, previous, warnings)
-    return inferred if name == inferred.detail else npy.typing_named(name, pairs, options)
+    filled = [field.name for field in hive.key_fields(each.file.url for each, _ in surveys)]
+    name = expected_name(inferred.invented_name, filled, context, previous, warnings)
+    if name == inferred.invented_name:
+        return inferred
+    return source.infer_columns(surveys, replace(options, unnamed_column=name))
 
 
 def _gap_warnings(gaps: dict[str, str], context: JobContext) -> list[str]:
@@ -266,11 +248,13 @@ def _side(
     rows: int,
     warnings: list[str],
 ) -> ZippedTable:
-    if any(each.segment.format == "files" for each in surveyed):
+    if any(each.segment.source.is_record_per_file for each in surveyed):
         raise DataError(
             f"{display_url(url)}: --zip takes a table. Give the folder as the main input."
         )
-    *starts, count = accumulate((survey.rows for _, survey in _pairs(surveyed)), initial=0)
+    *starts, count = accumulate(
+        (survey.rows for _, survey in surveyed_partitions(surveyed)), initial=0
+    )
     if count != rows:
         raise DataError(
             f"{display_url(url)} has {count:,} row{'s' * (count != 1)}, and the main input has "

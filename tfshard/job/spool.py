@@ -15,15 +15,18 @@ from tfshard.codec import Block
 from tfshard.errors import StorageError
 from tfshard.job.context import JobContext
 from tfshard.options import SPLIT_NAME
-from tfshard.sources.columnar import SPOOLED
 from tfshard.sources.input_file import InputFile
 from tfshard.sources.memory.objects import to_batches
+from tfshard.sources.registered import source_named
+from tfshard.sources.source import RecordSource
 from tfshard.storage import Store
 from tfshard.writer import commit
 from tfshard.writer.commit import Attempt
 
 BATCH_BYTES = 4 << 20
 _FILE_BYTES = 16 << 20
+# Nothing reads this mark, but it is in the bytes by which released jobs know their data again.
+_SPOOLED = b"tfshard.spooled"
 
 # In a batch's schema: the split that ReadTables read it from.
 SPLIT_METADATA = b"tfshard.split"
@@ -84,7 +87,7 @@ class Spool:
 
 def _batches(data: Any) -> Iterator[pa.RecordBatch]:
     for batch in to_batches(data, BATCH_BYTES):
-        yield batch.replace_schema_metadata((batch.schema.metadata or {}) | {SPOOLED: b""})
+        yield batch.replace_schema_metadata((batch.schema.metadata or {}) | {_SPOOLED: b""})
 
 
 def _split_of(batch: pa.RecordBatch) -> str | None:
@@ -119,7 +122,8 @@ def spooled_inputs(
     """Stands where other jobs list their paths."""
     is_untyped = not (context.declared or context.encoded_as or context.options.record == "raw")
     for each in inputs:
-        if is_untyped and each.format == "tfrecord" and _UNTYPED_RECORDS not in warnings:
+        holds_records = isinstance(source_named(each.format), RecordSource)
+        if is_untyped and holds_records and _UNTYPED_RECORDS not in warnings:
             warnings.append(_UNTYPED_RECORDS)
         yield each
 

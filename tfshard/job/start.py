@@ -33,11 +33,13 @@ from tfshard.job.history.replacing import Replacement
 from tfshard.job.history.rewriting import forgetting_warnings, history_of_rewrite, without_held
 from tfshard.job.survey import FileGroup, group_inputs, partition_bytes_for
 from tfshard.options import flag_name
+from tfshard.registry import SOURCES
 from tfshard.schemas import Schema
 from tfshard.sources.input_file import InputFile
 from tfshard.sources.listing.inputs import list_inputs, stat_all
 from tfshard.sources.listing.own_output import OwnOutput
-from tfshard.sources.source import TEXT_OPTION_FORMATS
+from tfshard.sources.read_options import TEXT_OPTIONS
+from tfshard.sources.registered import source_named
 from tfshard.storage import Store
 from tfshard.storage.urls import display_url
 from tfshard.tfrecord import discover
@@ -235,7 +237,7 @@ def start_job(
 
 def _repeat_warnings(listing: InputList) -> list[str]:
     # A small file's path is part of its record, so two paths to one file give two records.
-    formats = listing.formats - {"files", "data"}
+    formats = {format for format in listing.formats if source_named(format).is_table_per_file}
     inputs = (each for each in (listing if formats else ()) if each.format in formats)
     return [
         f"{warning} If that is a mistake, convert the original inputs, each once, with --overwrite."
@@ -245,14 +247,18 @@ def _repeat_warnings(listing: InputList) -> list[str]:
 
 
 def _idle_options(formats: set[str], previous: Manifest | None, context: JobContext) -> list[str]:
-    """Or the -999 of `--null -999` would stay in a Parquet column unnoticed."""
+    """Warns of text options that no input heeds, such as `--null -999` for Parquet."""
     before, now = previous.options if previous else {}, context.options.recorded()
-    return [
-        f"{flag_name(name)} had no effect: it is for {' or '.join(map(str.upper, heeding))} only."
-        for name, heeding in TEXT_OPTION_FORMATS.items()
+    heeded = {name for format in formats for name in source_named(format).text_options}
+    warnings = []
+    for name in TEXT_OPTIONS:
         # An append is told to repeat the dataset's options.
-        if now.get(name) not in (None, before.get(name)) and formats.isdisjoint(heeding)
-    ]
+        if now.get(name) not in (None, before.get(name)) and name not in heeded:
+            heeding = (each.upper() for each in SOURCES if name in source_named(each).text_options)
+            warnings.append(
+                f"{flag_name(name)} had no effect: it is for {' or '.join(heeding)} only."
+            )
+    return warnings
 
 
 def _is_finished(manifest: Manifest, job: str, output: str, context: JobContext) -> bool:

@@ -4,14 +4,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from tfshard.errors import DataError
-from tfshard.sources.formats import source_named
 from tfshard.sources.input_file import InputFile
-from tfshard.sources.small_files import piece_of
-from tfshard.sources.source import Partition, ReadOptions, Survey
+from tfshard.sources.read_options import ReadOptions
+from tfshard.sources.registered import OpaqueSource, source_named
+from tfshard.sources.source import Partition, Survey
 
-_MOST_FILES = {"files": 4096}
-_MOST_TABLES = 256
-_LISTS_KEPT = 16  # of small files, for a transform's first output
+_MOST_SMALL_FILES, _MOST_TABLES = 4096, 256  # in one FileGroup
+_GROUPS_KEPT_WHOLE = 16  # their segments stay readable, for the trial of a transform
 _ZIP_PIECE_BYTES = 2 << 20  # every Segment reads the Partitions of a --zip table that it touches
 
 
@@ -30,9 +29,14 @@ class Segment:
 
     key: tuple[int, int]  # in input order
     format: str
-    partitions: tuple[Partition, ...]
+    partitions: tuple[Partition[object], ...]
     split: str | None = None
     table: int = 0
+    is_outline: bool = False  # it has lost what is needed to read it
+
+    @property
+    def source(self) -> OpaqueSource:
+        return source_named(self.format)
 
     @property
     def size(self) -> int:
@@ -42,7 +46,20 @@ class Segment:
 @dataclass(frozen=True)
 class SurveyedSegment:
     segment: Segment
-    surveys: tuple[Survey | None, ...]  # None: it failed, maybe only for a wrong guess
+    surveys: tuple[Survey[object] | None, ...]  # None: it failed, maybe only for a wrong guess
+
+
+SurveyedPartitions = list[tuple[Partition[object], Survey[object]]]
+
+
+def surveyed_partitions(segments: Iterable[SurveyedSegment]) -> SurveyedPartitions:
+    """Returns the segments' partitions in order, each with its survey."""
+    return [
+        (partition, survey)
+        for each in segments
+        for partition, survey in zip(each.segment.partitions, each.surveys, strict=True)
+        if survey is not None
+    ]
 
 
 def partition_bytes_for(total_bytes: int) -> int:
@@ -57,7 +74,7 @@ def group_inputs(inputs: Iterable[InputFile], partition_bytes: int) -> Iterator[
         if group and (
             _kind(each) != _kind(group[0])
             or size + each.file.size > partition_bytes
-            or len(group) >= _MOST_FILES.get(each.format, _MOST_TABLES)
+            or len(group) >= _most_files(each.format)
         ):
             yield FileGroup(number, tuple(group), partition_bytes)
             group, number, size = [], number + 1, 0
@@ -65,6 +82,10 @@ def group_inputs(inputs: Iterable[InputFile], partition_bytes: int) -> Iterator[
         size += each.file.size
     if group:
         yield FileGroup(number, tuple(group), partition_bytes)
+
+
+def _most_files(format: str) -> int:
+    return _MOST_SMALL_FILES if source_named(format).is_record_per_file else _MOST_TABLES
 
 
 def _kind(each: InputFile) -> tuple[str, str | None, int]:
@@ -75,14 +96,8 @@ def cut_segments(group: FileGroup, options: ReadOptions) -> list[Segment]:
     format, split, table = _kind(group.inputs[0])
     limit = min(group.partition_bytes, _ZIP_PIECE_BYTES) if table else group.partition_bytes
     options = replace(options, partition_bytes=limit)
-    if format == "files":
-        partitions = [piece_of(group.inputs)]
-    else:
-        reader = source_named(format)
-        partitions = [
-            partition for each in group.inputs for partition in reader.split(each.file, options)
-        ]
-    packs: list[list[Partition]] = []
+    partitions = source_named(format).partition_all(group.inputs, options)
+    packs: list[list[Partition[object]]] = []
     size = 0
     for partition in partitions:
         if not packs or size + partition.size > limit:
@@ -94,20 +109,18 @@ def cut_segments(group: FileGroup, options: ReadOptions) -> list[Segment]:
 
 
 def survey_segment(segment: Segment, options: ReadOptions) -> SurveyedSegment:
-    reader = source_named(segment.format)
-    surveys: list[Survey | None] = []
+    surveys: list[Survey[object] | None] = []
     for partition in segment.partitions:
         try:
-            surveys.append(reader.survey(partition, options))
+            surveys.append(segment.source.survey(partition, options))
         except DataError:
             if partition.exact and partition.start == 0:
                 raise  # nothing before it could change the verdict or its line number
             surveys.append(None)
-    if segment.format == "files" and segment.key[0] >= _LISTS_KEPT:
-        # The lists of all Segments would not fit on the one worker that merges the surveys.
-        segment = replace(
-            segment, partitions=tuple(replace(p, detail=None) for p in segment.partitions)
-        )
+    # The lists of all small files would not fit on the one worker that merges the surveys.
+    outlines = tuple(filter(None, map(segment.source.outline, segment.partitions)))
+    if outlines and segment.key[0] >= _GROUPS_KEPT_WHOLE:
+        segment = replace(segment, partitions=outlines, is_outline=True)
     return SurveyedSegment(segment, tuple(surveys))
 
 
@@ -116,10 +129,9 @@ def settle(
 ) -> list[SurveyedSegment]:
     """Proves each guessed start by the end of the partition before; numbers rows and lines."""
     settled = []
-    last: tuple[Partition, Survey] | None = None
+    last: tuple[Partition[object], Survey[object]] | None = None
     last_start = 0
     for each in sorted(surveyed, key=lambda each: each.segment.key):
-        reader = source_named(each.segment.format)
         pairs = []
         for partition, survey in zip(each.segment.partitions, each.surveys, strict=True):
             # A file that is given twice starts again.
@@ -131,7 +143,7 @@ def settle(
                 row, line = before.first_row + seen.rows, before.first_line + seen.lines
                 partition = replace(partition, start=seen.stop, first_row=row, first_line=line)
             if survey is None or (follows and survey.start != partition.start):
-                survey = reader.survey(partition, options_for(each.segment.format))
+                survey = each.segment.source.survey(partition, options_for(each.segment.format))
             last = replace(partition, start=survey.start, stop=survey.stop), survey
             pairs.append(last)
         partitions, surveys = zip(*pairs, strict=True)

@@ -17,7 +17,7 @@ from tfshard.job.survey import Segment
 from tfshard.schemas.casting import CAST_ERRORS
 from tfshard.schemas.conform import align, batch_of
 from tfshard.sources.batch_parts import LaterPart, as_part, slice_part
-from tfshard.sources.formats import source_named
+from tfshard.sources.registered import source_named
 from tfshard.sources.source import Partition, RowOrigin, Rows
 from tfshard.storage.urls import display_url
 
@@ -29,10 +29,10 @@ def read_segment(segment: Segment, layout: InputLayout, context: JobContext) -> 
     names, embedded = layout.columns.names, context.options.embed
     row = place.first_row
 
-    def selected(partition: Partition) -> Iterator[Rows]:
+    def selected(partition: Partition[object]) -> Iterator[Rows]:
         nonlocal row
         for rows in _read_piece(segment.format, partition, layout.table, layout, context):
-            if segment.format == "data":
+            if segment.source.is_spooled:
                 rows = replace(rows, origin=partial(_origin_in_memory, row))
             row += len(rows.batch)
             if row > place.first_row + place.rows:
@@ -43,7 +43,7 @@ def read_segment(segment: Segment, layout: InputLayout, context: JobContext) -> 
 
     for partition in layout.partitions_of(segment):
         if embedded:
-            table = "./data" if segment.format == "data" else partition.file.url
+            table = "./data" if segment.source.is_spooled else partition.file.url
             yield from embed(selected(partition), embedded, table, options.store)
         else:
             yield from selected(partition)
@@ -59,7 +59,11 @@ def _origin_in_memory(first_row: int, row: int) -> RowOrigin:
 
 
 def _read_piece(
-    format: str, partition: Partition, table: InputTable, layout: InputLayout, context: JobContext
+    format: str,
+    partition: Partition[object],
+    table: InputTable,
+    layout: InputLayout,
+    context: JobContext,
 ) -> Iterator[Rows]:
     options = context.read_options(format, layout.previous)
     for rows in source_named(format).read(partition, table.inferred[format], options):

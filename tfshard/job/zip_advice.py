@@ -5,21 +5,17 @@ from dataclasses import replace
 
 from tfshard.errors import DataError
 from tfshard.job.context import JobContext
-from tfshard.job.survey import SurveyedSegment
-from tfshard.sources import npy
-from tfshard.sources.formats import source_named
-from tfshard.sources.source import Partition, Survey
+from tfshard.job.survey import SurveyedPartitions, SurveyedSegment, surveyed_partitions
+from tfshard.sources.registered import source_named
 from tfshard.storage import FileInfo
 from tfshard.storage.urls import display_url
-
-_Surveys = list[tuple[Partition, Survey]]
 
 
 def zip_advice(
     surveyed: Sequence[SurveyedSegment], context: JobContext, ignored: set[str]
 ) -> str | None:
     """Advice for a first and a last file that share no column but the `ignored` ones."""
-    tables = [each for each in surveyed if each.segment.format not in ("files", "data")]
+    tables = [each for each in surveyed if each.segment.source.is_table_per_file]
     if not tables:
         return None
     first, last = tables[0].segment, tables[-1].segment
@@ -29,8 +25,10 @@ def zip_advice(
     )
     if one[0][0].file == other[0][0].file or not _rows(one) or not _rows(other):
         return None
-    if first.format == last.format == "npy" and npy.has_unnamed_array(one[0][0]):
-        if _rows(one) != _rows(other) or npy.are_alike(one[0][0], other[0][0]):
+    is_one_source = first.source is last.source
+    alike = first.source.have_alike_values(one[0][0], other[0][0]) if is_one_source else None
+    if alike is not None:
+        if alike or _rows(one) != _rows(other):
             return None
         reason = "have equally many rows, of different kinds"
     else:
@@ -45,23 +43,18 @@ def zip_advice(
     )
 
 
-def _surveys_of(file: FileInfo, surveyed: Sequence[SurveyedSegment]) -> _Surveys:
-    pairs = (pair for e in surveyed for pair in zip(e.segment.partitions, e.surveys, strict=True))
-    return [
-        (partition, survey)
-        for partition, survey in pairs
-        if partition.file == file and survey is not None
-    ]
+def _surveys_of(file: FileInfo, surveyed: Sequence[SurveyedSegment]) -> SurveyedPartitions:
+    return [pair for pair in surveyed_partitions(surveyed) if pair[0].file == file]
 
 
-def _rows(surveys: _Surveys) -> int:
+def _rows(surveys: SurveyedPartitions) -> int:
     return sum(survey.rows for _, survey in surveys)
 
 
-def _names(format: str, surveys: _Surveys, context: JobContext) -> set[str]:
+def _names(format: str, surveys: SurveyedPartitions, context: JobContext) -> set[str]:
     """One file's columns. There are none if it cannot be typed without the other files."""
     options = replace(context.read_options(format), wanted=None)
     try:
-        return set(source_named(format).decide(surveys, options).schema.names)
+        return set(source_named(format).infer_columns(surveys, options).schema.names)
     except DataError:
         return set()

@@ -32,7 +32,7 @@ def slice_part(rows: Rows, start: int, stop: int) -> Rows:
 
 
 def numbered_parts(
-    partition: Partition, batches: Iterable[Iterable[pa.RecordBatch]]
+    partition: Partition[object], batches: Iterable[Iterable[pa.RecordBatch]]
 ) -> Iterator[Rows]:
     """The Rows of a Partition, from each of its batches' parts."""
     row = partition.first_row

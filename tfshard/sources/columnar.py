@@ -1,47 +1,50 @@
-"""What Parquet and Arrow IPC share: files that state their own types and row counts."""
+"""What sources share whose files declare their own types, such as Parquet and Arrow."""
 
 import json
 import traceback
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import dataclass
+from typing import Self
 
 import pyarrow as pa
 
 from tfshard.errors import DataError, TfshardError, printable, quoted
 from tfshard.schemas.widening import merge_columns
-from tfshard.sources.source import (
-    InferredColumns,
-    Partition,
-    ReadOptions,
-    RowOrigin,
-    Rows,
-    Survey,
-    new_gaps,
-)
+from tfshard.sources.read_options import ReadOptions, new_gaps
+from tfshard.sources.source import InferredColumns, RowOrigin, Surveys
 from tfshard.storage import File, FileInfo
 from tfshard.storage.urls import display_url
 
-SPOOLED = b"tfshard.spooled"
+
+@dataclass(frozen=True)
+class DeclaredColumns:
+    """The evidence of a file that declares its types."""
+
+    schema: bytes  # serialized, so that the many files with one schema are merged as one
+    warnings: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, schema: pa.Schema, warnings: tuple[str, ...] = ()) -> Self:
+        return cls(schema.serialize().to_pybytes(), warnings)
 
 
-def decide(surveys: Sequence[tuple[Partition, Survey]], options: ReadOptions) -> InferredColumns:
-    """Each Survey's evidence is a serialized Arrow schema, and warnings."""
+def merge_declared_columns(
+    surveys: Surveys[object, DeclaredColumns], options: ReadOptions
+) -> InferredColumns[None]:
+    """Merges the files' schemas into one, whose types hold the values of all."""
     firsts: dict[bytes, str] = {}
     warnings: dict[str, None] = {}
     # A file without rows has no say, unless all are so: writers give such files odd types.
     for partition, survey in [pair for pair in surveys if pair[1].rows] or surveys[:1]:
-        schema, notes = survey.evidence
-        firsts.setdefault(schema, display_url(partition.file.url))
-        warnings |= dict.fromkeys(notes)
+        firsts.setdefault(survey.evidence.schema, display_url(partition.file.url))
+        warnings |= dict.fromkeys(survey.evidence.warnings)
     named = [(url, pa.ipc.read_schema(pa.py_buffer(schema))) for schema, url in firsts.items()]
     for _, schema in named:
         warnings |= dict.fromkeys(_unstored_index(schema))
-    # Objects may bring a key late, as JSON may.
-    missing_ok = options.missing_ok or SPOOLED in (named[0][1].metadata or {})
     gaps = new_gaps(options)
-    columns = merge_columns(named, options.columns, missing_ok, gaps)
-    return InferredColumns(columns, tuple(warnings), gaps=gaps)
+    columns = merge_columns(named, options.columns, options.missing_ok, gaps)
+    return InferredColumns(columns, None, tuple(warnings), gaps=gaps)
 
 
 def _unstored_index(schema: pa.Schema) -> list[str]:
@@ -91,13 +94,6 @@ def _is_from_extension_type(error: Exception) -> bool:
 
 def row_origin(file: FileInfo, first_row: int, row: int) -> RowOrigin:
     return RowOrigin(display_url(file.url), f"row {first_row + row + 1:,}")
-
-
-def numbered(partition: Partition, batches: Iterable[pa.RecordBatch]) -> Iterator[Rows]:
-    row = partition.first_row
-    for batch in batches:
-        yield Rows(batch, partial(row_origin, partition.file, row))
-        row += len(batch)
 
 
 def batch_bytes(columns: int, options: ReadOptions) -> int:

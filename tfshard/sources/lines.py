@@ -1,6 +1,6 @@
-"""Plain text as a Format: a row for each line, in the column `text`."""
+"""Plain text as a Source: a row for each line, in the column `text`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,13 +9,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfshard.errors import DataError, Fault, quoted
+from tfshard.sources.read_options import ReadOptions
 from tfshard.sources.source import (
     InferredColumns,
     Partition,
-    ReadOptions,
     RowOrigin,
     Rows,
+    Source,
     Survey,
+    Surveys,
     slice_rows,
 )
 from tfshard.sources.text import stream
@@ -42,51 +44,71 @@ class _Evidence:
     has_inner_cr: bool  # in its only line
 
 
-def split(file: FileInfo, options: ReadOptions) -> Iterator[Partition]:
-    coding = stream.detect(file, options, allow_html=True)
-    return stream.even_partitions(file, coding.splittable, coding, options)
+class LinesSource(Source[stream.Coding, _Evidence, frozenset[str]]):
+    """Reads each line as one row."""
+
+    text_options = ("encoding",)
+
+    def partitions(
+        self, file: FileInfo, options: ReadOptions
+    ) -> Iterator[Partition[stream.Coding]]:
+        coding = stream.detect(file, options, allow_html=True)
+        return stream.even_partitions(file, coding.splittable, coding, options)
+
+    def survey(
+        self, partition: Partition[stream.Coding], options: ReadOptions
+    ) -> Survey[_Evidence]:
+        start, stop = stream.line_range(partition, options)
+        lines, counts, has_inner_cr = 0, Tally(), False
+        for text, count in _whole_lines(replace(partition, start=start, stop=stop), options):
+            lines += count
+            has_inner_cr = lines == 1 and b"\r" in text.rstrip(b"\r")
+            if partition.detail.encoding is None:
+                counts += tally(text)
+        return Survey(start, stop, lines, _Evidence(counts, has_inner_cr), lines)
+
+    def infer_columns(
+        self, surveys: Surveys[stream.Coding, _Evidence], options: ReadOptions
+    ) -> InferredColumns[frozenset[str]]:
+        windows_files = files_in_1252(
+            (partition.file, found.evidence.tally) for partition, found in surveys
+        )
+        warnings = [*map(assumed_1252, windows_files)]
+        warnings += [
+            f"{display_url(partition.file.url)} is one line, since CR alone ends none. "
+            "If it should, replace each by LF, as with tr '\\r' '\\n'."
+            for partition, found in surveys
+            if found.evidence.has_inner_cr and (found.start, found.stop) == (0, partition.file.size)
+        ][:1]
+        return InferredColumns(
+            _SCHEMA, frozenset(file.url for file in windows_files), tuple(warnings)
+        )
+
+    def read(
+        self,
+        partition: Partition[stream.Coding],
+        inferred: InferredColumns[frozenset[str]],
+        options: ReadOptions,
+    ) -> Iterator[Rows]:
+        coding: stream.Coding = partition.detail
+        assumed = "cp1252" if partition.file.url in inferred.plan else "utf-8"
+        encoding = "utf-8" if coding.transcoded else coding.encoding or assumed
+        line = partition.first_line + 1
+        for text, _ in _whole_lines(partition, options):
+            lines, faults = _decode(text, encoding)
+            origin = partial(_origin, partition.file, line, lines)
+            rows = Rows(pa.record_batch([lines], _SCHEMA), origin, faults)
+            for start in range(0, len(lines), _BATCH_ROWS):
+                yield slice_rows(rows, start, start + _BATCH_ROWS)
+            line += len(lines)
 
 
-def survey(partition: Partition, options: ReadOptions) -> Survey:
-    start, stop = stream.line_range(partition, options)
-    lines, counts, has_inner_cr = 0, Tally(), False
-    for text, count in _whole_lines(replace(partition, start=start, stop=stop), options):
-        lines += count
-        has_inner_cr = lines == 1 and b"\r" in text.rstrip(b"\r")
-        if partition.detail.encoding is None:
-            counts += tally(text)
-    return Survey(start, stop, lines, lines, _Evidence(counts, has_inner_cr))
+SOURCE = LinesSource()
 
 
-def decide(surveys: Sequence[tuple[Partition, Survey]], options: ReadOptions) -> InferredColumns:
-    windows_files = files_in_1252(
-        (partition.file, found.evidence.tally) for partition, found in surveys
-    )
-    warnings = [*map(assumed_1252, windows_files)]
-    warnings += [
-        f"{display_url(partition.file.url)} is one line, since CR alone ends none. "
-        "If it should, replace each by LF, as with tr '\\r' '\\n'."
-        for partition, found in surveys
-        if found.evidence.has_inner_cr and (found.start, found.stop) == (0, partition.file.size)
-    ][:1]
-    return InferredColumns(_SCHEMA, tuple(warnings), frozenset(file.url for file in windows_files))
-
-
-def read(partition: Partition, inferred: InferredColumns, options: ReadOptions) -> Iterator[Rows]:
-    coding: stream.Coding = partition.detail
-    assumed = "cp1252" if partition.file.url in inferred.detail else "utf-8"
-    encoding = "utf-8" if coding.transcoded else coding.encoding or assumed
-    line = partition.first_line + 1
-    for text, _ in _whole_lines(partition, options):
-        lines, faults = _decode(text, encoding)
-        origin = partial(_origin, partition.file, line, lines)
-        rows = Rows(pa.record_batch([lines], _SCHEMA), origin, faults)
-        for start in range(0, len(lines), _BATCH_ROWS):
-            yield slice_rows(rows, start, start + _BATCH_ROWS)
-        line += len(lines)
-
-
-def _whole_lines(partition: Partition, options: ReadOptions) -> Iterator[tuple[bytes, int]]:
+def _whole_lines(
+    partition: Partition[stream.Coding], options: ReadOptions
+) -> Iterator[tuple[bytes, int]]:
     """Runs of lines, joined by LF and without the last one's end, each with their number."""
     held: list[bytes] = []
     held_bytes, line = 0, partition.first_line + 1

@@ -6,7 +6,7 @@ import shutil
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -21,23 +21,23 @@ from tfshard.codec import MAX_RECORD_BYTES
 from tfshard.errors import DataError, StorageError, quoted
 from tfshard.schemas.conform import batch_of
 from tfshard.schemas.widening import merge_columns
-from tfshard.sources import formats, ndarrays
+from tfshard.sources import detection, ndarrays
+from tfshard.sources.columnar import row_origin
 from tfshard.sources.ndarrays import Array, UnusableError
+from tfshard.sources.read_options import ReadOptions, new_gaps
 from tfshard.sources.source import (
+    SHARED_COLUMN_NAME,
     InferredColumns,
     Partition,
-    ReadOptions,
-    RowOrigin,
     Rows,
+    Source,
     Survey,
-    new_gaps,
+    Surveys,
 )
 from tfshard.storage import File, FileInfo, basename
 from tfshard.storage.urls import display_url
 
 _RowReader = Callable[[int, int], Array]
-
-SHARED_NAME = "data"  # of the column of several .npy files
 
 _MAGIC = b"\x93NUMPY"
 _MAX_HEADER_BYTES = 1 << 20
@@ -61,85 +61,93 @@ class _Stored:
         return math.prod(self.shape[1:]) * self.dtype.itemsize
 
 
-def split(file: FileInfo, options: ReadOptions) -> Iterator[Partition]:
-    try:
-        arrays = _arrays(file, options)
-    except DataError:
-        formats.refuse_unread(options.store, [file])
-        raise
-    rows = arrays[0].shape[0] if arrays else 0
-    row_bytes = sum(array.row_bytes for array in arrays)
-    # A .npz is read from end to end: only then can it be inflated, and its checksums compared.
-    whole = not rows or not row_bytes or arrays[0].member is not None
-    step = max(1, rows if whole else options.partition_bytes // row_bytes)
-    for start in range(0, max(rows, 1), step):
-        stop = min(start + step, rows)
-        yield Partition(file, start, stop, (stop - start) * row_bytes, detail=arrays)
+_Arrays = tuple[_Stored, ...]
 
 
-def survey(partition: Partition, options: ReadOptions) -> Survey:
-    return Survey(partition.start, partition.stop, partition.stop - partition.start)
+class NpySource(Source[_Arrays, None, str]):
+    """Reads NumPy files. Its plan is the column name for an array that has none."""
+
+    def recognises(self, head: bytes) -> bool:
+        return head.startswith(_MAGIC)
+
+    def partitions(self, file: FileInfo, options: ReadOptions) -> Iterator[Partition[_Arrays]]:
+        try:
+            arrays = _arrays(file, options)
+        except DataError:
+            detection.refuse_unread(options.store, [file])
+            raise
+        rows = arrays[0].shape[0] if arrays else 0
+        row_bytes = sum(array.row_bytes for array in arrays)
+        # A .npz is read from end to end: only then can it be inflated, and its checksums compared.
+        whole = not rows or not row_bytes or arrays[0].member is not None
+        step = max(1, rows if whole else options.partition_bytes // row_bytes)
+        for start in range(0, max(rows, 1), step):
+            stop = min(start + step, rows)
+            yield Partition(file, start, stop, (stop - start) * row_bytes, detail=arrays)
+
+    def survey(self, partition: Partition[_Arrays], options: ReadOptions) -> Survey[None]:
+        return Survey(partition.start, partition.stop, partition.stop - partition.start, None)
+
+    def infer_columns(
+        self, surveys: Surveys[_Arrays, None], options: ReadOptions
+    ) -> InferredColumns[str]:
+        files = {partition.file: partition for partition, _ in surveys}
+        first, *others = files
+        own_name = SHARED_COLUMN_NAME if others else basename(first.url).removesuffix(".npy")
+        name = own_name if options.unnamed_column is None else options.unnamed_column
+        schemas = []
+        for file, partition in files.items():
+            empty = [np.empty((0, *array.shape[1:]), array.dtype) for array in partition.detail]
+            schemas.append(
+                (display_url(file.url), _batch(partition, empty, name, 0, options).schema)
+            )
+        gaps = new_gaps(options)
+        schema = merge_columns(schemas, None, options.missing_ok, gaps)
+        invented = name if any(map(_has_unnamed_array, files.values())) else None
+        return InferredColumns(schema, name, gaps=gaps, invented_name=invented)
+
+    def read(
+        self, partition: Partition[_Arrays], inferred: InferredColumns[str], options: ReadOptions
+    ) -> Iterator[Rows]:
+        arrays = partition.detail
+        step = max(1, options.batch_bytes // (sum(a.row_bytes for a in arrays) + _ROW_OVERHEAD))
+        stripe = step * (_STRIPE_BATCHES if any(array.fortran for array in arrays) else 1)
+        with _explained(partition.file), ExitStack() as stack:
+            file = stack.enter_context(options.store.open(partition.file))
+            readers: list[_RowReader] = [partial(_read_rows, file, array) for array in arrays]
+            if arrays and arrays[0].member is not None:
+                archive = stack.enter_context(zipfile.ZipFile(stack.enter_context(file.stream())))
+                readers = [_open_member(archive, array, stack, options) for array in arrays]
+            for start in range(partition.start, partition.stop, stripe):
+                stop = min(start + stripe, partition.stop)
+                values = [reader(start, stop) for reader in readers]
+                for first in range(start, stop, step):
+                    parts = [rows[first - start : first - start + step] for rows in values]
+                    batch = _batch(partition, parts, inferred.plan, first, options)
+                    yield Rows(batch, partial(row_origin, partition.file, first))
+
+    def have_alike_values(self, one: Partition[_Arrays], other: Partition[_Arrays]) -> bool | None:
+        """Compares the arrays' ranks and kinds of value, whatever their sizes."""
+        kinds = [
+            [(len(array.shape), array.dtype.kind.replace("u", "i")) for array in partition.detail]
+            for partition in (one, other)
+        ]
+        return kinds[0] == kinds[1] if _has_unnamed_array(one) else None
 
 
-def decide(surveys: Sequence[tuple[Partition, Survey]], options: ReadOptions) -> InferredColumns:
-    files = {partition.file for partition, _ in surveys}
-    name = basename(files.pop().url).removesuffix(".npy") if len(files) == 1 else SHARED_NAME
-    return typing_named(name, surveys, options)
+SOURCE = NpySource()
 
 
-def typing_named(
-    name: str, surveys: Sequence[tuple[Partition, Survey]], options: ReadOptions
-) -> InferredColumns:
-    """The columns, where an array that has no name of its own is called `name`."""
-    files = {partition.file: partition for partition, _ in surveys}
-    schemas = []
-    for file, partition in files.items():
-        empty = [np.empty((0, *array.shape[1:]), array.dtype) for array in partition.detail]
-        schemas.append((display_url(file.url), _batch(partition, empty, name, 0, options).schema))
-    gaps = new_gaps(options)
-    return InferredColumns(
-        merge_columns(schemas, None, options.missing_ok, gaps), detail=name, gaps=gaps
-    )
-
-
-def has_unnamed_array(partition: Partition) -> bool:
+def _has_unnamed_array(partition: Partition[_Arrays]) -> bool:
     return any(array.member is None and not array.dtype.names for array in partition.detail)
 
 
-def are_alike(one: Partition, other: Partition) -> bool:
-    """Whether two files' arrays have the same ranks and kinds of value, whatever their sizes."""
-    kinds = [
-        [(len(array.shape), array.dtype.kind.replace("u", "i")) for array in partition.detail]
-        for partition in (one, other)
-    ]
-    return kinds[0] == kinds[1]
-
-
-def read(partition: Partition, inferred: InferredColumns, options: ReadOptions) -> Iterator[Rows]:
-    arrays: tuple[_Stored, ...] = partition.detail
-    step = max(1, options.batch_bytes // (sum(a.row_bytes for a in arrays) + _ROW_OVERHEAD))
-    stripe = step * (_STRIPE_BATCHES if any(array.fortran for array in arrays) else 1)
-    with _explained(partition.file), ExitStack() as stack:
-        file = stack.enter_context(options.store.open(partition.file))
-        readers: list[_RowReader] = [partial(_read_rows, file, array) for array in arrays]
-        if arrays and arrays[0].member is not None:
-            archive = stack.enter_context(zipfile.ZipFile(stack.enter_context(file.stream())))
-            readers = [_open_member(archive, array, stack, options) for array in arrays]
-        for start in range(partition.start, partition.stop, stripe):
-            stop = min(start + stripe, partition.stop)
-            values = [reader(start, stop) for reader in readers]
-            for first in range(start, stop, step):
-                parts = [rows[first - start : first - start + step] for rows in values]
-                batch = _batch(partition, parts, inferred.detail, first, options)
-                yield Rows(batch, partial(_origin, partition.file, first))
-
-
-def _origin(file: FileInfo, first: int, row: int) -> RowOrigin:
-    return RowOrigin(display_url(file.url), f"row {first + row + 1:,}")
-
-
 def _batch(
-    partition: Partition, values: list[Array], name: str, first_row: int, options: ReadOptions
+    partition: Partition[_Arrays],
+    values: list[Array],
+    name: str,
+    first_row: int,
+    options: ReadOptions,
 ) -> pa.RecordBatch:
     named: list[tuple[str, Array]] = []
     for array, rows in zip(partition.detail, values, strict=True):
@@ -163,7 +171,7 @@ def _batch(
     return batch_of(columns, pa.schema(fields), len(values[0]) if values else 0)
 
 
-def _arrays(file: FileInfo, options: ReadOptions) -> tuple[_Stored, ...]:
+def _arrays(file: FileInfo, options: ReadOptions) -> _Arrays:
     where = display_url(file.url)
     with _explained(file), options.store.open(file) as opened, opened.stream() as stream:
         if opened.read(0, 2) != b"PK":

@@ -1,16 +1,24 @@
-"""Small files as records: a folder of them, or those that a table's column names."""
+"""Small files as a Source: a record for each, with its path and its bytes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import pyarrow as pa
 
 from tfshard import storage
-from tfshard.errors import Fault, StorageError, UsageError, quoted
-from tfshard.schemas.schema import require_columns
-from tfshard.schemas.type_names import type_name
-from tfshard.sources.input_file import InputFile
-from tfshard.sources.source import InferredColumns, Partition, ReadOptions, RowOrigin, Rows, Survey
+from tfshard.errors import Fault, StorageError
+from tfshard.sources.input_file import Identity, InputFile
+from tfshard.sources.read_options import ReadOptions
+from tfshard.sources.source import (
+    InferredColumns,
+    Partition,
+    RowOrigin,
+    Rows,
+    Source,
+    Survey,
+    Surveys,
+)
 from tfshard.storage import FileInfo
 from tfshard.storage.urls import display_url
 
@@ -20,37 +28,62 @@ _READ_BYTES = 16 << 20  # read at once, overlapped
 _MOST_BYTES = 2**31 - (1 << 20)
 
 
-def piece_of(inputs: Sequence[InputFile]) -> Partition:
-    """Many small files are one Partition, whose unit is the file."""
-    size = sum(each.file.size for each in inputs)
-    return Partition(inputs[0].file, 0, len(inputs), size, detail=tuple(inputs))
+_Files = tuple[InputFile, ...]
 
 
-def split(file: FileInfo, options: ReadOptions) -> Iterator[Partition]:
-    yield piece_of([InputFile(file, "files", storage.basename(file.url))])
+class SmallFilesSource(Source[_Files, None, None]):
+    """Reads each file as one row. A partition is many files."""
+
+    has_hive_keys = False
+    is_record_per_file = True
+
+    def partitions(self, file: FileInfo, options: ReadOptions) -> Iterator[Partition[_Files]]:
+        yield from self.partition_all(
+            [InputFile(file, "files", storage.basename(file.url))], options
+        )
+
+    def partition_all(
+        self, inputs: Sequence[InputFile], options: ReadOptions
+    ) -> list[Partition[_Files]]:
+        size = sum(each.file.size for each in inputs)
+        return [Partition(inputs[0].file, 0, len(inputs), size, tuple(inputs))]
+
+    def outline(self, partition: Partition[_Files]) -> Partition[_Files]:
+        return replace(partition, detail=())
+
+    def identity(self, input: InputFile, real_url: Callable[[str], str]) -> Identity:
+        # The path is part of the record, so a link by another name gives another record.
+        target, size, version = super().identity(input, real_url)
+        if not target.endswith(name := "/" + input.name):
+            url = input.identity[0]
+            target = real_url(url.removesuffix(name)) + name if url.endswith(name) else url
+        return target, size, version
+
+    def survey(self, partition: Partition[_Files], options: ReadOptions) -> Survey[None]:
+        return Survey(partition.start, partition.stop, partition.stop - partition.start, None)
+
+    def infer_columns(
+        self, surveys: Surveys[_Files, None], options: ReadOptions
+    ) -> InferredColumns[None]:
+        fields = [field for field in COLUMNS if options.folder_label or field.name != "label"]
+        chosen = (field for field in fields if not options.columns or field.name in options.columns)
+        return InferredColumns(pa.schema(chosen), None)
+
+    def read(
+        self, partition: Partition[_Files], inferred: InferredColumns[None], options: ReadOptions
+    ) -> Iterator[Rows]:
+        inputs: list[InputFile] = []
+        size = 0
+        for each in partition.detail:
+            if inputs and size + each.file.size > _READ_BYTES:
+                yield _rows(inputs, inferred.schema, options)
+                inputs, size = [], 0
+            inputs.append(each)
+            size += each.file.size
+        yield _rows(inputs, inferred.schema, options)
 
 
-def survey(partition: Partition, options: ReadOptions) -> Survey:
-    return Survey(partition.start, partition.stop, partition.stop - partition.start)
-
-
-def decide(surveys: Sequence[tuple[Partition, Survey]], options: ReadOptions) -> InferredColumns:
-    fields = [field for field in COLUMNS if options.folder_label or field.name != "label"]
-    return InferredColumns(
-        pa.schema(f for f in fields if not options.columns or f.name in options.columns)
-    )
-
-
-def read(partition: Partition, inferred: InferredColumns, options: ReadOptions) -> Iterator[Rows]:
-    inputs: list[InputFile] = []
-    size = 0
-    for each in partition.detail:
-        if inputs and size + each.file.size > _READ_BYTES:
-            yield _rows(inputs, inferred.schema, options)
-            inputs, size = [], 0
-        inputs.append(each)
-        size += each.file.size
-    yield _rows(inputs, inferred.schema, options)
+SOURCE = SmallFilesSource()
 
 
 def _rows(inputs: list[InputFile], schema: pa.Schema, options: ReadOptions) -> Rows:
@@ -82,12 +115,3 @@ def _rows(inputs: list[InputFile], schema: pa.Schema, options: ReadOptions) -> R
 
 def _origin(inputs: list[InputFile], row: int) -> RowOrigin:
     return RowOrigin(display_url(inputs[row].file.url), "the whole file")
-
-
-def embedded_schema(schema: pa.Schema, columns: Sequence[str]) -> pa.Schema:
-    require_columns(columns, schema.names, "--embed")
-    for name in columns:
-        if (type := schema.field(name).type) not in (pa.string(), pa.large_string(), pa.null()):
-            raise UsageError(f"--embed: column {quoted(name)} holds {type_name(type)}, not paths.")
-        schema = schema.set(schema.get_field_index(name), pa.field(name, pa.large_binary()))
-    return schema

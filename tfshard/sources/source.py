@@ -1,108 +1,77 @@
-"""What a source format is: how its files are cut, surveyed, typed and read."""
+"""The Source interface: how one kind of input is partitioned, surveyed, typed and read.
 
-from __future__ import annotations
+A source has three types of its own, which the engine carries and never looks into: the detail of
+a partition, the evidence of a survey, and the plan by which rows are read. All must pickle.
+"""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import ClassVar, Generic, TypeVar
 
 import pyarrow as pa
 
+from tfshard.codec import Block
 from tfshard.errors import Fault
-from tfshard.schemas import Feature, Schema
-from tfshard.storage import FileInfo, Store
+from tfshard.schemas import Schema
+from tfshard.schemas.padding import without_large_sizes
+from tfshard.sources.input_file import Identity, InputFile
+from tfshard.sources.read_options import ReadOptions
+from tfshard.storage import FileInfo
+from tfshard.storage.urls import display_url
 
-if TYPE_CHECKING:
-    from tfshard.codec import Block
+Detail = TypeVar("Detail")
+Evidence = TypeVar("Evidence")
+Plan = TypeVar("Plan")
+Own_co = TypeVar("Own_co", covariant=True)
 
-
-@dataclass(frozen=True)
-class TextOptions:
-    """What settles a text file that is ambiguous. None means: tell from the file."""
-
-    delimiter: str | None = None
-    encoding: str | None = None
-    header: bool | None = None
-    skip_rows: int | None = None  # lines above the header
-    decimal: str | None = None  # "." or ","
-    date_order: str | None = None  # "dmy" or "mdy"
-    null: tuple[str, ...] = ()  # further markers of a missing value, in every column
-    quote: str | None = None  # a character, or "none"
-    escape: str | None = None
-    fill_short_rows: bool = False
-    rows_at: str | None = None  # the key of a JSON object's list of rows
-
-
-# Each of the TextOptions, and the formats that heed it.
-TEXT_OPTION_FORMATS = {
-    **dict.fromkeys(("delimiter", "header", "skip_rows", "decimal", "date_order"), ("csv",)),
-    **dict.fromkeys(("quote", "escape", "fill_short_rows"), ("csv",)),
-    "encoding": ("csv", "json", "lines"),
-    "null": ("csv", "json"),
-    "rows_at": ("json",),
-}
+SHARED_COLUMN_NAME = "data"  # for the column of several files that do not name it
 
 
 @dataclass(frozen=True)
-class ReadOptions:
-    store: Store = field(default_factory=Store)
-    text: TextOptions = TextOptions()
-    columns: frozenset[str] | None = None  # the others need not be typed or read
-    # Types fixed by a schema file or an earlier commit. Text is parsed straight into these, and
-    # records are decoded as these; a format with types of its own may ignore them.
-    wanted: Schema | None = None
-    encoded_as: Schema | None = None  # records are known to have been encoded with this
-    keeps_encoded_types: bool = False  # else the records' types are inferred, as for any others
-    # By name, the columns whose type a schema file or the dataset fixes.
-    targets: Mapping[str, Feature] = field(default_factory=dict)
-    kept: frozenset[str] = frozenset()  # the columns whose type an append cannot change
-    lenient: bool = False  # bad rows will be set aside, so read on past them
-    missing_ok: bool = False  # a file may lack columns that another has
-    appending: bool = False  # missing columns are allowed too, and noted in the InferredColumns
-    folder_label: bool = False  # small files get their folder's name as a column
-    partition_bytes: int = 32 << 20
-    batch_bytes: int = 4 << 20
-
-
-@dataclass(frozen=True)
-class Partition:
-    """A stretch of one file, in its format's own unit: bytes, row groups or rows."""
+class Partition(Generic[Own_co]):
+    """A range of one input that can be read alone, in its source's unit, such as bytes or rows."""
 
     file: FileInfo
     start: int
     stop: int
     size: int  # about how many bytes it holds
+    detail: Own_co  # what the source needs to read it, such as a CSV dialect
     exact: bool = True  # False: `start` is only near a row's start, which the survey guesses
-    detail: Any = None  # the format's own, such as a CSV dialect
     first_row: int = 0  # rows and lines of the file before it, known once surveys are settled
     first_line: int = 0
 
 
 @dataclass(frozen=True)
-class Survey:
-    """What one look at a Partition found. It has the rows that start before its stop."""
+class Survey(Generic[Own_co]):
+    """A partition's true bounds and row count. It has the rows that start before its stop."""
 
     start: int
-    stop: int  # where the next Partition truly starts
+    stop: int  # where the next partition truly starts
     rows: int  # bad ones included
+    evidence: Own_co  # about the columns' types; keep it small
     lines: int = 0
-    evidence: Any = None  # the format's own, about types: small and picklable
+
+
+Surveys = Sequence[tuple[Partition[Detail], Survey[Evidence]]]
 
 
 @dataclass(frozen=True)
-class InferredColumns:
-    """The columns of all files of one format, decided by all of their rows."""
+class InferredColumns(Generic[Own_co]):
+    """The columns of all inputs of one source, decided by all of their rows."""
 
     schema: pa.Schema
+    plan: Own_co  # how the source reads them, such as a parser for each column
     warnings: tuple[str, ...] = ()
-    detail: Any = None  # the format's own, such as how each column is parsed
     # In an append: the columns that some files lack, each with one such file.
     gaps: Mapping[str, str] | None = field(default=None, kw_only=True)
+    # A column's name, if the files state none. `ReadOptions.unnamed_column` sets another.
+    invented_name: str | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True)
 class RowOrigin:
-    """Where a row came from."""
+    """Where a row came from, for an error or the list of bad rows."""
 
     file: str
     place: str  # "line 48,211" or "row 17"
@@ -118,6 +87,78 @@ class Rows:
     faults: Sequence[Fault] = ()
 
 
+def slice_rows(rows: Rows, start: int, stop: int) -> Rows:
+    """Returns some of the rows, with their origins and faults."""
+    faults = [replace(f, row=f.row - start) for f in rows.faults if start <= f.row < stop]
+    return Rows(rows.batch[start:stop], lambda row: rows.origin(start + row), faults)
+
+
+class Source(ABC, Generic[Detail, Evidence, Plan]):
+    """Reads one kind of input. It keeps no state: each method is deterministic and thread-safe."""
+
+    text_options: ClassVar[tuple[str, ...]] = ()  # those of TextOptions that it heeds
+    has_hive_keys: ClassVar[bool] = True  # folders named key=value become columns
+    may_have_table_log: ClassVar[bool] = False  # Delta, Iceberg and Hudi keep rows in such files
+    is_record_per_file: ClassVar[bool] = False  # each file is one record, which holds its path
+    is_spooled: ClassVar[bool] = False  # its files are ours, and hold data from memory
+
+    @abstractmethod
+    def partitions(self, file: FileInfo, options: ReadOptions) -> Iterator[Partition[Detail]]:
+        """Cuts a file into at least one partition of about `partition_bytes`, reading little."""
+
+    @abstractmethod
+    def survey(self, partition: Partition[Detail], options: ReadOptions) -> Survey[Evidence]:
+        """Finds a partition's true bounds, row count and evidence about types.
+
+        A guessed start may be wrong. Where it does not meet the end of the partition before, or
+        raises a DataError, the partition is surveyed again with its exact start, row and line.
+        """
+
+    @abstractmethod
+    def infer_columns(
+        self, surveys: Surveys[Detail, Evidence], options: ReadOptions
+    ) -> InferredColumns[Plan]:
+        """Decides the columns, from the settled partitions of all files in order."""
+
+    @abstractmethod
+    def read(
+        self, partition: Partition[Detail], inferred: InferredColumns[Plan], options: ReadOptions
+    ) -> Iterator[Rows]:
+        """Streams exactly the surveyed rows of a settled partition, in about `batch_bytes`."""
+
+    @property
+    def is_table_per_file(self) -> bool:
+        """Whether each of its files is a table that the user knows by its path."""
+        return not (self.is_record_per_file or self.is_spooled)
+
+    def recognises(self, head: bytes) -> bool:
+        """Whether a file with no known extension is of this kind, going by its first bytes."""
+        return False
+
+    def identity(self, input: InputFile, real_url: Callable[[str], str]) -> Identity:
+        """Returns what an append knows an input by. `real_url` follows links."""
+        url, size, version = input.identity
+        return url if input.alias else real_url(url), size, version
+
+    def partition_all(
+        self, inputs: Sequence[InputFile], options: ReadOptions
+    ) -> list[Partition[Detail]]:
+        """Cuts neighbouring files into partitions."""
+        return [partition for each in inputs for partition in self.partitions(each.file, options)]
+
+    def outline(self, partition: Partition[Detail]) -> Partition[Detail] | None:
+        """Returns a smaller copy that can be typed but not read, if the detail is large."""
+        return None
+
+    def type_to_read(self, wanted: pa.DataType) -> pa.DataType:
+        """Leaves out the large fixed sizes of a type, which are checked when rows are encoded."""
+        return without_large_sizes(wanted)
+
+    def have_alike_values(self, one: Partition[Detail], other: Partition[Detail]) -> bool | None:
+        """Compares two files by their kinds of value. None: their columns have names to compare."""
+        return None
+
+
 @dataclass(frozen=True)
 class RecordBlock:
     """Consecutive records that are passed on unchanged, and the damage that followed them."""
@@ -126,39 +167,26 @@ class RecordBlock:
     damage: Sequence[tuple[RowOrigin, str]] = ()  # each counts as one row, with its reason
 
 
-class Format(Protocol):
-    """A module with these functions. Each is deterministic and safe to call from threads."""
-
-    def split(self, file: FileInfo, options: ReadOptions) -> Iterator[Partition]:
-        """Cuts a file into at least one Partition of about `partition_bytes`, reading little of it."""
-
-    def survey(self, partition: Partition, options: ReadOptions) -> Survey:
-        """Finds a Partition's true bounds, row count and evidence.
-
-        A guess may be wrong. Where it does not meet the end of the Partition before, or raises a
-        DataError, the Partition is surveyed again as an exact one, with its first row and line.
-        """
-
-    def decide(
-        self, surveys: Sequence[tuple[Partition, Survey]], options: ReadOptions
-    ) -> InferredColumns:
-        """Decides the columns, from all settled Partitions in order."""
-
-    def read(
-        self, partition: Partition, inferred: InferredColumns, options: ReadOptions
-    ) -> Iterator[Rows]:
-        """Streams exactly the surveyed rows of a settled Partition, in about `batch_bytes`."""
+def record_origin(file: FileInfo, first_record: int, row: int) -> RowOrigin:
+    """Returns the origin of a row of a block whose first record has this number."""
+    return RowOrigin(display_url(file.url), f"record {first_record + row:,}")
 
 
-def slice_rows(rows: Rows, start: int, stop: int) -> Rows:
-    faults = [replace(f, row=f.row - start) for f in rows.faults if start <= f.row < stop]
-    return Rows(rows.batch[start:stop], lambda row: rows.origin(start + row), faults)
+class RecordSource(Source[Detail, Evidence, Plan]):
+    """A source whose rows are encoded records already, so a job may keep their bytes."""
 
+    @abstractmethod
+    def records(self, partition: Partition[Detail], options: ReadOptions) -> Iterator[RecordBlock]:
+        """Streams the records of a settled partition, checked and unchanged."""
 
-def new_gaps(options: ReadOptions) -> dict[str, str] | None:
-    """Where to note the columns that some files lack. None: they are refused."""
-    return {} if options.appending else None
+    @abstractmethod
+    def stored_schema(self, inferred: InferredColumns[Plan]) -> Schema:
+        """Returns the schema that decodes the records."""
 
+    @abstractmethod
+    def can_pass_on(self, inferred: InferredColumns[Plan], previous: Schema | None) -> bool:
+        """Whether each record, left as it is, keeps its values in the output."""
 
-def wanted_types(options: ReadOptions) -> Mapping[str, pa.DataType]:
-    return {feature.name: feature.type for feature in options.wanted or ()}
+    @abstractmethod
+    def require_decodable(self, inferred: InferredColumns[Plan]) -> None:
+        """Raises the conflict of types that keeps the records raw, if there is one."""

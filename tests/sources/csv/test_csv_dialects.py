@@ -18,7 +18,7 @@ from support.jobs import columns, small_pieces, text_file
 from tfshard.errors import DataError, UsageError
 from tfshard.options import Options
 from tfshard.sources.csv import source as csv_format
-from tfshard.sources.source import ReadOptions, TextOptions
+from tfshard.sources.read_options import ReadOptions, TextOptions
 
 TEXTS = dict.fromkeys("ab", pa.string())
 SIZES = st.fixed_dictionaries(
@@ -91,8 +91,8 @@ def test_guessed_starts_are_right_in_each_dialect(tmp_path, row, options):
     rows = (f"{i},{row},z\n" if row else f"{i}\n" for i in range(100, 1100))
     path = text_file(tmp_path / "a.csv", "a,b,c\n" + "".join(rows))
     options = ReadOptions(text=TextOptions(**options), partition_bytes=509)
-    partitions = list(csv_format.split(options.store.stat(str(path)), options))
-    surveys = [csv_format.survey(partition, options) for partition in partitions]
+    partitions = list(csv_format.SOURCE.partitions(options.store.stat(str(path)), options))
+    surveys = [csv_format.SOURCE.survey(partition, options) for partition in partitions]
     assert len(partitions) > 5
     assert [survey.start for survey in surveys[1:]] == [survey.stop for survey in surveys[:-1]]
 
@@ -218,9 +218,11 @@ def test_filling_leaves_long_rows_bad_and_widens_a_file_with_no_header(read_csv)
 def test_filled_rows_come_in_batches_of_bounded_size(tmp_path):
     path = text_file(tmp_path / "a.csv", ",".join(f"c{i}" for i in range(50)) + "\n1" * 5000)
     options = ReadOptions(text=TextOptions(fill_short_rows=True), batch_bytes=5000)
-    [partition] = csv_format.split(options.store.stat(str(path)), options)
-    inferred = csv_format.decide([(partition, csv_format.survey(partition, options))], options)
-    parts = list(csv_format.read(partition, inferred, options))
+    [partition] = csv_format.SOURCE.partitions(options.store.stat(str(path)), options)
+    inferred = csv_format.SOURCE.infer_columns(
+        [(partition, csv_format.SOURCE.survey(partition, options))], options
+    )
+    parts = list(csv_format.SOURCE.read(partition, inferred, options))
     assert max(len(rows.batch) for rows in parts) < 1000
     assert sum(len(rows.batch) for rows in parts) == 5000
     assert parts[-1].origin(len(parts[-1].batch) - 1).place == "line 5,001"

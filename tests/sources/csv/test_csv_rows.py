@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from tfshard.errors import DataError
 from tfshard.sources.csv import rows
 from tfshard.sources.csv import source as csv_format
-from tfshard.sources.source import ReadOptions
+from tfshard.sources.read_options import ReadOptions
 
 TEXTS = dict.fromkeys("ab", pa.string())
 SIZES = {"partition_bytes": st.integers(3, 60), "batch_bytes": st.integers(1, 60)}
@@ -93,8 +93,10 @@ def test_the_core_follows_quotes_as_the_whole_grammar_does():
 def test_guessed_starts_are_right_in_ordinary_files(tmp_path, cell):
     (tmp_path / "a.csv").write_text("a,b\n" + "".join(f"{i},{cell}\n" for i in range(2000)))
     options = ReadOptions(partition_bytes=1009)
-    partitions = list(csv_format.split(options.store.stat(str(tmp_path / "a.csv")), options))
-    surveys = [csv_format.survey(partition, options) for partition in partitions]
+    partitions = list(
+        csv_format.SOURCE.partitions(options.store.stat(str(tmp_path / "a.csv")), options)
+    )
+    surveys = [csv_format.SOURCE.survey(partition, options) for partition in partitions]
     assert len(partitions) > 15
     assert [survey.start for survey in surveys[1:]] == [survey.stop for survey in surveys[:-1]]
     assert sum(survey.rows for survey in surveys) == 2000
@@ -170,11 +172,11 @@ def test_reading_does_not_import_pandas(tmp_path):
     (tmp_path / "a.csv").write_text('a,b,c,d\n"1,234.5",13/1/2024,yes,?\nshort\nNA,,no,x\n')
     script = """if True:
         import sys
-        from tfshard.sources.source import ReadOptions, TextOptions
-        from tfshard.sources.text import csv
+        from tfshard.sources.read_options import ReadOptions, TextOptions
+        from tfshard.sources.csv.source import SOURCE as csv
         options = ReadOptions(text=TextOptions(null=("?",)), lenient=True)
-        [partition] = csv.split(options.store.stat(sys.argv[1]), options)
-        inferred = csv.decide([(partition, csv.survey(partition, options))], options)
+        [partition] = csv.partitions(options.store.stat(sys.argv[1]), options)
+        inferred = csv.infer_columns([(partition, csv.survey(partition, options))], options)
         print(len(next(csv.read(partition, inferred, options)).batch), "pandas" in sys.modules)
     """
     command = [sys.executable, "-c", script, tmp_path / "a.csv"]

@@ -30,7 +30,7 @@ def read(tmp_path_factory):
         paths = [folder / f"part-{number}.jsonl" for number in range(len(contents))]
         for path, content in zip(paths, contents, strict=True):
             path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_files(json_format, paths, **options)
+        return read_files(json_format.SOURCE, paths, **options)
 
     return read
 
@@ -318,7 +318,7 @@ def test_ordinary_rows_are_not_parsed_in_python(read, monkeypatch, content, colu
 def test_real_files_equal_what_python_reads(corpus, name):
     path = corpus / "tables" / name
     expected = [json.loads(line) for line in path.read_bytes().splitlines()]
-    assert read_files(json_format, [path], partition_bytes=50_000).rows == expected
+    assert read_files(json_format.SOURCE, [path], partition_bytes=50_000).rows == expected
 
 
 NUMBERS = ["0", "-0", "7", "16777217", "9007199254740993", "18446744073709551616", "2.0", "0.1"]

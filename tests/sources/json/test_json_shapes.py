@@ -16,7 +16,7 @@ from support.read_files import read_files
 from tfshard.errors import DataError
 from tfshard.sources.json import cutting, fast_path
 from tfshard.sources.json import source as json_format
-from tfshard.sources.source import ReadOptions, TextOptions
+from tfshard.sources.read_options import ReadOptions, TextOptions
 
 ROWS = [{"n": 1, "s": 'a"]}'}, {"n": 2, "s": "\\"}]
 OTHER = [{"decoy": True}]
@@ -29,7 +29,7 @@ def read(tmp_path_factory):
     def read(content, name="a.json", **options):
         text = content if isinstance(content, str | bytes) else json.dumps(content, indent=1)
         (folder / name).write_bytes(text.encode() if isinstance(text, str) else text)
-        return read_files(json_format, [folder / name], **options)
+        return read_files(json_format.SOURCE, [folder / name], **options)
 
     return read
 
@@ -120,11 +120,11 @@ def test_rows_at_holds_neither_the_list_nor_what_it_passes_over(tmp_path, monkey
     content = json.dumps({"before": [0] * 300_000, "rows": rows, "after": rows}, indent=1)
     options = ReadOptions(text=TextOptions(rows_at="rows"), batch_bytes=20_000)
     file = options.store.stat(str(text_file(tmp_path / "a.json", content)))
-    [partition] = json_format.split(file, options)
-    json_format.survey(partition, options)  # what is imported on first use does not count
+    [partition] = json_format.SOURCE.partitions(file, options)
+    json_format.SOURCE.survey(partition, options)  # what is imported on first use does not count
     tracemalloc.start()
     try:
-        assert json_format.survey(partition, options).rows == len(rows)
+        assert json_format.SOURCE.survey(partition, options).rows == len(rows)
         assert tracemalloc.get_traced_memory()[1] < len(content) / 8
     finally:
         tracemalloc.stop()

@@ -12,7 +12,7 @@ from support.jobs import parquet, table
 from tfshard.errors import DataError, NotFoundError
 from tfshard.sources import npy
 from tfshard.sources.listing.inputs import list_inputs
-from tfshard.sources.source import ReadOptions
+from tfshard.sources.read_options import ReadOptions
 from tfshard.storage import Store
 
 CSV = b"a,b\n1,2\n"
@@ -81,4 +81,4 @@ def test_opening_such_a_folder_gives_the_advice(tmp_path):
 def test_the_npy_reader_names_another_kind(tmp_path):
     (tmp_path / "a.npy").write_bytes(pickle.dumps([1, 2, 3]))
     with pytest.raises(DataError, match="a Python pickle"):
-        list(npy.split(Store().stat(str(tmp_path / "a.npy")), ReadOptions()))
+        list(npy.SOURCE.partitions(Store().stat(str(tmp_path / "a.npy")), ReadOptions()))

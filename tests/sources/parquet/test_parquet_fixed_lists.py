@@ -10,7 +10,7 @@ import pytest
 import tfshard
 from support.jobs import columns, parquet
 from tfshard.sources.parquet import source as parquet_source
-from tfshard.sources.source import ReadOptions
+from tfshard.sources.read_options import ReadOptions
 
 PAIR = pl.Array(pl.Int32, 2)
 
@@ -51,11 +51,13 @@ def test_the_room_that_null_lists_take_bounds_a_read(tmp_path):
         tmp_path / "a"
     )
     options = ReadOptions(batch_bytes=100_000)
-    (partition,) = parquet_source.split(options.store.stat(str(tmp_path / "a")), options)
-    inferred = parquet_source.decide(
-        [(partition, parquet_source.survey(partition, options))], options
+    (partition,) = parquet_source.SOURCE.partitions(
+        options.store.stat(str(tmp_path / "a")), options
     )
-    counts = [len(rows.batch) for rows in parquet_source.read(partition, inferred, options)]
+    inferred = parquet_source.SOURCE.infer_columns(
+        [(partition, parquet_source.SOURCE.survey(partition, options))], options
+    )
+    counts = [len(rows.batch) for rows in parquet_source.SOURCE.read(partition, inferred, options)]
     assert (sum(counts), max(counts)) == (300, 10)
 
 

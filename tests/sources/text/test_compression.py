@@ -9,8 +9,8 @@ import tfshard
 from support.archives import zipped
 from support.jobs import columns
 from tfshard.errors import DataError
-from tfshard.sources.formats import format_by_name, format_of
-from tfshard.sources.source import ReadOptions
+from tfshard.sources.detection import format_by_name, format_of
+from tfshard.sources.read_options import ReadOptions
 from tfshard.sources.text import compression, stream
 from tfshard.storage import Store
 

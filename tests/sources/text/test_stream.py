@@ -8,7 +8,7 @@ import pytest
 
 from support.archives import zipped
 from tfshard.errors import DataError, UsageError
-from tfshard.sources.source import ReadOptions, TextOptions
+from tfshard.sources.read_options import ReadOptions, TextOptions
 from tfshard.sources.text import stream
 
 TEXT = "name,city\n" + "Zoë,São Paulo €\n" * 500

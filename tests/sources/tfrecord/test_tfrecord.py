@@ -11,7 +11,7 @@ from tfshard.errors import DataError
 from tfshard.format.manifest import Shard
 from tfshard.job.survey import Segment, settle, survey_segment
 from tfshard.schemas import Feature, Schema
-from tfshard.sources.source import ReadOptions
+from tfshard.sources.read_options import ReadOptions
 from tfshard.sources.tfrecord import source as tfrecord
 from tfshard.storage import Store
 from tfshard.writer.tfrecord_shards import write_shard
@@ -25,21 +25,25 @@ class Source:
     def __init__(self, *paths, **options):
         self.options = options = ReadOptions(**options)
         files = [options.store.stat(str(path)) for path in paths]
-        partitions = [partition for file in files for partition in tfrecord.split(file, options)]
+        partitions = [
+            partition for file in files for partition in tfrecord.SOURCE.partitions(file, options)
+        ]
         segments = [
             Segment((0, i), "tfrecord", (partition,)) for i, partition in enumerate(partitions)
         ]
         surveyed = pickle.loads(pickle.dumps([survey_segment(each, options) for each in segments]))
         settled = settle(surveyed, lambda _: options)
         self.surveys = [(each.segment.partitions[0], each.surveys[0]) for each in settled]
-        self.inferred = pickle.loads(pickle.dumps(tfrecord.decide(self.surveys, options)))
+        self.inferred = pickle.loads(
+            pickle.dumps(tfrecord.SOURCE.infer_columns(self.surveys, options))
+        )
 
     def records(self):
         """Payloads, with its place in the stead of any damage."""
         found = []
         for partition, survey in self.surveys:
             before = len(found)
-            for part in tfrecord.records(partition, self.options):
+            for part in tfrecord.SOURCE.records(partition, self.options):
                 found += part.block.payloads().to_pylist()
                 found += [origin.place for origin, _ in part.damage]
             assert len(found) - before == survey.rows
@@ -49,7 +53,7 @@ class Source:
         """Dicts, with its place and reason in the stead of a bad row."""
         found = []
         for partition, _ in self.surveys:
-            for part in tfrecord.read(partition, self.inferred, self.options):
+            for part in tfrecord.SOURCE.read(partition, self.inferred, self.options):
                 assert part.batch.schema == self.inferred.schema
                 rows = part.batch.to_pylist()
                 for fault in part.faults:
@@ -112,10 +116,10 @@ def test_conflicting_records_can_be_passed_on_but_not_decoded(tmp_path):
     payloads = [example(x=1, y=1), example(x=1.5, y=2)]
     path = write(tmp_path / "a", payloads)
     source = Source(path)
-    assert (source.inferred.detail.record, source.records()) == ("raw", payloads)
+    assert (source.inferred.plan.schema.record, source.records()) == ("raw", payloads)
     assert "found float_list" in source.inferred.warnings[0]
     with pytest.raises(DataError, match='record 1, feature "x"'):
-        tfrecord.require_decodable(source.inferred)
+        tfrecord.SOURCE.require_decodable(source.inferred)
     with pytest.raises(DataError, match='record 1, feature "x"'):
         Source(path, columns=frozenset("x"))
     assert Source(path, columns=frozenset("y")).rows() == [{"y": 1}, {"y": 2}]
@@ -135,7 +139,7 @@ def test_records_that_break_a_wanted_schema_are_bad_rows(tmp_path):
 def test_our_own_shard_keeps_its_types_and_is_cut_by_its_index(tmp_path, compression):
     path = write_dataset(tmp_path, noisy(1500), compression=compression)
     source = Source(path, partition_bytes=100_000, batch_bytes=30_000)
-    assert source.inferred.detail == IDS
+    assert source.inferred.plan.schema == IDS
     assert [survey.rows for _, survey in source.surveys] == [375] * 4
     assert source.records() == noisy(1500)
     assert [row["id"] for row in source.rows()] == list(range(1500))
@@ -152,7 +156,7 @@ def test_a_shard_without_its_index_is_scanned(tmp_path):
     path = write_dataset(tmp_path, noisy(20))
     (tmp_path / "_index" / "0.idx").unlink()
     source = Source(path, partition_bytes=1000)
-    assert (source.inferred.detail, source.records()) == (IDS, noisy(20))
+    assert (source.inferred.plan.schema, source.records()) == (IDS, noisy(20))
 
 
 def test_damage_in_our_own_shard_is_named_or_skipped(tmp_path):
@@ -181,6 +185,6 @@ def test_datasets_and_bare_files_merge_where_their_types_widen(tmp_path):
     ]
     for other in (example(id=1.5), b"plain text"):
         source = Source(ours, write(tmp_path / "bare", [other]))
-        assert (source.inferred.detail.record, len(source.records())) == ("raw", 2)
+        assert (source.inferred.plan.schema.record, len(source.records())) == ("raw", 2)
         with pytest.raises(DataError, match="Convert them apart"):
             source.rows()

@@ -11,13 +11,13 @@ from tfshard.amounts import counted
 from tfshard.errors import UsageError
 from tfshard.format import ownership
 from tfshard.job.history.seen import can_revisit, seen_by, stat_or_none
-from tfshard.sources.formats import format_by_name
+from tfshard.sources.detection import format_by_any_name
 from tfshard.sources.input_file import Identity, InputFile
 from tfshard.sources.listing.own_output import OwnOutput, PassedOver
+from tfshard.sources.registered import source_named
 from tfshard.storage import Store
 from tfshard.storage.globbing import takes_in
 from tfshard.storage.urls import display_url
-from tfshard.tfrecord import discover
 
 
 class Replacement:
@@ -32,7 +32,7 @@ class Replacement:
         self._stamps: set[Identity] = set()  # by base name, which outlasts a move of the folder
 
     def add(self, each: InputFile) -> None:
-        if each.format != "files":  # there may be 90 million of those
+        if not source_named(each.format).is_record_per_file:  # there may be 90 million of those
             url, size, version = each.identity
             self._urls.add(url)
             self._stamps.add((storage.basename(url), size, version))
@@ -74,14 +74,14 @@ class Replacement:
             return True
         if ownership.is_named_as_our_shard(url) and self._output.is_at(storage.parent(url)):
             return True  # a rewrite in place, which brought no rows of its own
-        unlisted = [*self._zipped, *(self._paths if "files" in formats else ())]
+        has_small_files = any(source_named(format).is_record_per_file for format in formats)
+        unlisted = [*self._zipped, *(self._paths if has_small_files else ())]
         return any(takes_in(path, url) for path in unlisted)
 
     def _has_left(self, url: str, formats: Collection[str]) -> bool:
         """Whether a file is gone that these inputs would have taken in."""
-        format = "tfrecord" if discover.is_named_as_shard(url) else format_by_name(url)
         return (
-            format in (None, *formats)
+            format_by_any_name(url) in (None, *formats)
             and any(takes_in(path, url) for path in self._paths)
             and not (can_revisit(url) and stat_or_none(self._store, url))
         )

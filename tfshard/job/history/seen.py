@@ -17,8 +17,9 @@ from tfshard.format.ownership import commit_in_name
 from tfshard.job import hive
 from tfshard.job.history.rewritten_inputs import changed_datasets
 from tfshard.reader.shard_reader import locate_file
-from tfshard.sources.formats import unpacked_url
+from tfshard.sources.detection import unpacked_url
 from tfshard.sources.input_file import Identity, InputFile
+from tfshard.sources.registered import source_named
 from tfshard.storage import FileInfo, Store
 from tfshard.storage.urls import display_url
 
@@ -51,12 +52,7 @@ def can_revisit(url: str) -> bool:
 
 
 def _real_identity(each: InputFile, real_url: Callable[[str], str]) -> Identity:
-    url, size, version = each.identity
-    target = url if each.alias else real_url(url)
-    # A small file's path is part of its record, so a link by another name gives another record.
-    if each.format == "files" and not target.endswith(name := "/" + each.name):
-        target = real_url(url.removesuffix(name)) + name if url.endswith(name) else url
-    return target, size, version
+    return source_named(each.format).identity(each, real_url)
 
 
 def write_identities(store: Store, url: str, inputs: Iterable[InputFile]) -> None:
@@ -183,7 +179,7 @@ def unseen(
             # A folder that has moved shows in its first files, so the rest need not be held.
             elif alike[at] and not each.alias and len(suspects) < MOST_RECHECKED:
                 suspects.append(each)
-            if each.format != "files" and not each.alias:
+            if not (source_named(each.format).is_record_per_file or each.alias):
                 if commit := commit_in_name(each.file.url):
                     new_commits[storage.parent(real[at][0])].add(commit)
                 if not (twin or named[at]) and seen.have_twin(real[at][0]):
@@ -271,7 +267,9 @@ def _other_name_warning(new: InputFile, seen_url: str, store: Store) -> str | No
             f"{name} has the size and version of {held} and which is gone. If it was renamed, its "
             f"rows are now there twice: {_TO_UNDO}"
         )
-    if new.format != "files" and storage.is_same_file(new.file.url, seen_url):
+    if not source_named(new.format).is_record_per_file and storage.is_same_file(
+        new.file.url, seen_url
+    ):
         return f"{name} is a hard link to {held}, so its rows are now there twice: {_TO_UNDO}"
     return None
 

@@ -1,7 +1,6 @@
 """Brings the surveys of all CSV files together: their columns, encodings and warnings."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
@@ -18,19 +17,13 @@ from tfshard.sources.csv.inference import Column, Decision
 from tfshard.sources.csv.layout import Layout
 from tfshard.sources.csv.quoting import QuoteCounts, quote_notes
 from tfshard.sources.csv.values import Reading, is_readable
-from tfshard.sources.source import (
-    InferredColumns,
-    Partition,
-    ReadOptions,
-    Survey,
-    new_gaps,
-    wanted_types,
-)
+from tfshard.sources.read_options import ReadOptions, new_gaps, wanted_types
+from tfshard.sources.source import InferredColumns, Partition, Survey, Surveys
 from tfshard.sources.text.encoding import ENCODING_ADVICE, Tally
 from tfshard.sources.text.stream import Coding
 from tfshard.storage.urls import display_url
 
-_Surveys = Sequence[tuple[Partition, Survey]]
+_Surveys = Surveys["Form", Evidence]
 
 
 @dataclass(frozen=True)
@@ -48,7 +41,7 @@ class Form:
 
 @dataclass(frozen=True)
 class Plan:
-    """The detail of a InferredColumns."""
+    """How the rows of all CSV files are read."""
 
     readings: dict[bytes, dict[str, Reading]]  # by delimiter and column
     windows_1252: frozenset[str]  # the files taken to be in that encoding
@@ -67,7 +60,7 @@ def fixed_types(options: ReadOptions) -> dict[str, pa.DataType]:
     }
 
 
-def decide(surveys: _Surveys, options: ReadOptions) -> InferredColumns:
+def infer_columns(surveys: _Surveys, options: ReadOptions) -> InferredColumns[Plan]:
     files = [list(partitions) for _, partitions in groupby(surveys, lambda pair: pair[0].file.url)]
     gaps = new_gaps(options)
     names = _column_names(files, options, gaps)
@@ -98,11 +91,13 @@ def decide(surveys: _Surveys, options: ReadOptions) -> InferredColumns:
         for found in notes.values()
     ]
     plan = Plan(dict(readings), frozenset(windows_1252))
-    return InferredColumns(pa.schema(fields), (*warnings, *decision.warnings), plan, gaps=gaps)
+    return InferredColumns(pa.schema(fields), plan, (*warnings, *decision.warnings), gaps=gaps)
 
 
 def _column_names(
-    files: list[list[tuple[Partition, Survey]]], options: ReadOptions, gaps: dict[str, str] | None
+    files: list[list[tuple[Partition[Form], Survey[Evidence]]]],
+    options: ReadOptions,
+    gaps: dict[str, str] | None,
 ) -> dict[str, str]:
     """The columns in order, each with the first file that has it."""
     names: dict[str, str] = {}

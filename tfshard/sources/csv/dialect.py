@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from tfshard.sources.source import TextOptions
+from tfshard.sources.read_options import TextOptions
 
 
 @dataclass(frozen=True)

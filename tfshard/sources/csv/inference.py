@@ -13,7 +13,7 @@ from tfshard.sources.csv.header import listed
 from tfshard.sources.csv.kinds import MISSING, Kind, by_decimal, with_comma
 from tfshard.sources.csv.notes import NOTES, null_word_warnings
 from tfshard.sources.csv.values import Reading, cell_advice, is_moment, is_number, is_text
-from tfshard.sources.source import TextOptions
+from tfshard.sources.read_options import TextOptions
 
 _TEXT = Reading(pa.string())
 _NEARLY_ALL = 0.8

@@ -18,7 +18,7 @@ from tfshard.sources.csv.rows import (
     first_too_wide,
     scan,
 )
-from tfshard.sources.source import TextOptions
+from tfshard.sources.read_options import TextOptions
 from tfshard.sources.text.encoding import ENCODING_ADVICE, decode_either
 
 _DELIMITERS = (b"\t", b";", b",", b"|")  # the first wins a tie

@@ -1,4 +1,4 @@
-"""CSV and its relatives, as a Format. A survey finds the rows and types; a second pass reads."""
+"""CSV and its relatives as a Source. A survey finds the rows and types; a second pass reads."""
 
 from collections.abc import Iterator
 from contextlib import closing
@@ -12,7 +12,7 @@ import pyarrow as pa
 from tfshard.errors import DataError, Fault
 from tfshard.sources.csv.arrays import Ints
 from tfshard.sources.csv.cells import Cells, split_cells
-from tfshard.sources.csv.columns import Form, Plan, decide, fixed_types
+from tfshard.sources.csv.columns import Form, Plan, fixed_types, infer_columns
 from tfshard.sources.csv.evidence import Evidence, without_nulls
 from tfshard.sources.csv.layout import find_layout
 from tfshard.sources.csv.quoting import count_quotes, spanned_lines
@@ -25,80 +25,103 @@ from tfshard.sources.csv.rows import (
     stretches,
 )
 from tfshard.sources.csv.values import is_text, read_values
-from tfshard.sources.source import InferredColumns, Partition, ReadOptions, RowOrigin, Rows, Survey
+from tfshard.sources.read_options import ReadOptions
+from tfshard.sources.source import (
+    InferredColumns,
+    Partition,
+    RowOrigin,
+    Rows,
+    Source,
+    Survey,
+    Surveys,
+)
 from tfshard.sources.text.encoding import tally
 from tfshard.sources.text.stream import Coding, byte_chunks, detect
 from tfshard.storage import FileInfo
 from tfshard.storage.urls import display_url
-
-__all__ = ["decide", "read", "split", "survey"]
 
 _GLANCE_BYTES = 32 << 10
 _MOST_GUESS_BYTES = 8 << 20
 _EVIDENT_ROWS = 3
 
 
-def split(file: FileInfo, options: ReadOptions) -> Iterator[Partition]:
-    form = _glance(file, options)
-    cuts = [0, file.size]
-    if form.coding.splittable:
-        start = form.coding.bom + form.layout.start
-        count = -(-(file.size - start) // options.partition_bytes)
-        cuts[1:1] = [start + (file.size - start) * index // count for index in range(1, count)]
-    for start, stop in pairwise(cuts):
-        yield Partition(file, start, stop, stop - start, exact=start == 0, detail=form)
+class CsvSource(Source[Form, Evidence, Plan]):
+    """Reads delimited text. A partition is a range of bytes, or the whole of a packed file."""
 
-
-def survey(partition: Partition, options: ReadOptions) -> Survey:
-    form: Form = partition.detail
-    if not partition.exact:
-        partition = replace(partition, start=_guess_start(partition, options))
-    evidence, columns = Evidence.empty(form.layout.width), _columns_to_examine(form, options)
-    size = rows = lines = 0
-    for stretch in _stretches(partition, options):
-        cells = _examine(stretch, form, columns, evidence, options)
-        if not options.lenient and (fault := next(cells.faults(), None)):
-            raise _error(
-                fault, _origin(partition, stretch, cells.starts, cells.stops, None, fault.row)
-            )
-        _examine_quotes(stretch, form, cells, evidence)
-        if form.coding.encoding is None and not stretch.data.isascii():
-            evidence.tally += tally(stretch.data[: stretch.size])
-        evidence.emptied += cells.emptied
-        rows += len(cells.rows)
-        size, lines = stretch.position + stretch.size, stretch.lines_before(stretch.size)
-        del stretch, cells  # before the next is read, since rows may be huge
-    stop = _first_byte(partition) + size if form.coding.splittable else partition.stop
-    return Survey(partition.start, stop, rows, lines, evidence)
-
-
-def read(partition: Partition, inferred: InferredColumns, options: ReadOptions) -> Iterator[Rows]:
-    form: Form = partition.detail
-    plan: Plan = inferred.detail
-    encoding = _encoding(form.coding) or (
-        "cp1252" if partition.file.url in plan.windows_1252 else "utf-8"
+    text_options = (
+        *("delimiter", "header", "skip_rows", "decimal", "date_order", "quote", "escape"),
+        *("fill_short_rows", "encoding", "null"),
     )
-    places = {name: index for index, name in enumerate(form.layout.names)}
-    all_names = inferred.schema.names
-    names = [name for name in all_names if name in places]
-    readings = [plan.readings[form.layout.dialect.delimiter][name] for name in names]
-    for stretch in _stretches(partition, options):
-        cells = split_cells(stretch, form.layout, [places[name] for name in names], encoding)
-        if not (rows := len(cells.rows)):
-            continue
-        values, faults = read_values(cells.columns, names, readings, options.text.null)
-        if len(names) < len(all_names):
-            found = dict(zip(names, values, strict=True))
-            values = [found.get(f.name) or pa.nulls(rows, f.type) for f in inferred.schema]
-        if values:
-            batch = pa.RecordBatch.from_arrays(values, schema=inferred.schema)
-        else:
-            batch = pa.record_batch([pa.nulls(rows)], ["rows"]).select([])
-        yield Rows(
-            batch,
-            partial(_origin, partition, stretch, cells.starts, cells.stops, encoding),
-            sorted([*cells.faults(), *faults], key=lambda fault: fault.row),
+
+    def partitions(self, file: FileInfo, options: ReadOptions) -> Iterator[Partition[Form]]:
+        form = _glance(file, options)
+        cuts = [0, file.size]
+        if form.coding.splittable:
+            start = form.coding.bom + form.layout.start
+            count = -(-(file.size - start) // options.partition_bytes)
+            cuts[1:1] = [start + (file.size - start) * index // count for index in range(1, count)]
+        for start, stop in pairwise(cuts):
+            yield Partition(file, start, stop, stop - start, exact=start == 0, detail=form)
+
+    def survey(self, partition: Partition[Form], options: ReadOptions) -> Survey[Evidence]:
+        form: Form = partition.detail
+        if not partition.exact:
+            partition = replace(partition, start=_guess_start(partition, options))
+        evidence, columns = Evidence.empty(form.layout.width), _columns_to_examine(form, options)
+        size = rows = lines = 0
+        for stretch in _stretches(partition, options):
+            cells = _examine(stretch, form, columns, evidence, options)
+            if not options.lenient and (fault := next(cells.faults(), None)):
+                raise _error(
+                    fault, _origin(partition, stretch, cells.starts, cells.stops, None, fault.row)
+                )
+            _examine_quotes(stretch, form, cells, evidence)
+            if form.coding.encoding is None and not stretch.data.isascii():
+                evidence.tally += tally(stretch.data[: stretch.size])
+            evidence.emptied += cells.emptied
+            rows += len(cells.rows)
+            size, lines = stretch.position + stretch.size, stretch.lines_before(stretch.size)
+            del stretch, cells  # before the next is read, since rows may be huge
+        stop = _first_byte(partition) + size if form.coding.splittable else partition.stop
+        return Survey(partition.start, stop, rows, evidence, lines)
+
+    def infer_columns(
+        self, surveys: Surveys[Form, Evidence], options: ReadOptions
+    ) -> InferredColumns[Plan]:
+        return infer_columns(surveys, options)
+
+    def read(
+        self, partition: Partition[Form], inferred: InferredColumns[Plan], options: ReadOptions
+    ) -> Iterator[Rows]:
+        form: Form = partition.detail
+        plan: Plan = inferred.plan
+        encoding = _encoding(form.coding) or (
+            "cp1252" if partition.file.url in plan.windows_1252 else "utf-8"
         )
+        places = {name: index for index, name in enumerate(form.layout.names)}
+        all_names = inferred.schema.names
+        names = [name for name in all_names if name in places]
+        readings = [plan.readings[form.layout.dialect.delimiter][name] for name in names]
+        for stretch in _stretches(partition, options):
+            cells = split_cells(stretch, form.layout, [places[name] for name in names], encoding)
+            if not (rows := len(cells.rows)):
+                continue
+            values, faults = read_values(cells.columns, names, readings, options.text.null)
+            if len(names) < len(all_names):
+                found = dict(zip(names, values, strict=True))
+                values = [found.get(f.name) or pa.nulls(rows, f.type) for f in inferred.schema]
+            if values:
+                batch = pa.RecordBatch.from_arrays(values, schema=inferred.schema)
+            else:
+                batch = pa.record_batch([pa.nulls(rows)], ["rows"]).select([])
+            yield Rows(
+                batch,
+                partial(_origin, partition, stretch, cells.starts, cells.stops, encoding),
+                sorted([*cells.faults(), *faults], key=lambda fault: fault.row),
+            )
+
+
+SOURCE = CsvSource()
 
 
 def _glance(file: FileInfo, options: ReadOptions) -> Form:
@@ -172,7 +195,7 @@ def _examine_quotes(stretch: Stretch, form: Form, cells: Cells, evidence: Eviden
         evidence.first_merged = stretch.lines_before(stretch.offsets[merged[0]]) + 1
 
 
-def _guess_start(partition: Partition, options: ReadOptions) -> int:
+def _guess_start(partition: Partition[Form], options: ReadOptions) -> int:
     layout = partition.detail.layout
     before, size = partition.start - 1, _GLANCE_BYTES  # a row may start at the very first byte
     with options.store.open(partition.file) as file:
@@ -189,12 +212,12 @@ def _guess_start(partition: Partition, options: ReadOptions) -> int:
             size *= 4
 
 
-def _first_byte(partition: Partition) -> int:
+def _first_byte(partition: Partition[Form]) -> int:
     form: Form = partition.detail
     return max(partition.start, form.coding.bom + form.layout.start)
 
 
-def _stretches(partition: Partition, options: ReadOptions) -> Iterator[Stretch]:
+def _stretches(partition: Partition[Form], options: ReadOptions) -> Iterator[Stretch]:
     """The rows that start within a Partition."""
     form: Form = partition.detail
     file, start = partition.file, _first_byte(partition)
@@ -229,7 +252,7 @@ def _skip(chunks: Iterator[bytes], count: int) -> Iterator[bytes]:
 
 
 def _origin(
-    partition: Partition,
+    partition: Partition[Form],
     stretch: Stretch,
     starts: Ints,
     stops: Ints,

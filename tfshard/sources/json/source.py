@@ -4,7 +4,7 @@ Rows go through pyarrow in bulk. Where it declines, the rows are divided until t
 Python are found: those with a new key or kind, a very long number, or a mistake.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import pyarrow as pa
 
 from tfshard.errors import DataError, Fault, quoted
-from tfshard.sources.formats import extension
+from tfshard.sources.detection import extension
 from tfshard.sources.json import fast_path, rows_at, shapes, values
 from tfshard.sources.json.cutting import Cut, Cutter
 from tfshard.sources.json.evidence import MAX_KEYS, Node, Place, merge, observe
@@ -29,7 +29,16 @@ from tfshard.sources.json.inference import (
 from tfshard.sources.json.layout import HEAD_BYTES, Layout, layout_of, read_head
 from tfshard.sources.json.scanning import CuttingError
 from tfshard.sources.json.values import BadRowError
-from tfshard.sources.source import InferredColumns, Partition, ReadOptions, RowOrigin, Rows, Survey
+from tfshard.sources.read_options import ReadOptions
+from tfshard.sources.source import (
+    InferredColumns,
+    Partition,
+    RowOrigin,
+    Rows,
+    Source,
+    Survey,
+    Surveys,
+)
 from tfshard.sources.text import stream
 from tfshard.sources.text.encoding import Tally, assumed_1252, files_in_1252, tally
 from tfshard.storage import FileInfo
@@ -73,98 +82,113 @@ class _Reading:
     windows_files: frozenset[str]  # those in Windows-1252
 
 
-def split(file: FileInfo, options: ReadOptions) -> Iterator[Partition]:
-    coding = stream.detect(file, options)
-    with closing(stream.byte_chunks(file, coding, 0, None, options, HEAD_BYTES)) as chunks:
-        form = _Form(coding, "array" if options.text.rows_at else layout_of(read_head(chunks)))
-    return stream.even_partitions(file, form.splittable, form, options)
+class JsonSource(Source[_Form, _Evidence, _Reading]):
+    """Reads each JSON object as one row."""
 
+    text_options = ("encoding", "null", "rows_at")
 
-def survey(partition: Partition, options: ReadOptions) -> Survey:
-    start, stop = stream.line_range(partition, options)
-    partition = replace(partition, start=start, stop=stop)
-    cutter, surveyor, rows = Cutter(partition.detail.layout), _Surveyor(partition, options), 0
-    for cut in _cuts(partition, cutter, options):
-        _refuse_lines_of_arrays(partition, cutter, options)
-        rows += len(cut)
-        surveyor.add(cut)
-    joins_arrays = len(cutter.array_lines) == 3 and not options.text.rows_at
-    return Survey(start, stop, rows, cutter.line - 1, surveyor.evidence(joins_arrays))
+    def partitions(self, file: FileInfo, options: ReadOptions) -> Iterator[Partition[_Form]]:
+        coding = stream.detect(file, options)
+        with closing(stream.byte_chunks(file, coding, 0, None, options, HEAD_BYTES)) as chunks:
+            form = _Form(coding, "array" if options.text.rows_at else layout_of(read_head(chunks)))
+        return stream.even_partitions(file, form.splittable, form, options)
 
+    def survey(self, partition: Partition[_Form], options: ReadOptions) -> Survey[_Evidence]:
+        start, stop = stream.line_range(partition, options)
+        partition = replace(partition, start=start, stop=stop)
+        cutter, surveyor, rows = Cutter(partition.detail.layout), _Surveyor(partition, options), 0
+        for cut in _cuts(partition, cutter, options):
+            _refuse_lines_of_arrays(partition, cutter, options)
+            rows += len(cut)
+            surveyor.add(cut)
+        joins_arrays = len(cutter.array_lines) == 3 and not options.text.rows_at
+        return Survey(start, stop, rows, surveyor.evidence(joins_arrays), cutter.line - 1)
 
-def decide(surveys: Sequence[tuple[Partition, Survey]], options: ReadOptions) -> InferredColumns:
-    def where(place: Place) -> str:
-        return _where(surveys[place[0]][0], place[1])
+    def infer_columns(
+        self, surveys: Surveys[_Form, _Evidence], options: ReadOptions
+    ) -> InferredColumns[_Reading]:
+        def where(place: Place) -> str:
+            return _where(surveys[place[0]][0], place[1])
 
-    root, keys = _root(options), 0
-    for number, (partition, found) in enumerate(surveys):
-        keys += merge(root, found.evidence.root, number)
-        if keys > MAX_KEYS:
-            raise _too_many_keys(root, display_url(partition.file.url))
-    warnings = list(warnings_of(root, "", where))
-    warnings += shapes.sparse_object_warnings(root)
-    windows_files = files_in_1252(
-        (partition.file, found.evidence.tally) for partition, found in surveys
-    )
-    warnings += map(assumed_1252, windows_files)
-    if joined := next(
-        (partition for partition, found in surveys if found.evidence.joins_arrays), None
-    ):
-        warnings.append(
-            f"{display_url(joined.file.url)} holds several arrays, and each of their items gives a "
-            f"record. {_ARRAYS_ADVICE}"
+        root, keys = _root(options), 0
+        for number, (partition, found) in enumerate(surveys):
+            keys += merge(root, found.evidence.root, number)
+            if keys > MAX_KEYS:
+                raise _too_many_keys(root, display_url(partition.file.url))
+        warnings = list(warnings_of(root, "", where))
+        warnings += shapes.sparse_object_warnings(root)
+        windows_files = files_in_1252(
+            (partition.file, found.evidence.tally) for partition, found in surveys
         )
-    if sum(found.rows for _, found in surveys) == 1 and not options.text.rows_at:
-        warnings += filter(None, [shapes.one_object_warning(root)])
-    plan = Plan("struct", {key: plan_of(node) for key, node in root.keys.items()})
-    # A bad row can hide among what is skipped, since it added nothing to the evidence.
-    skip = options.columns is not None and not any(found.evidence.bad_rows for _, found in surveys)
-    windows_urls = frozenset(file.url for file in windows_files)
-    reading = _Reading(plan, keys, root.keys_outside_lists(), skip, windows_urls)
-    return InferredColumns(pa.schema(plan.type), tuple(warnings), reading)
+        warnings += map(assumed_1252, windows_files)
+        if joined := next(
+            (partition for partition, found in surveys if found.evidence.joins_arrays), None
+        ):
+            warnings.append(
+                f"{display_url(joined.file.url)} holds several arrays, and each of their items "
+                f"gives a record. {_ARRAYS_ADVICE}"
+            )
+        if sum(found.rows for _, found in surveys) == 1 and not options.text.rows_at:
+            warnings += filter(None, [shapes.one_object_warning(root)])
+        plan = Plan("struct", {key: plan_of(node) for key, node in root.keys.items()})
+        # A bad row can hide among what is skipped, since it added nothing to the evidence.
+        skip = options.columns is not None and not any(
+            found.evidence.bad_rows for _, found in surveys
+        )
+        windows_urls = frozenset(file.url for file in windows_files)
+        reading = _Reading(plan, keys, root.keys_outside_lists(), skip, windows_urls)
+        return InferredColumns(pa.schema(plan.type), reading, tuple(warnings))
+
+    def read(
+        self, partition: Partition[_Form], inferred: InferredColumns[_Reading], options: ReadOptions
+    ) -> Iterator[Rows]:
+        reading: _Reading = inferred.plan
+        columns = reading.plan.children
+        plan = Plan(
+            "struct", {k: p for k, p in columns.items() if k in (options.columns or columns)}
+        )
+        parsed_type = fast_path.parsed_type(plan)
+        nulls = frozenset(options.text.null)
+        parse_row = _row_parser(options, partition.file.url in reading.windows_files)
+
+        def in_bulk(cut: Cut) -> tuple[pa.Array, dict[int, BadRowError]]:
+            parsed = fast_path.parse(cut, parsed_type, reading.skip_others)
+            return fast_path.finish(parsed, plan, cut, nulls), {}
+
+        def one_by_one(cut: Cut) -> tuple[pa.Array, dict[int, BadRowError]]:
+            rows, errors = [], {}
+            for index in range(len(cut)):
+                try:
+                    rows.append(convert(parse_row(cut.row(index)), plan, nulls))
+                except BadRowError as error:
+                    errors[index] = error
+                    rows.append({})
+            return to_array(rows, plan), errors
+
+        for whole in _cuts(partition, Cutter(partition.detail.layout), options):
+            for cut in _dense_parts(whole, reading):
+                arrays, faults, done = [], [], 0
+                empty = _is_mostly_null(cut, reading.cells_per_row)
+                for array, errors in (
+                    [one_by_one(cut)] if empty else _divide(cut, in_bulk, one_by_one)
+                ):
+                    faults += [Fault(done + i, *error.args) for i, error in errors.items()]
+                    arrays.append(array)
+                    done += len(array)
+                rows = arrays[0] if len(arrays) == 1 else pa.concat_arrays(arrays)
+                batch = pa.RecordBatch.from_struct_array(rows)
+                for key in inferred.schema.names[batch.num_columns :]:
+                    batch = batch.append_column(key, pa.nulls(done))
+                yield Rows(batch, partial(_origin, partition, cut), faults)
 
 
-def read(partition: Partition, inferred: InferredColumns, options: ReadOptions) -> Iterator[Rows]:
-    reading: _Reading = inferred.detail
-    columns = reading.plan.children
-    plan = Plan("struct", {k: p for k, p in columns.items() if k in (options.columns or columns)})
-    parsed_type = fast_path.parsed_type(plan)
-    nulls = frozenset(options.text.null)
-    parse_row = _row_parser(options, partition.file.url in reading.windows_files)
-
-    def in_bulk(cut: Cut) -> tuple[pa.Array, dict[int, BadRowError]]:
-        parsed = fast_path.parse(cut, parsed_type, reading.skip_others)
-        return fast_path.finish(parsed, plan, cut, nulls), {}
-
-    def one_by_one(cut: Cut) -> tuple[pa.Array, dict[int, BadRowError]]:
-        rows, errors = [], {}
-        for index in range(len(cut)):
-            try:
-                rows.append(convert(parse_row(cut.row(index)), plan, nulls))
-            except BadRowError as error:
-                errors[index] = error
-                rows.append({})
-        return to_array(rows, plan), errors
-
-    for whole in _cuts(partition, Cutter(partition.detail.layout), options):
-        for cut in _dense_parts(whole, reading):
-            arrays, faults, done = [], [], 0
-            empty = _is_mostly_null(cut, reading.cells_per_row)
-            for array, errors in [one_by_one(cut)] if empty else _divide(cut, in_bulk, one_by_one):
-                faults += [Fault(done + i, *error.args) for i, error in errors.items()]
-                arrays.append(array)
-                done += len(array)
-            rows = arrays[0] if len(arrays) == 1 else pa.concat_arrays(arrays)
-            batch = pa.RecordBatch.from_struct_array(rows)
-            for key in inferred.schema.names[batch.num_columns :]:
-                batch = batch.append_column(key, pa.nulls(done))
-            yield Rows(batch, partial(_origin, partition, cut), faults)
+SOURCE = JsonSource()
 
 
 class _Surveyor:
     """Gathers the evidence of one Partition."""
 
-    def __init__(self, partition: Partition, options: ReadOptions) -> None:
+    def __init__(self, partition: Partition[_Form], options: ReadOptions) -> None:
         self._piece, self._options = partition, options
         self._nulls = frozenset(options.text.null)
         self._open_encoding = partition.detail.coding.encoding is None
@@ -273,7 +297,7 @@ def _dense_parts(cut: Cut, reading: _Reading) -> Iterator[Cut]:
         yield cut
 
 
-def _cuts(partition: Partition, cutter: Cutter, options: ReadOptions) -> Iterator[Cut]:
+def _cuts(partition: Partition[_Form], cutter: Cutter, options: ReadOptions) -> Iterator[Cut]:
     form: _Form = partition.detail
     # UTF-8 is checked row by row, so that a broken character spoils only its own.
     source = stream.byte_chunks if form.coding.encoding in (None, "utf-8") else stream.utf8_chunks
@@ -287,7 +311,9 @@ def _cuts(partition: Partition, cutter: Cutter, options: ReadOptions) -> Iterato
         raise DataError(f"{_where(partition, error.line)}: {error.reason}") from None
 
 
-def _refuse_lines_of_arrays(partition: Partition, cutter: Cutter, options: ReadOptions) -> None:
+def _refuse_lines_of_arrays(
+    partition: Partition[_Form], cutter: Cutter, options: ReadOptions
+) -> None:
     """A name such as .jsonl declares that each line is one row, which joined arrays would undo."""
     if options.text.rows_at or len(cutter.array_lines) < 3:
         return
@@ -315,11 +341,11 @@ def _row_parser(options: ReadOptions, windows: bool) -> Callable[[bytes], dict[s
     return parse
 
 
-def _where(partition: Partition, line: int) -> str:
+def _where(partition: Partition[_Form], line: int) -> str:
     return f"{display_url(partition.file.url)}, line {partition.first_line + line:,}"
 
 
-def _origin(partition: Partition, cut: Cut, row: int) -> RowOrigin:
+def _origin(partition: Partition[_Form], cut: Cut, row: int) -> RowOrigin:
     place = f"line {partition.first_line + int(cut.lines[row]):,}"
     return RowOrigin(
         display_url(partition.file.url), place, cut.row(row).decode(errors="backslashreplace")

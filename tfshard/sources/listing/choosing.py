@@ -8,8 +8,9 @@ from itertools import chain, islice
 from tfshard import storage
 from tfshard.errors import NotFoundError, quoted
 from tfshard.format.nested_datasets import find_nested
-from tfshard.sources import formats
-from tfshard.sources.formats import extension, format_by_content, format_by_name
+from tfshard.registry import SHARD_FORMATS, SOURCES
+from tfshard.sources import detection
+from tfshard.sources.detection import extension, format_by_content, format_by_name
 from tfshard.sources.input_file import InputFile
 from tfshard.sources.listing.doubts import ICEBERG_LOG, has_history, missing_members
 from tfshard.storage import FileInfo, Store
@@ -35,8 +36,8 @@ def choose_inputs(
 ) -> Iterator[InputFile]:
     """The files of a folder or glob that are its data."""
     sample = list(islice(files, _SAMPLE))
-    kinds = {format} if format else _kinds(store, sample)
-    if kinds in ({"tfrecord"}, {"parquet"}):  # the two formats of a dataset's shards
+    kinds = {format} if format else _formats_to_read(store, sample)
+    if len(kinds) == 1 and kinds <= SHARD_FORMATS.keys():
         nested = find_nested(store, [*sample, *files])
         sample = nested.files
         warnings += [*nested.warnings, *nested.unread_warnings(min(kinds))]
@@ -57,7 +58,7 @@ def choose_inputs(
         if nested.warnings:
             raise NotFoundError(f"{display_url(path)}: {nested.warnings[0]}")
     only_archives = not kinds
-    kinds = kinds or formats.archived_formats(store, sample)
+    kinds = kinds or detection.archived_formats(store, sample)
     known = {file.url for file in sample}
     named = any(format_by_name(file.url) in kinds for file in sample)
     taken, left, examples, tables = 0, 0, [], []
@@ -77,14 +78,14 @@ def choose_inputs(
             found = None  # such as _manifest.json
         elif found == "arrow" and path == root and _MAP_CACHE.fullmatch(name):
             found = None  # the same rows again, as some Dataset.map left them
-        elif format != "files" and formats.is_unpacked_among(file.url, known):
+        elif format != "files" and detection.is_unpacked_among(file.url, known):
             found = None  # the same rows again
         elif name.startswith("_") and found is None and format != "files":
             pass  # some tool's own file, whatever its content looks like
         elif format == "files" or (format and not named and not _PAPERWORK.fullmatch(name)):
             found = format
         elif (found is None and "files" not in kinds and _may_be_table(file, named)) or (
-            only_archives and formats.is_archive(file.url)
+            only_archives and detection.is_archive(file.url)
         ):
             found = format_by_content(store, file)
         if found is not None and found in kinds:
@@ -96,7 +97,7 @@ def choose_inputs(
             yield InputFile(file, found, below)
         else:
             left += 1
-            if formats.is_archive(file.url) and not formats.is_unpacked_among(file.url, known):
+            if detection.is_archive(file.url) and not detection.is_unpacked_among(file.url, known):
                 has_archive = kinds != {"files"}
             examples += [_below(file.url, root)] if left <= 3 else []
     others = _some(examples, left)
@@ -104,12 +105,12 @@ def choose_inputs(
         state = "it matches no file" if path != root else "this folder holds no input file"
         raise NotFoundError(f"{display_url(path)}: {state}. Check the path.")
     if not taken:
-        formats.refuse_unread(store, sample[:20])
+        detection.refuse_unread(store, sample[:20])
         raise NotFoundError(
             f"{display_url(path)}: no file has a known format (found {others}). Name it with "
             "--format; --format files packs any files as bytes."
         )
-    warnings += formats.compressed_twin_warnings(tables)
+    warnings += detection.compressed_twin_warnings(tables)
     if left:
         what = "images, audio or video" if kinds == {"files"} else " or ".join(sorted(kinds))
         advice = " To read a table in an archive, name it as an input." * has_archive
@@ -138,12 +139,19 @@ def _may_be_table(file: FileInfo, others_are_named: bool) -> bool:
     return extension(name) in allowed and not _PAPERWORK.fullmatch(name) and file.size > 0
 
 
-def _kinds(store: Store, sample: list[FileInfo]) -> set[str]:
+def _formats_to_read(store: Store, sample: list[FileInfo]) -> set[str]:
+    """Returns the formats of a folder's data. One that does not mix counts only by itself."""
+    loners = {format for format, registration in SOURCES.items() if not registration.mixes}
+    others = [file for file in sample if format_by_name(file.url) not in loners]
+    return (_likely_formats(store, others) - loners) or _likely_formats(store, sample)
+
+
+def _likely_formats(store: Store, sample: list[FileInfo]) -> set[str]:
     visible = [file for file in sample if not storage.basename(file.url).startswith(".")]
     named = Counter(format_by_name(file.url) for file in visible)
     tables = {kind for kind in named if kind not in (None, "files")}
     if tables - {"csv", "json"}:  # beside Parquet, say, a .csv.zip is likely its source
-        tables &= {format_by_name(f.url) for f in visible if not formats.is_archive(f.url)}
+        tables &= {format_by_name(f.url) for f in visible if not detection.is_archive(f.url)}
     if named["files"] > sum(named[kind] for kind in tables):
         return {"files"}
     unnamed = [file for file in visible if format_by_name(file.url) is None]
@@ -155,7 +163,7 @@ def _kinds(store: Store, sample: list[FileInfo]) -> set[str]:
     if "tfrecord" in sniffed.values():
         return {"tfrecord"}
     if tables == {"json"}:  # as TFDS describes its ArrayRecord shards
-        formats.refuse_unread(store, [f for f in largest if re.search(r"\d-of-\d+$", f.url)])
+        detection.refuse_unread(store, [f for f in largest if re.search(r"\d-of-\d+$", f.url)])
     # Beside other tables, a .json file describes them; JSON Lines files are data.
     if len(tables) > 1 and not any(extension(f.url) in ("jsonl", "ndjson") for f in visible):
         tables.discard("json")

@@ -8,6 +8,7 @@ from tfshard import storage
 from tfshard.errors import DataError, StorageError
 from tfshard.options import DEFAULT_SPLIT
 from tfshard.sources.input_file import InputFile
+from tfshard.sources.registered import source_named
 from tfshard.storage import Store
 from tfshard.storage.urls import display_url, scheme
 from tfshard.tfrecord import discover
@@ -44,14 +45,14 @@ class Doubts:
 
     def add(self, each: InputFile) -> None:
         url, in_default_split = each.file.url, each.split in (None, DEFAULT_SPLIT)
-        folder = storage.parent(url)
-        if in_default_split and each.format != "files":
+        folder, source = storage.parent(url), source_named(each.format)
+        if in_default_split and not source.is_record_per_file:
             self._split_names.update(filter(None, [discover.split_of(storage.basename(url))]))
         if folder != self._folder:
             self._folder = folder
             if in_default_split:
-                self._add_split_folders(folder, each.format not in ("files", "tfrecord"))
-            if each.format == "parquet" and scheme(url) not in ("http", "https"):
+                self._add_split_folders(folder, source.has_hive_keys)
+            if source.may_have_table_log and scheme(url) not in ("http", "https"):
                 self._look_for_logs(storage.real_url(url) if storage.is_local(url) else url)
 
     def _add_split_folders(self, folder: str, keeps_hive_keys: bool) -> None:

@@ -3,19 +3,20 @@
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
+from typing import Protocol
 
 from tfshard import storage
 from tfshard.errors import DataError, NotFoundError, UsageError
 from tfshard.format.manifest import Manifest
 from tfshard.format.ownership import SIDE_FOLDERS, STAGING, is_adopted
-from tfshard.job.history.replacing import Replacement
-from tfshard.reader.opening import read_manifest
+from tfshard.format.selection import read_manifest
 from tfshard.reader.shard_reader import locate_file, missing_shard
-from tfshard.sources.formats import format_of
+from tfshard.sources.detection import format_of
 from tfshard.sources.input_file import InputFile
 from tfshard.sources.listing.choosing import choose_inputs
 from tfshard.sources.listing.doubts import TABLE_LOGS, Doubts, has_history
 from tfshard.sources.listing.own_output import OwnOutput, PassedOver
+from tfshard.sources.registered import source_named
 from tfshard.storage import FileInfo, Store
 from tfshard.storage.urls import display_url
 from tfshard.tfrecord import discover
@@ -24,13 +25,21 @@ _STATS_AT_ONCE = 1000
 _NO_DATA_FOLDERS = (".", "_temporary", "_spark_metadata", "beam-temp-", "__MACOSX", "__pycache__")
 
 
+class ListingCheck(Protocol):
+    """Follows a listing, to refuse it or warn of it at its end."""
+
+    def add(self, each: InputFile) -> None: ...
+
+    def check(self, passed: Iterable[PassedOver]) -> list[str]: ...
+
+
 def list_inputs(
     store: Store,
     paths: Iterable[str],
     format: str | None,
     output: OwnOutput | None,
     warnings: list[str],
-    replacement: Replacement | None = None,
+    replacement: ListingCheck | None = None,
 ) -> Iterator[InputFile]:
     """Each path in the order given. What is passed over is added to `warnings`.
 
@@ -77,7 +86,8 @@ def _named(store: Store, file: FileInfo, format: str | None, output: OwnOutput |
     if output and (shard := output.as_input(file)):
         return shard
     found = format or format_of(store, file)
-    return InputFile(file, found, storage.basename(file.url) if found == "files" else "")
+    name = storage.basename(file.url) if source_named(found).is_record_per_file else ""
+    return InputFile(file, found, name)
 
 
 def stat_all(store: Store, urls: Iterable[str]) -> Iterator[tuple[str, FileInfo | None]]:

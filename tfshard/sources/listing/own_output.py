@@ -8,11 +8,10 @@ from tfshard.errors import UsageError, quoted
 from tfshard.format import ownership
 from tfshard.format.manifest import MANIFEST_NAME, Manifest, Shard
 from tfshard.reader.shard_reader import locate_file
-from tfshard.sources.formats import format_by_name
+from tfshard.sources.detection import format_by_any_name
 from tfshard.sources.input_file import InputFile
 from tfshard.storage import FileInfo, Store
 from tfshard.storage.urls import display_url
-from tfshard.tfrecord import discover
 from tfshard.writer import commit
 
 
@@ -146,9 +145,7 @@ class PassedOver:
         lost = [
             url
             for url in self.others
-            if not ownership.is_named_as_our_shard(url)
-            and ("tfrecord" if discover.is_named_as_shard(url) else format_by_name(url))
-            in self.formats
+            if not ownership.is_named_as_our_shard(url) and format_by_any_name(url) in self.formats
         ]
         return [
             f"{display_url(self.path)}: passed over what lies in the output, such as "

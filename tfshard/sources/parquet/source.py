@@ -1,6 +1,7 @@
 """Parquet files, cut by row group and streamed."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -8,16 +9,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tfshard.sources.batch_parts import LEEWAY, cut_to_fit, numbered_parts
-from tfshard.sources.columnar import batch_bytes, decide, explained
-from tfshard.sources.formats import unreadable
+from tfshard.sources.columnar import DeclaredColumns, batch_bytes, explained, merge_declared_columns
+from tfshard.sources.detection import unreadable
 from tfshard.sources.parquet.fixed_lists import with_list_sizes, without_list_sizes
 from tfshard.sources.parquet.footer import ColumnLayout, Footer, type_sizes
 from tfshard.sources.parquet.steps import Steps, joined
-from tfshard.sources.source import InferredColumns, Partition, ReadOptions, Rows, Survey
+from tfshard.sources.read_options import ReadOptions
+from tfshard.sources.source import InferredColumns, Partition, Rows, Source, Survey, Surveys
 from tfshard.storage import File, FileInfo
 
-__all__ = ["decide", "read", "split", "survey"]
-
+_MAGIC = b"PAR1"
 _BUFFERS_BYTES = 8 << 20  # for all columns together
 _REMOTE_BUFFERS_BYTES = 128 << 20
 _MOST_ROWS = 1 << 16
@@ -28,7 +29,15 @@ _INTERVAL_NOTE = (
 _INT96_NOTE = "Parquet int96 timestamps are read to the microsecond, up to the year 262,000."
 
 
-def _buffer_bytes(file: File, partition: Partition, columns: int) -> int:
+@dataclass(frozen=True)
+class _RowGroups:
+    """What the footer says of a partition's row groups."""
+
+    rows: int
+    columns: DeclaredColumns
+
+
+def _buffer_bytes(file: File, partition: Partition[_RowGroups], columns: int) -> int:
     """How much of each column is read at once. 0: all that a row group has of it."""
     if file.fileno is not None:
         return max(4 << 10, min(1 << 20, _BUFFERS_BYTES // max(columns, 1)))
@@ -50,52 +59,77 @@ def _open(file: File, buffer_bytes: int = 0, **settings: Any) -> pq.ParquetFile:
     )
 
 
-def split(file: FileInfo, options: ReadOptions) -> Iterator[Partition]:
-    with options.store.open(file) as opened:
-        if opened.read(max(file.size - 4, 0), file.size) != b"PAR1":
-            advice = "It may be cut short: copy or write it again."
-            raise unreadable(options.store, file, "a Parquet footer at its end", advice)
-        with explained(opened, "Parquet footer"):
-            parquet = _open(opened)
-            schema = parquet.schema_arrow.serialize().to_pybytes()
-            int96 = any(column.physical_type == "INT96" for column in parquet.schema)
-            interval = any(column.converted_type == "INTERVAL" for column in parquet.schema)
-            groups = [parquet.metadata.row_group(i) for i in range(parquet.num_row_groups)]
-    evidence = (schema, (_INT96_NOTE,) * int96 + (_INTERVAL_NOTE,) * interval)
-    start = size = rows = 0
-    for stop, group in enumerate(groups, 1):
-        size += group.total_byte_size
-        rows += group.num_rows
-        if size >= options.partition_bytes and stop < len(groups):
-            yield Partition(file, start, stop, size, detail=(rows, evidence))
-            start, size, rows = stop, 0, 0
-    yield Partition(file, start, len(groups), size, detail=(rows, evidence))
+class ParquetSource(Source[_RowGroups, DeclaredColumns, None]):
+    """Reads Parquet files. A partition is a range of row groups."""
+
+    may_have_table_log = True
+
+    def recognises(self, head: bytes) -> bool:
+        return head.startswith(_MAGIC)
+
+    def partitions(self, file: FileInfo, options: ReadOptions) -> Iterator[Partition[_RowGroups]]:
+        with options.store.open(file) as opened:
+            if opened.read(max(file.size - 4, 0), file.size) != _MAGIC:
+                advice = "It may be cut short: copy or write it again."
+                raise unreadable(options.store, file, "a Parquet footer at its end", advice)
+            with explained(opened, "Parquet footer"):
+                parquet = _open(opened)
+                schema = parquet.schema_arrow
+                int96 = any(column.physical_type == "INT96" for column in parquet.schema)
+                interval = any(column.converted_type == "INTERVAL" for column in parquet.schema)
+                groups = [parquet.metadata.row_group(i) for i in range(parquet.num_row_groups)]
+        columns = DeclaredColumns.of(schema, (_INT96_NOTE,) * int96 + (_INTERVAL_NOTE,) * interval)
+        start = size = rows = 0
+        for stop, group in enumerate(groups, 1):
+            size += group.total_byte_size
+            rows += group.num_rows
+            if size >= options.partition_bytes and stop < len(groups):
+                yield Partition(file, start, stop, size, _RowGroups(rows, columns))
+                start, size, rows = stop, 0, 0
+        yield Partition(file, start, len(groups), size, _RowGroups(rows, columns))
+
+    def survey(
+        self, partition: Partition[_RowGroups], options: ReadOptions
+    ) -> Survey[DeclaredColumns]:
+        groups = partition.detail
+        return Survey(partition.start, partition.stop, groups.rows, groups.columns)
+
+    def infer_columns(
+        self, surveys: Surveys[_RowGroups, DeclaredColumns], options: ReadOptions
+    ) -> InferredColumns[None]:
+        return merge_declared_columns(surveys, options)
+
+    def read(
+        self,
+        partition: Partition[_RowGroups],
+        inferred: InferredColumns[None],
+        options: ReadOptions,
+    ) -> Iterator[Rows]:
+        if not partition.detail.rows:
+            return
+        names = inferred.schema.names
+        place = f"row groups {partition.start} to {partition.stop - 1}"
+        with options.store.open(partition.file) as file, explained(file, place):
+            open_file = partial(
+                _open, file, buffer_bytes=_buffer_bytes(file, partition, len(names))
+            )
+            reader = _PartitionReader(
+                open_file, partition, set(names), batch_bytes(len(names), options)
+            )
+            yield from numbered_parts(partition, reader.batches())
+            file.check()
 
 
-def survey(partition: Partition, options: ReadOptions) -> Survey:
-    rows, evidence = partition.detail
-    return Survey(partition.start, partition.stop, rows, evidence=evidence)
+SOURCE = ParquetSource()
 
 
-def read(partition: Partition, inferred: InferredColumns, options: ReadOptions) -> Iterator[Rows]:
-    if not partition.detail[0]:
-        return
-    names = inferred.schema.names
-    place = f"row groups {partition.start} to {partition.stop - 1}"
-    with options.store.open(partition.file) as file, explained(file, place):
-        open_file = partial(_open, file, buffer_bytes=_buffer_bytes(file, partition, len(names)))
-        reader = _PieceReader(open_file, partition, set(names), batch_bytes(len(names), options))
-        yield from numbered_parts(partition, reader.batches())
-        file.check()
-
-
-class _PieceReader:
+class _PartitionReader:
     """Reads each batch in one step if the footer shows that to be safe, and otherwise in many."""
 
     def __init__(
         self,
         open_file: Callable[..., pq.ParquetFile],
-        partition: Partition,
+        partition: Partition[_RowGroups],
         names: set[str],
         target: int,
     ) -> None:
@@ -112,7 +146,7 @@ class _PieceReader:
         leaves = [i for i, path in enumerate(self._reader.column_paths) if path[0] in names]
         self._has_dictionary, self._most_bytes = types.has_dictionary, LEEWAY * target
         groups = range(partition.start, partition.stop)
-        self._rows_left: int = partition.detail[0]
+        self._rows_left: int = partition.detail.rows
         # In so small a partition, text fits even if every row repeats the longest.
         lists_only = partition.size * self._rows_left <= self._most_bytes
         layout = ColumnLayout.of(types, leaves, metadata, lists_only)

@@ -7,7 +7,8 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from tfshard.errors import DataError, UsageError, quoted
-from tfshard.sources.source import Partition, ReadOptions
+from tfshard.sources.read_options import ReadOptions
+from tfshard.sources.source import Detail, Partition
 from tfshard.sources.text.compression import compression_of, decompress, decompressed_head
 from tfshard.sources.text.encoding import ENCODING_ADVICE, tally
 from tfshard.storage import File, FileInfo
@@ -109,7 +110,7 @@ def utf8_chunks(
             yield from _transcode(chunks, file, coding.encoding, max(start, coding.bom))
 
 
-def line_range(partition: Partition, options: ReadOptions) -> tuple[int, int]:
+def line_range(partition: Partition[object], options: ReadOptions) -> tuple[int, int]:
     """The bytes of the whole lines that start within a Partition."""
     with options.store.open(partition.file) as file:
         start = partition.start if partition.exact else _line_start(file, partition.start)
@@ -117,8 +118,8 @@ def line_range(partition: Partition, options: ReadOptions) -> tuple[int, int]:
 
 
 def even_partitions(
-    file: FileInfo, splittable: bool, detail: object, options: ReadOptions
-) -> Iterator[Partition]:
+    file: FileInfo, splittable: bool, detail: Detail, options: ReadOptions
+) -> Iterator[Partition[Detail]]:
     """Equal ranges of bytes, which `line_range` moves to whole lines; or else the whole file."""
     count = max(1, -(-file.size // options.partition_bytes)) if splittable else 1
     for number in range(count):

@@ -1,48 +1,38 @@
 """One Schema for all TFRecord inputs: inferred, from their manifests, or from both."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 from tfshard.errors import DataError, TfshardError, quoted
 from tfshard.schemas import Feature, Schema
 from tfshard.schemas.infer import RAW_SCHEMA, Inference, infer
 from tfshard.schemas.layout import check_schema
+from tfshard.schemas.observation import Packed
 from tfshard.schemas.schema import declared_feature
 from tfshard.schemas.stored_form import counts_differently, is_misread, stored_keys
 from tfshard.schemas.widening import merge_columns
-from tfshard.sources.source import InferredColumns, Partition, ReadOptions, Survey
-from tfshard.sources.tfrecord.listed_shards import schema_of
+from tfshard.sources.read_options import ReadOptions
+from tfshard.sources.source import InferredColumns, Surveys
+from tfshard.sources.tfrecord.listed_shards import Listed, schema_of
 from tfshard.storage.urls import display_url
+
+RecordSurveys = Surveys[Listed | None, Packed | None]  # no evidence where an index was read
 
 
 @dataclass(frozen=True)
-class RecordTyping(InferredColumns):
-    """`detail` is the Schema."""
+class DecodingPlan:
+    """How the records of all TFRecord inputs are decoded."""
 
-    conflict: str | None = None
-    has_strays: bool = False
-    is_declared: bool = False  # its types were not all inferred
-    # By folder, the datasets that `detail` would misread. Their rows are cast after decoding.
-    own_schemas: Mapping[str, Schema] = field(default_factory=dict)
-
-
-def can_pass_on(inferred: InferredColumns, previous: Schema | None) -> bool:
-    """Whether each record, left as it is, keeps its values in the output."""
-    assert isinstance(inferred, RecordTyping)
-    is_unlike = (
-        previous is not None and inferred.is_declared and is_misread(inferred.detail, previous)
-    )
-    return not (inferred.own_schemas or is_unlike)
+    schema: Schema
+    conflict: str | None  # why the records stay raw
+    has_strays: bool  # some records are no Examples
+    is_declared: bool  # its types were not all inferred
+    # By folder, the datasets that `schema` would misread. Their rows are cast after decoding.
+    own_schemas: Mapping[str, Schema]
 
 
-def require_decodable(inferred: InferredColumns) -> None:
-    """Raises the conflict that kept the records raw. Passing them on unchanged needs no call."""
-    if isinstance(inferred, RecordTyping) and inferred.conflict:
-        raise DataError(inferred.conflict)
-
-
-def decide(surveys: Sequence[tuple[Partition, Survey]], options: ReadOptions) -> InferredColumns:
+def infer_columns(surveys: RecordSurveys, options: ReadOptions) -> InferredColumns[DecodingPlan]:
     warnings = _check_counts(surveys, options)
     files = {
         partition.detail.folder: partition.file for partition, _ in surveys if partition.detail
@@ -68,22 +58,15 @@ def decide(surveys: Sequence[tuple[Partition, Survey]], options: ReadOptions) ->
         for folder, (_, own) in listed.items()
         if own != schema and schema.record != "raw" and is_misread(own, schema)
     }
-    return RecordTyping(
-        schema.to_arrow(),
-        (*warnings, *inference.notes),
-        schema,
-        conflict=inference.conflict,
-        has_strays=inference.has_strays,
-        is_declared=is_declared,
-        own_schemas=own_schemas,
-    )
+    plan = DecodingPlan(schema, inference.conflict, inference.has_strays, is_declared, own_schemas)
+    return InferredColumns(schema.to_arrow(), plan, (*warnings, *inference.notes))
 
 
-def _check_counts(surveys: Sequence[tuple[Partition, Survey]], options: ReadOptions) -> list[str]:
+def _check_counts(surveys: RecordSurveys, options: ReadOptions) -> list[str]:
     """Only a count catches a file that was cut between two records."""
     found: dict[str, tuple[int, int]] = {}
     for partition, survey in surveys:
-        if partition.detail and not partition.detail.by_index:
+        if partition.detail and survey.evidence is not None:
             before = found[partition.file.url][0] if partition.start else 0
             found[partition.file.url] = (
                 before + survey.evidence.records,
@@ -100,7 +83,7 @@ def _check_counts(surveys: Sequence[tuple[Partition, Survey]], options: ReadOpti
 
 
 def _inference(
-    surveys: Sequence[tuple[Partition, Survey]],
+    surveys: RecordSurveys,
     sources: list[tuple[str, Schema]],
     options: ReadOptions,
 ) -> Inference:
@@ -110,11 +93,15 @@ def _inference(
         return Inference(wanted)
     if options.encoded_as is not None and options.keeps_encoded_types:
         return Inference(options.encoded_as)
-    bare = [(display_url(p.file.url), survey.evidence) for p, survey in surveys if not p.detail]
-    inference = infer(((name, seen.unpack()) for name, seen in bare), wanted, options.columns)
+    unlisted = [
+        (display_url(p.file.url), survey.evidence)
+        for p, survey in surveys
+        if not p.detail and survey.evidence is not None
+    ]
+    inference = infer(((name, seen.unpack()) for name, seen in unlisted), wanted, options.columns)
     if not sources or inference.conflict:
         return inference
-    if first := next((name for name, seen in bare if seen.records), None):
+    if first := next((name for name, seen in unlisted if seen.records), None):
         sources.append((first, inference.schema))
     try:
         return replace(

@@ -6,6 +6,7 @@ manifest and an index is cut into ranges of records instead, compressed or not.
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -13,49 +14,146 @@ import pyarrow as pa
 
 from tfshard.codec import Block, Codec, RecordError
 from tfshard.codec.observe import observe, stray_rows
-from tfshard.errors import Fault
+from tfshard.errors import DataError, Fault
 from tfshard.schemas import Schema
-from tfshard.schemas.observation import Observation
+from tfshard.schemas.observation import Observation, Packed
+from tfshard.schemas.padding import null_bytes, unpadded_type
+from tfshard.schemas.stored_form import is_misread
+from tfshard.sources.read_options import ReadOptions
 from tfshard.sources.source import (
     InferredColumns,
     Partition,
-    ReadOptions,
     RecordBlock,
+    RecordSource,
     RowOrigin,
     Rows,
     Survey,
+    record_origin,
 )
-from tfshard.sources.tfrecord.inference import RecordTyping, decide, require_decodable
+from tfshard.sources.tfrecord.inference import DecodingPlan, RecordSurveys, infer_columns
 from tfshard.sources.tfrecord.listed_shards import Listed, find_listed, indexed_bytes, read_indexed
 from tfshard.storage import FileInfo
 from tfshard.storage.urls import display_url
 from tfshard.tfrecord.resync import next_header
-from tfshard.tfrecord.sniff import is_tfrecord
 from tfshard.tfrecord.stream import Damage, compression_of, read_placed
 
-__all__ = ["decide", "is_tfrecord", "read", "records", "require_decodable", "split", "survey"]
-
 _MOST_CELLS = 1 << 21  # of one batch: an absent feature takes no room in a record, but does there
+# Up to here records are decoded with their fixed size, for which an empty list counts as a null.
+_LARGEST_DECODED_NULL = 64 << 10
 _BAD_ROW_ADVICE = "Change the schema file to fit it"
 
 
-def split(file: FileInfo, options: ReadOptions) -> Iterator[Partition]:
-    listed = _listed(file, options)
-    # Past damage, only a scan finds the intact records.
-    if listed and not options.lenient and (indexed := indexed_bytes(options.store, file, listed)):
-        size, splittable = indexed
-        count, detail = listed.shard.records, replace(listed, by_index=True)
-        partitions = max(1, min(count, -(-size // options.partition_bytes))) if splittable else 1
-        for start, stop in pairwise(count * at // partitions for at in range(partitions + 1)):
-            yield Partition(file, start, stop, size // partitions, detail=detail)
-        return
-    partitions = 1
-    if file.size > options.partition_bytes:
-        with options.store.open(file) as opened:
-            if compression_of(opened) == "none":
-                partitions = -(-file.size // options.partition_bytes)
-    for start, stop in pairwise(file.size * at // partitions for at in range(partitions + 1)):
-        yield Partition(file, start, stop, stop - start, exact=start == 0, detail=listed)
+class TFRecordSource(RecordSource[Listed | None, Packed | None, DecodingPlan]):
+    """Reads TFRecord files. A partition's detail is its file's entry in a manifest, if any."""
+
+    has_hive_keys = False
+
+    def partitions(
+        self, file: FileInfo, options: ReadOptions
+    ) -> Iterator[Partition[Listed | None]]:
+        listed = _listed(file, options)
+        # Past damage, only a scan finds the intact records.
+        if (
+            listed
+            and not options.lenient
+            and (indexed := indexed_bytes(options.store, file, listed))
+        ):
+            size, splittable = indexed
+            count, detail = listed.shard.records, replace(listed, by_index=True)
+            partitions = (
+                max(1, min(count, -(-size // options.partition_bytes))) if splittable else 1
+            )
+            for start, stop in pairwise(count * at // partitions for at in range(partitions + 1)):
+                yield Partition(file, start, stop, size // partitions, detail=detail)
+            return
+        partitions = 1
+        if file.size > options.partition_bytes:
+            with options.store.open(file) as opened:
+                if compression_of(opened) == "none":
+                    partitions = -(-file.size // options.partition_bytes)
+        for start, stop in pairwise(file.size * at // partitions for at in range(partitions + 1)):
+            yield Partition(file, start, stop, stop - start, exact=start == 0, detail=listed)
+
+    def survey(
+        self, partition: Partition[Listed | None], options: ReadOptions
+    ) -> Survey[Packed | None]:
+        if partition.detail and partition.detail.by_index:
+            return Survey(partition.start, partition.stop, partition.stop - partition.start, None)
+        if not partition.exact:
+            with options.store.open(partition.file) as file:
+                partition = replace(
+                    partition, start=next_header(file, partition.start, partition.stop)
+                )
+        seen, stop = Observation(), partition.start
+        for item, stop in _scan(partition, options):  # noqa: B007
+            seen += observe(item) if isinstance(item, Block) else Observation(rows=1)
+        return Survey(partition.start, stop, seen.rows, seen.pack())
+
+    def infer_columns(
+        self, surveys: RecordSurveys, options: ReadOptions
+    ) -> InferredColumns[DecodingPlan]:
+        return infer_columns(surveys, options)
+
+    def read(
+        self,
+        partition: Partition[Listed | None],
+        inferred: InferredColumns[DecodingPlan],
+        options: ReadOptions,
+    ) -> Iterator[Rows]:
+        self.require_decodable(inferred)
+        plan, listed = inferred.plan, partition.detail
+        schema = plan.own_schemas.get(listed.folder, plan.schema) if listed else plan.schema
+        codec, row = Codec(schema), partition.first_row
+        step = max(1, _MOST_CELLS // max(1, len(schema)))
+        for part in self.records(partition, options):
+            for start in range(0, len(part.block), step):
+                block = part.block.slice(start, start + step)
+                faults = _strays(block) if plan.has_strays else []
+                batch = _decode(codec, block, faults)
+                yield Rows(batch, partial(record_origin, partition.file, row), faults)
+                row += len(block)
+            for origin, reason in part.damage:
+                batch = _spread(codec.decode(Block.empty()), np.ones(1, np.bool_))
+                yield Rows(batch, [origin].__getitem__, [Fault(0, None, reason)])
+                row += 1
+
+    def records(
+        self, partition: Partition[Listed | None], options: ReadOptions
+    ) -> Iterator[RecordBlock]:
+        """The records of a settled Partition, checked and unchanged."""
+        if partition.detail and partition.detail.by_index:
+            size = options.batch_bytes
+            yield from map(
+                RecordBlock,
+                read_indexed(
+                    options.store, partition.detail, partition.start, partition.stop, size
+                ),
+            )
+            return
+        for item, _ in _scan(partition, options):
+            if isinstance(item, Block):
+                yield RecordBlock(item)
+            else:
+                origin = RowOrigin(display_url(partition.file.url), item.place.within_file)
+                yield RecordBlock(Block.empty(), [(origin, item.summary)])
+
+    def stored_schema(self, inferred: InferredColumns[DecodingPlan]) -> Schema:
+        return inferred.plan.schema
+
+    def can_pass_on(self, inferred: InferredColumns[DecodingPlan], previous: Schema | None) -> bool:
+        plan = inferred.plan
+        is_unlike = previous is not None and plan.is_declared and is_misread(plan.schema, previous)
+        return not (plan.own_schemas or is_unlike)
+
+    def require_decodable(self, inferred: InferredColumns[DecodingPlan]) -> None:
+        if inferred.plan.conflict:
+            raise DataError(inferred.plan.conflict)
+
+    def type_to_read(self, wanted: pa.DataType) -> pa.DataType:
+        return unpadded_type(wanted) if null_bytes(wanted) > _LARGEST_DECODED_NULL else wanted
+
+
+SOURCE = TFRecordSource()
 
 
 def _listed(file: FileInfo, options: ReadOptions) -> Listed | None:
@@ -66,19 +164,9 @@ def _listed(file: FileInfo, options: ReadOptions) -> Listed | None:
     return listed
 
 
-def survey(partition: Partition, options: ReadOptions) -> Survey:
-    if partition.detail and partition.detail.by_index:
-        return Survey(partition.start, partition.stop, partition.stop - partition.start)
-    if not partition.exact:
-        with options.store.open(partition.file) as file:
-            partition = replace(partition, start=next_header(file, partition.start, partition.stop))
-    seen, stop = Observation(), partition.start
-    for item, stop in _scan(partition, options):  # noqa: B007
-        seen += observe(item) if isinstance(item, Block) else Observation(rows=1)
-    return Survey(partition.start, stop, seen.rows, evidence=seen.pack())
-
-
-def _scan(partition: Partition, options: ReadOptions) -> Iterator[tuple[Block | Damage, int]]:
+def _scan(
+    partition: Partition[Listed | None], options: ReadOptions
+) -> Iterator[tuple[Block | Damage, int]]:
     """Yields a partition's Blocks and damage, each with the byte at which it is known to end."""
     with options.store.open(partition.file) as file:
         for place, item in read_placed(
@@ -96,52 +184,6 @@ def _scan(partition: Partition, options: ReadOptions) -> Iterator[tuple[Block | 
                 yield item, place.offset + item.nbytes
             else:
                 yield item, item.resume or file.size
-
-
-def records(partition: Partition, options: ReadOptions) -> Iterator[RecordBlock]:
-    """The records of a settled Partition, checked and unchanged."""
-    if partition.detail and partition.detail.by_index:
-        size = options.batch_bytes
-        yield from map(
-            RecordBlock,
-            read_indexed(options.store, partition.detail, partition.start, partition.stop, size),
-        )
-        return
-    for item, _ in _scan(partition, options):
-        if isinstance(item, Block):
-            yield RecordBlock(item)
-        else:
-            origin = RowOrigin(display_url(partition.file.url), item.place.within_file)
-            yield RecordBlock(Block.empty(), [(origin, item.summary)])
-
-
-def read(partition: Partition, inferred: InferredColumns, options: ReadOptions) -> Iterator[Rows]:
-    require_decodable(inferred)
-    assert isinstance(inferred, RecordTyping)
-    schema: Schema = inferred.own_schemas.get(
-        partition.detail and partition.detail.folder, inferred.detail
-    )
-    codec, row = Codec(schema), partition.first_row
-    step = max(1, _MOST_CELLS // max(1, len(schema)))
-    for part in records(partition, options):
-        for start in range(0, len(part.block), step):
-            block = part.block.slice(start, start + step)
-            faults = _strays(block) if inferred.has_strays else []
-            batch = _decode(codec, block, faults)
-            yield Rows(batch, _Origins(display_url(partition.file.url), row), faults)
-            row += len(block)
-        for origin, reason in part.damage:
-            batch = _spread(codec.decode(Block.empty()), np.ones(1, np.bool_))
-            yield Rows(batch, [origin].__getitem__, [Fault(0, None, reason)])
-            row += 1
-
-
-class _Origins:
-    def __init__(self, file: str, first: int) -> None:
-        self._file, self._first = file, first
-
-    def __call__(self, row: int) -> RowOrigin:
-        return RowOrigin(self._file, f"record {self._first + row:,}")
 
 
 def _strays(block: Block) -> list[Fault]:

@@ -1,41 +1,20 @@
-"""Which format a file has, and the module that reads it."""
+"""Tells a file's format from its name or its first bytes."""
 
 import re
 from collections.abc import Container, Iterable
 from contextlib import suppress
-from importlib import import_module
 from itertools import islice
-from typing import cast
 
 from tfshard.errors import DataError, quoted
-from tfshard.sources.source import Format
+from tfshard.registry import SOURCES
+from tfshard.sources.registered import source_named
 from tfshard.sources.text.compression import compression_of, decompressed_head, zipped_name
 from tfshard.storage import File, FileInfo, Store, basename
 from tfshard.storage.urls import display_url
-from tfshard.tfrecord import sniff
+from tfshard.tfrecord import discover, sniff
 
-_MODULES = {
-    "parquet": "parquet",
-    "arrow": "ipc",
-    "data": "ipc",  # spooled from memory
-    "csv": "text.csv",
-    "json": "text.json",
-    "lines": "text.lines",
-    "npy": "npy",
-    "tfrecord": "tfrecord",
-    "files": "files",
-}
-_EXTENSIONS = {
-    "parquet": "parquet parq pq",
-    "arrow": "arrow arrows feather ipc",
-    "csv": "csv tsv tab psv",
-    "json": "json jsonl ndjson",
-    "npy": "npy npz",
-    "files": "aac aif aiff avi avif bmp dcm flac gif heic jpeg jpg m4a mkv mov mp3 mp4 ogg opus "
-    "pdf pgm png ppm sph tif tiff wav webm webp",
-}
-_BY_EXTENSION = {ext: name for name, listed in _EXTENSIONS.items() for ext in listed.split()}
-_MAGIC = {b"PAR1": "parquet", b"ARROW1": "arrow", b"\xff\xff\xff\xff": "arrow", b"\x93NUMPY": "npy"}
+_BY_EXTENSION = {ext: name for name, each in SOURCES.items() for ext in each.extensions.split()}
+_TEXT_FORMATS = ("csv", "json")
 _UTF16_BOMS = (b"\xff\xfe", b"\xfe\xff")
 _UNKNOWN_ADVICE = (
     "Save it as Parquet, CSV or JSON Lines. If it is one of those, name it with --format; "
@@ -49,11 +28,9 @@ _XML_DOCUMENT = re.compile(rb"<\?xml (?![^\n]*\n<\?xml )")
 _COMPRESSED = re.compile(r"\.(gz|gzip|zst|zstd|bz2)$", re.IGNORECASE)
 # These two hold anything at all, so they count as a compression only after the name of a text.
 _ARCHIVED = re.compile(r"\.(xz|zip)$", re.IGNORECASE)
-_TEXT_EXTENSIONS = {*_EXTENSIONS["csv"].split(), *_EXTENSIONS["json"].split(), "txt", "dat", "data"}
-
-
-def source_named(format: str) -> Format:
-    return cast(Format, import_module(f"tfshard.sources.{_MODULES[format]}"))
+_TEXT_EXTENSIONS = {"txt", "dat", "data"}.union(
+    *(SOURCES[name].extensions.split() for name in _TEXT_FORMATS)
+)
 
 
 def extension(url: str) -> str:
@@ -71,18 +48,23 @@ def format_by_name(url: str) -> str | None:
     return _BY_EXTENSION.get(extension(url))
 
 
+def format_by_any_name(url: str) -> str | None:
+    """As `format_by_name`, but also knows TFRecord files, which have no one extension."""
+    return "tfrecord" if discover.is_named_as_shard(url) else format_by_name(url)
+
+
 def format_by_content(store: Store, file: FileInfo) -> str | None:
     with store.open(file) as opened:
         head = opened.read(0, sniff.HEAD_BYTES)
         if sniff.is_tfrecord(head):
             return "tfrecord"
+        for format in SOURCES:
+            if source_named(format).recognises(head):
+                return format
         if sniff.advice_for(sniff.foreign_kind(head)):
             return None
         if compression := compression_of(head):
             return _compressed_format(opened, compression)
-    for magic, format in _MAGIC.items():
-        if head.startswith(magic):
-            return format
     text = head.removeprefix(b"\xef\xbb\xbf").lstrip()
     if text[:1] in (b"{", b"[") or _starts_json_rows(head):
         return "json"
@@ -95,7 +77,7 @@ def _compressed_format(file: File, compression: str) -> str:
     """Only text is read from a compressed file. Its reader says what is wrong with any other."""
     with suppress(DataError):
         named = format_by_name(zipped_name(file)) if compression == "zip" else None
-        if named in ("csv", "json"):
+        if named and named in _TEXT_FORMATS:
             return named
         if _starts_json_rows(decompressed_head(file, compression, _INNER_BYTES)):
             return "json"
@@ -115,7 +97,7 @@ def format_of(store: Store, file: FileInfo) -> str:
         # Beam names its text and Parquet files so too. For the rest, even if damaged or
         # empty, the TFRecord reader says what is wrong.
         found = format_by_content(store, file)
-        is_table = found in _MAGIC.values() or (found in ("csv", "json") and _is_text(store, file))
+        is_table = _is_text(store, file) if found in _TEXT_FORMATS else found is not None
         format = found if is_table else "tfrecord"
     format = format or format_by_content(store, file)
     if format is None:

@@ -10,7 +10,7 @@ from tfshard.errors import DataError, quoted
 from tfshard.job.context import JobContext
 from tfshard.schemas import Schema
 from tfshard.schemas.schema import listed
-from tfshard.sources.npy import SHARED_NAME
+from tfshard.sources.source import SHARED_COLUMN_NAME
 
 
 def expected_name(
@@ -27,8 +27,8 @@ def expected_name(
     expected = context.needed_columns or earlier
     if name in expected or context.zipped:  # an expected column may be another table's
         return name
-    if SHARED_NAME in expected and SHARED_NAME not in filled:
-        return SHARED_NAME
+    if SHARED_COLUMN_NAME in expected and SHARED_COLUMN_NAME not in filled:
+        return SHARED_COLUMN_NAME
     unfilled = [each for each in expected if each in earlier and each not in filled]
     if len(unfilled) > 1:
         raise DataError(
