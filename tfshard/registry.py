@@ -39,6 +39,6 @@ INTERNAL_SOURCES = {"data": Registration("tfshard.sources.memory.spooled")}
 # By the name that --to takes and a manifest records. Each module's SHARD_FORMAT is a subclass of
 # tfshard.writer.shard_format.ShardFormat.
 SHARD_FORMATS = {
-    "tfrecord": "tfshard.writer.tfrecord_shards",
-    "parquet": "tfshard.writer.parquet_shards",
+    "tfrecord": "tfshard.writer.formats.tfrecord",
+    "parquet": "tfshard.writer.formats.parquet",
 }

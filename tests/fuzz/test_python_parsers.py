@@ -21,7 +21,7 @@ from tfshard.format.manifest import Shard
 from tfshard.schemas.infer import RAW_SCHEMA, infer
 from tfshard.storage import Store
 from tfshard.tfrecord.stream import read_placed
-from tfshard.writer.tfrecord_shards import write_shard
+from tfshard.writer.formats.tfrecord import write_shard
 
 EXTREMES = [0, 1, 16, 2**31 - 1, 2**31, 2**32, 2**63 - 1, 2**63, 2**64 - 1]
 

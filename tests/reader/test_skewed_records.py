@@ -26,7 +26,7 @@ from tfshard.report import sampling
 from tfshard.schemas import Feature, Schema
 from tfshard.schemas.tensors import Tensor
 from tfshard.storage import Store
-from tfshard.writer.parquet_shards import ROW_GROUP_BYTES
+from tfshard.writer.formats.parquet import ROW_GROUP_BYTES
 
 TARGET = 50_000
 COUNT = 5300

@@ -12,7 +12,7 @@ from tfshard.format.manifest import MANIFEST_NAME, Inputs, Manifest, Shard, enco
 from tfshard.reader.opening import read_manifest
 from tfshard.schemas import Feature, Schema
 from tfshard.storage import Store
-from tfshard.writer.tfrecord_shards import write_shard
+from tfshard.writer.formats.tfrecord import write_shard
 
 SUFFIXES = {"none": "", "gzip": ".gz", "zlib": ".zlib"}
 RAW = Schema((Feature("record", pa.binary(), required=True),), "raw")

@@ -16,7 +16,7 @@ from tfshard.options import Options
 from tfshard.schemas.conform import Conformer
 from tfshard.schemas.mapping import map_columns
 from tfshard.schemas.widening import merge_columns
-from tfshard.writer.parquet_shards import parquet_schema, write_parquet
+from tfshard.writer.formats.parquet import parquet_schema, write_parquet
 
 LACKING_IN_PARQUET = [pa.decimal128(5, -2), pa.decimal64(3, 10), pa.binary(0)]
 

@@ -7,7 +7,7 @@ from support.tensorflow_view import read_with_tensorflow
 from tfshard.codec import Block
 from tfshard.format import index
 from tfshard.storage import Store
-from tfshard.writer.tfrecord_shards import compressed_size, write_shard
+from tfshard.writer.formats.tfrecord import compressed_size, write_shard
 
 PAYLOADS = [b"record %d " % i * (i % 90) for i in range(3000)]
 every_compression = pytest.mark.parametrize("compression", ["none", "gzip", "zlib"])

@@ -19,10 +19,10 @@ from tfshard.schemas import Schema
 from tfshard.schemas.statistics import Statistics, add_statistics
 from tfshard.writer import cuts as cutting
 from tfshard.writer.commit import Attempt, digest_of
+from tfshard.writer.formats.tfrecord import Written, compressed_size, write_shard
 from tfshard.writer.history import History, with_history
 from tfshard.writer.runs import Part, Run, RunFolder
 from tfshard.writer.splits import MOST_SPLITS, too_many_splits
-from tfshard.writer.tfrecord_shards import Written, compressed_size, write_shard
 
 _EXTENSIONS = {"none": ".tfrecord", "gzip": ".tfrecord.gz", "zlib": ".tfrecord.zlib"}
 
@@ -42,7 +42,7 @@ class Form:
     def size_on_disk(self, block: Block) -> int:
         if self.parquet is None:
             return compressed_size(block, self.compression)
-        from tfshard.writer.parquet_shards import write_parquet
+        from tfshard.writer.formats.parquet import write_parquet
 
         sink = pa.MockOutputStream()
         write_parquet(sink, [block], self.schema, self.parquet, self.compression)
@@ -133,7 +133,7 @@ def id_warnings(features: Iterable[str]) -> list[str]:
 def form_of(schema: Schema, options: Options, statistics: Iterable[dict[str, Statistics]]) -> Form:
     stored = None
     if options.to == "parquet":
-        from tfshard.writer.parquet_shards import parquet_schema
+        from tfshard.writer.formats.parquet import parquet_schema
 
         with_nulls = (name for split in statistics for name, each in split.items() if each.nulls)
         stored = parquet_schema(schema, frozenset(with_nulls))
@@ -256,7 +256,7 @@ def assemble(shard: ShardPlan, attempt: Attempt, form: Form, monitor: Monitor) -
         index = _index_path(shard.name)
         written = write_shard(store, url, attempt.staged(index), blocks(), compression)
     else:
-        from tfshard.writer.parquet_shards import write_parquet
+        from tfshard.writer.formats.parquet import write_parquet
 
         with store.create(url, checksum=True) as out:
             rows = write_parquet(out, blocks(), form.schema, form.parquet, compression)

@@ -14,7 +14,7 @@ from tfshard.schemas import Feature, Schema
 from tfshard.sources.read_options import ReadOptions
 from tfshard.sources.tfrecord import source as tfrecord
 from tfshard.storage import Store
-from tfshard.writer.tfrecord_shards import write_shard
+from tfshard.writer.formats.tfrecord import write_shard
 
 IDS = Schema((Feature("id", pa.int16(), required=True), Feature("noise", pa.binary())))
 

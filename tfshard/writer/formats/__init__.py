@@ -1,0 +1,1 @@
+"""The formats that shards are written in: the ShardFormat interface, and a file for each."""
