@@ -27,6 +27,8 @@ import pyarrow.parquet as pq
 from crc32c import crc32c
 
 import tfshard
+from tfshard.format import names
+from tfshard.format.commits import commit_after
 from tfshard.format.manifest import Inputs, Shard
 from tfshard.job import start as job_start
 from tfshard.job import survey
@@ -35,8 +37,13 @@ from tfshard.schemas import Feature, Schema
 from tfshard.schemas.statistics import Statistics
 from tfshard.sources.input_file import InputFile
 from tfshard.storage import FileInfo, Store
-from tfshard.writer import assemble, commit, shuffle
-from tfshard.writer.runs import Part, Run
+from tfshard.writer import commit, shuffle
+from tfshard.writer.formats.tfrecord import TFRecordShards
+from tfshard.writer.new_manifest import build_manifest
+from tfshard.writer.runs import Part, Run, RunFolder
+from tfshard.writer.shard_plan import planned_files
+from tfshard.writer.staged_shards import plan_staged_shards
+from tfshard.writer.summary import SegmentSummary, add_up
 
 RECORDS, BYTES = 90_000_000, 5 * 10**12
 RECORD_BYTES = BYTES // RECORDS
@@ -74,13 +81,13 @@ def make_runs(folder: str, prefix: str, count: int) -> list[Run]:
             file.write(tail)
     figures = Statistics(bytes=int(sizes.sum()), total_length=int(sizes.sum()))
     statistics = msgspec.msgpack.encode({"train": dict.fromkeys(SCHEMA.names, figures)})
-    runs = []
+    summary, runs = SegmentSummary(records, ("train",), statistics), []
     for number in range(count):
         name = f"{prefix}-{number:08}"
         if number and number % 30_000 == 0:  # a file can have only so many links
             template = sparse_copy(template, parts, Path(folder, f"{name}-template"))
         os.link(template, Path(folder, name))
-        runs.append(Run(name, tuple(Part(name, *part) for part in parts), records, statistics))
+        runs.append(Run(name, tuple(Part(name, *part) for part in parts), summary))
     return runs
 
 
@@ -105,9 +112,9 @@ def list_inputs(store: Store, url: str) -> None:
 
 def plan_and_commit(output: str, shuffled: bool) -> None:
     store, options = Store(), Options()
-    attempt = commit.Attempt(store, output, commit.commit_after(None, "job"), "job")
+    attempt = commit.Attempt(store, output, commit_after(None, "job"), "job")
     attempt.claim()
-    path = assemble.inputs_path(attempt.commit)
+    path = names.inputs_path(attempt.commit)
     list_inputs(store, attempt.staged(path))
     runs = ordered = make_runs(attempt.staging, "run", -(-RECORDS // FILES_IN_A_RUN))
     if shuffled:
@@ -115,25 +122,31 @@ def plan_and_commit(output: str, shuffled: bool) -> None:
         ordered = make_runs(attempt.staging, "sorted", 1 << bits + shuffle.bits_for(BYTES >> bits))
 
     with timed(f"plan from {len(ordered):,} Runs"):
-        inputs = Inputs(RECORDS, "digest", 0, (path,))
-        draft = assemble.draft_manifest(attempt, options, SCHEMA, inputs, [], runs, None)
+        totals = add_up([run.summary for run in runs], attempt, options, SCHEMA, None)
+        format = TFRecordShards(SCHEMA, "none", frozenset())
         parts = (part for run in ordered for part in run.parts)
-        draft, plans = assemble.plan_shards(draft, parts, attempt.runs, options)
-        attempt = attempt.adding(draft.new_files)
+        plans = plan_staged_shards(parts, RunFolder.of(attempt), attempt.commit, format, options)
+        attempt = attempt.adding([path, *planned_files(plans, format)])
 
     shards = []
     os.makedirs(attempt.staged("_index"))
     for number, plan in enumerate(plans):
-        records, index = sum(s.stop - s.first for s in plan.stretches), f"_index/{plan.name}.idx"
+        records = sum(each.stop - each.first for each in plan.records.ranges)
+        index = names.index_path(plan.name)
         shards.append(Shard(plan.name, index, "train", records, BYTES // len(plans), 2**32 - 1))
-        receipt = attempt.runs.url(f"shard-{number}.json")
+        receipt = RunFolder.of(attempt).url(f"shard-{number}.json")
         for url in (attempt.staged(plan.name), attempt.staged(index), receipt):
             open(url, "wb").close()
     with timed(f"commit {len(shards):,} shards, and clean up"):
-        assemble.commit(attempt, draft, shards)
+        inputs = Inputs(RECORDS, "digest", 0, (path,))
+        attempt.publish(
+            lambda parent: build_manifest(
+                parent, attempt, options, SCHEMA, inputs, totals, shards, []
+            )
+        )
     with timed("open the dataset"):
         count = len(tfshard.open(output))
-    assert count == sum(run.rows for run in ordered) and not os.path.exists(attempt.staging)
+    assert count == sum(run.summary.rows for run in ordered) and not os.path.exists(attempt.staging)
     size = os.path.getsize(attempt.final("_manifest.json"))
     print(f"{count:,} records; the manifest has {size / 1e6:.1f} MB")
 

@@ -16,9 +16,10 @@ from tfshard.errors import (
     TfshardError,
     UsageError,
 )
+from tfshard.format.commits import read_current
 from tfshard.format.manifest import Manifest
 from tfshard.job.context import JobContext
-from tfshard.job.monitor import Listener, Monitor
+from tfshard.job.monitor import Listener
 from tfshard.job.start import find_inputs
 from tfshard.pipelines.job import Job
 from tfshard.pipelines.runner import (
@@ -26,10 +27,9 @@ from tfshard.pipelines.runner import (
     import_beam,
     run_graph,
     runner_name,
-    transform_processes,
 )
 from tfshard.storage.urls import display_url
-from tfshard.writer.commit import Attempt, overtaken, read_current
+from tfshard.writer.commit import overtaken
 
 if TYPE_CHECKING:
     from tfshard.job.spool import Spool
@@ -93,7 +93,7 @@ def _prepare(job: Job, listener: Listener | None) -> JobContext:
         from tfshard.pipelines.remote import check_remote
 
         check_remote((*job.inputs, *job.zip, job.output), job.beam)
-    return JobContext.of(job, Monitor((job.workers or core_count()) if local else 1, listener))
+    return JobContext.of(job, (job.workers or core_count()) if local else 1, listener)
 
 
 def run_convert(job: Job, listener: Listener | None = None) -> Outcome:
@@ -180,22 +180,22 @@ def index_folder(path: str, store: storage.Store) -> str:
 def _run(
     build: Callable[[Any], None], job: Job, output: str, context: JobContext, resumable: bool = True
 ) -> Outcome:
-    started, monitor = time.monotonic(), context.monitor
+    started, state = time.monotonic(), context.state
     remote = runner_name(job.beam) is not None
     before = read_current(context.store, output)[1] if remote else None
     with _tidy(output, context, resumable), ExitStack() as stack:
         if context.transform and not remote:
-            stack.enter_context(transform_processes(monitor))
-        counters = run_graph(build, job.beam, monitor)
+            stack.enter_context(context.workers.transform_processes())
+        counters = run_graph(build, job.beam, context.monitor)
     manifest, token = (None, None) if counters is None else read_current(context.store, output)
     if counters is not None and manifest is None:
         raise StorageError(
             f"{display_url(output)}: the job ended, but there is no manifest here. Its workers "
             "must share this storage: use a bucket or a shared disk."
         )
-    unchanged = (token is not None and token == before) or "unchanged" in monitor.facts
-    counters = (counters or {}) | {"reused_shards": monitor.counts["reused_shards"]}
-    seconds, notes = time.monotonic() - started, tuple(monitor.facts.get("notes", ()))
+    unchanged = (token is not None and token == before) or state.unchanged
+    counters = (counters or {}) | {"reused_shards": len(state.reused_shards)}
+    seconds, notes = time.monotonic() - started, tuple(state.notes)
     return Outcome(output, manifest, unchanged, counters, seconds, job.append, notes)
 
 
@@ -206,7 +206,7 @@ def _tidy(output: str, context: JobContext, resumable: bool = True) -> Iterator[
     try:
         yield
     except BaseException as error:
-        attempt: Attempt | None = context.monitor.facts.get("attempt")
+        attempt = context.state.attempt
         final = isinstance(error, DataError | UsageError | ChangedError | ConflictError)
         with suppress(TfshardError):
             if attempt and (final or not resumable):

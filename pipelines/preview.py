@@ -16,9 +16,8 @@ from tfshard.job.start import find_inputs, start_job
 from tfshard.job.survey import FileGroup, Segment, cut_segments, survey_segment
 from tfshard.options import DEFAULT_SHARD_SIZE
 from tfshard.pipelines.job import Job
-from tfshard.pipelines.runner import transform_processes
 from tfshard.schemas import Schema
-from tfshard.writer.assemble import form_of, id_warnings
+from tfshard.writer.summary import id_warnings
 
 _GROUPS = 4
 _PIECE_BYTES = 4 << 20
@@ -65,7 +64,7 @@ def _size(segments: list[Segment]) -> int:
 
 def preview(job: Job) -> Preview:
     context = JobContext.of(job)
-    with transform_processes(context.monitor) if context.transform else nullcontext():
+    with context.workers.transform_processes() if context.transform else nullcontext():
         return _preview(job, context)
 
 
@@ -85,7 +84,7 @@ def _preview(job: Job, context: JobContext) -> Preview:
     layout = lay_out(settled, context, previous)
     encoding = plan_encoding(layout, settled, context, started.previous_rows)
     schema = encoding.mapping.schema
-    form = form_of(schema, context.options, [])
+    format = context.shard_format(schema)
 
     sizes: Counter[str] = Counter()
     changed_ids: list[str] = []
@@ -100,7 +99,7 @@ def _preview(job: Job, context: JobContext) -> Preview:
             changed_ids += each.changed_ids
         for split, own in blocks.items():
             share = layout.places[segment.key].rows / encoder.rows_read * layout.rows / rows_tried
-            sizes[split] += round(form.size_on_disk(Block.concat(own)) * share * scale)
+            sizes[split] += round(format.size_on_disk(Block.concat(own)) * share * scale)
     target = job.shard_size or DEFAULT_SHARD_SIZE
     rows = round(layout.rows * scale)
 

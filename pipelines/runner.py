@@ -1,20 +1,15 @@
 """Runs a graph: on Beam's local engine, offline and without a port, or where the options say."""
 
 import logging
-import multiprocessing
 import os
 import re
 import shutil
-import sys
-import threading
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from tfshard.errors import TfshardError, UsageError
 from tfshard.job.monitor import Monitor
-from tfshard.streams import lossy
 
 _LOCAL_RUNNERS = ("direct", "switchingdirect", "bundlebaseddirect", "fnapi")
 
@@ -134,40 +129,3 @@ def _own_error(error: BaseException) -> BaseException:
             error.args = (re.sub(running, "", error.args[0], flags=re.DOTALL), *error.args[1:])
         return error.with_traceback(error.__traceback__)
     return error
-
-
-@contextmanager
-def transform_processes(monitor: Monitor) -> Iterator[None]:
-    """Processes for the user's transform, even for one worker.
-
-    Pure Python would use one core in threads, and a crash would leave nobody to report it.
-    """
-    if multiprocessing.current_process().daemon:  # such as a task queue's: it may have no children
-        yield
-        return
-    import loky
-
-    # Python has None for a stream that was closed at its start, and loky flushes both.
-    sys.stdout, sys.stderr = sys.stdout or lossy(None, 1), sys.stderr or lossy(None, 2)
-    pool = loky.ProcessPoolExecutor(monitor.threads, initializer=_follow, initargs=(os.getpid(),))
-    monitor.processes = pool
-    try:
-        yield
-    finally:
-        monitor.processes = None
-        pool.shutdown(kill_workers=True)
-
-
-def _follow(parent: int) -> None:
-    """Makes this process end when its parent does, even by SIGKILL, and leave Ctrl-C to it."""
-    import signal
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
-        os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    # Line by line, as it ends by a kill, which loses what is buffered.
-    sys.stdout, sys.stderr = lossy(sys.stdout, 1), lossy(sys.stderr, 2)
-    threading.Thread(target=watch, daemon=True).start()

@@ -73,7 +73,7 @@ def map_columns(
     kind = cast(RecordKind, record or stored_kind)
     # Columns that came out of records are float64 only where they were stored exactly.
     exact = (
-        options.lossless or options.to == "parquet" or RECORD_METADATA in (source.metadata or {})
+        options.lossless or not options.writes_records or RECORD_METADATA in (source.metadata or {})
     )
 
     if kind != "sequence" and not options.record and (steps := [e for e in entries if e.sequence]):

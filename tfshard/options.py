@@ -284,8 +284,15 @@ class Options:
             if getattr(self, one) and not getattr(self, other):
                 raise UsageError(f"{flag_name(one)} has no effect without {flag_name(other)}.")
         self._check_csv_characters()
-        if self.to == "parquet" and self.compression == "zlib":
-            raise UsageError("Parquet has no zlib compression. Use --compression gzip.")
+        if self.compression not in (shards := SHARD_FORMATS[self.to]).extensions:
+            raise UsageError(
+                f"{shards.title} has no {self.compression} compression. Use --compression gzip."
+            )
+
+    @property
+    def writes_records(self) -> bool:
+        """Whether the shards keep records as they are. Any other format decodes them."""
+        return SHARD_FORMATS[self.to].holds_records
 
     def _check_csv_characters(self) -> None:
         if self.escape and self.escape in (self.quote, '"'):

@@ -36,9 +36,28 @@ SOURCES = {
 # Those that no user names.
 INTERNAL_SOURCES = {"data": Registration("tfshard.sources.memory.spooled")}
 
-# By the name that --to takes and a manifest records. Each module's SHARD_FORMAT is a subclass of
-# tfshard.writer.shard_format.ShardFormat.
+
+class ShardRegistration(NamedTuple):
+    """Where a shard format is implemented, and what every reader needs to know of it."""
+
+    module: str  # whose SHARD_FORMAT is a subclass of ShardFormat
+    title: str
+    extensions: dict[str, str]  # by each --compression that it takes
+    holds_records: bool  # it keeps records as they are, with an index; else it decodes them
+
+
+# By the name that --to takes and a manifest records.
 SHARD_FORMATS = {
-    "tfrecord": "tfshard.writer.formats.tfrecord",
-    "parquet": "tfshard.writer.formats.parquet",
+    "tfrecord": ShardRegistration(
+        "tfshard.writer.formats.tfrecord",
+        "TFRecord",
+        {"none": ".tfrecord", "gzip": ".tfrecord.gz", "zlib": ".tfrecord.zlib"},
+        holds_records=True,
+    ),
+    "parquet": ShardRegistration(
+        "tfshard.writer.formats.parquet",
+        "Parquet",
+        {"none": ".parquet", "gzip": ".parquet"},
+        holds_records=False,
+    ),
 }

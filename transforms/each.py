@@ -9,7 +9,7 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.transforms.window import GlobalWindows
 
-from tfshard.job.monitor import Monitor
+from tfshard.job.context import JobContext
 
 Step = Callable[..., Iterable[Any]]
 
@@ -17,9 +17,9 @@ _AHEAD = 64  # elements that wait for a thread, so that one slow element idles n
 
 
 def each(
-    step: Step, monitor: Monitor, *arguments: Any, count: Callable[[Any], None] | None = None
+    step: Step, context: JobContext, *side_inputs: Any, count: Callable[[Any], None] | None = None
 ) -> beam.ParDo:
-    """A FlatMap of `step(value, *arguments)` over the values of a GroupByKey.
+    """A FlatMap of `step(value, *side_inputs, context)` over the values of a GroupByKey.
 
     Work is spread over workers by giving each element a key of its own. Reshuffle would do the
     same with five more transforms, and building those is most of a small job's time.
@@ -27,26 +27,29 @@ def each(
     Beam's local engine has one thread, so there the step gets a pool; our work releases the GIL.
     `count` sees each result on Beam's own thread, the only one where its counters work.
     """
-    return beam.ParDo(_Each(step, monitor, count), *arguments)
+    return beam.ParDo(_Each(step, context, count), *side_inputs)
 
 
 class _Each(beam.DoFn):
-    def __init__(self, step: Step, monitor: Monitor, count: Callable[[Any], None] | None) -> None:
-        self._step, self._monitor, self._count = step, monitor, count
+    def __init__(
+        self, step: Step, context: JobContext, count: Callable[[Any], None] | None
+    ) -> None:
+        self._step, self._context, self._count = step, context, count
 
     def start_bundle(self) -> None:
-        threads = self._monitor.threads
+        threads = self._context.workers.count
         self._pool = ThreadPoolExecutor(threads, "tfshard") if threads > 1 else None
         self._pending: deque[Future[list[Any]]] = deque()
 
-    def process(self, group: Any, *arguments: Any) -> Iterator[Any]:
+    def process(self, group: Any, *side_inputs: Any) -> Iterator[Any]:
+        arguments = (*side_inputs, self._context)
         for value in group[1]:
             if self._pool is None:
                 yield from self._counted(self._step(value, *arguments))
             else:
                 with self._stopping_on_error():  # Ctrl-C may come while a thread starts
                     self._pending.append(self._pool.submit(_listed, self._step, value, *arguments))
-                yield from self._counted(self._results(self._monitor.threads + _AHEAD))
+                yield from self._counted(self._results(self._context.workers.count + _AHEAD))
 
     def finish_bundle(self) -> Iterator[Any]:
         yield from map(GlobalWindows.windowed_value, self._counted(self._results(0)))
@@ -73,7 +76,7 @@ class _Each(beam.DoFn):
             yield
         except BaseException as error:
             # Clean-up may only start once nothing writes any more.
-            self._monitor.fail(error)
+            self._context.monitor.fail(error)
             assert self._pool
             self._pool.shutdown(cancel_futures=True)
             raise

@@ -7,16 +7,19 @@ from typing import Any
 import apache_beam as beam
 import msgspec
 from apache_beam.metrics import Metrics
-from apache_beam.pvalue import AsList, TaggedOutput
+from apache_beam.pvalue import AsList, AsSingleton, TaggedOutput
 
 from tfshard import storage
 from tfshard._version import VERSION
 from tfshard.errors import UsageError, quoted
+from tfshard.format.commits import digest_of, read_current
 from tfshard.format.manifest import Inputs, Manifest, Shard
+from tfshard.format.names import adopted_index_path, inputs_path
 from tfshard.format.ownership import is_adopted
 from tfshard.job.context import JobContext
 from tfshard.job.history import reindexing
 from tfshard.job.start import InputList, claim_output
+from tfshard.job.steps import writing_step
 from tfshard.reader.shard_reader import locate_file
 from tfshard.sources.input_file import InputFile
 from tfshard.sources.listing.own_output import OwnOutput
@@ -26,7 +29,6 @@ from tfshard.transforms.each import each
 from tfshard.transforms.writing import COUNTERS
 from tfshard.writer import commit, dali, repair
 from tfshard.writer.adopt import Adopted, adopt_file, settle
-from tfshard.writer.assemble import inputs_path
 from tfshard.writer.commit import Attempt
 from tfshard.writer.history import History, with_history
 
@@ -74,32 +76,32 @@ class Index(beam.PTransform):
                     f"feature {quoted(entry.name)}: an index changes no record, so it cannot have "
                     "a source or a default. Use tfshard convert --schema."
                 )
-        self._output, self._dali, self._recipe = output, dali, context
+        self._output, self._dali, self._context = output, dali, context
 
     def expand(self, path: beam.PCollection) -> beam.PCollection:
-        context = self._recipe
+        context = self._context
         listed = path | "List" >> beam.FlatMap(
             list_step, self._output, self._dali, context
         ).with_outputs("started", "repairs", main="files")
         (
             listed.repairs
             | "SpreadRepairs" >> beam.GroupByKey()
-            | "Repair" >> each(repair_step, context.monitor, context, count=_count_written)
+            | "Repair" >> each(repair_step, context, count=_count_written)
         )
         indexed = (
             listed.files
             | "SpreadFiles" >> beam.GroupByKey()
-            | "Adopt" >> each(adopt_step, context.monitor, AsList(listed.started), context)
+            | "Adopt" >> each(adopt_step, context, AsSingleton(listed.started, None))
         )
         return listed.started | "Commit" >> beam.Map(commit_step, AsList(indexed), context)
 
 
 def list_step(path: str, output: str, with_dali: bool, context: JobContext) -> Iterator[Any]:
     store = context.store
-    manifest, token = commit.read_current(store, output)
+    manifest, token = read_current(store, output)
     own = OwnOutput(store, output, manifest)
     if manifest and not context.declared and reindexing.means_only_the_dataset(own, path):
-        context.monitor.facts["notes"] = reindexing.notes_on_other_files(store, own)
+        context.state.notes = reindexing.notes_on_other_files(store, own)
         yield from _repairs(output, manifest, manifest.shards, with_dali, context)
         return
     found = find_shards(store, path, output)
@@ -110,7 +112,7 @@ def list_step(path: str, output: str, with_dali: bool, context: JobContext) -> I
         records_dali = with_dali and "schema" not in manifest.options
         asks_for_more = (context.declared or records_dali) and job != manifest.job
         if not asks_for_more and reindexing.keeps_adoption(own, path, found, context):
-            context.monitor.facts["notes"] = reindexing.notes_on_kept_adoption(own, found)
+            context.state.notes = reindexing.notes_on_kept_adoption(own, found)
             commit.clean_up(store, output, manifest)
             yield from _repairs(output, manifest, manifest.shards, with_dali, context)
             return
@@ -126,13 +128,13 @@ def list_step(path: str, output: str, with_dali: bool, context: JobContext) -> I
 
 
 def _job(with_dali: bool, context: JobContext, inputs_digest: str) -> str:
-    return commit.digest_of("index", str(with_dali), context.digest, inputs_digest)
+    return digest_of("index", str(with_dali), context.digest, inputs_digest)
 
 
 def _repairs(
     output: str, manifest: Manifest, shards: Sequence[Shard], with_dali: bool, context: JobContext
 ) -> Iterator[Any]:
-    context.monitor.facts["unchanged"] = True
+    context.state.unchanged = True
     context.monitor.expect("index", sum(shard.bytes for shard in shards))
     paths = dali.dali_paths([locate_file(output, shard.path) for shard in shards])
     for shard, path in zip(shards, paths, strict=True):
@@ -161,10 +163,6 @@ def _count_written(_: str) -> None:
     Metrics.counter(COUNTERS, "rebuilt_indexes").inc()
 
 
-def _index_path(commit: str, number: int) -> str:
-    return f"_index/{commit}.{number:05}.idx"
-
-
 def _adoption(
     attempt: Attempt,
     own: OwnOutput,
@@ -174,9 +172,9 @@ def _adoption(
     context: JobContext,
 ) -> Iterator[Any]:
     inputs = Inputs(listing.count, listing.digest, 0, (inputs_path(attempt.commit),))
-    indexes = [_index_path(attempt.commit, number) for number in range(listing.count)]
+    indexes = [adopted_index_path(attempt.commit, number) for number in range(listing.count)]
     with attempt.unless_won():
-        attempt = context.monitor.facts["attempt"] = attempt.adding([*inputs.lists, *indexes])
+        attempt = context.state.attempt = attempt.adding([*inputs.lists, *indexes])
         listing.write(attempt.store, attempt.staged(inputs.lists[0]))
     warnings = [*found.warnings, *found.doubts]
     history = reindexing.history_of_adoption(own, found.files, bool(context.declared), warnings)
@@ -202,23 +200,20 @@ def _own_dali(own: OwnOutput, context: JobContext) -> dict[str, int]:
     return manifest.dali or {}
 
 
-def adopt_step(task: _File, starts: Sequence[_Started], context: JobContext) -> list[_Indexed]:
-    attempt, own_dali = starts[0].attempt, starts[0].dali
-    store, index = attempt.store, _index_path(attempt.commit, task.number)
-
-    def adopt() -> list[_Indexed]:
-        if task.dali_path:
-            dali.require_uncompressed(store, task.file)
-        done = adopt_file(store, task.file, attempt.staged(index), context.monitor.threads)
-        written = {}
-        if path := task.dali_path:
-            url, earlier = attempt.final(path), own_dali.get(path)
-            written[path] = dali.write_dali_index(store, attempt.staged(index), url, earlier)
-        return [_Indexed(task.number, replace(done, index_url=attempt.final(index)), written)]
-
-    indexed = attempt.skip_if_committed(adopt)
+@writing_step
+def adopt_step(task: _File, started: _Started, context: JobContext) -> list[_Indexed]:
+    """Reads one file, and writes its indexes."""
+    attempt = started.attempt
+    store, index = attempt.store, adopted_index_path(attempt.commit, task.number)
+    if task.dali_path:
+        dali.require_uncompressed(store, task.file)
+    done = adopt_file(store, task.file, attempt.staged(index), context.workers.count)
+    written = {}
+    if path := task.dali_path:
+        url, earlier = attempt.final(path), started.dali.get(path)
+        written[path] = dali.write_dali_index(store, attempt.staged(index), url, earlier)
     context.monitor.advance("index", task.file.size)
-    return indexed
+    return [_Indexed(task.number, replace(done, index_url=attempt.final(index)), written)]
 
 
 def commit_step(started: _Started, indexed: Sequence[_Indexed], context: JobContext) -> str:
@@ -244,5 +239,5 @@ def commit_step(started: _Started, indexed: Sequence[_Indexed], context: JobCont
     )
     manifest = with_history(manifest, started.history) if started.history else manifest
     inputs = msgspec.structs.replace(started.inputs, rows=manifest.records)
-    attempt.publish(msgspec.structs.replace(manifest, inputs=inputs))
+    attempt.publish(lambda _: msgspec.structs.replace(manifest, inputs=inputs))
     return attempt.output

@@ -46,11 +46,13 @@ class _Read(beam.PTransform):
             self._paths = [storage.normalize(path) for path in paths(inputs)]
         except ValueError as error:
             raise UsageError(f"inputs: expected {error}.") from None
-        self._recipe = JobContext.of(Options.of(options))
+        self._context = JobContext.of(Options.of(options))
 
     def _segments(self, begin: beam.pvalue.PBegin) -> tuple[beam.PCollection, AsSingleton]:
         seed = begin | CreatePaths(self._paths)
-        segments, decided = seed | SurveyInputs(partial(_of_split, self._split), None, self._recipe)
+        segments, decided = seed | SurveyInputs(
+            partial(_of_split, self._split), None, self._context
+        )
         decided | "Warn" >> beam.Map(_log_warnings)
         return segments, AsSingleton(decided)
 
@@ -72,7 +74,7 @@ class ReadTables(_Read):
 
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
         segments, job = self._segments(begin)
-        read = each(_batches, self._recipe.monitor, job, self._recipe)
+        read = each(_batches, self._context, job)
         return segments | "Read" >> read.with_output_types(pa.RecordBatch)
 
 
@@ -90,7 +92,7 @@ class ReadTFRecords(_Read):
 
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
         segments, job = self._segments(begin)
-        return segments | "Read" >> each(_payloads, self._recipe.monitor, job, self._recipe)
+        return segments | "Read" >> each(_payloads, self._context, job)
 
 
 def _of_split(

@@ -11,9 +11,11 @@ from tfshard.job.context import JobContext
 from tfshard.job.encode import EncodingPlan, plan_encoding
 from tfshard.job.input_table import InputLayout, lay_out, settle_all
 from tfshard.job.start import JobStart, start_job
+from tfshard.job.steps import reading_step
 from tfshard.job.survey import FileGroup, Segment, SurveyedSegment, cut_segments, survey_segment
 from tfshard.sources.input_file import InputFile
 from tfshard.transforms.each import each
+from tfshard.writer.commit import Attempt
 
 # Turns a job's one seed element into its input files, and adds to the warnings.
 Finder = Callable[[Any, str | None, JobContext, list[str]], Iterable[InputFile]]
@@ -27,16 +29,20 @@ class JobPlan:
     layout: InputLayout | None = None  # None where there is nothing to do
     encoding: EncodingPlan | None = None  # None also where the job only reads
 
+    @property
+    def attempt(self) -> Attempt | None:
+        return self.started.attempt
+
 
 class SurveyInputs(beam.PTransform):
     """From one seed element to the Segments, ready for `each`, and one JobPlan."""
 
     def __init__(self, find: Finder, output: str | None, context: JobContext) -> None:
         super().__init__()
-        self._find, self._output, self._recipe = find, output, context
+        self._find, self._output, self._context = find, output, context
 
     def expand(self, seed: beam.PCollection) -> Any:  # Beam logs a warning about a tuple
-        context, monitor = self._recipe, self._recipe.monitor
+        context = self._context
         listed = seed | "List" >> beam.FlatMap(
             list_step, self._find, self._output, context
         ).with_outputs("started", main="groups")
@@ -44,10 +50,10 @@ class SurveyInputs(beam.PTransform):
         segments = (
             listed.groups
             | "SpreadFiles" >> beam.GroupByKey()
-            | "Cut" >> each(cut_step, monitor, started, context)
+            | "Cut" >> each(cut_step, context, started)
             | "SpreadSegments" >> beam.GroupByKey()
         )
-        surveyed = segments | "Survey" >> each(survey_step, monitor, started, context)
+        surveyed = segments | "Survey" >> each(survey_step, context, started)
         decided = listed.started | "Decide" >> beam.Map(decide_step, AsList(surveyed), context)
         return segments, decided
 
@@ -59,17 +65,19 @@ def list_step(seed: Any, find: Finder, output: str | None, context: JobContext) 
     yield from ((str(group.number), group) for group in groups)
 
 
+@reading_step
 def cut_step(group: FileGroup, started: JobStart, context: JobContext) -> list[Any]:
     context.monitor.advance("cut", len(group.inputs))
     options = context.read_options(group.inputs[0].format, started.previous_schema)
-    segments = started.skip_if_committed(lambda: cut_segments(group, options))
+    segments = cut_segments(group, options)
     context.monitor.expect("survey", len(segments))
     return [(str(segment.key), segment) for segment in segments]
 
 
+@reading_step
 def survey_step(segment: Segment, started: JobStart, context: JobContext) -> list[SurveyedSegment]:
     options = context.read_options(segment.format, started.previous_schema)
-    surveyed = started.skip_if_committed(lambda: [survey_segment(segment, options)])
+    surveyed = [survey_segment(segment, options)]
     context.monitor.advance("survey", 1)
     return surveyed
 
@@ -77,13 +85,20 @@ def survey_step(segment: Segment, started: JobStart, context: JobContext) -> lis
 def decide_step(
     started: JobStart, surveyed: Sequence[SurveyedSegment], context: JobContext
 ) -> JobPlan:
-    def decide() -> list[JobPlan]:
-        settled = settle_all(surveyed, context, started.previous_schema)
-        layout = lay_out(settled, context, started.previous_schema)
-        context.monitor.expect("encode", layout.rows)
-        if started.attempt is None:
-            return [JobPlan(started, layout)]
-        encoding = plan_encoding(layout, settled, context, started.previous_rows)
-        return [JobPlan(started, layout, encoding)]
+    """Merges the surveys into the job's plan, which is empty where there is nothing to do."""
+    plans = [] if started.done else _plan_job(surveyed, started, context)
+    return plans[0] if plans else JobPlan(started)
 
-    return next(iter([] if started.done else started.skip_if_committed(decide)), JobPlan(started))
+
+@reading_step
+def _plan_job(
+    surveyed: Sequence[SurveyedSegment], started: JobStart, context: JobContext
+) -> list[JobPlan]:
+    settled = settle_all(surveyed, context, started.previous_schema)
+    layout = lay_out(settled, context, started.previous_schema)
+    context.monitor.expect("encode", layout.rows)
+    if started.attempt is None:
+        return [JobPlan(started, layout)]
+    return [
+        JobPlan(started, layout, plan_encoding(layout, settled, context, started.previous_rows))
+    ]

@@ -15,6 +15,7 @@ from apache_beam.utils.timestamp import Timestamp
 
 from tfshard import storage
 from tfshard.errors import UsageError
+from tfshard.format.commits import read_current
 from tfshard.job.context import JobContext
 from tfshard.job.spool import SAME_DATA, Spool, as_inputs, rough_size, spooled_inputs
 from tfshard.options import Options
@@ -22,7 +23,6 @@ from tfshard.sources.input_file import InputFile
 from tfshard.transforms.records import encoded_as
 from tfshard.transforms.shipping import ship_package
 from tfshard.transforms.writing import Convert
-from tfshard.writer.commit import read_current
 
 _WAITING_BYTES = 32 << 20
 
@@ -38,7 +38,7 @@ class WriteDataset(beam.PTransform):
     def __init__(self, output: str | os.PathLike[str], **options: Any) -> None:
         super().__init__()
         self._output = storage.normalize(output)
-        self._recipe = JobContext.of(Options.of(options))
+        self._context = JobContext.of(Options.of(options))
 
     def expand(self, elements: beam.PCollection) -> beam.PCollection:
         if not elements.is_bounded:
@@ -46,7 +46,7 @@ class WriteDataset(beam.PTransform):
                 "WriteDataset takes a bounded PCollection: it commits once, at the end."
             )
         ship_package(elements.pipeline)
-        context = self._recipe
+        context = self._context
         if context.options.record != "raw":
             context = replace(context, encoded_as=encoded_as(elements))
         start = elements.pipeline | "Output" >> beam.Create([self._output])

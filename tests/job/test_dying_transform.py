@@ -12,9 +12,8 @@ import pytest
 
 import tfshard
 from support.jobs import cli, columns, text_file
-from tfshard.job.monitor import Monitor
 from tfshard.job.user_transform import UserTransform, apply, apply_once, call
-from tfshard.pipelines.runner import transform_processes
+from tfshard.job.workers import LocalWorkers
 
 ROW = pa.record_batch({"id": [1]})
 
@@ -35,11 +34,11 @@ def test_the_cause_and_the_batch_are_named(end, cause):
     def fragile(batch):
         return end() if batch["id"][0].as_py() == 1 else batch
 
-    monitor = Monitor()
+    workers = LocalWorkers()
     batches = [(pa.record_batch({"id": [row]}), f"row {row}", None) for row in range(5)]
     message = f":fragile {cause}.* starts at row 1\\."
-    with transform_processes(monitor), pytest.raises(tfshard.TransformError, match=message):
-        list(apply(named(fragile), batches, monitor))
+    with workers.transform_processes(), pytest.raises(tfshard.TransformError, match=message):
+        list(apply(named(fragile), batches, workers))
 
 
 def test_an_exit_or_a_panic_is_the_transforms_failure():
@@ -53,16 +52,16 @@ def test_an_exit_or_a_panic_is_the_transforms_failure():
 
 def test_a_program_without_stderr_can_start_the_processes(monkeypatch):
     monkeypatch.setattr(sys, "stderr", None)
-    monitor = Monitor()
-    with transform_processes(monitor):
-        assert apply_once(named(lambda batch: batch), ROW, "row 1", monitor) == [ROW]
+    workers = LocalWorkers()
+    with workers.transform_processes():
+        assert apply_once(named(lambda batch: batch), ROW, "row 1", workers) == [ROW]
 
 
 def test_a_process_that_may_have_no_children_runs_the_transform_itself(monkeypatch):
     monkeypatch.setattr(multiprocessing.current_process(), "daemon", True)
-    monitor = Monitor(2)
-    with transform_processes(monitor):
-        [output] = apply_once(named(lambda batch: {"pid": [os.getpid()]}), ROW, "row 1", monitor)
+    workers = LocalWorkers(2)
+    with workers.transform_processes():
+        [output] = apply_once(named(lambda batch: {"pid": [os.getpid()]}), ROW, "row 1", workers)
     assert output.to_pydict() == {"pid": [os.getpid()]}
 
 

@@ -18,8 +18,8 @@ from support.datasets import RAW, adopt_compressed, edit_manifest, numbered, wri
 from tfshard.codec.messages import Example
 from tfshard.errors import ChangedError
 from tfshard.reader import record_ranges
-from tfshard.storage import Store, open_files
-from tfshard.tfrecord import compressed
+from tfshard.storage import Store
+from tfshard.tfrecord import compressed, open_files
 
 COUNT = 6000
 ROWS = numbered(COUNT).to_pylist()

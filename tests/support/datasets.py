@@ -8,7 +8,8 @@ from crc32c import crc32c
 from support.foreign import framed
 from tfshard.codec import Block, Codec
 from tfshard.format.index import IndexWriter
-from tfshard.format.manifest import MANIFEST_NAME, Inputs, Manifest, Shard, encode_manifest
+from tfshard.format.manifest import Inputs, Manifest, Shard, encode_manifest
+from tfshard.format.names import MANIFEST_NAME
 from tfshard.reader.opening import read_manifest
 from tfshard.schemas import Feature, Schema
 from tfshard.storage import Store

@@ -43,11 +43,11 @@ def convert(inputs, output, run=once, **options):
                 parts = each(writing.spread_step, tasks, decided)
             sorts = [(key, task) for key, (task,) in map(writing._plan_sort, _grouped(parts))]
             ordered = each(writing.sort_step, sorts, decided)
-            runs = [writing.outline(one) for one in runs]
+            runs = [writing.without_parts(one) for one in runs]
         planned = call(writing.plan_step, decided, context, runs, ordered)
-        shards = each(writing.assemble_step, _main(planned), _tagged(planned, "form"))
-        call(writing.commit_step, decided, _tagged(planned, "draft"), shards, output, context)
-    return context.monitor
+        shards = each(writing.write_step, _main(planned), *_tagged(planned, "writer"))
+        call(writing.commit_step, decided, _tagged(planned, "pending"), shards, output, context)
+    return context.state
 
 
 def index(path, output=None, dali=False, **options):
@@ -58,7 +58,7 @@ def index(path, output=None, dali=False, **options):
     with jobs._tidy(output, context, resumable=False):
         listed = list(indexing.list_step(storage.normalize(path), output, dali, context))
         for started in _tagged(listed, "started"):
-            steps = (indexing.adopt_step(task, [started], context) for _, task in _main(listed))
+            steps = (indexing.adopt_step(task, started, context) for _, task in _main(listed))
             indexing.commit_step(started, [one for step in steps for one in step], context)
         repairs = _tagged(listed, "repairs")
         return [url for _, task in repairs for url in indexing.repair_step(task, context)]

@@ -2,8 +2,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from tfshard.format.commits import commit_after
 from tfshard.storage import natural_key
-from tfshard.writer.commit import commit_after
 
 
 @pytest.mark.parametrize("key", [str, natural_key])

@@ -132,15 +132,15 @@ class TestResume:
         small_pieces(monkeypatch)
         source = parquet(tmp_path / "a.parquet", table(1000), row_group_size=100)
         job = {"inputs": source, "output": tmp_path / "out", "num_shards": 3, "workers": 1}
-        assemble = writing.assemble
+        write_planned_shard = writing.write_planned_shard
 
         def die(shard, *arguments):
             if "-00001-of" in shard.name:
                 raise tfshard.StorageError("died")
-            return assemble(shard, *arguments)
+            return write_planned_shard(shard, *arguments)
 
         with monkeypatch.context() as patch, pytest.raises(tfshard.StorageError, match="died"):
-            patch.setattr(writing, "assemble", die)
+            patch.setattr(writing, "write_planned_shard", die)
             run_convert(Job.of(job))
         assert os.listdir(tmp_path / "out") == ["_staging"]
         return job
@@ -172,7 +172,7 @@ class TestResume:
         assert files_in(job["output"]) == self.undisturbed(job)
 
 
-@pytest.mark.parametrize("step", ["make_run", "assemble"])
+@pytest.mark.parametrize("step", ["make_run", "write_planned_shard"])
 def test_an_input_that_changes_during_the_job_fails_it(tmp_path, monkeypatch, step):
     source, real = parquet(tmp_path / "a.parquet", table(10)), getattr(writing, step)
     monkeypatch.setattr(writing, step, lambda *a: (parquet(source, table(10, 1)), real(*a))[1])

@@ -7,7 +7,7 @@ from support.tensorflow_view import read_with_tensorflow
 from tfshard.codec import Block
 from tfshard.format import index
 from tfshard.storage import Store
-from tfshard.writer.formats.tfrecord import compressed_size, write_shard
+from tfshard.writer.formats.tfrecord import TFRecordShards, write_shard
 
 PAYLOADS = [b"record %d " % i * (i % 90) for i in range(3000)]
 every_compression = pytest.mark.parametrize("compression", ["none", "gzip", "zlib"])
@@ -25,7 +25,8 @@ def test_tensorflow_reads_the_shard(tmp_path, tf, compression, payloads):
     data = (tmp_path / "shard").read_bytes()
     assert (written.records, written.bytes) == (len(payloads), len(data))
     assert written.crc32c == crc32c(data)
-    assert compressed_size(Block.frame(payloads), compression) == len(data)
+    format = TFRecordShards(None, compression, frozenset())
+    assert format.size_on_disk(Block.frame(payloads)) == len(data)
 
 
 @every_compression

@@ -9,8 +9,9 @@ import msgspec
 import pyarrow as pa
 
 from tfshard import storage
-from tfshard.format.manifest import Manifest
+from tfshard.format.manifest import Manifest, holds_records
 from tfshard.reader.opening import locate
+from tfshard.registry import SHARD_FORMATS
 from tfshard.schemas import Feature, Schema
 from tfshard.schemas.layout import leaves
 from tfshard.schemas.statistics import Statistics
@@ -44,11 +45,14 @@ class Description:
         """What holds a row, and how the shards are compressed: `Example, gzip`."""
         kinds = {"example": "Example", "sequence": "SequenceExample", "raw": "raw"}
         packing = sorted({shard["compression"] for shard in self.shards} - {"none"})
-        return ", ".join(["Parquet" if self.is_parquet else kinds[self.schema.record], *packing])
+        format = SHARD_FORMATS[self.manifest.format if self.manifest else "tfrecord"]
+        return ", ".join(
+            [kinds[self.schema.record] if self.holds_records else format.title, *packing]
+        )
 
     @property
-    def is_parquet(self) -> bool:
-        return self.manifest is not None and self.manifest.format == "parquet"
+    def holds_records(self) -> bool:
+        return self.manifest is None or holds_records(self.manifest)
 
     @property
     def warnings(self) -> list[str]:

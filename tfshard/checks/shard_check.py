@@ -1,31 +1,19 @@
-"""Finds all that is wrong with one shard and its index.
+"""Compares one shard with its manifest entry, and has its format check the rest."""
 
-The shard is first read as any TFRecord reader would read it. If that meets damage and the index is
-sound, the index then names every damaged record, which a reader that has lost its place cannot.
-"""
-
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
-import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from tfshard.codec import MAX_RECORD_BYTES, Block, RecordError
-from tfshard.codec.block import FRAME_BYTES
-from tfshard.codec.buffers import allocate
 from tfshard.errors import NotFoundError, TfshardError
-from tfshard.format.index import BadIndexError, entry_checks
 from tfshard.format.manifest import Shard
-from tfshard.reader.shard_reader import ShardReader, locate_file
+from tfshard.reader.shard_reader import locate_file
+from tfshard.registry import SHARD_FORMATS
 from tfshard.storage import File, Store
 from tfshard.storage.urls import display_url
 from tfshard.tfrecord import sniff
-from tfshard.tfrecord.compressed import UnreadableError
-from tfshard.tfrecord.stream import BLOCK_BYTES, Damage, Place, read_placed
-
-_ENTRIES_AT_ONCE = 1 << 16
-_OTHER_RECORD = "this is not the record that was indexed"
+from tfshard.tfrecord.stream import BLOCK_BYTES, Place
+from tfshard.writer.formats.shard_format import ContentCheck, shard_format_named
 
 
 @dataclass
@@ -52,9 +40,9 @@ def check_shard(
 
     try:
         url = locate_file(folder, shard.path)
-        reader = None
-        if format == "tfrecord":
-            reader = _sound_index(ShardReader.alone(store, folder, shard), quick, found.problems)
+        found.problems, check_content = shard_format_named(format).verify(
+            store, folder, shard, quick
+        )
         try:
             file = store.open(url)
         except NotFoundError:
@@ -62,32 +50,18 @@ def check_shard(
             found.problems.append(f"{display_url(url)}: this shard is missing, with its {lost}.")
         else:
             with file:
-                _check_file(_Summed(file, report), format, shard, reader, quick, found)
+                _check_file(_Summed(file, report), format, shard, check_content, quick, found)
     except TfshardError as error:
         found.problems.append(str(error).removesuffix(".") + ".")
     report(shard.bytes)
     return found
 
 
-def _sound_index(reader: ShardReader, quick: bool, problems: list[str]) -> ShardReader | None:
-    try:
-        _ = reader.header
-        if not quick:
-            reader.check_index()
-    except NotFoundError:
-        problems.append(f"{display_url(reader.index_url)}: this index is missing.")
-    except BadIndexError as error:
-        problems.append(f"{error}.")
-    else:
-        return reader
-    return None
-
-
 def _check_file(
     file: "_Summed",
     format: str,
     shard: Shard,
-    reader: ShardReader | None,
+    check_content: ContentCheck,
     quick: bool,
     found: Findings,
 ) -> None:
@@ -95,140 +69,17 @@ def _check_file(
     if file.size != shard.bytes:
         sizes = f"expected {shard.bytes:,} bytes, found {file.size:,}"
         kind = sniff.foreign_kind(file.read(0, sniff.HEAD_BYTES))
-        if kind and (format == "tfrecord" or kind in (sniff.LFS_POINTER, sniff.HTML_PAGE)):
+        if kind and (
+            SHARD_FORMATS[format].holds_records or kind in (sniff.LFS_POINTER, sniff.HTML_PAGE)
+        ):
             problems.append(f"{Place(file.url, 0, 0)}: this is {kind}, not the shard: {sizes}.")
             return
         problems.append(f"{url}: {sizes}.")
-    if format == "parquet":
-        problems += _check_parquet(file, shard)
-    elif not quick:
-        problems += _check_records(file, shard, reader)
+    problems += check_content(file)
     crc32c = file.info.crc32c if quick else file.finish()
     found.checksummed = crc32c is not None
     if crc32c not in (None, shard.crc32c) and file.size == shard.bytes:
         problems.append(f"{url}: expected CRC32C {shard.crc32c:08x}, found {crc32c:08x}.")
-
-
-def _check_parquet(file: File, shard: Shard) -> list[str]:
-    import pyarrow.parquet as pq
-
-    try:
-        with file.arrow() as source:
-            rows = pq.read_metadata(source).num_rows
-    except (pa.ArrowException, OSError):
-        return [f"{display_url(file.url)}: the Parquet footer cannot be read."]
-    if rows != shard.records:
-        return [f"{display_url(file.url)}: expected {shard.records:,} rows, found {rows:,}."]
-    return []
-
-
-def _check_records(file: File, shard: Shard, reader: ShardReader | None) -> list[str]:
-    problems: list[str] = []
-    records = offset = 0
-    addressable = reader is not None and file.size == shard.bytes and not reader.is_streamed
-    for place, item in read_placed(file, shard.compression, lenient=True):
-        if isinstance(item, Damage):
-            problems.append(str(item))
-        else:
-            records, offset = place.record + len(item), place.offset + item.nbytes
-            # Once the file has strayed from its index, every later record would differ too.
-            if reader and not problems and (row := _first_stranger(reader, place, item)) >= 0:
-                at = place.offset + int(item.offsets[row])
-                stranger = Place(file.url, place.record + row, at, shard.compression)
-                problems.append(f"{stranger}: {_OTHER_RECORD}.")
-        if problems and reader and addressable:
-            if listed := list(_runs(reader)):
-                return listed
-            addressable = False
-    if not problems and records != shard.records:
-        end = Place(file.url, records, offset, shard.compression)
-        problems.append(f"{end}: the file ends here, but should hold {shard.records:,} records.")
-    if reader and not problems and offset != reader.header.stream_bytes:
-        problems.append(
-            f"{display_url(reader.index_url)}: its header gives the records a wrong size."
-        )
-    if reader and not problems and reader.header.flush_bytes:
-        # Only entering at each flush point shows that it is one.
-        blame = f"{display_url(reader.index_url)}: a flush point is wrong, so this cannot be read: "
-        problems += [blame + line for line in _runs(reader)]
-    return problems
-
-
-def _first_stranger(reader: ShardReader, place: Place, block: Block) -> int:
-    count = max(0, min(len(block), reader.shard.records - place.record))
-    entries = reader.entries(place.record, place.record + count + 1)
-    offsets = entries["offset"].astype(np.int64) - place.offset
-    numbers = np.arange(place.record, place.record + count)
-    checks = entry_checks(block.payload_crcs()[:count], numbers, reader.shard.crc32c)
-    bad = checks != entries["check"][:-1]
-    bad |= (offsets[:-1] != block.offsets[:count]) | (offsets[1:] != block.offsets[1 : count + 1])
-    return int(bad.argmax()) if bad.any() else count if count < len(block) else -1
-
-
-def _runs(reader: ShardReader) -> Iterator[str]:
-    """One line for each run of damaged records that follow each other."""
-
-    def line(first: int, last: int, reason: str) -> str:
-        more = f"; all records up to {last:,} are damaged too" if last > first else ""
-        return f"{reader.place(first)}: {reason}{more}."
-
-    run = None
-    for record, reason in _damaged_records(reader):
-        if run and record == run[1] + 1:
-            run = run[0], record, run[2]
-            continue
-        if run:
-            yield line(*run)
-        run = record, record, reason
-    if run:
-        yield line(*run)
-
-
-def _damaged_records(reader: ShardReader) -> Iterator[tuple[int, str]]:
-    for first in range(0, reader.shard.records, _ENTRIES_AT_ONCE):
-        last = min(first + _ENTRIES_AT_ONCE, reader.shard.records)
-        entries = reader.entries(first, last + 1)
-        offsets = entries["offset"].astype(np.int64)
-        inside = offsets.min() >= 0 and offsets.max() <= reader.header.stream_bytes
-        sizes = np.diff(offsets) - FRAME_BYTES
-        if not inside or sizes.min() < 0 or sizes.max() > MAX_RECORD_BYTES:
-            raise BadIndexError(
-                f"{display_url(reader.index_url)}: the index holds impossible offsets."
-            )
-        start = 0
-        while start < last - first:
-            fitting = int(np.searchsorted(offsets, offsets[start] + BLOCK_BYTES, "right")) - 1
-            stop = max(start + 1, fitting)
-            yield from _damaged_among(reader, first + start, entries[start : stop + 1])
-            start = stop
-
-
-def _damaged_among(
-    reader: ShardReader, first: int, entries: NDArray[np.void]
-) -> Iterator[tuple[int, str]]:
-    offsets, count = entries["offset"].astype(np.int64), len(entries) - 1
-    block = Block(allocate(int(offsets[-1] - offsets[0])), offsets - offsets[0])
-    try:
-        reader.read(offsets[:1], offsets[-1:], block.data, block.offsets[:1])
-    except UnreadableError as error:
-        if count == 1:
-            yield first, error.reason
-        else:
-            yield from _damaged_among(reader, first, entries[: count // 2 + 1])
-            yield from _damaged_among(reader, first + count // 2, entries[count // 2 :])
-        return
-    checks = entry_checks(block.payload_crcs(), first + np.arange(count), reader.shard.crc32c)
-    strangers = np.flatnonzero(checks != entries["check"][:-1]).tolist()
-    reasons, row = dict.fromkeys(strangers, _OTHER_RECORD), 0
-    while row < count:
-        stop = min(count, row + 256)
-        try:
-            block.slice(row, stop).check()
-            row = stop
-        except RecordError as error:
-            reasons[row + error.row] = error.reason
-            row += error.row + 1
-    yield from ((first + row, reasons[row]) for row in sorted(reasons))
 
 
 class _Summed(File):

@@ -7,16 +7,21 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tfshard.checks.shard_check import Findings, check_shard
-from tfshard.errors import TfshardError
+from tfshard.codec import Block
+from tfshard.errors import StorageError, TfshardError
 from tfshard.format.manifest import Shard
 from tfshard.reader.opening import Located, locate
 from tfshard.reader.shard_reader import locate_file
-from tfshard.storage import Store, basename, is_local, normalize
+from tfshard.storage import File, FileInfo, Store, basename, is_local, normalize
 from tfshard.storage.urls import display_url
+from tfshard.tfrecord.discover import find_shards
+from tfshard.tfrecord.scan import Progress, each_file
+from tfshard.tfrecord.stream import BLOCK_BYTES, Damage, read_placed
 
 _REMOTE_SHARDS_AT_ONCE = 16
 _LOCAL_SHARDS_AT_ONCE = 8
 _NAMED_STRAYS = 3
+_QUICK_BYTES = 4 << 10
 
 
 @dataclass(frozen=True)
@@ -45,8 +50,6 @@ def verify(
     store, url = Store(storage_options), normalize(path)
     located = locate(store, url)
     if located is None:
-        from tfshard.reader.unindexed import verify_unindexed
-
         return verify_unindexed(store, url, quick, progress)
 
     shards = located.shards
@@ -119,3 +122,44 @@ def _strays(store: Store, located: Located) -> list[str]:
     listed = ", ".join(map(display_url, strays[:_NAMED_STRAYS]))
     more = f" and {len(strays) - _NAMED_STRAYS:,} more" if len(strays) > _NAMED_STRAYS else ""
     return [f"Named like a shard but not in the manifest, so a glob would add it: {listed}{more}."]
+
+
+def verify_unindexed(
+    store: Store, url: str, quick: bool = False, progress: Progress | None = None
+) -> Verdict:
+    """Checks every record, and lists all the damage. If `quick`, only each file's start."""
+
+    def check(file: File, _: FileInfo) -> tuple[int, list[str]]:
+        records, problems = 0, []
+        try:
+            size = _QUICK_BYTES if quick else BLOCK_BYTES
+            for _place, item in read_placed(file, size=size, lenient=True):
+                if isinstance(item, Block):
+                    records += len(item)
+                else:
+                    problems.append(_problem(item))
+                if quick:
+                    break
+        except StorageError as error:
+            problems.append(str(error))
+        return records, problems
+
+    found = find_shards(store, url)
+    results = list(each_file(store, found.files, check, progress))
+    problems = [problem for _, of_file in results for problem in of_file]
+    notes = found.notes
+    if store.is_folder(url):  # a glob may mean to leave some of a set out
+        problems += found.warnings
+        notes = [note for note in notes if note not in found.warnings]
+    limit = (
+        "A quick check reads, and counts, only the first records of each file."
+        if quick
+        else "Without a manifest, a file that was cut between two records looks sound."
+    )
+    records, size = sum(count for count, _ in results), sum(file.size for file in found.files)
+    return Verdict(records, len(found.files), size, problems, [*notes, limit])
+
+
+def _problem(damage: Damage) -> str:
+    # What to do differs only for a file that holds something else altogether.
+    return f"{damage} {damage.advice}" if damage.advice != Damage.advice else str(damage)

@@ -24,6 +24,8 @@ def describe(path: str, storage_options: Any) -> Description:
 def holds_tables(path: str, storage_options: Any) -> bool:
     """Whether the path names input for a conversion, and not its result."""
     from tfshard.sources.listing.inputs import list_inputs
+    from tfshard.sources.registered import source_named
+    from tfshard.sources.source import RecordSource
 
     store, url = Store(storage_options), storage.normalize(path)
     if locate_one(store, url):
@@ -32,7 +34,7 @@ def holds_tables(path: str, storage_options: Any) -> bool:
         first = next(list_inputs(store, [url], None, None, []), None)
     except TfshardError:
         return False
-    return first is not None and first.format != "tfrecord"
+    return first is not None and not isinstance(source_named(first.format), RecordSource)
 
 
 def _figure_cells(feature: Feature, figures: Statistics, records: int, total: int) -> list[str]:

@@ -6,13 +6,14 @@ from typing import Any, Literal
 import msgspec
 
 from tfshard.errors import DataError
+from tfshard.registry import SHARD_FORMATS
 from tfshard.schemas import Schema
 from tfshard.schemas.statistics import Statistics
 
 FORMAT_VERSION = 1
-MANIFEST_NAME = "_manifest.json"
 
 Compression = Literal["none", "gzip", "zlib"]
+FormatName = Literal["tfrecord", "parquet"]
 
 
 class Shard(msgspec.Struct, frozen=True):
@@ -44,7 +45,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     written_by: str
     commit: str
     job: str  # digest of the inputs and options: a rerun knows its own work by it
-    format: Literal["tfrecord", "parquet"] = "tfrecord"
+    format: FormatName = "tfrecord"
     plain_schema: dict[str, Any] = msgspec.field(name="schema")
     splits: tuple[str, ...]  # a split without records has no shard
     shards: tuple[Shard, ...]
@@ -75,6 +76,11 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True, dict=True):
 
 class _Versioned(msgspec.Struct):
     format_version: int
+
+
+def holds_records(manifest: Manifest) -> bool:
+    """Whether a dataset's shards are records with indexes, which tfshard's reader can open."""
+    return SHARD_FORMATS[manifest.format].holds_records
 
 
 def encode_manifest(manifest: Manifest) -> bytes:

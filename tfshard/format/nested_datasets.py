@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from tfshard import storage
 from tfshard.errors import DataError, StorageError, quoted
-from tfshard.format.manifest import MANIFEST_NAME, Manifest
-from tfshard.format.ownership import STAGING, commit_in_name, is_adopted, is_named_as_our_shard
+from tfshard.format.manifest import Manifest
+from tfshard.format.names import MANIFEST_NAME, STAGING, commit_in_name, is_named_as_our_shard
+from tfshard.format.ownership import is_adopted
 from tfshard.format.selection import read_manifest
 from tfshard.storage import FileInfo, Store
 from tfshard.storage.urls import display_url

@@ -4,44 +4,13 @@ A file is ours only if a manifest or a claim lists it as written by us. Those li
 path in one must also have a name and a place that we give.
 """
 
-import re
 from collections.abc import Collection, Iterable
 
 from tfshard import storage
 from tfshard.format.manifest import Manifest
+from tfshard.format.names import SIDE_FOLDERS, may_be_ours
 from tfshard.storage import Store
 from tfshard.storage.urls import display_url
-
-STAGING = "_staging"
-SIDE_FOLDERS = ("_index", "_inputs", "_bad_rows")
-COMMIT = r"\d{6}[0-9a-f]{10}"
-
-_SHARD = rf"\w+-{COMMIT}-\d+-of-\d+\.(?:tfrecord(?:\.gz|\.zlib)?|parquet)"
-_SHARD_NAME = re.compile(_SHARD)
-_OWN_PATH = re.compile(
-    rf"{_SHARD}|_index/(?:{_SHARD}|{COMMIT}\.\d+)\.idx"
-    rf"|_inputs/{COMMIT}\.jsonl\.gz|_bad_rows/{COMMIT}\.jsonl"
-)
-
-
-def is_named_as_our_shard(url: str) -> bool:
-    """Whether a file is named as tfshard names shards. That is never a reason to remove it."""
-    return _SHARD_NAME.fullmatch(storage.basename(url)) is not None
-
-
-def commit_in_name(url: str) -> str | None:
-    """The commit that a file bears, if it is named as tfshard names shards."""
-    return storage.basename(url).split("-")[1] if is_named_as_our_shard(url) else None
-
-
-def may_be_ours(path: str) -> bool:
-    """Whether a path below an output has a name and a place that tfshard gives."""
-    return _OWN_PATH.fullmatch(path) is not None
-
-
-def holds_data(path: str) -> bool:
-    """Whether a file of ours has rows in it, unlike an index or a list of inputs."""
-    return not path.startswith(("_index/", "_inputs/"))
 
 
 def is_adopted(manifest: Manifest) -> bool:

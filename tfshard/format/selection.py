@@ -9,7 +9,8 @@ from typing import Any
 import msgspec
 
 from tfshard.errors import ChangedError, DataError, NotFoundError
-from tfshard.format.manifest import MANIFEST_NAME, Manifest, Shard, decode_manifest
+from tfshard.format.manifest import Manifest, Shard, decode_manifest
+from tfshard.format.names import MANIFEST_NAME
 from tfshard.storage import Store, join
 from tfshard.storage.urls import display_url
 

@@ -8,8 +8,10 @@ from typing import Any, Self
 import pyarrow as pa
 
 from tfshard import storage
-from tfshard.job.monitor import Monitor
+from tfshard.job.monitor import Listener, Monitor
+from tfshard.job.run_state import RunState
 from tfshard.job.user_transform import UserTransform, load_transform
+from tfshard.job.workers import LocalWorkers
 from tfshard.options import Options
 from tfshard.schemas import Feature, Schema
 from tfshard.schemas.mapping import declared_as, kept_names
@@ -21,6 +23,7 @@ from tfshard.sources.registered import source_named
 from tfshard.sources.source import RecordSource
 from tfshard.storage import Store
 from tfshard.storage.urls import display_url
+from tfshard.writer.formats.shard_format import ShardFormat, shard_format_named
 
 
 @dataclass(frozen=True, repr=False)
@@ -28,6 +31,8 @@ class JobContext:
     options: Options
     store: Store
     monitor: Monitor
+    workers: LocalWorkers
+    state: RunState
     declared: SchemaFile | None
     transform: UserTransform | None
     zipped: tuple[str, ...]  # the --zip tables' URLs
@@ -36,7 +41,7 @@ class JobContext:
     encoded_as: Schema | None = None  # of records that come straight from EncodeRecords
 
     @classmethod
-    def of(cls, given: Options, monitor: Monitor | None = None) -> Self:
+    def of(cls, given: Options, workers: int = 1, listener: Listener | None = None) -> Self:
         store = Store(given.storage_options)
         options = Options(**{name: getattr(given, name) for name in Options.declared()})
         declared = transform = None
@@ -59,9 +64,9 @@ class JobContext:
         )
         text = json.dumps([options.recorded(), contents], sort_keys=True)
         digest = hashlib.sha256(text.encode()).hexdigest()
-        monitor = monitor or Monitor()
+        local = Monitor(listener), LocalWorkers(workers), RunState()
         return cls(
-            options, store, monitor, declared, transform, zipped, digest, given.storage_options
+            options, store, *local, declared, transform, zipped, digest, given.storage_options
         )
 
     @property
@@ -108,6 +113,10 @@ class JobContext:
             elif any(key in taken for key, *_ in stored_keys(feature)):
                 return False
         return True
+
+    def shard_format(self, schema: Schema, with_nulls: frozenset[str] = frozenset()) -> ShardFormat:
+        """Returns the writer of this job's shards. `with_nulls` names the features with a null."""
+        return shard_format_named(self.options.to)(schema, self.options.compression, with_nulls)
 
     def read_options(self, format: str, previous: Schema | None = None) -> ReadOptions:
         options = self.options

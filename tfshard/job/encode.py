@@ -32,8 +32,9 @@ from tfshard.sources.source import RecordSource, RowOrigin, record_origin
 from tfshard.storage import Writer
 from tfshard.storage.urls import display_url
 from tfshard.writer import shuffle, splits
-from tfshard.writer.assemble import bad_rows_name, form_of
-from tfshard.writer.runs import Keys, Part, Run, RunFolder, RunWriter
+from tfshard.writer.keys import Keys
+from tfshard.writer.runs import Run, RunFolder, RunWriter
+from tfshard.writer.summary import SegmentSummary
 
 _GROWTH = 4  # records take about this many times their input's bytes; only a first guess
 
@@ -80,7 +81,7 @@ def plan_encoding(
         splits.check_key_type(name, columns.field(name).type, flag)
     if options.label_from_folder and not any(each.source.is_record_per_file for each in segments):
         raise UsageError("--label-from-folder is for a folder of small files. Add --format files.")
-    form_of(mapping.schema, options, [])  # refuses what the output cannot hold
+    context.shard_format(mapping.schema)  # refuses what the output cannot hold
     size = sum(segment.size * (1 if unchanged else _GROWTH) for segment in segments)
     depth = shuffle.bits_for(size) if options.shuffle else None
     return EncodingPlan(layout, mapping, columns, unchanged, depth, first_place)
@@ -104,7 +105,7 @@ def _schema_of_unchanged_records(layout: InputLayout, context: JobContext) -> Sc
             and source.can_pass_on(inferred, previous)
         ):
             schema = stored
-        if schema is None or options.to == "parquet" or context.split_columns:
+        if schema is None or not options.writes_records or context.split_columns:
             source.require_decodable(inferred)
     if schema is not None and previous:
         return Schema(tuple(extend(previous, schema).values()), schema.record)
@@ -117,21 +118,21 @@ def _first_output(
     """The columns of the transform's first batch that has rows."""
     assert context.transform
     name = f"the output of {context.transform.name}"
-    trial = user_transform.for_trial(context.transform, context.monitor)
+    trial = user_transform.for_trial(context.transform, context.workers)
     first = None
     for segment in segments:
         if segment.is_outline:
             break
         bad = BadRowCollector(context.options.max_bad_rows)
         for batch, place, _ in _to_transform(segment, layout, context, bad):
-            for output in user_transform.apply_once(trial, batch, place, context.monitor):
+            for output in user_transform.apply_once(trial, batch, place, context.workers):
                 if len(output):
                     return merge_columns([(name, output.schema)])
                 first = first or output.schema
     if first is None:
         empty = pa.RecordBatch.from_pylist([], layout.columns)
         place = "the end of the input"
-        first = user_transform.apply_once(trial, empty, place, context.monitor)[0].schema
+        first = user_transform.apply_once(trial, empty, place, context.workers)[0].schema
     return merge_columns([(name, first)])
 
 
@@ -171,7 +172,7 @@ class SegmentEncoder:
     """Encodes one Segment. Not for two threads at once."""
 
     def __init__(self, segment: Segment, encoding: EncodingPlan, context: JobContext) -> None:
-        self._segment, self._encoding, self._recipe = segment, encoding, context
+        self._segment, self._encoding, self._context = segment, encoding, context
         self._most_faults = context.options.max_bad_rows + 1
         self._codec = Codec(encoding.mapping.schema)
         self._conform = Conformer(encoding.mapping, self._most_faults)
@@ -181,28 +182,28 @@ class SegmentEncoder:
 
     def _count(self, rows: int) -> None:
         self.rows_read += rows
-        self._recipe.monitor.advance("encode", rows)
+        self._context.monitor.advance("encode", rows)
 
     def __iter__(self) -> Iterator[EncodedBlock]:
         if self._encoding.unchanged:
             return self._unchanged()
-        return self._transformed() if self._recipe.transform else self._plain()
+        return self._transformed() if self._context.transform else self._plain()
 
     def _plain(self) -> Iterator[EncodedBlock]:
         place = self._first
-        for rows in read_segment(self._segment, self._encoding.layout, self._recipe):
+        for rows in read_segment(self._segment, self._encoding.layout, self._context):
             kept = self.bad.drop(GoodRows.all(rows.batch, rows.origin), rows.faults)
             self._count(len(rows.batch))
             yield from self.bad.without_bad(kept, partial(self._encode, place))
             place += len(rows.batch)
 
     def _transformed(self) -> Iterator[EncodedBlock]:
-        context, encoding = self._recipe, self._encoding
+        context, encoding = self._context, self._encoding
         assert context.transform
         inputs = _to_transform(self._segment, encoding.layout, context, self.bad)
         outputs_from: Counter[int] = Counter()  # rows so far, by their batch's first row
         for outputs, place, (row, count) in user_transform.apply(
-            context.transform, inputs, context.monitor
+            context.transform, inputs, context.workers
         ):
             self._count(count)
             # Output rows have no place in the input, so they count on from a hash of the batch's.
@@ -258,8 +259,8 @@ class SegmentEncoder:
 
     def _splits(self, batch: pa.RecordBatch, places: Keys) -> list[tuple[str, np.ndarray | None]]:
         """Each split with its rows. None stands for all of them."""
-        options = self._recipe.options
-        keys = [batch[name] for name in self._recipe.split_columns]
+        options = self._context.options
+        keys = [batch[name] for name in self._context.split_columns]
         if options.split_column:
             names, numbers = splits.by_column(keys[0], options.split_column, self._most_faults)
         elif options.split:
@@ -271,7 +272,7 @@ class SegmentEncoder:
         return [(names[number], np.flatnonzero(numbers == number)) for number in found]
 
     def _unchanged(self) -> Iterator[EncodedBlock]:
-        context, layout = self._recipe, self._encoding.layout
+        context, layout = self._context, self._encoding.layout
         place, source = self._first, self._segment.source
         assert isinstance(source, RecordSource)
         options = context.read_options(self._segment.format)
@@ -294,7 +295,7 @@ class SegmentEncoder:
         places = (kept.rows + first_place).astype(np.uint64)
         rows, encoded = None, []
         try:
-            names = self._recipe.split_columns
+            names = self._context.split_columns
             keys = self._codec.decode(block, names) if names else kept.batch
             for split, rows in self._splits(keys, places):
                 own = block if rows is None else block.take(rows)
@@ -329,14 +330,19 @@ def make_run(segment: Segment, encoding: EncodingPlan, context: JobContext, runs
             changed_ids |= dict.fromkeys(each.changed_ids)
             if len(statistics) > splits.MOST_SPLITS:
                 raise splits.too_many_splits(options.split_column)
-        if lines := encoder.bad.lines:
-            runs.store.write_bytes(runs.url(bad_rows_name(name)), b"".join(lines))
-
-        def describe(parts: tuple[Part, ...]) -> Run:
-            packed = msgspec.msgpack.encode(statistics)
-            return Run(name, parts, rows, packed, tuple(changed_ids), len(lines))
-
-        return writer.finish(describe)
+        bad_rows_file = f"{name}.bad" if encoder.bad.lines else ""
+        if bad_rows_file:
+            runs.store.write_bytes(runs.url(bad_rows_file), b"".join(encoder.bad.lines))
+        packed = msgspec.msgpack.encode(statistics)
+        summary = SegmentSummary(
+            rows,
+            tuple(statistics),
+            packed,
+            tuple(changed_ids),
+            len(encoder.bad.lines),
+            bad_rows_file,
+        )
+        return writer.finish(summary)
 
     run = runs.make(name, write)
     if run.reused:

@@ -1,12 +1,10 @@
 """Lets the steps of a local run report progress, and notice that the run was stopped."""
 
 import threading
-import uuid
 from collections import Counter
 from collections.abc import Callable
-from concurrent.futures import Executor
-from typing import Any
-from weakref import WeakValueDictionary
+
+from tfshard.job.process_local import ProcessLocal
 
 Listener = Callable[[str, int, int | None], None]  # stage, work done, work in all
 
@@ -15,46 +13,31 @@ class StoppedError(Exception):
     """Ends a step early because another one failed, or the user interrupted."""
 
 
-class Monitor:
-    """Pickles as a reference: in its own process it is itself again, elsewhere a silent one."""
+class Monitor(ProcessLocal):
+    """Adds up each stage's progress, and tells a listener. On a remote worker nobody listens."""
 
-    def __init__(self, threads: int = 1, listener: Listener | None = None) -> None:
-        self.threads = threads
-        self.error: BaseException | None = None
-        self.facts: dict[str, Any] = {}  # for the run's summary and clean-up
-        self.counts: Counter[str] = Counter()
-        self.processes: Executor | None = None  # for the user's transform
+    def __init__(self, listener: Listener | None = None) -> None:
+        super().__init__()
+        self.error: BaseException | None = None  # the first that stopped the run
         self._listener = listener
+        self._done: Counter[str] = Counter()
         self._totals: dict[str, int] = {}
         self._lock = threading.Lock()
-        self._token = uuid.uuid4().hex
-        _MONITORS[self._token] = self
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _find, (self._token,)
 
     def expect(self, stage: str, amount: int) -> None:
+        """Adds to the work that a stage has in all."""
         with self._lock:
             self._totals[stage] = self._totals.get(stage, 0) + amount
 
     def advance(self, stage: str, amount: int) -> None:
+        """Reports work that is done. Raises StoppedError once the run has failed."""
         if self.error is not None:
             raise StoppedError
         with self._lock:
-            self.counts[stage] += amount
+            self._done[stage] += amount
             if self._listener:
-                self._listener(stage, self.counts[stage], self._totals.get(stage))
-
-    def count(self, name: str, amount: int = 1) -> None:
-        with self._lock:
-            self.counts[name] += amount
+                self._listener(stage, self._done[stage], self._totals.get(stage))
 
     def fail(self, error: BaseException) -> None:
+        """Stops every other step at its next report."""
         self.error = self.error or error
-
-
-_MONITORS: WeakValueDictionary[str, Monitor] = WeakValueDictionary()
-
-
-def _find(token: str) -> Monitor:
-    return _MONITORS.get(token) or Monitor()

@@ -13,6 +13,7 @@ import pyarrow as pa
 from tfshard import storage
 from tfshard.codec import Block
 from tfshard.errors import StorageError
+from tfshard.format.commits import commit_after, digest_of, read_current
 from tfshard.job.context import JobContext
 from tfshard.options import SPLIT_NAME
 from tfshard.sources.input_file import InputFile
@@ -20,7 +21,6 @@ from tfshard.sources.memory.objects import to_batches
 from tfshard.sources.registered import source_named
 from tfshard.sources.source import RecordSource
 from tfshard.storage import Store
-from tfshard.writer import commit
 from tfshard.writer.commit import Attempt
 
 BATCH_BYTES = 4 << 20
@@ -48,14 +48,14 @@ class Spool:
 
     @staticmethod
     def at(store: Store, output: str) -> "Spool":
-        manifest, token = commit.read_current(store, output)
-        name = commit.commit_after(manifest, uuid.uuid4().hex)
+        manifest, token = read_current(store, output)
+        name = commit_after(manifest, uuid.uuid4().hex)
         return Spool(Attempt(store, output, name, parent_token=token))
 
     def is_cleared(self) -> bool:
         """Whether a commit has come since this Spool began, and with it a clean-up."""
         attempt = self.attempt
-        return commit.read_current(attempt.store, attempt.output)[1] != attempt.parent_token
+        return read_current(attempt.store, attempt.output)[1] != attempt.parent_token
 
     def add(self, data: Any) -> Iterator[InputFile]:
         """Anything that `tfshard.write` takes."""
@@ -109,7 +109,7 @@ def as_inputs(spooled: Iterable[InputFile]) -> list[InputFile]:
     """Names the files after all of the data, so that the same data is known again as a whole."""
     files = list(spooled)
     digests = [each.identity[2] for each in files]
-    whole = commit.digest_of(*digests)[:32]
+    whole = digest_of(*digests)[:32]
     return [
         msgspec.structs.replace(each, alias=(f"data:{whole}/{number}", digest))
         for number, (each, digest) in enumerate(zip(files, digests, strict=True))

@@ -4,10 +4,9 @@ import hashlib
 import json
 import tempfile
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby, islice
-from typing import TypeVar
 
 import msgspec
 import pyarrow as pa
@@ -20,12 +19,13 @@ from tfshard.errors import (
     ConflictError,
     DataError,
     NotFoundError,
-    StorageError,
     UsageError,
     quoted,
 )
 from tfshard.format import ownership
+from tfshard.format.commits import commit_after, digest_of, read_current
 from tfshard.format.manifest import Inputs, Manifest, Shard
+from tfshard.format.names import inputs_path
 from tfshard.job.context import JobContext
 from tfshard.job.history import seen
 from tfshard.job.history.append_options import check_append
@@ -44,11 +44,8 @@ from tfshard.storage import Store
 from tfshard.storage.urls import display_url
 from tfshard.tfrecord import discover
 from tfshard.writer import commit
-from tfshard.writer.assemble import inputs_path
 from tfshard.writer.commit import Attempt
 from tfshard.writer.history import History
-
-T = TypeVar("T")
 
 _CHUNK = 4096
 
@@ -63,15 +60,6 @@ class JobStart:
     previous_rows: int = 0
     done: bool = False  # the output already holds this job's result
     history: History | None = None  # of the dataset that is appended to, or rewritten in place
-
-    def skip_if_committed(self, work: Callable[[], list[T]]) -> list[T]:
-        """For steps that only read: spooled inputs vanish when a twin commits."""
-        try:
-            return work()
-        except StorageError:
-            if self.attempt and self.attempt.reconcile():
-                return []
-            raise
 
 
 class InputList:
@@ -119,7 +107,7 @@ def _own_output(output: str | None, context: JobContext) -> OwnOutput | None:
     if output is None:
         return None
     builds_on_it = context.options.overwrite or context.options.append
-    manifest = commit.read_current(context.store, output)[0] if builds_on_it else None
+    manifest = read_current(context.store, output)[0] if builds_on_it else None
     return OwnOutput(context.store, output, manifest)
 
 
@@ -189,7 +177,7 @@ def start_job(
 ) -> tuple[JobStart, Iterable[FileGroup]]:
     """`warnings` grows while `inputs` is read. A dry run, or one with no output, writes nothing."""
     store, options = context.store, context.options
-    manifest, token = commit.read_current(store, output) if output else (None, None)
+    manifest, token = read_current(store, output) if output else (None, None)
     own = OwnOutput(store, output, manifest) if output else None
     previous = manifest if options.append else None
     try:
@@ -197,7 +185,7 @@ def start_job(
             _with_zipped(inputs, own, context, warnings), own, context, warnings
         )
     except NotFoundError:  # an overwrite removes the lists that an append reads
-        if output and commit.read_current(store, output)[1] != token:
+        if output and read_current(store, output)[1] != token:
             raise commit.overtaken(output) from None
         raise
     warnings += _repeat_warnings(listing)
@@ -214,16 +202,16 @@ def start_job(
         return started, listing.groups()
 
     # Appending some files is another job than overwriting with the same ones.
-    job = commit.digest_of(context.digest, listing.digest, previous.commit if previous else "")
+    job = digest_of(context.digest, listing.digest, previous.commit if previous else "")
     # An empty dataset that is rewritten in place has no inputs, and would lose its types and past.
     adds_nothing = manifest and not listing.count and (previous or not manifest.shards)
     if manifest and (
         adds_nothing or (not previous and _is_finished(manifest, job, output, context))
     ):
         commit.clean_up(store, output, manifest)
-        context.monitor.facts["unchanged"] = True
+        context.state.unchanged = True
         if previous:
-            context.monitor.facts["notes"] = [w for w in warnings if w not in previous.warnings]
+            context.state.notes = [w for w in warnings if w not in previous.warnings]
         return replace(started, done=True), ()
     attempt = claim_output(output, job, manifest, token, context)
     path = inputs_path(attempt.commit)
@@ -304,7 +292,7 @@ def claim_output(
             raise ConflictError(f"{display_url(output)} is a file. The output must be a folder.")
         others = [] if adopting else commit.foreign_files(store, output)
         # A twin may have committed since the manifest was read; then its files are no obstacle.
-        if others and not options.overwrite and commit.read_current(store, output)[0] is None:
+        if others and not options.overwrite and read_current(store, output)[0] is None:
             raise ConflictError(
                 f"{display_url(output)} holds other files, such as {quoted(others[0])}. Give an "
                 "empty folder, or add --overwrite to write beside them; they are not removed."
@@ -312,9 +300,9 @@ def claim_output(
     elif not adopting:
         commit.clean_up(store, output, manifest)
     # Runs are reused only by the same code, since another version may encode other bytes.
-    name = commit.commit_after(manifest, job, VERSION, pa.__version__)
+    name = commit_after(manifest, job, VERSION, pa.__version__)
     attempt = Attempt(store, output, name, job, token)
-    context.monitor.facts["attempt"] = attempt
+    context.state.attempt = attempt
     attempt.claim()
     return attempt
 

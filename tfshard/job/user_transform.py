@@ -20,7 +20,7 @@ import pyarrow as pa
 
 from tfshard.errors import TransformError, UsageError, quoted
 from tfshard.job import user_code
-from tfshard.job.monitor import Monitor
+from tfshard.job.workers import LocalWorkers
 from tfshard.schemas.conform import batch_of
 from tfshard.schemas.schema import RECORD_METADATA, declared_feature
 
@@ -84,13 +84,13 @@ def _function(pickled: bytes) -> Any:
     return cloudpickle.loads(pickled)  # the user's own code, from this job's launcher
 
 
-def for_trial(transform: UserTransform, monitor: Monitor) -> UserTransform:
+def for_trial(transform: UserTransform, workers: LocalWorkers) -> UserTransform:
     """The function for the trial on the first batch, with a state of its own where that matters.
 
     Any of several processes may get the trial. If the trial used up a seeded generator or filled a
     set there, the output would depend on which one it was.
     """
-    if monitor.threads <= 1:
+    if workers.count <= 1:
         return transform
     # `_function` loads each distinct pickle once, and loading ends at the first STOP.
     return replace(transform, pickled=transform.pickled + pickle.STOP)
@@ -169,10 +169,12 @@ def _call_elsewhere(transform: UserTransform, data: pa.Buffer, place: str) -> li
 
 
 def apply(
-    transform: UserTransform, batches: Iterable[tuple[pa.RecordBatch, str, T]], monitor: Monitor
+    transform: UserTransform,
+    batches: Iterable[tuple[pa.RecordBatch, str, T]],
+    workers: LocalWorkers,
 ) -> Iterator[tuple[list[pa.RecordBatch], str, T]]:
     """Keeps the order. Each batch comes with its place, and a value that is passed on with it."""
-    pool = monitor.processes
+    pool = workers.transform_pool
     if pool is None:
         yield from ((call(transform, batch, place), place, tag) for batch, place, tag in batches)
         return
@@ -187,17 +189,17 @@ def apply(
 
     for batch, place, tag in batches:
         pending.append((_submit(pool, transform, batch, place), place, tag))
-        if len(pending) > monitor.threads:
+        if len(pending) > workers.count:
             yield oldest()
     while pending:
         yield oldest()
 
 
 def apply_once(
-    transform: UserTransform, batch: pa.RecordBatch, place: str, monitor: Monitor
+    transform: UserTransform, batch: pa.RecordBatch, place: str, workers: LocalWorkers
 ) -> list[pa.RecordBatch]:
     """As `call`, but in one of the job's processes where it has some."""
-    [(outputs, _, _)] = apply(transform, [(batch, place, None)], monitor)
+    [(outputs, _, _)] = apply(transform, [(batch, place, None)], workers)
     return outputs
 
 

@@ -28,9 +28,9 @@ from tfshard.reader.local_take import LocalTake
 from tfshard.reader.records import Limit
 from tfshard.reader.shard_reader import TRUSTED_RECORD_BYTES, ShardReader
 from tfshard.schemas import Schema
-from tfshard.storage.open_files import OpenFiles
 from tfshard.storage.urls import display_url
 from tfshard.tfrecord.compressed import UnreadableError
+from tfshard.tfrecord.open_files import OpenFiles
 
 _SHARDS_AT_ONCE = 32
 _MAX_CURSORS = 16

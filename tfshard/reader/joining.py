@@ -7,7 +7,9 @@ import msgspec
 import pyarrow as pa
 
 from tfshard import storage
-from tfshard.format.manifest import MANIFEST_NAME, BadRows, Inputs, Manifest, Shard
+from tfshard.format.commits import digest_of
+from tfshard.format.manifest import BadRows, Inputs, Manifest, Shard, holds_records
+from tfshard.format.names import MANIFEST_NAME
 from tfshard.format.nested_datasets import Nested
 from tfshard.format.ownership import is_adopted
 from tfshard.format.selection import Located
@@ -15,7 +17,6 @@ from tfshard.schemas import Feature, Schema
 from tfshard.schemas.statistics import Statistics, add_statistics
 from tfshard.storage import FileInfo, Store
 from tfshard.tfrecord import discover
-from tfshard.writer.commit import digest_of
 
 
 def join_datasets(store: Store, url: str, nested: Nested) -> Located | None:
@@ -23,7 +24,7 @@ def join_datasets(store: Store, url: str, nested: Nested) -> Located | None:
     manifests = {
         folder: manifest
         for folder, manifest in nested.manifests.items()
-        if manifest.format == "tfrecord" and not is_adopted(manifest)
+        if holds_records(manifest) and not is_adopted(manifest)
     }
     if not manifests or (schema := _joint_schema(manifests.values())) is None:
         return None

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from tfshard.errors import DataError, NotFoundError, UsageError, quoted
-from tfshard.format.manifest import MANIFEST_NAME
+from tfshard.format.manifest import holds_records
+from tfshard.format.names import MANIFEST_NAME, OUR_FOLDERS, STAGING
 from tfshard.format.nested_datasets import read_neighbouring_manifest
-from tfshard.format.ownership import SIDE_FOLDERS, STAGING
 from tfshard.format.selection import JoinedSelection, Located, Selection, read_manifest
 from tfshard.reader.dataset import Dataset
 from tfshard.reader.indexed import IndexedRecords
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Located", "locate", "locate_one", "open", "read_manifest"]
 
-_OUR_NAMES = {MANIFEST_NAME, STAGING, *SIDE_FOLDERS}
+_OUR_NAMES = {MANIFEST_NAME, *OUR_FOLDERS}
 
 
 def open(
@@ -41,7 +41,7 @@ def open(
         from tfshard.reader.unindexed import open_unindexed
 
         return Dataset(open_unindexed(store, url, split, names, listed=listed), names)
-    if located.manifest.format == "parquet":
+    if not holds_records(located.manifest):
         raise UsageError(
             f"{display_url(url)} holds Parquet files, and tfshard.open reads TFRecords. Read it "
             "with pyarrow.parquet.read_table or pandas.read_parquet, or turn it back into "

@@ -18,10 +18,10 @@ from tfshard.format import index
 from tfshard.format.index import BadIndexError, Header
 from tfshard.format.manifest import Shard
 from tfshard.storage import File, Store, is_local, resolve
-from tfshard.storage.open_files import OpenFiles, gather
 from tfshard.storage.urls import display_url, scheme, split_root
 from tfshard.tfrecord import sniff
 from tfshard.tfrecord.compressed import Cursor, UnreadableError, read_flushed
+from tfshard.tfrecord.open_files import OpenFiles, gather
 from tfshard.tfrecord.stream import Place
 
 SEE_VERIFY = "Run tfshard verify on the dataset to list all the damage."

@@ -22,14 +22,12 @@ from tfshard.schemas import Schema
 from tfshard.schemas.infer import Inference, infer
 from tfshard.storage import FileInfo, Store
 from tfshard.storage.files import changed
-from tfshard.storage.open_files import gather
 from tfshard.storage.urls import display_url
 from tfshard.tfrecord.compressed import Cursor, UnreadableError
 from tfshard.tfrecord.discover import Candidates, Found, find_shards
-from tfshard.tfrecord.scan import Progress, Scanned, report_slowly, scan_files, verify_unindexed
+from tfshard.tfrecord.open_files import gather
+from tfshard.tfrecord.scan import Progress, Scanned, report_slowly, scan_files
 from tfshard.tfrecord.stream import BLOCK_BYTES, Place, read_placed
-
-__all__ = ["Description", "UnindexedRecords", "describe", "open_unindexed", "verify_unindexed"]
 
 _OPEN_FILES = 32
 _CURSORS = 16

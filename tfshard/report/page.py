@@ -113,7 +113,7 @@ def _basis(description: Description, splits: Sequence[Split]) -> Html:
     filled = sum(bool(totals_of(own)["records"]) for own in description.splits().values())
     told = [f"Only the {len(splits)} largest splits are shown."] * (len(splits) < filled)
     records, taken = sum(s.records for s in splits), sum(len(s.numbers) for s in splits)
-    if description.is_parquet:
+    if not description.holds_records:
         told.append(
             "These are Parquet files, so this is what the manifest knows. For charts and sample "
             "records, turn them into TFRecords with tfshard convert."

@@ -53,7 +53,7 @@ def sample_splits(
     splits = []
     for colour, name in enumerate(name for name in filled if name in largest):
         records, known = totals[name]["records"], description.statistics.get(name, {})
-        if description.is_parquet:
+        if not description.holds_records:
             none = np.zeros(0, np.int64)
             splits.append(Split(name, colour, records, none, None, known, records * bool(known)))
             continue

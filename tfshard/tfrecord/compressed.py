@@ -12,9 +12,9 @@ from tfshard.codec.compression import InflateError, inflate
 from tfshard.format.index import POINT, BadIndexError, Header
 from tfshard.format.manifest import Compression
 from tfshard.storage import File
-from tfshard.storage.open_files import gather
 from tfshard.storage.urls import display_url
 from tfshard.tfrecord import inflate as whole_file
+from tfshard.tfrecord.open_files import gather
 
 _STRETCHES_AT_ONCE = 512
 

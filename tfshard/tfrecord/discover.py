@@ -12,8 +12,8 @@ from itertools import islice
 from tfshard import storage
 from tfshard.codec import Block, find_header, scan
 from tfshard.errors import NotFoundError, quoted
+from tfshard.format.names import OUR_FOLDERS
 from tfshard.format.nested_datasets import Nested, find_nested
-from tfshard.format.ownership import SIDE_FOLDERS, STAGING
 from tfshard.storage import FileInfo, Store
 from tfshard.storage.urls import display_url
 from tfshard.tfrecord import sniff
@@ -111,7 +111,7 @@ def _list(store: Store, path: str, skipped: list[str]) -> Iterator[FileInfo]:
         if _NO_DATA_FOLDER.fullmatch(name):
             skipped.append(folder)
             return False
-        return name not in (STAGING, *SIDE_FOLDERS)
+        return name not in OUR_FOLDERS
 
     if store.is_folder(path):
         yield from store.walk(path, enter)

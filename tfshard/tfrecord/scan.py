@@ -11,25 +11,20 @@ from typing import TypeVar
 
 import numpy as np
 
-from tfshard.checks.verify import Verdict
-from tfshard.codec import Block
 from tfshard.codec.buffers import Offsets
 from tfshard.codec.observe import observe
-from tfshard.errors import StorageError
 from tfshard.format.manifest import Compression
 from tfshard.schemas.infer import Inference, infer
 from tfshard.schemas.observation import Observation
 from tfshard.storage import File, FileInfo, Store, is_local
 from tfshard.storage.urls import display_url
-from tfshard.tfrecord.discover import find_shards
-from tfshard.tfrecord.stream import BLOCK_BYTES, Damage, compression_of, read_blocks, read_placed
+from tfshard.tfrecord.stream import compression_of, read_blocks
 from tfshard.tfrecord.watched_file import watched
 
 Progress = Callable[[int, int], None]  # the bytes done, and their total
 Result = TypeVar("Result")
 
 _REPORT_SECONDS = 10
-_QUICK_BYTES = 4 << 10
 
 
 @dataclass(frozen=True)
@@ -61,55 +56,14 @@ def scan_files(
     scanned = []
 
     def observations() -> Iterator[tuple[str, Observation]]:
-        for file, observation in _each_file(store, files, scan, progress):
+        for file, observation in each_file(store, files, scan, progress):
             scanned.append(file)
             yield display_url(file.info.url), observation
 
     return scanned, infer(observations(), columns=columns)
 
 
-def verify_unindexed(
-    store: Store, url: str, quick: bool = False, progress: Progress | None = None
-) -> Verdict:
-    """Checks every record, and lists all the damage. If `quick`, only each file's start."""
-
-    def check(file: File, _: FileInfo) -> tuple[int, list[str]]:
-        records, problems = 0, []
-        try:
-            size = _QUICK_BYTES if quick else BLOCK_BYTES
-            for _place, item in read_placed(file, size=size, lenient=True):
-                if isinstance(item, Block):
-                    records += len(item)
-                else:
-                    problems.append(_problem(item))
-                if quick:
-                    break
-        except StorageError as error:
-            problems.append(str(error))
-        return records, problems
-
-    found = find_shards(store, url)
-    results = list(_each_file(store, found.files, check, progress))
-    problems = [problem for _, of_file in results for problem in of_file]
-    notes = found.notes
-    if store.is_folder(url):  # a glob may mean to leave some of a set out
-        problems += found.warnings
-        notes = [note for note in notes if note not in found.warnings]
-    limit = (
-        "A quick check reads, and counts, only the first records of each file."
-        if quick
-        else "Without a manifest, a file that was cut between two records looks sound."
-    )
-    records, size = sum(count for count, _ in results), sum(file.size for file in found.files)
-    return Verdict(records, len(found.files), size, problems, [*notes, limit])
-
-
-def _problem(damage: Damage) -> str:
-    # What to do differs only for a file that holds something else altogether.
-    return f"{damage} {damage.advice}" if damage.advice != Damage.advice else str(damage)
-
-
-def _each_file(
+def each_file(
     store: Store,
     files: Sequence[FileInfo],
     work: Callable[[File, FileInfo], Result],

@@ -6,7 +6,6 @@ listed files, and only once the manifest has reached that commit's generation, s
 still publish them.
 """
 
-import hashlib
 import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator
@@ -17,44 +16,27 @@ from typing import TypeVar
 from tfshard import storage
 from tfshard.errors import ConflictError, NotFoundError, StorageError
 from tfshard.format import ownership
-from tfshard.format.manifest import MANIFEST_NAME, Manifest, decode_manifest, encode_manifest
-from tfshard.format.ownership import COMMIT, SIDE_FOLDERS, STAGING
+from tfshard.format.commits import commits_of, generation_of, read_current
+from tfshard.format.manifest import Manifest, encode_manifest
+from tfshard.format.names import (
+    BAD_ROWS,
+    COMMIT,
+    INPUT_LISTS,
+    MANIFEST_NAME,
+    OUR_FOLDERS,
+    SIDE_FOLDERS,
+    STAGING,
+    holds_data,
+)
 from tfshard.storage import Store
 from tfshard.storage.urls import display_url
-from tfshard.writer.runs import RunFolder
 
 T = TypeVar("T")
 
-_COPIED = ("_inputs/", "_bad_rows/")  # staged in a bucket too, so that bad input leaves nothing
+# These are staged in a bucket too, so that bad input leaves nothing.
+_COPIED = (f"{INPUT_LISTS}/", f"{BAD_ROWS}/")
 # In an Attempt's staging folder. The two lists have a path on each line.
 _ADDED, _REPLACED, _CLAIM = _RECORDS = ("added", "replaced", "claim")
-
-
-def digest_of(*texts: str) -> str:
-    return hashlib.sha256("\0".join(texts).encode(errors="surrogateescape")).hexdigest()
-
-
-def generation_of(commit: str) -> int:
-    return int(commit[:6]) if commit else 0
-
-
-def commit_after(manifest: Manifest | None, *identity: str) -> str:
-    """Stable for a rerun, different for a rival, and later in sort order than its parent."""
-    parent = manifest.commit if manifest else ""
-    # The letter ends the generation's digits, for listings that sort numbers by value, as ours do.
-    return f"{generation_of(parent) + 1:06}c{digest_of(parent, *identity)[:9]}"
-
-
-def read_current(store: Store, output: str) -> tuple[Manifest | None, str | None]:
-    """The manifest, and the token with which to replace just that one."""
-    url = storage.join(output, MANIFEST_NAME)
-    found = store.read_versioned(url)
-    return (decode_manifest(found[0], display_url(url)), found[1]) if found else (None, None)
-
-
-def commits_of(manifest: Manifest) -> list[str]:
-    """The commits whose files make up a dataset: the first, and each that has built on it since."""
-    return [storage.basename("/" + path).partition(".")[0] for path in manifest.inputs.lists]
 
 
 def overtaken(output: str) -> ConflictError:
@@ -80,10 +62,6 @@ class Attempt:
     @property
     def staging(self) -> str:
         return storage.join(self.output, STAGING, self.commit)
-
-    @property
-    def runs(self) -> RunFolder:
-        return RunFolder(self.store, self.staging)
 
     def final(self, path: str) -> str:
         return storage.join(self.output, path)
@@ -113,7 +91,10 @@ class Attempt:
         return self.store.stat(_claim_in(self.staging)) is not None
 
     def reconcile(self) -> bool:
-        """Whether this job is committed, maybe by a twin. ConflictError if a rival is."""
+        """Returns whether this job is committed, maybe by a twin, and then cleans up.
+
+        Raises ConflictError if a rival has committed instead.
+        """
         return self._is_committed(*read_current(self.store, self.output))
 
     def _is_committed(self, manifest: Manifest | None, token: str | None) -> bool:
@@ -134,11 +115,13 @@ class Attempt:
             if not self.reconcile():
                 raise
 
-    def skip_if_committed(self, work: Callable[[], list[T]]) -> list[T]:
-        """Does a step's work, or nothing where a twin has committed this job meanwhile."""
+    def skip_if_committed(self, work: Callable[[], Iterable[T]], writes: bool) -> list[T]:
+        """Does a step's work, or gives nothing where a twin has committed this job meanwhile."""
         with self.unless_won():
+            if not writes:
+                return list(work())
             if self.is_claimed():
-                result = work()
+                result = list(work())
                 if self.is_claimed():
                     return result
                 self.claim()  # or what the work has written would belong to nobody
@@ -147,10 +130,14 @@ class Attempt:
             )
         return []
 
-    def publish(self, manifest: Manifest) -> None:
-        """Commits the files given to `adding`. Safe to repeat, also at the same time."""
+    def publish(self, manifest_after: Callable[[Manifest | None], Manifest]) -> None:
+        """Commits the files given to `adding`. Safe to repeat, also at the same time.
+
+        `manifest_after` makes the new manifest from the one that it replaces.
+        """
         parent, token = read_current(self.store, self.output)
         if not self._is_committed(parent, token):
+            manifest = manifest_after(parent)
             unused = ownership.written(parent) - ownership.referenced(manifest) if parent else ()
             replace(self, replaced=tuple(sorted(unused)))._swap_in(manifest)
 
@@ -246,7 +233,7 @@ def clean_up(store: Store, output: str, manifest: Manifest, own: Attempt | None 
             unused.update(_read_list(store, folder, _REPLACED))
     unused -= ownership.referenced(manifest)
     if ownership.is_adopted(manifest):  # it may name one of them in another spelling
-        unused = {path for path in unused if not ownership.holds_data(path)}
+        unused = {path for path in unused if not holds_data(path)}
     if over or unused:
         store.sync_folder(output)  # or a power cut could bring back the manifest that needs them
         store.delete(ownership.existing(store, output, unused))
@@ -284,5 +271,5 @@ def foreign_files(store: Store, output: str) -> list[str]:
     """What an output without a manifest holds, apart from our own unfinished work."""
     files, folders = store.names(output)
     ours = uncommitted(store, output)  # second, because a job lists a file before it writes it
-    ours.update([STAGING, *SIDE_FOLDERS])
+    ours.update(OUR_FOLDERS)
     return [name for name in (*files, *folders) if name not in ours and not name.startswith(".")]

@@ -32,7 +32,7 @@ class SplitRecords:
         self._bytes = [0, *accumulate(part.size for part in parts)]
         self.records, self.bytes = self._records[-1], self._bytes[-1]
 
-    def stretches(self, first: int, stop: int) -> tuple[RecordRange, ...]:
+    def ranges(self, first: int, stop: int) -> tuple[RecordRange, ...]:
         found = []
         number = bisect_right(self._records, first) - 1
         while first < stop:
@@ -71,7 +71,7 @@ def cut_by_size(records: SplitRecords, shards: int) -> list[tuple[RecordRange, .
 
 def _between(records: SplitRecords, cuts: Iterable[int]) -> list[tuple[RecordRange, ...]]:
     edges = sorted({0, *cuts, records.records})
-    return [records.stretches(first, stop) for first, stop in pairwise(edges)]
+    return [records.ranges(first, stop) for first, stop in pairwise(edges)]
 
 
 def count_by_samples(
@@ -104,4 +104,4 @@ def _samples(records: SplitRecords, size: int) -> Iterator[tuple[RecordRange, ..
     middles = (records.bytes * (2 * i + 1) // (2 * count) for i in range(count))
     for middle in records.records_at(middles):
         first = max(0, min(middle - length // 2, records.records - length))
-        yield records.stretches(first, first + length)
+        yield records.ranges(first, first + length)

@@ -10,6 +10,7 @@ import pyarrow as pa
 from tfshard import storage
 from tfshard.errors import ConflictError, DataError
 from tfshard.format import index
+from tfshard.format.names import DALI_INDEXES
 from tfshard.storage import File, FileInfo, Store
 from tfshard.storage.urls import display_url
 from tfshard.tfrecord.stream import compression_of
@@ -22,7 +23,9 @@ def dali_paths(urls: Sequence[str]) -> list[str]:
     names = list(map(storage.basename, urls))
     counts = Counter(names)
     return [
-        f"_dali/{name}.idx" if counts[name] == 1 else f"_dali/{name}.{_digest(url)}.idx"
+        f"{DALI_INDEXES}/{name}.idx"
+        if counts[name] == 1
+        else f"{DALI_INDEXES}/{name}.{_digest(url)}.idx"
         for name, url in zip(names, urls, strict=True)
     ]
 

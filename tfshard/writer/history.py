@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
+from tfshard.format.commits import digest_of
 from tfshard.format.manifest import BadRows, Inputs, Manifest
-from tfshard.writer.commit import digest_of
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from tfshard.codec.compression import FLUSH_BYTES
 from tfshard.errors import DataError, NotFoundError
-from tfshard.format import ownership
 from tfshard.format.index import IndexWriter
 from tfshard.format.manifest import Shard
+from tfshard.format.names import may_be_ours
 from tfshard.reader.shard_reader import ShardReader, locate_file, missing_shard
 from tfshard.storage import File, Store
 from tfshard.storage.urls import display_url
@@ -47,7 +47,7 @@ def rebuild_index(store: Store, folder: str, shard: Shard, adopted: bool) -> Non
     from crc32c import crc32c
 
     url, crc = locate_file(folder, shard.path), 0
-    if shard.index is None or not ownership.may_be_ours(shard.index):
+    if shard.index is None or not may_be_ours(shard.index):
         raise DataError(
             f"{display_url(folder)}: its manifest gives {display_url(shard.path)} no index of "
             "tfshard's own. Index the files into another folder, with -o."

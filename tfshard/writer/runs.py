@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import msgspec
 import numpy as np
@@ -20,11 +20,12 @@ from tfshard import storage
 from tfshard.codec import Block, RecordError
 from tfshard.codec.buffers import allocate
 from tfshard.errors import ChangedError, NotFoundError, StorageError
-from tfshard.schemas.statistics import Statistics
 from tfshard.storage import File, Store, Writer
 from tfshard.storage.urls import display_url
+from tfshard.writer.commit import Attempt
+from tfshard.writer.keys import Keys
+from tfshard.writer.summary import SegmentSummary
 
-Keys = NDArray[np.uint64]
 T = TypeVar("T")
 
 CHUNK_BYTES = 2 << 20  # stays in the processor's cache between reading, checking and writing
@@ -47,17 +48,12 @@ class Part(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
 
 class Run(msgspec.Struct, frozen=True):
+    """A staging file. Its footer keeps a segment's summary too, so that a rerun can reuse both."""
+
     name: str
     parts: tuple[Part, ...]
-    rows: int = 0  # read from the input
-    statistics: bytes = b""  # packed, because the planner holds those of all Runs
-    changed_ids: tuple[str, ...] = ()
-    bad_rows: int = 0
+    summary: SegmentSummary | None  # None for the Runs that a shuffle makes of others
     reused: bool = False
-
-    def unpacked_statistics(self) -> dict[str, dict[str, Statistics]]:
-        kind = dict[str, dict[str, Statistics]]
-        return msgspec.msgpack.decode(self.statistics, type=kind) if self.statistics else {}
 
 
 class DamagedRunError(StorageError):
@@ -102,11 +98,10 @@ class RunWriter:
         if not self._gather or self._waiting_bytes >= _PART_BYTES:
             self._flush()
 
-    def finish(self, describe: Callable[[tuple[Part, ...]], Run] | None = None) -> Run:
+    def finish(self, summary: SegmentSummary | None = None) -> Run:
         self._flush()
         self._close_part()
-        parts = tuple(self._parts)
-        run = describe(parts) if describe else Run(self._name, parts)
+        run = Run(self._name, tuple(self._parts), summary)
         footer = msgspec.msgpack.encode(run)
         self._out.write(footer + _TRAILER.pack(len(footer), crc32c(footer)))
         return run
@@ -143,6 +138,10 @@ class RunFolder:
 
     store: Store
     folder: str
+
+    @classmethod
+    def of(cls, attempt: Attempt) -> Self:
+        return cls(attempt.store, attempt.staging)
 
     def url(self, name: str) -> str:
         return storage.join(self.folder, name)

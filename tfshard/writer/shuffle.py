@@ -13,19 +13,13 @@ import msgspec
 import numpy as np
 
 from tfshard.storage import Writer
-from tfshard.writer.runs import CHUNK_BYTES, Keys, Part, Run, RunFolder, RunWriter, chunks
+from tfshard.writer.keys import Keys, mix
+from tfshard.writer.runs import CHUNK_BYTES, Part, Run, RunFolder, RunWriter, chunks
 
 BUCKET_BYTES = 128 << 20  # the most that one worker sorts in memory
 _MOST_BITS = 8  # a round makes up to 256 buckets, so that their pieces stay large
 _PER_RECORD = 48  # bytes of keys, offsets and order that a record costs while it is sorted
 ROUNDS = 2  # after the one that encoding does; together they reach 2**24 buckets
-
-
-def mix(values: Keys) -> Keys:
-    """The splitmix64 finalizer: a bijection that spreads every bit over all."""
-    values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return values ^ (values >> np.uint64(31))
 
 
 def shuffle_keys(places: Keys, seed: int) -> Keys:

@@ -11,8 +11,7 @@ from tfshard.codec import hash_bytes
 from tfshard.errors import DataError, Fault, RowsError, UsageError, quoted
 from tfshard.options import SPLIT_NAME, SPLIT_RULE
 from tfshard.schemas.type_names import type_name
-from tfshard.writer.runs import Keys
-from tfshard.writer.shuffle import mix
+from tfshard.writer.keys import Keys, mix
 
 MOST_SPLITS = 1000
 Assignment = tuple[list[str], NDArray[np.intp]]  # names, and each row's number among them

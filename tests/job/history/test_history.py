@@ -273,5 +273,5 @@ def test_two_inputs_of_one_size_and_time_are_not_taken_for_a_link_and_its_target
 
 def test_an_append_with_nothing_new_does_not_call_an_option_idle():
     convert(text_file(Path("a.json"), '{"rows": [{"id": 1}]}'), "ds")
-    notes = convert("a.json", "ds", append=True, rows_at="rows").facts["notes"]
+    notes = convert("a.json", "ds", append=True, rows_at="rows").notes
     assert "had no effect" not in " ".join(notes)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from tfshard import storage
 from tfshard.amounts import counted
 from tfshard.errors import DataError, NotFoundError, quoted
-from tfshard.format.manifest import Inputs, Manifest, Shard
+from tfshard.format.manifest import Inputs, Manifest, Shard, holds_records
 from tfshard.format.ownership import is_adopted
 from tfshard.job.context import JobContext
 from tfshard.job.history.seen import seen_by
@@ -21,7 +21,7 @@ from tfshard.writer.repair import has_sound_index
 def means_only_the_dataset(own: OwnOutput, path: str) -> bool:
     """Whether `path` is the dataset's folder, and no file that lies there could join it."""
     manifest = own.manifest
-    if manifest is None or manifest.format != "tfrecord" or not own.is_at(path):
+    if manifest is None or not holds_records(manifest) or not own.is_at(path):
         return False
     elsewhere = (shard.path.startswith("/") or "://" in shard.path for shard in manifest.shards)
     return not is_adopted(manifest) or any(elsewhere)

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from tfshard import storage
 from tfshard.amounts import counted
 from tfshard.errors import UsageError
-from tfshard.format import ownership
+from tfshard.format.names import is_named_as_our_shard
 from tfshard.job.history.seen import can_revisit, seen_by, stat_or_none
 from tfshard.sources.detection import format_by_any_name
 from tfshard.sources.input_file import Identity, InputFile
@@ -72,7 +72,7 @@ class Replacement:
         url, size, version = seen
         if url in self._urls or (storage.basename(url), size, version) in self._stamps:
             return True
-        if ownership.is_named_as_our_shard(url) and self._output.is_at(storage.parent(url)):
+        if is_named_as_our_shard(url) and self._output.is_at(storage.parent(url)):
             return True  # a rewrite in place, which brought no rows of its own
         has_small_files = any(source_named(format).is_record_per_file for format in formats)
         unlisted = [*self._zipped, *(self._paths if has_small_files else ())]

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal
 
 from tfshard import storage
+from tfshard.format.commits import commits_of
+from tfshard.format.names import commit_in_name
 from tfshard.format.nested_datasets import read_neighbouring_manifest
-from tfshard.format.ownership import commit_in_name
 from tfshard.sources.input_file import Identity
 from tfshard.storage import Store
-from tfshard.writer.commit import commits_of
 
 
 def changed_datasets(

@@ -13,7 +13,7 @@ import numpy as np
 from tfshard import storage
 from tfshard.errors import ChangedError, ConflictError, DataError, NotFoundError, TfshardError
 from tfshard.format.manifest import Manifest
-from tfshard.format.ownership import commit_in_name
+from tfshard.format.names import commit_in_name
 from tfshard.job import hive
 from tfshard.job.history.rewritten_inputs import changed_datasets
 from tfshard.reader.shard_reader import locate_file

@@ -7,6 +7,7 @@ from itertools import chain, islice
 
 from tfshard import storage
 from tfshard.errors import NotFoundError, quoted
+from tfshard.format.names import MANIFEST_NAME
 from tfshard.format.nested_datasets import find_nested
 from tfshard.registry import SHARD_FORMATS, SOURCES
 from tfshard.sources import detection
@@ -70,7 +71,7 @@ def choose_inputs(
             continue
         if name.endswith(".metadata.json") and (log := ICEBERG_LOG.fullmatch(file.url)):
             raise has_history(log[1], "an Iceberg")
-        if name == "_manifest.json" and "parquet" in kinds and storage.parent(file.url) != root:
+        if name == MANIFEST_NAME and "parquet" in kinds and storage.parent(file.url) != root:
             inner = quoted(_below(storage.parent(file.url), root))
             warnings.append(f"{display_url(path)}: {inner} is an earlier output, and is read too.")
             continue

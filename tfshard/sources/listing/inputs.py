@@ -8,7 +8,8 @@ from typing import Protocol
 from tfshard import storage
 from tfshard.errors import DataError, NotFoundError, UsageError
 from tfshard.format.manifest import Manifest
-from tfshard.format.ownership import SIDE_FOLDERS, STAGING, is_adopted
+from tfshard.format.names import OUR_FOLDERS, STAGING
+from tfshard.format.ownership import is_adopted
 from tfshard.format.selection import read_manifest
 from tfshard.reader.shard_reader import locate_file, missing_shard
 from tfshard.sources.detection import format_of
@@ -102,7 +103,7 @@ def _enter(url: str) -> bool:
     name = storage.basename(url)
     if name in TABLE_LOGS:
         raise has_history(storage.parent(url), TABLE_LOGS[name])
-    return not name.startswith(_NO_DATA_FOLDERS) and name not in (STAGING, *SIDE_FOLDERS)
+    return not name.startswith(_NO_DATA_FOLDERS) and name not in OUR_FOLDERS
 
 
 def _walk(store: Store, folder: str, passed: PassedOver) -> Iterator[FileInfo]:

@@ -6,7 +6,8 @@ from functools import cached_property, lru_cache
 from tfshard import storage
 from tfshard.errors import UsageError, quoted
 from tfshard.format import ownership
-from tfshard.format.manifest import MANIFEST_NAME, Manifest, Shard
+from tfshard.format.manifest import Manifest, Shard
+from tfshard.format.names import MANIFEST_NAME, is_named_as_our_shard
 from tfshard.reader.shard_reader import locate_file
 from tfshard.sources.detection import format_by_any_name
 from tfshard.sources.input_file import InputFile
@@ -145,7 +146,7 @@ class PassedOver:
         lost = [
             url
             for url in self.others
-            if not ownership.is_named_as_our_shard(url) and format_by_any_name(url) in self.formats
+            if not is_named_as_our_shard(url) and format_by_any_name(url) in self.formats
         ]
         return [
             f"{display_url(self.path)}: passed over what lies in the output, such as "

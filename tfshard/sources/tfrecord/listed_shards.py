@@ -8,7 +8,8 @@ import numpy as np
 
 from tfshard.codec import Block, RecordError
 from tfshard.errors import ChangedError, DataError, NotFoundError, StorageError
-from tfshard.format.manifest import MANIFEST_NAME, Inputs, Manifest, Shard
+from tfshard.format.manifest import Inputs, Manifest, Shard, holds_records
+from tfshard.format.names import MANIFEST_NAME
 from tfshard.format.selection import Selection, read_manifest
 from tfshard.reader.indexed import IndexedRecords
 from tfshard.reader.shard_reader import SEE_VERIFY, ShardReader
@@ -56,7 +57,7 @@ class _Unkeyed:
 @lru_cache(4)  # each of a manifest's many shards asks for it; a FileInfo includes the version
 def _entries(file: FileInfo, through: _Unkeyed) -> tuple[dict[str, Shard], Schema] | None:
     manifest = read_manifest(through.store, parent(file.url))
-    if manifest is None or manifest.format != "tfrecord":
+    if manifest is None or not holds_records(manifest):
         return None
     return {shard.path: shard for shard in manifest.shards}, manifest.schema
 

@@ -1,8 +1,9 @@
-"""Writes records as one Parquet file, with their original types."""
+"""Parquet shards, which hold the records' rows with their original types."""
 
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -10,16 +11,62 @@ import pyarrow.parquet as pq
 
 from tfshard.codec import Block, Codec
 from tfshard.errors import DataError, quoted
-from tfshard.format.manifest import Compression
+from tfshard.format.manifest import Compression, Shard
 from tfshard.schemas import Schema
 from tfshard.schemas.casting import cast
 from tfshard.schemas.padding import rows_at_once
 from tfshard.schemas.schema import FEATURE_METADATA
 from tfshard.schemas.type_names import type_name
 from tfshard.schemas.widening import with_children
+from tfshard.storage import File, Store
+from tfshard.storage.urls import display_url
+from tfshard.writer.formats.shard_format import ContentCheck, ShardFormat, WrittenShard
 
 ROW_GROUP_BYTES = 32 << 20  # of records
 _PAGE_BYTES = 1 << 20
+
+
+class ParquetShards(ShardFormat):
+    """Decodes records, and writes their rows as Parquet."""
+
+    name = "parquet"
+    sample_bytes = 16 << 20  # its dictionaries last a row group
+
+    def __init__(self, schema: Schema, compression: Compression, with_nulls: frozenset[str]):
+        super().__init__(schema, compression, with_nulls)
+        self._columns = parquet_schema(schema, with_nulls)
+
+    def size_on_disk(self, block: Block) -> int:
+        sink = pa.MockOutputStream()
+        write_parquet(sink, [block], self.schema, self._columns, self.compression)
+        return int(sink.size())
+
+    def write(
+        self, store: Store, url: str, index_url: str, blocks: Iterable[Block]
+    ) -> WrittenShard:
+        with store.create(url, checksum=True) as out:
+            rows = write_parquet(out, blocks, self.schema, self._columns, self.compression)
+            return WrittenShard(rows, out.size, out.crc32c)
+
+    @staticmethod
+    def verify(
+        store: Store, folder: str, shard: Shard, quick: bool
+    ) -> tuple[list[str], ContentCheck]:
+        return [], partial(_check_footer, shard)
+
+
+SHARD_FORMAT = ParquetShards
+
+
+def _check_footer(shard: Shard, file: File) -> list[str]:
+    try:
+        with file.arrow() as source:
+            rows = pq.read_metadata(source).num_rows
+    except (pa.ArrowException, OSError):
+        return [f"{display_url(file.url)}: the Parquet footer cannot be read."]
+    if rows != shard.records:
+        return [f"{display_url(file.url)}: expected {shard.records:,} rows, found {rows:,}."]
+    return []
 
 
 def _decoded_type(type: pa.DataType) -> pa.DataType:

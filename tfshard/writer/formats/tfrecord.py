@@ -1,25 +1,55 @@
-"""Writes one TFRecord shard and its index."""
+"""TFRecord shards, each with its index."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from tfshard.codec import Block
 from tfshard.codec.compression import FLUSH_BYTES, Deflater
 from tfshard.format.index import IndexWriter
-from tfshard.format.manifest import Compression
+from tfshard.format.manifest import Compression, Shard
+from tfshard.reader.shard_reader import ShardReader
 from tfshard.storage import Store
+from tfshard.writer.formats.shard_format import ContentCheck, ShardFormat, WrittenShard
+from tfshard.writer.formats.tfrecord_check import check_records, sound_index
 
 
-@dataclass(frozen=True)
-class Written:
-    records: int
-    bytes: int  # on disk
-    crc32c: int
+class TFRecordShards(ShardFormat):
+    """Writes records as they are, plain or as one compressed stream with flush points."""
+
+    name = "tfrecord"
+    sample_bytes = 1 << 20  # deflate starts afresh at each flush point
+
+    @property
+    def keeps_size(self) -> bool:
+        return self.compression == "none"
+
+    def size_on_disk(self, block: Block) -> int:
+        if self.compression == "none":
+            return block.nbytes
+        deflater = Deflater(self.compression)
+        deflater.write(block.data.data)
+        deflater.finish()
+        return len(deflater.drain()[0])
+
+    def write(
+        self, store: Store, url: str, index_url: str, blocks: Iterable[Block]
+    ) -> WrittenShard:
+        return write_shard(store, url, index_url, blocks, self.compression)
+
+    @staticmethod
+    def verify(
+        store: Store, folder: str, shard: Shard, quick: bool
+    ) -> tuple[list[str], ContentCheck]:
+        problems: list[str] = []
+        reader = sound_index(ShardReader.alone(store, folder, shard), quick, problems)
+        return problems, lambda file: [] if quick else check_records(file, shard, reader)
+
+
+SHARD_FORMAT = TFRecordShards
 
 
 def write_shard(
     store: Store, url: str, index_url: str, blocks: Iterable[Block], compression: Compression
-) -> Written:
+) -> WrittenShard:
     """Streams the blocks out. The bytes depend on the records, not on where the blocks end."""
     deflater = None if compression == "none" else Deflater(compression)
     with IndexWriter(compression, FLUSH_BYTES if deflater else 0) as index:
@@ -40,16 +70,6 @@ def write_shard(
             if deflater:
                 deflater.finish()
                 drain(deflater)
-            written = Written(index.records, shard.size, shard.crc32c)
+            written = WrittenShard(index.records, shard.size, shard.crc32c, compression)
         index.write(store, index_url, written.bytes, written.crc32c)
     return written
-
-
-def compressed_size(block: Block, compression: Compression) -> int:
-    """The size on disk of a shard that holds just these records."""
-    if compression == "none":
-        return block.nbytes
-    deflater = Deflater(compression)
-    deflater.write(block.data.data)
-    deflater.finish()
-    return len(deflater.drain()[0])

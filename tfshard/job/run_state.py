@@ -1,0 +1,15 @@
+"""What the steps of a local run leave for their launcher, for its summary and its clean-up."""
+
+from tfshard.job.process_local import ProcessLocal
+from tfshard.writer.commit import Attempt
+
+
+class RunState(ProcessLocal):
+    """What a run has done so far. A failed Beam pipeline has no output that could tell."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.attempt: Attempt | None = None  # to discard after a failure
+        self.unchanged = False  # the output already held this job's result
+        self.notes: list[str] = []  # warnings of a run that makes no commit to keep them in
+        self.reused_shards: list[str] = []

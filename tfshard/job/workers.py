@@ -1,0 +1,60 @@
+"""The threads and processes of a local run."""
+
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from contextlib import contextmanager
+
+from tfshard.job.process_local import ProcessLocal
+from tfshard.streams import lossy
+
+
+class LocalWorkers(ProcessLocal):
+    """The cores that a step may use. A remote worker has one, and runs a transform itself."""
+
+    def __init__(self, count: int = 1) -> None:
+        super().__init__()
+        self.count = count
+        self.transform_pool: Executor | None = None
+
+    @contextmanager
+    def transform_processes(self) -> Iterator[None]:
+        """Starts processes for the user's transform, even for one worker.
+
+        Pure Python would use one core in threads, and a crash would leave nobody to report it.
+        """
+        if (
+            multiprocessing.current_process().daemon
+        ):  # such as a task queue's: it may have no children
+            yield
+            return
+        import loky
+
+        # Python has None for a stream that was closed at its start, and loky flushes both.
+        sys.stdout, sys.stderr = sys.stdout or lossy(None, 1), sys.stderr or lossy(None, 2)
+        pool = loky.ProcessPoolExecutor(self.count, initializer=_follow, initargs=(os.getpid(),))
+        self.transform_pool = pool
+        try:
+            yield
+        finally:
+            self.transform_pool = None
+            pool.shutdown(kill_workers=True)
+
+
+def _follow(parent: int) -> None:
+    """Makes this process end when its parent does, even by SIGKILL, and leave Ctrl-C to it."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # Line by line, as it ends by a kill, which loses what is buffered.
+    sys.stdout, sys.stderr = lossy(sys.stdout, 1), lossy(sys.stderr, 2)
+    threading.Thread(target=watch, daemon=True).start()

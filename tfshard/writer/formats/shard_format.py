@@ -1,0 +1,72 @@
+"""The ShardFormat interface: how records become a shard, and how that shard is verified."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from importlib import import_module
+from typing import ClassVar
+
+from tfshard.codec import Block
+from tfshard.format.manifest import Compression, Shard
+from tfshard.registry import SHARD_FORMATS
+from tfshard.schemas import Schema
+from tfshard.storage import File, Store
+
+ContentCheck = Callable[[File], list[str]]  # gives the problems in a shard's own bytes
+
+
+@dataclass(frozen=True)
+class WrittenShard:
+    """What the manifest needs to know of a shard that was just written."""
+
+    records: int
+    bytes: int  # on disk
+    crc32c: int
+    compression: Compression = "none"  # of the file as a whole
+
+
+class ShardFormat(ABC):
+    """Writes the shards of one commit. It refuses a schema that it cannot hold when it is made."""
+
+    name: ClassVar[str]  # in tfshard.registry
+    sample_bytes: ClassVar[int]  # of records, enough to tell how well they pack
+
+    def __init__(self, schema: Schema, compression: Compression, with_nulls: frozenset[str]):
+        """`with_nulls` names the features that are null in some record."""
+        self.schema, self.compression = schema, compression
+
+    @property
+    def extension(self) -> str:
+        return SHARD_FORMATS[self.name].extensions[self.compression]
+
+    @property
+    def has_index(self) -> bool:
+        return SHARD_FORMATS[self.name].holds_records
+
+    @property
+    def keeps_size(self) -> bool:
+        """Whether a shard takes exactly its records' bytes, so that nothing need be estimated."""
+        return False
+
+    @abstractmethod
+    def size_on_disk(self, block: Block) -> int:
+        """Returns the size of a shard that holds just these records."""
+
+    @abstractmethod
+    def write(
+        self, store: Store, url: str, index_url: str, blocks: Iterable[Block]
+    ) -> WrittenShard:
+        """Writes a shard, and its index if it has one. Where the blocks end changes no byte."""
+
+    @staticmethod
+    @abstractmethod
+    def verify(
+        store: Store, folder: str, shard: Shard, quick: bool
+    ) -> tuple[list[str], ContentCheck]:
+        """Returns the problems of a shard's index, and the check for the shard itself."""
+
+
+def shard_format_named(name: str) -> type[ShardFormat]:
+    """Returns the class that writes a format, and imports it on first use."""
+    format: type[ShardFormat] = import_module(SHARD_FORMATS[name].module).SHARD_FORMAT
+    return format

@@ -1,0 +1,67 @@
+"""Plans shards whose records wait in Runs."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from tfshard.codec import Block
+from tfshard.format import names
+from tfshard.options import DEFAULT_SHARD_SIZE, Options
+from tfshard.writer.cuts import (
+    RecordRange,
+    SplitRecords,
+    count_by_samples,
+    cut_by_count,
+    cut_by_size,
+)
+from tfshard.writer.formats.shard_format import ShardFormat
+from tfshard.writer.runs import Part, RunFolder
+from tfshard.writer.shard_plan import ShardPlan
+
+
+@dataclass(frozen=True)
+class StagedRecords:
+    """Ranges of staged Parts, which are copied without being decoded."""
+
+    runs: RunFolder
+    ranges: tuple[RecordRange, ...]
+
+    def blocks(self) -> Iterator[Block]:
+        for each in self.ranges:
+            yield from self.runs.blocks(*each)
+
+    def fingerprint(self) -> str:
+        return repr(self.ranges)
+
+
+def plan_staged_shards(
+    parts: Iterable[Part], runs: RunFolder, commit: str, format: ShardFormat, options: Options
+) -> list[ShardPlan]:
+    """Cuts each split into even shards. `parts` are in record order."""
+    by_split = defaultdict(list)
+    for part in parts:
+        by_split[part.split].append(part)
+    plans = []
+    for split, own in by_split.items():
+        shards = _cut(SplitRecords(own, runs.offsets), format, runs, options)
+        for number, ranges in enumerate(shards):
+            name = names.shard_name(split, commit, number, len(shards), format.extension)
+            plans.append(ShardPlan(name, split, StagedRecords(runs, ranges)))
+    return plans
+
+
+def _cut(
+    records: SplitRecords, format: ShardFormat, runs: RunFolder, options: Options
+) -> list[tuple[RecordRange, ...]]:
+    if options.num_shards:
+        return cut_by_count(records, options.num_shards)
+    target = options.shard_size or DEFAULT_SHARD_SIZE
+    if format.keeps_size:
+        return cut_by_size(records, math.ceil(records.bytes / target))
+
+    def measure(ranges: tuple[RecordRange, ...]) -> tuple[int, int]:
+        block = Block.concat(StagedRecords(runs, ranges).blocks())
+        return block.nbytes, format.size_on_disk(block)
+
+    return cut_by_size(records, count_by_samples(records, target, format.sample_bytes, measure))
