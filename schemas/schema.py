@@ -8,7 +8,8 @@ from typing import Any, Literal, Self
 
 import pyarrow as pa
 
-from tfshard.errors import DataError, UsageError, quoted
+from tfshard.amounts import counted
+from tfshard.errors import DataError, UsageError, printable, quoted
 from tfshard.schemas.tensors import Tensor
 from tfshard.schemas.type_names import parse_type, type_name
 
@@ -17,6 +18,9 @@ RecordKind = Literal["example", "sequence", "raw"]
 # Arrow and Parquet metadata, on a field and on a schema, that carries what a type cannot say.
 FEATURE_METADATA = b"tfshard.feature"
 RECORD_METADATA = b"tfshard.record"
+
+_RECORD_NAMES = {"example": "Example", "sequence": "SequenceExample", "raw": "raw"}
+_MAX_PRINTED_FEATURES = 60
 
 
 @dataclass(frozen=True)
@@ -71,6 +75,10 @@ class Schema:
     features: tuple[Feature, ...]
     record: RecordKind = "example"
 
+    def __repr__(self) -> str:
+        title = f"Schema of {_RECORD_NAMES[self.record]} records, {counted(len(self), 'feature')}"
+        return "\n".join([title, *feature_lines(self)])
+
     def __iter__(self) -> Iterator[Feature]:
         return iter(self.features)
 
@@ -101,6 +109,30 @@ class Schema:
     def to_arrow(self) -> pa.Schema:
         """The schema of decoded batches. Its metadata keeps record kind and encodings."""
         return pa.schema([f.to_arrow() for f in self], {RECORD_METADATA: self.record})
+
+
+def feature_lines(schema: Schema) -> list[str]:
+    """Return an indented, aligned line for each feature. Those of a wide schema are cut short."""
+    shown = schema.features[:_MAX_PRINTED_FEATURES]
+    width = max((len(printable(feature.name)) for feature in shown), default=0)
+    lines = [f"  {printable(f.name):{width}}  {printable(_describe(f))}" for f in shown]
+    if hidden := len(schema) - len(shown):
+        lines.append(f"  ... and {hidden:,} more")
+    return lines
+
+
+def _describe(feature: Feature) -> str:
+    parts = [type_name(feature.type)]
+    if tensor := feature.tensor:
+        shape = "any shape" if tensor.shape is None else f"shape {list(tensor.shape)}"
+        parts = [f"{tensor.dtype} tensor of {shape}".replace("None", "?")]
+    if feature.sequence:
+        parts.append("one for each step" if feature.tensor else "feature list")
+    if feature.required:
+        parts.append("required")
+    if feature.key is not None:
+        parts.append(f"stored as {quoted(feature.key)}")
+    return ", ".join(parts)
 
 
 def declared_feature(field: pa.Field) -> Feature | None:
