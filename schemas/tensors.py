@@ -1,7 +1,7 @@
 """The dtypes of serialized tensors, and the Arrow columns that hold tensors."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -65,6 +65,17 @@ def is_list(type: pa.DataType) -> bool:
     return isinstance(type, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and (
         not pa.types.is_map(type)
     )
+
+
+def contains_type(type: pa.DataType, matches: Callable[[pa.DataType], bool]) -> bool:
+    """Return whether this type, or a type at any depth inside it, `matches`."""
+    if matches(type):
+        return True
+    if isinstance(type, pa.BaseExtensionType):
+        return contains_type(type.storage_type, matches)
+    if pa.types.is_dictionary(type):
+        return contains_type(type.value_type, matches)
+    return any(contains_type(type.field(at).type, matches) for at in range(type.num_fields))
 
 
 def is_shaped(type: pa.DataType) -> bool:

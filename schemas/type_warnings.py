@@ -8,6 +8,7 @@ import pyarrow as pa
 from tfshard.errors import quoted
 from tfshard.schemas.extensions import ENUM, TENSOR_TYPES, UUID, extension_names
 from tfshard.schemas.schema import Feature, listed
+from tfshard.schemas.tensors import contains_type
 
 _KEPT_ADVICE = "convert all inputs again with --overwrite"
 
@@ -40,8 +41,7 @@ def _narrowing_warnings(
 
 
 def _holds(type: pa.DataType, leaf: pa.DataType) -> bool:
-    type = getattr(type, "storage_type", type)
-    return type == leaf or any(_holds(type.field(i).type, leaf) for i in range(type.num_fields))
+    return contains_type(type, leaf.equals)
 
 
 def _extension_warnings(

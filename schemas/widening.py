@@ -72,11 +72,13 @@ def plain_type(type: pa.DataType, depth: int = 0) -> pa.DataType:
 
 
 def _is_permuted(type: pa.BaseExtensionType) -> bool:
-    # pyarrow shows a variable-shape tensor's permutation only in its text.
-    if not type.extension_name.startswith("arrow."):
-        return False
-    order = str(type).partition("permutation=[")[2].partition("]")[0]
-    axes = [int(axis) for axis in order.split(",") if axis]
+    axes = []
+    if isinstance(type, pa.FixedShapeTensorType):
+        axes = list(type.permutation or ())
+    elif type.extension_name == VARIABLE_TENSOR:
+        # pyarrow has no class for this type, and shows its permutation only in its text.
+        order = str(type).partition("permutation=[")[2].partition("]")[0]
+        axes = [int(axis) for axis in order.split(",") if axis]
     return axes != sorted(axes)
 
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 from tfshard.schemas import Feature, Schema
 from tfshard.schemas.layout import Leaf, Node, tree
 from tfshard.schemas.statistics import Statistics
+from tfshard.schemas.type_names import type_name
 from tfshard.tensorflow.expressions import Call, Expression, Item, Name, Shape, Value
 from tfshard.tensorflow.fillers import fitted, spare_value
 
@@ -84,7 +85,7 @@ def _dtype(leaf: Leaf) -> str:
     if leaf.tensor:
         return leaf.tensor.dtype
     if pa.types.is_integer(leaf.type) or pa.types.is_boolean(leaf.type):
-        return str(leaf.type)
+        return type_name(leaf.type)
     return "float16" if leaf.type == pa.float16() else _STORED[leaf.kind]
 
 
