@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from tfshard.codec import _core
 from tfshard.codec.block import RECORD_KINDS, Block, RecordError
-from tfshard.codec.buffers import int64s
+from tfshard.codec.buffers import int64s, parent_array
 from tfshard.codec.lists import too_much
 from tfshard.codec.rebuild import Rebuilder
 from tfshard.codec.sinks import Decoded, Target, sinks_of
@@ -64,8 +64,7 @@ class Decoder:
         arrays = [self._array(at, found, rows) for at in range(len(self.features))]
         sizes = [sum(fields[_RECORD_BYTES] for fields in found[own]) for own in self.places]
         if not arrays:  # a batch of no columns still has rows
-            empty = pa.Array.from_buffers(pa.struct([]), rows, [None], children=[])
-            batch = pa.RecordBatch.from_struct_array(empty)
+            batch = pa.RecordBatch.from_struct_array(parent_array(pa.struct([]), rows, []))
             return batch.replace_schema_metadata(self.arrow_schema.metadata), sizes
         return pa.RecordBatch.from_arrays(arrays, schema=self.arrow_schema), sizes
 

@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from tfshard.codec import _core
 from tfshard.codec.block import RECORD_KINDS, Block, oversized
-from tfshard.codec.buffers import Bytes, allocate, bits_of
+from tfshard.codec.buffers import Bytes, allocate, bits_of, take
 from tfshard.codec.columns import Column
 from tfshard.codec.flatten import Flattener
-from tfshard.codec.lists import damaged_offsets, owner, take
+from tfshard.codec.lists import damaged_offsets, owner
 from tfshard.codec.values import Bitmap, Values, plain_value_type, to_values
 from tfshard.errors import DataError, Fault, RowsError, quoted
 from tfshard.schemas import Schema

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from tfshard.codec.buffers import Flags, Offsets, validity_of
+from tfshard.codec.buffers import Flags, Offsets, take, validity_of
 from tfshard.codec.columns import DTYPES, Column, Shapes, dims_of
-from tfshard.codec.lists import owners, take, unnest
+from tfshard.codec.lists import owners, unnest
 from tfshard.codec.tensors import tensor_column
 from tfshard.codec.values import (
     Bitmap,

@@ -6,10 +6,13 @@ import pyarrow as pa
 from tfshard.codec.buffers import (
     Flags,
     Offsets,
+    bit_buffer,
     has_large_offsets,
     int64s,
     offsets_from,
     offsets_of,
+    parent_array,
+    take,
     validity_of,
 )
 from tfshard.codec.values import BadValueError
@@ -33,16 +36,6 @@ def unnest(array: pa.Array) -> tuple[Offsets, pa.Array]:
             kept = np.flatnonzero(np.repeat(valid, lengths))
             return offsets_from(lengths * valid), take(items, kept)
     return offsets - offsets[0] if offsets[0] else offsets, items
-
-
-def take(array: pa.Array, indices: Offsets, valid: Flags | None = None) -> pa.Array:
-    """The items at these indices, and null wherever `valid` says so."""
-    buffers = [validity_buffer(valid), pa.py_buffer(int64s(indices))]
-    return array.take(pa.Array.from_buffers(pa.int64(), len(indices), buffers))
-
-
-def validity_buffer(valid: Flags | None) -> pa.Buffer | None:
-    return None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
 
 
 def owners(offsets: Offsets, items: Offsets) -> Offsets:
@@ -75,7 +68,7 @@ def nest(type: pa.DataType, offsets: Offsets, items: pa.Array, valid: Flags | No
         raise too_much(f"{offsets[-1]:,} list items in one column")
     else:
         buffer = pa.py_buffer(offsets.astype(np.int32))
-    return pa.Array.from_buffers(type, count, [validity_buffer(valid), buffer], children=[items])
+    return pa.Array.from_buffers(type, count, [bit_buffer(valid), buffer], children=[items])
 
 
 def _nest_fixed(
@@ -87,6 +80,6 @@ def _nest_fixed(
         raise BadValueError(first, f"expected {size:,} values, found {lengths[first]:,}")
     filled = lengths == size  # other writers may spell null as an empty list
     if filled.all():
-        return pa.Array.from_buffers(type, len(lengths), [validity_buffer(valid)], children=[items])
-    lists = pa.Array.from_buffers(type, int(filled.sum()), [None], children=[items])
+        return parent_array(type, len(lengths), [items], valid)
+    lists = parent_array(type, int(filled.sum()), [items])
     return take(lists, np.cumsum(filled) - 1, filled if valid is None else filled & valid)

@@ -7,8 +7,16 @@ import numpy as np
 import pyarrow as pa
 
 from tfshard.codec.block import RecordError
-from tfshard.codec.buffers import Flags, Offsets, bits_of, offsets_from, validity_of
-from tfshard.codec.lists import INT32_MAX, nest, owner, validity_buffer
+from tfshard.codec.buffers import (
+    Flags,
+    Offsets,
+    bit_buffer,
+    bits_of,
+    offsets_from,
+    parent_array,
+    validity_of,
+)
+from tfshard.codec.lists import INT32_MAX, nest, owner
 from tfshard.codec.sinks import Decoded, int64s_in
 from tfshard.codec.tensors import fixed_shape_array, keeps_shapes, nested_array, shaped_array
 from tfshard.codec.values import BadValueError, from_stored, stored_type, value_type
@@ -73,8 +81,7 @@ class Rebuilder:
             valid = self._validity(node.nulls, np.arange(self.cells + 1))
             shown = valid if parent is None else parent if valid is None else parent & valid
             fields = [self._outside_lists(child, shown) for child in node.children]
-            buffers = [validity_buffer(valid)]
-            array = pa.Array.from_buffers(node.type, self.cells, buffers, children=fields)
+            array = parent_array(node.type, self.cells, fields, valid)
         else:
             items = self._inside_list(node.children[0])
             array = nest(node.type, items.offsets, items.array, items.present)
@@ -131,7 +138,7 @@ class Rebuilder:
 
     def _flat_items(self, leaf: Leaf, nulls: Leaf | None) -> _Items:
         offsets, present = self._cells(leaf)
-        validity = validity_buffer(self._validity(nulls, offsets))
+        validity = bit_buffer(self._validity(nulls, offsets))
         try:
             return _Items(self._values(leaf, False, validity), offsets, present)
         except BadValueError as error:
@@ -142,9 +149,8 @@ class Rebuilder:
         offsets, present = self._cells(node.row_lengths) if node.row_lengths else fields[0][1:]
         for field in fields:
             _require_none(field.offsets[1:] != offsets[1:], _MISMATCH)
-        buffers = [validity_buffer(self._validity(node.nulls, offsets))]
-        children = [field.array for field in fields]
-        array = pa.Array.from_buffers(node.type, int(offsets[-1]), buffers, children=children)
+        valid = self._validity(node.nulls, offsets)
+        array = parent_array(node.type, int(offsets[-1]), [field.array for field in fields], valid)
         return _Items(array, offsets, present)
 
     def _lists(self, node: Node, row_lengths: Leaf, type: pa.DataType) -> _Items:
@@ -163,8 +169,8 @@ class Rebuilder:
         items = self._inside_list(node.children[0])
         offsets, rest = np.divmod(items.offsets, type.list_size)
         _require_none(rest[1:] != 0, f"expected a multiple of {type.list_size:,} values")
-        buffers = [validity_buffer(self._validity(node.nulls, offsets))]
-        array = pa.Array.from_buffers(type, int(offsets[-1]), buffers, children=[items.array])
+        valid = self._validity(node.nulls, offsets)
+        array = parent_array(type, int(offsets[-1]), [items.array], valid)
         return _Items(array, offsets, items.present)
 
     def _validity(self, nulls: Leaf | None, offsets: Offsets) -> Flags | None:

@@ -4,10 +4,19 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tfshard.codec.buffers import Flags, Offsets, int64s, offsets_from, validity_of
+from tfshard.codec.buffers import (
+    Flags,
+    Offsets,
+    fixed_width_array,
+    int64s,
+    numbers_of,
+    offsets_from,
+    parent_array,
+    validity_of,
+)
 from tfshard.codec.columns import DTYPES, Column, Reject, Shapes, dims_of
-from tfshard.codec.lists import nest, owner, owners, too_much, unnest, validity_buffer
-from tfshard.codec.values import BadValueError, bitmap_of, numbers_of, to_values, value_type
+from tfshard.codec.lists import nest, owner, owners, too_much, unnest
+from tfshard.codec.values import BadValueError, bitmap_of, to_values, value_type
 from tfshard.schemas.layout import MAX_RANK, Leaf
 from tfshard.schemas.tensors import Tensor, is_list
 
@@ -137,8 +146,7 @@ def fixed_shape_array(
     type: pa.DataType, count: int, elements: pa.Array, valid: Flags | None
 ) -> pa.Array:
     """`elements` has a place for those of each null too."""
-    buffers = [validity_buffer(valid)]
-    storage = pa.Array.from_buffers(type.storage_type, count, buffers, children=[elements])
+    storage = parent_array(type.storage_type, count, [elements], valid)
     return pa.ExtensionArray.from_storage(type, storage)
 
 
@@ -156,10 +164,9 @@ def shaped_array(
     if (changed := narrow != dims).any():
         reason = f"a dimension of its tensor does not fit {shape_type.value_type}"
         raise BadValueError(owner(bounds, int(changed.argmax())), reason)
-    sizes = pa.Array.from_buffers(shape_type.value_type, len(dims), [None, pa.py_buffer(narrow)])
+    sizes = fixed_width_array(narrow, shape_type.value_type)
     children = [nest(data_type, offsets, elements, None), nest(shape_type, bounds, sizes, None)]
-    buffers = [validity_buffer(valid)]
-    return pa.Array.from_buffers(type, len(offsets) - 1, buffers, children=children)
+    return parent_array(type, len(offsets) - 1, children, valid)
 
 
 def nested_array(

@@ -14,8 +14,11 @@ from tfshard.codec.buffers import (
     Flags,
     Offsets,
     bits_of,
+    bools_of,
     byte_ranges,
+    fixed_width_array,
     has_large_offsets,
+    numbers_of,
     validity_of,
 )
 from tfshard.errors import quoted
@@ -105,14 +108,6 @@ def integers(numbers: NDArray[np.int64]) -> Values:
     return Values(INT64, 0, len(numbers), np.ascontiguousarray(numbers, np.int64))
 
 
-def numbers_of(array: pa.Array, dtype: Any) -> NDArray[Any]:
-    """The values of a fixed-width array, whether null or not."""
-    dtype = np.dtype(dtype)
-    if not len(array):
-        return np.zeros(0, dtype)
-    return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
-
-
 def to_values(array: pa.Array, type: ValueType) -> tuple[Values, Bitmap]:
     """The buffers of an array of a stored type."""
     size = len(array)
@@ -134,10 +129,7 @@ def with_placeholders(array: pa.Array, valid: Flags, stored: pa.DataType) -> pa.
     """As the stored type, with zero or an empty string in the place of each null."""
     type = array.type
     if pa.types.is_boolean(type):
-        flags = np.packbits(
-            bits_of(array.buffers()[1], array.offset, len(array)) & valid, None, "little"
-        )
-        return pa.Array.from_buffers(type, len(array), [None, pa.py_buffer(flags)])
+        return fixed_width_array(bools_of(array) & valid, type)
     if is_bytes(type):
         return array.fill_null(_empty_string(type))
     width = type.byte_width
@@ -145,8 +137,7 @@ def with_placeholders(array: pa.Array, valid: Flags, stored: pa.DataType) -> pa.
         return pa.repeat(_empty_string(stored), len(array))
     items = numbers_of(array, f"V{width}").copy()
     items[~valid] = bytes(width)
-    filled = pa.Array.from_buffers(type, len(array), [None, pa.py_buffer(items.view(np.uint8))])
-    return to_stored(filled, stored)
+    return to_stored(fixed_width_array(items, type), stored)
 
 
 def _empty_string(type: pa.DataType) -> pa.Scalar:
@@ -178,8 +169,7 @@ def decimals_or_null(texts: pa.Array, type: pa.DataType) -> pa.Array:
         if done < len(part):
             valid[start] = False
             start += 1
-    buffers = [pa.py_buffer(np.packbits(valid, bitorder="little")), pa.py_buffer(items.ravel())]
-    return pa.Array.from_buffers(type, len(texts), buffers)
+    return fixed_width_array(items, type, valid)
 
 
 def _fill_decimals(array: pa.Array, type: pa.DataType, out: Bytes) -> int:
@@ -220,5 +210,4 @@ def _to_float16(array: pa.Array) -> pa.Array:
         changed = np.flatnonzero((narrow != wide) & ~np.isnan(wide))
     if len(changed):
         raise BadValueError(int(changed[0]), f"expected float16, found {wide[changed[0]]}")
-    buffers = [array.buffers()[0], pa.py_buffer(narrow)]
-    return pa.Array.from_buffers(pa.float16(), len(array), buffers)
+    return fixed_width_array(narrow, pa.float16(), validity_of(array))

@@ -10,7 +10,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tfshard.codec.buffers import Flags, Offsets, bits_of, offsets_of, validity_of
+from tfshard.codec.buffers import (
+    Flags,
+    Offsets,
+    bools_of,
+    nulls_of,
+    numbers_of,
+    offsets_of,
+)
 from tfshard.codec.objects import BYTE_STRINGS, to_objects
 from tfshard.schemas import Tensor
 from tfshard.schemas.tensors import is_list
@@ -57,17 +64,15 @@ def to_numpy(array: pa.Array) -> Array:
     if dtype.kind == "O":
         return objects(array.to_pylist())
     if dtype.kind == "b":
-        return bits_of(array.buffers()[1], array.offset, len(array))
+        return bools_of(array)
     width = type.byte_width
     if width == dtype.itemsize:
-        return _fixed_width(array, dtype)
-    return _fixed_width(array, np.dtype(f"int{8 * width}")).astype(dtype)
+        return _writable_numbers(array, dtype)
+    return _writable_numbers(array, np.dtype(f"int{8 * width}")).astype(dtype)
 
 
-def _fixed_width(array: pa.Array, dtype: np.dtype[Any]) -> Array:
-    if not len(array):
-        return np.empty(0, dtype)
-    values = np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
+def _writable_numbers(array: pa.Array, dtype: np.dtype[Any]) -> Array:
+    values = numbers_of(array, dtype)
     return values if values.flags.writeable else values.copy()
 
 
@@ -114,11 +119,6 @@ def filler_of(dtype: np.dtype[Any]) -> Array:
     if dtype.kind in "iu":
         return np.array(np.iinfo(dtype).min or np.iinfo(dtype).max, dtype)
     return np.array("NaT" if dtype.kind in "mM" else np.nan, dtype)
-
-
-def nulls_of(array: pa.Array) -> Flags | None:
-    valid = validity_of(array)
-    return None if valid is None else ~valid
 
 
 def items_of(lists: pa.Array) -> tuple[Offsets, pa.Array]:
@@ -196,9 +196,9 @@ def tensors_of(array: pa.Array, tensor: Tensor | None) -> Tensors:
 
 def _elements(items: pa.Array, tensor: Tensor | None) -> Array:
     if tensor and tensor.dtype in ("complex64", "complex128"):
-        return _fixed_width(items, np.dtype(tensor.dtype))
+        return _writable_numbers(items, np.dtype(tensor.dtype))
     if tensor and tensor.dtype == "bfloat16":
-        bits = _fixed_width(items, np.dtype(np.uint16))
+        bits = _writable_numbers(items, np.dtype(np.uint16))
         try:
             import ml_dtypes
         except ImportError:  # NumPy has no such dtype; float32 holds each value exactly

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tfshard.codec.buffers import nulls_of
 from tfshard.reader.values.arrays import (
     Array,
     cut,
     is_tensor,
     items_of,
     leaf_type,
-    nulls_of,
     objects,
     tensors_of,
     to_numpy,

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tfshard.codec.buffers import nulls_of
 from tfshard.errors import DataError, UsageError, quoted
 from tfshard.reader.values.arrays import (
     Array,
@@ -15,7 +16,6 @@ from tfshard.reader.values.arrays import (
     is_tensor,
     items_of,
     leaf_type,
-    nulls_of,
     tensors_of,
     to_numpy,
     with_nulls,
