@@ -155,7 +155,7 @@ def repair_step(task: _Repair, context: JobContext) -> list[str]:
         url = storage.join(task.folder, task.dali_path)
         written += [] if store.stat(url) else [url]
         dali.write_dali_index(store, index_url, url, None)
-    context.monitor.advance("index", shard.bytes)
+    context.advance("index", shard.bytes)
     return written
 
 
@@ -212,7 +212,7 @@ def adopt_step(task: _File, started: _Started, context: JobContext) -> list[_Ind
     if path := task.dali_path:
         url, earlier = attempt.final(path), started.dali.get(path)
         written[path] = dali.write_dali_index(store, attempt.staged(index), url, earlier)
-    context.monitor.advance("index", task.file.size)
+    context.advance("index", task.file.size)
     return [_Indexed(task.number, replace(done, index_url=attempt.final(index)), written)]
 
 

@@ -67,7 +67,7 @@ def list_step(seed: Any, find: Finder, output: str | None, context: JobContext) 
 
 @reading_step
 def cut_step(group: FileGroup, started: JobStart, context: JobContext) -> list[Any]:
-    context.monitor.advance("cut", len(group.inputs))
+    context.advance("cut", len(group.inputs))
     options = context.read_options(group.inputs[0].format, started.previous_schema)
     segments = cut_segments(group, options)
     context.monitor.expect("survey", len(segments))
@@ -78,7 +78,7 @@ def cut_step(group: FileGroup, started: JobStart, context: JobContext) -> list[A
 def survey_step(segment: Segment, started: JobStart, context: JobContext) -> list[SurveyedSegment]:
     options = context.read_options(segment.format, started.previous_schema)
     surveyed = [survey_segment(segment, options)]
-    context.monitor.advance("survey", 1)
+    context.advance("survey", 1)
     return surveyed
 
 

@@ -164,14 +164,14 @@ def spread_step(
     """Cuts a bucket into smaller ones if it is too large to sort."""
     if task.depth == task.parts[0].depth:
         return list(_keyed(task.parts))
-    context.monitor.advance("spread", 1)
+    context.advance("spread", 1)
     return [bucket for run in _run_task(task, job) for bucket in _by_bucket(run)]
 
 
 def sort_step(task: shuffle.Task, job: JobPlan, context: JobContext) -> list[Run]:
     """Sorts a bucket's records by their keys."""
     runs = _run_task(task, job)
-    context.monitor.advance("shuffle", sum(part.records for part in task.parts))
+    context.advance("shuffle", sum(part.records for part in task.parts))
     return runs
 
 
@@ -219,7 +219,7 @@ def _name(run: Run) -> str:
 @writing_step
 def write_step(plan: ShardPlan, writer: _ShardWriter, context: JobContext) -> list[Shard]:
     """Writes a shard, unless an earlier run has."""
-    advance = partial(context.monitor.advance, "write")
+    advance = partial(context.advance, "write")
     if shard := finished_shard(plan, writer.attempt):
         advance(shard.records)
         context.state.reused_shards.append(shard.path)
@@ -236,7 +236,7 @@ def commit_step(
 ) -> str:
     """Publishes the manifest, unless the output already holds this job's result."""
     for commit in pending:
-        context.monitor.advance("commit", 0)
+        context.advance("commit", 0)
         if _inputs_are_unchanged(job.started, commit):
             commit.attempt.publish(partial(_manifest, job, commit, shards, context.options))
     return output

@@ -159,5 +159,5 @@ def test_a_store_that_stays_down_fails_the_job_and_the_rerun_resumes(proxied, mo
     with pytest.raises(TfshardError, match="has not finished"):
         tfshard.open(scene.output, storage_options=scene.storage_options)
     proxy.fault = None
-    assert scene.convert().counts["reused_shards"] == 1
+    assert len(scene.convert().reused_shards) == 1
     assert scene.files() == files

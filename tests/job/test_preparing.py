@@ -55,10 +55,10 @@ def test_the_seed_alone_decides_the_order(tmp_path, by_label, monkeypatch):
     assert run("other", 2) != in_one_bucket
 
     # As for data far larger than memory: three rounds of eight buckets each.
-    loaded, load = [], shuffle.Runs.load
+    loaded, load = [], shuffle.RunFolder.load
     monkeypatch.setattr(shuffle, "BUCKET_BYTES", 20_000)
     monkeypatch.setattr(shuffle, "_MOST_BITS", 3)
-    monkeypatch.setattr(shuffle.Runs, "load", lambda r, p: (loaded.append(p), load(r, p))[1])
+    monkeypatch.setattr(shuffle.RunFolder, "load", lambda r, p: (loaded.append(p), load(r, p))[1])
     assert run("many", 1) == in_one_bucket
     assert max(sum(part.size for part in parts) for parts in loaded) <= 20_000
     assert sum(part.records for parts in loaded for part in parts) == 3 * 20_000

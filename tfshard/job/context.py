@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from tfshard import storage
 from tfshard.job.monitor import Listener, Monitor
-from tfshard.job.run_state import RunState
+from tfshard.job.run_state import RunState, StoppedError
 from tfshard.job.user_transform import UserTransform, load_transform
 from tfshard.job.workers import LocalWorkers
 from tfshard.options import Options
@@ -68,6 +68,12 @@ class JobContext:
         return cls(
             options, store, *local, declared, transform, zipped, digest, given.storage_options
         )
+
+    def advance(self, stage: str, amount: int) -> None:
+        """Reports finished work, or raises StoppedError if another step has failed."""
+        if self.state.error is not None:
+            raise StoppedError
+        self.monitor.advance(stage, amount)
 
     @property
     def split_columns(self) -> tuple[str, ...]:

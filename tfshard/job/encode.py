@@ -182,7 +182,7 @@ class SegmentEncoder:
 
     def _count(self, rows: int) -> None:
         self.rows_read += rows
-        self._context.monitor.advance("encode", rows)
+        self._context.advance("encode", rows)
 
     def __iter__(self) -> Iterator[EncodedBlock]:
         if self._encoding.unchanged:
@@ -346,5 +346,5 @@ def make_run(segment: Segment, encoding: EncodingPlan, context: JobContext, runs
 
     run = runs.make(name, write)
     if run.reused:
-        context.monitor.advance("encode", rows)
+        context.advance("encode", rows)
     return run

@@ -1,7 +1,11 @@
-"""What the steps of a local run leave for their launcher, for its summary and its clean-up."""
+"""What the steps of a local run share with each other and with their launcher."""
 
 from tfshard.job.process_local import ProcessLocal
 from tfshard.writer.commit import Attempt
+
+
+class StoppedError(Exception):
+    """Ends a step early because another one failed, or the user interrupted."""
 
 
 class RunState(ProcessLocal):
@@ -9,6 +13,7 @@ class RunState(ProcessLocal):
 
     def __init__(self) -> None:
         super().__init__()
+        self.error: BaseException | None = None  # the first that stopped the run
         self.attempt: Attempt | None = None  # to discard after a failure
         self.unchanged = False  # the output already held this job's result
         self.notes: list[str] = []  # warnings of a run that makes no commit to keep them in

@@ -125,7 +125,7 @@ def _with_zipped(
     inputs: Iterable[InputFile], own: OwnOutput | None, context: JobContext, warnings: list[str]
 ) -> Iterator[InputFile]:
     for each in inputs:
-        context.monitor.advance("list", 1)
+        context.advance("list", 1)
         yield each
     for table, path in enumerate(context.zipped, 1):
         splits = set()
