@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -20,10 +21,11 @@ from tfshard.errors import DataError, quoted
 from tfshard.extras import require
 from tfshard.format.manifest import Compression
 from tfshard.reader import opening
-from tfshard.reader.dataset import Dataset, _whole_number
+from tfshard.reader.arguments import whole_number
+from tfshard.reader.dataset import reader_of
+from tfshard.reader.dataset_reader import DatasetReader
 from tfshard.reader.record_ranges import null_row_bytes
-from tfshard.reader.shard_reader import ShardReader
-from tfshard.reader.unindexed import _warn
+from tfshard.reader.unindexed import warn_each
 from tfshard.reader.values.arrays import Array, is_number, leaf_type, tensors_of
 from tfshard.schemas import Feature, Schema
 from tfshard.schemas.infer import infer
@@ -32,7 +34,7 @@ from tfshard.schemas.observation import Observation
 from tfshard.schemas.schema import require_columns
 from tfshard.schemas.statistics import Statistics
 from tfshard.schemas.tensors import tensor_of
-from tfshard.storage import FileInfo, Store, normalize
+from tfshard.storage import FileInfo, Store
 from tfshard.storage.urls import display_url
 from tfshard.tfrecord.discover import find_shards
 from tfshard.tfrecord.stream import BLOCK_BYTES, compression_of, read_blocks
@@ -80,21 +82,20 @@ def read(
     """
     if block_bytes is None:
         block_bytes = ray.data.DataContext.get_current().target_max_block_size
-    limit = _whole_number(
+    limit = whole_number(
         "block_bytes", _DEFAULT_BLOCK_BYTES if block_bytes is None else block_bytes, 1
     )
     part_bytes = max(1, min(BLOCK_BYTES, limit // _PARTS_PER_BLOCK))
-    dataset = opening.open(path, split, columns, storage_options)
-    store = Store(storage_options)
-    source: _Indexed | _Bare
-    if dataset.manifest:
-        source = _Indexed(dataset, part_bytes)
+    reader = reader_of(opening.open(path, split, columns, storage_options))
+    source: _IndexedInput | _UnindexedInput
+    if reader.records.manifest:
+        source = _IndexedInput(reader, part_bytes)
     else:
-        source = _Bare(store, normalize(path), str(dataset.split), dataset._names, part_bytes)
+        source = _UnindexedInput(Store(storage_options), reader, part_bytes)
     kept = [keep_arrow] if isinstance(keep_arrow, str) else list(keep_arrow)
     require_columns(kept, source.schema.names, "keep_arrow")
     types = [
-        f.type if f.name in kept else _block_type(f, dataset._statistics.get(f.name), as_floats)
+        f.type if f.name in kept else _block_type(f, reader.statistics.get(f.name), as_floats)
         for f in source.schema
     ]
     result = ray.data.read_datasource(_Datasource(source, types, limit), **ray_options)
@@ -102,7 +103,7 @@ def read(
     return result
 
 
-class _Piece(NamedTuple):
+class _Task(NamedTuple):
     """What one task reads."""
 
     records: int
@@ -112,7 +113,7 @@ class _Piece(NamedTuple):
 
 class _Datasource(ray.data.Datasource):
     def __init__(
-        self, source: "_Indexed | _Bare", types: list[pa.DataType], block_bytes: int
+        self, source: "_IndexedInput | _UnindexedInput", types: list[pa.DataType], block_bytes: int
     ) -> None:
         super().__init__()
         self._source, self._types, self._block_bytes = source, types, block_bytes
@@ -129,50 +130,40 @@ class _Datasource(ray.data.Datasource):
         schema = self._source.schema
         empty = Codec(schema).decode(Block.empty())
         size = min(self._block_bytes, math.ceil(self._source.bytes / max(1, parallelism)))
-        pieces = list(self._source.pieces(max(1, size))) or [_Piece(0, 0, lambda: [empty])]
+        tasks = list(self._source.tasks(max(1, size))) or [_Task(0, 0, lambda: [empty])]
         arrow_schema = pa.schema(zip(schema.names, self._types, strict=True))
         return [
             ray.data.ReadTask(
-                partial(_blocks, piece.batches, schema, self._types),
-                BlockMetadata(piece.records, piece.bytes, exec_stats=None),
+                partial(_blocks, task.batches, schema, self._types),
+                BlockMetadata(task.records, task.bytes, exec_stats=None),
                 arrow_schema,
                 per_task_row_limit,
             )
-            for piece in pieces
+            for task in tasks
         ]
 
 
-class _Indexed:
+class _IndexedInput:
     """A dataset with a manifest, cut by record number."""
 
-    def __init__(self, dataset: Dataset, part_bytes: int) -> None:
-        assert dataset._indexed
-        self._dataset, self._part_bytes, self.schema = dataset, part_bytes, dataset.schema
-        selection = dataset._indexed.selection
-        shards = selection.shards
-        self.bytes = int(sum(shard.bytes for shard in shards) * dataset._indexed._inflation())
-        self._firsts = offsets_from(np.array([shard.records for shard in shards], np.int64))
-        # Other programs' compressed files can only be inflated from their start.
-        first = next((shard for shard in shards if shard.compression != "none"), None)
-        self._whole_shards = (
-            first is not None
-            and ShardReader.alone(selection.store, selection.folder, first).is_streamed
-        )
+    def __init__(self, reader: DatasetReader, part_bytes: int) -> None:
+        self.schema, self._extents = reader.schema, reader.records.extents()
+        self._read = partial(_read_records, reader, part_bytes)
+        self.bytes = int(self._extents.bytes.sum())
 
-    def pieces(self, size: int) -> Iterator[_Piece]:
-        dataset = self._dataset
-        spans = pairwise(self._firsts.tolist()) if self._whole_shards else dataset._spans(size)
-        mean = self.bytes / max(1, len(dataset))
-        for start, stop in spans:
-            batches = partial(_read_span, dataset, start, stop, self._part_bytes)
-            yield _Piece(stop - start, int((stop - start) * mean), batches)
+    def tasks(self, size: int) -> Iterator[_Task]:
+        mean = self.bytes / max(1, self._extents.count)
+        for start, stop in self._extents.ranges(size):
+            yield _Task(stop - start, int((stop - start) * mean), partial(self._read, start, stop))
 
 
-def _read_span(dataset: Dataset, start: int, stop: int, size: int) -> Iterator[pa.RecordBatch]:
-    with dataset:
-        for first, block in dataset._stretches(start, stop, 1):
-            for at, end in _parts(block, dataset.schema, size):
-                yield dataset._decode(block.slice(at, end), range(first + at, first + end))
+def _read_records(
+    reader: DatasetReader, size: int, start: int, stop: int
+) -> Iterator[pa.RecordBatch]:
+    with closing(reader.records):
+        for first, block in reader.read_blocks(start, stop, 1):
+            for at, end in _parts(block, reader.schema, size):
+                yield reader.decode(block.slice(at, end), range(first + at, first + end))
 
 
 @dataclass(frozen=True)
@@ -192,37 +183,36 @@ def _scan(store: Store, info: FileInfo, size: int) -> tuple[_Scan, Observation]:
     return _Scan(info, compression, marks), observation
 
 
-class _Bare:
+class _UnindexedInput:
     """Files without a manifest, cut where a scan has seen records begin."""
 
-    def __init__(
-        self, store: Store, url: str, split: str, columns: list[str] | None, part_bytes: int
-    ) -> None:
-        found, scan = find_shards(store, url), ray.remote(_scan)
+    def __init__(self, store: Store, reader: DatasetReader, part_bytes: int) -> None:
+        split, columns = reader.records.split, reader.columns
+        found, scan = find_shards(store, reader.records.url), ray.remote(_scan)
         # All splits decide the schema, as they do for tfshard.open.
         scans = ray.get([scan.remote(store, file, part_bytes) for file in found.files])
         inference = infer(
             [(display_url(one.file.url), seen) for one, seen in scans], columns=columns
         )
         schema = inference.decodable_schema()
-        _warn(inference.notes)
+        warn_each(inference.notes)
         self.schema = schema if columns is None else schema.select(columns)
         self._scans = [one for (one, _), of in zip(scans, found.splits, strict=True) if of == split]
-        self._read = partial(_read_range, store, self.schema, part_bytes)
+        self._read = partial(_read_bytes, store, self.schema, part_bytes)
         self.bytes = sum(one.marks[-1][1] for one in self._scans)
 
-    def pieces(self, size: int) -> Iterator[_Piece]:
+    def tasks(self, size: int) -> Iterator[_Task]:
         for scan in self._scans:
             first, *marks = scan.marks
             for at, mark in enumerate(marks, 1):
                 is_full = at < len(marks) and marks[at][1] - first[1] > size
                 if at == len(marks) or (is_full and scan.compression == "none"):
                     part = replace(scan, marks=[first, mark])
-                    yield _Piece(mark[0] - first[0], mark[1] - first[1], partial(self._read, part))
+                    yield _Task(mark[0] - first[0], mark[1] - first[1], partial(self._read, part))
                     first = mark
 
 
-def _read_range(store: Store, schema: Schema, size: int, part: _Scan) -> Iterator[pa.RecordBatch]:
+def _read_bytes(store: Store, schema: Schema, size: int, part: _Scan) -> Iterator[pa.RecordBatch]:
     (record, start), (_, end) = part.marks
     codec, stop = Codec(schema), end if part.compression == "none" else None
     with store.open(part.file) as file:

@@ -9,6 +9,7 @@ from crc32c import crc32c
 
 import tfshard
 from support.datasets import numbered, write_dataset
+from tfshard.reader.dataset import reader_of
 
 
 def masked(data):
@@ -56,5 +57,5 @@ def test_the_specification_is_enough_to_read_every_record(tmp_path, compression)
     write_dataset(tmp_path, splits, shards=2, compression=compression)
     ds = tfshard.open(tmp_path, "train")
     payloads = [read_record(tmp_path, "train", number) for number in range(1500)]
-    assert payloads == ds._block(0, 1500).payloads().to_pylist()
+    assert payloads == reader_of(ds).take_block(range(1500)).payloads().to_pylist()
     assert b"row 1499" in payloads[-1]

@@ -18,6 +18,7 @@ from tfshard.codec.observe import observe
 from tfshard.errors import TfshardError
 from tfshard.format.index import HEADER_BYTES
 from tfshard.format.manifest import Shard
+from tfshard.reader.dataset import reader_of
 from tfshard.schemas.infer import RAW_SCHEMA, infer
 from tfshard.storage import Store
 from tfshard.tfrecord.stream import read_placed
@@ -64,7 +65,7 @@ def test_a_mutated_index_never_gives_a_wrong_record(tmp_path, compression):
         index.write_bytes(resealed(changed) if attempt % 3 else changed)
         for wanted in (range(12), [11, 0, 5]):
             try:
-                block = tfshard.open(tmp_path)._take_block(wanted)
+                block = reader_of(tfshard.open(tmp_path)).take_block(wanted)
             except TfshardError:
                 refused += 1
                 assert verify(tmp_path).problems, index.read_bytes().hex()

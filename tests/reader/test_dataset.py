@@ -18,6 +18,7 @@ from support.datasets import RAW, adopt_compressed, edit_manifest, numbered, wri
 from tfshard.codec.messages import Example
 from tfshard.errors import ChangedError
 from tfshard.reader import record_ranges
+from tfshard.reader.dataset import reader_of
 from tfshard.storage import Store
 from tfshard.tfrecord import compressed, open_files
 
@@ -104,9 +105,10 @@ def test_wrong_arguments_are_refused_at_once(ds):
 
 
 def test_spans_cover_all_records_in_pieces_of_about_the_size(ds):
-    spans = ds._spans(50_000)
+    records = reader_of(ds).records
+    spans = list(records.extents().ranges(50_000))
     assert [number for span in spans for number in range(*span)] == list(range(COUNT))
-    assert all(25_000 < ds._block(*span).nbytes < 60_000 for span in spans)
+    assert all(25_000 < records.block(*span).nbytes < 60_000 for span in spans)
 
 
 def test_threads_share_a_dataset(ds):

@@ -6,6 +6,7 @@ import pytest
 import tfshard
 from support.datasets import edit_manifest, numbered, write_dataset
 from tfshard import DataError, StorageError, UsageError
+from tfshard.reader.dataset import reader_of
 
 
 @pytest.fixture
@@ -25,7 +26,8 @@ def test_several_splits_are_listed_not_mixed(folder):
 
 def test_an_empty_split_reads_as_empty(folder):
     ds = tfshard.open(folder, "spare")
-    assert (len(ds), list(ds), list(ds.batches(4, shuffle=True)), ds._spans(1)) == (0, [], [], [])
+    assert (len(ds), list(ds), list(ds.batches(4, shuffle=True))) == (0, [], [])
+    assert list(reader_of(ds).records.extents().ranges(1)) == []
     assert ds.to_arrow().column_names == ["id", "text"]
     assert ds[:]["id"].dtype == "int64"
     with pytest.raises(IndexError):

@@ -18,6 +18,7 @@ from tfshard.codec import Codec, _core
 from tfshard.codec.sinks import Sink
 from tfshard.codec.values import INT64
 from tfshard.reader import local_take
+from tfshard.reader.dataset import reader_of
 from tfshard.reader.local_take import LocalTake
 from tfshard.schemas import Feature, Schema
 
@@ -144,7 +145,7 @@ def test_sound_data_never_needs_the_general_way(tmp_path, monkeypatch, refused):
     ds = tfshard.open(tmp_path)
     ds.take(PICKS)
     monkeypatch.setattr(Codec, "decode", None)
-    monkeypatch.setattr(type(ds._records), "_fetch", None)
+    monkeypatch.setattr(type(reader_of(ds).records), "_fetch", None)
     assert ds.take(PICKS)["holed12"].tolist() == every_type()["holed12"].take(PICKS).to_pylist()
 
 

@@ -17,7 +17,8 @@ from tfshard.checks.verify import verify
 from tfshard.cli.inspecting import head
 from tfshard.codec import Block
 from tfshard.reader import record_ranges, windows
-from tfshard.reader.dataset import Dataset
+from tfshard.reader.dataset import reader_of
+from tfshard.reader.dataset_reader import DatasetReader
 from tfshard.reader.epochs import Plan
 from tfshard.reader.indexed import IndexedRecords
 from tfshard.reader.permutation import Permutation
@@ -60,7 +61,7 @@ def reads(monkeypatch):
 
 def opened(folder, kind, batch, shards=2):
     write_dataset(folder, batch, shards=shards, compression="gzip" if kind == "gzip" else "none")
-    if kind == "bare":
+    if kind == "unindexed":
         (folder / "_manifest.json").unlink()
         shutil.rmtree(folder / "_index")
     return tfshard.open(folder)
@@ -73,7 +74,7 @@ PASSES = {
 }
 
 
-@pytest.mark.parametrize("kind", ["plain", "gzip", "bare"])
+@pytest.mark.parametrize("kind", ["plain", "gzip", "unindexed"])
 @pytest.mark.parametrize("way", PASSES)
 def test_a_pass_in_order_reads_by_the_index(kind, way, tmp_path, reads):
     batches = PASSES[way](opened(tmp_path, kind, skewed()))
@@ -82,7 +83,7 @@ def test_a_pass_in_order_reads_by_the_index(kind, way, tmp_path, reads):
     assert way != "batches" or set(map(len, batches[:-1])) == {8}
 
 
-@pytest.mark.parametrize("kind", ["plain", "gzip", "bare"])
+@pytest.mark.parametrize("kind", ["plain", "gzip", "unindexed"])
 def test_a_shuffle_that_meets_the_large_records_last_reads_by_the_index(kind, tmp_path, reads):
     order = Permutation(COUNT, 7)(np.arange(COUNT))
     dataset = opened(tmp_path, kind, skewed(set(order[5000:].tolist())))
@@ -99,10 +100,10 @@ def test_a_batch_that_is_larger_than_a_read_comes_whole(tmp_path, reads):
 
 @pytest.fixture
 def decoded_rows(monkeypatch):
-    counts, decode = [], Dataset._parts
+    counts, decode = [], DatasetReader.decode_parts
     monkeypatch.setattr(
-        Dataset,
-        "_parts",
+        DatasetReader,
+        "decode_parts",
         lambda ds, block, *rest: counts.append(len(block)) or decode(ds, block, *rest),
     )
     return counts
@@ -125,13 +126,13 @@ def test_nulls_of_a_fixed_shape_count_with_the_room_they_take(
 
 
 @pytest.mark.parametrize("seed", [None, 3])
-@pytest.mark.parametrize("kind", ["plain", "bare"])
+@pytest.mark.parametrize("kind", ["plain", "unindexed"])
 def test_a_window_far_above_its_plan_gives_the_same_batches_in_parts(kind, seed, tmp_path, reads):
     rows = skewed(range(5280, COUNT)).set_column(1, "blob", [None] * 5280 + [LARGE * 8] * 20)
     dataset = opened(tmp_path, kind, rows, shards=1)
-    plan = Plan(windows.extents_of(dataset), 2, 1, "keep", seed, TARGET)
+    plan = Plan(reader_of(dataset).records.extents(), 2, 1, "keep", seed, TARGET)
     planned = list(plan.windows(0, 0, range(plan.steps), done=1))
-    found = list(windows.read_windows(dataset, iter(planned)))
+    found = list(windows.read_windows(reader_of(dataset), iter(planned)))
     expected = [w.numbers()[w.order()][w.cuts[0] :] for w in planned]
     assert (
         np.concatenate([b.records["id"] for b in found]).tolist()
@@ -141,15 +142,15 @@ def test_a_window_far_above_its_plan_gives_the_same_batches_in_parts(kind, seed,
     assert max(b.records.nbytes for b in found) <= max(reads) * 2 <= 5 * TARGET
 
     reads.clear()
-    list(windows.read_windows(dataset, (replace(w, most_bytes=np.inf) for w in planned)))
+    list(windows.read_windows(reader_of(dataset), (replace(w, most_bytes=np.inf) for w in planned)))
     assert max(reads) > 3 * TARGET
 
 
 def test_a_window_is_decoded_by_its_records_own_sizes(tmp_path, monkeypatch):
     monkeypatch.setattr(windows, "_DECODED_BYTES", TARGET)
     dataset = opened(tmp_path, "plain", skewed())
-    plan = Plan(windows.extents_of(dataset), 4, 1, "keep", None, 1 << 30)
-    found = list(windows.read_windows(dataset, plan.windows(0, 0, range(plan.steps))))
+    plan = Plan(reader_of(dataset).records.extents(), 4, 1, "keep", None, 1 << 30)
+    found = list(windows.read_windows(reader_of(dataset), plan.windows(0, 0, range(plan.steps))))
     assert np.concatenate([batch.records["id"] for batch in found]).tolist() == list(range(COUNT))
     assert max(batch.records.nbytes for batch in found) <= 2 * TARGET
 
@@ -173,9 +174,9 @@ def test_head_reads_by_the_index(kind, start, count, tmp_path, reads):
     assert max(reads) <= 2 * TARGET
 
 
-def test_head_gives_bare_records_past_its_first_read(tmp_path):
-    dataset = opened(tmp_path, "bare", skewed(()))
-    batches = list(dataset._head_batches(3000, 9000))
+def test_head_gives_unindexed_records_past_its_first_read(tmp_path):
+    dataset = opened(tmp_path, "unindexed", skewed(()))
+    batches = list(reader_of(dataset).head_batches(3000, 9000))
     assert [len(batch) for batch in batches] == [1024, 1024, 252]
     assert np.concatenate([batch["id"] for batch in batches]).tolist() == list(range(3000, COUNT))
 

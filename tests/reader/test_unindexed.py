@@ -3,6 +3,7 @@ import multiprocessing
 import pickle
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from support.foreign import HTML_PAGE, LFS_POINTER, example, flipped, framed, wr
 from tfshard.checks.verify import verify
 from tfshard.errors import ChangedError, DataError, UsageError
 from tfshard.reader import unindexed
+from tfshard.reader.dataset import reader_of
 from tfshard.storage import Store
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*without flush points")
@@ -19,6 +21,11 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*without flush points")
 
 def numbered(start, stop):
     return [example(id=i, text=b"x" * (i % 7)) for i in range(start, stop)]
+
+
+def head_ids(ds, start, count):
+    batches = reader_of(ds).head_batches(start, count)
+    return [row["id"] for batch in batches for row in batch.to_pylist()]
 
 
 @pytest.fixture
@@ -54,17 +61,25 @@ def test_open_and_head_read_no_further_than_they_must(tmp_path):
     (tmp_path / "a.tfrecord").write_bytes(flipped(data, 100_000))
     (tmp_path / "b.tfrecord").write_bytes(LFS_POINTER)
     ds = tfshard.open(tmp_path)
-    assert ds._head(2, 3)["id"].to_pylist() == [2, 3, 4]
+    assert head_ids(ds, 2, 3) == [2, 3, 4]
     with pytest.raises(DataError, match=r"a.tfrecord, record 9\d, byte 99,"):
         len(ds)
 
 
 def test_head_goes_on_through_files_and_stops_at_the_end(folder):
     ds = tfshard.open(folder)
-    assert ds._head(28, 34)["id"].to_pylist() == list(range(28, 62))
-    assert ds._head(98, 5)["id"].to_pylist() == [98, 99]
-    assert ds._head(100, 5).num_rows == 0
-    assert not ds._records.is_scanned
+    assert head_ids(ds, 28, 34) == list(range(28, 62))
+    assert head_ids(ds, 98, 5) == [98, 99]
+    assert head_ids(ds, 100, 5) == []
+    assert not reader_of(ds).records.is_scanned
+
+
+def test_a_long_head_reads_its_file_once(tmp_path, monkeypatch):
+    ds = tfshard.open(write(tmp_path / "a.tfrecord", numbered(0, 5000)))
+    opened, real_open = [], Store.open
+    monkeypatch.setattr(Store, "open", lambda *call: opened.append(call) or real_open(*call))
+    assert head_ids(ds, 10, 4000) == list(range(10, 4010))
+    assert len(opened) == 1
 
 
 def test_one_scan_serves_threads_and_pickles(folder):
@@ -96,11 +111,16 @@ def test_a_forked_process_reads_on_its_own(folder):
 
 
 @pytest.mark.parametrize("max_bytes", [1, 300, 1 << 30])
-def test_spans_cover_all_records_in_about_the_size_asked(folder, max_bytes):
-    ds = tfshard.open(folder)
-    spans = ds._spans(max_bytes)
+def test_ranges_cover_all_records_in_about_the_size_asked(folder, max_bytes):
+    records = reader_of(tfshard.open(folder)).records
+    spans = list(replace(records.extents(), seekable=True).ranges(max_bytes))
     assert [i for start, stop in spans for i in range(start, stop)] == list(range(100))
-    assert all(0 < ds._block(*span).nbytes <= max_bytes + 60 for span in spans)
+    assert all(0 < records.block(*span).nbytes <= max_bytes + 60 for span in spans)
+
+
+def test_compressed_files_are_not_cut_into_ranges(folder):
+    extents = reader_of(tfshard.open(folder)).records.extents()
+    assert list(extents.ranges(1)) == [(0, 30), (30, 60), (60, 100)]
 
 
 def test_a_file_that_changes_after_the_scan_is_an_error(folder):

@@ -6,11 +6,9 @@ checked at once, so the Python that runs for one shard is two calls.
 
 import os
 import threading
-import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,15 +19,16 @@ from tfshard.codec.block import FRAME_BYTES
 from tfshard.codec.buffers import Offsets, allocate, offsets_from
 from tfshard.errors import DataError, TfshardError
 from tfshard.format.index import ENTRY, BadIndexError, entry_checks, entry_position
-from tfshard.format.manifest import Shard
+from tfshard.format.manifest import Manifest, Shard
 from tfshard.format.selection import Selection
 from tfshard.reader.extents import Extents
 from tfshard.reader.local_take import LocalTake
-from tfshard.reader.records import Limit
+from tfshard.reader.record_ranges import read_limit
+from tfshard.reader.records import ReadLimit
 from tfshard.reader.shard_reader import TRUSTED_RECORD_BYTES, ShardReader
 from tfshard.schemas import Schema
-from tfshard.storage.urls import display_url
-from tfshard.tfrecord.compressed import UnreadableError
+from tfshard.storage import is_local
+from tfshard.tfrecord.compressed import SlowSeekWarning, UnreadableError
 from tfshard.tfrecord.open_files import OpenFiles
 
 _SHARDS_AT_ONCE = 32
@@ -103,15 +102,24 @@ class IndexedRecords:
         self.schema = selection.manifest.schema
         self._count = sum(shard.records for shard in selection.shards)
         self._state: _Process | None = None
-        self._warned = False
+        self._slow_seek = SlowSeekWarning(url)
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_state": None}
 
+    @property
+    def manifest(self) -> Manifest:
+        return self.selection.manifest
+
+    @property
+    def is_remote(self) -> bool:
+        # A local manifest may adopt files that lie in a bucket.
+        return not all(map(is_local, [self.url, *(s.path for s in self.selection.shards[:1])]))
+
     def count(self) -> int:
         return self._count
 
-    def block(self, start: int, stop: int, limit: Limit | None = None) -> Block:
+    def block(self, start: int, stop: int, limit: ReadLimit | None = None) -> Block:
         stop = min(stop, self._count)
         if start >= stop:
             return Block.empty()
@@ -126,7 +134,7 @@ class IndexedRecords:
                 return self.block(start, start + count)
             return self._fetch(process, parts, records, pairs, consecutive=True)
 
-    def take(self, numbers: Offsets, limit: Limit | None = None) -> Block:
+    def take(self, numbers: Offsets, limit: ReadLimit | None = None) -> Block:
         if not len(numbers):
             return Block.empty()
         if len(numbers) == 1:
@@ -146,19 +154,11 @@ class IndexedRecords:
                 return self.take(numbers[:count])
             return self._fetch(process, parts, records, pairs, consecutive).take(order)
 
-    def head(self, start: int, count: int) -> tuple[Block, Schema]:
-        return self.block(start, start + count), self.schema
-
-    def spans(self, max_bytes: int) -> list[tuple[int, int]]:
-        spans: list[tuple[int, int]] = []
-        first, ratio = 0, self._inflation()
-        for shard in self.selection.shards:
-            size = shard.bytes if shard.compression == "none" else int(shard.bytes * ratio)
-            pieces = min(shard.records, max(1, -(-size // max_bytes)))
-            if pieces:
-                spans += pairwise(first + shard.records * at // pieces for at in range(pieces + 1))
-            first += shard.records
-        return spans
+    def head(self, start: int, count: int, step: int) -> Iterator[tuple[Block, Schema]]:
+        stop, limit = start + count, read_limit(1, remote=False)
+        while len(block := self.block(start, min(stop, start + step), limit)):
+            yield block, self.schema
+            start += len(block)
 
     def extents(self) -> Extents:
         shards, ratio = self.selection.shards, self._inflation()
@@ -180,7 +180,7 @@ class IndexedRecords:
 
     def _inflation(self) -> float:
         """How much larger records are in memory than on disk, going by the statistics."""
-        manifest = self.selection.manifest
+        manifest = self.manifest
         shards = [shard for shard in manifest.shards if shard.split == self.split]
         held = sum(figures.bytes for figures in manifest.statistics.get(self.split, {}).values())
         held += FRAME_BYTES * sum(shard.records for shard in shards)
@@ -231,14 +231,14 @@ class IndexedRecords:
             if len(process.cursors) > _MAX_CURSORS:
                 process.cursors.popleft().drop_cursor()
             if wasteful:
-                self._warn_of_streaming(reader)
+                self._slow_seek.warn(reader.url)
 
         def read_records(reader: ShardReader, rows: slice) -> None:
             firsts = lasts = rows
             if consecutive:
                 firsts, lasts = slice(rows.start, rows.start + 1), slice(rows.stop - 1, rows.stop)
             elif reader.is_streamed:
-                self._warn_of_streaming(reader)
+                self._slow_seek.warn(reader.url)
             try:
                 reader.read(starts[firsts], stops[lasts], block.data, offsets[firsts], restarted)
             except UnreadableError as error:
@@ -251,16 +251,6 @@ class IndexedRecords:
             row = int(bad.argmax())
             raise _reader_of(parts, row).mismatch(int(records[row]), block.slice(row, row + 1))
         return block
-
-    def _warn_of_streaming(self, reader: ShardReader) -> None:
-        if not self._warned:
-            self._warned = True
-            warnings.warn(
-                f"{display_url(reader.url)} is compressed without flush points, so reading out of "
-                "order inflates it from its start. To make that fast, rewrite the dataset with: "
-                f"tfshard convert {display_url(self.url)} -o FOLDER --compression gzip",
-                stacklevel=1,
-            )
 
 
 def _consecutive_pairs(parts: list[_Part], records: Offsets) -> NDArray[np.void]:

@@ -15,7 +15,7 @@ from tfshard.codec.block import FRAME_BYTES
 from tfshard.codec.buffers import Offsets, allocate, offsets_from
 from tfshard.codec.ranges import gather_mapped, read_files
 from tfshard.format.index import entry_checks
-from tfshard.reader.records import Limit
+from tfshard.reader.records import ReadLimit
 from tfshard.reader.shard_reader import TRUSTED_RECORD_BYTES, ShardReader
 from tfshard.storage import File
 
@@ -84,7 +84,7 @@ class LocalTake:
         self._files.append(file)
         return True
 
-    def take(self, numbers: Offsets, limit: Limit | None = None) -> Block | None:
+    def take(self, numbers: Offsets, limit: ReadLimit | None = None) -> Block | None:
         starts = self._offsets[numbers]
         sizes = self._offsets[numbers + 1] - starts
         if limit and (count := limit(sizes)) < len(numbers):

@@ -10,6 +10,7 @@ from tfshard.format.manifest import holds_records
 from tfshard.format.names import MANIFEST_NAME, OUR_FOLDERS, STAGING
 from tfshard.format.nested_datasets import read_neighbouring_manifest
 from tfshard.format.selection import JoinedSelection, Located, Selection, read_manifest
+from tfshard.reader.arguments import column_names
 from tfshard.reader.dataset import Dataset
 from tfshard.reader.indexed import IndexedRecords
 from tfshard.storage import Store, basename, has_magic, join, normalize, parent
@@ -35,7 +36,7 @@ def open(
     order. `storage_options` go to fsspec. Nothing but the manifest is read yet.
     """
     store, url = Store(storage_options), normalize(path)
-    names = None if columns is None else _column_names(columns)
+    names = None if columns is None else column_names(columns)
     located, listed = _locate_or_list(store, url)
     if located is None:
         from tfshard.reader.unindexed import open_unindexed
@@ -119,12 +120,3 @@ def _select(store: Store, url: str, located: Located, split: str | None) -> Sele
     positions = range(len(chosen)) if len(chosen) == len(of_split) else tuple(chosen)
     selection = JoinedSelection if located.is_joined else Selection
     return selection(store, located.folder, split, positions, manifest)
-
-
-def _column_names(columns: Iterable[str]) -> list[str]:
-    if isinstance(columns, str):
-        return [columns]
-    names = list(columns) if isinstance(columns, Iterable) else []
-    if not names or not all(isinstance(name, str) for name in names):
-        raise UsageError(f"columns: expected a list of names, found {quoted(columns)}.")
-    return names

@@ -1,4 +1,4 @@
-"""Reads a dataset in stretches: large enough to spread each call's cost, and bounded in bytes."""
+"""Sizes the reads of a pass over a dataset: large enough to be cheap, and bounded in bytes."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -6,7 +6,7 @@ from functools import partial
 
 from tfshard.codec import Block
 from tfshard.codec.buffers import Offsets
-from tfshard.reader.records import Limit
+from tfshard.reader.records import ReadLimit
 from tfshard.schemas import Schema
 from tfshard.schemas.layout import element_type
 from tfshard.schemas.padding import null_bytes
@@ -18,7 +18,7 @@ _GROWTH = 8
 _LEEWAY = 2  # a read that is cut looks its records up again, so a small excess is let through
 
 
-def read_stretches(
+def read_bounded(
     read: Callable[[int, int], Block],
     start: int,
     stop: int,
@@ -26,14 +26,14 @@ def read_stretches(
     null_row_bytes: int,
     remote: bool,
 ) -> Iterator[tuple[int, Block]]:
-    """Each stretch with its first position. All but the last hold a multiple of `step` records.
+    """Yields Blocks with their first positions. All but the last hold whole steps of records.
 
     The first is one step, so that it comes quickly. Each then tells how many records to ask for
-    next. That is only a guess, so `read` should give no more of them than `stretch_limit` allows.
+    next. That is only a guess, so `read` should give no more of them than `read_limit` allows.
     """
     target, most = _REMOTE_BYTES if remote else _LOCAL_BYTES, most_records(null_row_bytes, remote)
 
-    def stretches(position: int) -> Iterator[tuple[int, Block]]:
+    def blocks(position: int) -> Iterator[tuple[int, Block]]:
         count = step
         while position < stop and len(block := read(position, min(position + count, stop))):
             yield position, block
@@ -41,22 +41,22 @@ def read_stretches(
             count = min(most, _GROWTH * count, target * len(block) // block.nbytes)
             count = max(step, count - count % step)
 
-    return _one_ahead(stretches(start)) if remote else stretches(start)
+    return _one_ahead(blocks(start)) if remote else blocks(start)
 
 
 def most_records(null_row_bytes: int, remote: bool) -> int:
-    """How many records a read may have, if decoding adds that many bytes to each."""
+    """Returns how many records a read may have, if decoding adds that many bytes to each."""
     target, most = (_REMOTE_BYTES, _REMOTE_RECORDS) if remote else (_LOCAL_BYTES, _LOCAL_RECORDS)
     return max(1, min(most, _LEEWAY * target // max(1, null_row_bytes)))
 
 
-def stretch_limit(step: int, remote: bool) -> Limit:
-    """Cuts a read that would be far above its target to a multiple of `step` records."""
+def read_limit(step: int, remote: bool) -> ReadLimit:
+    """Returns a limit that cuts a read far above its target to a multiple of `step` records."""
     return partial(count_that_fits, _REMOTE_BYTES if remote else _LOCAL_BYTES, step)
 
 
 def count_that_fits(target: int, step: int, sizes: Offsets) -> int:
-    """How many leading records make about `target` bytes: all, or a multiple of `step`."""
+    """Returns how many leading records make about `target` bytes: all, or a multiple of `step`."""
     if sizes.sum() <= _LEEWAY * target:
         return len(sizes)
     count = int(sizes.cumsum().searchsorted(target, "right"))
@@ -64,7 +64,7 @@ def count_that_fits(target: int, step: int, sizes: Offsets) -> int:
 
 
 def null_row_bytes(schema: Schema, statistics: Mapping[str, Statistics]) -> int:
-    """The bytes of a decoded row's nulls. They take none in a record, so no index tells of them."""
+    """Returns the bytes of a decoded row's nulls. They take none in a record or its index."""
     total = 0
     for feature in schema:
         figures = statistics.get(feature.name)

@@ -1,60 +1,56 @@
-"""What a Dataset needs of the place that its records come from."""
+"""The Records interface: a split's encoded records by number, with or without an index."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Protocol
 
-import numpy as np
-from numpy.typing import NDArray
-
 from tfshard.codec import Block
+from tfshard.codec.buffers import Offsets
+from tfshard.format.manifest import Manifest
+from tfshard.reader.extents import Extents
 from tfshard.schemas import Schema
 
-# Given the sizes of the records that were asked for, says how many of the first are to be read.
-Limit = Callable[[NDArray[np.int64]], int]
+# Given the sizes of the records that were asked for, returns how many of the first to read.
+ReadLimit = Callable[[Offsets], int]
 
 
 class Records(Protocol):
-    """Numbered records. Thread-safe, fit for fork, and picklable without caches or open files.
+    """Numbered records. Thread-safe, fork-safe, and picklable without caches or open files.
 
-    A Block that comes from here holds the records that were asked for, but their CRCs may be
-    unchecked: the Dataset checks them as it decodes, and calls `locate` where one fails.
+    Their CRCs may be unchecked: DatasetReader checks them as it decodes, and calls `locate` where
+    one fails. A `limit` cuts a read short before any record is fetched.
     """
 
-    @property
-    def url(self) -> str:
-        """What was opened."""
+    url: str  # what was opened
+    split: str
 
     @property
-    def split(self) -> str | None: ...
+    def manifest(self) -> Manifest | None:
+        """The manifest, or None for unindexed files."""
 
     @property
     def schema(self) -> Schema:
-        """Of all the records."""
+        """The schema of all the records."""
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether a read is a request to another machine."""
 
     def count(self) -> int: ...
 
-    def block(self, start: int, stop: int) -> Block:
-        """Consecutive records; fewer, or none, where the dataset ends before `stop`."""
+    def block(self, start: int, stop: int, limit: ReadLimit | None = None) -> Block:
+        """Reads consecutive records: fewer, or none, where the dataset ends before `stop`."""
 
-    def take(self, numbers: NDArray[np.int64]) -> Block:
-        """These records, in this order. All exist; some may repeat."""
+    def take(self, numbers: Offsets, limit: ReadLimit | None = None) -> Block:
+        """Reads these records, in this order. All must exist; some may repeat."""
 
-    def head(self, start: int, count: int) -> tuple[Block, Schema]:
-        """Like `block`, with a schema that fits those records, and reading no others for it."""
+    def head(self, start: int, count: int, step: int) -> Iterator[tuple[Block, Schema]]:
+        """Yields up to `count` records, at most `step` at a time, with a schema that fits them."""
 
-    def spans(self, max_bytes: int) -> list[tuple[int, int]]:
-        """Ranges of about that many bytes each. They cover all records in order; none is empty."""
+    def extents(self) -> Extents:
+        """Returns each file's records and bytes, for planning reads."""
 
     def locate(self, number: int) -> str:
-        """Where a record lies, as an error begins: `URL, record 12, byte 3,456`."""
+        """Returns where a record lies, as an error begins: `URL, record 12, byte 3,456`."""
 
     def close(self) -> None:
-        """Lets go of open files. A later read opens them again."""
-
-
-class LimitedRecords(Protocol):
-    """The reads of `Records`, cut short by a Limit before any record is fetched."""
-
-    def block(self, start: int, stop: int, limit: Limit) -> Block: ...
-
-    def take(self, numbers: NDArray[np.int64], limit: Limit) -> Block: ...
+        """Closes open files. A later read opens them again."""

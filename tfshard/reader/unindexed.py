@@ -7,7 +7,6 @@ from collections.abc import Collection, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -18,12 +17,13 @@ from tfshard.codec.observe import observe
 from tfshard.errors import UsageError, quoted
 from tfshard.format.manifest import Compression
 from tfshard.reader.extents import Extents
+from tfshard.reader.records import ReadLimit
 from tfshard.schemas import Schema
 from tfshard.schemas.infer import Inference, infer
-from tfshard.storage import FileInfo, Store
+from tfshard.storage import FileInfo, Store, is_local
 from tfshard.storage.files import changed
 from tfshard.storage.urls import display_url
-from tfshard.tfrecord.compressed import Cursor, UnreadableError
+from tfshard.tfrecord.compressed import Cursor, SlowSeekWarning, UnreadableError
 from tfshard.tfrecord.discover import Candidates, Found, find_shards
 from tfshard.tfrecord.open_files import gather
 from tfshard.tfrecord.scan import Progress, Scanned, report_slowly, scan_files
@@ -54,11 +54,11 @@ def open_unindexed(
         )
     if split is not None and split not in splits:
         raise UsageError(f"{display_url(url)} has no split {quoted(split)}. It has: {names}.")
-    _warn(found.notes)
+    warn_each(found.notes)
     return UnindexedRecords(store, url, found, split or splits[0], columns, progress)
 
 
-def _warn(notes: Collection[str]) -> None:
+def warn_each(notes: Collection[str]) -> None:
     for note in notes:
         warnings.warn(note, stacklevel=1)
 
@@ -90,6 +90,8 @@ class _Process:
 class UnindexedRecords:
     """The `Records` of one split. Its schema is that of all splits, as `tfshard index` gives."""
 
+    manifest = None
+
     def __init__(
         self,
         store: Store,
@@ -100,11 +102,12 @@ class UnindexedRecords:
         progress: Progress | None,
     ) -> None:
         self.url, self.split = url, split
+        self.is_remote = not is_local(url)
         self.progress = progress
         self._store, self._found, self._columns = store, found, columns
         self._indexes: _Indexes | None = None
         self._state: _Process | None = _Process(store)
-        self._warned = False
+        self._slow_seek = SlowSeekWarning(url)
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_state": None, "progress": None}
@@ -121,7 +124,9 @@ class UnindexedRecords:
     def count(self) -> int:
         return int(self._scanned().firsts[-1])
 
-    def block(self, start: int, stop: int) -> Block:
+    def block(self, start: int, stop: int, limit: ReadLimit | None = None) -> Block:
+        if limit:
+            stop = start + limit(self._sizes(np.arange(start, min(stop, self.count()))))
         blocks = []
         while start < min(stop, self.count()):
             file, record = self._find(start)
@@ -132,42 +137,37 @@ class UnindexedRecords:
             start += len(offsets) - 1
         return Block.concat(blocks)
 
-    def take(self, numbers: Offsets) -> Block:
-        indexes, blocks = self._scanned(), []
+    def take(self, numbers: Offsets, limit: ReadLimit | None = None) -> Block:
         wanted, order = np.unique(numbers, return_inverse=True)
-        cuts = np.searchsorted(wanted, indexes.firsts)
-        for at in np.flatnonzero(np.diff(cuts)).tolist():
-            file = indexes.files[at]
-            records = wanted[cuts[at] : cuts[at + 1]] - indexes.firsts[at]
+        if limit and (count := limit(self._sizes(wanted)[order])) < len(numbers):
+            return self.take(numbers[:count])
+        blocks = []
+        for file, records in self._by_file(wanted):
             starts, stops = file.offsets[records], file.offsets[records + 1]
             offsets = offsets_from(stops - starts)
             blocks.append(Block(allocate(int(offsets[-1])), offsets))
             if file.compression != "none" and records[-1] - records[0] >= len(records):
-                self._warn_of_streaming(file)
+                self._slow_seek.warn(file.info.url)
             self._read(file, starts, stops, blocks[-1].data, offsets[:-1])
         return Block.concat(blocks).take(order)
 
-    def head(self, start: int, count: int) -> tuple[Block, Schema]:
+    def head(self, start: int, count: int, step: int) -> Iterator[tuple[Block, Schema]]:
         if self.is_scanned:
-            return self.block(start, start + count), self.schema
-        parts = list(self._leading(start, count))
-        observations = [(display_url(place.url), observe(block)) for place, block in parts]
-        first_row = parts[0][0].record if parts else 0
-        inference = infer(observations, columns=self._columns, first_row=first_row)
-        schema = inference.decodable_schema()
-        _warn(inference.notes)
-        if not set(self._columns or ()) <= set(schema.names):
-            schema = self.schema  # only later records can have that column
-        return Block.concat(block for _, block in parts), schema
-
-    def spans(self, max_bytes: int) -> list[tuple[int, int]]:
-        indexes = self._scanned()
-        spans: list[tuple[int, int]] = []
-        for file, first in zip(indexes.files, indexes.firsts.tolist(), strict=False):
-            size = int(file.offsets[-1])
-            marks = np.linspace(0, size, -(-size // max_bytes) + 1)
-            spans += pairwise((first + np.unique(np.searchsorted(file.offsets, marks))).tolist())
-        return spans
+            stop = min(start + count, self.count())
+            for first in range(start, stop, step):
+                yield self.block(first, min(stop, first + step)), self.schema
+            return
+        parts, done = [], 0
+        for place, block in self._stream(start, count):
+            while len(part := block.slice(0, step - done % step)):
+                parts.append((place, part))
+                place, done = place.after(len(part), part.nbytes), done + len(part)
+                block = block.slice(len(part), len(block))
+                if done % step == 0:
+                    yield self._typed(parts)
+                    parts = []
+        if parts or (count and not done):  # even with no records, an unknown column is an error
+            yield self._typed(parts)
 
     def extents(self) -> Extents:
         files = self._scanned().files
@@ -196,11 +196,11 @@ class UnindexedRecords:
     def _scan(self) -> _Indexes:
         found = self._found
         if sum(file.size for file in found.files) > _QUIET_SCAN_BYTES:
-            _warn([_index_advice(self.url)])
+            warn_each([_index_advice(self.url)])
         own = {f for f, split in zip(found.files, found.splits, strict=True) if split == self.split}
         progress = self.progress or report_slowly(self.url)
         scanned, inference = scan_files(self._store, found.files, own, self._columns, progress)
-        _warn(inference.notes)
+        warn_each(inference.notes)
         files = [file for file in scanned if file.info in own]
         firsts = offsets_from(np.array([file.records for file in files], np.int64))
         return _Indexes(files, firsts, inference)
@@ -210,7 +210,31 @@ class UnindexedRecords:
         at = int(np.searchsorted(indexes.firsts, number, "right")) - 1
         return indexes.files[at], number - int(indexes.firsts[at])
 
-    def _leading(self, skip: int, count: int) -> Iterator[tuple[Place, Block]]:
+    def _by_file(self, ascending: Offsets) -> Iterator[tuple[Scanned, Offsets]]:
+        """Yields each file that has some of these records, with their numbers within it."""
+        indexes = self._scanned()
+        cuts = np.searchsorted(ascending, indexes.firsts)
+        for at in np.flatnonzero(np.diff(cuts)).tolist():
+            yield indexes.files[at], ascending[cuts[at] : cuts[at + 1]] - indexes.firsts[at]
+
+    def _sizes(self, ascending: Offsets) -> Offsets:
+        sizes = [file.offsets[at + 1] - file.offsets[at] for file, at in self._by_file(ascending)]
+        return np.concatenate(sizes) if sizes else np.zeros(0, np.int64)
+
+    def _typed(self, parts: list[tuple[Place, Block]]) -> tuple[Block, Schema]:
+        """Joins consecutive records, and infers a schema from them alone if that will do."""
+        block = Block.concat(part for _, part in parts)
+        if self.is_scanned:
+            return block, self.schema
+        observations = [(display_url(place.url), observe(part)) for place, part in parts]
+        first_row = parts[0][0].record if parts else 0
+        inference = infer(observations, columns=self._columns, first_row=first_row)
+        schema = inference.decodable_schema()
+        warn_each(inference.notes)
+        # Only later records can have a column that these lack, so that takes the scan.
+        return block, schema if set(self._columns or ()) <= set(schema.names) else self.schema
+
+    def _stream(self, skip: int, count: int) -> Iterator[tuple[Place, Block]]:
         """`count` records after the first `skip`, reading little beyond them."""
         size = BLOCK_BYTES if skip + count > 1000 else _HEAD_READ_BYTES
         for info, split in zip(self._found.files, self._found.splits, strict=True):
@@ -241,7 +265,7 @@ class UnindexedRecords:
             cursor = process.cursors.pop(file.info, None)
             if cursor is None or cursor.position > starts[0]:
                 if cursor and starts[0]:
-                    self._warn_of_streaming(file)
+                    self._slow_seek.warn(file.info.url)
                 cursor = Cursor(opened, file.compression)
             try:
                 cursor.read(starts, stops, out, targets)
@@ -250,16 +274,6 @@ class UnindexedRecords:
             process.cursors[file.info] = cursor
             if len(process.cursors) > _CURSORS:
                 del process.cursors[next(iter(process.cursors))]
-
-    def _warn_of_streaming(self, file: Scanned) -> None:
-        if not self._warned:
-            self._warned = True
-            warnings.warn(
-                f"{display_url(file.info.url)} is compressed without flush points, so reading out "
-                "of order inflates it from its start. To make that fast, rewrite the dataset with: "
-                f"tfshard convert {display_url(self.url)} -o FOLDER --compression gzip",
-                stacklevel=1,
-            )
 
 
 @dataclass(frozen=True)

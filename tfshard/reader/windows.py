@@ -4,20 +4,16 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from itertools import groupby
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from tfshard.codec import Block
 from tfshard.codec.buffers import Offsets
-from tfshard.reader.dataset import Dataset
+from tfshard.reader.dataset_reader import DatasetReader
 from tfshard.reader.epochs import Window
-from tfshard.reader.extents import Extents
 from tfshard.reader.record_ranges import count_that_fits
-
-if TYPE_CHECKING:
-    from tfshard.reader.unindexed import UnindexedRecords
 
 _READS_AT_ONCE = 16
 # Small batches are decoded together, which spreads the cost of each column.
@@ -29,12 +25,6 @@ class Batches(NamedTuple):
 
     records: pa.RecordBatch
     size: int
-
-
-def extents_of(dataset: Dataset) -> Extents:
-    if dataset._indexed:
-        return dataset._indexed.extents()
-    return cast("UnindexedRecords", dataset._records).extents()
 
 
 class _Allowance:
@@ -49,7 +39,7 @@ class _Allowance:
             return len(sizes) if self._left >= 0 else 0
 
 
-def read_windows(dataset: Dataset, windows: Iterator[Window]) -> Iterator[Batches]:
+def read_windows(reader: DatasetReader, windows: Iterator[Window]) -> Iterator[Batches]:
     """Holds two windows at most: the one in use and the next, or one and its parts."""
     # Not the store's own threads: a read that runs on one of those cannot spread out further.
     pool = ThreadPoolExecutor(_READS_AT_ONCE, "tfshard-window")
@@ -57,7 +47,7 @@ def read_windows(dataset: Dataset, windows: Iterator[Window]) -> Iterator[Batche
     def start_reading(window: Window | None) -> list[Future[Block]]:
         if window is None:
             return []
-        read, allowance = dataset._limited.block, _Allowance(window.most_bytes)
+        read, allowance = reader.records.block, _Allowance(window.most_bytes)
         return [pool.submit(read, start, stop, allowance) for start, stop in window.ranges]
 
     try:
@@ -68,7 +58,7 @@ def read_windows(dataset: Dataset, windows: Iterator[Window]) -> Iterator[Batche
             parts.clear()
             following = next(windows, None)
             parts = start_reading(following)
-            yield from _decoded(dataset, window, block) if block else _in_parts(dataset, window)
+            yield from _decoded(reader, window, block) if block else _in_parts(reader, window)
             window = following
             del block
     finally:
@@ -92,22 +82,22 @@ def _equal_batches(window: Window) -> Iterator[tuple[int, int, int]]:
         start = stop
 
 
-def _decoded(dataset: Dataset, window: Window, block: Block) -> Iterator[Batches]:
+def _decoded(reader: DatasetReader, window: Window, block: Block) -> Iterator[Batches]:
     order, numbers = window.order(), window.numbers()
-    record_bytes = block.nbytes // len(block) + dataset._null_row_bytes
+    record_bytes = block.nbytes // len(block) + reader.null_row_bytes
     most = min(_DECODED_RECORDS, _DECODED_BYTES // record_bytes)
     for first, stop, size in _equal_batches(window):
         while first < stop:
             rows = order[first : min(first + max(size, most - most % size), stop)]
             sizes = block.offsets[rows + 1] - block.offsets[rows]
             rows = rows[: count_that_fits(_DECODED_BYTES, size, sizes)]
-            yield Batches(dataset._decode(block.take(rows), numbers[rows]), size)
+            yield Batches(reader.decode(block.take(rows), numbers[rows]), size)
             first += len(rows)
 
 
-def _in_parts(dataset: Dataset, window: Window) -> Iterator[Batches]:
+def _in_parts(reader: DatasetReader, window: Window) -> Iterator[Batches]:
     """The same batches from a window that is too large to hold, read a few at a time."""
     numbers = window.numbers()[window.order()]
     for start, stop, size in _equal_batches(window):
-        for first, block in dataset._stretches(start, stop, size, numbers.take):
-            yield Batches(dataset._decode(block, numbers[first:]), size)
+        for first, block in reader.read_blocks(start, stop, size, numbers.take):
+            yield Batches(reader.decode(block, numbers[first:]), size)

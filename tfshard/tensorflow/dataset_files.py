@@ -7,6 +7,7 @@ from typing import Any
 
 from tfshard.format.manifest import Compression
 from tfshard.reader import opening, unindexed
+from tfshard.reader.dataset import reader_of
 from tfshard.reader.shard_reader import ShardReader, locate_file
 from tfshard.schemas import Schema
 from tfshard.schemas.statistics import Statistics, add_statistics
@@ -67,8 +68,8 @@ def open_source(
                 splits[file.split].append(SourceFile(file.url, *figures))
         # The Dataset's own scan raises a conflict, unless it lies outside `columns`.
         schema = dataset.schema if description.conflict else description.schema
-        if dataset._names is not None:
-            schema = schema.select(dataset._names)
+        if (names := reader_of(dataset).columns) is not None:
+            schema = schema.select(names)
         foreign = any(file.compression != "none" for file in description.files)
         return Source(schema, {}, splits, foreign, _shuffle_buffer(splits, None), {}, True)
 

@@ -12,7 +12,7 @@ from tfshard.codec.block import FRAME_BYTES
 from tfshard.errors import UsageError, quoted
 from tfshard.extras import require
 from tfshard.reader import opening
-from tfshard.reader.dataset import _whole_number
+from tfshard.reader.arguments import whole_number
 from tfshard.schemas.schema import require_columns
 from tfshard.storage import Store, is_local
 from tfshard.storage.urls import scheme
@@ -53,10 +53,10 @@ def load(
     says what nulls become. Each is one value, or a mapping from column to value. `shuffle` mixes
     files through a buffer of `shuffle_buffer` records, in a new order each epoch.
     """
-    batch_size = _whole_number("batch_size", batch_size, 1)
-    seed = _whole_number("seed", seed, None)
+    batch_size = whole_number("batch_size", batch_size, 1)
+    seed = whole_number("seed", seed, None)
     if shuffle_buffer is not None:
-        shuffle_buffer = _whole_number("shuffle_buffer", shuffle_buffer, 1)
+        shuffle_buffer = whole_number("shuffle_buffer", shuffle_buffer, 1)
     labels = [] if label is None else _names("label", label)
     source = open_source(path, split, None if labels else columns, storage_options)
     if labels and columns is not None:

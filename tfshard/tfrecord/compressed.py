@@ -3,6 +3,7 @@
 Ranges are in ascending order and do not overlap.
 """
 
+import warnings
 from collections.abc import Iterator
 
 import numpy as np
@@ -105,3 +106,20 @@ class Cursor:
             raise UnreadableError(wanted, str(error)) from None
         self.position += len(self._held) - len(self._newest)
         self._held, self._newest = memoryview(self._newest + chunk), chunk
+
+
+class SlowSeekWarning:
+    """Warns, once for each dataset, that reading out of order inflates a file from its start."""
+
+    def __init__(self, dataset_url: str) -> None:
+        self._dataset_url, self._warned = dataset_url, False
+
+    def warn(self, file_url: str) -> None:
+        if not self._warned:
+            self._warned = True
+            warnings.warn(
+                f"{display_url(file_url)} is compressed without flush points, so reading out of "
+                "order inflates it from its start. To make that fast, rewrite the dataset with: "
+                f"tfshard convert {display_url(self._dataset_url)} -o FOLDER --compression gzip",
+                stacklevel=1,
+            )

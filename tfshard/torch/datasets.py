@@ -11,11 +11,11 @@ from torch.utils import data
 
 from tfshard import options
 from tfshard.errors import UsageError, quoted
-from tfshard.reader.dataset import Dataset
+from tfshard.reader.dataset import Dataset, reader_of
 from tfshard.reader.epochs import REMAINDERS, Plan, Window
 from tfshard.reader.opening import open as open_dataset
 from tfshard.reader.values.columns import Columns
-from tfshard.reader.windows import extents_of, read_windows
+from tfshard.reader.windows import read_windows
 from tfshard.torch.collate import to_batch
 from tfshard.torch.rows import Rows, Source
 
@@ -43,20 +43,20 @@ class MapDataset(data.Dataset):
 
     def __init__(self, source: Dataset | str | os.PathLike[str], *, fill: Any = None) -> None:
         self._source = _source(source, fill)
+        self._reader = reader_of(self._source.dataset)
 
     def __len__(self) -> int:
         return len(self._source.dataset)
 
     def __getitem__(self, index: SupportsIndex) -> dict[str, Any]:
-        dataset = self._source.dataset
-        number, block = dataset._one(index)
-        row: dict[str, Any] = Rows(self._source, dataset._parts(block, [number]))[0]
+        number, block = self._reader.read_one(index)
+        row: dict[str, Any] = Rows(self._source, self._reader.decode_parts(block, [number]))[0]
         return row
 
     def __getitems__(self, indices: Sequence[int]) -> Sequence[dict[str, Any]]:
         if _has_own_getitem(type(self)):
             return [self[index] for index in indices]
-        return Rows(self._source, self._source.dataset._take_parts(indices))
+        return Rows(self._source, self._reader.take_parts(indices))
 
 
 def _has_own_getitem(kind: type[MapDataset]) -> bool:
@@ -107,7 +107,7 @@ class StreamingDataset(data.IterableDataset):
         self._place = _given_place(rank, world_size)
         self._collate = collate_fn
         self._source = _source(source, fill)
-        self._extents = extents_of(self._source.dataset)
+        self._extents = reader_of(self._source.dataset).records.extents()
         # Persistent workers keep their copy of the dataset, so they learn the epoch this way.
         self._epoch = torch.zeros((), dtype=torch.int64, device="cpu").share_memory_()
 
@@ -198,7 +198,7 @@ class _Epoch:
 
 
 def _batches(source: Source, windows: Iterator[Window], as_rows: bool) -> Iterator[Columns | Rows]:
-    for records, size in read_windows(source.dataset, windows):
+    for records, size in read_windows(reader_of(source.dataset), windows):
         if as_rows:
             for start in range(0, records.num_rows, size):
                 yield Rows(source, records.slice(start, size))

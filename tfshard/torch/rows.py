@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfshard.errors import DataError, UsageError, quoted
-from tfshard.reader.dataset import Dataset
+from tfshard.reader.dataset import Dataset, reader_of
 from tfshard.reader.values.arrays import Array, dtype_of, is_number, leaf_type
 from tfshard.reader.values.columns import Columns
 from tfshard.reader.values.padding import FieldPadding, warn_of_unpadded
@@ -28,7 +28,7 @@ class Source:
         schema = dataset.schema
         self._filled_fields: list[StructField] = []
         if isinstance(fill, Mapping):
-            fields = struct_fields(schema, dataset._records.schema.names)
+            fields = struct_fields(schema, reader_of(dataset).records.schema.names)
             require_columns(
                 map(str, fill), [*schema.names, *(f.column.name for f in fields)], "fill"
             )
@@ -44,7 +44,7 @@ class Source:
 
     def columns(self, batch: pa.RecordBatch | Parts, pad: Any) -> Columns:
         """The Dataset's columns, filled. Every null among numbers that is left is masked."""
-        columnar = self.dataset._columnar(pad)
+        columnar = reader_of(self.dataset).columnar(pad)
         columns = self._finished(columnar.convert(batch))
         for padding in columnar.field_paddings:
             self._finish_field(columns, padding)
@@ -52,7 +52,7 @@ class Source:
 
     def split(self, batch: pa.RecordBatch, size: int) -> Iterator[Columns]:
         """What `columns` gives without padding, for each `size` rows."""
-        return map(self._finished, self.dataset._columnar(None).split(batch, size))
+        return map(self._finished, reader_of(self.dataset).columnar(None).split(batch, size))
 
     def _finished(self, columns: Columns) -> Columns:
         for name in self._bools:

@@ -101,6 +101,7 @@ def test_a_task_reads_by_the_index_when_small_records_come_first(in_ray, tmp_pat
         from unittest.mock import patch
 
         import tfshard.ray
+        from tfshard.reader.dataset import reader_of
         from tfshard.reader.indexed import IndexedRecords
 
         reads, read = [], IndexedRecords.block
@@ -114,7 +115,8 @@ def test_a_task_reads_by_the_index_when_small_records_come_first(in_ray, tmp_pat
             patch("tfshard.reader.record_ranges._LOCAL_BYTES", 100_000),
             patch.object(IndexedRecords, "block", noted),
         ):
-            batches = list(tfshard.ray._read_span(tfshard.open(tmp_path), 7, 5290, BLOCK_BYTES))
+            reader = reader_of(tfshard.open(tmp_path))
+            batches = list(tfshard.ray._read_records(reader, BLOCK_BYTES, 7, 5290))
         return max(reads), pa.Table.from_batches(batches)["id"].to_pylist()
 
     largest, ids = in_ray(work)
