@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import cache
 from itertools import pairwise
 from typing import Any, TypeAlias
 
@@ -74,51 +73,6 @@ def to_numpy(array: pa.Array) -> Array:
 def _writable_numbers(array: pa.Array, dtype: np.dtype[Any]) -> Array:
     values = numbers_of(array, dtype)
     return values if values.flags.writeable else values.copy()
-
-
-def with_nulls(values: Array, nulls: Flags) -> Array:
-    """Marks nulls so that none reads as 0, even where the mask is then ignored."""
-    if values.dtype.kind in "Ob":  # a bool has no value to spare
-        values = values.astype(object, copy=False)
-        values[nulls] = None
-        return values
-    filler = filler_of(values.dtype)
-    return masked(np.where(nulls, filler, values), nulls, filler)
-
-
-def cut(column: Array, size: int) -> list[Array]:
-    """Views of `size` rows each."""
-    parts = [slice(start, start + size) for start in range(0, len(column), size)]
-    if type(column) is np.ndarray:
-        return [column[rows] for rows in parts]
-    values, nulls, filler = np.asarray(column), np.ma.getmaskarray(column), filler_of(column.dtype)
-    return [masked(values[rows], nulls[rows], filler) for rows in parts]
-
-
-def masked(values: Array, nulls: Flags, filler: Array) -> Array:
-    """A MaskedArray, without the Python that NumPy runs for each: it outweighs a batch's values."""
-    unset, attributes = _masked_template()
-    column: Array = values.view(unset)
-    column.__class__ = np.ma.MaskedArray
-    own = vars(column)
-    own.update(attributes, _mask=nulls, _fill_value=filler.copy())
-    own["_optinfo"] = own["_basedict"] = {}
-    return column
-
-
-@cache
-def _masked_template() -> tuple[Any, dict[str, Any]]:
-    """A subclass that skips the set-up, and the attributes that the set-up gives a plain view."""
-    skipped = {"__array_finalize__": np.ndarray.__array_finalize__}
-    return type("Unset", (np.ma.MaskedArray,), skipped), vars(np.zeros(0).view(np.ma.MaskedArray))
-
-
-@cache
-def filler_of(dtype: np.dtype[Any]) -> Array:
-    """What stands in for a null, as an array of no dimensions."""
-    if dtype.kind in "iu":
-        return np.array(np.iinfo(dtype).min or np.iinfo(dtype).max, dtype)
-    return np.array("NaT" if dtype.kind in "mM" else np.nan, dtype)
 
 
 def items_of(lists: pa.Array) -> tuple[Offsets, pa.Array]:

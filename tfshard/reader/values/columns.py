@@ -14,15 +14,14 @@ import pyarrow as pa
 from tfshard.codec.buffers import nulls_of
 from tfshard.reader.values.arrays import (
     Array,
-    cut,
     is_tensor,
     items_of,
     leaf_type,
     objects,
     tensors_of,
     to_numpy,
-    with_nulls,
 )
+from tfshard.reader.values.masks import split_rows, with_nulls
 from tfshard.reader.values.padding import (
     FieldPadding,
     Padding,
@@ -79,7 +78,7 @@ class Columnar:
         """What `convert` gives for each `size` rows. Most columns are converted once, and cut."""
         arrays, size = batch.columns, max(1, min(size, batch.num_rows))
         wholes = [_whole(form, array) for form, array in zip(self._forms, arrays, strict=True)]
-        parts = [None if whole is None else cut(whole, size) for whole in wholes]
+        parts = [None if whole is None else split_rows(whole, size) for whole in wholes]
         for at, start in enumerate(range(0, batch.num_rows, size)):
             columns = {}
             for form, array, ready in zip(self._forms, arrays, parts, strict=True):

@@ -18,8 +18,8 @@ from tfshard.reader.values.arrays import (
     leaf_type,
     tensors_of,
     to_numpy,
-    with_nulls,
 )
+from tfshard.reader.values.masks import with_nulls
 from tfshard.reader.values.struct_fields import StructField, struct_fields
 from tfshard.schemas import Feature, Schema
 from tfshard.schemas.schema import require_columns

@@ -17,8 +17,8 @@ from tfshard.reader.values.arrays import (
     leaf_type,
     tensors_of,
     to_numpy,
-    with_nulls,
 )
+from tfshard.reader.values.masks import with_nulls
 from tfshard.reader.values.scalars import Parts, Scalars
 from tfshard.schemas import Feature, Schema
 from tfshard.schemas.tensors import is_list

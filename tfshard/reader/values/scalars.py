@@ -11,7 +11,8 @@ import numpy as np
 from tfshard.codec import Block, Codec
 from tfshard.codec.objects import BYTE_STRINGS
 from tfshard.codec.values import plain_value_type
-from tfshard.reader.values.arrays import dtype_of, filler_of, masked
+from tfshard.reader.values.arrays import dtype_of
+from tfshard.reader.values.masks import filler_of, masked_array
 from tfshard.schemas import Feature
 
 _ANY_FLAGS = np.zeros(0, np.bool_)
@@ -47,7 +48,7 @@ class Scalars:
             return None
         columns = [target[0] if target else others[at] for at, target in enumerate(targets)]
         for at, filler in self._masked:
-            columns[at] = masked(columns[at], targets[at][1], filler)
+            columns[at] = masked_array(columns[at], targets[at][1], filler)
         return Parts(columns, len(block))
 
     def decode_lists(self, codec: Codec, block: Block, names: list[str] | None) -> Parts | None:
