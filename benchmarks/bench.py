@@ -95,6 +95,7 @@ class Bench:
         rows: int,
         expected: Fingerprint,
         any_order: bool = False,
+        cpu_time: bool = False,
     ) -> Contender:
         """A first pass warms up and has its values checked. Timed passes count their rows."""
         found = worker.call("passes.digest", name, arguments, any_order).value
@@ -103,7 +104,7 @@ class Bench:
         def timed() -> float:
             call = worker.call("passes.count", name, arguments)
             require(call.value == rows, f"{name} gave {call.value:,} of {rows:,} rows")
-            return call.seconds
+            return call.cpu_seconds if cpu_time else call.seconds
 
         return rows, timed
 

@@ -88,6 +88,13 @@ def _many_numbers(random: Generator, rows: int) -> Columns:
     return counts | {f"f{n}": random.random(rows, np.float32) for n in range(1000)}
 
 
+def _unique_words(random: Generator, rows: int) -> Columns:
+    def words() -> list[str]:
+        return random.bytes(6 * rows).hex(" ", 6).split()
+
+    return {f"c{n}": words() for n in range(26)}
+
+
 def _video(random: Generator, rows: int) -> Columns:
     return {"video": noise(random, rows, 50_000_000, 50_000_000)}
 
@@ -103,6 +110,7 @@ BLOBS = Workload("blobs", _audio, 1_000, 20, sample_groups=8, batch_rows=64)
 WORKLOADS = (TABULAR, SEQUENCES, TOKENS, BLOBS)
 
 WIDE = Workload("wide", _many_numbers, 10_000, 3)
+UNIQUE_TEXT = Workload("unique-text", _unique_words, 50_000, 1, sample_groups=1)
 VIDEOS = Workload("videos", _video, 1, 24)
 IMAGES = Workload("images", _blobs_of(100_000), 1_000, 8)
 PHOTOS = Workload("photos", _blobs_of(1_000_000), 100, 12)

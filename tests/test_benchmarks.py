@@ -21,7 +21,7 @@ from benchmarks.inputs import Inputs
 from benchmarks.records import plain_codec
 from benchmarks.results import Figure, Runs, Section, Setting, slowdown, speedup
 from benchmarks.run import measure
-from benchmarks.sections import memory
+from benchmarks.sections import memory, shortcuts
 from benchmarks.sections.codec import DECODE, ENCODE
 from benchmarks.sections.conversion import CONVERT
 from benchmarks.workloads import BLOBS, SEQUENCES, TABULAR, TOKENS, WORKLOADS
@@ -153,6 +153,14 @@ def test_each_skewed_case_is_held_against_its_even_twin(bench):
     for skewed, even, ratio in zip(*[iter(figures)] * 3, strict=True):
         assert skewed.runs[0].rows == even.runs[0].rows + 20
         assert (ratio.value, ratio.most) == (pytest.approx(skewed.value / even.value), 2)
+
+
+def test_each_shortcut_is_held_against_the_plain_way(bench):
+    figures = list(shortcuts.shortcuts(bench))
+    assert len({(figure.measure, figure.table) for figure in figures}) == 6
+    for figure in figures:
+        ours, plain = figure.runs
+        assert figure.value == pytest.approx(plain.median / ours.median)
 
 
 def test_contenders_take_turns_and_are_compared_by_median_rate(bench):

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +15,6 @@ import tfshard
 from tfshard.codec import Codec
 from tfshard.codec.encoder import Encoder
 from tfshard.codec.measure import measure_columns
-from tfshard.reader import local_take
 
 _BATCH_BYTES = 4 << 20  # as in a conversion
 
@@ -79,9 +77,3 @@ def numpy_batches(dataset: Path | str, rows: int, storage_options: Any = None) -
 def random_batches(dataset: Path, picks: np.ndarray) -> Iterator[Any]:
     with tfshard.open(dataset) as records:
         yield from map(records.take, picks)
-
-
-def random_batches_unmapped(dataset: Path, picks: np.ndarray) -> Iterator[Any]:
-    """As for a dataset that is too large to be mapped."""
-    with mock.patch.object(local_take, "_MAPPED_BYTES", 0):
-        yield from random_batches(dataset, picks)

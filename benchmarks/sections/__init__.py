@@ -4,7 +4,16 @@ from collections.abc import Callable, Iterator
 
 from benchmarks.bench import Bench
 from benchmarks.results import Figure
-from benchmarks.sections import codec, conversion, formats, large, memory, reading, startup
+from benchmarks.sections import (
+    codec,
+    conversion,
+    formats,
+    large,
+    memory,
+    reading,
+    shortcuts,
+    startup,
+)
 
 SECTIONS: dict[str, tuple[str, Callable[[Bench], Iterator[Figure]]]] = {
     "encode": ("Encoding, on one core", codec.encode),
@@ -15,6 +24,7 @@ SECTIONS: dict[str, tuple[str, Callable[[Bench], Iterator[Figure]]]] = {
     "index": ("Indexing a TFRecord file", formats.index),
     "export": ("TFRecord to Parquet", formats.export),
     "random": ("Random access, on one core", reading.random),
+    "shortcuts": ("What the reader's shortcuts gain, in CPU time", shortcuts.shortcuts),
     "loader": ("PyTorch's DataLoader, with two workers", reading.loader),
     "stream": ("Streaming from a store that adds 30 ms to each request", reading.stream),
     "startup": ("Start-up", startup.startup),
@@ -24,7 +34,7 @@ SECTIONS: dict[str, tuple[str, Callable[[Bench], Iterator[Figure]]]] = {
     "large-table": ("Ten times the data, and its shuffle", large.ten_times),
 }
 
-_WITHOUT_PEERS = {"memory", "large-file", "large-table"}
+_WITHOUT_PEERS = {"shortcuts", "memory", "large-file", "large-table"}
 
 
 def need_peers(names: list[str]) -> bool:

@@ -36,7 +36,9 @@ def random(bench: Bench) -> Iterator[Figure]:
         file = packed, plain.schema
         unmapped, ours, protobuf, tensorflow = bench.race(
             {
-                "unmapped": reader(us, "ours.random_batches_unmapped", 1000, dataset),
+                "unmapped": reader(
+                    us, "without.mapped_shards", 1000, "ours.random_batches", dataset
+                ),
                 "tfshard": reader(us, "ours.random_batches", 1000, dataset),
                 "protobuf": reader(peer, "array_records.with_protobuf", 50, *file),
                 "parse_example": reader(peer, "array_records.with_parse_example", 100, *file),

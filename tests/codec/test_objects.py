@@ -34,6 +34,16 @@ def test_a_shared_value_has_its_references_counted():
     assert sys.getrefcount(shared) == before
 
 
+def test_without_the_cache_equal_values_are_separate_objects():
+    array = pa.array(["shared", "shared", "the end of the data"])
+    _core.use_string_cache(False)
+    try:
+        first, second, _ = to_objects(array)
+    finally:
+        _core.use_string_cache(True)
+    assert first == second and first is not second
+
+
 @pytest.mark.parametrize(
     ("out", "offsets"),
     [

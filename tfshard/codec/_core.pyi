@@ -81,6 +81,9 @@ def fill_objects(
 ) -> None:
     """Puts a str or bytes in place of each None in `out` whose bit is set, if there are bits."""
 
+def use_string_cache(on: bool, /) -> None:
+    """Turn the sharing of equal short strings off or on. Only the benchmark turns it off."""
+
 def parse_decimals(
     texts: Values, valid: Bitmap, precision: int, scale: int, width: int, out: _Buffer, /
 ) -> int:

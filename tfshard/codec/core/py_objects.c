@@ -17,6 +17,7 @@ typedef struct {
 } Slot;
 
 static Slot slots[1 << SLOT_BITS];
+static int cache_is_on = true; /* the benchmark turns it off, to measure what it gains */
 
 /* Reads KEY_BYTES, of which `size` are the value's. */
 static Key key_of(const uint8_t *bytes, size_t size, bool text) {
@@ -68,7 +69,8 @@ static bool fill_group(PyObject **out, const Values *strings, size_t first, uint
         Cursor value = values[count] = strings_at(strings, first + row, first + row + 1);
         rows[count] = (uint8_t)row;
         found[count] = NULL;
-        if (cursor_left(value) < KEY_BYTES && strings->data.end - value.at >= KEY_BYTES) {
+        if (cache_is_on && cursor_left(value) < KEY_BYTES &&
+            strings->data.end - value.at >= KEY_BYTES) {
             keys[count] = key_of(value.at, cursor_left(value), text);
             found[count] = slot_of(keys[count]);
             __builtin_prefetch(found[count]);
@@ -125,7 +127,12 @@ static PyObject *fill_objects(PyObject *Py_UNUSED(module), PyObject *args) {
     return views_release(&views, done ? Py_NewRef(Py_None) : NULL);
 }
 
+static PyObject *use_string_cache(PyObject *Py_UNUSED(module), PyObject *args) {
+    return PyArg_ParseTuple(args, "p", &cache_is_on) ? Py_NewRef(Py_None) : NULL;
+}
+
 PyMethodDef objects_methods[] = {
+    {"use_string_cache", use_string_cache, METH_VARARGS, NULL},
     {"fill_objects", fill_objects, METH_VARARGS, NULL},
     {0},
 };
