@@ -4,6 +4,7 @@ It names their modules and imports none, so that `--help` stays quick and a job 
 formats that it meets.
 """
 
+from functools import cache
 from typing import NamedTuple
 
 
@@ -35,6 +36,12 @@ SOURCES = {
 }
 # Those that no user names.
 INTERNAL_SOURCES = {"data": Registration("tfshard.sources.memory.spooled")}
+
+
+@cache
+def formats_by_extension() -> dict[str, str]:
+    """Returns the name of the input format that each registered extension stands for."""
+    return {ext: name for name, each in SOURCES.items() for ext in each.extensions.split()}
 
 
 class ShardRegistration(NamedTuple):

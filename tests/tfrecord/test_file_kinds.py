@@ -20,7 +20,7 @@ from support.jobs import columns
 from tfshard.checks.verify import verify
 from tfshard.codec import Block
 from tfshard.errors import DataError
-from tfshard.sources.detection import format_of
+from tfshard.sources.detection import format_by_name, format_of
 from tfshard.sources.read_options import ReadOptions
 from tfshard.sources.registered import source_named
 from tfshard.storage import Store
@@ -62,6 +62,7 @@ KINDS = {
         "an ArrayRecord",
     ),
 }
+UNREAD = [name for name in KINDS if format_by_name(name) is None]  # those that no source reads
 
 
 def saved(folder, name):
@@ -82,14 +83,14 @@ def survey(path, format=None):
     return [reader.survey(piece, options) for piece in reader.partitions(file, options)]
 
 
-@pytest.mark.parametrize("name", KINDS)
+@pytest.mark.parametrize("name", UNREAD)
 def test_a_conversion_names_the_kind_whatever_format_is_given(tmp_path, name):
     for format in (None, "csv", "json", "lines", "parquet", "arrow", "tfrecord"):
         with pytest.raises(DataError, match=naming(name)):
             survey(saved(tmp_path, name), format)
 
 
-@pytest.mark.parametrize("name", KINDS)
+@pytest.mark.parametrize("name", UNREAD)
 def test_reading_and_verifying_name_the_kind(tmp_path, name):
     with pytest.raises(DataError, match=naming(name)):
         tfshard.open(saved(tmp_path, name))[0]

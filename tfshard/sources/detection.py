@@ -6,14 +6,13 @@ from contextlib import suppress
 from itertools import islice
 
 from tfshard.errors import DataError, quoted
-from tfshard.registry import SOURCES
+from tfshard.registry import SOURCES, formats_by_extension
 from tfshard.sources.registered import source_named
 from tfshard.sources.text.compression import compression_of, decompressed_head, zipped_name
 from tfshard.storage import File, FileInfo, Store, basename
 from tfshard.storage.urls import display_url
 from tfshard.tfrecord import discover, sniff
 
-_BY_EXTENSION = {ext: name for name, each in SOURCES.items() for ext in each.extensions.split()}
 _TEXT_FORMATS = ("csv", "json")
 _UTF16_BOMS = (b"\xff\xfe", b"\xfe\xff")
 _UNKNOWN_ADVICE = (
@@ -45,7 +44,7 @@ def _last_extension(name: str) -> str:
 
 
 def format_by_name(url: str) -> str | None:
-    return _BY_EXTENSION.get(extension(url))
+    return formats_by_extension().get(extension(url))
 
 
 def format_by_any_name(url: str) -> str | None:
