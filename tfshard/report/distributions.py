@@ -9,8 +9,9 @@ import pyarrow as pa
 
 from tfshard.amounts import counted, size_text
 from tfshard.checks.description import number_text
+from tfshard.codec.buffers import nulls_of
 from tfshard.codec.lists import unnest
-from tfshard.reader.values.arrays import Array, nulls_of, to_numpy
+from tfshard.reader.values.arrays import Array, to_numpy
 from tfshard.report import charts
 from tfshard.report.markup import Content, Html, note, percent, shortened, tag
 from tfshard.report.media import as_text, media_type

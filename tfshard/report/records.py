@@ -6,6 +6,7 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from tfshard.amounts import counted, size_text
 from tfshard.reader.values.rows import feature_values
@@ -14,6 +15,7 @@ from tfshard.report.markup import Content, Html, note, shortened, table, tag
 from tfshard.report.media import as_text, media_type, tensor_as_png
 from tfshard.report.sampling import Split
 from tfshard.schemas import Feature, Schema
+from tfshard.schemas.tensors import contains_type
 
 MAX_MEDIA_BYTES = 12_000_000  # of the page, before base64
 _RECORDS = 12  # of all splits
@@ -108,7 +110,7 @@ def _cell(value: Any, feature: Feature) -> Html:
     text = as_text(value) if isinstance(value, str | bytes) else None
     if text == "":
         return tag("em", "empty")
-    text = text or _text(value, "double" in str(feature.type), _MOST_CHARACTERS)
+    text = text or _text(value, contains_type(feature.type, pa.types.is_float64), _MOST_CHARACTERS)
     return tag("span.text" + ".long" * (len(text) > 40), shortened(text, _MOST_CHARACTERS))
 
 

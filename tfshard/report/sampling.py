@@ -12,6 +12,7 @@ import pyarrow as pa
 from tfshard.checks.description import Description, totals_of
 from tfshard.codec import Block, Codec
 from tfshard.codec.buffers import Offsets
+from tfshard.reader.dataset import reader_of
 from tfshard.reader.opening import open
 from tfshard.reader.permutation import Permutation
 from tfshard.reader.record_ranges import count_that_fits, null_row_bytes
@@ -83,7 +84,7 @@ def _by_index(
             with warnings.catch_warnings():
                 # The numbers ascend, so a shard without flush points is inflated only once.
                 warnings.filterwarnings("ignore", ".* is compressed without flush points")
-                block = dataset._take_block(numbers[:step], limit)
+                block = reader_of(dataset).take_block(numbers[:step], limit)
             yield block
             numbers = numbers[len(block) :]
 
