@@ -16,7 +16,6 @@ from tfshard.codec import Block, Codec
 from tfshard.codec.buffers import Offsets, offsets_from, validity_of
 from tfshard.codec.lists import nest, unnest
 from tfshard.codec.measure import count_null_items
-from tfshard.codec.observe import observe
 from tfshard.errors import DataError, quoted
 from tfshard.extras import require
 from tfshard.format.manifest import Compression
@@ -37,7 +36,8 @@ from tfshard.schemas.tensors import tensor_of
 from tfshard.storage import FileInfo, Store
 from tfshard.storage.urls import display_url
 from tfshard.tfrecord.discover import find_shards
-from tfshard.tfrecord.stream import BLOCK_BYTES, compression_of, read_blocks
+from tfshard.tfrecord.scan import FileScan
+from tfshard.tfrecord.stream import BLOCK_BYTES, read_blocks
 
 require("ray", "ray")
 
@@ -174,13 +174,15 @@ class _Scan:
 
 
 def _scan(store: Store, info: FileInfo, size: int) -> tuple[_Scan, Observation]:
-    marks, observation = [(0, 0)], Observation()
+    marks = [(0, 0)]
+
+    def mark(block: Block) -> None:
+        marks.append((marks[-1][0] + len(block), marks[-1][1] + block.nbytes))
+
     with store.open(info) as file:
-        compression = compression_of(file)
-        for block in read_blocks(file, compression, block_bytes=size):
-            observation += observe(block)
-            marks.append((marks[-1][0] + len(block), marks[-1][1] + block.nbytes))
-    return _Scan(info, compression, marks), observation
+        scan = FileScan(file, block_bytes=size)
+        observation = scan.observe(mark)
+    return _Scan(info, scan.compression, marks), observation
 
 
 class _UnindexedInput:

@@ -84,7 +84,7 @@ def test_a_mutated_file_gives_only_records_that_it_had(tmp_path, compress):
     for _ in range(500):
         path.write_bytes(mutated(sound, rng))
         with Store().open(str(path)) as file:
-            items = [item for _, item in read_placed(file, lenient=True, size=500)]
+            items = [item for _, item in read_placed(file, lenient=True, block_bytes=500)]
         blocks = [item for item in items if isinstance(item, Block)]
         saved = Block.concat(blocks).payloads().to_pylist()
         assert saved == [payload for payload in payloads if payload in saved]

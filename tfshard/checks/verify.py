@@ -1,25 +1,24 @@
 """tfshard verify: compares a dataset's files with its manifest, and lists all that differs."""
 
 import os
-import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
 from typing import Any
 
 from tfshard.checks.shard_check import Findings, check_shard
-from tfshard.codec import Block
 from tfshard.errors import StorageError, TfshardError
-from tfshard.format.manifest import Shard
 from tfshard.reader.opening import Located, locate
 from tfshard.reader.shard_reader import locate_file
-from tfshard.storage import File, FileInfo, Store, basename, is_local, normalize
+from tfshard.storage import File, Store, basename, is_local, normalize
 from tfshard.storage.urls import display_url
 from tfshard.tfrecord.discover import find_shards
-from tfshard.tfrecord.scan import Progress, each_file
-from tfshard.tfrecord.stream import BLOCK_BYTES, Damage, read_placed
+from tfshard.tfrecord.parallel import LOCAL_THREADS, Progress, map_files, map_with_progress
+from tfshard.tfrecord.scan import FileScan
+from tfshard.tfrecord.stream import BLOCK_BYTES, Damage
 
 _REMOTE_SHARDS_AT_ONCE = 16
-_LOCAL_SHARDS_AT_ONCE = 8
 _NAMED_STRAYS = 3
 _QUICK_BYTES = 4 << 10
 
@@ -39,48 +38,27 @@ def verify(
     path: str | os.PathLike[str],
     storage_options: Mapping[str, Any] | None = None,
     quick: bool = False,
-    progress: Callable[[int, int], None] | None = None,
+    progress: Progress | None = None,
 ) -> Verdict:
     """Checks every checksum, count and offset; if `quick`, only what needs no download.
 
     `progress` is given the bytes done and their total.
     """
-    from concurrent.futures import ThreadPoolExecutor
-
     store, url = Store(storage_options), normalize(path)
     located = locate(store, url)
     if located is None:
-        return verify_unindexed(store, url, quick, progress)
+        return _verify_unindexed(store, url, quick, progress)
 
-    shards = located.shards
-    total = sum(shard.bytes for shard in shards)
-    done, lock, stopping = 0, threading.Lock(), threading.Event()
-
-    def advance(size: int) -> None:
-        nonlocal done
-        if stopping.is_set():
-            raise InterruptedError
-        with lock:
-            done += size
-            if progress:
-                progress(done, total)
-
-    def check(shard: Shard) -> Findings:
-        return check_shard(store, located.folder, located.manifest.format, shard, quick, advance)
-
-    local = min(_LOCAL_SHARDS_AT_ONCE, os.cpu_count() or 1)
-    with ThreadPoolExecutor(local if is_local(url) else _REMOTE_SHARDS_AT_ONCE) as pool:
-        try:
-            findings = list(pool.map(check, shards))
-        finally:
-            stopping.set()  # so that Ctrl-C does not wait for the end of a large shard
-
+    shards, sizes = located.shards, [shard.bytes for shard in located.shards]
+    check = partial(check_shard, store, located.folder, located.manifest.format, quick)
+    threads = LOCAL_THREADS if is_local(url) else _REMOTE_SHARDS_AT_ONCE
+    findings = list(map_with_progress(check, shards, sizes, threads, progress))
     problems = [problem for found in findings for problem in found.problems]
     notes = [*located.notes, *(_unchecked(findings) if quick else ())]
     if located.paths is None:
         problems += _missing_lists(store, located)
         notes += _strays(store, located)
-    return Verdict(sum(shard.records for shard in shards), len(shards), total, problems, notes)
+    return Verdict(sum(shard.records for shard in shards), len(shards), sum(sizes), problems, notes)
 
 
 def _unchecked(findings: list[Findings]) -> list[str]:
@@ -124,28 +102,22 @@ def _strays(store: Store, located: Located) -> list[str]:
     return [f"Named like a shard but not in the manifest, so a glob would add it: {listed}{more}."]
 
 
-def verify_unindexed(
-    store: Store, url: str, quick: bool = False, progress: Progress | None = None
-) -> Verdict:
+def _verify_unindexed(store: Store, url: str, quick: bool, progress: Progress | None) -> Verdict:
     """Checks every record, and lists all the damage. If `quick`, only each file's start."""
 
-    def check(file: File, _: FileInfo) -> tuple[int, list[str]]:
-        records, problems = 0, []
+    def check(file: File) -> tuple[int, list[str]]:
+        scan = FileScan(file, block_bytes=_QUICK_BYTES if quick else BLOCK_BYTES, lenient=True)
+        problems = []
         try:
-            size = _QUICK_BYTES if quick else BLOCK_BYTES
-            for _place, item in read_placed(file, size=size, lenient=True):
-                if isinstance(item, Block):
-                    records += len(item)
-                else:
+            for item in islice(scan, 1 if quick else None):
+                if isinstance(item, Damage):
                     problems.append(_problem(item))
-                if quick:
-                    break
         except StorageError as error:
             problems.append(str(error))
-        return records, problems
+        return scan.records, problems
 
     found = find_shards(store, url)
-    results = list(each_file(store, found.files, check, progress))
+    results = list(map_files(check, store, found.files, progress))
     problems = [problem for _, of_file in results for problem in of_file]
     notes = found.notes
     if store.is_folder(url):  # a glob may mean to leave some of a set out

@@ -14,6 +14,7 @@ from tfshard.format.manifest import Manifest
 from tfshard.reader.arguments import whole_number
 from tfshard.reader.dataset_reader import DatasetReader
 from tfshard.reader.permutation import Permutation
+from tfshard.reader.printing import dataset_text
 from tfshard.reader.records import Records
 from tfshard.reader.values.columns import Columns
 from tfshard.schemas import Schema
@@ -123,6 +124,13 @@ class Dataset:
         columns = "" if names is None else f", columns={names!r}"
         records = f", {len(self):,} records" if self.manifest else ""
         return f"<Dataset {url!r}, split={self.split!r}{columns}{records}>"
+
+    def __str__(self) -> str:
+        return dataset_text(self._reader)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """Has IPython and notebooks show `str`, and not `repr`."""
+        printer.text(str(self))
 
     def _decoded(self, step: int) -> Iterator[pa.RecordBatch]:
         return (self._reader.decode(*numbered) for numbered in self._blocks(0, step, None))

@@ -24,7 +24,7 @@ from tfshard.format.selection import Selection
 from tfshard.reader.extents import Extents
 from tfshard.reader.local_take import LocalTake
 from tfshard.reader.record_ranges import read_limit
-from tfshard.reader.records import ReadLimit
+from tfshard.reader.records import Overview, ReadLimit
 from tfshard.reader.shard_reader import TRUSTED_RECORD_BYTES, ShardReader
 from tfshard.schemas import Schema
 from tfshard.storage import is_local
@@ -168,6 +168,10 @@ class IndexedRecords:
         with self._reading() as process:
             seekable = first is None or not process.reader(first).is_streamed
         return Extents.of(zip((shard.records for shard in shards), sizes, strict=True), seekable)
+
+    def overview(self) -> Overview:
+        sizes = [shard.bytes for shard in self.selection.shards]
+        return Overview(len(sizes), sum(sizes), self.manifest.splits, is_counted=True)
 
     def locate(self, number: int) -> str:
         with self._reading() as process:

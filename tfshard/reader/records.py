@@ -1,7 +1,7 @@
 """The Records interface: a split's encoded records by number, with or without an index."""
 
 from collections.abc import Callable, Iterator
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from tfshard.codec import Block
 from tfshard.codec.buffers import Offsets
@@ -11,6 +11,15 @@ from tfshard.schemas import Schema
 
 # Given the sizes of the records that were asked for, returns how many of the first to read.
 ReadLimit = Callable[[Offsets], int]
+
+
+class Overview(NamedTuple):
+    """What is known of a split without reading any of its files."""
+
+    shards: int
+    bytes: int  # on disk
+    splits: tuple[str, ...]  # this one and the others beside it
+    is_counted: bool  # whether the count and the schema are known too
 
 
 class Records(Protocol):
@@ -48,6 +57,8 @@ class Records(Protocol):
 
     def extents(self) -> Extents:
         """Returns each file's records and bytes, for planning reads."""
+
+    def overview(self) -> Overview: ...
 
     def locate(self, number: int) -> str:
         """Returns where a record lies, as an error begins: `URL, record 12, byte 3,456`."""

@@ -15,9 +15,8 @@ from tfshard.codec import Block
 from tfshard.codec.buffers import Offsets, allocate, offsets_from
 from tfshard.codec.observe import observe
 from tfshard.errors import UsageError, quoted
-from tfshard.format.manifest import Compression
 from tfshard.reader.extents import Extents
-from tfshard.reader.records import ReadLimit
+from tfshard.reader.records import Overview, ReadLimit
 from tfshard.schemas import Schema
 from tfshard.schemas.infer import Inference, infer
 from tfshard.storage import FileInfo, Store, is_local
@@ -26,7 +25,8 @@ from tfshard.storage.urls import display_url
 from tfshard.tfrecord.compressed import Cursor, SlowSeekWarning, UnreadableError
 from tfshard.tfrecord.discover import Candidates, Found, find_shards
 from tfshard.tfrecord.open_files import gather
-from tfshard.tfrecord.scan import Progress, Scanned, report_slowly, scan_files
+from tfshard.tfrecord.parallel import Progress, occasional_progress
+from tfshard.tfrecord.scan import ScannedFile, scan_files
 from tfshard.tfrecord.stream import BLOCK_BYTES, Place, read_placed
 
 _OPEN_FILES = 32
@@ -72,7 +72,7 @@ def _index_advice(url: str) -> str:
 
 @dataclass(frozen=True)
 class _Indexes:
-    files: list[Scanned]  # of one split
+    files: list[ScannedFile]  # of one split
     firsts: Offsets  # the number of each file's first record, and then the count
     inference: Inference
 
@@ -105,6 +105,7 @@ class UnindexedRecords:
         self.is_remote = not is_local(url)
         self.progress = progress
         self._store, self._found, self._columns = store, found, columns
+        self._files = [f for f, of in zip(found.files, found.splits, strict=True) if of == split]
         self._indexes: _Indexes | None = None
         self._state: _Process | None = _Process(store)
         self._slow_seek = SlowSeekWarning(url)
@@ -147,7 +148,7 @@ class UnindexedRecords:
             offsets = offsets_from(stops - starts)
             blocks.append(Block(allocate(int(offsets[-1])), offsets))
             if file.compression != "none" and records[-1] - records[0] >= len(records):
-                self._slow_seek.warn(file.info.url)
+                self._slow_seek.warn(file.url)
             self._read(file, starts, stops, blocks[-1].data, offsets[:-1])
         return Block.concat(blocks).take(order)
 
@@ -174,9 +175,13 @@ class UnindexedRecords:
         plain = all(file.compression == "none" for file in files)
         return Extents.of(((file.records, int(file.offsets[-1])) for file in files), plain)
 
+    def overview(self) -> Overview:
+        sizes, splits = [file.size for file in self._files], dict.fromkeys(self._found.splits)
+        return Overview(len(sizes), sum(sizes), tuple(splits), self.is_scanned)
+
     def locate(self, number: int) -> str:
         file, record = self._find(number)
-        return str(Place(file.info.url, record, int(file.offsets[record]), file.compression))
+        return str(Place(file.url, record, int(file.offsets[record]), file.compression))
 
     def close(self) -> None:
         self._state = None
@@ -197,20 +202,19 @@ class UnindexedRecords:
         found = self._found
         if sum(file.size for file in found.files) > _QUIET_SCAN_BYTES:
             warn_each([_index_advice(self.url)])
-        own = {f for f, split in zip(found.files, found.splits, strict=True) if split == self.split}
-        progress = self.progress or report_slowly(self.url)
-        scanned, inference = scan_files(self._store, found.files, own, self._columns, progress)
+        progress = self.progress or occasional_progress(self.url)
+        scanned, inference = scan_files(self._store, found, progress, self._columns, self.split)
         warn_each(inference.notes)
-        files = [file for file in scanned if file.info in own]
+        files = [file for file in scanned if file.split == self.split]
         firsts = offsets_from(np.array([file.records for file in files], np.int64))
         return _Indexes(files, firsts, inference)
 
-    def _find(self, number: int) -> tuple[Scanned, int]:
+    def _find(self, number: int) -> tuple[ScannedFile, int]:
         indexes = self._scanned()
         at = int(np.searchsorted(indexes.firsts, number, "right")) - 1
         return indexes.files[at], number - int(indexes.firsts[at])
 
-    def _by_file(self, ascending: Offsets) -> Iterator[tuple[Scanned, Offsets]]:
+    def _by_file(self, ascending: Offsets) -> Iterator[tuple[ScannedFile, Offsets]]:
         """Yields each file that has some of these records, with their numbers within it."""
         indexes = self._scanned()
         cuts = np.searchsorted(ascending, indexes.firsts)
@@ -237,10 +241,13 @@ class UnindexedRecords:
     def _stream(self, skip: int, count: int) -> Iterator[tuple[Place, Block]]:
         """`count` records after the first `skip`, reading little beyond them."""
         size = BLOCK_BYTES if skip + count > 1000 else _HEAD_READ_BYTES
-        for info, split in zip(self._found.files, self._found.splits, strict=True):
-            if split != self.split or count <= 0:
-                continue
-            with self._store.open(info) as file, closing(read_placed(file, size=size)) as items:
+        for info in self._files:
+            if count <= 0:
+                break
+            with (
+                self._store.open(info) as file,
+                closing(read_placed(file, block_bytes=size)) as items,
+            ):
                 for place, block in items:
                     assert isinstance(block, Block)
                     if len(part := block.slice(skip, skip + count)):
@@ -251,7 +258,7 @@ class UnindexedRecords:
                         break
 
     def _read(
-        self, file: Scanned, starts: Offsets, stops: Offsets, out: Any, targets: Offsets
+        self, file: ScannedFile, starts: Offsets, stops: Offsets, out: Any, targets: Offsets
     ) -> None:
         process = self._process()
         opened = process.open(file.info)
@@ -265,41 +272,28 @@ class UnindexedRecords:
             cursor = process.cursors.pop(file.info, None)
             if cursor is None or cursor.position > starts[0]:
                 if cursor and starts[0]:
-                    self._slow_seek.warn(file.info.url)
+                    self._slow_seek.warn(file.url)
                 cursor = Cursor(opened, file.compression)
             try:
                 cursor.read(starts, stops, out, targets)
             except UnreadableError:
-                raise changed(file.info.url) from None  # it was whole when it was scanned
+                raise changed(file.url) from None  # it was whole when it was scanned
             process.cursors[file.info] = cursor
             if len(process.cursors) > _CURSORS:
                 del process.cursors[next(iter(process.cursors))]
 
 
 @dataclass(frozen=True)
-class DescribedFile:
-    url: str
-    split: str
-    records: int
-    bytes: int  # on disk
-    compression: Compression
-
-
-@dataclass(frozen=True)
-class Description:
-    files: list[DescribedFile]
+class UnindexedDescription:
+    files: list[ScannedFile]
     schema: Schema  # raw, where there is a conflict
     conflict: str | None  # why the records cannot be decoded without a schema file
     notes: list[str]
 
 
-def describe(store: Store, url: str, progress: Progress | None = None) -> Description:
+def describe(store: Store, url: str, progress: Progress | None = None) -> UnindexedDescription:
     """What a scan of all splits finds."""
     found = find_shards(store, url)
-    scanned, inference = scan_files(store, found.files, (), None, progress)
-    files = [
-        DescribedFile(file.info.url, split, file.records, file.info.size, file.compression)
-        for file, split in zip(scanned, found.splits, strict=True)
-    ]
+    files, inference = scan_files(store, found, progress)
     notes = [*found.notes, *inference.notes, _index_advice(url)]
-    return Description(files, inference.schema, inference.conflict, notes)
+    return UnindexedDescription(files, inference.schema, inference.conflict, notes)

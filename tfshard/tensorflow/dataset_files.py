@@ -13,7 +13,7 @@ from tfshard.schemas import Schema
 from tfshard.schemas.statistics import Statistics, add_statistics
 from tfshard.storage import Store, normalize
 from tfshard.tfrecord.discover import find_shards
-from tfshard.tfrecord.scan import report_slowly
+from tfshard.tfrecord.parallel import occasional_progress
 
 _SHUFFLE_BYTES = 256 << 20
 _RECORD_OVERHEAD_BYTES = 200  # roughly what TensorFlow spends on each tensor that it holds
@@ -61,7 +61,7 @@ def open_source(
     dataset = opening.open(url, wanted[0], columns, storage_options)
     splits: dict[str, list[SourceFile]] = {name or str(dataset.split): [] for name in wanted}
     if located is None:
-        description = unindexed.describe(store, url, report_slowly(url))
+        description = unindexed.describe(store, url, occasional_progress(url))
         for file in description.files:
             if file.split in splits and file.records:
                 figures = file.compression, file.records, file.bytes

@@ -1,117 +1,137 @@
-"""Passes over every record of files that have no manifest: to count and type, or to verify."""
+"""The one scan of unindexed TFRecord files: it checks, counts and observes every record.
 
-import os
-import sys
-import threading
-import time
-from collections.abc import Callable, Collection, Container, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+Opening, indexing, converting and verifying such files all go through FileScan.
+"""
+
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
-from typing import TypeVar
+from functools import cached_property
 
 import numpy as np
 
+from tfshard.codec import Block
 from tfshard.codec.buffers import Offsets
 from tfshard.codec.observe import observe
 from tfshard.format.manifest import Compression
 from tfshard.schemas.infer import Inference, infer
 from tfshard.schemas.observation import Observation
-from tfshard.storage import File, FileInfo, Store, is_local
+from tfshard.storage import File, FileInfo, Store
+from tfshard.storage.threads import overlapped
 from tfshard.storage.urls import display_url
-from tfshard.tfrecord.stream import compression_of, read_blocks
-from tfshard.tfrecord.watched_file import watched
+from tfshard.tfrecord.discover import Found
+from tfshard.tfrecord.parallel import Progress, map_files
+from tfshard.tfrecord.stream import BLOCK_BYTES, Damage, compression_of, read_placed
 
-Progress = Callable[[int, int], None]  # the bytes done, and their total
-Result = TypeVar("Result")
 
-_REPORT_SECONDS = 10
+class FileScan:
+    """One pass over a file, or over the records that start in a range of a plain file's bytes.
+
+    Damage is a DataError, unless the scan is `lenient`.
+    """
+
+    def __init__(
+        self,
+        file: File,
+        start: int = 0,
+        stop: int | None = None,
+        *,
+        first_record: int = 0,
+        block_bytes: int = BLOCK_BYTES,
+        lenient: bool = False,
+    ) -> None:
+        self._file, self._start, self._stop = file, start, stop
+        self._first_record, self._block_bytes, self._lenient = first_record, block_bytes, lenient
+        self.records = 0  # the intact ones so far
+        self.end = start  # the byte at which all that was seen so far is known to end
+
+    @cached_property
+    def compression(self) -> Compression:
+        return "none" if self._start else compression_of(self._file)
+
+    def __iter__(self) -> Iterator[Block | Damage]:
+        """Yields checked Blocks and the damage between them, in the file's order."""
+        for place, item in read_placed(
+            self._file,
+            self.compression,
+            start=self._start,
+            stop=self._stop,
+            first_record=self._first_record,
+            block_bytes=self._block_bytes,
+            lenient=self._lenient,
+        ):
+            if isinstance(item, Block):
+                self.records += len(item)
+            end = place.offset + item.nbytes if isinstance(item, Block) else item.resume
+            self.end = end if end and self.compression == "none" else self._file.size
+            yield item
+
+    def observe(
+        self, on_block: Callable[[Block], object] | None = None, threads: int = 1
+    ) -> Observation:
+        """Runs the scan, and returns what the records show of their features.
+
+        `on_block` gets each Block in order, on the calling thread.
+        """
+
+        def items() -> Iterator[Block | Damage]:
+            for item in self:
+                if on_block and isinstance(item, Block):
+                    on_block(item)
+                yield item
+
+        parts = overlapped(_observe, items(), threads) if threads > 1 else map(_observe, items())
+        return sum(parts, Observation())
+
+
+def _observe(item: Block | Damage) -> Observation:
+    return observe(item) if isinstance(item, Block) else Observation(rows=1)
 
 
 @dataclass(frozen=True)
-class Scanned:
+class ScannedFile:
+    """What a scan found in one file."""
+
     info: FileInfo
+    split: str
     compression: Compression
     records: int
-    offsets: Offsets  # one more than there are records, if they were asked for
+    offsets: Offsets  # of each record and of the end, once inflated; only [0] unless they were kept
+
+    @property
+    def url(self) -> str:
+        return self.info.url
+
+    @property
+    def bytes(self) -> int:
+        return self.info.size
 
 
 def scan_files(
     store: Store,
-    files: Sequence[FileInfo],
-    indexed: Container[FileInfo],
-    columns: Collection[str] | None,
+    found: Found,
     progress: Progress | None,
-) -> tuple[list[Scanned], Inference]:
-    """Counts and types the records of all files, and keeps the offsets of those in `indexed`."""
+    columns: Collection[str] | None = None,
+    offsets_of: str | None = None,
+) -> tuple[list[ScannedFile], Inference]:
+    """Counts and types the records of all files. Keeps the offsets of the split `offsets_of`."""
+    splits = dict(zip(found.files, found.splits, strict=True))
 
-    def scan(file: File, info: FileInfo) -> tuple[Scanned, Observation]:
-        compression, observation = compression_of(file), Observation()
-        ends = [np.zeros(1, np.int64)]
-        for block in read_blocks(file, compression):
-            observation += observe(block)
-            if info in indexed:
-                ends.append(block.offsets[1:] + ends[-1][-1])
-        return Scanned(info, compression, observation.records, np.concatenate(ends)), observation
+    def scan_file(file: File) -> tuple[ScannedFile, Observation]:
+        scan, split, ends = FileScan(file), splits[file.info], [np.zeros(1, np.int64)]
+
+        def keep_offsets(block: Block) -> None:
+            ends.append(block.offsets[1:] + ends[-1][-1])
+
+        observation = scan.observe(keep_offsets if split == offsets_of else None)
+        offsets = np.concatenate(ends)
+        return ScannedFile(file.info, split, scan.compression, scan.records, offsets), observation
 
     scanned = []
 
+    # Merged as they come, so that the observations of many files are never held at once.
     def observations() -> Iterator[tuple[str, Observation]]:
-        for file, observation in each_file(store, files, scan, progress):
+        for file, observation in map_files(scan_file, store, found.files, progress):
             scanned.append(file)
-            yield display_url(file.info.url), observation
+            yield display_url(file.url), observation
 
     return scanned, infer(observations(), columns=columns)
-
-
-def each_file(
-    store: Store,
-    files: Sequence[FileInfo],
-    work: Callable[[File, FileInfo], Result],
-    progress: Progress | None,
-) -> Iterator[Result]:
-    """The results in the files' order, worked out on several threads."""
-    total, done = sum(file.size for file in files), 0
-    lock, stopping = threading.Lock(), threading.Event()
-
-    def advance(size: int) -> None:
-        nonlocal done
-        if stopping.is_set():
-            raise InterruptedError  # so that an error or Ctrl-C does not wait for a large file
-        with lock:
-            done += size
-            if progress:
-                progress(done, total)
-
-    def one(info: FileInfo) -> Result:
-        left = info.size
-
-        def passed(data: memoryview) -> None:
-            nonlocal left
-            left -= len(data)
-            advance(len(data))
-
-        with store.open(info) as file:
-            result = work(watched(file, passed), info)
-        advance(left)
-        return result
-
-    local = all(is_local(file.url) for file in files[:1])
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1) if local else 8) as pool:
-        try:
-            yield from pool.map(one, files)
-        finally:
-            stopping.set()
-            pool.shutdown(cancel_futures=True)
-
-
-def report_slowly(url: str) -> Progress:
-    """Progress for a caller who gave none: a line now and then, so a short scan says nothing."""
-    last = time.monotonic()
-
-    def report(done: int, total: int) -> None:
-        nonlocal last
-        if time.monotonic() - last >= _REPORT_SECONDS and done < total:
-            last = time.monotonic()
-            print(f"Scanning {display_url(url)}: {done / total:.0%}", file=sys.stderr)
-
-    return report

@@ -87,7 +87,12 @@ def read_blocks(
     `start` and `stop` are for plain files: the records that start in that range of bytes.
     """
     for _, item in read_placed(
-        file, compression, start=start, stop=stop, first_record=first_record, size=block_bytes
+        file,
+        compression,
+        start=start,
+        stop=stop,
+        first_record=first_record,
+        block_bytes=block_bytes,
     ):
         assert isinstance(item, Block)
         yield item
@@ -100,7 +105,7 @@ def read_placed(
     start: int = 0,
     stop: int | None = None,
     first_record: int = 0,
-    size: int = BLOCK_BYTES,
+    block_bytes: int = BLOCK_BYTES,
     lenient: bool = False,
 ) -> Generator[tuple[Place, Block | Damage], None, None]:
     """As `read_blocks`, with each Block's place. If `lenient`, damage is yielded, not raised.
@@ -111,9 +116,9 @@ def read_placed(
     place = Place(file.url, first_record, start, compression or compression_of(file))
     stop = file.size if stop is None else min(stop, file.size)
     if place.compression != "none":
-        items = _read_compressed(file, place, size)
+        items = _read_compressed(file, place, block_bytes)
     else:
-        items = _read_plain(file, place, stop, size, lenient)
+        items = _read_plain(file, place, stop, block_bytes, lenient)
     for place, item in items:
         if isinstance(item, Damage) and not lenient:
             raise DataError(f"{place}: {item.reason}. {item.advice}")

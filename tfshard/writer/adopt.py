@@ -1,12 +1,9 @@
 """Adopts existing files where they lie: an index for each, and what their manifest needs."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 
 from tfshard import storage
-from tfshard.codec import Block
-from tfshard.codec.observe import observe
 from tfshard.errors import DataError
 from tfshard.format.index import IndexWriter
 from tfshard.format.manifest import Compression, Shard
@@ -16,10 +13,9 @@ from tfshard.schemas.infer import infer
 from tfshard.schemas.observation import Observation, Packed
 from tfshard.schemas.schema_file import SchemaFile
 from tfshard.storage import FileInfo, Store
-from tfshard.storage.threads import overlapped
 from tfshard.storage.urls import display_url
-from tfshard.tfrecord.stream import compression_of, read_blocks
-from tfshard.tfrecord.watched_file import watched
+from tfshard.tfrecord.scan import FileScan
+from tfshard.tfrecord.watched_file import ChecksummedFile
 
 
 @dataclass(frozen=True)
@@ -43,31 +39,18 @@ class Adoption:
 
 def adopt_file(store: Store, file: FileInfo, index_url: str, threads: int = 1) -> Adopted:
     """Reads a file once, checks every record, and writes its index. Safe to repeat."""
-    from crc32c import crc32c
-
-    crc, observation = 0, Observation()
-
-    def add_to_crc(data: memoryview) -> None:
-        nonlocal crc
-        crc = crc32c(data, crc)
-
-    with ExitStack() as stack:
-        opened = stack.enter_context(store.open(file))
-        compression = compression_of(opened)
-        index = stack.enter_context(IndexWriter(compression))
-
-        def indexed() -> Iterator[Block]:
-            for block in read_blocks(watched(opened, add_to_crc), compression):
-                index.add(block.offsets, block.payload_crcs())
-                yield block
-
-        # Looking into records takes a few times as long as reading them, so one file can use that
-        # many threads.
-        for seen in overlapped(observe, indexed(), min(threads, 4)):
-            observation += seen
-        opened.check()
-        index.write(store, index_url, file.size, crc)
-    return Adopted(file, index_url, compression, crc, observation.pack())
+    with store.open(file) as opened:
+        scan = FileScan(summed := ChecksummedFile(opened))
+        with IndexWriter(scan.compression) as index:
+            # Observing records takes a few times as long as reading them, so one file can use
+            # that many threads.
+            observation = scan.observe(
+                lambda block: index.add(block.offsets, block.payload_crcs()), min(threads, 4)
+            )
+            crc32c = summed.finish()
+            opened.check()
+            index.write(store, index_url, file.size, crc32c)
+    return Adopted(file, index_url, scan.compression, crc32c, observation.pack())
 
 
 def settle(

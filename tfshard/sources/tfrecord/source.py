@@ -13,10 +13,10 @@ import numpy as np
 import pyarrow as pa
 
 from tfshard.codec import Block, Codec, RecordError
-from tfshard.codec.observe import observe, stray_rows
+from tfshard.codec.observe import stray_rows
 from tfshard.errors import DataError, Fault
 from tfshard.schemas import Schema
-from tfshard.schemas.observation import Observation, Packed
+from tfshard.schemas.observation import Packed
 from tfshard.schemas.padding import null_bytes, unpadded_type
 from tfshard.schemas.stored_form import is_misread
 from tfshard.sources.read_options import ReadOptions
@@ -32,10 +32,11 @@ from tfshard.sources.source import (
 )
 from tfshard.sources.tfrecord.inference import DecodingPlan, RecordSurveys, infer_columns
 from tfshard.sources.tfrecord.listed_shards import Listed, find_listed, indexed_bytes, read_indexed
-from tfshard.storage import FileInfo
+from tfshard.storage import File, FileInfo
 from tfshard.storage.urls import display_url
 from tfshard.tfrecord.resync import next_header
-from tfshard.tfrecord.stream import Damage, compression_of, read_placed
+from tfshard.tfrecord.scan import FileScan
+from tfshard.tfrecord.stream import compression_of
 
 _MOST_CELLS = 1 << 21  # of one batch: an absent feature takes no room in a record, but does there
 # Up to here records are decoded with their fixed size, for which an empty list counts as a null.
@@ -79,15 +80,13 @@ class TFRecordSource(RecordSource[Listed | None, Packed | None, DecodingPlan]):
     ) -> Survey[Packed | None]:
         if partition.detail and partition.detail.by_index:
             return Survey(partition.start, partition.stop, partition.stop - partition.start, None)
-        if not partition.exact:
-            with options.store.open(partition.file) as file:
-                partition = replace(
-                    partition, start=next_header(file, partition.start, partition.stop)
-                )
-        seen, stop = Observation(), partition.start
-        for item, stop in _scan(partition, options):  # noqa: B007
-            seen += observe(item) if isinstance(item, Block) else Observation(rows=1)
-        return Survey(partition.start, stop, seen.rows, seen.pack())
+        with options.store.open(partition.file) as file:
+            if not partition.exact:
+                start = next_header(file, partition.start, partition.stop)
+                partition = replace(partition, start=start)
+            scan = _scan(file, partition, options)
+            seen = scan.observe()
+        return Survey(partition.start, scan.end, seen.rows, seen.pack())
 
     def infer_columns(
         self, surveys: RecordSurveys, options: ReadOptions
@@ -122,20 +121,22 @@ class TFRecordSource(RecordSource[Listed | None, Packed | None, DecodingPlan]):
     ) -> Iterator[RecordBlock]:
         """The records of a settled Partition, checked and unchanged."""
         if partition.detail and partition.detail.by_index:
-            size = options.batch_bytes
-            yield from map(
-                RecordBlock,
-                read_indexed(
-                    options.store, partition.detail, partition.start, partition.stop, size
-                ),
+            blocks = read_indexed(
+                options.store,
+                partition.detail,
+                partition.start,
+                partition.stop,
+                options.batch_bytes,
             )
+            yield from map(RecordBlock, blocks)
             return
-        for item, _ in _scan(partition, options):
-            if isinstance(item, Block):
-                yield RecordBlock(item)
-            else:
-                origin = RowOrigin(display_url(partition.file.url), item.place.within_file)
-                yield RecordBlock(Block.empty(), [(origin, item.summary)])
+        with options.store.open(partition.file) as file:
+            for item in _scan(file, partition, options):
+                if isinstance(item, Block):
+                    yield RecordBlock(item)
+                else:
+                    origin = RowOrigin(display_url(file.url), item.place.within_file)
+                    yield RecordBlock(Block.empty(), [(origin, item.summary)])
 
     def stored_schema(self, inferred: InferredColumns[DecodingPlan]) -> Schema:
         return inferred.plan.schema
@@ -164,26 +165,15 @@ def _listed(file: FileInfo, options: ReadOptions) -> Listed | None:
     return listed
 
 
-def _scan(
-    partition: Partition[Listed | None], options: ReadOptions
-) -> Iterator[tuple[Block | Damage, int]]:
-    """Yields a partition's Blocks and damage, each with the byte at which it is known to end."""
-    with options.store.open(partition.file) as file:
-        for place, item in read_placed(
-            file,
-            "none" if partition.start else None,
-            start=partition.start,
-            stop=partition.stop,
-            first_record=partition.first_row,
-            size=options.batch_bytes,
-            lenient=options.lenient,
-        ):
-            if place.compression != "none":
-                yield item, file.size
-            elif isinstance(item, Block):
-                yield item, place.offset + item.nbytes
-            else:
-                yield item, item.resume or file.size
+def _scan(file: File, partition: Partition[Listed | None], options: ReadOptions) -> FileScan:
+    return FileScan(
+        file,
+        partition.start,
+        partition.stop,
+        first_record=partition.first_row,
+        block_bytes=options.batch_bytes,
+        lenient=options.lenient,
+    )
 
 
 def _strays(block: Block) -> list[Fault]:
