@@ -1,7 +1,10 @@
-"""Registers the kinds of input and the shard formats.
+"""Registers the input formats and the shard formats.
 
 It names their modules and imports none, so that `--help` stays quick and a job loads only the
 formats that it meets.
+
+To add an input format, write a module with a `SOURCE` (see `tfshard.sources.table_source`) and add
+a line to SOURCES. `--format`, its help, and the detection of files all follow from that line.
 """
 
 from functools import cache
@@ -9,32 +12,47 @@ from typing import NamedTuple
 
 
 class Registration(NamedTuple):
-    """Where a kind of input is implemented, and how its files are named."""
+    """Where an input format is implemented, and how its files are found."""
 
     module: str  # whose SOURCE is a tfshard.sources.source.Source
-    extensions: str = ""  # in lower case, with spaces between them
-    # False: it is read from a folder or glob only if nothing else there is. So a new format
-    # cannot add rows to a job that was written for an earlier release.
+    extensions: str = ""  # in lower case and without dots, with spaces between them
+    # Whether a folder or glob reads it along with other formats, and not only when it is alone.
+    # Leave it False for a new format, which must not add rows to a job of an earlier release.
     mixes: bool = False
+    is_text: bool = False  # it is also read from inside a .zip or .xz file
+    # Beside other tables, a file with this extension describes them, and holds no rows.
+    sidecar_extension: str | None = None
 
+
+# The formats that detection chooses by rules of its own, and not only by an extension.
+CSV = "csv"  # any text that is nothing else
+JSON = "json"  # text that starts with a bracket
+TFRECORD = "tfrecord"  # has many names, and a folder of it has splits
+SMALL_FILES = "files"  # takes any file, as its bytes
 
 # By the name that --format takes. The name is part of a job's identity, so it never changes.
 SOURCES = {
     "parquet": Registration("tfshard.sources.parquet.source", "parquet parq pq", mixes=True),
-    "csv": Registration("tfshard.sources.csv.source", "csv tsv tab psv", mixes=True),
-    "json": Registration("tfshard.sources.json.source", "json jsonl ndjson", mixes=True),
-    "lines": Registration("tfshard.sources.lines", mixes=True),
+    CSV: Registration("tfshard.sources.csv.source", "csv tsv tab psv", mixes=True, is_text=True),
+    JSON: Registration(
+        "tfshard.sources.json.source",
+        "json jsonl ndjson",
+        mixes=True,
+        is_text=True,
+        sidecar_extension="json",
+    ),
+    "lines": Registration("tfshard.sources.lines", mixes=True, is_text=True),
     "arrow": Registration("tfshard.sources.arrow_ipc", "arrow arrows feather ipc", mixes=True),
     "npy": Registration("tfshard.sources.npy", "npy npz", mixes=True),
-    "tfrecord": Registration("tfshard.sources.tfrecord.source", mixes=True),
-    "files": Registration(
+    TFRECORD: Registration("tfshard.sources.tfrecord.source", mixes=True),
+    SMALL_FILES: Registration(
         "tfshard.sources.small_files",
         "aac aif aiff avi avif bmp dcm flac gif heic jpeg jpg m4a mkv mov mp3 mp4 ogg opus pdf pgm "
         "png ppm sph tif tiff wav webm webp",
         mixes=True,
     ),
 }
-# Those that no user names.
+# Those that --format does not take.
 INTERNAL_SOURCES = {"data": Registration("tfshard.sources.memory.spooled")}
 
 

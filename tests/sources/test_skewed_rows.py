@@ -228,7 +228,7 @@ def test_cutting_a_batch_changes_no_split_or_shuffle_of_a_transforms_output(
         tmp_path / "a.parquet", {"clip": clips, "x": SKEWED["nulls first"][19_000:21_600]}
     )
     side = parquet(tmp_path / "b.parquet", {"y": SKEWED["nulls first"][19_500:22_100]})
-    monkeypatch.setattr(parquet_source, "batch_bytes", lambda *_: 1 << 20)
+    monkeypatch.setattr(parquet_source, "target_batch_bytes", lambda *_: 1 << 20)
 
     def shards(name):
         """The bytes of the shards, and how many batches the transform was given."""

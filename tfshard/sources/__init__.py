@@ -1,1 +1,1 @@
-"""Where rows come from: the Source interface, and a file or folder for each kind of input."""
+"""Where rows come from: the Source interface, and a file or folder for each input format."""

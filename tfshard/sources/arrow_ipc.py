@@ -4,14 +4,14 @@ from collections.abc import Collection, Iterator
 
 import pyarrow as pa
 
-from tfshard.sources.columnar import explained
-from tfshard.sources.detection import unreadable
+from tfshard.sources.file_errors import explain_arrow_errors, wrong_format_error
 from tfshard.sources.read_options import ReadOptions
 from tfshard.sources.source import Partition
-from tfshard.sources.table_source import TableSource
+from tfshard.sources.table_source import TableSource, partition_evenly
 from tfshard.storage import File, FileInfo
 
 _FILE_MAGIC, _STREAM_MAGIC = b"ARROW1", b"\xff\xff\xff\xff"
+_PLACE = "Arrow data"
 
 
 class ArrowIpcSource(TableSource[bool]):
@@ -21,29 +21,25 @@ class ArrowIpcSource(TableSource[bool]):
         return head.startswith((_FILE_MAGIC, _STREAM_MAGIC))
 
     def partitions(self, file: FileInfo, options: ReadOptions) -> Iterator[Partition[bool]]:
-        with options.store.open(file) as opened, explained(opened, "Arrow footer"):
+        with options.store.open(file) as opened, explain_arrow_errors(opened, "Arrow footer"):
             head = opened.read(0, len(_FILE_MAGIC))
             if head.startswith(_STREAM_MAGIC):
                 yield Partition(file, 0, 1, file.size, detail=True)
                 return
             if head != _FILE_MAGIC:
                 advice = "Feather version 1 has to be saved again as version 2."
-                raise unreadable(options.store, file, "an Arrow IPC file", advice)
+                raise wrong_format_error(options.store, file, "an Arrow IPC file", advice)
             count = pa.ipc.open_file(opened.arrow()).num_record_batches
-        step = max(1, count * options.partition_bytes // file.size)
-        for start in range(0, max(count, 1), step):
-            stop = min(start + step, count)
-            size = file.size * (stop - start) // max(count, 1)
-            yield Partition(file, start, stop, size, detail=False)
+        yield from partition_evenly(file, count, detail=False, options=options)
 
     def describe(self, partition: Partition[bool], options: ReadOptions) -> tuple[pa.Schema, None]:
-        with options.store.open(partition.file) as file, explained(file, "Arrow data"):
+        with options.store.open(partition.file) as file, explain_arrow_errors(file, _PLACE):
             return _open(file, partition)[0], None  # the footer has no row counts
 
     def batches(
         self, partition: Partition[bool], columns: Collection[str], options: ReadOptions
     ) -> Iterator[pa.RecordBatch]:
-        with options.store.open(partition.file) as file, explained(file, "Arrow data"):
+        with options.store.open(partition.file) as file, explain_arrow_errors(file, _PLACE):
             schema, _ = _open(file, partition)
             fields = [i for i, name in enumerate(schema.names) if name in columns]
             for batch in _open(file, partition, fields or None)[1]:
@@ -58,6 +54,7 @@ SOURCE = ArrowIpcSource()
 def _open(
     file: File, partition: Partition[bool], fields: list[int] | None = None
 ) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
+    """Returns the schema and the partition's batches, with only these `fields` if given."""
     options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=fields)
     if partition.detail:
         stream = pa.ipc.open_stream(file.arrow(), options=options)

@@ -9,14 +9,17 @@ Identity = tuple[str, int, str]  # URL, size, version
 
 
 class InputFile(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """A file that a job reads, with the name of its format in the registry."""
+
     file: FileInfo
     format: str
     name: str = ""  # below the folder that was given; only for a folder of small files
-    split: str | None = None  # the one it had in the dataset that it comes from
+    split: str | None = None  # its split in the dataset that it comes from
     table: int = 0  # 1 and up: the --zip table that it belongs to
-    alias: tuple[str, str] | None = None  # spooled data is known by its content, not its file
+    alias: tuple[str, str] | None = None  # a URL and version made from spooled data's content
 
     @property
     def identity(self) -> Identity:
+        """The URL without credentials, the size and the version, as a job records them."""
         url, version = self.alias or (storage.redact(self.file.url), self.file.version)
         return url, self.file.size, version

@@ -21,8 +21,8 @@ from tfshard.codec import MAX_RECORD_BYTES
 from tfshard.errors import DataError, StorageError, quoted
 from tfshard.schemas.conform import batch_of
 from tfshard.schemas.widening import merge_columns
-from tfshard.sources import detection, ndarrays
-from tfshard.sources.columnar import row_origin
+from tfshard.sources import ndarrays
+from tfshard.sources.file_errors import refuse_unread_kinds
 from tfshard.sources.ndarrays import Array, UnusableError
 from tfshard.sources.read_options import ReadOptions, new_gaps
 from tfshard.sources.source import (
@@ -33,6 +33,7 @@ from tfshard.sources.source import (
     Source,
     Survey,
     Surveys,
+    row_origin,
 )
 from tfshard.storage import File, FileInfo, basename
 from tfshard.storage.urls import display_url
@@ -74,7 +75,7 @@ class NpySource(Source[_Arrays, None, str]):
         try:
             arrays = _arrays(file, options)
         except DataError:
-            detection.refuse_unread(options.store, [file])
+            refuse_unread_kinds(options.store, [file])
             raise
         rows = arrays[0].shape[0] if arrays else 0
         row_bytes = sum(array.row_bytes for array in arrays)

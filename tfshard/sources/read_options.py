@@ -46,7 +46,7 @@ class ReadOptions:
     kept: frozenset[str] = frozenset()  # the columns whose type an append cannot change
     lenient: bool = False  # bad rows will be set aside, so read on past them
     missing_ok: bool = False  # a file may lack columns that another has
-    appending: bool = False  # missing columns are allowed too, and noted as gaps
+    appending: bool = False  # missing columns are allowed, and noted in InferredColumns.gaps
     folder_label: bool = False  # small files get their folder's name as a column
     unnamed_column: str | None = None  # the name for a column that its files do not name
     partition_bytes: int = 32 << 20
@@ -54,7 +54,7 @@ class ReadOptions:
 
 
 def new_gaps(options: ReadOptions) -> dict[str, str] | None:
-    """Returns a place to note the columns that some files lack, or None if those are refused."""
+    """Returns an empty `InferredColumns.gaps` to fill in an append, and None in other jobs."""
     return {} if options.appending else None
 
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from tfshard import storage
 from tfshard.errors import Fault, StorageError
+from tfshard.registry import SMALL_FILES
 from tfshard.sources.input_file import Identity, InputFile
 from tfshard.sources.read_options import ReadOptions
 from tfshard.sources.source import (
@@ -22,10 +23,10 @@ from tfshard.sources.source import (
 from tfshard.storage import FileInfo
 from tfshard.storage.urls import display_url
 
-COLUMNS = pa.schema({"path": pa.string(), "bytes": pa.binary(), "label": pa.string()})
+_SCHEMA = pa.schema({"path": pa.string(), "bytes": pa.binary(), "label": pa.string()})
 
-_READ_BYTES = 16 << 20  # read at once, overlapped
-_MOST_BYTES = 2**31 - (1 << 20)
+_READ_BYTES = 16 << 20  # of the files in one batch, which are read side by side
+_MAX_FILE_BYTES = 2**31 - (1 << 20)
 
 
 _Files = tuple[InputFile, ...]
@@ -39,7 +40,7 @@ class SmallFilesSource(Source[_Files, None, None]):
 
     def partitions(self, file: FileInfo, options: ReadOptions) -> Iterator[Partition[_Files]]:
         yield from self.partition_all(
-            [InputFile(file, "files", storage.basename(file.url))], options
+            [InputFile(file, SMALL_FILES, storage.basename(file.url))], options
         )
 
     def partition_all(
@@ -65,7 +66,7 @@ class SmallFilesSource(Source[_Files, None, None]):
     def infer_columns(
         self, surveys: Surveys[_Files, None], options: ReadOptions
     ) -> InferredColumns[None]:
-        fields = [field for field in COLUMNS if options.folder_label or field.name != "label"]
+        fields = [field for field in _SCHEMA if options.folder_label or field.name != "label"]
         chosen = (field for field in fields if not options.columns or field.name in options.columns)
         return InferredColumns(pa.schema(chosen), None)
 
@@ -76,20 +77,21 @@ class SmallFilesSource(Source[_Files, None, None]):
         size = 0
         for each in partition.detail:
             if inputs and size + each.file.size > _READ_BYTES:
-                yield _rows(inputs, inferred.schema, options)
+                yield _read_files(inputs, inferred.schema, options)
                 inputs, size = [], 0
             inputs.append(each)
             size += each.file.size
-        yield _rows(inputs, inferred.schema, options)
+        yield _read_files(inputs, inferred.schema, options)
 
 
 SOURCE = SmallFilesSource()
 
 
-def _rows(inputs: list[InputFile], schema: pa.Schema, options: ReadOptions) -> Rows:
+def _read_files(inputs: list[InputFile], schema: pa.Schema, options: ReadOptions) -> Rows:
+    """Reads each file into a row. One that cannot be a record is a null row with a Fault."""
     faults = []
     for row, each in enumerate(inputs):
-        if each.file.size > _MOST_BYTES:
+        if each.file.size > _MAX_FILE_BYTES:
             faults.append(Fault(row, "bytes", "the file is past a record's limit of 2 GiB"))
         elif not each.name.isascii() and any("\ud800" <= c <= "\udfff" for c in each.name):
             faults.append(Fault(row, "path", "the file's name is not UTF-8", "Rename it"))
@@ -107,8 +109,8 @@ def _rows(inputs: list[InputFile], schema: pa.Schema, options: ReadOptions) -> R
         columns["bytes"] = [content for content in contents if isinstance(content, bytes)]
     batch = pa.RecordBatch.from_pydict({name: columns[name] for name in schema.names}, schema)
     if bad:
-        places = iter(range(len(good)))
-        rows = [None if row in bad else next(places) for row in range(len(inputs))]
+        good_rows = iter(range(len(good)))
+        rows = [None if row in bad else next(good_rows) for row in range(len(inputs))]
         batch = batch.take(pa.array(rows, pa.int64()))
     return Rows(batch, partial(_origin, inputs), faults)
 

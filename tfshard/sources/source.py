@@ -1,4 +1,8 @@
-"""The Source interface: how one kind of input is partitioned, surveyed, typed and read.
+"""The Source interface: how one input format is partitioned, surveyed, typed and read.
+
+A job calls `partitions` for each file, `survey` for each partition, `infer_columns` once for all
+surveys, and `read` for each partition. Each call may run on another worker. A format that declares
+its own types needs less than this: see `tfshard.sources.table_source`.
 
 A source has three types of its own, which the engine carries and never looks into: the detail of
 a partition, the evidence of a survey, and the plan by which rows are read. All must pickle.
@@ -23,33 +27,36 @@ from tfshard.storage.urls import display_url
 Detail = TypeVar("Detail")
 Evidence = TypeVar("Evidence")
 Plan = TypeVar("Plan")
-Own_co = TypeVar("Own_co", covariant=True)
+T_co = TypeVar("T_co", covariant=True)
 
 SHARED_COLUMN_NAME = "data"  # for the column of several files that do not name it
 
 
 @dataclass(frozen=True)
-class Partition(Generic[Own_co]):
+class Partition(Generic[T_co]):
     """A range of one input that can be read alone, in its source's unit, such as bytes or rows."""
 
     file: FileInfo
     start: int
     stop: int
     size: int  # about how many bytes it holds
-    detail: Own_co  # what the source needs to read it, such as a CSV dialect
+    detail: T_co  # what the source needs to read it, such as a CSV dialect
     exact: bool = True  # False: `start` is only near a row's start, which the survey guesses
     first_row: int = 0  # rows and lines of the file before it, known once surveys are settled
     first_line: int = 0
 
 
 @dataclass(frozen=True)
-class Survey(Generic[Own_co]):
-    """A partition's true bounds and row count. It has the rows that start before its stop."""
+class Survey(Generic[T_co]):
+    """What a first pass over a partition found: its true bounds, row count and types.
+
+    A partition has the rows that start before its stop.
+    """
 
     start: int
     stop: int  # where the next partition truly starts
     rows: int  # bad ones included
-    evidence: Own_co  # about the columns' types; keep it small
+    evidence: T_co  # about the columns' types; keep it small
     lines: int = 0
 
 
@@ -57,11 +64,11 @@ Surveys = Sequence[tuple[Partition[Detail], Survey[Evidence]]]
 
 
 @dataclass(frozen=True)
-class InferredColumns(Generic[Own_co]):
+class InferredColumns(Generic[T_co]):
     """The columns of all inputs of one source, decided by all of their rows."""
 
     schema: pa.Schema
-    plan: Own_co  # how the source reads them, such as a parser for each column
+    plan: T_co  # how the source reads them, such as a parser for each column
     warnings: tuple[str, ...] = ()
     # In an append: the columns that some files lack, each with one such file.
     gaps: Mapping[str, str] | None = field(default=None, kw_only=True)
@@ -76,6 +83,16 @@ class RowOrigin:
     file: str
     place: str  # "line 48,211" or "row 17"
     text: str | None = None  # as the file has it, for text formats
+
+
+def row_origin(file: FileInfo, first_row: int, row: int) -> RowOrigin:
+    """Returns the origin of a row in a batch that starts at `first_row`. Users count from 1."""
+    return RowOrigin(display_url(file.url), f"row {first_row + row + 1:,}")
+
+
+def record_origin(file: FileInfo, first_record: int, row: int) -> RowOrigin:
+    """Returns the origin of a row in a block that starts at `first_record`, counted from 0."""
+    return RowOrigin(display_url(file.url), f"record {first_record + row:,}")
 
 
 @dataclass(frozen=True)
@@ -94,9 +111,9 @@ def slice_rows(rows: Rows, start: int, stop: int) -> Rows:
 
 
 class Source(ABC, Generic[Detail, Evidence, Plan]):
-    """Reads one kind of input. It keeps no state: each method is deterministic and thread-safe."""
+    """Reads one input format. It keeps no state: each method is deterministic and thread-safe."""
 
-    text_options: ClassVar[tuple[str, ...]] = ()  # those of TextOptions that it heeds
+    text_options: ClassVar[tuple[str, ...]] = ()  # the fields of TextOptions that it uses
     has_hive_keys: ClassVar[bool] = True  # folders named key=value become columns
     may_have_table_log: ClassVar[bool] = False  # Delta, Iceberg and Hudi keep rows in such files
     is_record_per_file: ClassVar[bool] = False  # each file is one record, which holds its path
@@ -136,26 +153,32 @@ class Source(ABC, Generic[Detail, Evidence, Plan]):
         return False
 
     def identity(self, input: InputFile, real_url: Callable[[str], str]) -> Identity:
-        """Returns what an append knows an input by. `real_url` follows links."""
+        """Returns the identity by which an append recognises an input. `real_url` follows links."""
         url, size, version = input.identity
         return url if input.alias else real_url(url), size, version
 
     def partition_all(
         self, inputs: Sequence[InputFile], options: ReadOptions
     ) -> list[Partition[Detail]]:
-        """Cuts neighbouring files into partitions."""
+        """Cuts neighbouring files into partitions. Override it to put many files in one."""
         return [partition for each in inputs for partition in self.partitions(each.file, options)]
 
     def outline(self, partition: Partition[Detail]) -> Partition[Detail] | None:
-        """Returns a smaller copy that can be typed but not read, if the detail is large."""
+        """Returns a copy without its large detail, enough for `infer_columns`. None: keep it."""
         return None
 
     def type_to_read(self, wanted: pa.DataType) -> pa.DataType:
-        """Leaves out the large fixed sizes of a type, which are checked when rows are encoded."""
+        """Returns the type to read a column as, when the job has fixed it as `wanted`.
+
+        Large fixed sizes are left out, since they are checked when rows are encoded.
+        """
         return without_large_sizes(wanted)
 
     def have_alike_values(self, one: Partition[Detail], other: Partition[Detail]) -> bool | None:
-        """Compares two files by their kinds of value. None: their columns have names to compare."""
+        """Whether two files without column names hold the same kinds of value.
+
+        It decides whether to suggest --zip. None: the files have names, so compare those.
+        """
         return None
 
 
@@ -165,11 +188,6 @@ class RecordBlock:
 
     block: Block
     damage: Sequence[tuple[RowOrigin, str]] = ()  # each counts as one row, with its reason
-
-
-def record_origin(file: FileInfo, first_record: int, row: int) -> RowOrigin:
-    """Returns the origin of a row of a block whose first record has this number."""
-    return RowOrigin(display_url(file.url), f"record {first_record + row:,}")
 
 
 class RecordSource(Source[Detail, Evidence, Plan]):

@@ -1,20 +1,39 @@
-"""The base of a source whose inputs declare their types, and which a library reads as Arrow."""
+"""The base for an input format that declares its own types, and that a library reads as Arrow.
+
+A new format is a module with a subclass of TableSource, an instance of it named `SOURCE`, and a
+line in `tfshard.registry.SOURCES`. `tfshard.sources.arrow_ipc` is a short example.
+
+Open a file with `options.store.open(file)`, which works in every store, and give the library its
+`arrow()` or `stream()`. Read inside `file_errors.explain_arrow_errors`, so that damage is reported
+with the file's name. After the last batch, call the open file's `check()`, which raises if the file
+was replaced meanwhile. Override `recognises` to have files without an extension detected.
+"""
 
 from abc import abstractmethod
 from collections.abc import Collection, Iterator
 
 import pyarrow as pa
 
-from tfshard.sources.batch_parts import LEEWAY, cut_to_fit, numbered_parts
-from tfshard.sources.columnar import DeclaredColumns, batch_bytes, merge_declared_columns
+from tfshard.sources.batch_parts import LEEWAY, cut_to_fit, numbered_parts, target_batch_bytes
+from tfshard.sources.declared_columns import DeclaredColumns, merge_declared_columns
 from tfshard.sources.read_options import ReadOptions
-from tfshard.sources.source import Detail, InferredColumns, Partition, Rows, Source, Survey, Surveys
+from tfshard.sources.source import (
+    Detail,
+    InferredColumns,
+    Partition,
+    Rows,
+    Source,
+    Survey,
+    Surveys,
+)
+from tfshard.storage import FileInfo
 
 
 class TableSource(Source[Detail, DeclaredColumns, None]):
     """Counts rows, merges schemas and bounds batches, for a subclass with three methods.
 
-    Those are `partitions`, `describe` and `batches`.
+    Those are `partitions`, `describe` and `batches`. The type argument is that of a partition's
+    detail: None, if its start and stop are all that is needed to read it.
     """
 
     @abstractmethod
@@ -27,9 +46,10 @@ class TableSource(Source[Detail, DeclaredColumns, None]):
     def batches(
         self, partition: Partition[Detail], columns: Collection[str], options: ReadOptions
     ) -> Iterator[pa.RecordBatch]:
-        """Streams a partition's rows in batches of any size, with at least these columns.
+        """Streams a partition's rows in order, in batches of any size, with at least `columns`.
 
-        A column that this file lacks is left out. With no column at all, the rows still count.
+        Leave out any that this file lacks. If that leaves none, still yield every row, with any
+        column: the rows are counted.
         """
 
     def survey(self, partition: Partition[Detail], options: ReadOptions) -> Survey[DeclaredColumns]:
@@ -49,19 +69,34 @@ class TableSource(Source[Detail, DeclaredColumns, None]):
     ) -> Iterator[Rows]:
         columns = set(inferred.schema.names)
         batches = self.batches(partition, columns, options)
-        return numbered_parts(partition, _resized(batches, batch_bytes(len(columns), options)))
+        return numbered_parts(
+            partition, _resized(batches, target_batch_bytes(len(columns), options))
+        )
+
+
+def partition_evenly(
+    file: FileInfo, units: int, detail: Detail, options: ReadOptions
+) -> Iterator[Partition[Detail]]:
+    """Cuts a file into ranges of its units, such as record batches, taken to be of one size.
+
+    A file with no units gives one empty partition, which still has columns.
+    """
+    step = max(1, units * options.partition_bytes // max(file.size, 1))
+    for start in range(0, max(units, 1), step):
+        stop = min(start + step, units)
+        yield Partition(file, start, stop, file.size * (stop - start) // max(units, 1), detail)
 
 
 def _resized(batches: Iterator[pa.RecordBatch], target: int) -> Iterator[Iterator[pa.RecordBatch]]:
     """Cuts batches to about `target` bytes. One with rows far above the mean comes in parts."""
     for batch in batches:
-        step = max(1, target * len(batch) // max(_plain_size(batch), 1))
+        step = max(1, target * len(batch) // max(_decoded_size(batch), 1))
         for start in range(0, len(batch), step):
             yield cut_to_fit(batch.slice(start, step), LEEWAY * target)
 
 
-def _plain_size(batch: pa.RecordBatch) -> int:
-    """Estimates a batch's size once its dictionaries are spelt out."""
+def _decoded_size(batch: pa.RecordBatch) -> int:
+    """Estimates a batch's size once its dictionaries are decoded."""
     dictionaries = [c.dictionary for c in batch.columns if pa.types.is_dictionary(c.type)]
     per_row = sum(d.get_total_buffer_size() // max(len(d), 1) for d in dictionaries)
     return int(batch.get_total_buffer_size() + per_row * len(batch))

@@ -14,9 +14,10 @@ from tfshard.format.selection import read_manifest
 from tfshard.reader.shard_reader import locate_file, missing_shard
 from tfshard.sources.detection import format_of
 from tfshard.sources.input_file import InputFile
-from tfshard.sources.listing.choosing import choose_inputs
-from tfshard.sources.listing.doubts import TABLE_LOGS, Doubts, has_history
-from tfshard.sources.listing.own_output import OwnOutput, PassedOver
+from tfshard.sources.listing.choosing import FileChooser
+from tfshard.sources.listing.own_output import OwnOutput, SkippedOutput
+from tfshard.sources.listing.split_names import SplitNameCheck
+from tfshard.sources.listing.table_logs import TableLogCheck, refuse_log_folder
 from tfshard.sources.registered import source_named
 from tfshard.storage import FileInfo, Store
 from tfshard.storage.urls import display_url
@@ -27,11 +28,11 @@ _NO_DATA_FOLDERS = (".", "_temporary", "_spark_metadata", "beam-temp-", "__MACOS
 
 
 class ListingCheck(Protocol):
-    """Follows a listing, to refuse it or warn of it at its end."""
+    """Is shown each input, and at the end refuses the listing or returns warnings."""
 
     def add(self, each: InputFile) -> None: ...
 
-    def check(self, passed: Iterable[PassedOver]) -> list[str]: ...
+    def check(self, skipped: Iterable[SkippedOutput], /) -> list[str]: ...
 
 
 def list_inputs(
@@ -42,36 +43,40 @@ def list_inputs(
     warnings: list[str],
     replacement: ListingCheck | None = None,
 ) -> Iterator[InputFile]:
-    """Each path in the order given. What is passed over is added to `warnings`.
+    """Yields the input files of each path in turn, and adds what it passes over to `warnings`.
 
     `paths` is read more than once. `replacement` is for a job that overwrites a dataset.
     """
-    doubts: Doubts | None = None
-    passed: list[PassedOver] = []
+    table_logs = TableLogCheck(store)
+    split_names: SplitNameCheck | None = None
+    skipped: list[SkippedOutput] = []
     for path, file in stat_all(store, paths):
         found: Iterable[InputFile]
         if file:
-            root, found = storage.parent(path), [_named(store, file, format, output)]
+            root, found = storage.parent(path), [_named_input(store, file, format, output)]
         elif (is_folder := store.is_folder(path)) or storage.has_magic(path):
             root = path if is_folder else discover.glob_root(path)
-            passed.append(PassedOver(store, output, path, root))
-            found = _gathered(store, path, root, format, output, passed[-1], warnings)
+            skipped.append(SkippedOutput(store, output, path, root))
+            found = _folder_inputs(store, path, root, format, output, skipped[-1], warnings)
         else:
             raise NotFoundError(f"{display_url(path)}: no such file or folder. Check the path.")
-        doubts = doubts or Doubts(store, _common_folder(paths) or root)
+        split_names = split_names or SplitNameCheck(_common_folder(paths) or root)
         for each in found:
             if output and each.split and (shard := output.as_input(each.file)):
                 each = shard
             if replacement:
                 replacement.add(each)
-            doubts.add(each)
+            folder = storage.parent(each.file.url)
+            table_logs.add(each, folder)
+            split_names.add(each, folder)
             yield each
-    warnings += doubts.warnings() if doubts else []
-    warnings += replacement.check(passed) if replacement else []
+    warnings += table_logs.warnings()
+    warnings += split_names.warnings() if split_names else []
+    warnings += replacement.check(skipped) if replacement else []
 
 
 def _common_folder(paths: Iterable[str]) -> str | None:
-    """The deepest folder above all paths, if they are not all the same."""
+    """Returns the deepest folder above all paths, or None if they are all the same."""
     first, last = min(paths), max(paths)
     if first == last:
         return None
@@ -83,7 +88,9 @@ def _common_folder(paths: Iterable[str]) -> str | None:
     return folder
 
 
-def _named(store: Store, file: FileInfo, format: str | None, output: OwnOutput | None) -> InputFile:
+def _named_input(
+    store: Store, file: FileInfo, format: str | None, output: OwnOutput | None
+) -> InputFile:
     if output and (shard := output.as_input(file)):
         return shard
     found = format or format_of(store, file)
@@ -92,6 +99,7 @@ def _named(store: Store, file: FileInfo, format: str | None, output: OwnOutput |
 
 
 def stat_all(store: Store, urls: Iterable[str]) -> Iterator[tuple[str, FileInfo | None]]:
+    """Yields each URL with its file, or with None if it is no file. Remote requests overlap."""
     remaining = iter(urls)
     with ThreadPoolExecutor(32) as pool:
         while some := list(islice(remaining, _STATS_AT_ONCE)):
@@ -99,20 +107,20 @@ def stat_all(store: Store, urls: Iterable[str]) -> Iterator[tuple[str, FileInfo 
             yield from zip(some, each(store.stat, some), strict=True)
 
 
-def _enter(url: str) -> bool:
+def _may_enter(url: str) -> bool:
+    """Whether a folder may hold data. Raises if it is a table's log."""
     name = storage.basename(url)
-    if name in TABLE_LOGS:
-        raise has_history(storage.parent(url), TABLE_LOGS[name])
+    refuse_log_folder(url)
     return not name.startswith(_NO_DATA_FOLDERS) and name not in OUR_FOLDERS
 
 
-def _walk(store: Store, folder: str, passed: PassedOver) -> Iterator[FileInfo]:
-    return store.walk(folder, lambda url: _enter(url) and not passed.skips_folder(url))
+def _walk(store: Store, folder: str, skipped: SkippedOutput) -> Iterator[FileInfo]:
+    return store.walk(folder, lambda url: _may_enter(url) and not skipped.skips_folder(url))
 
 
-def _glob(store: Store, pattern: str, passed: PassedOver) -> Iterator[FileInfo]:
+def _glob(store: Store, pattern: str, skipped: SkippedOutput) -> Iterator[FileInfo]:
     walked = "\0"
-    reaches = discover.wildcard_reach(pattern, _enter)
+    reaches = discover.wildcard_reach(pattern, _may_enter)
     for url, file in stat_all(store, store.glob(pattern)):
         # `**` matches a folder and then what is in it.
         if url.startswith(walked + "/") or not reaches(storage.parent(url) if file else url):
@@ -121,23 +129,23 @@ def _glob(store: Store, pattern: str, passed: PassedOver) -> Iterator[FileInfo]:
             yield file
         else:
             walked = url
-            yield from () if passed.skips_folder(url) else _walk(store, url, passed)
+            yield from () if skipped.skips_folder(url) else _walk(store, url, skipped)
 
 
-def _gathered(
+def _folder_inputs(
     store: Store,
     path: str,
     root: str,
     format: str | None,
     output: OwnOutput | None,
-    passed: PassedOver,
+    skipped: SkippedOutput,
     warnings: list[str],
 ) -> Iterator[InputFile]:
-    """The inputs of a folder or glob. `root` is that folder, or the one where the glob starts."""
+    """Yields the inputs of a folder or glob. `root` is that folder, or where the glob starts."""
     if path != root:
-        files = _glob(store, path, passed)
+        files = _glob(store, path, skipped)
     elif manifest := read_manifest(store, path):
-        yield from _shards(store, path, manifest, warnings)
+        yield from _dataset_shards(store, path, manifest, warnings)
         return
     elif output and output.is_at(path):
         raise UsageError(
@@ -147,29 +155,28 @@ def _gathered(
     elif store.is_folder(storage.join(path, STAGING)):
         raise DataError(f"{display_url(path)}: its job has not finished. Run that job again.")
     else:
-        files = _walk(store, path, passed)
+        files = _walk(store, path, skipped)
+    chooser = FileChooser(store, path, root, format, warnings)
     try:
-        for each in choose_inputs(
-            store, passed.without_output(files), path, root, format, warnings
-        ):
-            passed.formats.add(each.format)
+        for each in chooser.choose(skipped.without_output(files)):
+            skipped.formats.add(each.format)
             yield each
     except NotFoundError as error:
-        if passed.formats or not (passed.shards or passed.others):
+        if skipped.formats or not (skipped.shards or skipped.others):
             raise
-        if not (passed.starts_inside and passed.shards):
+        if not (skipped.starts_inside and skipped.shards):
             raise NotFoundError(
                 f"{error} What it reaches in the output's folder is passed over: to read that, "
                 "name the folder or its files."
             ) from None
-        yield from passed.shards  # it can mean nothing else
-    warnings += passed.warnings()
+        yield from skipped.shards  # the user can have meant nothing else
+    warnings += skipped.warnings()
 
 
-def _shards(
+def _dataset_shards(
     store: Store, folder: str, manifest: Manifest, warnings: list[str]
 ) -> Iterator[InputFile]:
-    """The shards of a dataset."""
+    """Yields the shards that a manifest lists, each with its split."""
     urls = [locate_file(folder, shard.path) for shard in manifest.shards]
     # A shard's types are found in the manifest beside it.
     apart = any(storage.parent(url) != folder for url in urls)

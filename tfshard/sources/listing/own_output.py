@@ -17,7 +17,7 @@ from tfshard.writer import commit
 
 
 class OwnOutput:
-    """A job's output, as the listing of its inputs meets it. Paths count by what they lead to."""
+    """Recognises a job's output among its inputs. Paths are compared after following links."""
 
     def __init__(self, store: Store, url: str, manifest: Manifest | None) -> None:
         self.url, self.manifest = url, manifest
@@ -38,8 +38,8 @@ class OwnOutput:
         return {MANIFEST_NAME, *written, *commit.uncommitted(self._store, self.url)}
 
     def shard_at(self, file: FileInfo) -> Shard | None:
-        """The dataset's shard that a file is, if any."""
-        # These two spare nearly every other file the look at its links.
+        """Returns the dataset's shard that a file is, if any."""
+        # Following links is slow, and size and folder rule out nearly every other file.
         if file.size in self._sizes or (self._sizes and self.is_at(storage.parent(file.url))):
             return self._shards.get(self._real_url(file.url))
         return None
@@ -80,14 +80,17 @@ class OwnOutput:
             yield each
 
     def as_input(self, file: FileInfo) -> InputFile | None:
-        """A shard of the dataset with its split, at the address where its types are found."""
+        """Returns a shard of the dataset as an input with its split, or None for another file.
+
+        It gets the URL that the manifest gives, since its types are found beside that.
+        """
         if self.manifest is None or (shard := self.shard_at(file)) is None:
             return None
         file = FileInfo(locate_file(self.url, shard.path), file.size, file.version, file.crc32c)
         return InputFile(file, self.manifest.format, split=shard.split)
 
-    def wrote(self, file: FileInfo) -> bool:
-        """Whether a file is one that tfshard wrote for this output, committed or not."""
+    def is_our_file(self, file: FileInfo) -> bool:
+        """Whether a file is one that tfshard is_our_file for this output, committed or not."""
         if shard := self.shard_at(file):
             return shard.path in self._own_paths
         return (
@@ -102,15 +105,15 @@ class OwnOutput:
         return False
 
 
-class PassedOver:
-    """What one folder or glob reaches of the output, and leaves out of the inputs."""
+class SkippedOutput:
+    """Leaves the output's files out of one folder or glob, and remembers which it left out."""
 
     def __init__(self, store: Store, output: OwnOutput | None, path: str, root: str) -> None:
         self._store, self._output, self.path, self._root = store, output, path, root
         self.starts_inside = output is not None and storage.is_within(root, output.url)
         self.formats: set[str] = set()  # of the files that are read
-        self.shards: list[InputFile] = []
-        self.others: list[str] = []
+        self.shards: list[InputFile] = []  # the output's, which were skipped
+        self.others: list[str] = []  # skipped files that tfshard did not write
 
     def skips_folder(self, url: str) -> bool:
         """Whether a folder is the output, which a walk from outside stays out of."""
@@ -119,30 +122,31 @@ class PassedOver:
         if self.starts_inside:  # a link back to where the walk began
             return True
         for name in self._store.names(url)[0]:
-            self._note(FileInfo(storage.join(url, name), -1, ""))  # it is not going to be read
+            self._skip(FileInfo(storage.join(url, name), -1, ""))  # it is not going to be read
         return True
 
     def without_output(self, files: Iterable[FileInfo]) -> Iterator[FileInfo]:
+        """Yields the files that neither belong to the output nor lie below it."""
         output = self._output
         if output is None:
             yield from files
             return
         through_output = lru_cache(64)(lambda f: output.lies_between(self._root, f + "/-"))
         for file in files:
-            if output.wrote(file) or through_output(storage.parent(file.url)):
-                self._note(file)
+            if output.is_our_file(file) or through_output(storage.parent(file.url)):
+                self._skip(file)
             else:
                 yield file
 
-    def _note(self, file: FileInfo) -> None:
+    def _skip(self, file: FileInfo) -> None:
         assert self._output
-        if not self._output.wrote(file):
+        if not self._output.is_our_file(file):
             self.others.append(file.url)
         elif shard := self._output.as_input(file):
             self.shards.append(shard)
 
     def warnings(self) -> list[str]:
-        """Names a file of the user's that would have been read, had it lain elsewhere."""
+        """Warns of a user's file that was skipped only because it lies in the output."""
         lost = [
             url
             for url in self.others
@@ -153,3 +157,6 @@ class PassedOver:
             f"{quoted(storage.basename(url))}. To read such a file, name it as an input."
             for url in lost[:1]
         ]
+
+
+PassedOver = SkippedOutput  # RENAME

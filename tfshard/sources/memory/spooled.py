@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from tfshard.sources.arrow_ipc import ArrowIpcSource
-from tfshard.sources.columnar import DeclaredColumns
+from tfshard.sources.declared_columns import DeclaredColumns
 from tfshard.sources.read_options import ReadOptions
 from tfshard.sources.source import InferredColumns, Surveys
 

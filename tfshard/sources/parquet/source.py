@@ -8,9 +8,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tfshard.sources.batch_parts import LEEWAY, cut_to_fit, numbered_parts
-from tfshard.sources.columnar import DeclaredColumns, batch_bytes, explained, merge_declared_columns
-from tfshard.sources.detection import unreadable
+from tfshard.sources.batch_parts import LEEWAY, cut_to_fit, numbered_parts, target_batch_bytes
+from tfshard.sources.declared_columns import DeclaredColumns, merge_declared_columns
+from tfshard.sources.file_errors import explain_arrow_errors, wrong_format_error
 from tfshard.sources.parquet.fixed_lists import with_list_sizes, without_list_sizes
 from tfshard.sources.parquet.footer import ColumnLayout, Footer, type_sizes
 from tfshard.sources.parquet.steps import Steps, joined
@@ -71,8 +71,8 @@ class ParquetSource(Source[_RowGroups, DeclaredColumns, None]):
         with options.store.open(file) as opened:
             if opened.read(max(file.size - 4, 0), file.size) != _MAGIC:
                 advice = "It may be cut short: copy or write it again."
-                raise unreadable(options.store, file, "a Parquet footer at its end", advice)
-            with explained(opened, "Parquet footer"):
+                raise wrong_format_error(options.store, file, "a Parquet footer at its end", advice)
+            with explain_arrow_errors(opened, "Parquet footer"):
                 parquet = _open(opened)
                 schema = parquet.schema_arrow
                 int96 = any(column.physical_type == "INT96" for column in parquet.schema)
@@ -109,12 +109,12 @@ class ParquetSource(Source[_RowGroups, DeclaredColumns, None]):
             return
         names = inferred.schema.names
         place = f"row groups {partition.start} to {partition.stop - 1}"
-        with options.store.open(partition.file) as file, explained(file, place):
+        with options.store.open(partition.file) as file, explain_arrow_errors(file, place):
             open_file = partial(
                 _open, file, buffer_bytes=_buffer_bytes(file, partition, len(names))
             )
             reader = _PartitionReader(
-                open_file, partition, set(names), batch_bytes(len(names), options)
+                open_file, partition, set(names), target_batch_bytes(len(names), options)
             )
             yield from numbered_parts(partition, reader.batches())
             file.check()

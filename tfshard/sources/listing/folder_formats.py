@@ -1,0 +1,79 @@
+"""Decides which formats a folder or glob holds its data in, from a sample of its files."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from itertools import islice
+
+from tfshard.registry import SMALL_FILES, SOURCES, TFRECORD
+from tfshard.sources.detection import (
+    ANY_TEXT_EXTENSIONS,
+    TEXT_FORMATS,
+    extension,
+    format_by_content,
+    format_by_name,
+    is_archive,
+)
+from tfshard.sources.file_errors import refuse_unread_kinds
+from tfshard.storage import FileInfo, Store, basename
+
+PAPERWORK = re.compile(r"(readme|licen[cs]e|notice|changelog|authors|citation)\b.*", re.IGNORECASE)
+
+_SIDECAR_EXTENSIONS = {each.sidecar_extension for each in SOURCES.values()}
+_UNMIXED_FORMATS = {name for name, each in SOURCES.items() if not each.mixes}
+_SNIFFED_FILES = 5
+
+
+def formats_to_read(store: Store, sample: list[FileInfo]) -> set[str]:
+    """Returns the formats of a folder's data. One that does not mix counts only by itself."""
+    visible = [file for file in sample if not is_hidden(file.url)]
+    mixing = [file for file in visible if format_by_name(file.url) not in _UNMIXED_FORMATS]
+    return (_likely_formats(store, mixing) - _UNMIXED_FORMATS) or _likely_formats(store, visible)
+
+
+def archived_formats(store: Store, files: Iterable[FileInfo]) -> set[str]:
+    """Returns the formats inside the first few .xz and .zip files."""
+    archives = islice(
+        (f for f in files if is_archive(f.url) and not is_hidden(f.url)), _SNIFFED_FILES
+    )
+    return {format for file in archives if (format := format_by_content(store, file))}
+
+
+def is_hidden(url: str) -> bool:
+    return basename(url).startswith(".")
+
+
+def may_be_sidecar(url: str) -> bool:
+    """Whether a file is named like one that describes the data beside it, as a .json file does."""
+    return extension(url) in _SIDECAR_EXTENSIONS
+
+
+def may_be_table(file: FileInfo, others_are_named: bool) -> bool:
+    """Whether a file with no registered extension is worth telling by its content."""
+    allowed = ("",) if others_are_named else ("", *ANY_TEXT_EXTENSIONS)
+    name = basename(file.url)
+    return extension(name) in allowed and not PAPERWORK.fullmatch(name) and file.size > 0
+
+
+def _likely_formats(store: Store, files: list[FileInfo]) -> set[str]:
+    counts = Counter(format_by_name(file.url) for file in files)
+    tables = {format for format in counts if format and format != SMALL_FILES}
+    if tables - TEXT_FORMATS:  # beside Parquet, say, a .csv.zip is likely what it was made from
+        tables &= {format_by_name(file.url) for file in files if not is_archive(file.url)}
+    if counts[SMALL_FILES] > sum(counts[format] for format in tables):
+        return {SMALL_FILES}
+    unnamed = [file for file in files if format_by_name(file.url) is None]
+    if any(re.search(r"\.tf_?rec", basename(file.url).lower()) for file in unnamed):
+        return {TFRECORD}
+    largest = sorted((f for f in unnamed if f.size), key=lambda file: -file.size)[:_SNIFFED_FILES]
+    sniffed = {file: format_by_content(store, file) for file in largest}
+    if TFRECORD in sniffed.values():
+        return {TFRECORD}
+    if len(tables) > 1:
+        tables &= {format_by_name(file.url) for file in files if not may_be_sidecar(file.url)}
+    elif any(SOURCES[format].sidecar_extension for format in tables):
+        # The true data may be shards that we do not read, as TFDS describes ArrayRecord in JSON.
+        refuse_unread_kinds(store, [f for f in largest if re.search(r"\d-of-\d+$", f.url)])
+    return tables or {
+        found for file, found in sniffed.items() if found and may_be_table(file, False)
+    }
