@@ -8,7 +8,7 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfshard.errors import DataError, Fault, quoted
+from tfshard.errors import DataError, Fault
 from tfshard.sources.read_options import ReadOptions
 from tfshard.sources.source import (
     InferredColumns,
@@ -23,12 +23,12 @@ from tfshard.sources.source import (
 from tfshard.sources.text import stream
 from tfshard.sources.text.encoding import (
     ENCODING_ADVICE,
-    Tally,
-    assumed_1252,
-    files_in_1252,
+    DetectedEncodings,
+    EncodingEvidence,
+    decoding_fault,
     is_utf8,
-    tally,
 )
+from tfshard.sources.text.messages import line_origin, line_place
 from tfshard.storage import FileInfo
 from tfshard.storage.urls import display_url
 
@@ -40,11 +40,11 @@ _BATCH_ROWS = 1 << 16  # a blank line is one byte here, and thirty as a record
 
 @dataclass(frozen=True)
 class _Evidence:
-    tally: Tally
+    encoding: EncodingEvidence
     has_inner_cr: bool  # in its only line
 
 
-class LinesSource(Source[stream.Coding, _Evidence, frozenset[str]]):
+class LinesSource(Source[stream.Coding, _Evidence, DetectedEncodings]):
     """Reads each line as one row."""
 
     text_options = ("encoding",)
@@ -59,40 +59,33 @@ class LinesSource(Source[stream.Coding, _Evidence, frozenset[str]]):
         self, partition: Partition[stream.Coding], options: ReadOptions
     ) -> Survey[_Evidence]:
         start, stop = stream.line_range(partition, options)
-        lines, counts, has_inner_cr = 0, Tally(), False
+        lines, encoding, has_inner_cr = 0, EncodingEvidence(), False
         for text, count in _whole_lines(replace(partition, start=start, stop=stop), options):
             lines += count
             has_inner_cr = lines == 1 and b"\r" in text.rstrip(b"\r")
             if partition.detail.encoding is None:
-                counts += tally(text)
-        return Survey(start, stop, lines, _Evidence(counts, has_inner_cr), lines)
+                encoding += EncodingEvidence.of(text)
+        return Survey(start, stop, lines, _Evidence(encoding, has_inner_cr), lines)
 
     def infer_columns(
         self, surveys: Surveys[stream.Coding, _Evidence], options: ReadOptions
-    ) -> InferredColumns[frozenset[str]]:
-        windows_files = files_in_1252(
-            (partition.file, found.evidence.tally) for partition, found in surveys
-        )
-        warnings = [*map(assumed_1252, windows_files)]
-        warnings += [
+    ) -> InferredColumns[DetectedEncodings]:
+        encodings = DetectedEncodings.of((p.file, found.evidence.encoding) for p, found in surveys)
+        unsplit = [
             f"{display_url(partition.file.url)} is one line, since CR alone ends none. "
             "If it should, replace each by LF, as with tr '\\r' '\\n'."
             for partition, found in surveys
             if found.evidence.has_inner_cr and (found.start, found.stop) == (0, partition.file.size)
-        ][:1]
-        return InferredColumns(
-            _SCHEMA, frozenset(file.url for file in windows_files), tuple(warnings)
-        )
+        ]
+        return InferredColumns(_SCHEMA, encodings, (*encodings.warnings, *unsplit[:1]))
 
     def read(
         self,
         partition: Partition[stream.Coding],
-        inferred: InferredColumns[frozenset[str]],
+        inferred: InferredColumns[DetectedEncodings],
         options: ReadOptions,
     ) -> Iterator[Rows]:
-        coding: stream.Coding = partition.detail
-        assumed = "cp1252" if partition.file.url in inferred.plan else "utf-8"
-        encoding = "utf-8" if coding.transcoded else coding.encoding or assumed
+        encoding = partition.detail.chunk_encoding or inferred.plan.for_file(partition.file)
         line = partition.first_line + 1
         for text, _ in _whole_lines(partition, options):
             lines, faults = _decode(text, encoding)
@@ -120,8 +113,8 @@ def _whole_lines(
             end = chunk.rfind(b"\n") + 1
             if held_bytes + (chunk.find(b"\n") if end else len(chunk)) > MAX_LINE_BYTES:
                 raise DataError(
-                    f"{display_url(partition.file.url)}, line {line:,}: it is longer than the "
-                    f"limit of {MAX_LINE_BYTES:,} bytes. Break it up, or keep the file whole with "
+                    f"{line_place(partition.file, line)}: it is longer than the limit of "
+                    f"{MAX_LINE_BYTES:,} bytes. Break it up, or keep the file whole with "
                     "--format files."
                 )
             if end:
@@ -143,20 +136,12 @@ def _decode(text: bytes, encoding: str) -> tuple[pa.Array, list[Fault]]:
         try:
             text = text.decode(encoding).encode()
         except UnicodeDecodeError:
-            faults = list(_undecodable(text, encoding))
+            reasons = enumerate(decoding_fault(line, encoding) for line in text.split(b"\n"))
+            faults = [Fault(row, None, why, ENCODING_ADVICE) for row, why in reasons if why]
             text = text.decode(encoding, "backslashreplace").encode()
     whole = pa.array([text], pa.binary()).view(pa.string())
     return pc.split_pattern(whole, "\n").flatten(), faults
 
 
-def _undecodable(text: bytes, encoding: str) -> Iterator[Fault]:
-    for row, line in enumerate(text.split(b"\n")):
-        try:
-            line.decode(encoding)
-        except UnicodeDecodeError as error:
-            near = quoted(line[max(0, error.start - 10) : error.end + 10])
-            yield Fault(row, None, f"the text is not valid {encoding}, in {near}", ENCODING_ADVICE)
-
-
 def _origin(file: FileInfo, first_line: int, lines: pa.Array, row: int) -> RowOrigin:
-    return RowOrigin(display_url(file.url), f"line {first_line + row:,}", lines[row].as_py())
+    return line_origin(file, first_line + row, lines[row].as_py().encode())

@@ -2,6 +2,7 @@ import bz2
 import codecs
 import gzip
 import lzma
+from dataclasses import replace
 
 import pyarrow as pa
 import pytest
@@ -10,6 +11,7 @@ from support.archives import zipped
 from tfshard.errors import DataError, UsageError
 from tfshard.sources.read_options import ReadOptions, TextOptions
 from tfshard.sources.text import stream
+from tfshard.sources.text.encoding import DetectedEncodings, EncodingEvidence
 
 TEXT = "name,city\n" + "Zoë,São Paulo €\n" * 500
 PACKERS = {
@@ -26,7 +28,13 @@ def text_of(tmp_path):
         (tmp_path / "a.txt").write_bytes(content)
         options = ReadOptions(text=TextOptions(encoding=encoding), batch_bytes=batch_bytes)
         file = options.store.stat(str(tmp_path / "a.txt"))
-        chunks = stream.utf8_chunks(file, stream.detect(file, options), 0, None, options)
+        coding = stream.detect(file, options)
+        if coding.encoding is None:
+            found = EncodingEvidence.of(
+                b"".join(stream.byte_chunks(file, coding, 0, None, options))
+            )
+            coding = replace(coding, encoding=DetectedEncodings.of([(file, found)]).for_file(file))
+        chunks = stream.utf8_chunks(file, coding, 0, None, options)
         return b"".join(chunks).decode()
 
     return text_of

@@ -14,7 +14,12 @@ from tfshard.sources.csv.arrays import Ints, Mask
 from tfshard.sources.csv.layout import Layout
 from tfshard.sources.csv.quoting import spanned_lines
 from tfshard.sources.csv.rows import Stretch, find, is_any, runs, text_stops
-from tfshard.sources.text.encoding import ENCODING_ADVICE, decode_either, is_utf8
+from tfshard.sources.text.encoding import (
+    ENCODING_ADVICE,
+    decode_provisionally,
+    decoding_fault,
+    is_utf8,
+)
 
 _Bad = dict[int, tuple[str, str]]  # the reason and the advice, by row of the Stretch
 
@@ -161,18 +166,10 @@ def _undecodable(stretch: Stretch, encoding: str | None) -> _Bad:
     if encoding is None or stretch.data.isascii():
         return {}
     whole = stretch.data[: stretch.size]
-    if is_utf8(whole) if encoding == "utf-8" else _decoding_fault(whole, encoding) is None:
+    if is_utf8(whole) if encoding == "utf-8" else decoding_fault(whole, encoding) is None:
         return {}
-    faults = {row: _decoding_fault(stretch.text(row), encoding) for row in range(len(stretch))}
+    faults = {row: decoding_fault(stretch.text(row), encoding) for row in range(len(stretch))}
     return {row: (reason, ENCODING_ADVICE) for row, reason in faults.items() if reason}
-
-
-def _decoding_fault(text: bytes, encoding: str) -> str | None:
-    try:
-        text.decode(encoding)
-    except UnicodeDecodeError as error:
-        return f"expected {encoding} text, found the byte 0x{text[error.start]:02x}"
-    return None
 
 
 def _even_out(edits: _Edits, delimiters: Ints, stops: Ints, blank: Mask, layout: Layout) -> _Bad:
@@ -245,7 +242,7 @@ def _parse(
     if not is_ascii and encoding != "utf-8":
         data = bytes(text)
         if encoding or not is_utf8(data):
-            data = (data.decode(encoding) if encoding else decode_either(data)).encode()
+            data = (data.decode(encoding) if encoding else decode_provisionally(data)).encode()
     if data[:3] == b"\xef\xbb\xbf":  # pyarrow would take it for the file's BOM
         data = b"\n" + data
     names = [str(column) for column in range(layout.width)]

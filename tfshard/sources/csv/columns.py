@@ -1,8 +1,9 @@
 """Brings the surveys of all CSV files together: their columns, encodings and warnings."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import chain, groupby, starmap
 
 import numpy as np
 import pyarrow as pa
@@ -18,8 +19,9 @@ from tfshard.sources.csv.layout import Layout
 from tfshard.sources.csv.quoting import QuoteCounts, quote_notes
 from tfshard.sources.csv.values import Reading, is_readable
 from tfshard.sources.read_options import ReadOptions, new_gaps, wanted_types
-from tfshard.sources.source import InferredColumns, Partition, Survey, Surveys
-from tfshard.sources.text.encoding import ENCODING_ADVICE, Tally
+from tfshard.sources.source import InferredColumns, Surveys
+from tfshard.sources.text.encoding import ENCODING_ADVICE, DetectedEncodings, EncodingEvidence
+from tfshard.sources.text.messages import files_warning, line_place
 from tfshard.sources.text.stream import Coding
 from tfshard.storage.urls import display_url
 
@@ -32,7 +34,7 @@ class Form:
 
     coding: Coding
     layout: Layout
-    tally: Tally  # of the text above the data
+    encoding: EncodingEvidence  # of the text above the data, if no encoding is declared
     expected: Ints  # the Kinds in each column's first rows, if the file is large
     null_words: Ints  # and the words for a missing value in them, as in Evidence
     prose: frozenset[int] = frozenset()  # columns that those rows show to be text
@@ -44,7 +46,7 @@ class Plan:
     """How the rows of all CSV files are read."""
 
     readings: dict[bytes, dict[str, Reading]]  # by delimiter and column
-    windows_1252: frozenset[str]  # the files taken to be in that encoding
+    encodings: DetectedEncodings
 
 
 def fixed_types(options: ReadOptions) -> dict[str, pa.DataType]:
@@ -64,14 +66,11 @@ def infer_columns(surveys: _Surveys, options: ReadOptions) -> InferredColumns[Pl
     files = [list(partitions) for _, partitions in groupby(surveys, lambda pair: pair[0].file.url)]
     gaps = new_gaps(options)
     names = _column_names(files, options, gaps)
-    notes: dict[str, list[str]] = defaultdict(list)
-    windows_1252 = set()
+    encodings = _detect_encodings(files)
+    notes: dict[str, tuple[list[str], str]] = {}  # by kind, the files and the first one's note
     for partitions in files:
-        file = partitions[0][0].file
         for kind, note in _notes(partitions, names).items():
-            notes[kind].append(f"{display_url(file.url)}: {note}")
-            if kind == "encoding":
-                windows_1252.add(file.url)
+            notes.setdefault(kind, ([], note))[0].append(partitions[0][0].file.url)
 
     decision, fixed = Decision(_merge(surveys), options.text), fixed_types(options)
     readings: dict[bytes, dict[str, Reading]] = defaultdict(dict)
@@ -86,18 +85,26 @@ def infer_columns(surveys: _Surveys, options: ReadOptions) -> InferredColumns[Pl
                 own = replace(reading, kept=name in options.kept, lists=name in lists)
             readings[delimiter][name] = shared.setdefault(own, own)
         fields.append(pa.field(name, reading.type))
-    warnings = [
-        found[0] + (f" The like holds for {len(found) - 1:,} more of the files." * (len(found) > 1))
-        for found in notes.values()
-    ]
-    plan = Plan(dict(readings), frozenset(windows_1252))
-    return InferredColumns(pa.schema(fields), plan, (*warnings, *decision.warnings), gaps=gaps)
+    warnings = (*starmap(files_warning, notes.values()), *encodings.warnings, *decision.warnings)
+    return InferredColumns(pa.schema(fields), Plan(dict(readings), encodings), warnings, gaps=gaps)
+
+
+def _detect_encodings(files: Sequence[_Surveys]) -> DetectedEncodings:
+    """Detect each file's encoding, and refuse a header that cannot be decoded with it."""
+    firsts = [partitions[0][0] for partitions in files]
+    heads = [(first.file, first.detail.encoding) for first in firsts]
+    rows = [(partition.file, survey.evidence.encoding) for partition, survey in chain(*files)]
+    encodings = DetectedEncodings.of(heads + rows)
+    for file, head in heads:
+        if head.invalid and encodings.for_file(file) == "utf-8":
+            raise DataError(
+                f"{display_url(file.url)}: the header is not valid UTF-8. {ENCODING_ADVICE}."
+            )
+    return encodings
 
 
 def _column_names(
-    files: list[list[tuple[Partition[Form], Survey[Evidence]]]],
-    options: ReadOptions,
-    gaps: dict[str, str] | None,
+    files: Sequence[_Surveys], options: ReadOptions, gaps: dict[str, str] | None
 ) -> dict[str, str]:
     """The columns in order, each with the first file that has it."""
     names: dict[str, str] = {}
@@ -134,18 +141,8 @@ def _vacant(partitions: _Surveys) -> set[str]:
 
 
 def _notes(partitions: _Surveys, names: dict[str, str]) -> dict[str, str]:
-    file, form = partitions[0][0].file, partitions[0][0].detail
+    form = partitions[0][0].detail
     notes = dict(form.layout.notes)
-    tally = sum((survey.evidence.tally for _, survey in partitions), form.tally)
-    if form.coding.encoding is None and tally.encoding == "cp1252":
-        notes["encoding"] = (
-            "the text is not UTF-8, and was read as Windows-1252. "
-            "Add --encoding if it is something else."
-        )
-    elif form.coding.encoding is None and form.tally.broken:
-        raise DataError(
-            f"{display_url(file.url)}: the header is not valid UTF-8. {ENCODING_ADVICE}."
-        )
     if emptied := sum(survey.evidence.emptied for _, survey in partitions):
         rows = "1 row with no value was" if emptied == 1 else f"{emptied:,} rows with no value were"
         empty = 2 * form.layout.dialect.quote.decode() or "NA"
@@ -176,10 +173,7 @@ def _merge(surveys: _Surveys) -> dict[bytes, dict[str, Column]]:
         for firsts in survey.evidence.firsts:
             for at in np.flatnonzero(total.kinds[firsts.columns] & firsts.kind == 0).tolist():
                 line = form.layout.lines + partition.first_line + firsts.lines[at]
-                first = (
-                    f"{display_url(partition.file.url)}, line {line:,}",
-                    firsts.texts[at].as_py(),
-                )
+                first = line_place(partition.file, line), firsts.texts[at].as_py()
                 found[names[firsts.columns[at]]].firsts.setdefault(firsts.kind, first)
         total.kinds |= survey.evidence.kinds
         total.counts += survey.evidence.counts

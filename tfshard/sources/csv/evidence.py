@@ -13,7 +13,7 @@ from tfshard.sources.csv.arrays import Ints
 from tfshard.sources.csv.kinds import MISSING, SLOW, Kind, classify
 from tfshard.sources.csv.quoting import QuoteCounts
 from tfshard.sources.csv.words import NULL_WORDS
-from tfshard.sources.text.encoding import Tally
+from tfshard.sources.text.encoding import EncodingEvidence
 
 COUNTED = (Kind.NUMBER, Kind.MOMENT, Kind.WORD, Kind.TRUE | Kind.FALSE)
 # A message may have to show the first cell of these kinds.
@@ -45,7 +45,7 @@ class Evidence:
     counts: Ints  # of the cells of each of COUNTED
     null_words: Ints  # a bit for each of NULL_WORDS that was seen
     firsts: list[Firsts] = field(default_factory=list)
-    tally: Tally = field(default_factory=Tally)
+    encoding: EncodingEvidence = field(default_factory=EncodingEvidence)
     emptied: int = 0
     quotes: QuoteCounts = field(default_factory=QuoteCounts)
     first_merged: int | None = None  # the line of the first row that quotes seem to have joined

@@ -19,7 +19,7 @@ from tfshard.sources.csv.rows import (
     scan,
 )
 from tfshard.sources.read_options import TextOptions
-from tfshard.sources.text.encoding import ENCODING_ADVICE, decode_either
+from tfshard.sources.text.encoding import ENCODING_ADVICE, decode_provisionally
 
 _DELIMITERS = (b"\t", b";", b",", b"|")  # the first wins a tie
 _FEW_ROWS, _MANY_ROWS = 10, 40
@@ -208,7 +208,7 @@ def _first_rows(
         if not text.strip(dialect.filler):
             after_blank = True
             continue
-        decoded = text.decode(encoding, "replace") if encoding else decode_either(text)
+        decoded = text.decode(encoding, "replace") if encoding else decode_provisionally(text)
         raw, cells = _split(decoded, dialect)
         begin, end = stretch.offsets[index : index + 2].tolist()
         rows.append(_Row(raw, cells, start + begin, start + end, after_blank))

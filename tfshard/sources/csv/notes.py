@@ -7,10 +7,9 @@ from tfshard.errors import quoted
 from tfshard.sources.csv.header import listed
 from tfshard.sources.csv.timestamps import USUAL_YEARS
 from tfshard.sources.csv.words import NULL_WORDS
+from tfshard.sources.text.messages import IN_SCHEMA
 
-# A schema file keeps only what it lists, so one that names just this column would lose the others.
-_IN_SCHEMA = "in a --schema file (tfshard schema prints one to edit)."
-_KEEP = f"To keep the text, give the column the type string {_IN_SCHEMA}"
+_KEEP = f"To keep the text, give the column the type string {IN_SCHEMA}"
 _YEARS = f"outside the years {USUAL_YEARS[0]} to {USUAL_YEARS[-1]}"
 
 # By kind, with a place for the names of the columns.
@@ -37,15 +36,15 @@ NOTES = {
     "year": "{} stayed text, because the years have two digits. Add --date-order dmy or mdy to "
     "read them as 1969 to 2068.",
     "ids": "{} stayed text, because cells such as 12e4 may be ids. If they are numbers, give the "
-    f"column the type float64 {_IN_SCHEMA}",
+    f"column the type float64 {IN_SCHEMA}",
     "codes": f"{{}} stayed text, because as dates all cells would lie {_YEARS}. If they are "
-    f"dates, give the column the type date32 {_IN_SCHEMA}",
+    f"dates, give the column the type date32 {IN_SCHEMA}",
     "ranges": "{} stayed text, because times such as 10:00-11:00 may be ranges. If the second part "
-    f"is the offset from UTC, give the column the type timestamp[s, UTC] {_IN_SCHEMA}",
+    f"is the offset from UTC, give the column the type timestamp[s, UTC] {IN_SCHEMA}",
     "amounts": "{} stayed text, because the numbers have currency or percent signs. To get "
     "numbers, remove the signs in the file or with --transform.",
     "lists": "{} stayed text, though the cells look like lists. To get lists, give the column a "
-    f"type such as list<float32> or list<string> {_IN_SCHEMA}",
+    f"type such as list<float32> or list<string> {IN_SCHEMA}",
 }
 
 

@@ -17,6 +17,7 @@ from tfshard.codec.quotes import follow_quotes
 from tfshard.sources.csv.advice import open_quote_advice
 from tfshard.sources.csv.arrays import Ints, Mask
 from tfshard.sources.csv.dialect import Dialect
+from tfshard.sources.text.messages import RowBoundaryError
 
 MAX_ROW_BYTES = 256 << 20
 MAX_COLUMNS = 100_000
@@ -94,14 +95,6 @@ class Stretch:
         return replace(self, offsets=self.offsets[: rows + 1], loose=loose)
 
 
-class EndlessRowError(Exception):
-    """A row does not end, before the text does or within the limits for a row."""
-
-    def __init__(self, line: int, reason: str) -> None:
-        super().__init__(line, reason)
-        self.line, self.reason = line, reason
-
-
 def scan(data: bytes, dialect: Dialect, final: bool) -> Stretch:
     """The whole rows of text that starts at a row. If `final`, the last needs no line end."""
     view = np.frombuffer(data, np.uint8)
@@ -139,7 +132,7 @@ def stretches(chunks: Iterable[bytes], dialect: Dialect, limit: int | None) -> I
         stretch = replace(scan(data, dialect, final), position=position, line=line)
         wide = first_too_wide(stretch, dialect, _MAX_BAD_ROW_CELLS)
         if wide is not None and (limit is None or position + wide < limit):
-            raise EndlessRowError(stretch.lines_before(wide) + 1, TOO_MANY_CELLS)
+            raise RowBoundaryError(stretch.lines_before(wide) + 1, TOO_MANY_CELLS)
         if limit is not None and position + stretch.size >= limit:
             yield stretch.head(int(np.searchsorted(stretch.offsets, limit - position)))
             return
@@ -297,14 +290,14 @@ def _open_quote_line(stretch: Stretch) -> int | None:
 
 def _endless(
     row: bytes, dialect: Dialect, lines_before: int, quote_line: int | None, too_long: bool
-) -> EndlessRowError:
+) -> RowBoundaryError:
     limit = f"{MAX_ROW_BYTES >> 20} MiB, the limit for a row"
     if quote_line is None:
         reason = f"the row is longer than {limit}. Check that the file is CSV"
-        return EndlessRowError(lines_before + 1, reason)
+        return RowBoundaryError(lines_before + 1, reason)
     closed = f"is not closed within {limit}" if too_long else "is never closed"
     advice = open_quote_advice(row, dialect)
-    return EndlessRowError(quote_line, f"a quote opens here and {closed}. {advice}")
+    return RowBoundaryError(quote_line, f"a quote opens here and {closed}. {advice}")
 
 
 def _extend(

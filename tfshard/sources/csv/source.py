@@ -9,7 +9,7 @@ from itertools import chain, pairwise
 import numpy as np
 import pyarrow as pa
 
-from tfshard.errors import DataError, Fault
+from tfshard.errors import DataError
 from tfshard.sources.csv.arrays import Ints
 from tfshard.sources.csv.cells import Cells, split_cells
 from tfshard.sources.csv.columns import Form, Plan, fixed_types, infer_columns
@@ -17,7 +17,6 @@ from tfshard.sources.csv.evidence import Evidence, without_nulls
 from tfshard.sources.csv.layout import find_layout
 from tfshard.sources.csv.quoting import count_quotes, spanned_lines
 from tfshard.sources.csv.rows import (
-    EndlessRowError,
     Stretch,
     guess_start,
     in_parts,
@@ -35,8 +34,9 @@ from tfshard.sources.source import (
     Survey,
     Surveys,
 )
-from tfshard.sources.text.encoding import tally
-from tfshard.sources.text.stream import Coding, byte_chunks, detect
+from tfshard.sources.text.encoding import EncodingEvidence
+from tfshard.sources.text.messages import RowBoundaryError, bad_row_error, line_origin, line_place
+from tfshard.sources.text.stream import byte_chunks, detect, skip_bytes
 from tfshard.storage import FileInfo
 from tfshard.storage.urls import display_url
 
@@ -72,12 +72,11 @@ class CsvSource(Source[Form, Evidence, Plan]):
         for stretch in _stretches(partition, options):
             cells = _examine(stretch, form, columns, evidence, options)
             if not options.lenient and (fault := next(cells.faults(), None)):
-                raise _error(
-                    fault, _origin(partition, stretch, cells.starts, cells.stops, None, fault.row)
-                )
+                line = _file_line(partition, stretch.lines_before(cells.starts[fault.row]) + 1)
+                raise bad_row_error(line_place(partition.file, line), fault)
             _examine_quotes(stretch, form, cells, evidence)
             if form.coding.encoding is None and not stretch.data.isascii():
-                evidence.tally += tally(stretch.data[: stretch.size])
+                evidence.encoding += EncodingEvidence.of(stretch.data[: stretch.size])
             evidence.emptied += cells.emptied
             rows += len(cells.rows)
             size, lines = stretch.position + stretch.size, stretch.lines_before(stretch.size)
@@ -95,9 +94,7 @@ class CsvSource(Source[Form, Evidence, Plan]):
     ) -> Iterator[Rows]:
         form: Form = partition.detail
         plan: Plan = inferred.plan
-        encoding = _encoding(form.coding) or (
-            "cp1252" if partition.file.url in plan.windows_1252 else "utf-8"
-        )
+        encoding = form.coding.chunk_encoding or plan.encodings.for_file(partition.file)
         places = {name: index for index, name in enumerate(form.layout.names)}
         all_names = inferred.schema.names
         names = [name for name in all_names if name in places]
@@ -128,10 +125,11 @@ def _glance(file: FileInfo, options: ReadOptions) -> Form:
     coding = detect(file, options)
     with closing(byte_chunks(file, coding, 0, None, options, _GLANCE_BYTES)) as chunks:
         layout, head, whole = find_layout(
-            chunks, display_url(file.url), _encoding(coding), options.text
+            chunks, display_url(file.url), coding.chunk_encoding, options.text
         )
     nothing = np.zeros(layout.width, np.int64)
-    form = Form(coding, layout, tally(head[: layout.start]), nothing, nothing)
+    above = EncodingEvidence.of(b"" if coding.encoding else head[: layout.start])
+    form = Form(coding, layout, above, nothing, nothing)
     if whole or (form.coding.splittable and file.size <= 4 * _GLANCE_BYTES):
         return form
     # The first rows tell the survey which columns need no look, and the quick way for the others.
@@ -151,11 +149,6 @@ def _glance(file: FileInfo, options: ReadOptions) -> Form:
     )
 
 
-def _encoding(coding: Coding) -> str | None:
-    """Of the bytes that `byte_chunks` gives."""
-    return "utf-8" if coding.transcoded else coding.encoding
-
-
 def _columns_to_examine(form: Form, options: ReadOptions) -> list[int]:
     texts = {name for name, type in fixed_types(options).items() if is_text(type)}
     texts -= form.layout.unnamed
@@ -173,7 +166,7 @@ def _examine(
 ) -> Cells:
     # Prose is worth a look only in a file that writes missing values as words.
     prose = sorted(form.prose) if (form.null_words | evidence.null_words).any() else []
-    cells = split_cells(stretch, form.layout, columns + prose, _encoding(form.coding))
+    cells = split_cells(stretch, form.layout, columns + prose, form.coding.chunk_encoding)
     for column, texts in zip(prose, cells.columns[len(columns) :], strict=True):
         if len(texts):
             evidence.find_null_words(without_nulls(texts, options.text.null), np.array([column]))
@@ -230,44 +223,27 @@ def _stretches(partition: Partition[Form], options: ReadOptions) -> Iterator[Str
         sources = [own, beyond]
     else:
         sources = [byte_chunks(file, form.coding, 0, None, options, size)]
-        rows = stretches(_skip(sources[0], form.layout.start), form.layout.dialect, None)
+        rows = stretches(skip_bytes(sources[0], form.layout.start), form.layout.dialect, None)
     try:
         for stretch in rows if form.layout.names else ():
             # Short rows have far more cells than bytes, once they are as wide as the header.
             yield from in_parts(stretch, form.layout.dialect, 1 + 2 * size // form.layout.width)
             del stretch  # before the next is read, since rows may be huge
-    except EndlessRowError as error:
-        line = form.layout.lines + partition.first_line + error.line
-        raise DataError(f"{display_url(file.url)}, line {line:,}: {error.reason}.") from None
+    except RowBoundaryError as error:
+        place = line_place(file, _file_line(partition, error.line))
+        raise DataError(f"{place}: {error.reason}.") from None
     finally:
         for source in sources:
             source.close()
 
 
-def _skip(chunks: Iterator[bytes], count: int) -> Iterator[bytes]:
-    for chunk in chunks:
-        if count < len(chunk):
-            yield chunk[count:]
-        count = max(0, count - len(chunk))
+def _file_line(partition: Partition[Form], line: int) -> int:
+    """Turn a line's number within a partition into its number within the file."""
+    return partition.detail.layout.lines + partition.first_line + line
 
 
 def _origin(
-    partition: Partition[Form],
-    stretch: Stretch,
-    starts: Ints,
-    stops: Ints,
-    encoding: str | None,
-    row: int,
+    partition: Partition[Form], stretch: Stretch, starts: Ints, stops: Ints, encoding: str, row: int
 ) -> RowOrigin:
-    line = (
-        partition.detail.layout.lines + partition.first_line + stretch.lines_before(starts[row]) + 1
-    )
-    text = stretch.data[starts[row] : stops[row]].decode(encoding or "utf-8", "backslashreplace")
-    return RowOrigin(display_url(partition.file.url), f"line {line:,}", text)
-
-
-def _error(fault: Fault, origin: RowOrigin) -> DataError:
-    return DataError(
-        f"{origin.file}, {origin.place}: {fault.reason}.\n"
-        f"{fault.advice}. Add --max-bad-rows 100 to set such rows aside."
-    )
+    line = _file_line(partition, stretch.lines_before(starts[row]) + 1)
+    return line_origin(partition.file, line, stretch.data[starts[row] : stops[row]], encoding)

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfshard.sources.json.layout import Layout
-from tfshard.sources.json.scanning import BLANK, BracketScanner, CuttingError, Positions
+from tfshard.sources.json.scanning import BLANK, BracketScanner, Positions
+from tfshard.sources.text.messages import RowBoundaryError
 
 MAX_ROW_BYTES = 1 << 30
 
@@ -65,7 +66,7 @@ class Cutter:
                 chunk, bounds = self._scan(chunk)
             if held_bytes + (bounds[0] if len(bounds) else len(chunk)) > MAX_ROW_BYTES:
                 reason = f"this row is longer than the limit of {MAX_ROW_BYTES:,} bytes"
-                raise CuttingError(self._held_line(), f"{reason}.\n{_TOO_LONG_ADVICE}")
+                raise RowBoundaryError(self._held_line(), f"{reason}.\n{_TOO_LONG_ADVICE}")
             if not len(bounds):
                 self._held.append(chunk)
                 held_bytes += len(chunk)
@@ -112,7 +113,7 @@ class Cutter:
         encloses_rows = (steps != 0) & (outer[near] < level)
         if (stray := encloses_rows & (marks == ord("{"))).any():
             line = scanned.line_at(places[stray][0])
-            raise CuttingError(line, "an object follows the end of the file's array.")
+            raise RowBoundaryError(line, "an object follows the end of the file's array.")
         first_brackets = places[encloses_rows][: 3 - len(self.array_lines)]
         self.array_lines += map(scanned.line_at, first_brackets)
         separates = (marks == _COMMA) | encloses_rows

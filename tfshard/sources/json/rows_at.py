@@ -9,14 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfshard.errors import printable, quoted
-from tfshard.sources.json.scanning import (
-    BLANK,
-    BracketScanner,
-    CuttingError,
-    Positions,
-    ScannedChunk,
-)
-from tfshard.sources.text.encoding import decode_either
+from tfshard.sources.json.scanning import BLANK, BracketScanner, Positions, ScannedChunk
+from tfshard.sources.text.encoding import decode_provisionally
+from tfshard.sources.text.messages import RowBoundaryError
 
 TOP_LEVEL = "."  # as a key: the file's own arrays
 
@@ -102,7 +97,7 @@ class _ListFinder:
             rest := chunk[start:stop].lstrip(BLANK + b",")
         ):
             reason = f"expected a JSON object for --rows-at, found {quoted(rest.rstrip(), 30)}."
-            raise CuttingError(scanned.line_at(stop - len(rest)), reason)
+            raise RowBoundaryError(scanned.line_at(stop - len(rest)), reason)
         return b"\n" * chunk.count(b"\n", start, stop)
 
     def _open(self, is_list: bool, before: bytes, line: int) -> None:
@@ -131,7 +126,9 @@ class _ListFinder:
             self._passed = _PassedValue(0, holds_rows=True)
         else:
             reason = f"expected an object with the key {quoted(self._key)}, found an array."
-            raise CuttingError(line, f"{reason}\nLeave out --rows-at to read its items as rows.")
+            raise RowBoundaryError(
+                line, f"{reason}\nLeave out --rows-at to read its items as rows."
+            )
 
     def _note_list(self, path: str, line: int) -> None:
         if path != self._key:
@@ -141,7 +138,7 @@ class _ListFinder:
             self._found_line = line
         else:
             reason = f"{quoted(path)} names two lists, here and on line {self._found_line:,}."
-            raise CuttingError(line, f"{reason} Rename one of them.")
+            raise RowBoundaryError(line, f"{reason} Rename one of them.")
 
     def _close_object(self) -> None:
         self._prefixes.pop()
@@ -155,7 +152,7 @@ class _ListFinder:
             else "None of its keys holds a list. Without --rows-at, each object is a row."
         )
         reason = f"this object has no list at {quoted(self._key, 200)}."
-        raise CuttingError(self._top_line, f"{reason}\n{advice}")
+        raise RowBoundaryError(self._top_line, f"{reason}\n{advice}")
 
 
 def _key_ending(text: bytes) -> str | None:
@@ -163,6 +160,6 @@ def _key_ending(text: bytes) -> str | None:
     if (backwards := _KEY_BACKWARDS.match(text[::-1])) is None:
         return None
     try:
-        return str(json.loads(f'"{decode_either(backwards[1][::-1])}"'))
+        return str(json.loads(f'"{decode_provisionally(backwards[1][::-1])}"'))
     except ValueError:
         return None

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from tfshard.sources.text.messages import RowBoundaryError
+
 Positions = NDArray[np.intp]
 
 BLANK = b" \t\r\n"
@@ -13,14 +15,6 @@ _IS_MARK = bytes(byte in b'"\\{}[],\n' for byte in range(256))
 _NEWLINE, _QUOTE, _BACKSLASH = b'\n"\\'
 _STEP = np.zeros(256, np.int8)
 _STEP[list(b"{[")], _STEP[list(b"}]")] = 1, -1
-
-
-class CuttingError(Exception):
-    """The rows cannot be told apart from here on."""
-
-    def __init__(self, line: int, reason: str) -> None:
-        super().__init__(line, reason)
-        self.line, self.reason = line, reason
 
 
 @dataclass(frozen=True)
@@ -52,7 +46,7 @@ class BracketScanner:
         """Raises for a stream that ends within the value that starts on this line."""
         if self._depth or self._in_string:
             reason = "the file ends before every bracket is closed, so it may have been cut short."
-            raise CuttingError(line, reason)
+            raise RowBoundaryError(line, reason)
 
     def scan(self, chunk: bytes) -> ScannedChunk:
         view = np.frombuffer(chunk, np.uint8)
@@ -73,7 +67,7 @@ class BracketScanner:
             first = int(broken.argmax())
             what = "a quote is never closed" if unclosed[first] else "a bracket closes nothing"
             reason = f"{what}, so the rows after it cannot be told apart."
-            raise CuttingError(scanned.line_at(places[first]), reason)
+            raise RowBoundaryError(scanned.line_at(places[first]), reason)
         if len(places):
             self._in_string, self._depth = bool(inside[-1]), int(depths[-1])
         self._line += len(breaks)

@@ -6,6 +6,7 @@ from tfshard.errors import quoted
 from tfshard.sources.json.evidence import Node
 from tfshard.sources.json.inference import kinds_of
 from tfshard.sources.json.rows_at import option_for
+from tfshard.sources.text.messages import IN_SCHEMA
 
 _MANY_KEYS = 16
 _LOW_FILL = 0.1  # the share of all keys that an object has, on average
@@ -36,7 +37,7 @@ def sparse_object_warnings(root: Node) -> Iterator[str]:
                 f"the objects at {quoted(path)} have {len(node.keys):,} different keys, and each "
                 "has few of them. Records store all of those keys, null where they are absent, "
                 f"and grow large. To keep {quoted(column)} as JSON text, give it the type string "
-                "in a --schema file (tfshard schema prints one to edit)."
+                f"{IN_SCHEMA}"
             )
 
 

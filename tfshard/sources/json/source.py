@@ -27,7 +27,6 @@ from tfshard.sources.json.inference import (
     warnings_of,
 )
 from tfshard.sources.json.layout import HEAD_BYTES, Layout, layout_of, read_head
-from tfshard.sources.json.scanning import CuttingError
 from tfshard.sources.json.values import BadRowError
 from tfshard.sources.read_options import ReadOptions
 from tfshard.sources.source import (
@@ -40,7 +39,8 @@ from tfshard.sources.source import (
     Surveys,
 )
 from tfshard.sources.text import stream
-from tfshard.sources.text.encoding import Tally, assumed_1252, files_in_1252, tally
+from tfshard.sources.text.encoding import DetectedEncodings, EncodingEvidence
+from tfshard.sources.text.messages import RowBoundaryError, bad_row_error, line_origin, line_place
 from tfshard.storage import FileInfo
 from tfshard.storage.urls import display_url
 
@@ -69,7 +69,7 @@ class _Form:
 class _Evidence:
     root: Node
     bad_rows: bool
-    tally: Tally
+    encoding: EncodingEvidence
     joins_arrays: bool
 
 
@@ -79,7 +79,7 @@ class _Reading:
     keys: int
     cells_per_row: int
     skip_others: bool
-    windows_files: frozenset[str]  # those in Windows-1252
+    encodings: DetectedEncodings
 
 
 class JsonSource(Source[_Form, _Evidence, _Reading]):
@@ -117,10 +117,8 @@ class JsonSource(Source[_Form, _Evidence, _Reading]):
                 raise _too_many_keys(root, display_url(partition.file.url))
         warnings = list(warnings_of(root, "", where))
         warnings += shapes.sparse_object_warnings(root)
-        windows_files = files_in_1252(
-            (partition.file, found.evidence.tally) for partition, found in surveys
-        )
-        warnings += map(assumed_1252, windows_files)
+        encodings = DetectedEncodings.of((p.file, found.evidence.encoding) for p, found in surveys)
+        warnings += encodings.warnings
         if joined := next(
             (partition for partition, found in surveys if found.evidence.joins_arrays), None
         ):
@@ -135,8 +133,7 @@ class JsonSource(Source[_Form, _Evidence, _Reading]):
         skip = options.columns is not None and not any(
             found.evidence.bad_rows for _, found in surveys
         )
-        windows_urls = frozenset(file.url for file in windows_files)
-        reading = _Reading(plan, keys, root.keys_outside_lists(), skip, windows_urls)
+        reading = _Reading(plan, keys, root.keys_outside_lists(), skip, encodings)
         return InferredColumns(pa.schema(plan.type), reading, tuple(warnings))
 
     def read(
@@ -149,7 +146,7 @@ class JsonSource(Source[_Form, _Evidence, _Reading]):
         )
         parsed_type = fast_path.parsed_type(plan)
         nulls = frozenset(options.text.null)
-        parse_row = _row_parser(options, partition.file.url in reading.windows_files)
+        parse_row = _row_parser(options, partition.file.url in reading.encodings.windows_1252)
 
         def in_bulk(cut: Cut) -> tuple[pa.Array, dict[int, BadRowError]]:
             parsed = fast_path.parse(cut, parsed_type, reading.skip_others)
@@ -194,7 +191,7 @@ class _Surveyor:
         self._open_encoding = partition.detail.coding.encoding is None
         self._parse_row = _row_parser(options, self._open_encoding)
         self._parse_whole_row = _row_parser(ReadOptions(), self._open_encoding)
-        self._tally = Tally()
+        self._encoding = EncodingEvidence()
         self._root, self._keys, self._keys_before = _root(options), 0, 0
         # pyarrow can skip unknown keys only at every depth at once, and would then miss a new key
         # inside a chosen column. So it may need types for the columns that were not chosen.
@@ -204,11 +201,11 @@ class _Surveyor:
         self._guess: tuple[pa.DataType, bool] | None = None
 
     def evidence(self, joins_arrays: bool) -> _Evidence:
-        return _Evidence(self._root, self._bad_rows, self._tally, joins_arrays)
+        return _Evidence(self._root, self._bad_rows, self._encoding, joins_arrays)
 
     def add(self, cut: Cut) -> None:
         if self._open_encoding:
-            self._tally += tally(cut.data)
+            self._encoding += EncodingEvidence.of(cut.data)
         for _ in _divide(cut, self._in_bulk, self._one_by_one):
             pass
 
@@ -232,7 +229,8 @@ class _Surveyor:
                 row = self._parse_row(cut.row(index))
             except BadRowError as error:
                 if not self._options.lenient:
-                    raise _bad_row(_where(self._piece, line), error) from None
+                    fault = Fault(index, *error.args)
+                    raise bad_row_error(_where(self._piece, line), fault) from None
                 self._bad_rows = True
                 continue
             self._keys += observe(self._root, row, (0, line), self._nulls)
@@ -307,7 +305,7 @@ def _cuts(partition: Partition[_Form], cutter: Cutter, options: ReadOptions) -> 
         ) as chunks:
             key = options.text.rows_at
             yield from cutter.cuts(rows_at.lists_at(key, chunks) if key else chunks)
-    except CuttingError as error:
+    except RowBoundaryError as error:
         raise DataError(f"{_where(partition, error.line)}: {error.reason}") from None
 
 
@@ -328,12 +326,12 @@ def _root(options: ReadOptions) -> Node:
     return Node(wanted=pa.struct({feature.name: feature.type for feature in features}))
 
 
-def _row_parser(options: ReadOptions, windows: bool) -> Callable[[bytes], dict[str, Any]]:
+def _row_parser(options: ReadOptions, may_be_1252: bool) -> Callable[[bytes], dict[str, Any]]:
     nulls = frozenset(options.text.null)
     nested = [f for f in options.wanted or () if f.type.num_fields and not f.tensor]
 
     def parse(data: bytes) -> dict[str, Any]:
-        row = values.parse_row(values.decode(data, windows), options.columns)
+        row = values.parse_row(values.decode(data, may_be_1252), options.columns)
         for feature in nested:
             check_nesting(row.get(feature.name), feature.type, feature.name, nulls)
         return row
@@ -342,21 +340,11 @@ def _row_parser(options: ReadOptions, windows: bool) -> Callable[[bytes], dict[s
 
 
 def _where(partition: Partition[_Form], line: int) -> str:
-    return f"{display_url(partition.file.url)}, line {partition.first_line + line:,}"
+    return line_place(partition.file, partition.first_line + line)
 
 
 def _origin(partition: Partition[_Form], cut: Cut, row: int) -> RowOrigin:
-    place = f"line {partition.first_line + int(cut.lines[row]):,}"
-    return RowOrigin(
-        display_url(partition.file.url), place, cut.row(row).decode(errors="backslashreplace")
-    )
-
-
-def _bad_row(where: str, error: BadRowError) -> DataError:
-    column = "" if error.column is None else f", column {quoted(error.column)}"
-    advice = f"{error.advice}, or add" if error.advice else "Add"
-    advice += " --max-bad-rows 100 to set such rows aside."
-    return DataError(f"{where}{column}: {error.reason}.\n{advice}")
+    return line_origin(partition.file, partition.first_line + int(cut.lines[row]), cut.row(row))
 
 
 def _too_many_keys(root: Node, where: str) -> DataError:

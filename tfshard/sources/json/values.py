@@ -2,12 +2,11 @@
 
 import json
 import re
-from contextlib import suppress
 from typing import Any, Literal
 
 from tfshard.errors import quoted
 from tfshard.schemas.type_names import MAX_DEPTH
-from tfshard.sources.text.encoding import ENCODING_ADVICE, tally
+from tfshard.sources.text.encoding import ENCODING_ADVICE, EncodingEvidence, decoding_fault
 
 # "NA" is a kind of its own: it is missing among numbers, and text among text.
 Kind = Literal["booleans", "numbers", "text", "NA", "lists", "objects"]
@@ -40,22 +39,18 @@ KINDS: dict[type, Kind] = {
 
 class BadRowError(Exception):
     def __init__(self, column: str | None, reason: str, advice: str = "") -> None:
-        super().__init__(column, reason, advice)
-        self.column, self.reason, self.advice = column, reason, advice
+        super().__init__(column, reason, advice)  # the fields of a Fault, after its row
 
 
-def decode(data: bytes, windows: bool) -> str:
-    """A row's text. With `windows`, one that is not UTF-8 may be Windows-1252."""
+def decode(data: bytes, may_be_1252: bool) -> str:
+    """Return a row's text. Valid UTF-8 is read as that in any file, as the fast path reads it."""
     try:
         return data.decode()
-    except UnicodeDecodeError as error:
-        if windows and not tally(data).sound:
-            with suppress(UnicodeDecodeError):
-                return data.decode("cp1252")
-        near = quoted(data[max(0, error.start - 10) : error.end + 10])
-        raise BadRowError(
-            None, f"the text is not valid UTF-8, in {near}", ENCODING_ADVICE
-        ) from None
+    except UnicodeDecodeError:
+        encoding = "cp1252" if may_be_1252 and not EncodingEvidence.of(data).valid else "utf-8"
+    if reason := decoding_fault(data, encoding):
+        raise BadRowError(None, reason, ENCODING_ADVICE)
+    return data.decode(encoding)
 
 
 def parse_row(text: str, columns: frozenset[str] | None) -> dict[str, Any]:

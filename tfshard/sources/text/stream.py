@@ -1,7 +1,6 @@
 """The text of a file, whatever its compression and encoding."""
 
 import codecs
-import re
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from tfshard.errors import DataError, UsageError, quoted
 from tfshard.sources.read_options import ReadOptions
 from tfshard.sources.source import Detail, Partition
 from tfshard.sources.text.compression import compression_of, decompress, decompressed_head
-from tfshard.sources.text.encoding import ENCODING_ADVICE, tally
+from tfshard.sources.text.encoding import ENCODING_ADVICE, detect_utf16
 from tfshard.storage import File, FileInfo
 from tfshard.storage.urls import display_url
 from tfshard.tfrecord import sniff
@@ -18,7 +17,6 @@ from tfshard.tfrecord import sniff
 _PROBE_BYTES = 4096
 _SEARCH_BYTES = 64 << 10
 _UNPACK_ADVICE = "Unpack it, and convert what it holds."
-_PLAIN_LINE = re.compile(rb"[\t -~]{3,}[\r\n]")
 # UTF-32 comes first, since its little-endian mark begins with UTF-16's.
 _BOMS = {
     "utf-8": codecs.BOM_UTF8,
@@ -45,6 +43,11 @@ class Coding:
         return self.encoding is not None and not self.encoding.startswith(_ASCII_SAFE)
 
     @property
+    def chunk_encoding(self) -> str | None:
+        """The encoding of what `byte_chunks` yields, if the file or an option declares one."""
+        return "utf-8" if self.transcoded else self.encoding
+
+    @property
     def splittable(self) -> bool:
         """Whether `byte_chunks` gives the file's own bytes, so that it can start anywhere."""
         return self.compression is None and not self.transcoded
@@ -68,7 +71,7 @@ def detect(file: FileInfo, options: ReadOptions, *, allow_html: bool = False) ->
     named = options.text.encoding and _codec_name(options.text.encoding)
     if named and named != "utf-16":
         return Coding(compression, named)
-    return Coding(compression, _unmarked_utf16(head) or ("utf-16-le" if named else None))
+    return Coding(compression, detect_utf16(head) or ("utf-16-le" if named else None))
 
 
 def byte_chunks(
@@ -89,12 +92,12 @@ def byte_chunks(
             yield from _read(opened, max(start, coding.bom), stop, size)
             return
         if coding.compression:
-            chunks = _skip(decompress(opened, coding.compression, size), coding.bom)
+            chunks = skip_bytes(decompress(opened, coding.compression, size), coding.bom)
         else:
             chunks = _read(opened, coding.bom, None, size)
         with closing(chunks):
             if coding.transcoded:
-                yield from _transcode(chunks, file, coding.encoding, 0)
+                yield from _transcode(chunks, file, coding, 0)
             else:
                 yield from chunks
 
@@ -102,12 +105,12 @@ def byte_chunks(
 def utf8_chunks(
     file: FileInfo, coding: Coding, start: int, stop: int | None, options: ReadOptions
 ) -> Generator[bytes, None, None]:
-    """As `byte_chunks`, in valid UTF-8. An open encoding goes by the first bytes above ASCII."""
+    """As `byte_chunks`, in valid UTF-8."""
     with closing(byte_chunks(file, coding, start, stop, options)) as chunks:
         if coding.transcoded:
             yield from chunks
         else:
-            yield from _transcode(chunks, file, coding.encoding, max(start, coding.bom))
+            yield from _transcode(chunks, file, coding, max(start, coding.bom))
 
 
 def line_range(partition: Partition[object], options: ReadOptions) -> tuple[int, int]:
@@ -168,23 +171,13 @@ def _codec_name(encoding: str) -> str:
     return codecs.lookup(encoding).name.removesuffix("-sig")
 
 
-def _unmarked_utf16(head: bytes) -> str | None:
-    """Delimiters, digits and line ends each have a zero byte, always on the same side."""
-    even, odd = head[::2].count(0), head[1::2].count(0)
-    if max(even, odd) < max(2, len(head) // 50) or min(even, odd) * 4 > max(even, odd):
-        return None
-    if _PLAIN_LINE.match(head):  # so the zero bytes are strays, in some cell
-        return None
-    return "utf-16-le" if odd > even else "utf-16-be"
-
-
 def _read(file: File, start: int, stop: int | None, size: int) -> Generator[bytes, None, None]:
     stop = file.size if stop is None else min(stop, file.size)
     for at in range(start, stop, size):
         yield file.read(at, min(at + size, stop))
 
 
-def _skip(chunks: Generator[bytes, None, None], count: int) -> Generator[bytes, None, None]:
+def skip_bytes(chunks: Generator[bytes, None, None], count: int) -> Generator[bytes, None, None]:
     with closing(chunks):
         for chunk in chunks:
             if count < len(chunk):
@@ -193,27 +186,16 @@ def _skip(chunks: Generator[bytes, None, None], count: int) -> Generator[bytes, 
 
 
 def _transcode(
-    chunks: Iterable[bytes], file: FileInfo, encoding: str | None, position: int
+    chunks: Iterable[bytes], file: FileInfo, coding: Coding, position: int
 ) -> Iterator[bytes]:
-    decoder = codecs.getincrementaldecoder(encoding)() if encoding else None
-    held = b""
+    encoding = coding.encoding or "utf-8"
+    decoder = codecs.getincrementaldecoder(encoding)()
     try:
         for chunk in chunks:
             position += len(chunk)
-            if decoder is None:
-                chunk, held = held + chunk, b""
-                if chunk.isascii():
-                    yield chunk
-                    continue
-                if chunk[-1] > 127:  # perhaps half a character, which would look broken
-                    held = chunk
-                    continue
-                encoding = tally(chunk).encoding
-                decoder = codecs.getincrementaldecoder(encoding)()
             if text := decoder.decode(chunk):
                 yield text.encode()
-        encoding = encoding or tally(held).encoding
-        if text := decoder.decode(b"", final=True) if decoder else held.decode(encoding):
+        if text := decoder.decode(b"", final=True):
             yield text.encode()
     except UnicodeError as error:
         if isinstance(error, UnicodeDecodeError):
