@@ -1,1 +1,1 @@
-"""Whole jobs: their options, their graphs and the choice of runner."""
+"""Runs whole jobs: their options, their graphs, the choice of runner and their progress."""

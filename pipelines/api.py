@@ -1,67 +1,154 @@
 """The jobs as Python functions. Their options are the command line's, as keywords."""
 
+import inspect
 import logging
 import os
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from itertools import groupby
+from typing import Any, TypeVar, Unpack
 
 from tfshard.errors import UsageError
 from tfshard.format.manifest import Manifest
+from tfshard.options import StrPath
 from tfshard.pipelines import jobs
-from tfshard.pipelines.job import Job
+from tfshard.pipelines.job import CONVERT_KEYWORDS, INDEX_KEYWORDS, Job
+from tfshard.pipelines.keywords import ConvertKeywords, IndexKeywords
+from tfshard.pipelines.preview import Preview
+from tfshard.pipelines.preview import preview as preview_job
+from tfshard.pipelines.progress import python_progress
 from tfshard.storage import Store
 
-Path = str | os.PathLike[str]
+F = TypeVar("F", bound=Callable[..., Any])
 
-_INDEX_OPTIONS = ("schema", "overwrite", "workers", "beam", "storage_options")
-_ONLY_SUBMIT = ("--no_wait", "--template_location", "--output_executable_path")
+_SUBMIT_ONLY_FLAGS = ("--no_wait", "--template_location", "--output_executable_path")
 
 
-def convert(inputs: Path | Iterable[Path], output: Path, **options: Any) -> Manifest:
-    """Converts files, folders, globs or URLs into a dataset, and gives its manifest.
+def _spell_out(names: list[str]) -> Callable[[F], F]:
+    """Lists these options in a function's signature and docstring, for `help` and notebooks."""
+    declared = {name: option for name, option in Job.declared().items() if name in names}
+    types = ConvertKeywords.__annotations__
+    keywords = [
+        inspect.Parameter(
+            name, inspect.Parameter.KEYWORD_ONLY, default=getattr(Job, name), annotation=types[name]
+        )
+        for name in declared
+    ]
+    listing = ""
+    for topic, options in groupby(declared.items(), lambda item: item[1].topic):
+        listing += f"\n\n{topic}:"
+        for name, option in options:
+            choices = f" One of {', '.join(map(repr, option.choices))}." if option.choices else ""
+            listing += f"\n    {name}: {option.help}{choices}"
+
+    def spell_out(function: F) -> F:
+        signature = inspect.signature(function)
+        *explicit, _options = signature.parameters.values()
+        vars(function)["__signature__"] = signature.replace(parameters=[*explicit, *keywords])
+        function.__doc__ = f"{inspect.getdoc(function)}{listing}"
+        return function
+
+    return spell_out
+
+
+@_spell_out(CONVERT_KEYWORDS)
+def convert(
+    inputs: StrPath | Iterable[StrPath],
+    output: StrPath,
+    *,
+    progress: bool | None = None,
+    **options: Unpack[ConvertKeywords],
+) -> Manifest:
+    """Converts files, folders, globs or URLs into a dataset, and returns its manifest.
 
     Options are named as the flags of `tfshard convert` are, such as `shard_size="64MB"`.
-    `beam` takes Beam's own. Warnings go to the logger "tfshard", and stay in the manifest.
+    Progress is shown in a terminal or a notebook; `progress=True` or `False` overrides that.
+    Warnings go to the logger "tfshard", and stay in the manifest.
     """
-    return _manifest(jobs.run_convert(_job(options, inputs=inputs, output=output)))
+    job = _job(options, inputs=inputs, output=output)
+    with python_progress(progress) as listener:
+        outcome = jobs.run_convert(job, listener)
+    return _manifest(outcome)
 
 
-def write(data: Any, output: Path, **options: Any) -> Manifest:
-    """Writes an Arrow table, a DataFrame or any iterable of dicts, with `convert`'s options."""
+@_spell_out(CONVERT_KEYWORDS)
+def preview(
+    inputs: StrPath | Iterable[StrPath],
+    output: StrPath | None = None,
+    *,
+    progress: bool | None = None,
+    **options: Unpack[ConvertKeywords],
+) -> Preview:
+    """Return the schema and the shards that `convert` would write, judged from a sample.
+
+    It takes the arguments of `convert`, and writes nothing. With `append=True`, it covers only
+    the files that `output` has not seen.
+    """
+    job = Job.of({**options, "inputs": inputs, "output": output, "dry_run": True})
+    with python_progress(progress) as listener:
+        result = preview_job(job, listener)
+    _log_warnings(result.warnings)
+    return result
+
+
+@_spell_out(CONVERT_KEYWORDS)
+def write(
+    data: Any, output: StrPath, *, progress: bool | None = None, **options: Unpack[ConvertKeywords]
+) -> Manifest:
+    """Writes an Arrow table, a DataFrame or any iterable of dicts as a dataset.
+
+    It takes the options of `convert`, shows progress in the same way, and returns the manifest.
+    """
     if isinstance(data, str | os.PathLike):
         raise UsageError("tfshard.write takes data in memory. For files, call tfshard.convert.")
-    return _manifest(jobs.run_write(data, _job(options, output=output)))
+    job = _job(options, output=output)
+    with python_progress(progress) as listener:
+        outcome = jobs.run_write(data, job, listener)
+    return _manifest(outcome)
 
 
+@_spell_out(INDEX_KEYWORDS)
 def index(
-    path: Path, output: Path | None = None, *, dali: bool = False, **options: Any
+    path: StrPath,
+    output: StrPath | None = None,
+    *,
+    dali: bool = False,
+    progress: bool | None = None,
+    **options: Unpack[IndexKeywords],
 ) -> Manifest:
-    """Adopts TFRecord files where they lie: writes their indexes and a manifest.
+    """Writes indexes and a manifest for existing TFRecord files, and returns the manifest.
 
-    Given a dataset, it makes any damaged index again, and changes nothing else.
+    Given a dataset, it rebuilds any damaged index, and changes nothing else.
     New indexes go beside the files, or to `output`. `dali` also writes DALI's text indexes.
-    The other options are `schema`, `overwrite`, `workers`, `beam` and `storage_options`.
+    Progress is shown as by `convert`.
     """
-    if unknown := [name for name in options if name not in _INDEX_OPTIONS]:
-        raise UsageError(f"index has no option {unknown[0]}. It has: {', '.join(_INDEX_OPTIONS)}.")
+    if unknown := [name for name in options if name not in INDEX_KEYWORDS]:
+        raise UsageError(f"index has no option {unknown[0]}. It has: {', '.join(INDEX_KEYWORDS)}.")
     output = output or jobs.index_folder(os.fspath(path), Store(options.get("storage_options")))
-    return _manifest(jobs.run_index(_job(options, inputs=path, output=output), dali))
+    job = _job(options, inputs=path, output=output)
+    with python_progress(progress) as listener:
+        outcome = jobs.run_index(job, dali, listener)
+    return _manifest(outcome)
 
 
-def _job(options: dict[str, Any], **places: Any) -> Job:
-    job = Job.of(options | places)
+def _job(options: Mapping[str, Any], **paths: Any) -> Job:
+    """Return the Job of a call, and refuses one that would end without a manifest."""
+    job = Job.of({**options, **paths})
     if job.dry_run:
-        raise UsageError("a dry run gives no manifest. Run `tfshard convert --dry-run` for one.")
-    if only_submits := [flag for flag in job.beam if flag.startswith(_ONLY_SUBMIT)]:
+        raise UsageError("a dry run gives no manifest. Call tfshard.preview for one.")
+    if submit_only := [flag for flag in job.beam if flag.startswith(_SUBMIT_ONLY_FLAGS)]:
         raise UsageError(
-            f"with {only_submits[0].partition('=')[0]} there is no manifest to return. Use the "
+            f"with {submit_only[0].partition('=')[0]} there is no manifest to return. Use the "
             "command line, or tfshard.transforms in a pipeline of your own."
         )
     return job
 
 
-def _manifest(outcome: jobs.Outcome) -> Manifest:
+def _manifest(outcome: jobs.JobOutcome) -> Manifest:
     assert outcome.manifest
-    for warning in outcome.news:
-        logging.getLogger("tfshard").warning("%s", warning)
+    _log_warnings(outcome.new_warnings)
     return outcome.manifest
+
+
+def _log_warnings(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        logging.getLogger("tfshard").warning("%s", warning)

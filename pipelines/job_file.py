@@ -1,4 +1,4 @@
-"""Job files: every option of a conversion in YAML, with parameters."""
+"""Reads job files, which hold the options of a conversion as YAML, with parameters."""
 
 import re
 from collections.abc import Mapping
@@ -13,13 +13,13 @@ from tfshard.storage.urls import display_url
 
 # `$$`, a parameter, or anything else that starts like one.
 _PARAMETER = re.compile(r"\$\$|\$\{(\w+)\}|\$\{[^}]*\}?")
-_PATHS = ("inputs", "output", "zip", "schema", "transform")
-_MAX_FILLED = 100_000_000  # characters; a long list of inputs may use a parameter in each
-_TYPED = {"true": True, "false": False}
+_PATH_OPTIONS = ("inputs", "output", "zip", "schema", "transform")
+_MAX_FILLED_CHARACTERS = 100_000_000  # a long list of inputs may use a parameter in each
+_BOOLEANS = {"true": True, "false": False}
 
 
 def load_job(path: str, settings: Mapping[str, str], flags: Mapping[str, Any]) -> Job:
-    """`settings` are values for the file's `${NAME}`s; `flags` are the command line's options."""
+    """Return a file's job, with `settings` for its `${NAME}`s and the command line's `flags`."""
     url = storage.normalize(path)
     name = display_url(url)
     plain = load_yaml(Store().read_bytes(url), name)
@@ -33,7 +33,7 @@ def _job(plain: Any, settings: Mapping[str, str], flags: Mapping[str, Any]) -> J
     if not isinstance(plain, dict):
         raise UsageError("expected options such as `inputs:` and `output:`, one a line.")
     parameters = _Parameters(plain.pop("parameters", None) or {}, settings)
-    given = {key: parameters.filled(value, key) for key, value in _by_option(plain).items()}
+    given = {key: parameters.filled(value, key) for key, value in _with_option_names(plain).items()}
     if unused := [key for key in settings if key not in parameters.known]:
         known = ", ".join(sorted(parameters.known)) or "none"
         raise UsageError(f"there is no parameter {quoted(unused[0])} to --set. It has: {known}.")
@@ -50,7 +50,8 @@ def _job(plain: Any, settings: Mapping[str, str], flags: Mapping[str, Any]) -> J
     return job
 
 
-def _by_option(plain: dict[Any, Any]) -> dict[str, Any]:
+def _with_option_names(plain: dict[Any, Any]) -> dict[str, Any]:
+    """Return the mapping with `shard-size` spelt `shard_size`, and refuse one that has both."""
     spellings: dict[str, str] = {}
     options = {}
     for key, value in plain.items():
@@ -72,9 +73,11 @@ class _Parameters:
             raise UsageError("under `parameters`, expected NAME: DEFAULT, one a line.")
         self.known = set(map(str, defaults))
         self._values = {
-            name: _default(name, value) for name, value in defaults.items() if value is not None
+            name: _parse_default(name, value)
+            for name, value in defaults.items()
+            if value is not None
         } | dict(settings)
-        self._room = _MAX_FILLED
+        self._characters_left = _MAX_FILLED_CHARACTERS
 
     def filled(self, value: Any, option: str, depth: int = 0) -> Any:
         if depth > 8:
@@ -100,23 +103,23 @@ class _Parameters:
         if name not in self._values:
             raise UsageError(f"${{{name}}} has no value. Add --set {name}=VALUE.")
         # `out/${day}` would become the folder that holds every day.
-        is_path = option in _PATHS or (option == "beam" and "/" in match.string)
+        is_path = option in _PATH_OPTIONS or (option == "beam" and "/" in match.string)
         if is_path and not self._values[name].strip():
             raise UsageError(
                 f"${{{name}}} is empty, and a path in {quoted(option)} uses it. "
                 f"Give --set {name}=VALUE."
             )
         self.known.add(name)
-        self._room -= len(self._values[name])
-        if self._room < 0:
+        self._characters_left -= len(self._values[name])
+        if self._characters_left < 0:
             raise UsageError(
-                f"its parameters fill in more than the limit of {_MAX_FILLED:,} characters. Give "
-                "many inputs as a folder or a glob."
+                f"its parameters fill in more than the limit of {_MAX_FILLED_CHARACTERS:,} "
+                "characters. Give many inputs as a folder or a glob."
             )
         return self._values[name]
 
 
-def _default(name: Any, value: Any) -> str:
+def _parse_default(name: Any, value: Any) -> str:
     if not isinstance(value, str):
         raise UsageError(
             f"the default of {quoted(name)} must be one value, not a list or a mapping. Give each "
@@ -131,13 +134,13 @@ def _default(name: Any, value: Any) -> str:
 
 
 def _with_types(value: Any) -> Any:
-    """fsspec takes booleans and small numbers; longer digits are ids or secrets, and stay text."""
+    """Turns text into booleans and small numbers for fsspec. Longer digits are ids or secrets."""
     if isinstance(value, dict):
         return {key: _with_types(item) for key, item in value.items()}
     if isinstance(value, str):
         return (
             int(value)
             if re.fullmatch(r"0|[1-9]\d{0,8}", value)
-            else _TYPED.get(value.lower(), value)
+            else _BOOLEANS.get(value.lower(), value)
         )
     return value

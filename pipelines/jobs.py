@@ -19,27 +19,24 @@ from tfshard.errors import (
 from tfshard.format.commits import read_current
 from tfshard.format.manifest import Manifest
 from tfshard.job.context import JobContext
-from tfshard.job.monitor import Listener
+from tfshard.job.monitor import ProgressListener
 from tfshard.job.start import find_inputs
 from tfshard.pipelines.job import Job
-from tfshard.pipelines.runner import (
-    core_count,
-    import_beam,
-    run_graph,
-    runner_name,
-)
+from tfshard.pipelines.runner import core_count, import_beam, run_graph
 from tfshard.storage.urls import display_url
 from tfshard.writer.commit import overtaken
 
 if TYPE_CHECKING:
     from tfshard.job.spool import Spool
 
-_MOST_IN_GRAPH = 200  # paths; a remote job's longer list is staged
+_MAX_PATHS_IN_GRAPH = 200  # a remote job's longer list is staged
 _COUNTERS = ("rows", "bad_rows", "records", "shards", "bytes", "reused_rows", "reused_shards")
 
 
 @dataclass(frozen=True)
-class Outcome:
+class JobOutcome:
+    """What a job that did not fail has done."""
+
     output: str
     manifest: Manifest | None  # None: the job was only submitted
     unchanged: bool  # the output already held this job's result
@@ -50,7 +47,7 @@ class Outcome:
 
     @property
     def warnings(self) -> list[str]:
-        """This job's own. The manifest also has those of the commits that it appended to."""
+        """This job's own warnings. The manifest also has those of the commits before an append."""
         if (manifest := self.manifest) is None or (self.append and self.unchanged):
             return list(self.notes)
         warnings, bad = list(manifest.warnings[manifest.earlier_warnings :]), manifest.bad_rows
@@ -62,12 +59,12 @@ class Outcome:
         return [*warnings, *self.notes]
 
     @property
-    def news(self) -> list[str]:
+    def new_warnings(self) -> list[str]:
         """The warnings to show: a run that made no commit does not repeat the manifest's."""
         return list(self.notes) if self.unchanged else self.warnings
 
     def summary(self) -> dict[str, Any]:
-        """For schedulers. Records, shards and bytes are the dataset's; counters are this run's."""
+        """Return what --json prints. The counters are this run's; the totals are the dataset's."""
         summary = {"status": "submitted", "output": storage.redact(self.output)}
         if (manifest := self.manifest) is None:
             return summary
@@ -84,38 +81,44 @@ class Outcome:
         }
 
 
-def _prepare(job: Job, listener: Listener | None) -> JobContext:
-    local = runner_name(job.beam) is None
-    if job.workers and not local:
+def _prepare(job: Job, listener: ProgressListener | None) -> JobContext:
+    """Return the job's context, after refusing what its runner cannot do."""
+    if job.workers and not job.is_local:
         raise UsageError("--workers is for a local run. Give the runner its own option after `--`.")
-    if not local:
+    if not job.is_local:
         import_beam()
         from tfshard.pipelines.remote import check_remote
 
         check_remote((*job.inputs, *job.zip, job.output), job.beam)
-    return JobContext.of(job, (job.workers or core_count()) if local else 1, listener)
+    return JobContext.of(job, (job.workers or core_count()) if job.is_local else 1, listener)
 
 
-def run_convert(job: Job, listener: Listener | None = None) -> Outcome:
+def run_convert(job: Job, listener: ProgressListener | None = None) -> JobOutcome:
     context, output = _prepare(job, listener), storage.normalize(job.output)
     paths = [storage.normalize(path) for path in job.inputs]
-    if runner_name(job.beam) is None or len(paths) <= _MOST_IN_GRAPH:
+    if job.is_local or len(paths) <= _MAX_PATHS_IN_GRAPH:
         return _convert(paths, find_inputs, None, job, output, context)
     with _spool(job, output, context) as spool:
         return _convert(paths, find_inputs, spool, job, output, context)
 
 
-def run_write(data: Any, job: Job, listener: Listener | None = None) -> Outcome:
+def run_write(data: Any, job: Job, listener: ProgressListener | None = None) -> JobOutcome:
     from tfshard.job.spool import SAME_DATA, as_inputs, spooled_inputs
 
     context, output = _prepare(job, listener), storage.normalize(job.output)
     with _spool(job, output, context) as spool:
-        outcome = _convert(as_inputs(spool.add(data)), spooled_inputs, spool, job, output, context)
+        files = []
+        context.monitor.advance("spool", 0)  # the data may be slow to come
+        for spooled in spool.add(data):
+            files.append(spooled)
+            context.monitor.advance("spool", spooled.file.size)
+        outcome = _convert(as_inputs(files), spooled_inputs, spool, job, output, context)
     return replace(outcome, notes=(SAME_DATA,)) if job.append and outcome.unchanged else outcome
 
 
 @contextmanager
 def _spool(job: Job, output: str, context: JobContext) -> Iterator["Spool"]:
+    """Opens a staging folder for a job's input, and discards it if the job fails."""
     from tfshard.job.spool import Spool
 
     with _tidy(output, context):
@@ -124,7 +127,7 @@ def _spool(job: Job, output: str, context: JobContext) -> Iterator["Spool"]:
             yield spool
         except BaseException as error:
             # A remote job outlives an interrupted launcher, and still needs its inputs.
-            if isinstance(error, Exception) or runner_name(job.beam) is None:
+            if isinstance(error, Exception) or job.is_local:
                 with suppress(StorageError):
                     spool.attempt.discard()
             if isinstance(error, NotFoundError) and spool.attempt.commit in str(error):
@@ -134,7 +137,7 @@ def _spool(job: Job, output: str, context: JobContext) -> Iterator["Spool"]:
 
 def _convert(
     inputs: list[Any], find: Any, spool: "Spool | None", job: Job, output: str, context: JobContext
-) -> Outcome:
+) -> JobOutcome:
     def build(pipeline: Any) -> None:
         from tfshard.transforms.seeds import CreatePaths, DiscardSpool
         from tfshard.transforms.writing import Convert
@@ -144,14 +147,14 @@ def _convert(
             done | DiscardSpool(spool)
 
     seed: Iterable[Any] = inputs
-    if spool and runner_name(job.beam) is not None:
+    if spool and not job.is_local:
         from tfshard.transforms.seeds import stage_list
 
         seed = stage_list(inputs, spool)
     return _run(build, job, output, context)
 
 
-def run_index(job: Job, dali: bool, listener: Listener | None = None) -> Outcome:
+def run_index(job: Job, dali: bool, listener: ProgressListener | None = None) -> JobOutcome:
     context, output = _prepare(job, listener), storage.normalize(job.output)
     path = storage.normalize(job.inputs[0])
 
@@ -167,7 +170,7 @@ def run_index(job: Job, dali: bool, listener: Listener | None = None) -> Outcome
 
 
 def index_folder(path: str, store: storage.Store) -> str:
-    """Where the manifest of adopted files goes by default: beside them."""
+    """Return the folder that holds the files, where `index` writes by default."""
     url = storage.normalize(path)
     if store.is_folder(url):
         return url
@@ -179,14 +182,13 @@ def index_folder(path: str, store: storage.Store) -> str:
 
 def _run(
     build: Callable[[Any], None], job: Job, output: str, context: JobContext, resumable: bool = True
-) -> Outcome:
+) -> JobOutcome:
     started, state = time.monotonic(), context.state
-    remote = runner_name(job.beam) is not None
-    before = read_current(context.store, output)[1] if remote else None
+    before = None if job.is_local else read_current(context.store, output)[1]
     with _tidy(output, context, resumable), ExitStack() as stack:
-        if context.transform and not remote:
+        if context.transform and job.is_local:
             stack.enter_context(context.workers.transform_processes())
-        counters = run_graph(build, job.beam, context.monitor)
+        counters = run_graph(build, job.beam, state)
     manifest, token = (None, None) if counters is None else read_current(context.store, output)
     if counters is not None and manifest is None:
         raise StorageError(
@@ -196,7 +198,7 @@ def _run(
     unchanged = (token is not None and token == before) or state.unchanged
     counters = (counters or {}) | {"reused_shards": len(state.reused_shards)}
     seconds, notes = time.monotonic() - started, tuple(state.notes)
-    return Outcome(output, manifest, unchanged, counters, seconds, job.append, notes)
+    return JobOutcome(output, manifest, unchanged, counters, seconds, job.append, notes)
 
 
 @contextmanager

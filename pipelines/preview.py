@@ -1,4 +1,4 @@
-"""What a conversion would do, judged from a sample. It needs no Beam, and writes nothing."""
+"""Estimates from a sample what a conversion would write. It needs no Beam, and writes nothing."""
 
 import math
 from collections import Counter
@@ -6,40 +6,64 @@ from collections.abc import Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from itertools import islice
+from typing import NamedTuple
 
 from tfshard import storage
+from tfshard.amounts import counted, size_text
+from tfshard.checks.description import feature_cells
 from tfshard.codec import Block
 from tfshard.job.context import JobContext
 from tfshard.job.encode import SegmentEncoder, plan_encoding
 from tfshard.job.input_table import lay_out, settle_all
+from tfshard.job.monitor import ProgressListener
 from tfshard.job.start import find_inputs, start_job
 from tfshard.job.survey import FileGroup, Segment, cut_segments, survey_segment
 from tfshard.options import DEFAULT_SHARD_SIZE
 from tfshard.pipelines.job import Job
 from tfshard.schemas import Schema
+from tfshard.text_table import table_text
 from tfshard.writer.summary import id_warnings
 
-_GROUPS = 4
-_PIECE_BYTES = 4 << 20
-_BATCHES = 8
+_SAMPLED_GROUPS = 4  # of each split
+_SAMPLED_PARTITION_BYTES = 4 << 20
+_SAMPLED_BATCHES = 8  # of each segment, for each split
+
+
+class SplitEstimate(NamedTuple):
+    bytes: int
+    shards: int
 
 
 @dataclass(frozen=True)
 class Preview:
-    """All but `inputs` and `sampled_rows` are estimates."""
+    """What a conversion would write. All but `inputs` and `sampled_rows` are estimates."""
 
     schema: Schema
-    inputs: int
+    inputs: int  # the number of files
     sampled_rows: int
     rows: int
-    splits: dict[str, tuple[int, int]]  # each one's bytes and shards
+    splits: dict[str, SplitEstimate]
     warnings: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        features = map(feature_cells, self.schema)
+        lines = [
+            table_text(["feature", "type", "stored as"], features, text_columns=3),
+            f"\nAbout {counted(self.rows, 'row')} in {counted(self.inputs, 'file')}.",
+            *(
+                f"{name}: about {size_text(split.bytes)} in {counted(split.shards, 'shard')}"
+                for name, split in self.splits.items()
+            ),
+            f"This is from a sample of {counted(self.sampled_rows, 'row')}; a real run decides the "
+            "types from all of them. Nothing was written.",
+        ]
+        return "\n".join(lines)
 
 
 def _sample(
     groups: Iterable[FileGroup], context: JobContext, previous: Schema | None
 ) -> tuple[list[Segment], float]:
-    """The start of each of a few files, and how many times as large the whole input is."""
+    """Return the first segments of a few files, and how many times larger the whole input is."""
     segments: list[Segment] = []
     sampled = total = 0.0
     whole = bool(context.zipped)  # zipped tables only line up when all their rows are counted
@@ -49,9 +73,9 @@ def _sample(
         size = sum(each.file.size for each in group.inputs) * (first.table == 0)
         total += size
         seen[first.split] += 1
-        if whole or seen[first.split] <= _GROUPS:
+        if whole or seen[first.split] <= _SAMPLED_GROUPS:
             options = context.read_options(first.format, previous)
-            own = cut_segments(replace(group, partition_bytes=_PIECE_BYTES), options)
+            own = cut_segments(replace(group, partition_bytes=_SAMPLED_PARTITION_BYTES), options)
             taken = own if whole else own[:1]
             segments += taken
             sampled += size * (_size(taken) / _size(own) if _size(own) else 1)
@@ -62,8 +86,8 @@ def _size(segments: list[Segment]) -> int:
     return sum(segment.size for segment in segments)
 
 
-def preview(job: Job) -> Preview:
-    context = JobContext.of(job)
+def preview(job: Job, listener: ProgressListener | None = None) -> Preview:
+    context = JobContext.of(job, listener=listener)
     with context.workers.transform_processes() if context.transform else nullcontext():
         return _preview(job, context)
 
@@ -89,12 +113,12 @@ def _preview(job: Job, context: JobContext) -> Preview:
     sizes: Counter[str] = Counter()
     changed_ids: list[str] = []
     main = [segment for segment in segments if segment.table == 0]
-    tried = main[:_GROUPS] if context.zipped else main
+    tried = main[:_SAMPLED_GROUPS] if context.zipped else main
     rows_tried = sum(layout.places[segment.key].rows for segment in tried)
     for segment in tried:
         encoder = SegmentEncoder(segment, encoding, context)
         blocks: dict[str, list[Block]] = {}
-        for each in islice(encoder, _BATCHES * len(job.split or [0])):
+        for each in islice(encoder, _SAMPLED_BATCHES * len(job.split or [0])):
             blocks.setdefault(each.split, []).append(each.block)
             changed_ids += each.changed_ids
         for split, own in blocks.items():
@@ -112,7 +136,7 @@ def _preview(job: Job, context: JobContext) -> Preview:
         started.inputs.count,
         layout.rows,
         rows,
-        {name: (size, shards(size)) for name, size in sizes.items()},
+        {name: SplitEstimate(size, shards(size)) for name, size in sizes.items()},
         (
             *started.warnings,
             *layout.warnings,

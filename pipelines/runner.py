@@ -6,16 +6,18 @@ import re
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tfshard.errors import TfshardError, UsageError
-from tfshard.job.monitor import Monitor
+
+if TYPE_CHECKING:
+    from tfshard.job.run_state import RunState
 
 _LOCAL_RUNNERS = ("direct", "switchingdirect", "bundlebaseddirect", "fnapi")
 
 
 def runner_name(arguments: Sequence[str]) -> str | None:
-    """In lower case and without "Runner", or None for a local run."""
+    """Return the runner's name in lower case and without "Runner", or None for a local run."""
     given = re.findall(r"(?:^|\0)--runner[=\0]([^\0]*)", "\0".join(arguments))
     name = given[-1].rpartition(".")[2].lower().removesuffix("runner") if given else "direct"
     return None if name in _LOCAL_RUNNERS else name
@@ -27,7 +29,7 @@ def core_count() -> int:
 
 @contextmanager
 def _quiet_beam() -> Iterator[None]:
-    """Beam warns about packages that we do not use, and logs each failure's whole traceback."""
+    """Hides Beam's log, which warns of packages that we do not use and repeats each traceback."""
     beam_logger, root = logging.getLogger("apache_beam"), logging.getLogger()
     level, handlers, root_level = beam_logger.level, list(root.handlers), root.level
 
@@ -51,7 +53,7 @@ def import_beam() -> None:
 
 
 def beam_flags_of(options: Mapping[Any, Any]) -> list[str]:
-    """Only Beam knows which of its options are switches, and which flag turns one off."""
+    """Return the flags that set these options. It imports Beam, which alone knows its switches."""
     with _quiet_beam():
         from tfshard.pipelines.beam_flags import flags_of
 
@@ -59,9 +61,9 @@ def beam_flags_of(options: Mapping[Any, Any]) -> list[str]:
 
 
 def run_graph(
-    build: Callable[[Any], object], arguments: Sequence[str], monitor: Monitor
+    build: Callable[[Any], object], arguments: Sequence[str], state: "RunState"
 ) -> dict[str, int] | None:
-    """Gives our Beam counters, or None if the job was only submitted and may still be running."""
+    """Runs the graph and returns its counters, or None if the job was only submitted."""
     import_beam()
     try:
         if runner_name(arguments) is None:
@@ -72,7 +74,7 @@ def run_graph(
         result = run_remotely(build, arguments)
         return None if result is None else _remote_counters(result)
     except Exception as error:
-        raise _own_error(monitor.error or error) from None
+        raise _unwrapped_error(state.error or error) from None
 
 
 def _run_locally(build: Callable[[Any], object], arguments: Sequence[str]) -> Any:
@@ -117,15 +119,13 @@ def _remote_counters(result: Any) -> dict[str, int]:
         return {}
 
 
-def _own_error(error: BaseException) -> BaseException:
-    """Our error as it was raised, without what Beam wraps around it."""
+def _unwrapped_error(error: BaseException) -> BaseException:
+    """Return the error as it was raised, without what Beam wraps around it."""
     # Beam makes a RuntimeError of an exception that has no message to add the step's name to.
     wrapped = error.__context__
     if isinstance(error, RuntimeError) and isinstance(wrapped, KeyboardInterrupt | MemoryError):
         return wrapped
-    running = r"\s*\[while running '.*"
-    if isinstance(error, TfshardError):
-        if error.args and isinstance(error.args[0], str):
-            error.args = (re.sub(running, "", error.args[0], flags=re.DOTALL), *error.args[1:])
-        return error.with_traceback(error.__traceback__)
+    if isinstance(error, TfshardError) and error.args and isinstance(error.args[0], str):
+        message = re.sub(r"\s*\[while running '.*", "", error.args[0], flags=re.DOTALL)
+        error.args = (message, *error.args[1:])
     return error

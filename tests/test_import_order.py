@@ -7,7 +7,7 @@ from tfshard.registry import INTERNAL_SOURCES, SHARD_FORMATS, SOURCES
 ROOT = Path(__file__).parent.parent
 LAYERS = [
     ["_version", "amounts", "errors", "registry", "streams"],
-    ["options", "extras"],
+    ["options", "extras", "text_table"],
     ["schemas", "storage"],
     ["codec"],
     ["format"],

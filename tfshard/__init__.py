@@ -1,7 +1,7 @@
-"""Tables to even, indexed TFRecord shards, and back. This file is the whole top-level API."""
+"""Turns tables into even, indexed TFRecord shards, and reads them. This is the top-level API."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tfshard._version import VERSION as __version__
 from tfshard.errors import (
@@ -15,7 +15,8 @@ from tfshard.errors import (
 
 if TYPE_CHECKING:
     from tfshard.format.manifest import Manifest
-    from tfshard.pipelines.api import convert, index, write
+    from tfshard.pipelines.api import convert, index, preview, write
+    from tfshard.pipelines.preview import Preview
     from tfshard.reader.dataset import Dataset
     from tfshard.reader.opening import open
     from tfshard.schemas import Feature, Schema
@@ -26,6 +27,7 @@ __all__ = [
     "Dataset",
     "Feature",
     "Manifest",
+    "Preview",
     "Schema",
     "StorageError",
     "TfshardError",
@@ -35,26 +37,31 @@ __all__ = [
     "convert",
     "index",
     "open",
+    "preview",
     "write",
 ]
 
 # Loaded on first use, so that reading never imports Beam and `--help` never imports pyarrow.
-_HOMES = {
+_LAZY_MODULES = {
     "Dataset": "tfshard.reader.dataset",
     "Feature": "tfshard.schemas",
     "Manifest": "tfshard.format.manifest",
+    "Preview": "tfshard.pipelines.preview",
     "Schema": "tfshard.schemas",
     "convert": "tfshard.pipelines.api",
     "index": "tfshard.pipelines.api",
     "open": "tfshard.reader.opening",
+    "preview": "tfshard.pipelines.api",
     "write": "tfshard.pipelines.api",
 }
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'tfshard' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+if not TYPE_CHECKING:  # a type checker that saw this would accept any misspelt name
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY_MODULES:
+            raise AttributeError(f"module 'tfshard' has no attribute {name!r}")
+        return getattr(import_module(_LAZY_MODULES[name]), name)
 
 
 def __dir__() -> list[str]:

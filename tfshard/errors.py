@@ -36,7 +36,7 @@ class TransformError(TfshardError):
 
 
 @dataclass(frozen=True)
-class Fault:
+class RowFault:
     """Why one row of a batch is a bad row."""
 
     row: int  # within the batch
@@ -48,7 +48,7 @@ class Fault:
 class RowsError(DataError):
     """Some rows of a batch cannot be used. The caller knows which file they came from."""
 
-    def __init__(self, faults: list[Fault]) -> None:
+    def __init__(self, faults: list[RowFault]) -> None:
         super().__init__(faults)
         self.faults = faults
 
@@ -64,6 +64,9 @@ def printable(text: str) -> str:
 
 
 def quoted(value: object, limit: int = 80) -> str:
-    """A name or value from the user's data, as a message shows it."""
+    """Return a name or value from the user's data as a message shows it: escaped, and cut short."""
     text = value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
     return f'"{printable(text[:limit])}{"..." if len(text) > limit else ""}"'
+
+
+Fault = RowFault  # RENAME

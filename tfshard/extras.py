@@ -1,4 +1,4 @@
-"""Imports of the packages that only an extra installs."""
+"""Imports the packages that only an extra installs."""
 
 from importlib import import_module
 from types import ModuleType
@@ -11,7 +11,7 @@ class MissingExtraError(TfshardError, ImportError):
 
 
 def require(module_name: str, extra: str) -> ModuleType:
-    """The module, or an error that names the extra which brings it."""
+    """Return the module, or raise an error that names the extra which installs it."""
     try:
         return import_module(module_name)
     except ModuleNotFoundError as error:

@@ -1,16 +1,20 @@
-"""Every option of a conversion, declared, checked and documented once.
+"""Declares, checks and documents every option of a conversion, once.
 
 The command line, Python keywords, job files and the public PTransforms are all made from these.
+After changing an option, run tests/support/generate_keywords.py, for the type checkers.
 """
+
+from __future__ import annotations
 
 import dataclasses
 import math
 import operator
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
+from enum import StrEnum
 from typing import Any, Literal, Self
 
 from tfshard.errors import UsageError, quoted
@@ -21,10 +25,13 @@ DEFAULT_SPLIT = "train"
 SPLIT_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_]{0,63}")
 SPLIT_RULE = "up to 64 letters, digits and _, not starting with _"
 
-Check = Callable[[Any], Any]  # gives the value in its one proper form, or raises ValueError
+StrPath = str | os.PathLike[str]
+# Returns a value in its canonical form, or raises a ValueError that says what was expected. The
+# annotation of its `value` is the type of the Python keyword; flags and job files also pass text.
+Parser = Callable[[Any], Any]
 
 
-def size(value: Any) -> int:
+def parse_size(value: int | float | str) -> int:
     match = re.fullmatch(r"(\d{1,19}(?:\.\d+)?) ?(?:([kmgt])(i?))?b?", str(value).strip().lower())
     if match:
         unit = (1024 if match[3] else 1000) ** ("kmgt".index(match[2]) + 1 if match[2] else 0)
@@ -33,8 +40,8 @@ def size(value: Any) -> int:
     raise ValueError("a size such as 128MB, 1GiB or 200kB")
 
 
-def whole(least: int) -> Check:
-    def check(value: Any) -> int:
+def integer_parser(least: int) -> Parser:
+    def parse(value: int) -> int:
         try:
             number = int(value) if isinstance(value, str) else operator.index(value)
         except (TypeError, ValueError):
@@ -43,40 +50,40 @@ def whole(least: int) -> Check:
             raise ValueError(f"a whole number, {least} or more")
         return number
 
-    return check
+    return parse
 
 
-def one_of(*choices: str) -> Check:
-    def check(value: Any) -> str:
+def choice_parser(choices: tuple[str, ...]) -> Parser:
+    def parse(value: str) -> str:
         if value not in choices:
             raise ValueError(f"one of {', '.join(choices)}")
         return str(value)
 
-    return check
+    return parse
 
 
-def flag(value: Any) -> bool:
+def parse_switch(value: bool) -> bool:
     word = str(value).lower()
     if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
         raise ValueError("true or false")
     return word in ("true", "yes", "on", "1")
 
 
-def text(value: Any) -> str:
-    value = os.fspath(value) if isinstance(value, os.PathLike) else value
-    if not isinstance(value, str) or not value:
+def parse_text(value: StrPath) -> str:
+    text = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if not isinstance(text, str) or not text:
         raise ValueError("some text")
-    return value
+    return text
 
 
-def texts(value: Any) -> tuple[str, ...]:
-    items = value if isinstance(value, list | tuple) else [value]
-    return tuple(item if item == "" else text(item) for item in items)
+def _parse_texts(value: StrPath | Sequence[StrPath]) -> tuple[str, ...]:
+    items: Sequence[Any] = value if isinstance(value, list | tuple) else [value]
+    return tuple(item if item == "" else parse_text(item) for item in items)
 
 
-def paths(value: Any) -> tuple[str, ...]:
+def parse_paths(value: StrPath | Iterable[StrPath]) -> tuple[str, ...]:
     try:
-        found = tuple(map(text, [value] if isinstance(value, str | os.PathLike) else value))
+        found = tuple(map(parse_text, [value] if isinstance(value, str | os.PathLike) else value))
     except (TypeError, ValueError):
         found = ()
     if not found:
@@ -84,20 +91,20 @@ def paths(value: Any) -> tuple[str, ...]:
     return found
 
 
-def names(value: Any) -> tuple[str, ...]:
-    """Text is split at commas, except inside double quotes; a list is taken as it is."""
+def parse_column_names(value: str | Sequence[str]) -> tuple[str, ...]:
+    """Splits text at commas, except inside double quotes. A list is taken as it is."""
     if isinstance(value, str):
         found = re.findall(r'\s*"([^"]*)"\s*(?:,|$)|([^,]+)', value)
-        value = [in_quotes or bare.strip() for in_quotes, bare in found]
+        value = [in_quotes or unquoted.strip() for in_quotes, unquoted in found]
     if not isinstance(value, list | tuple) or not all(isinstance(name, str) for name in value):
         raise ValueError("column names, such as A,B")
     return tuple(dict.fromkeys(value))
 
 
-def shares(value: Any) -> dict[str, float]:
+def _parse_shares(value: Mapping[str, float] | str) -> dict[str, float]:
     try:
-        pairs = value.items() if isinstance(value, Mapping) else value.split(",")
-        pairs = [pair.split("=") if isinstance(pair, str) else pair for pair in pairs]
+        items = value.items() if isinstance(value, Mapping) else value.split(",")
+        pairs: list[Any] = [item.split("=") if isinstance(item, str) else item for item in items]
         parsed = {name.strip(): float(share) for name, share in pairs}
     except (AttributeError, TypeError, ValueError):
         raise ValueError("names and shares, such as train=0.9,test=0.1") from None
@@ -110,159 +117,240 @@ def shares(value: Any) -> dict[str, float]:
     return parsed
 
 
-def function(value: Any) -> Any:
+def _parse_function(value: Callable[..., Any] | str) -> Any:
     if callable(value) or (isinstance(value, str) and re.fullmatch(r".+:[\w.]+", value)):
         return value
     raise ValueError("MODULE:FUNCTION, or a callable")
 
 
-def delimiter(value: Any) -> str:
+def _parse_delimiter(value: str) -> str:
     value = "\t" if value in ("tab", "\\t") else value
     if not isinstance(value, str) or len(value) != 1 or not value.isascii() or value in '"\r\n':
         raise ValueError("one ASCII character, or the word tab")
     return value
 
 
-def character(value: Any) -> str:
+def _parse_punctuation(value: str) -> str:
     if not isinstance(value, str) or len(value) != 1 or not "!" <= value <= "~" or value.isalnum():
         raise ValueError("one ASCII punctuation mark")
     return value
 
 
-def quote(value: Any) -> str:
+def _parse_quote(value: str) -> str:
     try:
-        return "none" if value == "none" else character(value)
+        return "none" if value == "none" else _parse_punctuation(value)
     except ValueError as error:
         raise ValueError(f"{error}, or the word none") from None
 
 
-def encoding(value: Any) -> str:
+def _parse_encoding(value: str) -> str:
     try:
-        "a".encode(text(value))
+        "a".encode(parse_text(value))
     except (LookupError, ValueError):
         raise ValueError("a text encoding, such as utf-8, utf-16 or cp1252") from None
     return str(value)
 
 
-def mapping(value: Any) -> dict[str, Any]:
+def _parse_mapping(value: Mapping[str, Any]) -> dict[str, Any]:
     if not isinstance(value, Mapping):
         raise ValueError("a mapping")
     return dict(value)
 
 
+class Topic(StrEnum):
+    """The headings under which help lists the options."""
+
+    SHARDS = "Shards"
+    COLUMNS = "Columns and types"
+    INPUTS = "Inputs"
+    TEXT = "Text files"
+    SPLITS = "Shuffling and splitting"
+    EXISTING = "An existing dataset"
+    RUN = "Running"
+
+
 @dataclass(frozen=True)
 class Option:
-    check: Check
+    """How one option is parsed and documented."""
+
+    topic: Topic
+    parse: Parser
     metavar: str  # empty for a switch
     help: str
+    choices: tuple[str, ...] = ()
     repeats: bool = False
     shapes_output: bool = True  # False: two jobs that differ only in this are the same job
 
 
-def option(default: Any, check: Check, metavar: str, help: str, **more: bool) -> Any:
-    declared = Option(check, metavar, help, **more)
+def option(topic: Topic, default: Any, parse: Parser, metavar: str, help: str, **more: Any) -> Any:
+    """Return the dataclass field that declares an option."""
+    declared = Option(topic, parse, metavar, help, **more)
     return dataclasses.field(default=default, metadata={"option": declared})
 
 
-def choice(default: str | None, choices: tuple[str, ...], help: str) -> Any:
-    return option(default, one_of(*choices), "|".join(choices), help)
+def switch(topic: Topic, help: str, **more: bool) -> Any:
+    return option(topic, False, parse_switch, "", help, **more)
+
+
+def _choice(topic: Topic, default: str | None, choices: tuple[str, ...], help: str) -> Any:
+    return option(topic, default, choice_parser(choices), "|".join(choices), help, choices=choices)
+
+
+def _repeated(topic: Topic, metavar: str, help: str) -> Any:
+    return option(topic, (), _parse_texts, metavar, help, repeats=True)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Options:
+    """The parsed options of a conversion. `Options.of` makes them from what a user gave."""
+
     shard_size: int | None = option(
-        None, size, "SIZE", "Target size of a shard on disk. Default: 128MB."
+        Topic.SHARDS, None, parse_size, "SIZE", "Target size of a shard on disk. Default: 128MB."
     )
     num_shards: int | None = option(
-        None, whole(1), "N", "Shards for each split, with equal record counts."
+        Topic.SHARDS,
+        None,
+        integer_parser(1),
+        "N",
+        "Shards for each split, with equal record counts.",
     )
-    compression: Literal["none", "gzip", "zlib"] = choice(
-        "none", ("none", "gzip", "zlib"), "Compress the shards."
+    compression: Literal["none", "gzip", "zlib"] = _choice(
+        Topic.SHARDS, "none", ("none", "gzip", "zlib"), "Compress the shards."
     )
-    to: str = choice("tfrecord", tuple(SHARD_FORMATS), "The output's format.")
+    to: str = _choice(Topic.SHARDS, "tfrecord", tuple(SHARD_FORMATS), "The output's format.")
+
     schema: str | None = option(
-        None, text, "FILE", "A schema file: what `tfshard schema` prints, edited."
+        Topic.COLUMNS,
+        None,
+        parse_text,
+        "FILE",
+        "A schema file: what `tfshard schema` prints, edited.",
     )
-    columns: tuple[str, ...] = option((), names, "A,B", "Read only these columns, in this order.")
-    tensor: tuple[str, ...] = option(
-        (), texts, "COLUMN", "Store this column as a serialized tensor.", repeats=True
+    columns: tuple[str, ...] = option(
+        Topic.COLUMNS, (), parse_column_names, "A,B", "Read only these columns, in this order."
     )
-    lossless: bool = option(False, flag, "", "Keep float64 exact, as serialized tensors.")
-    record: str | None = choice(
-        None, ("example", "sequence", "raw"), "The kind of record. Default: example."
+    tensor: tuple[str, ...] = _repeated(
+        Topic.COLUMNS, "COLUMN", "Store this column as a serialized tensor."
     )
-    format: str | None = choice(
-        None, tuple(SOURCES), "The inputs' format, where it cannot be told."
+    lossless: bool = switch(Topic.COLUMNS, "Keep float64 exact, as serialized tensors.")
+    record: str | None = _choice(
+        Topic.COLUMNS, None, ("example", "sequence", "raw"), "The kind of record. Default: example."
     )
-    zip: tuple[str, ...] = option(
-        (), texts, "FILE", "Set this table beside the input, row by row.", repeats=True
+
+    format: str | None = _choice(
+        Topic.INPUTS, None, tuple(SOURCES), "The inputs' format, where it cannot be told."
     )
-    embed: tuple[str, ...] = option(
-        (), texts, "COLUMN", "Replace this column's paths by the files' bytes.", repeats=True
+    zip: tuple[str, ...] = _repeated(
+        Topic.INPUTS, "FILE", "Set this table beside the input, row by row."
     )
-    label_from_folder: bool = option(
-        False, flag, "", "For a folder of small files, add each one's folder name as `label`."
+    embed: tuple[str, ...] = _repeated(
+        Topic.INPUTS, "COLUMN", "Replace this column's paths by the files' bytes."
+    )
+    label_from_folder: bool = switch(
+        Topic.INPUTS, "For a folder of small files, add each one's folder name as `label`."
     )
     transform: Any = option(
-        None, function, "MODULE:FUNCTION", "Pass every Arrow batch through this function."
-    )
-    max_bad_rows: int = option(0, whole(0), "N", "Set up to N bad rows aside instead of failing.")
-    null: tuple[str, ...] = option(
-        (), texts, "MARKER", "In text files, read this as a missing value.", repeats=True
-    )
-    delimiter: str | None = option(None, delimiter, "CHAR", "The CSV delimiter, or `tab`.")
-    quote: str | None = option(
+        Topic.INPUTS,
         None,
-        quote,
+        _parse_function,
+        "MODULE:FUNCTION",
+        "Pass every Arrow batch through this function.",
+    )
+    max_bad_rows: int = option(
+        Topic.INPUTS, 0, integer_parser(0), "N", "Set up to N bad rows aside instead of failing."
+    )
+
+    null: tuple[str, ...] = _repeated(Topic.TEXT, "MARKER", "Read this as a missing value.")
+    delimiter: str | None = option(
+        Topic.TEXT, None, _parse_delimiter, "CHAR", "The CSV delimiter, or `tab`."
+    )
+    quote: str | None = option(
+        Topic.TEXT,
+        None,
+        _parse_quote,
         "CHAR|none",
         'What encloses a CSV cell. Default: ". With none, quotes are text.',
     )
     escape: str | None = option(
-        None, character, "CHAR", "In CSV, what makes a quote, delimiter or line end plain text."
+        Topic.TEXT,
+        None,
+        _parse_punctuation,
+        "CHAR",
+        "In CSV, what makes a quote, delimiter or line end plain text.",
     )
-    fill_short_rows: bool = option(
-        False, flag, "", "Read the cells that a CSV row lacks at its end as missing values."
+    fill_short_rows: bool = switch(
+        Topic.TEXT, "Read the cells that a CSV row lacks at its end as missing values."
     )
     rows_at: str | None = option(
-        None, text, "KEY", "In a JSON object, the key that holds the list of rows."
+        Topic.TEXT,
+        None,
+        parse_text,
+        "KEY",
+        "In a JSON object, the key that holds the list of rows.",
     )
-    encoding: str | None = option(None, encoding, "NAME", "The text files' encoding.")
-    header: bool | None = option(None, flag, "", "Whether a CSV file's first row names columns.")
-    skip_rows: int | None = option(None, whole(0), "N", "Lines above a CSV file's header.")
-    decimal: str | None = choice(None, (".", ","), "The decimal mark in CSV files.")
-    date_order: str | None = choice(None, ("dmy", "mdy"), "How to read a date like 01/02/2026.")
-    shuffle: bool = option(False, flag, "", "Shuffle the whole dataset uniformly.")
-    seed: int = option(0, whole(0), "N", "The shuffle's seed. Default: 0.")
+    encoding: str | None = option(
+        Topic.TEXT, None, _parse_encoding, "NAME", "The text files' encoding."
+    )
+    header: bool | None = option(
+        Topic.TEXT, None, parse_switch, "", "Whether a CSV file's first row names columns."
+    )
+    skip_rows: int | None = option(
+        Topic.TEXT, None, integer_parser(0), "N", "Lines above a CSV file's header."
+    )
+    decimal: str | None = _choice(Topic.TEXT, None, (".", ","), "The decimal mark in CSV files.")
+    date_order: str | None = _choice(
+        Topic.TEXT, None, ("dmy", "mdy"), "How to read a date like 01/02/2026."
+    )
+
+    shuffle: bool = switch(Topic.SPLITS, "Shuffle the whole dataset uniformly.")
+    seed: int = option(Topic.SPLITS, 0, integer_parser(0), "N", "The shuffle's seed. Default: 0.")
     split: dict[str, float] | None = option(
-        None, shares, "NAME=SHARE,...", "Split by a stable hash, such as train=0.9,test=0.1."
+        Topic.SPLITS,
+        None,
+        _parse_shares,
+        "NAME=SHARE,...",
+        "Split by a stable hash, such as train=0.9,test=0.1.",
     )
     split_key: tuple[str, ...] = option(
-        (), names, "A,B", "Keep all rows with equal values of these columns in one split."
+        Topic.SPLITS,
+        (),
+        parse_column_names,
+        "A,B",
+        "Keep all rows with equal values of these columns in one split.",
     )
-    split_column: str | None = option(None, text, "NAME", "Take each row's split from a column.")
-    overwrite: bool = option(
-        False, flag, "", "Replace an existing dataset, in one step.", shapes_output=False
+    split_column: str | None = option(
+        Topic.SPLITS, None, parse_text, "NAME", "Take each row's split from a column."
     )
-    append: bool = option(
-        False, flag, "", "Add the input files that the dataset has not seen.", shapes_output=False
+
+    overwrite: bool = switch(
+        Topic.EXISTING, "Replace an existing dataset, in one step.", shapes_output=False
     )
-    allow_duplicates: bool = option(
-        False, flag, "", "With --append, also add inputs that it has seen.", shapes_output=False
+    append: bool = switch(
+        Topic.EXISTING, "Add the input files that the dataset has not seen.", shapes_output=False
     )
+    allow_duplicates: bool = switch(
+        Topic.EXISTING, "When appending, also add inputs that it has seen.", shapes_output=False
+    )
+
     storage_options: dict[str, Any] | None = option(
-        None, mapping, "JSON", "Passed to fsspec; never logged or kept.", shapes_output=False
+        Topic.RUN,
+        None,
+        _parse_mapping,
+        "JSON",
+        "Passed to fsspec; never logged or kept.",
+        shapes_output=False,
     )
 
     @classmethod
     def declared(cls) -> dict[str, Option]:
-        fields = dataclasses.fields(cls)
-        return {f.name: f.metadata["option"] for f in fields if "option" in f.metadata}
+        """Return every option's declaration, by name."""
+        return {field.name: field.metadata["option"] for field in dataclasses.fields(cls)}
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:
-        """Checks options as a user gave them. None stands for the default."""
+        """Parses options as a user gave them. None stands for the default."""
         declared = cls.declared()
-        checked = {}
+        parsed = {}
         for name, value in given.items():
             if name not in declared:
                 near = get_close_matches(str(name), declared, 1)
@@ -270,17 +358,17 @@ class Options:
                 raise UsageError(f"there is no option {quoted(name)}. {advice}")
             try:
                 if value is not None:
-                    checked[name] = declared[name].check(value)
+                    parsed[name] = declared[name].parse(value)
             except ValueError as error:
                 found = "" if name == "storage_options" else f", found {quoted(value)}"
                 raise UsageError(f"{flag_name(name)}: expected {error}{found}.") from None
-        return cls(**checked)
+        return cls(**parsed)
 
     def __post_init__(self) -> None:
-        for one, other in _RIVALS:
+        for one, other in _EXCLUSIVE:
             if getattr(self, one) and getattr(self, other):
                 raise UsageError(f"give {flag_name(one)} or {flag_name(other)}, not both.")
-        for one, other in _NEEDS:
+        for one, other in _REQUIRES:
             if getattr(self, one) and not getattr(self, other):
                 raise UsageError(f"{flag_name(one)} has no effect without {flag_name(other)}.")
         self._check_csv_characters()
@@ -308,7 +396,7 @@ class Options:
                 )
 
     def recorded(self) -> dict[str, Any]:
-        """The options that shape the output and are not at their default, as plain values."""
+        """Return the options that shape the output and are not at their default, as JSON values."""
         declared = Options.declared()
         return {
             field.name: list(value) if isinstance(value, tuple) else value
@@ -318,15 +406,23 @@ class Options:
         }
 
 
-_RIVALS = [
+_EXCLUSIVE = [
     ("shard_size", "num_shards"),
     ("overwrite", "append"),
     ("split", "split_column"),
     ("schema", "columns"),
     ("zip", "append"),
 ]
-_NEEDS = [("split_key", "split"), ("seed", "shuffle"), ("allow_duplicates", "append")]
+_REQUIRES = [("split_key", "split"), ("seed", "shuffle"), ("allow_duplicates", "append")]
 
 
 def flag_name(name: str) -> str:
     return "--" + name.replace("_", "-")
+
+
+Check = Parser  # RENAME
+flag = parse_switch  # RENAME
+one_of = choice_parser  # RENAME
+paths = parse_paths  # RENAME
+size = parse_size  # RENAME
+whole = integer_parser  # RENAME

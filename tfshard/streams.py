@@ -17,7 +17,7 @@ class _LossyFile(io.FileIO):
 
 
 def lossy(stream: TextIO | None, descriptor: int) -> TextIO:
-    """A stand-in for stdout or stderr that never fails, and holds no whole line back."""
+    """Return a stand-in for stdout or stderr that never fails, and holds no whole line back."""
     file = _LossyFile(os.devnull, "w") if stream is None else _LossyFile(descriptor, "w", False)
     encoding = getattr(stream, "encoding", None)
     return io.TextIOWrapper(
@@ -26,7 +26,7 @@ def lossy(stream: TextIO | None, descriptor: int) -> TextIO:
 
 
 def reopen_closed_streams() -> None:
-    """Takes up the descriptors 0 to 2 if they are closed.
+    """Opens the null device on each of the descriptors 0 to 2 that is closed.
 
     Else the next file to be opened would get one, and whatever a library prints would land in it.
     A closed stdout stays unwritable, so that a lost result is still noticed.
@@ -41,7 +41,7 @@ def reopen_closed_streams() -> None:
 
 
 def discard_stdout() -> None:
-    """Sends what stdout still holds, and all that follows, nowhere."""
+    """Discards what stdout still holds, and all that is written to it later."""
     nowhere = os.open(os.devnull, os.O_WRONLY)
     os.dup2(nowhere, 1)
     os.close(nowhere)

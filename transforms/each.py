@@ -77,7 +77,6 @@ class _Each(beam.DoFn):
         except BaseException as error:
             # Clean-up may only start once nothing writes any more.
             self._context.state.error = self._context.state.error or error
-            self._context.monitor.fail(error)
             assert self._pool
             self._pool.shutdown(cancel_futures=True)
             raise

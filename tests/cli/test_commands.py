@@ -1,7 +1,5 @@
-import contextlib
 import json
 import os
-import pty
 import re
 import signal
 import subprocess
@@ -16,6 +14,9 @@ import yaml
 
 import tfshard
 from support.jobs import cli, columns, parquet, python, table, text_file
+from support.terminal import on_terminal
+from tfshard.options import Topic, flag_name
+from tfshard.pipelines.job import Job
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 COMMAND = [sys.executable, "-P", "-m", "tfshard"]
@@ -197,16 +198,8 @@ def test_a_killed_job_takes_its_transforms_processes_along(tmp_path, slow_job):
 
 
 def test_a_terminal_gets_a_bar(tmp_path):
-    ours, theirs = pty.openpty()
-    arguments = ["convert", EXAMPLES / "plants.csv", "-o", tmp_path / "out"]
-    environment = os.environ | {"TERM": "xterm", "COLUMNS": "100"}
-    shown = b""
-    with subprocess.Popen([*COMMAND, *arguments], stderr=theirs, env=environment) as job:
-        os.close(theirs)
-        with contextlib.suppress(OSError):  # how Linux ends a terminal's output
-            while more := os.read(ours, 4096):
-                shown += more
-    assert job.returncode == 0 and "━" in shown.decode() and "500 of 500" in shown.decode()
+    shown = on_terminal(*COMMAND, "convert", EXAMPLES / "plants.csv", "-o", tmp_path / "out")
+    assert "━" in shown and "500 of 500" in shown
 
 
 def test_help_loads_no_heavy_library():
@@ -218,6 +211,18 @@ print([name for name in ("pyarrow", "numpy", "apache_beam") if name in sys.modul
 """
     shown = python(code)
     assert "--shard-size SIZE" in shown and shown.endswith("[]\n")
+
+
+@pytest.mark.parametrize("command", ["convert", "run"])
+def test_help_groups_every_flag_by_topic(command):
+    sections = re.findall(r"^(\w.*):\n((?:  .*\n)+)", cli(command, "--help").stdout, re.MULTILINE)
+    flags = {title: re.findall(r"^  (--[\w-]+)", text, re.MULTILINE) for title, text in sections}
+    assert list(flags) == ["Options", *Topic]
+    assert flags["An existing dataset"] == ["--overwrite", "--append", "--allow-duplicates"]
+    by_topic = [flag for topic in Topic for flag in flags[topic]]
+    assert by_topic == [
+        flag_name(n) for n in Job.declared() if n not in ("inputs", "output", "beam")
+    ]
 
 
 def test_the_tokenising_example(tmp_path):

@@ -13,7 +13,7 @@ import click
 
 from tfshard._version import VERSION
 from tfshard.cli import inspecting, running
-from tfshard.cli.failure import explain
+from tfshard.cli.failure import message_and_status
 from tfshard.cli.output import say, warn
 from tfshard.streams import lossy, reopen_closed_streams
 
@@ -32,7 +32,7 @@ for command in (*running.COMMANDS, *inspecting.COMMANDS):
     tfshard.add_command(command)
 
 
-class _ToStderr(logging.Handler):
+class _StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         (warn if record.levelno >= logging.WARNING else say)(record.getMessage())
 
@@ -45,7 +45,7 @@ def main() -> None:
     reopen_closed_streams()
     sys.stderr = lossy(sys.stderr, 2)
     logger = logging.getLogger("tfshard")
-    logger.handlers, logger.propagate = [_ToStderr()], False
+    logger.handlers, logger.propagate = [_StderrHandler()], False
     logger.setLevel(logging.INFO)
     warnings.showwarning = lambda message, *_, **__: warn(str(message))
     # A scheduler's request to stop is handled as Ctrl-C is.
@@ -56,7 +56,7 @@ def main() -> None:
         error.show()
         sys.exit(2)
     except (Exception, KeyboardInterrupt) as error:
-        message, status = explain(error)
+        message, status = message_and_status(error)
         if os.environ.get("TFSHARD_TRACEBACK") and not isinstance(error, click.ClickException):
             traceback.print_exc()
         say(f"error: {message}")

@@ -1,11 +1,11 @@
-"""What a failure is called, on stderr and in a summary, and the exit status that it gives."""
+"""Turns an exception into what the command line reports of it."""
 
 import click
 
 from tfshard.errors import TfshardError, UsageError
 
 
-def explain(error: BaseException) -> tuple[str, int]:
+def message_and_status(error: BaseException) -> tuple[str, int]:
     if isinstance(error, click.ClickException):
         return error.format_message(), 2
     if isinstance(error, click.Abort | KeyboardInterrupt):

@@ -1,4 +1,4 @@
-"""Command-line flags, made from the Job's declared options."""
+"""Makes command-line flags from the Job's declared options."""
 
 import json
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import click
 
 from tfshard.errors import UsageError
-from tfshard.options import flag_name
+from tfshard.options import Topic, flag_name
 from tfshard.pipelines.job import Job
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -16,11 +16,11 @@ _NOT_FLAGS = ("inputs", "output", "beam")
 
 
 def job_flags(*names: str) -> Callable[[F], F]:
-    """The flags of these options, or of all."""
+    """Return a decorator that adds the flags of these options, or of all."""
     declared = Job.declared()
 
     def add(command: F) -> F:
-        for name in reversed(names or [name for name in declared if name not in _NOT_FLAGS]):
+        for name in reversed([name for name in names or declared if name not in _NOT_FLAGS]):
             option, flag = declared[name], flag_name(name)
             settings: dict[str, Any] = {"metavar": option.metavar, "multiple": option.repeats}
             if not option.metavar:
@@ -41,12 +41,13 @@ def _parse_json(context: click.Context, parameter: click.Parameter, value: str |
         raise UsageError('--storage-options: expected JSON, such as {"token": "anon"}.') from None
 
 
-def given(flags: dict[str, Any]) -> dict[str, Any]:
+def given_flags(flags: dict[str, Any]) -> dict[str, Any]:
+    """Return only the flags that the user gave."""
     return {name: value for name, value in flags.items() if value is not None and value != ()}
 
 
-class WithBeamOptions(click.Command):
-    """Passes what follows `--` as the argument `beam`."""
+class JobCommand(click.Command):
+    """A command that runs a job, and gets what follows `--` as the argument `beam`."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         cut = args.index("--") if "--" in args else len(args)
@@ -57,3 +58,17 @@ class WithBeamOptions(click.Command):
 
     def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
         return [*super().collect_usage_pieces(ctx), "[-- BEAM OPTIONS]"]
+
+
+class ConversionCommand(JobCommand):
+    """A JobCommand with all of a conversion's flags, which its help groups by topic."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        topics = {name: o.topic for name, o in Job.declared().items() if name not in _NOT_FLAGS}
+        sections: dict[str, list[tuple[str, str]]] = {title: [] for title in ("Options", *Topic)}
+        for parameter in self.get_params(ctx):
+            if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
+                sections[topics.get(parameter.name or "", "Options")].append(record)
+        for title, records in sections.items():
+            with formatter.section(title):
+                formatter.write_dl(records)

@@ -1,4 +1,4 @@
-"""What `tfshard info` says of a dataset or of bare files."""
+"""Describes a dataset or unindexed files, for `tfshard info` and `tfshard schema`."""
 
 from typing import Any
 
@@ -6,23 +6,27 @@ from tfshard import storage
 from tfshard.amounts import counted, size_text
 from tfshard.checks import description as descriptions
 from tfshard.checks.description import Description, feature_cells, number_text, totals_of
-from tfshard.cli.output import show, show_table, warn
-from tfshard.cli.progress import progress
+from tfshard.cli.output import show, warn
 from tfshard.errors import TfshardError
+from tfshard.pipelines.progress import show_scan_progress
 from tfshard.reader.opening import locate_one
 from tfshard.schemas import Feature
 from tfshard.schemas.statistics import Statistics
 from tfshard.storage import Store
+from tfshard.text_table import table_text
+
+_FEATURE_TITLES = ("feature", "type", "stored as")
+_STATISTICS_TITLES = ("nulls", "NaNs", "min", "max", "mean", "length", "bytes")
 
 
 def describe(path: str, storage_options: Any) -> Description:
     store, url = Store(storage_options), storage.normalize(path)
-    with progress() as listener:
-        return descriptions.describe(store, url, lambda done, of: listener("scan", done, of))
+    with show_scan_progress() as progress:
+        return descriptions.describe(store, url, progress)
 
 
 def holds_tables(path: str, storage_options: Any) -> bool:
-    """Whether the path names input for a conversion, and not its result."""
+    """Return whether the path names input for a conversion, and not its result."""
     from tfshard.sources.listing.inputs import list_inputs
     from tfshard.sources.registered import source_named
     from tfshard.sources.source import RecordSource
@@ -37,7 +41,7 @@ def holds_tables(path: str, storage_options: Any) -> bool:
     return first is not None and not isinstance(source_named(first.format), RecordSource)
 
 
-def _figure_cells(feature: Feature, figures: Statistics, records: int, total: int) -> list[str]:
+def _statistics_cells(feature: Feature, figures: Statistics, records: int, total: int) -> list[str]:
     lengths = ""
     if figures.min_length is not None:
         same = figures.min_length == figures.max_length
@@ -65,26 +69,21 @@ def show_description(description: Description) -> None:
         sizes, split = [shard["bytes"] for shard in own] or [0], totals_of(own)
         counts = [f"{split['records']:,}", f"{len(own):,}"]
         rows.append([name, *counts, *map(size_text, (split["bytes"], min(sizes), max(sizes)))])
-    show_table(["split", "records", "shards", "size", "smallest", "largest"], rows)
+    show(table_text(["split", "records", "shards", "size", "smallest", "largest"], rows))
 
-    header = ["feature", "type", "stored as"]
     measured = [name for name in splits if name in description.statistics]
     for name in measured:
         figures = description.statistics[name]
         records, total = totals_of(splits[name])["records"], sum(f.bytes for f in figures.values())
         show(f"\n{name}:" if len(splits) > 1 else "")
-        show_table(
-            [*header, "nulls", "NaNs", "min", "max", "mean", "length", "bytes"],
-            [
-                feature_cells(f)
-                + _figure_cells(f, figures.get(f.name, Statistics()), records, total)
-                for f in schema
-            ],
-            left=3,
-        )
+        rows = [
+            feature_cells(f)
+            + _statistics_cells(f, figures.get(f.name, Statistics()), records, total)
+            for f in schema
+        ]
+        show(table_text([*_FEATURE_TITLES, *_STATISTICS_TITLES], rows, text_columns=3))
     if not measured:
-        show()
-        show_table(header, [feature_cells(feature) for feature in schema], left=3)
+        show("\n" + table_text(_FEATURE_TITLES, map(feature_cells, schema), text_columns=3))
     if manifest and manifest.bad_rows.count:
         files = ", ".join(manifest.bad_rows.files)
         show(f"\nSet aside: {counted(manifest.bad_rows.count, 'bad row')}, in {files}")

@@ -1,4 +1,4 @@
-"""The commands that look at a dataset or at bare TFRecords: head, info, schema, verify, report."""
+"""The commands that look at any TFRecords: head, info, schema, verify and report."""
 
 import sys
 from typing import Any
@@ -7,42 +7,44 @@ import click
 
 from tfshard.amounts import counted, size_text
 from tfshard.cli.flags import job_flags
-from tfshard.cli.output import say, show, show_json, stdout_is_summary, warn, write
-from tfshard.cli.progress import progress
+from tfshard.cli.output import say, show, show_json, show_verbatim, stdout_is_summary, warn
 from tfshard.errors import DataError
-from tfshard.options import names
+from tfshard.options import parse_column_names
+from tfshard.pipelines.progress import show_scan_progress
 
-_path = click.argument("path")
-_split = click.option("--split", metavar="NAME", help="The split, where there are several.")
-_storage = job_flags("storage_options")
+_path_argument = click.argument("path")
+_split_flag = click.option("--split", metavar="NAME", help="The split, where there are several.")
+_storage_flag = job_flags("storage_options")
 
 
 @click.command()
-@_path
+@_path_argument
 @click.option("-n", "count", type=click.IntRange(0), default=5, metavar="N", help="Default: 5.")
 @click.option("--start", type=int, default=0, metavar="I", help="The first record's number.")
-@_split
+@_split_flag
 @click.option("--columns", metavar="A,B", help="Show only these features.")
-@_storage
+@_storage_flag
 def head(
     path: str, count: int, start: int, split: str | None, columns: str | None, storage_options: Any
 ) -> None:
     """Print records as JSON lines. On a terminal, long values are shortened."""
     from tfshard.cli.json_values import json_rows
+    from tfshard.reader.dataset import reader_of
     from tfshard.reader.opening import open
 
-    with open(path, split, names(columns) if columns else None, storage_options) as dataset:
+    names = parse_column_names(columns) if columns else None
+    with open(path, split, names, storage_options) as dataset:
         if start < 0:
             start = max(0, start + len(dataset))
-        for batch in dataset._head_batches(start, count):
+        for batch in reader_of(dataset).head_batches(start, count):
             for row in json_rows(batch, short=sys.stdout.isatty()):
                 show_json(row)
 
 
 @click.command()
-@_path
+@_path_argument
 @click.option("--json", "as_json", is_flag=True, help="Print it as JSON.")
-@_storage
+@_storage_flag
 def info(path: str, as_json: bool, storage_options: Any) -> None:
     """Show the splits, shards and features."""
     from tfshard.cli.info import describe, show_description
@@ -55,10 +57,10 @@ def info(path: str, as_json: bool, storage_options: Any) -> None:
 
 
 @click.command()
-@_path
+@_path_argument
 @click.option("--emit", type=click.Choice(["yaml", "tensorflow"]), default="yaml")
-@_split
-@_storage
+@_split_flag
+@_storage_flag
 def schema(path: str, emit: str, split: str | None, storage_options: Any) -> None:
     """Print an editable schema, or ready parsing code.
 
@@ -67,7 +69,7 @@ def schema(path: str, emit: str, split: str | None, storage_options: Any) -> Non
     if emit == "tensorflow":
         from tfshard.tensorflow.emit import emit_tensorflow
 
-        write(emit_tensorflow(path, split, storage_options).rstrip("\n"))
+        show_verbatim(emit_tensorflow(path, split, storage_options).rstrip("\n"))
         return
     from tfshard.cli.info import describe, holds_tables
     from tfshard.schemas.schema_file import dump_schema
@@ -88,20 +90,20 @@ def schema(path: str, emit: str, split: str | None, storage_options: Any) -> Non
         found, notes = description.schema, description.notes
     for note in notes:
         warn(note)
-    write(dump_schema(found).rstrip("\n"))
+    show_verbatim(dump_schema(found).rstrip("\n"))
 
 
 @click.command()
-@_path
+@_path_argument
 @click.option("--quick", is_flag=True, help="Check only what needs no download.")
-@_storage
+@_storage_flag
 def verify(path: str, quick: bool, storage_options: Any) -> None:
     """Check every checksum, count and offset, and list all damage."""
     from tfshard.checks.verify import verify
 
     stdout_is_summary()
-    with progress() as listener:
-        verdict = verify(path, storage_options, quick, lambda done, of: listener("scan", done, of))
+    with show_scan_progress() as progress:
+        verdict = verify(path, storage_options, quick, progress)
     for note in verdict.notes:
         say(f"note: {note}")
     for problem in verdict.problems:
@@ -113,17 +115,17 @@ def verify(path: str, quick: bool, storage_options: Any) -> None:
 
 
 @click.command()
-@_path
+@_path_argument
 @click.option("-o", "--output", metavar="FILE.html", required=True, help="Where to write it.")
-@_storage
+@_storage_flag
 def report(path: str, output: str, storage_options: Any) -> None:
     """Write one self-contained HTML page about a dataset."""
     from tfshard.report import write_report
     from tfshard.storage import redact
 
     stdout_is_summary()
-    with progress() as listener:
-        write_report(path, output, storage_options, lambda done, of: listener("scan", done, of))
+    with show_scan_progress() as progress:
+        write_report(path, output, storage_options, progress)
     show(f"Wrote {redact(output)}.")
 
 

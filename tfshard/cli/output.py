@@ -1,10 +1,10 @@
-"""What the commands print. Nothing from the data reaches a terminal as a control character."""
+"""Prints for the commands. Nothing from the data reaches a terminal as a control character."""
 
 import json
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
@@ -16,12 +16,13 @@ from tfshard.streams import discard_stdout
 _SUMMARY_ONLY = "tfshard.summary_only"
 
 
-def _safe(text: str) -> str:
+def _printable_lines(text: str) -> str:
     return "\n".join(map(printable, text.split("\n")))
 
 
 def say(text: str) -> None:
-    print(_safe(text), file=sys.stderr, flush=True)
+    """Prints a message on stderr."""
+    print(_printable_lines(text), file=sys.stderr, flush=True)
 
 
 def warn(text: str) -> None:
@@ -29,7 +30,8 @@ def warn(text: str) -> None:
 
 
 def show(text: str = "") -> None:
-    write(_safe(text))
+    """Prints a result on stdout."""
+    show_verbatim(_printable_lines(text))
 
 
 def stdout_is_summary() -> None:
@@ -37,7 +39,8 @@ def stdout_is_summary() -> None:
     click.get_current_context().meta[_SUMMARY_ONLY] = True
 
 
-def write(text: str) -> None:
+def show_verbatim(text: str) -> None:
+    """Prints text that its own format has already escaped, such as JSON."""
     try:
         sys.stdout.flush()
         # Always UTF-8, as JSON, YAML and Python files are.
@@ -77,16 +80,4 @@ def show_json(value: Any, indent: int | None = None) -> None:
         return "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in match[0])
 
     text = json.dumps(value, ensure_ascii=False, indent=indent)
-    write(re.sub(r"[^\n -~]+", escaped, text).replace("\x7f", "\\u007f"))
-
-
-def show_table(header: Sequence[str], rows: Sequence[Sequence[str]], left: int = 1) -> None:
-    """The first `left` columns are text; the others are numbers, set to the right."""
-    from rich.cells import cell_len
-
-    lines = [[printable(cell) for cell in row] for row in (header, *rows)]
-    widths = [max(cell_len(line[i]) for line in lines) for i in range(len(header))]
-    for line in lines:
-        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]
-        cells = [cell + gaps[i] if i < left else gaps[i] + cell for i, cell in enumerate(line)]
-        write("  ".join(cells).rstrip())
+    show_verbatim(re.sub(r"[^\n -~]+", escaped, text).replace("\x7f", "\\u007f"))

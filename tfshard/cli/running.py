@@ -8,30 +8,22 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tfshard.amounts import counted, size_text
-from tfshard.cli.failure import explain
-from tfshard.cli.flags import WithBeamOptions, given, job_flags
-from tfshard.cli.output import (
-    say,
-    show,
-    show_json,
-    show_table,
-    stdout_is_summary,
-    stdout_to_stderr,
-    warn,
-)
-from tfshard.cli.progress import progress
+from tfshard.cli.failure import message_and_status
+from tfshard.cli.flags import ConversionCommand, JobCommand, given_flags, job_flags
+from tfshard.cli.output import say, show, show_json, stdout_is_summary, stdout_to_stderr, warn
 from tfshard.errors import UsageError, quoted
-from tfshard.job.monitor import Listener
-from tfshard.pipelines.job import Job
+from tfshard.job.monitor import ProgressListener
+from tfshard.pipelines.job import INDEX_KEYWORDS, Job
+from tfshard.pipelines.progress import show_progress
 
 if TYPE_CHECKING:
-    from tfshard.pipelines.jobs import Outcome
+    from tfshard.pipelines.jobs import JobOutcome
 
 _output_flag = click.option("-o", "--output", metavar="OUTPUT", help="The dataset's folder or URL.")
 _json_flag = click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
 
 
-@click.command(cls=WithBeamOptions)
+@click.command(cls=ConversionCommand)
 @click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
 @_output_flag
 @job_flags()
@@ -41,10 +33,10 @@ def convert(as_json: bool, **flags: Any) -> None:
 
     An input is a file, a folder, a glob or any fsspec URL.
     """
-    _convert(Job.of(given(flags)), as_json)
+    _convert(Job.of(given_flags(flags)), as_json)
 
 
-@click.command(cls=WithBeamOptions)
+@click.command(cls=ConversionCommand)
 @click.argument("job_file", metavar="JOB.yaml")
 @click.option("--set", "settings", metavar="NAME=VALUE", multiple=True, help="Fill in ${NAME}.")
 @_output_flag
@@ -58,42 +50,44 @@ def run(job_file: str, settings: tuple[str, ...], as_json: bool, beam: Any, **fl
     for setting in settings:
         if "=" not in setting:
             raise UsageError(f"--set: expected NAME=VALUE, found {quoted(setting)}.")
-    with _working(flags["output"], as_json):
+    with _reporting_failure(flags["output"], as_json):
         from tfshard.pipelines.job_file import load_job
 
-        job = load_job(job_file, dict(setting.split("=", 1) for setting in settings), given(flags))
+        job = load_job(
+            job_file, dict(setting.split("=", 1) for setting in settings), given_flags(flags)
+        )
     _convert(replace(job, beam=(*job.beam, *beam)), as_json)
 
 
-@click.command(cls=WithBeamOptions)
+@click.command(cls=JobCommand)
 @click.argument("path")
 @click.option("-o", "--output", metavar="FOLDER", help="Write here, and not beside the files.")
 @click.option("--dali", is_flag=True, help="Also write DALI's text indexes, in _dali/.")
-@job_flags("schema", "overwrite", "workers", "storage_options")
+@job_flags(*INDEX_KEYWORDS)
 @_json_flag
 def index(path: str, output: str | None, dali: bool, as_json: bool, **flags: Any) -> None:
     """Adopt existing TFRecords where they lie, or repair a dataset's indexes.
 
     No data file changes.
     """
-    with _working(output, as_json):
+    with _reporting_failure(output, as_json):
         from tfshard.pipelines.jobs import index_folder, run_index
         from tfshard.storage import Store
 
         output = output or index_folder(path, Store(flags["storage_options"]))
-    job = Job.of(given(flags) | {"inputs": path, "output": output})
+    job = Job.of(given_flags(flags) | {"inputs": path, "output": output})
     _run(lambda listener: run_index(job, dali, listener), job, "Indexed", as_json)
 
 
 @contextmanager
-def _working(output: str | None, as_json: bool) -> Iterator[None]:
-    """Goes around all that can fail or take time, and never twice: a failure has one summary."""
+def _reporting_failure(output: str | None, as_json: bool) -> Iterator[None]:
+    """Keeps stdout for the summary, and prints that of a failure. Nested, it would print two."""
     try:
         with stdout_to_stderr():
             yield
     except (Exception, KeyboardInterrupt) as error:
         stdout_is_summary()
-        message, status = explain(error)
+        message, status = message_and_status(error)
         if as_json and status == 1:
             from tfshard.storage import normalize, redact
 
@@ -103,7 +97,7 @@ def _working(output: str | None, as_json: bool) -> Iterator[None]:
 
 
 def _convert(job: Job, as_json: bool) -> None:
-    def start(listener: Listener) -> "Outcome":
+    def start(listener: ProgressListener) -> "JobOutcome":
         from tfshard.pipelines.jobs import run_convert
 
         return run_convert(job, listener)
@@ -114,13 +108,15 @@ def _convert(job: Job, as_json: bool) -> None:
         _run(start, job, "Wrote", as_json)
 
 
-def _run(start: Callable[[Listener], "Outcome"], job: Job, verb: str, as_json: bool) -> None:
+def _run(
+    start: Callable[[ProgressListener], "JobOutcome"], job: Job, verb: str, as_json: bool
+) -> None:
     stdout_is_summary()
-    with _working(job.output, as_json), progress() as listener:
+    with _reporting_failure(job.output, as_json), show_progress() as listener:
         from tfshard.storage import redact
 
         outcome = start(listener)
-    for warning in outcome.news:
+    for warning in outcome.new_warnings:
         warn(warning)
     if as_json:
         show_json(outcome.summary())
@@ -128,7 +124,7 @@ def _run(start: Callable[[Listener], "Outcome"], job: Job, verb: str, as_json: b
         _show_outcome(outcome, redact(job.output), verb)
 
 
-def _show_outcome(outcome: "Outcome", output: str, verb: str) -> None:
+def _show_outcome(outcome: "JobOutcome", output: str, verb: str) -> None:
     manifest, counters = outcome.manifest, outcome.counters
     if manifest is None:
         show(f"Submitted. The job commits to {output} by itself.")
@@ -156,26 +152,18 @@ def _show_outcome(outcome: "Outcome", output: str, verb: str) -> None:
 
 
 def _show_preview(job: Job, as_json: bool) -> None:
-    with _working(job.output, as_json):
-        from tfshard.checks.description import feature_cells
+    with _reporting_failure(job.output, as_json):
         from tfshard.pipelines.preview import preview
 
         found = preview(job)
     for warning in found.warnings:
         warn(warning)
     if as_json:
-        splits = {name: {"bytes": size, "shards": n} for name, (size, n) in found.splits.items()}
+        splits = {name: split._asdict() for name, split in found.splits.items()}
         estimate = {"rows": found.rows, "sampled_rows": found.sampled_rows, "splits": splits}
         show_json({"status": "dry_run", "schema": found.schema.to_dict(), **estimate})
-        return
-    show_table(["feature", "type", "stored as"], [feature_cells(f) for f in found.schema], left=3)
-    show(f"\nAbout {counted(found.rows, 'row')} in {counted(found.inputs, 'file')}.")
-    for split, (size, shards) in found.splits.items():
-        show(f"{split}: about {size_text(size)} in {counted(shards, 'shard')}")
-    show(
-        f"This is from a sample of {counted(found.sampled_rows, 'row')}; a real run decides the "
-        "types from all of them. Nothing was written."
-    )
+    else:
+        show(str(found))
 
 
 COMMANDS = (convert, run, index)
