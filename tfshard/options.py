@@ -53,7 +53,7 @@ def integer_parser(least: int) -> Parser:
     return parse
 
 
-def choice_parser(choices: tuple[str, ...]) -> Parser:
+def choice_parser(*choices: str) -> Parser:
     def parse(value: str) -> str:
         if value not in choices:
             raise ValueError(f"one of {', '.join(choices)}")
@@ -193,7 +193,7 @@ def switch(topic: Topic, help: str, **more: bool) -> Any:
 
 
 def _choice(topic: Topic, default: str | None, choices: tuple[str, ...], help: str) -> Any:
-    return option(topic, default, choice_parser(choices), "|".join(choices), help, choices=choices)
+    return option(topic, default, choice_parser(*choices), "|".join(choices), help, choices=choices)
 
 
 def _repeated(topic: Topic, metavar: str, help: str) -> Any:
