@@ -11,8 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from support.csv_files import read_paths
+from tfshard.codec.buffers import (
+    string_array,
+)
 from tfshard.errors import DataError
-from tfshard.sources.csv import arrays
 from tfshard.sources.csv import kinds as csv_kinds
 
 
@@ -232,7 +234,7 @@ STAMPS = st.from_regex(
 )
 def test_the_quick_ways_see_the_kinds_that_the_long_way_sees(cell):
     def kinds(expected):
-        found = csv_kinds.classify(arrays.strings([cell]), expected)
+        found = csv_kinds.classify(string_array([cell]), expected)
         return {bit for kind, mask in found if mask[0] for bit in range(63) if kind >> bit & 1}
 
     kind = csv_kinds.Kind

@@ -7,10 +7,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from tfshard.codec.buffers import (
+    Flags,
+    string_array,
+    take,
+)
 from tfshard.errors import Fault
 from tfshard.sources.csv import arrays
 from tfshard.sources.csv.advice import cell_count_advice, open_quote_advice
-from tfshard.sources.csv.arrays import Ints, Mask
+from tfshard.sources.csv.arrays import Ints
 from tfshard.sources.csv.layout import Layout
 from tfshard.sources.csv.quoting import spanned_lines
 from tfshard.sources.csv.rows import Stretch, find, is_any, runs, text_stops
@@ -82,11 +87,11 @@ def split_cells(
         return cells
     cells = _count_swallowed_lines(cells, stretch, layout, is_bad, list(left_open))
     good = ~is_bad[cells.rows]
-    return replace(cells, columns=[arrays.pick(c, np.cumsum(good) - 1, good) for c in parsed])
+    return replace(cells, columns=[take(c, np.cumsum(good) - 1, good) for c in parsed])
 
 
 def _count_swallowed_lines(
-    cells: Cells, stretch: Stretch, layout: Layout, is_bad: Mask, left_open: list[int]
+    cells: Cells, stretch: Stretch, layout: Layout, is_bad: Flags, left_open: list[int]
 ) -> Cells:
     """Makes a bad row of each line that a stray quote or escape joined, so the limit counts it."""
     lines = spanned_lines(stretch, layout, escaped_too=True)
@@ -123,7 +128,7 @@ class _Edits:
     cuts: list[tuple[Ints, Ints]] = field(default_factory=list)  # each holds disjoint ranges
     additions: list[tuple[Ints, Ints, int]] = field(default_factory=list)  # rows, places, byte
 
-    def apply(self, dropped: Mask) -> memoryview:
+    def apply(self, dropped: Flags) -> memoryview:
         offsets = self.stretch.offsets
         view = np.frombuffer(self.stretch.data, np.uint8, self.stretch.size)
         depth = np.zeros(len(view) + 1, np.int8)
@@ -140,11 +145,11 @@ class _Edits:
         return memoryview(view[keep].data)
 
 
-def _only_filler(stretch: Stretch, starts: Ints, stops: Ints, layout: Layout) -> Mask:
+def _only_filler(stretch: Stretch, starts: Ints, stops: Ints, layout: Layout) -> Flags:
     """Which of these ranges, in order and disjoint, hold nothing but delimiters and spaces."""
     filler = layout.dialect.filler
     likely = is_any(stretch.view, starts, filler) & is_any(stretch.view, stops - 1, filler)
-    found: Mask = starts == stops
+    found: Flags = starts == stops
     doubtful = np.flatnonzero(likely & ~found)
     if len(doubtful):
         offsets = np.stack([starts[doubtful], stops[doubtful]], 1).ravel()
@@ -155,7 +160,7 @@ def _only_filler(stretch: Stretch, starts: Ints, stops: Ints, layout: Layout) ->
     return found
 
 
-def _count_emptied(stretch: Stretch, blank: Mask, layout: Layout) -> int:
+def _count_emptied(stretch: Stretch, blank: Flags, layout: Layout) -> int:
     if layout.width == 1 or not blank.any():
         return int(blank.sum())
     counts = np.diff(np.searchsorted(find(stretch.view, layout.dialect.delimiter), stretch.offsets))
@@ -172,7 +177,7 @@ def _undecodable(stretch: Stretch, encoding: str | None) -> _Bad:
     return {row: (reason, ENCODING_ADVICE) for row, reason in faults.items() if reason}
 
 
-def _even_out(edits: _Edits, delimiters: Ints, stops: Ints, blank: Mask, layout: Layout) -> _Bad:
+def _even_out(edits: _Edits, delimiters: Ints, stops: Ints, blank: Flags, layout: Layout) -> _Bad:
     """Mends rows that differ from the header by trailing delimiters, and fills short ones."""
     firsts = np.searchsorted(delimiters, edits.stretch.offsets)
     counts = np.diff(firsts) + 1
@@ -237,7 +242,7 @@ def _parse(
     is_ascii: bool,
 ) -> list[pa.Array]:
     if not rows:
-        return [arrays.strings([])] * len(columns)
+        return [string_array([])] * len(columns)
     data: bytes | memoryview = text
     if not is_ascii and encoding != "utf-8":
         data = bytes(text)

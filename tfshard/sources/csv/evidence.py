@@ -8,6 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tfshard.codec.buffers import (
+    Flags,
+    numbers_of,
+    string_array,
+    take,
+)
 from tfshard.sources.csv import arrays
 from tfshard.sources.csv.arrays import Ints
 from tfshard.sources.csv.kinds import MISSING, SLOW, Kind, classify
@@ -23,7 +29,7 @@ _SHOWN = (
 )
 _GROUPING = int(SLOW | MISSING | Kind.NO_NUMBER | Kind.NO_MOMENT | Kind.DECIMALS)
 _SHOWN_CHARACTERS = 100
-_NULL_WORDS = arrays.strings(NULL_WORDS)
+_NULL_WORDS = string_array(NULL_WORDS)
 _LONGEST_NULL_WORD = max(map(len, NULL_WORDS))
 
 
@@ -73,17 +79,15 @@ class Evidence:
             joined = without_nulls(arrays.join([array for array, _ in members]), null)
             self._examine_group(joined, np.array([column for _, column in members]), key, lines_of)
 
-    def find_null_words(
-        self, cells: pa.Array, columns: Ints, among: arrays.Mask | None = None
-    ) -> None:
+    def find_null_words(self, cells: pa.Array, columns: Ints, among: Flags | None = None) -> None:
         """Looks at these columns, joined, or only at some of their cells."""
         if among is None:
             among = np.diff(arrays.bytes_of(cells)[1]) <= _LONGEST_NULL_WORD
         places = np.flatnonzero(among)
-        words = pc.index_in(arrays.pick(cells, places), _NULL_WORDS)
+        words = pc.index_in(take(cells, places), _NULL_WORDS)
         found = arrays.present(words)
         owners = columns[places[found] // (len(cells) // len(columns))]
-        bits = 1 << arrays.to_numpy(words, np.int32)[found].astype(np.int64)
+        bits = 1 << numbers_of(words, np.int32)[found].astype(np.int64)
         np.bitwise_or.at(self.null_words, owners, bits)
 
     def prose(self) -> list[int]:
@@ -102,7 +106,7 @@ class Evidence:
             self.kinds[columns] |= mask.reshape(-1, rows).any(1) * kinds
         new = self.kinds[columns] & ~before
 
-        def having(kind: int) -> arrays.Mask | None:
+        def having(kind: int) -> Flags | None:
             masks = [mask for kinds, mask in found if kinds & kind]
             return np.logical_or.reduce(masks).reshape(-1, rows) if masks else None
 
@@ -115,12 +119,12 @@ class Evidence:
             members = np.flatnonzero(new & kind)
             if len(members) and (cells_of_kind := having(kind)) is not None:
                 firsts = cells_of_kind[members].argmax(1)
-                texts = arrays.pick(cells, members * rows + firsts)
+                texts = take(cells, members * rows + firsts)
                 texts = pc.utf8_slice_codeunits(texts, 0, _SHOWN_CHARACTERS)
-                texts = arrays.pick(texts, np.arange(len(texts)))  # frees the room for whole cells
+                texts = take(texts, np.arange(len(texts)))  # frees the room for whole cells
                 self.firsts.append(Firsts(kind, columns[members], lines_of(firsts), texts))
 
 
 def without_nulls(cells: pa.Array, null: Sequence[str]) -> pa.Array:
     """Applies --null."""
-    return arrays.nullify(cells, arrays.among(cells, arrays.strings(null))) if null else cells
+    return arrays.nullify(cells, arrays.among(cells, string_array(null))) if null else cells

@@ -12,8 +12,9 @@ from tfshard.errors import DataError, quoted
 from tfshard.sources.csv.header import listed
 from tfshard.sources.csv.kinds import MISSING, Kind, by_decimal, with_comma
 from tfshard.sources.csv.notes import NOTES, null_word_warnings
-from tfshard.sources.csv.values import Reading, cell_advice, is_moment, is_number, is_text
+from tfshard.sources.csv.values import Reading, cell_advice, is_moment, is_number
 from tfshard.sources.read_options import TextOptions
+from tfshard.sources.text.column_types import is_text, whole_number_type
 
 _TEXT = Reading(pa.string())
 _NEARLY_ALL = 0.8
@@ -246,9 +247,9 @@ def _date_orders(kinds: int) -> list[str]:
 def _number_type(kinds: Kind) -> pa.DataType:
     if kinds & Kind.FRACTION:
         return pa.float64()
-    if kinds & Kind.PAST_INT64:
-        return pa.string()
-    return pa.float64() if kinds & Kind.DECIMALS and not kinds & Kind.PAST_FLOAT32 else pa.int64()
+    return whole_number_type(
+        Kind.PAST_INT64 in kinds, Kind.DECIMALS in kinds, Kind.PAST_FLOAT32 in kinds
+    )
 
 
 def _other_type(kinds: int) -> pa.DataType:

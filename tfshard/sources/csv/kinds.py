@@ -7,8 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tfshard.codec.buffers import (
+    Flags,
+    numbers_of,
+    string_array,
+    take,
+)
 from tfshard.sources.csv import arrays, words
-from tfshard.sources.csv.arrays import Mask
 from tfshard.sources.csv.numbers import (
     PLAIN,
     SPELLED,
@@ -25,6 +30,7 @@ from tfshard.sources.csv.timestamps import (
     read_iso,
     read_moments,
 )
+from tfshard.sources.text.column_types import rounded_by
 
 
 class Kind(IntFlag):
@@ -95,10 +101,10 @@ SLOW = (
     Kind.UNTIDY | Kind.UNFIT | Kind.GROUPED | Kind.PLACEHOLDER | Kind.WORD | Kind.TRUE | Kind.FALSE
 )
 
-Kinds = Iterator[tuple[int, Mask]]  # some kinds, and the cells that have them
+Kinds = Iterator[tuple[int, Flags]]  # some kinds, and the cells that have them
 
-_MARKERS, _NANS = arrays.strings(words.MARKERS), arrays.strings(words.NANS)
-_PLACEHOLDERS = arrays.strings(words.PLACEHOLDERS)
+_MARKERS, _NANS = string_array(words.MARKERS), string_array(words.NANS)
+_PLACEHOLDERS = string_array(words.PLACEHOLDERS)
 _BOOLEANS = {
     word: family | value | (Kind.TRANSLATED if pair in words.TRUE_FALSE[1:] else 0)
     for family, pairs in (
@@ -109,7 +115,7 @@ _BOOLEANS = {
     for pair in pairs
     for word, value in zip(pair, (Kind.TRUE, Kind.FALSE), strict=True)
 }
-_BOOLEAN_WORDS = arrays.strings(_BOOLEANS)
+_BOOLEAN_WORDS = string_array(_BOOLEANS)
 _BOOLEAN_KINDS = np.array([*_BOOLEANS.values()], np.int64)
 _LONGEST_VALUE = 400  # the largest float64, written out, has 309 digits
 _CURRENCY, _DIGITS = r"[A-Z]{0,2}\p{Sc}", r"[.,]?\d[\d.,' \x{a0}]*"
@@ -161,7 +167,7 @@ def classify(cells: pa.Array, expected: int) -> Kinds:
     if len(encoded.dictionary):
         kinds = _classify_distinct(encoded.dictionary)
         kinds = np.append(kinds, 0)  # for nulls
-        indices = arrays.to_numpy(encoded.indices, np.int32)
+        indices = numbers_of(encoded.indices, np.int32)
         by_cell = kinds[np.where(arrays.present(encoded), indices, -1)]
         for combination in np.unique(kinds[:-1]).tolist():
             yield combination, by_cell == combination
@@ -177,11 +183,11 @@ def _classify_distinct(cells: pa.Array) -> arrays.Ints:
 
     def open_places(pattern: str | None = None) -> tuple[arrays.Ints, pa.Array]:
         places = np.flatnonzero(kinds == 0)
-        rest = arrays.pick(tidied, places)
+        rest = take(tidied, places)
         if pattern is None:
             return places, rest
         places = places[arrays.matches(rest, pattern)]
-        return places, arrays.pick(tidied, places)
+        return places, take(tidied, places)
 
     add(np.arange(len(cells)), _missing(tidied))
     places, rest = open_places(PLAIN)
@@ -192,7 +198,7 @@ def _classify_distinct(cells: pa.Array) -> arrays.Ints:
         add(places, _spelled_kinds(rest))
     places, rest = open_places()
     if len(dated := places[look_like_moments(rest)]):
-        add(dated, _moment_kinds(**read_moments(arrays.pick(tidied, dated))))
+        add(dated, _moment_kinds(**read_moments(take(tidied, dated))))
     places, rest = open_places()
     booleans = pc.index_in(pc.ascii_lower(rest), _BOOLEAN_WORDS)
     other = np.full(len(rest), int(Kind.WORD | Kind.OTHER_WORD))
@@ -200,7 +206,7 @@ def _classify_distinct(cells: pa.Array) -> arrays.Ints:
     if len(rest):
         other[arrays.matches(rest, _AMOUNT)] = Kind.WORD | Kind.AMOUNT
         other[arrays.matches(rest, _LIST)] = Kind.WORD | Kind.LIST
-    spelled = _BOOLEAN_KINDS.take(arrays.to_numpy(booleans, np.int32), mode="clip")
+    spelled = _BOOLEAN_KINDS.take(numbers_of(booleans, np.int32), mode="clip")
     kinds[places] = np.where(arrays.present(booleans), spelled, other)
     kinds[places] |= int(Kind.NO_NUMBER | Kind.NO_MOMENT)
     kinds[arrays.true(pc.not_equal(cells, tidied))] |= int(Kind.UNTIDY)
@@ -218,9 +224,8 @@ def _value_kinds(numbers: Numbers) -> Kinds:
     yield Kind.PAST_INT64, numbers.huge
     large = numbers.whole & (np.abs(numbers.values) >= 2**24)
     if large.any():
-        for kind, dtype in ((Kind.PAST_FLOAT32, np.float32), (Kind.PAST_FLOAT64, np.float64)):
-            with np.errstate(invalid="ignore"):
-                yield kind, large & (numbers.ints.astype(dtype).astype(np.int64) != numbers.ints)
+        yield Kind.PAST_FLOAT32, large & rounded_by(numbers.ints, np.float32)
+        yield Kind.PAST_FLOAT64, large & rounded_by(numbers.ints, np.float64)
 
 
 def _plain_kinds(cells: pa.Array, numbers: Numbers) -> Kinds:

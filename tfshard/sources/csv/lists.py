@@ -8,8 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tfshard.codec.buffers import (
+    Flags,
+    fixed_width_array,
+    string_array,
+    take,
+)
 from tfshard.sources.csv import arrays
-from tfshard.sources.csv.arrays import Mask
 
 LIST_SYNTAX = "a list such as [1, 2], [1 2] or ['a', 'b']"
 
@@ -30,16 +35,16 @@ _ESCAPED = {"\\": "\\", "'": "'", '"': '"', "n": "\n", "r": "\r", "t": "\t"}
 _parse_json = json.JSONDecoder(parse_int=str, parse_float=str).decode
 
 
-def lists_as_json(cells: pa.Array) -> tuple[pa.Array, Mask]:
+def lists_as_json(cells: pa.Array) -> tuple[pa.Array, Flags]:
     """Also gives the cells that are no list, which become null. JSON is left as it is."""
     others = arrays.present(cells) & ~arrays.matches(cells, _FLAT_JSON)
     unfit = np.zeros(len(cells), bool)
     if not others.any():
         return cells, unfit
-    respelled = [_as_json(text) for text in arrays.pick(cells, np.flatnonzero(others)).to_pylist()]
+    respelled = [_as_json(text) for text in take(cells, np.flatnonzero(others)).to_pylist()]
     unfit[others] = [not text for text in respelled]
-    mask = arrays.to_arrow(others, pa.bool_())
-    cells = pc.replace_with_mask(cells, mask, arrays.strings(respelled))
+    mask = fixed_width_array(others, pa.bool_())
+    cells = pc.replace_with_mask(cells, mask, string_array(respelled))
     return arrays.nullify(cells, unfit), unfit
 
 

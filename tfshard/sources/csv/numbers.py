@@ -7,8 +7,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from tfshard.codec.buffers import (
+    Flags,
+    numbers_of,
+    take,
+)
 from tfshard.sources.csv import arrays
-from tfshard.sources.csv.arrays import Ints, Mask
+from tfshard.sources.csv.arrays import Ints
 
 _EXPONENT = r"(?:[eE][-+]?\d+)?"
 _SPECIAL = r"[-+]?(?i:inf|infinity|nan)"
@@ -26,16 +31,16 @@ _PLUS, _MINUS, _POINT, _ZERO, _NINE = b"+-.09"
 class Numbers:
     """What each cell is. Every mask is false for a cell that is no number."""
 
-    ok: Mask
+    ok: Flags
     values: NDArray[np.float64]
-    integer: Mask  # written with digits alone
-    whole: Mask  # `ints` has its exact value
+    integer: Flags  # written with digits alone
+    whole: Flags  # `ints` has its exact value
     ints: Ints
-    huge: Mask  # whole and written out, but beyond int64
-    code: Mask  # such as 02134 or +4915112345678, where more than the value counts
-    tiny: Mask  # not zero, but too small for float64, such as 12e-456
-    plus: Mask  # starts with that sign
-    minus: Mask
+    huge: Flags  # whole and written out, but beyond int64
+    code: Flags  # such as 02134 or +4915112345678, where more than the value counts
+    tiny: Flags  # not zero, but too small for float64, such as 12e-456
+    plus: Flags  # starts with that sign
+    minus: Flags
 
 
 def read_numbers(cells: pa.Array, decimal: str) -> Numbers:
@@ -68,7 +73,7 @@ def read_plain(cells: pa.Array) -> Numbers | None:
     floats = arrays.try_cast(cells, pa.float64())
     if floats is None:
         return None
-    values, ok = arrays.to_numpy(floats, np.float64), arrays.present(cells)
+    values, ok = numbers_of(floats, np.float64), arrays.present(cells)
     data, offsets = arrays.bytes_of(cells)
     starts, lengths = offsets[:-1], np.diff(offsets)
     first = data.take(starts, mode="clip")
@@ -78,7 +83,7 @@ def read_plain(cells: pa.Array) -> Numbers | None:
     finite = np.isfinite(values)
     odd = np.flatnonzero(ok & ~finite)
     if len(odd):  # 12e4567 is a hash, not infinity
-        ok[odd] = arrays.matches(arrays.pick(cells, odd), _SPECIAL)
+        ok[odd] = arrays.matches(take(cells, odd), _SPECIAL)
     with np.errstate(invalid="ignore"):
         rounded = ok & finite & (values == np.floor(values))
         ints = values.astype(np.int64)
@@ -86,13 +91,13 @@ def read_plain(cells: pa.Array) -> Numbers | None:
     tiny = _find_tiny(cells, ok & (values == 0) & (lengths >= len("1e-324")))
     rounded &= ~tiny
     if len(places := np.flatnonzero(rounded & signed)):
-        digits = pc.ascii_ltrim(arrays.pick(cells, places), "+-")
+        digits = pc.ascii_ltrim(take(cells, places), "+-")
         integer[places] = arrays.true(pc.ascii_is_decimal(digits))
 
     whole, huge = rounded & (np.abs(values) < 2.0**53), np.zeros(len(cells), bool)
     if len(places := np.flatnonzero(rounded & (lengths > _EXACT_DIGITS))):
         whole[places], ints[places], huge[places] = _read_long(
-            arrays.pick(cells, places), whole[places], ints[places], bool(integer[places].all())
+            take(cells, places), whole[places], ints[places], bool(integer[places].all())
         )
 
     code = integer & plus & (lengths > 7)
@@ -102,7 +107,7 @@ def read_plain(cells: pa.Array) -> Numbers | None:
     return Numbers(ok, values, integer, whole, ints, huge, code, tiny, ok & plus, ok & minus)
 
 
-def find_bare_exponents(cells: pa.Array, numbers: Numbers, pointed: Mask) -> tuple[Mask, Mask]:
+def find_bare_exponents(cells: pa.Array, numbers: Numbers, pointed: Flags) -> tuple[Flags, Flags]:
     """Which plain numbers no program would print so, and which of those look like ids.
 
     1e5, 25e-4 and an engineer's 50e6 are likely typed by hand. 12e4 and 12e-456 are likelier ids
@@ -111,7 +116,7 @@ def find_bare_exponents(cells: pa.Array, numbers: Numbers, pointed: Mask) -> tup
     bare = numbers.ok & ~numbers.integer & ~pointed
     like_id = np.zeros(len(cells), bool)
     if len(places := np.flatnonzero(bare)):
-        picked = arrays.pick(cells, places)
+        picked = take(cells, places)
         by_hand = arrays.matches(picked, r"[1-9][eE]\d+|0[eE]0|[1-9]\d\d?[eE][369]")
         unsigned = arrays.matches(picked, r"\d+[eE]\d+")
         like_id[places] = numbers.tiny[places] | (unsigned & ~by_hand)
@@ -119,7 +124,7 @@ def find_bare_exponents(cells: pa.Array, numbers: Numbers, pointed: Mask) -> tup
     return bare, like_id
 
 
-def find_points(cells: pa.Array, numbers: Numbers) -> tuple[Mask, Mask]:
+def find_points(cells: pa.Array, numbers: Numbers) -> tuple[Flags, Flags]:
     """Which plain numbers have a point, and where it could separate thousands, as in 1.234."""
     pointed = numbers.ok & ~numbers.integer
     either = np.zeros(len(cells), bool)
@@ -128,7 +133,7 @@ def find_points(cells: pa.Array, numbers: Numbers) -> tuple[Mask, Mask]:
     data, offsets = arrays.bytes_of(cells)
     letters = np.flatnonzero(data[offsets[0] : offsets[-1]] > _NINE) + offsets[0]
     lettered = np.searchsorted(offsets, letters, "right") - 1
-    pointed[lettered] &= arrays.true(pc.match_substring(arrays.pick(cells, lettered), "."))
+    pointed[lettered] &= arrays.true(pc.match_substring(take(cells, lettered), "."))
     size = np.abs(numbers.values)
     likely = pointed & (size >= 1) & (size < 1000) & ~numbers.code
     likely[lettered] = False
@@ -137,7 +142,7 @@ def find_points(cells: pa.Array, numbers: Numbers) -> tuple[Mask, Mask]:
     return pointed, either
 
 
-def _find_tiny(cells: pa.Array, zeros: Mask) -> Mask:
+def _find_tiny(cells: pa.Array, zeros: Flags) -> Flags:
     """Which of these cells, all 0 as floats, have a digit that says otherwise."""
     tiny = np.zeros(len(cells), bool)
     if not zeros.any():
@@ -148,19 +153,21 @@ def _find_tiny(cells: pa.Array, zeros: Mask) -> Mask:
     if data[offsets[0] : offsets[-1]].max() > _NINE:
         likely |= _is_digit(data.take(offsets[1:] - 3, mode="clip"))
     if len(places := np.flatnonzero(zeros & likely)):
-        tiny[places] = arrays.matches(arrays.pick(cells, places), r"[-+0.]*[1-9].*")
+        tiny[places] = arrays.matches(take(cells, places), r"[-+0.]*[1-9].*")
     return tiny
 
 
-def _is_digit(data: NDArray[np.uint8]) -> Mask:
+def _is_digit(data: NDArray[np.uint8]) -> Flags:
     return (data >= _ZERO) & (data <= _NINE)
 
 
-def _read_long(cells: pa.Array, whole: Mask, ints: Ints, integers: bool) -> tuple[Mask, Ints, Mask]:
+def _read_long(
+    cells: pa.Array, whole: Flags, ints: Ints, integers: bool
+) -> tuple[Flags, Ints, Flags]:
     """Goes by the digits, for cells that look whole in float64 but may have been rounded."""
     if integers and (exact := arrays.try_cast(cells, pa.int64())) is not None:
         everywhere = np.ones(len(cells), bool)
-        return everywhere, arrays.to_numpy(exact, np.int64), ~everywhere
+        return everywhere, numbers_of(exact, np.int64), ~everywhere
     written = arrays.matches(cells, r"[-+]?\d+(?:\.0*)?")
     scientific = whole & arrays.matches(cells, r".*[eE].*")
     digits = pc.replace_substring_regex(arrays.nullify(cells, ~written), r"^\+|\.0*$", "")

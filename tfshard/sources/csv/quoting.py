@@ -5,8 +5,11 @@ from operator import add
 
 import numpy as np
 
+from tfshard.codec.buffers import (
+    Flags,
+)
 from tfshard.sources.csv.advice import ESCAPE_ADVICE, NO_QUOTE_ADVICE
-from tfshard.sources.csv.arrays import Ints, Mask
+from tfshard.sources.csv.arrays import Ints
 from tfshard.sources.csv.layout import Layout
 from tfshard.sources.csv.rows import Stretch, find, is_any, text_stops
 
@@ -18,7 +21,7 @@ class Lines:
     rows: Ints  # the row of each
     starts: Ints
     stops: Ints
-    full: Mask  # with quotes taken as text, it has the cells of a whole row
+    full: Flags  # with quotes taken as text, it has the cells of a whole row
 
     def count_by_row(self, row_count: int) -> tuple[Ints, Ints]:
         """How many of them each row has, and how many full ones."""

@@ -11,11 +11,14 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
+from tfshard.codec.buffers import (
+    Bytes,
+    Flags,
+)
 from tfshard.codec.quotes import follow_quotes
 from tfshard.sources.csv.advice import open_quote_advice
-from tfshard.sources.csv.arrays import Ints, Mask
+from tfshard.sources.csv.arrays import Ints
 from tfshard.sources.csv.dialect import Dialect
 from tfshard.sources.text.messages import RowBoundaryError
 
@@ -28,7 +31,6 @@ TOO_MANY_CELLS = (
     "line ends, or add --delimiter if it was misread"
 )
 
-Bytes = NDArray[np.uint8]
 _NONE = np.empty(0, np.int64)
 _STEP = 256 << 10  # compared at a time, so that the mask stays in the cache
 
@@ -81,7 +83,7 @@ class Stretch:
     def row_at(self, places: Ints) -> Ints:
         return np.searchsorted(self.offsets, places, "right") - 1
 
-    def unquoted(self, places: Ints) -> Mask:
+    def unquoted(self, places: Ints) -> Flags:
         return _unquoted(self.edges, places)
 
     def delimiters(self, dialect: Dialect) -> Ints:
@@ -225,21 +227,21 @@ def runs(places: Ints) -> tuple[Ints, Ints]:
     return places[np.append(0, gaps + 1)], places[np.append(gaps, -1)] + 1
 
 
-def is_any(view: Bytes, places: Ints, wanted: bytes) -> Mask:
+def is_any(view: Bytes, places: Ints, wanted: bytes) -> Flags:
     """Whether each place holds one of these bytes, or lies beyond either end."""
-    found: Mask = _table(wanted).take(view.take(places, mode="clip"))
+    found: Flags = _table(wanted).take(view.take(places, mode="clip"))
     return found | (places < 0) | (places >= len(view))
 
 
 @cache
-def _table(members: bytes) -> Mask:
+def _table(members: bytes) -> Flags:
     table = np.zeros(256, bool)
     table[list(members)] = True
     return table
 
 
-def _unquoted(edges: Ints, places: Ints) -> Mask:
-    outside: Mask = np.searchsorted(edges, places) & 1 == 0
+def _unquoted(edges: Ints, places: Ints) -> Flags:
+    outside: Flags = np.searchsorted(edges, places) & 1 == 0
     return outside
 
 

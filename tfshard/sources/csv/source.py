@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from itertools import chain, pairwise
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -23,7 +23,7 @@ from tfshard.sources.csv.rows import (
     scan,
     stretches,
 )
-from tfshard.sources.csv.values import is_text, read_values
+from tfshard.sources.csv.values import read_values
 from tfshard.sources.read_options import ReadOptions
 from tfshard.sources.source import (
     InferredColumns,
@@ -34,9 +34,10 @@ from tfshard.sources.source import (
     Survey,
     Surveys,
 )
+from tfshard.sources.text.column_types import is_text
 from tfshard.sources.text.encoding import EncodingEvidence
 from tfshard.sources.text.messages import RowBoundaryError, bad_row_error, line_origin, line_place
-from tfshard.sources.text.stream import byte_chunks, detect, skip_bytes
+from tfshard.sources.text.stream import byte_chunks, detect, even_partitions, skip_bytes
 from tfshard.storage import FileInfo
 from tfshard.storage.urls import display_url
 
@@ -55,13 +56,8 @@ class CsvSource(Source[Form, Evidence, Plan]):
 
     def partitions(self, file: FileInfo, options: ReadOptions) -> Iterator[Partition[Form]]:
         form = _glance(file, options)
-        cuts = [0, file.size]
-        if form.coding.splittable:
-            start = form.coding.bom + form.layout.start
-            count = -(-(file.size - start) // options.partition_bytes)
-            cuts[1:1] = [start + (file.size - start) * index // count for index in range(1, count)]
-        for start, stop in pairwise(cuts):
-            yield Partition(file, start, stop, stop - start, exact=start == 0, detail=form)
+        above_rows = form.coding.bom + form.layout.start
+        return even_partitions(file, form.coding.splittable, form, options, above_rows)
 
     def survey(self, partition: Partition[Form], options: ReadOptions) -> Survey[Evidence]:
         form: Form = partition.detail
@@ -199,9 +195,7 @@ def _guess_start(partition: Partition[Form], options: ReadOptions) -> int:
             if start is not None:
                 return before + start
             if final or before + size >= partition.stop or size >= _MOST_GUESS_BYTES:
-                return (
-                    partition.stop
-                )  # no rows for now; the Partition before will tell its true start
+                return partition.stop  # no rows for now; the partition before tells its true start
             size *= 4
 
 

@@ -6,8 +6,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tfshard.codec.buffers import (
+    Flags,
+    numbers_of,
+    string_array,
+)
 from tfshard.sources.csv import arrays
-from tfshard.sources.csv.arrays import Ints, Mask
+from tfshard.sources.csv.arrays import Ints
 
 DAY = 86_400
 NANOS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}  # in one of each unit
@@ -17,9 +22,9 @@ _MONTHS = (
     *("august", "september", "october", "november", "december"),
 )
 _MONTH = "(?:" + "|".join([*_MONTHS, *(month[:3] for month in _MONTHS), "sept"]) + r")\.?"
-_MONTH_STARTS = arrays.strings(month[:3] for month in _MONTHS)
+_MONTH_STARTS = string_array(month[:3] for month in _MONTHS)
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
-_WEEKDAY_STARTS = arrays.strings(day[:3] for day in _WEEKDAYS)
+_WEEKDAY_STARTS = string_array(day[:3] for day in _WEEKDAYS)
 _WEEKDAY_NAMES = (*_WEEKDAYS, *(day[:3] for day in _WEEKDAYS), "tues", "weds", "thur", "thurs")
 _WEEKDAY = f"(?:(?P<weekday>{'|'.join(_WEEKDAY_NAMES)}),? )?"
 _THURSDAY = 3  # as 1 January 1970 was
@@ -62,20 +67,20 @@ _DATE_LENGTH, _HOUR_LENGTH, _MINUTE_LENGTH = 10, 13, 16  # of ISO 8601, up to th
 class Timestamps:
     """What each cell is. Where `ok` is false, the rest means nothing."""
 
-    ok: Mask
+    ok: Flags
     seconds: Ints  # since 1970, in UTC where the cell gives a zone
     nanos: Ints
-    timed: Mask  # more than a date
-    zoned: Mask
-    short_year: Mask  # of two digits, taken to lie in 1969 to 2068
-    bare_hour: Mask  # as in "2026-01-15 10", where the number may be anything
-    range_like: Mask  # as in "10:00-11:00", where the offset may be the time of an end
-    rising: Mask  # that end would come after the start
+    timed: Flags  # more than a date
+    zoned: Flags
+    short_year: Flags  # of two digits, taken to lie in 1969 to 2068
+    bare_hour: Flags  # as in "2026-01-15 10", where the number may be anything
+    range_like: Flags  # as in "10:00-11:00", where the offset may be the time of an end
+    rising: Flags  # that end would come after the start
 
     @property
-    def unusual_year(self) -> Mask:
+    def unusual_year(self) -> Flags:
         """Which are a date alone, in a year that makes a code such as 4567-10-11 likelier."""
-        far: Mask = (self.seconds < _USUAL_START) | (self.seconds >= _USUAL_STOP)
+        far: Flags = (self.seconds < _USUAL_START) | (self.seconds >= _USUAL_STOP)
         far &= self.ok & ~self.timed
         return far & ~np.isin(self.seconds, _OPEN_ENDS) if far.any() else far
 
@@ -86,7 +91,7 @@ def read_iso(cells: pa.Array) -> Timestamps | None:
         if (stamps := arrays.try_cast(cells, pa.timestamp("us", zone))) is not None:
             if _has_doubtful_time(cells, bool(zone)):
                 return None
-            seconds, micros = np.divmod(arrays.to_numpy(stamps, np.int64), 10**6)
+            seconds, micros = np.divmod(numbers_of(stamps, np.int64), 10**6)
             timed = np.diff(arrays.bytes_of(cells)[1]) > _DATE_LENGTH
             zoned, never = np.full(len(cells), bool(zone)), np.zeros(len(cells), bool)
             return Timestamps(
@@ -108,7 +113,7 @@ def _has_doubtful_time(cells: pa.Array, zoned: bool) -> bool:
     return bool((data[starts + _DATE_LENGTH] == ord(" ")).any())
 
 
-def look_like_moments(cells: pa.Array) -> Mask:
+def look_like_moments(cells: pa.Array) -> Flags:
     # The short pattern saves compiling the long one for the many files that hold no date.
     likely = arrays.matches(cells, r".*\d.?.?.?[-/., ].*\d.*")
     return arrays.matches(cells, _SHAPE) if likely.any() else likely
@@ -135,7 +140,7 @@ def read_moments(cells: pa.Array) -> dict[str, Timestamps]:
     time_ok &= ~range_like | ((west <= 12 * 60) & (west % 30 == 0))
     weekdays = pc.index_in(pc.utf8_slice_codeunits(parts["weekday"], 0, 3), _WEEKDAY_STARTS)
 
-    def in_order(month_first: Mask) -> Timestamps:
+    def in_order(month_first: Flags) -> Timestamps:
         month = np.where(month_first & ~year_first, a, b)
         day = np.where(year_first, c, np.where(month_first, b, a))
         months = (year - 1970) * 12 + month - 1
@@ -144,7 +149,7 @@ def read_moments(cells: pa.Array) -> dict[str, Timestamps]:
         ok &= first + day <= following
         days = first + day - 1
         # Before a Saturday's date, Sun is a word.
-        agrees = arrays.to_numpy(weekdays, np.int32) == (days + _THURSDAY) % 7
+        agrees = numbers_of(weekdays, np.int32) == (days + _THURSDAY) % 7
         ok &= agrees | ~arrays.present(weekdays)
         seconds = days * DAY + time
         return Timestamps(
@@ -154,7 +159,7 @@ def read_moments(cells: pa.Array) -> dict[str, Timestamps]:
     return {"dmy": in_order(a_named), "mdy": in_order(~b_named)}
 
 
-def _time_of_day(parts: dict[str, pa.Array]) -> tuple[Mask, Ints, Ints]:
+def _time_of_day(parts: dict[str, pa.Array]) -> tuple[Flags, Ints, Ints]:
     hour, minute, second, zone_hour, zone_minute = (
         _number(parts[name]) for name in ("hour", "minute", "second", "zone_hour", "zone_minute")
     )
@@ -168,7 +173,7 @@ def _time_of_day(parts: dict[str, pa.Array]) -> tuple[Mask, Ints, Ints]:
     return ok, minutes * 60 + second, nanos
 
 
-def _doubts(parts: dict[str, pa.Array]) -> tuple[Mask, Mask, Mask]:
+def _doubts(parts: dict[str, pa.Array]) -> tuple[Flags, Flags, Flags]:
     """The `bare_hour`, `range_like` and `rising` of Timestamps."""
     has = {name: _lengths(cells) > 0 for name, cells in parts.items()}
     informal = has["hour"] & ~has["t"] & ~has["second"]
@@ -192,10 +197,10 @@ def _number(cells: pa.Array) -> Ints:
     """Zero for a part that is left out."""
     digits = arrays.true(pc.ascii_is_decimal(cells))
     values = arrays.nullify(cells, ~digits).cast(pa.int64())
-    return np.where(digits, arrays.to_numpy(values, np.int64), 0)
+    return np.where(digits, numbers_of(values, np.int64), 0)
 
 
-def _month_or_number(cells: pa.Array) -> tuple[Ints, Mask]:
+def _month_or_number(cells: pa.Array) -> tuple[Ints, Flags]:
     months = pc.index_in(pc.utf8_slice_codeunits(cells, 0, 3), _MONTH_STARTS)
     named = arrays.present(months)
-    return np.where(named, arrays.to_numpy(months, np.int32) + 1, _number(cells)), named
+    return np.where(named, numbers_of(months, np.int32) + 1, _number(cells)), named

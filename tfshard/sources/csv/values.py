@@ -9,22 +9,27 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tfshard.codec.buffers import (
+    Flags,
+    fixed_width_array,
+    string_array,
+)
 from tfshard.codec.values import decimals_or_null
 from tfshard.errors import Fault, printable, quoted
 from tfshard.schemas.mapping import KEPT_ADVICE
 from tfshard.schemas.type_names import type_name
 from tfshard.sources.csv import arrays, words
-from tfshard.sources.csv.arrays import Mask
 from tfshard.sources.csv.evidence import without_nulls
 from tfshard.sources.csv.kinds import tidy
 from tfshard.sources.csv.lists import LIST_SYNTAX, lists_as_json
 from tfshard.sources.csv.numbers import read_numbers, to_plain
 from tfshard.sources.csv.timestamps import DAY, NANOS, Timestamps, read_iso, read_moments
+from tfshard.sources.text.column_types import is_text
 
-_MARKERS = arrays.strings(words.MARKERS)
-_MISSING = arrays.strings((*words.MARKERS, *words.NANS))
+_MARKERS = string_array(words.MARKERS)
+_MISSING = string_array((*words.MARKERS, *words.NANS))
 _PAIRS = (*words.TRUE_FALSE, *words.YES_NO, *words.T_F, ("on", "off"), ("1", "0"), ("1.0", "0.0"))
-_TRUE, _FALSE = map(arrays.strings, zip(*_PAIRS, strict=True))
+_TRUE, _FALSE = map(string_array, zip(*_PAIRS, strict=True))
 
 
 @dataclass(frozen=True)
@@ -37,10 +42,6 @@ class Reading:
     plain: bool = False  # the survey saw nothing that a cast would misread
     kept: bool = False  # the type is that of the dataset that is appended to
     lists: bool = False  # the text will be cast to a list
-
-
-def is_text(type: pa.DataType) -> bool:
-    return type in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
 
 def is_number(type: pa.DataType) -> bool:
@@ -96,7 +97,7 @@ def cell_advice(text: str, kept: bool = False) -> str:
     return f"Add --null{joint}{printable(quote(text))} to read it as missing"
 
 
-def _convert(cells: pa.Array, reading: Reading) -> tuple[pa.Array, Mask | None]:
+def _convert(cells: pa.Array, reading: Reading) -> tuple[pa.Array, Flags | None]:
     type = reading.type
     if type == pa.null():
         return pa.nulls(len(cells)), None
@@ -109,7 +110,7 @@ def _convert(cells: pa.Array, reading: Reading) -> tuple[pa.Array, Mask | None]:
     cells = arrays.nullify(cells, arrays.among(cells, missing))
     if pa.types.is_floating(type):
         numbers = read_numbers(cells, reading.decimal)
-        values = arrays.to_arrow(numbers.values, type, numbers.ok)
+        values = fixed_width_array(numbers.values, type, numbers.ok)
     elif pa.types.is_decimal(type):
         values = decimals_or_null(to_plain(cells, reading.decimal), type)
     elif is_number(type):
@@ -121,7 +122,7 @@ def _convert(cells: pa.Array, reading: Reading) -> tuple[pa.Array, Mask | None]:
     else:
         lower = pc.ascii_lower(cells)
         true = arrays.among(lower, _TRUE)
-        values = arrays.to_arrow(true, type, true | arrays.among(lower, _FALSE))
+        values = fixed_width_array(true, type, true | arrays.among(lower, _FALSE))
     return values, arrays.present(cells) & ~arrays.present(values)
 
 
@@ -136,7 +137,7 @@ def _integers(cells: pa.Array, reading: Reading) -> pa.Array:
         return _cast_each(digits, reading.type)
     limits = np.iinfo(_dtype(reading.type))
     ok = numbers.whole & (numbers.ints >= limits.min) & (numbers.ints <= limits.max)
-    return arrays.to_arrow(numbers.ints.astype(limits.dtype), reading.type, ok)
+    return fixed_width_array(numbers.ints.astype(limits.dtype), reading.type, ok)
 
 
 def _moments(cells: pa.Array, reading: Reading) -> pa.Array:
@@ -157,14 +158,14 @@ def _moments_as(moments: Timestamps, type: pa.DataType) -> pa.Array:
         ok &= moments.nanos % NANOS[type.unit] == 0
         ok &= np.abs(moments.seconds) < (2**63 - 1) // per_second
         ticks = moments.seconds * per_second + moments.nanos // NANOS[type.unit]
-    return arrays.to_arrow(ticks.astype(_dtype(type)), type, ok)
+    return fixed_width_array(ticks.astype(_dtype(type)), type, ok)
 
 
 def _times(cells: pa.Array, type: pa.DataType) -> pa.Array:
     moments = read_moments(pc.binary_replace_slice(cells, 0, 0, "1970-01-01 "))["dmy"]
     ticks, rest = np.divmod(moments.seconds * NANOS["s"] + moments.nanos, NANOS[type.unit])
     ok = moments.ok & moments.timed & ~moments.zoned & (rest == 0)
-    return arrays.to_arrow(ticks.astype(_dtype(type)), type, ok)
+    return fixed_width_array(ticks.astype(_dtype(type)), type, ok)
 
 
 def _cast_each(cells: pa.Array, type: pa.DataType) -> pa.Array:

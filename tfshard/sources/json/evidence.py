@@ -13,6 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tfshard.sources.json.values import KINDS, Kind, Number
+from tfshard.sources.text.column_types import is_text, rounded_by
 
 MAX_KEYS = 10_000
 
@@ -20,13 +21,6 @@ MAX_KEYS = 10_000
 LARGE = 1e15
 _SIXTEEN_DIGITS = re.compile(r"-?\d{16}")
 _FLOAT32 = Struct("f")
-_TEXT_TYPES = (
-    pa.types.is_string,
-    pa.types.is_large_string,
-    pa.types.is_binary,
-    pa.types.is_large_binary,
-    pa.types.is_decimal,
-)
 
 Trait = Literal[
     "pointed",  # written with a decimal point or an exponent
@@ -53,7 +47,9 @@ class Node:
 
     def __post_init__(self) -> None:
         self.is_map = isinstance(self.wanted, pa.MapType)
-        self.is_text = self.wanted is not None and any(test(self.wanted) for test in _TEXT_TYPES)
+        self.is_text = self.wanted is not None and (
+            is_text(self.wanted) or pa.types.is_decimal(self.wanted)
+        )
 
     def member(self, key: str) -> "Node":
         if key not in self.keys:
@@ -152,14 +148,12 @@ def _large_traits(text: Number, value: float) -> Iterator[Trait]:
 
 def number_traits(values: NDArray[Any]) -> Iterator[tuple[Trait, NDArray[np.bool_]]]:
     """Which of many numbers have each trait. Any float from LARGE up has an exponent."""
-    floats = values.astype(np.float64, copy=False)
+    if values.dtype.kind == "i":
+        yield "beyond float64", rounded_by(values, np.float64)
+        yield "beyond float32", rounded_by(values, np.float32)
+        return
     with np.errstate(over="ignore", invalid="ignore"):
-        changed = floats.astype(np.float32) != floats
-        if values.dtype.kind == "i":
-            inexact = (floats >= 2.0**63) | (floats.astype(np.int64) != values)
-            yield "beyond float64", inexact
-            yield "beyond float32", changed | inexact
-        else:
-            real = (np.abs(floats) >= LARGE) | (np.floor(floats) != floats)
-            yield "real", real
-            yield "beyond float32", changed & ~real
+        real = (np.abs(values) >= LARGE) | (np.floor(values) != values)
+        rounded = values.astype(np.float32) != values
+    yield "real", real
+    yield "beyond float32", rounded & ~real

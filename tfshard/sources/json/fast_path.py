@@ -14,6 +14,11 @@ import pyarrow.compute as pc
 import pyarrow.json
 from numpy.typing import NDArray
 
+from tfshard.codec.buffers import (
+    numbers_of,
+    offsets_of,
+    validity_of,
+)
 from tfshard.sources.json.cutting import Cut
 from tfshard.sources.json.evidence import LARGE, Node, Trait, number_traits
 from tfshard.sources.json.inference import Plan
@@ -76,8 +81,7 @@ def new_traits(node: Node, values: pa.Array, cut: Cut) -> Iterator[tuple[Node, T
                     yield node, trait, int(found.argmax())
     elif node.latest == "lists":
         for inner, trait, index in new_traits(node.items(), values.values, cut):
-            offsets = np.frombuffer(values.buffers()[1], np.int32, len(values) + 1)
-            yield inner, trait, int(np.searchsorted(offsets, index, side="right")) - 1
+            yield inner, trait, int(np.searchsorted(offsets_of(values), index, side="right")) - 1
     elif node.latest == "objects":
         for index, member in enumerate(values.type):
             if member.name in node.keys:
@@ -99,7 +103,7 @@ def count_values(node: Node, values: pa.Array) -> None:
 
 def parsed_type(plan: Plan) -> pa.DataType:
     match plan.form:
-        case "null":
+        case "null" | "map":
             return _STAND_IN
         case "id":
             return pa.float64()
@@ -107,8 +111,6 @@ def parsed_type(plan: Plan) -> pa.DataType:
             return pa.list_(parsed_type(plan.children["item"]))
         case "struct":
             return pa.struct({key: parsed_type(child) for key, child in plan.children.items()})
-        case "map":
-            return _STAND_IN
     return plan.type
 
 
@@ -149,11 +151,9 @@ def _rebuilt(values: pa.Array, type: pa.DataType, children: list[pa.Array]) -> p
 def _numbers(values: pa.Array, cut: Cut) -> NDArray[Any]:
     """The numbers, with 0 for null, once it is clear that float64 has lost nothing of them."""
     dtype = np.float64 if values.type == pa.float64() else np.int64
-    validity, data = values.buffers()
-    numbers: NDArray[Any] = np.frombuffer(data, dtype, len(values))
-    if values.null_count:
-        valid = np.unpackbits(np.frombuffer(validity, np.uint8), bitorder="little")
-        numbers = np.where(valid[: len(values)], numbers, 0)
+    numbers = numbers_of(values, dtype)
+    if (valid := validity_of(values)) is not None:
+        numbers = np.where(valid, numbers, 0)
     if dtype is np.float64 and not np.abs(numbers).max() < LARGE:
         text = cut.text()
         if np.isinf(numbers).any() or (np.isnan(numbers).any() and b"-NaN" in text):

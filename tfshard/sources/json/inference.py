@@ -14,6 +14,7 @@ from tfshard.errors import quoted
 from tfshard.schemas.tensors import is_list
 from tfshard.sources.json.evidence import LARGE, Node, Place
 from tfshard.sources.json.values import KINDS, BadRowError, Kind, Number, as_text
+from tfshard.sources.text.column_types import whole_number_type
 
 Form = Literal["null", "bool", "int", "id", "float", "text", "numeral", "list", "struct", "map"]
 
@@ -105,11 +106,10 @@ def _number_form(node: Node) -> Form:
     seen = node.seen
     if "real" in seen or (node.wanted is not None and pa.types.is_floating(node.wanted)):
         return "text" if "beyond float64" in seen else "float"
-    if "beyond int64" in seen:
-        return "text"
-    if "pointed" not in seen:
-        return "int"
-    return "id" if "beyond float32" in seen else "float"
+    type = whole_number_type("beyond int64" in seen, "pointed" in seen, "beyond float32" in seen)
+    if type == pa.int64():
+        return "id" if "pointed" in seen else "int"
+    return "float" if type == pa.float64() else "text"
 
 
 def check_nesting(value: Any, wanted: pa.DataType, column: str, nulls: frozenset[str]) -> None:

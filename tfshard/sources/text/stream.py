@@ -4,6 +4,7 @@ import codecs
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import pairwise
 
 from tfshard.errors import DataError, UsageError, quoted
 from tfshard.sources.read_options import ReadOptions
@@ -121,12 +122,13 @@ def line_range(partition: Partition[object], options: ReadOptions) -> tuple[int,
 
 
 def even_partitions(
-    file: FileInfo, splittable: bool, detail: Detail, options: ReadOptions
+    file: FileInfo, splittable: bool, detail: Detail, options: ReadOptions, header_bytes: int = 0
 ) -> Iterator[Partition[Detail]]:
-    """Equal ranges of bytes, which `line_range` moves to whole lines; or else the whole file."""
-    count = max(1, -(-file.size // options.partition_bytes)) if splittable else 1
-    for number in range(count):
-        start, stop = file.size * number // count, file.size * (number + 1) // count
+    """Cut a file into equal ranges of bytes, if it is splittable. The first also has the header."""
+    size = file.size - header_bytes
+    count = -(-size // options.partition_bytes) if splittable else 1
+    inner = (header_bytes + size * number // count for number in range(1, count))
+    for start, stop in pairwise([0, *inner, file.size]):
         yield Partition(file, start, stop, stop - start, exact=start == 0, detail=detail)
 
 
