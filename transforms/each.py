@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import apache_beam as beam
+from apache_beam.pvalue import TaggedOutput
 from apache_beam.transforms.window import GlobalWindows
 
 from tfshard.job.context import JobContext
@@ -16,21 +17,21 @@ Step = Callable[..., Iterable[Any]]
 _AHEAD = 64  # elements that wait for a thread, so that one slow element idles no core
 
 
-def each(
+def for_each(
     step: Step, context: JobContext, *side_inputs: Any, count: Callable[[Any], None] | None = None
 ) -> beam.ParDo:
-    """A FlatMap of `step(value, *side_inputs, context)` over the values of a GroupByKey.
+    """Returns a FlatMap of `step(value, *side_inputs, context)` over a GroupByKey's values.
 
     Work is spread over workers by giving each element a key of its own. Reshuffle would do the
     same with five more transforms, and building those is most of a small job's time.
 
     Beam's local engine has one thread, so there the step gets a pool; our work releases the GIL.
-    `count` sees each result on Beam's own thread, the only one where its counters work.
+    `count` sees each main result on Beam's own thread, the only one where its counters work.
     """
-    return beam.ParDo(_Each(step, context, count), *side_inputs)
+    return beam.ParDo(_ForEach(step, context, count), *side_inputs)
 
 
-class _Each(beam.DoFn):
+class _ForEach(beam.DoFn):
     def __init__(
         self, step: Step, context: JobContext, count: Callable[[Any], None] | None
     ) -> None:
@@ -52,18 +53,18 @@ class _Each(beam.DoFn):
                 yield from self._counted(self._results(self._context.workers.count + _AHEAD))
 
     def finish_bundle(self) -> Iterator[Any]:
-        yield from map(GlobalWindows.windowed_value, self._counted(self._results(0)))
+        yield from map(_windowed, self._counted(self._results(0)))
         if self._pool:
             self._pool.shutdown()
 
     def _counted(self, results: Iterable[Any]) -> Iterator[Any]:
         for result in results:
-            if self._count:
+            if self._count and not isinstance(result, TaggedOutput):
                 self._count(result)
             yield result
 
     def _results(self, left_pending: int) -> list[Any]:
-        """In order, so that the error which is reported is the first in the input."""
+        """Collects results in order, so that the error reported is the first in the input."""
         results = []
         with self._stopping_on_error():
             while self._pending and (self._pending[0].done() or len(self._pending) > left_pending):
@@ -80,6 +81,12 @@ class _Each(beam.DoFn):
             assert self._pool
             self._pool.shutdown(cancel_futures=True)
             raise
+
+
+def _windowed(result: Any) -> Any:
+    if isinstance(result, TaggedOutput):
+        return TaggedOutput(result.tag, GlobalWindows.windowed_value(result.value))
+    return GlobalWindows.windowed_value(result)
 
 
 def _listed(step: Step, *arguments: Any) -> list[Any]:

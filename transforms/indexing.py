@@ -18,14 +18,15 @@ from tfshard.format.names import adopted_index_path, inputs_path
 from tfshard.format.ownership import is_adopted
 from tfshard.job.context import JobContext
 from tfshard.job.history import reindexing
-from tfshard.job.start import InputList, claim_output
+from tfshard.job.output import claim_output
+from tfshard.job.start import InputList
 from tfshard.job.steps import writing_step
 from tfshard.reader.shard_reader import locate_file
 from tfshard.sources.input_file import InputFile
 from tfshard.sources.listing.own_output import OwnOutput
 from tfshard.storage import FileInfo
 from tfshard.tfrecord.discover import Found, find_shards
-from tfshard.transforms.each import each
+from tfshard.transforms.each import for_each
 from tfshard.transforms.writing import COUNTERS
 from tfshard.writer import commit, dali, repair
 from tfshard.writer.adopt import Adopted, adopt_file, settle
@@ -34,7 +35,7 @@ from tfshard.writer.history import History, with_history
 
 
 @dataclass(frozen=True)
-class _Started:
+class _AdoptionStart:
     attempt: Attempt
     inputs: Inputs
     splits: list[str]
@@ -44,21 +45,21 @@ class _Started:
 
 
 @dataclass(frozen=True)
-class _File:
+class _AdoptionTask:
     number: int
     file: FileInfo
     dali_path: str | None
 
 
 @dataclass(frozen=True)
-class _Indexed:
+class _IndexedFile:
     number: int
     adopted: Adopted
-    dali: dict[str, int]
+    dali: dict[str, int]  # the CRC32C of the DALI index that was written, by its path
 
 
 @dataclass(frozen=True)
-class _Repair:
+class _RepairTask:
     folder: str
     shard: Shard
     adopted: bool
@@ -66,7 +67,7 @@ class _Repair:
 
 
 class Index(beam.PTransform):
-    """From one path, a file, folder or glob, to the output's URL once it has a new manifest."""
+    """Indexes the file, folder or glob in its one element. Gives the output's URL if it commits."""
 
     def __init__(self, output: str, dali: bool, context: JobContext) -> None:
         super().__init__()
@@ -86,27 +87,28 @@ class Index(beam.PTransform):
         (
             listed.repairs
             | "SpreadRepairs" >> beam.GroupByKey()
-            | "Repair" >> each(repair_step, context, count=_count_written)
+            | "Repair" >> for_each(repair_step, context, count=_count_written)
         )
         indexed = (
             listed.files
             | "SpreadFiles" >> beam.GroupByKey()
-            | "Adopt" >> each(adopt_step, context, AsSingleton(listed.started, None))
+            | "Adopt" >> for_each(adopt_step, context, AsSingleton(listed.started, None))
         )
         return listed.started | "Commit" >> beam.Map(commit_step, AsList(indexed), context)
 
 
 def list_step(path: str, output: str, with_dali: bool, context: JobContext) -> Iterator[Any]:
+    """Decides between adopting the files and repairing the dataset, and yields the tasks."""
     store = context.store
     manifest, token = read_current(store, output)
     own = OwnOutput(store, output, manifest)
     if manifest and not context.declared and reindexing.means_only_the_dataset(own, path):
         context.state.notes = reindexing.notes_on_other_files(store, own)
-        yield from _repairs(output, manifest, manifest.shards, with_dali, context)
+        yield from _plan_repairs(output, manifest, manifest.shards, with_dali, context)
         return
     found = find_shards(store, path, output)
     listing = InputList(InputFile(file, "tfrecord") for file in found.files)
-    job = _job(with_dali, context, listing.digest)
+    job = _job_digest(with_dali, context, listing.digest)
     if manifest and is_adopted(manifest):
         # Adopting again, just to record the DALI indexes, would lose the declared types.
         records_dali = with_dali and "schema" not in manifest.options
@@ -114,36 +116,36 @@ def list_step(path: str, output: str, with_dali: bool, context: JobContext) -> I
         if not asks_for_more and reindexing.keeps_adoption(own, path, found, context):
             context.state.notes = reindexing.notes_on_kept_adoption(own, found)
             commit.clean_up(store, output, manifest)
-            yield from _repairs(output, manifest, manifest.shards, with_dali, context)
+            yield from _plan_repairs(output, manifest, manifest.shards, with_dali, context)
             return
         # No data is lost by adopting again.
         context = replace(context, options=replace(context.options, overwrite=True))
     elif manifest and not context.declared:
         shards = [shard for file in found.files if (shard := own.shard_at(file))]
         if len(shards) == len(found.files):
-            yield from _repairs(output, manifest, shards, with_dali, context)
+            yield from _plan_repairs(output, manifest, shards, with_dali, context)
             return
     attempt = claim_output(output, job, manifest, token, context, adopting=True)
-    yield from _adoption(attempt, own, found, listing, with_dali, context)
+    yield from _start_adoption(attempt, own, found, listing, with_dali, context)
 
 
-def _job(with_dali: bool, context: JobContext, inputs_digest: str) -> str:
+def _job_digest(with_dali: bool, context: JobContext, inputs_digest: str) -> str:
     return digest_of("index", str(with_dali), context.digest, inputs_digest)
 
 
-def _repairs(
+def _plan_repairs(
     output: str, manifest: Manifest, shards: Sequence[Shard], with_dali: bool, context: JobContext
-) -> Iterator[Any]:
+) -> Iterator[TaggedOutput]:
     context.state.unchanged = True
     context.monitor.expect("index", sum(shard.bytes for shard in shards))
     paths = dali.dali_paths([locate_file(output, shard.path) for shard in shards])
     for shard, path in zip(shards, paths, strict=True):
-        task = _Repair(output, shard, is_adopted(manifest), path if with_dali else None)
+        task = _RepairTask(output, shard, is_adopted(manifest), path if with_dali else None)
         yield TaggedOutput("repairs", (shard.path, task))
 
 
-def repair_step(task: _Repair, context: JobContext) -> list[str]:
-    """Gives the URLs that it wrote."""
+def repair_step(task: _RepairTask, context: JobContext) -> list[str]:
+    """Writes a shard's missing or damaged indexes, and returns their URLs."""
     store, shard, written = context.store, task.shard, []
     index_url = locate_file(task.folder, shard.index or "")
     repair.require_shard(store, task.folder, shard)
@@ -163,7 +165,7 @@ def _count_written(_: str) -> None:
     Metrics.counter(COUNTERS, "rebuilt_indexes").inc()
 
 
-def _adoption(
+def _start_adoption(
     attempt: Attempt,
     own: OwnOutput,
     found: Found,
@@ -171,27 +173,30 @@ def _adoption(
     with_dali: bool,
     context: JobContext,
 ) -> Iterator[Any]:
+    """Lists the commit's new files. Yields the _AdoptionStart, and a task for each file."""
     inputs = Inputs(listing.count, listing.digest, 0, (inputs_path(attempt.commit),))
     indexes = [adopted_index_path(attempt.commit, number) for number in range(listing.count)]
-    with attempt.unless_won():
+    with attempt.suppress_if_committed():
         attempt = context.state.attempt = attempt.adding([*inputs.lists, *indexes])
         listing.write(attempt.store, attempt.staged(inputs.lists[0]))
     warnings = [*found.warnings, *found.doubts]
     history = reindexing.history_of_adoption(own, found.files, bool(context.declared), warnings)
     context.monitor.expect("index", listing.bytes)
-    started = _Started(attempt, inputs, found.splits, warnings, history, _own_dali(own, context))
+    started = _AdoptionStart(
+        attempt, inputs, found.splits, warnings, history, _own_dali_indexes(own, context)
+    )
     yield TaggedOutput("started", started)
     paths = dali.dali_paths([file.url for file in found.files])
     for number, (file, path) in enumerate(zip(found.files, paths, strict=True)):
-        yield str(number), _File(number, file, path if with_dali else None)
+        yield str(number), _AdoptionTask(number, file, path if with_dali else None)
 
 
-def _own_dali(own: OwnOutput, context: JobContext) -> dict[str, int]:
-    """The DALI indexes that tfshard wrote in the output, each with its CRC32C."""
+def _own_dali_indexes(own: OwnOutput, context: JobContext) -> dict[str, int]:
+    """Returns the DALI indexes that tfshard wrote in the output, each with its CRC32C."""
     if (manifest := own.manifest) is None:
         return {}
     # Version 0.1.0 listed none, but its job's digest tells whether it wrote them.
-    if not manifest.dali and manifest.job == _job(True, context, manifest.inputs.digest):
+    if not manifest.dali and manifest.job == _job_digest(True, context, manifest.inputs.digest):
         paths = dali.dali_paths([locate_file(own.url, shard.path) for shard in manifest.shards])
         found = {
             path: dali.checksum_of(context.store, storage.join(own.url, path)) for path in paths
@@ -201,7 +206,9 @@ def _own_dali(own: OwnOutput, context: JobContext) -> dict[str, int]:
 
 
 @writing_step
-def adopt_step(task: _File, started: _Started, context: JobContext) -> list[_Indexed]:
+def adopt_step(
+    task: _AdoptionTask, started: _AdoptionStart, context: JobContext
+) -> list[_IndexedFile]:
     """Reads one file, and writes its indexes."""
     attempt = started.attempt
     store, index = attempt.store, adopted_index_path(attempt.commit, task.number)
@@ -213,18 +220,21 @@ def adopt_step(task: _File, started: _Started, context: JobContext) -> list[_Ind
         url, earlier = attempt.final(path), started.dali.get(path)
         written[path] = dali.write_dali_index(store, attempt.staged(index), url, earlier)
     context.advance("index", task.file.size)
-    return [_Indexed(task.number, replace(done, index_url=attempt.final(index)), written)]
+    return [_IndexedFile(task.number, replace(done, index_url=attempt.final(index)), written)]
 
 
-def commit_step(started: _Started, indexed: Sequence[_Indexed], context: JobContext) -> str:
+def commit_step(
+    started: _AdoptionStart, indexed: Sequence[_IndexedFile], context: JobContext
+) -> str:
+    """Publishes the manifest of the adopted files, unless a twin has."""
     attempt = started.attempt
     if attempt.reconcile():
         return attempt.output
-    in_order = sorted(indexed, key=lambda one: one.number)
+    in_order = sorted(indexed, key=lambda file: file.number)
     wanted = context.read_options("tfrecord").wanted
-    files = [one.adopted for one in in_order]
+    files = [file.adopted for file in in_order]
     adoption = settle(files, started.splits, attempt.output, wanted, context.declared)
-    dali_indexes = {**started.dali, **{p: crc for one in in_order for p, crc in one.dali.items()}}
+    dali_indexes = {**started.dali, **{p: crc for file in in_order for p, crc in file.dali.items()}}
     manifest = Manifest(
         written_by=f"tfshard {VERSION}",
         commit=attempt.commit,

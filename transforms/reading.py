@@ -13,7 +13,7 @@ from apache_beam.pvalue import AsSingleton
 
 from tfshard import storage
 from tfshard.errors import UsageError, quoted
-from tfshard.job.bad_rows import BadRowCollector, GoodRows
+from tfshard.job.bad_rows import BadRowCollector
 from tfshard.job.context import JobContext
 from tfshard.job.spool import SPLIT_METADATA
 from tfshard.job.start import InputList, find_inputs
@@ -24,7 +24,7 @@ from tfshard.sources.input_file import InputFile
 from tfshard.sources.read_options import TEXT_OPTIONS
 from tfshard.sources.source import RecordSource
 from tfshard.storage.urls import display_url
-from tfshard.transforms.each import each
+from tfshard.transforms.each import for_each
 from tfshard.transforms.seeds import CreatePaths
 from tfshard.transforms.surveying import JobPlan, SurveyInputs
 
@@ -49,12 +49,10 @@ class _Read(beam.PTransform):
         self._context = JobContext.of(Options.of(options))
 
     def _segments(self, begin: beam.pvalue.PBegin) -> tuple[beam.PCollection, AsSingleton]:
-        seed = begin | CreatePaths(self._paths)
-        segments, decided = seed | SurveyInputs(
-            partial(_of_split, self._split), None, self._context
-        )
-        decided | "Warn" >> beam.Map(_log_warnings)
-        return segments, AsSingleton(decided)
+        survey = SurveyInputs(partial(_inputs_of_split, self._split), None, self._context)
+        segments, job = begin | CreatePaths(self._paths) | survey
+        job | "Warn" >> beam.Map(_log_warnings)
+        return segments, AsSingleton(job)
 
 
 class ReadTables(_Read):
@@ -74,12 +72,12 @@ class ReadTables(_Read):
 
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
         segments, job = self._segments(begin)
-        read = each(_batches, self._context, job)
+        read = for_each(_read_batches, self._context, job)
         return segments | "Read" >> read.with_output_types(pa.RecordBatch)
 
 
 class ReadTFRecords(_Read):
-    """Reads each record's bytes, checked, from datasets or bare files. Large files are split."""
+    """Reads each record's bytes, checked, from datasets or unindexed files. Large files are cut."""
 
     def __init__(
         self,
@@ -92,13 +90,17 @@ class ReadTFRecords(_Read):
 
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
         segments, job = self._segments(begin)
-        return segments | "Read" >> each(_payloads, self._context, job)
+        return segments | "Read" >> for_each(_read_payloads, self._context, job)
 
 
-def _of_split(
-    split: str | None, paths: Any, output: str | None, context: JobContext, warnings: list[str]
+def _inputs_of_split(
+    split: str | None,
+    paths: Iterable[str],
+    output: str | None,
+    context: JobContext,
+    warnings: list[str],
 ) -> Iterator[InputFile]:
-    """The input files of one split, or of all. They keep theirs if it is named, or one of many."""
+    """Streams the files of one split, or of all. A split is kept if named, or one of several."""
     inputs = InputList(find_inputs(paths, output, context, warnings))
     splits = list(dict.fromkeys(file.split or DEFAULT_SPLIT for file in inputs))
     listed = ", ".join(map(quoted, splits))
@@ -124,23 +126,23 @@ def _of_split(
 
 
 def _log_warnings(job: JobPlan) -> None:
-    """A job that only reads has no manifest to keep them in."""
+    """Logs a job's warnings, since one that only reads has no manifest to keep them in."""
     assert job.layout
     for warning in (*job.started.warnings, *job.layout.warnings):
         logging.getLogger("tfshard").warning("%s", warning)
 
 
-def _batches(segment: Segment, job: JobPlan, context: JobContext) -> Iterator[Any]:
+def _read_batches(segment: Segment, job: JobPlan, context: JobContext) -> Iterator[pa.RecordBatch]:
     assert job.layout
     for rows in read_segment(segment, job.layout, context) if segment.table == 0 else ():
-        batch = BadRowCollector(0).drop(GoodRows.all(rows.batch, rows.origin), rows.faults).batch
+        batch = BadRowCollector(allowed=0).good_rows(rows).batch
         if segment.split:
             metadata = (batch.schema.metadata or {}) | {SPLIT_METADATA: segment.split}
             batch = batch.replace_schema_metadata(metadata)
         yield batch
 
 
-def _payloads(segment: Segment, job: JobPlan, context: JobContext) -> Iterator[bytes]:
+def _read_payloads(segment: Segment, job: JobPlan, context: JobContext) -> Iterator[bytes]:
     assert job.layout
     for partition in job.layout.partitions_of(segment):
         if not isinstance(source := segment.source, RecordSource):  # a manifest said so

@@ -20,7 +20,7 @@ from tfshard.transforms.shipping import ship_package
 _BATCH_BYTES = 4 << 20
 
 
-def _schema(given: Schema | pa.Schema) -> Schema:
+def _as_schema(given: Schema | pa.Schema) -> Schema:
     if isinstance(given, pa.Schema):
         columns = merge_columns([("the schema", given)])
         return map_columns(columns, Options(lossless=True), None, None).schema
@@ -31,7 +31,7 @@ def _schema(given: Schema | pa.Schema) -> Schema:
 
 
 class EncodeRecords(beam.PTransform):
-    """From `pyarrow.RecordBatch`es or tables to one serialized record for each row.
+    """Encodes each row of `pyarrow.RecordBatch`es or tables as one serialized record.
 
     Columns are cast to the schema's types, and a value that does not fit fails the job.
     A float64 in the schema is stored exactly; declare float32 to get a `float_list`.
@@ -39,7 +39,7 @@ class EncodeRecords(beam.PTransform):
 
     def __init__(self, schema: Schema | pa.Schema) -> None:
         super().__init__()
-        self._schema = _schema(schema)
+        self._schema = _as_schema(schema)
 
     def expand(self, batches: beam.PCollection) -> beam.PCollection:
         ship_package(batches.pipeline)
@@ -50,11 +50,11 @@ class EncodeRecords(beam.PTransform):
 
 
 class DecodeRecords(beam.PTransform):
-    """From serialized records to `pyarrow.RecordBatch`es of the schema's features."""
+    """Decodes serialized records into `pyarrow.RecordBatch`es of the schema's features."""
 
     def __init__(self, schema: Schema | pa.Schema) -> None:
         super().__init__()
-        self._schema = _schema(schema)
+        self._schema = _as_schema(schema)
 
     def expand(self, records: beam.PCollection) -> beam.PCollection:
         ship_package(records.pipeline)
@@ -64,7 +64,7 @@ class DecodeRecords(beam.PTransform):
 
 
 def encoded_as(elements: beam.PCollection) -> Schema | None:
-    """The Schema of records that come straight from EncodeRecords."""
+    """Returns the Schema of records that come straight from EncodeRecords, else None."""
     return getattr(elements, "tfshard_schema", None)
 
 

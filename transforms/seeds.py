@@ -43,7 +43,7 @@ class _StagedList(Generic[T]):
 
 
 def stage_list(items: Sequence[T], spool: Spool) -> Iterable[T]:
-    """The same items, in a value that pickles small. They last as long as the Spool does."""
+    """Saves the items in the Spool, and returns an iterable of them that pickles small."""
     store, url = spool.attempt.store, storage.join(spool.attempt.staging, "inputs.jsonl.gz")
     with store.create(url) as out:
         for start in range(0, len(items), _CHUNK):
@@ -54,7 +54,7 @@ def stage_list(items: Sequence[T], spool: Spool) -> Iterable[T]:
 
 
 class CreatePaths(beam.PTransform):
-    """One element: all of the job's paths or spooled files, as a list or from `stage_list`."""
+    """Creates one element: all of a job's paths or spooled files, as a list or a staged one."""
 
     def __init__(self, paths: Iterable[Any]) -> None:
         super().__init__()
@@ -69,7 +69,7 @@ class CreatePaths(beam.PTransform):
 
 
 def _refuse_long(paths: list[Any]) -> None:
-    """A transform that only reads has no output to stage its list in."""
+    """Refuses a list too long for Dataflow. A transform that only reads cannot stage it."""
     if sum(len(str(path)) for path in paths) > _MOST_UNSTAGED_BYTES:
         raise UsageError(
             f"{len(paths):,} paths are too many for a Dataflow job's request. Give a folder or a "

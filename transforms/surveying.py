@@ -1,29 +1,30 @@
-"""The first half of every job: from input files to Segments and their Layout."""
+"""The first half of every job: from its inputs to segments, and the plan for reading them."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import apache_beam as beam
 from apache_beam.pvalue import AsList, AsSingleton, TaggedOutput
 
 from tfshard.job.context import JobContext
-from tfshard.job.encode import EncodingPlan, plan_encoding
-from tfshard.job.input_table import InputLayout, lay_out, settle_all
+from tfshard.job.encoding_plan import EncodingPlan, plan_encoding
+from tfshard.job.input_table import InputLayout, build_input_layout, settle_segments
 from tfshard.job.start import JobStart, start_job
 from tfshard.job.steps import reading_step
 from tfshard.job.survey import FileGroup, Segment, SurveyedSegment, cut_segments, survey_segment
 from tfshard.sources.input_file import InputFile
-from tfshard.transforms.each import each
+from tfshard.transforms.each import for_each
 from tfshard.writer.commit import Attempt
 
-# Turns a job's one seed element into its input files, and adds to the warnings.
-Finder = Callable[[Any, str | None, JobContext, list[str]], Iterable[InputFile]]
+Given = TypeVar("Given")  # how a job is given its inputs: as paths, or as spooled files
+# Streams a job's input files. It gets the output too, and adds to the warnings.
+InputFinder = Callable[[Iterable[Given], str | None, JobContext, list[str]], Iterable[InputFile]]
 
 
 @dataclass(frozen=True)
 class JobPlan:
-    """The job's one side input."""
+    """What is decided once all inputs are surveyed. It is a side input of the later steps."""
 
     started: JobStart
     layout: InputLayout | None = None  # None where there is nothing to do
@@ -35,38 +36,42 @@ class JobPlan:
 
 
 class SurveyInputs(beam.PTransform):
-    """From one seed element to the Segments, ready for `each`, and one JobPlan."""
+    """Turns one element that holds all inputs into segments for `for_each`, and one JobPlan."""
 
-    def __init__(self, find: Finder, output: str | None, context: JobContext) -> None:
+    def __init__(self, find: InputFinder[Given], output: str | None, context: JobContext) -> None:
         super().__init__()
         self._find, self._output, self._context = find, output, context
 
-    def expand(self, seed: beam.PCollection) -> Any:  # Beam logs a warning about a tuple
+    def expand(self, given: beam.PCollection) -> Any:  # Beam logs a warning about a tuple
         context = self._context
-        listed = seed | "List" >> beam.FlatMap(
+        listed = given | "List" >> beam.FlatMap(
             list_step, self._find, self._output, context
         ).with_outputs("started", main="groups")
         started = AsSingleton(listed.started)
         segments = (
             listed.groups
             | "SpreadFiles" >> beam.GroupByKey()
-            | "Cut" >> each(cut_step, context, started)
+            | "Cut" >> for_each(cut_step, context, started)
             | "SpreadSegments" >> beam.GroupByKey()
         )
-        surveyed = segments | "Survey" >> each(survey_step, context, started)
-        decided = listed.started | "Decide" >> beam.Map(decide_step, AsList(surveyed), context)
-        return segments, decided
+        surveyed = segments | "Survey" >> for_each(survey_step, context, started)
+        job = listed.started | "PlanJob" >> beam.Map(plan_job_step, AsList(surveyed), context)
+        return segments, job
 
 
-def list_step(seed: Any, find: Finder, output: str | None, context: JobContext) -> Iterator[Any]:
+def list_step(
+    given: Iterable[Given], find: InputFinder[Given], output: str | None, context: JobContext
+) -> Iterator[Any]:
+    """Lists the inputs and starts the job. Yields the JobStart, and the groups of files."""
     warnings: list[str] = []
-    started, groups = start_job(find(seed, output, context, warnings), output, context, warnings)
+    started, groups = start_job(find(given, output, context, warnings), output, context, warnings)
     yield TaggedOutput("started", started)
     yield from ((str(group.number), group) for group in groups)
 
 
 @reading_step
-def cut_step(group: FileGroup, started: JobStart, context: JobContext) -> list[Any]:
+def cut_step(group: FileGroup, started: JobStart, context: JobContext) -> list[tuple[str, Segment]]:
+    """Cuts a group of files into segments, each with a key of its own."""
     context.advance("cut", len(group.inputs))
     options = context.read_options(group.inputs[0].format, started.previous_schema)
     segments = cut_segments(group, options)
@@ -76,13 +81,14 @@ def cut_step(group: FileGroup, started: JobStart, context: JobContext) -> list[A
 
 @reading_step
 def survey_step(segment: Segment, started: JobStart, context: JobContext) -> list[SurveyedSegment]:
+    """Finds a segment's bounds, rows and evidence about types."""
     options = context.read_options(segment.format, started.previous_schema)
     surveyed = [survey_segment(segment, options)]
     context.advance("survey", 1)
     return surveyed
 
 
-def decide_step(
+def plan_job_step(
     started: JobStart, surveyed: Sequence[SurveyedSegment], context: JobContext
 ) -> JobPlan:
     """Merges the surveys into the job's plan, which is empty where there is nothing to do."""
@@ -94,11 +100,10 @@ def decide_step(
 def _plan_job(
     surveyed: Sequence[SurveyedSegment], started: JobStart, context: JobContext
 ) -> list[JobPlan]:
-    settled = settle_all(surveyed, context, started.previous_schema)
-    layout = lay_out(settled, context, started.previous_schema)
+    settled = settle_segments(surveyed, context, started.previous_schema)
+    layout = build_input_layout(settled, context, started.previous_schema)
     context.monitor.expect("encode", layout.rows)
     if started.attempt is None:
         return [JobPlan(started, layout)]
-    return [
-        JobPlan(started, layout, plan_encoding(layout, settled, context, started.previous_rows))
-    ]
+    encoding = plan_encoding(layout, settled, context, started.previous_rows)
+    return [JobPlan(started, layout, encoding)]

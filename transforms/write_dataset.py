@@ -54,7 +54,7 @@ class WriteDataset(beam.PTransform):
         spooled = (
             elements
             | beam.WindowInto(GlobalWindows())
-            | "Spool" >> beam.ParDo(_Spool(), AsSingleton(spool))
+            | "Spool" >> beam.ParDo(_SpoolElements(), AsSingleton(spool))
         )
         return (
             spool
@@ -69,18 +69,20 @@ def _begin(output: str, context: JobContext) -> Spool:
 
 
 def _gather(spool: Spool, spooled: Sequence[InputFile]) -> list[InputFile]:
-    files = sorted(spooled, key=lambda each: each.identity)
+    files = sorted(spooled, key=lambda file: file.identity)
     return as_inputs(files or spool.add([]))
 
 
 def _finish(output: str, spool: Spool, append: bool) -> Any:
+    """Removes the Spool, and returns the output's manifest."""
     if append and not spool.is_cleared():
         logging.getLogger("tfshard").warning("%s", SAME_DATA)
     spool.attempt.discard()
     return read_current(spool.attempt.store, output)[0]
 
 
-def _plain(element: Any) -> Any:
+def _as_plain_element(element: Any) -> Any:
+    """Turns a protobuf message into bytes, and a Beam row into a dict."""
     if hasattr(element, "SerializeToString"):
         return element.SerializeToString(deterministic=True)
     if isinstance(element, bytearray | memoryview):
@@ -97,14 +99,14 @@ def _plain(element: Any) -> Any:
     return element
 
 
-def _kind(element: Any) -> str:
+def _element_kind(element: Any) -> str:
     if isinstance(element, bytes):
         return "records"
     return "batches" if isinstance(element, pa.RecordBatch | pa.Table) else "rows"
 
 
-class _Spool(beam.DoFn):
-    """A retry writes new files, and only those of the try that counted reach the next step."""
+class _SpoolElements(beam.DoFn):
+    """Saves elements as files. A retry writes new ones, and only one try's are passed on."""
 
     def start_bundle(self) -> None:
         self._waiting: list[Any] = []
@@ -112,7 +114,7 @@ class _Spool(beam.DoFn):
 
     def process(self, element: Any, spool: Spool) -> Iterator[InputFile]:
         self._spool = spool
-        self._waiting.append(element := _plain(element))
+        self._waiting.append(element := _as_plain_element(element))
         self._size += rough_size(element)
         if self._size >= _WAITING_BYTES:
             yield from self._flush()
@@ -121,9 +123,9 @@ class _Spool(beam.DoFn):
         yield from map(GlobalWindows.windowed_value, self._flush())
 
     def _flush(self) -> Iterator[InputFile]:
-        waiting = sorted(self._waiting, key=_kind)
+        waiting = sorted(self._waiting, key=_element_kind)
         self.start_bundle()
-        for kind, same in groupby(waiting, _kind):
+        for kind, same in groupby(waiting, _element_kind):
             if kind == "records":
                 yield self._spool.add_records(list(same))
             else:

@@ -1,4 +1,4 @@
-"""The second half of a conversion: from Segments to a committed dataset."""
+"""The second half of a conversion: from segments to a committed dataset."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -7,32 +7,43 @@ from itertools import chain
 from typing import Any
 
 import apache_beam as beam
-import msgspec
 from apache_beam.metrics import Metrics
 from apache_beam.pvalue import AsList, AsSingleton, TaggedOutput
 
 from tfshard.errors import DataError
 from tfshard.format.commits import read_current
-from tfshard.format.manifest import Manifest, Shard
+from tfshard.format.manifest import Inputs, Manifest, Shard
 from tfshard.job.context import JobContext
-from tfshard.job.encode import make_run
-from tfshard.job.start import JobStart, check_unchanged
+from tfshard.job.history.input_lists import check_inputs_unchanged
+from tfshard.job.staging import stage_segment
 from tfshard.job.steps import writing_step
 from tfshard.job.survey import Segment
 from tfshard.options import Options
-from tfshard.transforms.each import each
-from tfshard.transforms.surveying import Finder, JobPlan, SurveyInputs
+from tfshard.transforms.each import for_each
+from tfshard.transforms.surveying import Given, InputFinder, JobPlan, SurveyInputs
 from tfshard.writer import shuffle
 from tfshard.writer.commit import Attempt
 from tfshard.writer.formats.shard_format import ShardFormat
 from tfshard.writer.history import with_history
 from tfshard.writer.new_manifest import build_manifest
-from tfshard.writer.runs import Part, Run, RunFolder
+from tfshard.writer.runs import Part, RunFolder
 from tfshard.writer.shard_plan import ShardPlan, finished_shard, planned_files, write_planned_shard
 from tfshard.writer.staged_shards import plan_staged_shards
-from tfshard.writer.summary import Totals, add_up
+from tfshard.writer.summary import SegmentSummary, Totals, add_up
 
 COUNTERS = "tfshard"  # the namespace of the Beam counters
+
+StagedParts = Sequence[Part]  # those of one Run
+Bucket = tuple[str, Iterable[StagedParts]]  # of a shuffle, by its name
+
+
+@dataclass(frozen=True)
+class _EncodedSegment:
+    """A segment's summary, which goes through the graph apart from its records."""
+
+    key: tuple[int, int]
+    summary: SegmentSummary
+    reused: bool  # an earlier run had staged it
 
 
 @dataclass(frozen=True)
@@ -53,66 +64,63 @@ class _PendingCommit:
 
 
 class Convert(beam.PTransform):
-    """From one seed element, which `find` makes input files of, to the output's URL once done."""
+    """Converts the inputs that `find` makes of one element, and gives the output's URL."""
 
-    def __init__(self, find: Finder, output: str, context: JobContext) -> None:
+    def __init__(self, find: InputFinder[Given], output: str, context: JobContext) -> None:
         super().__init__()
         self._find, self._output, self._context = find, output, context
 
-    def expand(self, seed: beam.PCollection) -> beam.PCollection:
+    def expand(self, given: beam.PCollection) -> beam.PCollection:
         context = self._context
-        segments, decided = seed | SurveyInputs(self._find, self._output, context)
-        job = AsSingleton(decided)
-        runs = segments | "Encode" >> each(encode_step, context, job, count=_count_run)
-        shuffled = []
-        if context.options.shuffle:
-            shuffled = [AsList(runs | Shuffle(job, context))]
-            runs = runs | "Outline" >> beam.Map(without_parts)
-        planned = decided | "Plan" >> beam.FlatMap(
-            plan_step, context, AsList(runs), *shuffled
+        segments, job_plan = given | SurveyInputs(self._find, self._output, context)
+        job = AsSingleton(job_plan)
+        encode = for_each(encode_step, context, job, count=_count_segment)
+        encoded = segments | "Encode" >> encode.with_outputs("parts", main="summaries")
+        parts = encoded.parts | Shuffle(job, context) if context.options.shuffle else encoded.parts
+        planned = job_plan | "Plan" >> beam.FlatMap(
+            plan_shards_step, AsList(encoded.summaries), AsList(parts), context
         ).with_outputs("pending", "writer", main="shards")
         writer = AsSingleton(planned.writer, None)  # there is none where there is no shard to write
         shards = (
             planned.shards
             | "SpreadShards" >> beam.GroupByKey()
-            | "Assemble" >> each(write_step, context, writer, count=_count_shard)
+            | "Assemble" >> for_each(write_step, context, writer, count=_count_shard)
         )
-        return decided | "Commit" >> beam.Map(
+        return job_plan | "Commit" >> beam.Map(
             commit_step, AsList(planned.pending), AsList(shards), self._output, context
         )
 
 
 class Shuffle(beam.PTransform):
-    """From Runs in buckets to sorted Runs. Only references to their Parts pass through Beam."""
+    """Sorts staged records by their keys. Only references to their Parts pass through Beam."""
 
     def __init__(self, job: AsSingleton, context: JobContext) -> None:
         super().__init__()
         self._job, self._context = job, context
 
-    def expand(self, runs: beam.PCollection) -> beam.PCollection:
+    def expand(self, staged: beam.PCollection) -> beam.PCollection:
         arguments = (self._context, self._job)
-        parts = runs | "Parts" >> beam.FlatMap(_by_bucket)
+        parts = staged | "Parts" >> beam.FlatMap(shuffle.by_bucket)
         for number in range(1, shuffle.ROUNDS + 1):
             parts = (
                 parts
                 | f"Gather{number}" >> beam.GroupByKey()
                 | f"PlanRound{number}" >> beam.FlatMap(_plan_round)
                 | f"SpreadTasks{number}" >> beam.GroupByKey()
-                | f"Round{number}" >> each(spread_step, *arguments)
+                | f"Round{number}" >> for_each(spread_step, *arguments)
             )
         return (
             parts
             | "Gather" >> beam.GroupByKey()
             | "PlanSort" >> beam.Map(_plan_sort)
-            | "Sort" >> each(sort_step, *arguments)
+            | "Sort" >> for_each(sort_step, *arguments)
         )
 
 
-def _count_run(run: Run) -> None:
-    assert run.summary
-    Metrics.counter(COUNTERS, "rows").inc(run.summary.rows)
-    Metrics.counter(COUNTERS, "bad_rows").inc(run.summary.bad_rows)
-    Metrics.counter(COUNTERS, "reused_rows").inc(run.summary.rows if run.reused else 0)
+def _count_segment(segment: _EncodedSegment) -> None:
+    Metrics.counter(COUNTERS, "rows").inc(segment.summary.rows)
+    Metrics.counter(COUNTERS, "bad_rows").inc(segment.summary.bad_rows)
+    Metrics.counter(COUNTERS, "reused_rows").inc(segment.summary.rows if segment.reused else 0)
 
 
 def _count_shard(shard: Shard) -> None:
@@ -121,27 +129,11 @@ def _count_shard(shard: Shard) -> None:
     Metrics.counter(COUNTERS, "shards").inc()
 
 
-def without_parts(run: Run) -> Run:
-    """Keeps only a Run's summary. The Parts of all buckets would fill the planner's memory."""
-    return msgspec.structs.replace(run, parts=())
-
-
-def _by_bucket(run: Run) -> Iterator[tuple[str, list[Part]]]:
-    return _keyed(run.parts)
-
-
-def _keyed(parts: Iterable[Part]) -> Iterator[tuple[str, list[Part]]]:
-    buckets: dict[str, list[Part]] = {}
-    for part in parts:
-        buckets.setdefault(shuffle.bucket_of(part), []).append(part)
-    return iter(buckets.items())
-
-
-def _plan_round(bucket: tuple[str, Iterable[list[Part]]]) -> list[Any]:
+def _plan_round(bucket: Bucket) -> list[tuple[str, shuffle.BucketTask]]:
     return [(task.name, task) for task in shuffle.plan_round(chain.from_iterable(bucket[1]))]
 
 
-def _plan_sort(bucket: tuple[str, Iterable[list[Part]]]) -> tuple[str, list[shuffle.Task]]:
+def _plan_sort(bucket: Bucket) -> tuple[str, list[shuffle.BucketTask]]:
     return bucket[0], [shuffle.plan_sort(chain.from_iterable(bucket[1]))]
 
 
@@ -151,46 +143,47 @@ def _runs(job: JobPlan) -> RunFolder:
 
 
 @writing_step
-def encode_step(segment: Segment, job: JobPlan, context: JobContext) -> list[Run]:
-    """Encodes a segment into a Run."""
+def encode_step(
+    segment: Segment, job: JobPlan, context: JobContext
+) -> list[_EncodedSegment | TaggedOutput]:
+    """Stages a segment's records. Returns its summary, and apart from that its Parts."""
     if job.encoding is None or segment.table:  # a --zip table is read by the others
         return []
-    return [make_run(segment, job.encoding, context, _runs(job))]
+    run = stage_segment(segment, job.encoding, context, _runs(job))
+    assert run.summary
+    return [_EncodedSegment(segment.key, run.summary, run.reused), TaggedOutput("parts", run.parts)]
 
 
 def spread_step(
-    task: shuffle.Task, job: JobPlan, context: JobContext
+    task: shuffle.BucketTask, job: JobPlan, context: JobContext
 ) -> list[tuple[str, list[Part]]]:
     """Cuts a bucket into smaller ones if it is too large to sort."""
     if task.depth == task.parts[0].depth:
-        return list(_keyed(task.parts))
+        return shuffle.by_bucket(task.parts)
     context.advance("spread", 1)
-    return [bucket for run in _run_task(task, job) for bucket in _by_bucket(run)]
+    return shuffle.by_bucket(chain.from_iterable(_run_task(task, job)))
 
 
-def sort_step(task: shuffle.Task, job: JobPlan, context: JobContext) -> list[Run]:
+def sort_step(task: shuffle.BucketTask, job: JobPlan, context: JobContext) -> list[StagedParts]:
     """Sorts a bucket's records by their keys."""
-    runs = _run_task(task, job)
+    staged = _run_task(task, job)
     context.advance("shuffle", sum(part.records for part in task.parts))
-    return runs
+    return staged
 
 
 @writing_step
-def _run_task(task: shuffle.Task, job: JobPlan) -> list[Run]:
-    return [shuffle.run_task(task, _runs(job))]
-
-
-def plan_step(
-    job: JobPlan, context: JobContext, runs: Sequence[Run], shuffled: Sequence[Run] | None = None
-) -> list[Any]:
-    """Adds up the segments' summaries, and plans the shards."""
-    return _plan_shards(runs, job, context, runs if shuffled is None else shuffled)
+def _run_task(task: shuffle.BucketTask, job: JobPlan) -> list[StagedParts]:
+    return [shuffle.run_task(task, _runs(job)).parts]
 
 
 @writing_step
-def _plan_shards(
-    encoded: Sequence[Run], job: JobPlan, context: JobContext, staged: Sequence[Run]
+def plan_shards_step(
+    job: JobPlan,
+    segments: Sequence[_EncodedSegment],
+    staged: Sequence[StagedParts],
+    context: JobContext,
 ) -> Iterator[Any]:
+    """Adds up the segments' summaries, plans the shards, and lists the commit's new files."""
     attempt, options = job.attempt, context.options
     if attempt is None or job.encoding is None:
         return
@@ -199,10 +192,10 @@ def _plan_shards(
     if attempt.reconcile():
         return
     schema = job.encoding.mapping.schema
-    summaries = [run.summary for run in sorted(encoded, key=_name) if run.summary]
+    summaries = [segment.summary for segment in sorted(segments, key=lambda segment: segment.key)]
     totals = add_up(summaries, attempt, options, schema, previous)
     format = context.shard_format(schema, totals.features_with_nulls)
-    parts = [part for run in sorted(staged, key=_name) for part in run.parts]
+    parts = list(chain.from_iterable(staged))
     plans = plan_staged_shards(parts, _runs(job), attempt.commit, format, options)
     context.monitor.expect("write", sum(part.records for part in parts))
     files = [*job.started.inputs.lists, *totals.bad_rows.files, *planned_files(plans, format)]
@@ -210,10 +203,6 @@ def _plan_shards(
     yield TaggedOutput("pending", _PendingCommit(attempt, totals, len(plans)))
     yield TaggedOutput("writer", _ShardWriter(attempt, format))
     yield from ((plan.name, plan) for plan in plans)
-
-
-def _name(run: Run) -> str:
-    return run.name
 
 
 @writing_step
@@ -237,15 +226,16 @@ def commit_step(
     """Publishes the manifest, unless the output already holds this job's result."""
     for commit in pending:
         context.advance("commit", 0)
-        if _inputs_are_unchanged(job.started, commit):
-            commit.attempt.publish(partial(_manifest, job, commit, shards, context.options))
+        for attempt in _check_inputs(commit, job.started.inputs):
+            attempt.publish(partial(_manifest, job, commit, shards, context.options))
     return output
 
 
 @writing_step
-def _inputs_are_unchanged(started: JobStart, commit: _PendingCommit) -> list[bool]:
-    check_unchanged(started)
-    return [True]
+def _check_inputs(commit: _PendingCommit, inputs: Inputs) -> list[Attempt]:
+    """Returns the Attempt to publish, once no input is found to have changed."""
+    check_inputs_unchanged(commit.attempt, inputs)
+    return [commit.attempt]
 
 
 def _manifest(

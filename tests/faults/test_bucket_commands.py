@@ -85,9 +85,11 @@ def test_every_command_works_on_gcs(runner):
 
         shards = [file.url for file in store.list(out)[0] if file.url.endswith(".tfrecord")]
         for number, url in enumerate(shards):
-            store.write_bytes(f"{place.url}/bare/part-{number}.tfrecord", store.read_bytes(url))
-        run("index", f"{place.url}/bare")
-        adopted = tfshard.open(f"{place.url}/bare", storage_options=place.options)
+            store.write_bytes(
+                f"{place.url}/unindexed/part-{number}.tfrecord", store.read_bytes(url)
+            )
+        run("index", f"{place.url}/unindexed")
+        adopted = tfshard.open(f"{place.url}/unindexed", storage_options=place.options)
         assert len(adopted.manifest.shards) == 3
         assert adopted.to_arrow()["id"].to_pylist() == list(range(15))
 

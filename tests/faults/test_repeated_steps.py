@@ -1,6 +1,7 @@
 """A runner may run any step again: at once, at the same time, or long after the commit."""
 
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 
@@ -8,6 +9,7 @@ import tfshard
 from support import steps
 from support.jobs import files_in, parquet, small_pieces, table
 from support.scenes import MODES, PLACES, Scene
+from tfshard.writer.shuffle import run_task
 
 BUSY = {"shuffle": True, "split": "train=0.7,test=0.3", "compression": "gzip", "num_shards": 3}
 
@@ -57,8 +59,9 @@ def test_a_repeated_step_changes_nothing(tmp_path, small_buckets, place, mode, s
         done.append(step)
         return step()
 
-    counts = scene.convert(run=keep).counts
-    assert bool(counts["spread"]) == shuffle
+    with mock.patch("tfshard.writer.shuffle.run_task", wraps=run_task) as ran:
+        scene.convert(run=keep)
+    assert any(call.args[0].depth is not None for call in ran.mock_calls) == shuffle  # it spread
     for late in reversed(done):
         late()
         assert scene.files() == files

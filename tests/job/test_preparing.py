@@ -34,14 +34,14 @@ def by_label(tmp_path, monkeypatch):
     return parquet(tmp_path / "a.parquet", data, row_group_size=1000)
 
 
-def test_a_shuffle_keeps_the_records_and_mixes_every_stretch(tmp_path, by_label):
+def test_a_shuffle_keeps_the_records_and_mixes_them_throughout(tmp_path, by_label):
     manifest = tfshard.convert(by_label, tmp_path / "out", shuffle=True, num_shards=5)
     result = columns(tmp_path / "out")
     assert sorted(result["id"]) == list(range(20_000))
     assert result["label"] == [number // 5000 for number in result["id"]]
     assert [shard.records for shard in manifest.shards] == [4000] * 5
-    for stretch in np.reshape(result["label"], (-1, 500)):
-        assert np.abs(np.bincount(stretch, minlength=4) - 125).max() < 45  # 4.6 deviations
+    for window in np.reshape(result["label"], (-1, 500)):
+        assert np.abs(np.bincount(window, minlength=4) - 125).max() < 45  # 4.6 deviations
     # Neighbours in the input are no nearer in the output than any two records: a third of it.
     assert np.abs(np.diff(np.argsort(result["id"]))).mean() == pytest.approx(20_000 / 3, rel=0.03)
 

@@ -34,19 +34,19 @@ def convert(inputs, output, run=once, **options):
         (started,) = _tagged(listed, "started")
         segments = each(surveying.cut_step, _main(listed), started)
         surveyed = each(surveying.survey_step, segments, started)
-        decided = call(surveying.decide_step, started, surveyed, context)
-        runs, ordered = each(writing.encode_step, segments, decided), None
+        plan = call(surveying.plan_job_step, started, surveyed, context)
+        encoded = each(writing.encode_step, segments, plan)
+        staged = _tagged(encoded, "parts")
         if context.options.shuffle:
-            parts = [keyed for one in runs for keyed in writing._by_bucket(one)]
+            parts = [keyed for one in staged for keyed in shuffle.by_bucket(one)]
             for _ in range(shuffle.ROUNDS):
                 tasks = [task for bucket in _grouped(parts) for task in writing._plan_round(bucket)]
-                parts = each(writing.spread_step, tasks, decided)
+                parts = each(writing.spread_step, tasks, plan)
             sorts = [(key, task) for key, (task,) in map(writing._plan_sort, _grouped(parts))]
-            ordered = each(writing.sort_step, sorts, decided)
-            runs = [writing.without_parts(one) for one in runs]
-        planned = call(writing.plan_step, decided, context, runs, ordered)
+            staged = each(writing.sort_step, sorts, plan)
+        planned = call(writing.plan_shards_step, plan, _main(encoded), staged, context)
         shards = each(writing.write_step, _main(planned), *_tagged(planned, "writer"))
-        call(writing.commit_step, decided, _tagged(planned, "pending"), shards, output, context)
+        call(writing.commit_step, plan, _tagged(planned, "pending"), shards, output, context)
     return context.state
 
 

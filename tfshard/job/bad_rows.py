@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from tfshard import storage
 from tfshard.errors import DataError, Fault, RowsError, printable, quoted
 from tfshard.schemas.conform import display_value
-from tfshard.sources.source import RowOrigin
+from tfshard.sources.source import RowOrigin, Rows
 
 T = TypeVar("T")
 
@@ -23,7 +23,7 @@ class GoodRows:
 
     batch: pa.RecordBatch
     rows: NDArray[np.int64]  # their numbers in the batch as it was read
-    origin: Callable[[int], RowOrigin]  # by those numbers
+    origin: Callable[[int], RowOrigin]  # of a row, by that number
 
     @staticmethod
     def all(batch: pa.RecordBatch, origin: Callable[[int], RowOrigin]) -> "GoodRows":
@@ -31,13 +31,14 @@ class GoodRows:
 
 
 class BadRowCollector:
-    """Those of one Segment."""
+    """Collects the bad rows of one segment as lines of JSON, up to the job's limit."""
 
     def __init__(self, allowed: int) -> None:
         self._allowed = allowed
         self.lines: list[bytes] = []
 
     def add(self, origin: RowOrigin, fault: Fault) -> None:
+        """Sets a row aside, or raises DataError if no more are allowed."""
         file = printable(storage.redact(origin.file))
         if len(self.lines) >= self._allowed:
             column = "" if fault.column is None else f", column {quoted(fault.column)}"
@@ -52,25 +53,29 @@ class BadRowCollector:
         entry |= {"reason": fault.reason, "text": origin.text}
         self.lines.append(json.dumps(entry).encode() + b"\n")
 
-    def drop(self, kept: GoodRows, faults: Sequence[Fault]) -> GoodRows:
+    def good_rows(self, rows: Rows) -> GoodRows:
+        """Sets aside the rows in which the source found a fault, and returns the others."""
+        return self._drop(GoodRows.all(rows.batch, rows.origin), rows.faults)
+
+    def _drop(self, good: GoodRows, faults: Sequence[Fault]) -> GoodRows:
         if not faults:
-            return kept
+            return good
         first_of_row = {fault.row: fault for fault in reversed(faults)}
         for row, fault in sorted(first_of_row.items()):
-            origin = kept.origin(int(kept.rows[row]))
+            origin = good.origin(int(good.rows[row]))
             if origin.text is None and self._allowed:
-                origin = RowOrigin(origin.file, origin.place, _as_text(kept.batch, row))
+                origin = RowOrigin(origin.file, origin.place, _as_text(good.batch, row))
             self.add(origin, fault)
-        good = np.delete(np.arange(len(kept.rows)), list(first_of_row))
-        return GoodRows(kept.batch.take(good), kept.rows[good], kept.origin)
+        left = np.delete(np.arange(len(good.rows)), list(first_of_row))
+        return GoodRows(good.batch.take(left), good.rows[left], good.origin)
 
-    def without_bad(self, kept: GoodRows, work: Callable[[GoodRows], T]) -> T:
-        """Repeats `work` without the rows that it raises RowsError for."""
+    def retry_without_bad(self, good: GoodRows, work: Callable[[GoodRows], T]) -> T:
+        """Repeats `work` without the rows that it raises RowsError for, until it passes."""
         while True:
             try:
-                return work(kept)
+                return work(good)
             except RowsError as error:
-                kept = self.drop(kept, error.faults)
+                good = self._drop(good, error.faults)
 
 
 def _as_text(batch: pa.RecordBatch, row: int) -> str:

@@ -1,4 +1,4 @@
-"""A job's options with the files and code that they name loaded: what every step is given."""
+"""The JobContext, which every step of a job is given."""
 
 import hashlib
 import json
@@ -28,12 +28,14 @@ from tfshard.writer.formats.shard_format import ShardFormat, shard_format_named
 
 @dataclass(frozen=True, repr=False)
 class JobContext:
+    """A job's options, the schema file and transform that they name, and its run's state."""
+
     options: Options
     store: Store
     monitor: Monitor
     workers: LocalWorkers
     state: RunState
-    declared: SchemaFile | None
+    declared: SchemaFile | None  # from --schema
     transform: UserTransform | None
     zipped: tuple[str, ...]  # the --zip tables' URLs
     digest: str  # of all that shapes the output, apart from the inputs
@@ -42,6 +44,7 @@ class JobContext:
 
     @classmethod
     def of(cls, given: Options, workers: int = 1, listener: Listener | None = None) -> Self:
+        """Loads what the options name, and computes the digest by which the job is known again."""
         store = Store(given.storage_options)
         options = Options(**{name: getattr(given, name) for name in Options.declared()})
         declared = transform = None
@@ -54,7 +57,7 @@ class JobContext:
             transform = load_transform(options.transform)
             contents.append(transform.fingerprint)
         zipped = tuple(map(storage.normalize, options.zip))
-        # What is left in the options is for people to read in the manifest.
+        # The options go into the manifest, so they keep only names, without credentials.
         options = replace(
             options,
             schema=options.schema and storage.basename(storage.redact(url)),
@@ -85,7 +88,7 @@ class JobContext:
 
     @property
     def needed_columns(self) -> tuple[str, ...] | None:
-        """The input columns that the job uses. None: all."""
+        """The input columns that the job uses, or None if it uses all."""
         options = self.options
         if self.transform:
             return options.columns or None
@@ -100,9 +103,9 @@ class JobContext:
         return not (self.declared or self.transform or any(changes))
 
     def _keeps_encoded_types(self, previous: Schema | None) -> bool:
-        """Whether `encoded_as` types the input, as no schema file or dataset has other types.
+        """Whether `encoded_as` gives the input's types: no schema file or dataset disagrees.
 
-        A dataset has others where its types were inferred from records like these.
+        The dataset that is appended to disagrees if its types were inferred from such records.
         """
         if self.encoded_as is None or self.declared:
             return False
@@ -125,6 +128,7 @@ class JobContext:
         return shard_format_named(self.options.to)(schema, self.options.compression, with_nulls)
 
     def read_options(self, format: str, previous: Schema | None = None) -> ReadOptions:
+        """Returns what a source needs to read this job's inputs. `previous` is appended to."""
         options = self.options
         wanted: dict[str, Feature] = {}
         targets: dict[str, Feature] = {}

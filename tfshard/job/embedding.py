@@ -36,7 +36,7 @@ def embedded_schema(schema: pa.Schema, columns: Sequence[str]) -> pa.Schema:
 def embed(
     batches: Iterable[Rows], columns: Sequence[str], table: str, store: Store
 ) -> Iterator[Rows]:
-    """Relative paths start at the `table` file's folder."""
+    """Replaces paths by their files' bytes. Relative paths start at the `table` file's folder."""
     folder = storage.parent(storage.normalize(table))
     count = _FIRST_ROWS  # of a batch; each one's bytes set the rows of the next
     done = size = 0  # its rows and bytes so far
@@ -45,31 +45,31 @@ def embed(
             count, done, size = _FIRST_ROWS, 0, 0
         start = 0
         while start < len(rows.batch):
-            some = slice_part(rows, start, start + count - done)
-            for part in _embedded(some, columns, folder, store):
+            sliced = slice_part(rows, start, start + count - done)
+            for part in _embed_rows(sliced, columns, folder, store):
                 yield as_part(part, done > 0)
                 done += len(part.batch)
                 size += sum(part.batch[name].nbytes for name in columns)
-            start += len(some.batch)
+            start += len(sliced.batch)
             if done == count:
                 fitting = count * _BATCH_BYTES // max(size, 1)
                 count, done, size = max(1, min(fitting, count * _GROWTH, _MOST_ROWS)), 0, 0
 
 
-def _embedded(rows: Rows, columns: Sequence[str], folder: str, store: Store) -> Iterator[Rows]:
-    """The rows with their files, in parts that end once they hold `_PART_BYTES`."""
+def _embed_rows(rows: Rows, columns: Sequence[str], folder: str, store: Store) -> Iterator[Rows]:
+    """Yields the rows with their files' bytes, in parts that end once they hold `_PART_BYTES`."""
     files = [_read_paths(rows.batch[name].to_pylist(), name, folder, store) for name in columns]
     start = 0
     while start < len(rows.batch):
         contents: list[list[bytes | None]] = [[] for _ in columns]
         faults, size = [], 0
         for row, cells in enumerate(zip(*files, strict=True)):
-            for held, cell in zip(contents, cells, strict=True):
+            for column_contents, cell in zip(contents, cells, strict=True):
                 if isinstance(cell, Fault):
                     faults.append(replace(cell, row=row))
-                    held.append(None)
+                    column_contents.append(None)
                 else:
-                    held.append(cell)
+                    column_contents.append(cell)
                     size += len(cell or b"")
             if size >= _PART_BYTES:
                 break
@@ -84,7 +84,7 @@ def _embedded(rows: Rows, columns: Sequence[str], folder: str, store: Store) -> 
 def _read_paths(
     paths: list[str | None], column: str, folder: str, store: Store
 ) -> Iterator[bytes | Fault | None]:
-    """Each path's file, or what is wrong with the path. Files are read only as they are needed."""
+    """Yields each path's bytes, or what is wrong with it. Files are read only as needed."""
     urls = {}
     for row, path in enumerate(paths):
         if not path:
@@ -101,13 +101,13 @@ def _read_paths(
         elif row not in urls:
             yield Fault(row, column, f"{quoted(path)} is no path in the table's store")
         elif isinstance(content := next(contents), StorageError):
-            yield Fault(row, column, *_why_unread(content, path, urls[row], store))
+            yield Fault(row, column, *_blame_path(content, path, urls[row], store))
         else:
             yield content
 
 
-def _why_unread(error: StorageError, path: str, url: str, store: Store) -> tuple[str, ...]:
-    """The reason and any advice, if the path is to blame. Any other error is raised."""
+def _blame_path(error: StorageError, path: str, url: str, store: Store) -> tuple[str, ...]:
+    """Returns a bad row's reason and any advice. Raises the error if the path is not to blame."""
     if isinstance(error, NotFoundError | ChangedError):
         return (
             f"there is no file {display_url(url)}",
@@ -121,7 +121,7 @@ def _why_unread(error: StorageError, path: str, url: str, store: Store) -> tuple
 
 
 def _read_files(urls: Iterable[str], store: Store) -> Iterator[bytes | StorageError]:
-    """Reads about `_BATCH_BYTES` at once, going by the files' sizes."""
+    """Yields each file's bytes or error, reading about `_BATCH_BYTES` at once."""
     group: list[str] = []
     total = 0
     for url in urls:

@@ -13,13 +13,14 @@ _NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 def keys_of(url: str) -> dict[str, str | None]:
+    """Returns the keys and values in the names of the folders above a file."""
     folders = storage.redact(url).split("/")[:-1]
     found = (match for folder in folders if (match := _FOLDER.fullmatch(folder)))
     return {unquote(m[1]): None if m[2] == _NULL else unquote(m[2]) for m in found}
 
 
 def key_fields(urls: Iterable[str]) -> list[pa.Field]:
-    """Each key's type, decided by all of its values."""
+    """Returns a column for each key, with a type that fits all of its values."""
     values: dict[str, set[str | None]] = {}
     for folder in dict.fromkeys(map(storage.parent, urls)):
         for key, value in keys_of(folder + "/").items():
@@ -28,7 +29,7 @@ def key_fields(urls: Iterable[str]) -> list[pa.Field]:
 
 
 def _type_of(values: set[str | None]) -> pa.DataType:
-    """A type that spells every value the same way again, so `month=01` stays text."""
+    """Returns a type that spells every value the same way again, so `month=01` stays text."""
     texts = pa.array(values, pa.string())
     for type in (pa.int64(), pa.date32(), pa.bool_()):
         try:
@@ -40,7 +41,7 @@ def _type_of(values: set[str | None]) -> pa.DataType:
 
 
 def with_keys(batch: pa.RecordBatch, url: str, names: Iterable[str]) -> pa.RecordBatch:
-    """Adds the keys as text; they get their types with the other columns."""
+    """Adds a file's keys to its batch as text. They are cast with the other columns."""
     keys = keys_of(url)
     for name in names:
         value = pa.scalar(keys.get(name), pa.string())

@@ -1,4 +1,4 @@
-"""Merges all surveys into what every Segment needs in order to be read as part of one table."""
+"""Merges all surveys into an InputLayout, by which each segment is read as part of one table."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ from itertools import accumulate
 import pyarrow as pa
 
 from tfshard import storage
+from tfshard.amounts import counted
 from tfshard.errors import DataError, quoted
 from tfshard.job import hive
 from tfshard.job.context import JobContext
@@ -17,7 +18,7 @@ from tfshard.job.survey import (
     Segment,
     SurveyedPartitions,
     SurveyedSegment,
-    settle,
+    settle_boundaries,
     surveyed_partitions,
 )
 from tfshard.job.unnamed_column import expected_name
@@ -39,12 +40,12 @@ class InputTable:
 
     inferred: dict[str, InferredColumns[object]]  # by format
     schema: pa.Schema  # of all its files, widened, with the hive keys
-    keys: tuple[str, ...]
+    hive_keys: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class ZippedTable:
-    """A --zip table, whole: any Segment of the main input may need any of its rows."""
+    """A --zip table with all of its partitions, as any segment may need any of its rows."""
 
     table: InputTable
     name: str
@@ -55,26 +56,27 @@ class ZippedTable:
 
 @dataclass(frozen=True)
 class SegmentPosition:
-    """Where a Segment turned out to be."""
+    """Where a segment lies in the input, once all surveys are settled."""
 
     first_row: int  # in the whole input
     rows: int
-    bounds: tuple[
-        tuple[int, int, int, int], ...
-    ]  # of each Partition: start, stop, first row and line
+    bounds: tuple[tuple[int, int, int, int], ...]  # each partition's start, stop, row and line
 
 
 @dataclass(frozen=True)
 class InputLayout:
+    """The columns of the whole input, and the position of each segment in it."""
+
     table: InputTable
-    sides: tuple[ZippedTable, ...]
-    places: dict[tuple[int, int], SegmentPosition]
+    zipped: tuple[ZippedTable, ...]
+    places: dict[tuple[int, int], SegmentPosition]  # by the keys of the main input's segments
     columns: pa.Schema  # of the rows that are read: zipped, embedded and selected
     rows: int
     warnings: tuple[str, ...]
-    previous: Schema | None
+    previous: Schema | None  # of the dataset that is appended to
 
     def partitions_of(self, segment: Segment) -> list[Partition[object]]:
+        """Returns a segment's partitions with their settled bounds."""
         bounds = self.places[segment.key].bounds
         return [
             replace(partition, start=start, stop=stop, first_row=row, first_line=line, exact=True)
@@ -83,199 +85,172 @@ class InputLayout:
 
 
 def zipped_names(names: list[str]) -> list[str]:
-    """A table's column names in a --zip, where row labels have one name in every format."""
+    """Returns a table's column names in a --zip, where row labels have one name in all formats."""
     return [INDEX if name == _STORED_INDEX and INDEX not in names else name for name in names]
 
 
-def settle_all(
+def settle_segments(
     surveyed: Sequence[SurveyedSegment], context: JobContext, previous: Schema | None
 ) -> list[SurveyedSegment]:
-    return settle(surveyed, lambda format: context.read_options(format, previous))
+    """Settles the boundaries of a job's segments, with the job's own read options."""
+    return settle_boundaries(surveyed, lambda format: context.read_options(format, previous))
 
 
-def lay_out(
+def build_input_layout(
     settled: Sequence[SurveyedSegment], context: JobContext, previous: Schema | None
 ) -> InputLayout:
-    by_table = defaultdict(list)
-    for each in settled:
-        by_table[each.segment.table].append(each)
-    warnings: list[str] = []
-    table = _main_table(by_table[0], context, previous, warnings)
-    places, rows = {}, 0
-    for each in by_table[0]:
-        count = sum(survey.rows for _, survey in surveyed_partitions([each]))
-        bounds = tuple(
-            (p.start, p.stop, p.first_row, p.first_line) for p in each.segment.partitions
-        )
-        places[each.segment.key] = SegmentPosition(rows, count, bounds)
-        rows += count
-
-    columns, sides = table.schema, []
-    if context.zipped:
-        fields = map(pa.Field.with_name, columns, zipped_names(columns.names))
-        columns = pa.schema(fields, columns.metadata)
-    for number, url in enumerate(context.zipped, 1):
-        other = _table(by_table[number], context, previous, warnings)
-        side = _side(other, by_table[number], url, columns.names, rows, warnings)
-        for field, name in zip(other.schema, side.renamed, strict=True):
-            columns = columns if name is None else columns.append(field.with_name(name))
-        sides.append(side)
-    if (needed := context.needed_columns) is not None:
-        present = set(columns.names)
-        if missing := [name for name in needed if name not in present]:
-            _refuse_missing(missing, columns.names, by_table[0], context, previous)
-        columns = pa.schema([columns.field(n) for n in needed if n in present], columns.metadata)
-    columns = embedded_schema(columns, context.options.embed)
-    return InputLayout(table, tuple(sides), places, columns, rows, tuple(warnings), previous)
+    """Decides the input's columns and numbers its rows. `previous` is appended to."""
+    return _LayoutBuilder(context, previous).build(settled)
 
 
-def _refuse_missing(
-    missing: list[str],
-    found: list[str],
-    surveyed: Sequence[SurveyedSegment],
-    context: JobContext,
-    previous: Schema | None,
-) -> None:
-    """A schema file's column may be missing if it has a default, or the dataset has it."""
-    declared = None if context.transform else context.declared
-    earlier = previous.names if previous else []
-    entries = declared.entries if declared else ()
-    excused = {e.column for e in entries if e.default is not None or e.name in earlier}
-    if missing := [name for name in missing if name not in excused]:
-        # Only the columns that were asked for have been read, so look for the nearest name.
-        format, partition = surveyed[0].segment.format, surveyed[0].segment.partitions[0]
-        reader = source_named(format)
-        options = replace(context.read_options(format), columns=None, wanted=None)
-        with suppress(DataError):
-            others = reader.infer_columns(
-                [(partition, reader.survey(partition, options))], options
-            ).schema.names
-            found = list(dict.fromkeys([*others, *found]))
-        require_columns(
-            missing, found, declared.name if declared else display_url(partition.file.url)
-        )
+class _LayoutBuilder:
+    """Builds one InputLayout, and collects the warnings on the way."""
 
+    def __init__(self, context: JobContext, previous: Schema | None) -> None:
+        self._context, self._previous = context, previous
+        self._warnings: list[str] = []
 
-def _main_table(
-    surveyed: Sequence[SurveyedSegment],
-    context: JobContext,
-    previous: Schema | None,
-    warnings: list[str],
-) -> InputTable:
-    advice = zip_advice(surveyed, context, ignored={INDEX, _STORED_INDEX})
-    try:
-        table = _table(surveyed, context, previous, warnings)
-    except UnlikeColumnsError as error:
-        if advice is None:
-            raise
-        raise DataError(f"{advice} Otherwise: {error}") from None
-    warnings += [advice] if advice else []
-    return table
+    def build(self, settled: Sequence[SurveyedSegment]) -> InputLayout:
+        context, by_table = self._context, defaultdict(list)
+        for surveyed in settled:
+            by_table[surveyed.segment.table].append(surveyed)
+        table = self._main_table(by_table[0])
+        positions, rows = {}, 0
+        for surveyed in by_table[0]:
+            count = sum(survey.rows for _, survey in surveyed_partitions([surveyed]))
+            partitions = surveyed.segment.partitions
+            bounds = tuple((p.start, p.stop, p.first_row, p.first_line) for p in partitions)
+            positions[surveyed.segment.key] = SegmentPosition(rows, count, bounds)
+            rows += count
 
+        columns, zipped = table.schema, []
+        if context.zipped:
+            fields = map(pa.Field.with_name, columns, zipped_names(columns.names))
+            columns = pa.schema(fields, columns.metadata)
+        for number, url in enumerate(context.zipped, 1):
+            zipped.append(other := self._zipped_table(by_table[number], url, columns.names, rows))
+            for field, name in zip(other.table.schema, other.renamed, strict=True):
+                columns = columns if name is None else columns.append(field.with_name(name))
+        if (needed := context.needed_columns) is not None:
+            present = set(columns.names)
+            if missing := [name for name in needed if name not in present]:
+                self._refuse_missing(missing, columns.names, by_table[0][0].segment)
+            columns = pa.schema(
+                [columns.field(n) for n in needed if n in present], columns.metadata
+            )
+        columns = embedded_schema(columns, context.options.embed)
+        warnings = tuple(self._warnings)
+        return InputLayout(table, tuple(zipped), positions, columns, rows, warnings, self._previous)
 
-def _table(
-    surveyed: Sequence[SurveyedSegment],
-    context: JobContext,
-    previous: Schema | None,
-    warnings: list[str],
-) -> InputTable:
-    by_format = defaultdict(list)
-    for each in surveyed:
-        by_format[each.segment.format].append(each)
-    inferred, named, urls = {}, [], []
-    gaps: dict[str, str] = {}
-    for format, own in by_format.items():
-        pairs = surveyed_partitions(own)
-        inferred[format] = _infer_columns(format, pairs, context, previous, warnings)
-        warnings += inferred[format].warnings
-        gaps.update(inferred[format].gaps or {})
-        named.append((display_url(pairs[0][0].file.url), inferred[format].schema))
-        if source_named(format).has_hive_keys:
-            urls += [partition.file.url for partition, _ in pairs]
-    missing_ok = context.declared is not None
-    schema = merge_columns(named, None, missing_ok, gaps if context.options.append else None)
-    warnings += _gap_warnings(gaps, context)
-    keys = [field for field in hive.key_fields(urls) if field.name not in schema.names]
-    for field in keys:
-        if previous and field.name in previous.names:
-            field = field.with_type(previous[field.name].type)
-        schema = schema.append(field)
-    return InputTable(inferred, schema, tuple(field.name for field in keys))
+    def _refuse_missing(self, missing: list[str], found: list[str], first: Segment) -> None:
+        """Refuses missing columns, except a schema file's that have a default or are stored."""
+        declared = None if self._context.transform else self._context.declared
+        earlier = self._previous.names if self._previous else []
+        entries = declared.entries if declared else ()
+        excused = {e.column for e in entries if e.default is not None or e.name in earlier}
+        if missing := [name for name in missing if name not in excused]:
+            # Only the columns that were asked for have been read, so look for the nearest name.
+            source, partition = first.source, first.partitions[0]
+            options = replace(self._context.read_options(first.format), columns=None, wanted=None)
+            with suppress(DataError):
+                surveys = [(partition, source.survey(partition, options))]
+                others = source.infer_columns(surveys, options).schema.names
+                found = list(dict.fromkeys([*others, *found]))
+            owner = declared.name if declared else display_url(partition.file.url)
+            require_columns(missing, found, owner)
 
+    def _main_table(self, segments: Sequence[SurveyedSegment]) -> InputTable:
+        advice = zip_advice(segments, self._context, ignored={INDEX, _STORED_INDEX})
+        try:
+            table = self._table(segments)
+        except UnlikeColumnsError as error:
+            if advice is None:
+                raise
+            raise DataError(f"{advice} Otherwise: {error}") from None
+        self._warnings += [advice] if advice else []
+        return table
 
-def _infer_columns(
-    format: str,
-    surveys: SurveyedPartitions,
-    context: JobContext,
-    previous: Schema | None,
-    warnings: list[str],
-) -> InferredColumns[object]:
-    """Has a source decide its columns, and gives an unnamed one the name that the job expects."""
-    source, options = source_named(format), context.read_options(format, previous)
-    if options.wanted is not None:
-        features = tuple(replace(f, type=source.type_to_read(f.type)) for f in options.wanted)
-        options = replace(options, wanted=replace(options.wanted, features=features))
-    inferred = source.infer_columns(surveys, options)
-    if inferred.invented_name is None:
-        return inferred
-    filled = [field.name for field in hive.key_fields(each.file.url for each, _ in surveys)]
-    name = expected_name(inferred.invented_name, filled, context, previous, warnings)
-    if name == inferred.invented_name:
-        return inferred
-    return source.infer_columns(surveys, replace(options, unnamed_column=name))
+    def _table(self, segments: Sequence[SurveyedSegment]) -> InputTable:
+        """Merges the columns of a table's formats, and adds its hive keys."""
+        context, previous = self._context, self._previous
+        by_format: dict[str, SurveyedPartitions] = defaultdict(list)
+        for surveyed in segments:
+            by_format[surveyed.segment.format] += surveyed_partitions([surveyed])
+        inferred, named, urls = {}, [], []
+        gaps: dict[str, str] = {}
+        for format, surveys in by_format.items():
+            inferred[format] = self._infer_columns(format, surveys)
+            self._warnings += inferred[format].warnings
+            gaps.update(inferred[format].gaps or {})
+            named.append((display_url(surveys[0][0].file.url), inferred[format].schema))
+            if source_named(format).has_hive_keys:
+                urls += [partition.file.url for partition, _ in surveys]
+        missing_ok = context.declared is not None
+        schema = merge_columns(named, None, missing_ok, gaps if context.options.append else None)
+        self._warn_of_gaps(gaps)
+        keys = [field for field in hive.key_fields(urls) if field.name not in schema.names]
+        for field in keys:
+            if previous and field.name in previous.names:
+                field = field.with_type(previous[field.name].type)
+            schema = schema.append(field)
+        return InputTable(inferred, schema, tuple(field.name for field in keys))
 
+    def _infer_columns(self, format: str, surveys: SurveyedPartitions) -> InferredColumns[object]:
+        """Has a source decide its columns, and gives an unnamed one the name that is expected."""
+        source, options = source_named(format), self._context.read_options(format, self._previous)
+        if options.wanted is not None:
+            features = tuple(replace(f, type=source.type_to_read(f.type)) for f in options.wanted)
+            options = replace(options, wanted=replace(options.wanted, features=features))
+        inferred = source.infer_columns(surveys, options)
+        if (invented := inferred.invented_name) is None:
+            return inferred
+        filled = [field.name for field in hive.key_fields(p.file.url for p, _ in surveys)]
+        name = expected_name(invented, filled, self._context, self._previous, self._warnings)
+        if name == invented:
+            return inferred
+        return source.infer_columns(surveys, replace(options, unnamed_column=name))
 
-def _gap_warnings(gaps: dict[str, str], context: JobContext) -> list[str]:
-    by_file = defaultdict(list)
-    for name, file in gaps.items():
-        if name in context.split_columns:  # as nulls, all its rows would fall into one split
+    def _warn_of_gaps(self, gaps: dict[str, str]) -> None:
+        """Warns of the columns that some files lack, and refuses one that decides the split."""
+        by_file = defaultdict(list)
+        for name, file in gaps.items():
+            if name in self._context.split_columns:  # as nulls, all rows would get one split
+                raise DataError(
+                    f"{file} has no column {quoted(name)}, which decides each row's split. "
+                    "Add the column, or leave the file out."
+                )
+            by_file[file].append(name)
+        self._warnings += [
+            f"{file} lacks {listed(names)}: those values are null, as in any other such file."
+            for file, names in by_file.items()
+        ]
+
+    def _zipped_table(
+        self, segments: Sequence[SurveyedSegment], url: str, taken: list[str], rows: int
+    ) -> ZippedTable:
+        """Checks that a --zip table has `rows` rows, and renames its columns that are `taken`."""
+        table, title = self._table(segments), display_url(url)
+        if any(surveyed.segment.source.is_record_per_file for surveyed in segments):
+            raise DataError(f"{title}: --zip takes a table. Give the folder as the main input.")
+        *starts, count = accumulate((s.rows for _, s in surveyed_partitions(segments)), initial=0)
+        if count != rows:
             raise DataError(
-                f"{file} has no column {quoted(name)}, which decides each row's split. "
-                "Add the column, or leave the file out."
+                f"{title} has {counted(count, 'row')}, and the main input has {rows:,}. --zip sets "
+                "tables side by side, so they need equally many. Check whether both have a header."
             )
-        by_file[file].append(name)
-    return [
-        f"{file} lacks {listed(names)}: those values are null, as in any other such file."
-        for file, names in by_file.items()
-    ]
+        stem = storage.basename(storage.redact(url)).partition(".")[0]
+        renamed: list[str | None] = []
+        names = zipped_names(table.schema.names)
+        for name in names:
+            new = name
+            while new in taken or (new != name and new in names):
+                new = f"{stem}_{new}"
+            renamed.append(None if name == INDEX and new != name else new)
+            if renamed[-1] not in (None, name):
+                self._warnings.append(f"{title}: its column {quoted(name)} is named {quoted(new)}.")
+        partitions = [(s.segment.format, p) for s in segments for p in s.segment.partitions]
+        return ZippedTable(table, title, tuple(partitions), tuple(starts), tuple(renamed))
 
 
-def _side(
-    table: InputTable,
-    surveyed: Sequence[SurveyedSegment],
-    url: str,
-    taken: list[str],
-    rows: int,
-    warnings: list[str],
-) -> ZippedTable:
-    if any(each.segment.source.is_record_per_file for each in surveyed):
-        raise DataError(
-            f"{display_url(url)}: --zip takes a table. Give the folder as the main input."
-        )
-    *starts, count = accumulate(
-        (survey.rows for _, survey in surveyed_partitions(surveyed)), initial=0
-    )
-    if count != rows:
-        raise DataError(
-            f"{display_url(url)} has {count:,} row{'s' * (count != 1)}, and the main input has "
-            f"{rows:,}. --zip sets tables side by side, so they need equally many. Check whether "
-            "both have a header."
-        )
-    stem = storage.basename(storage.redact(url)).partition(".")[0]
-    renamed: list[str | None] = []
-    own = zipped_names(table.schema.names)
-    for name in own:
-        new = name
-        while new in taken or (new != name and new in own):
-            new = f"{stem}_{new}"
-        renamed.append(None if name == INDEX and new != name else new)
-        if renamed[-1] not in (None, name):
-            warnings.append(
-                f"{display_url(url)}: its column {quoted(name)} is named {quoted(new)}."
-            )
-    partitions = [
-        (each.segment.format, partition)
-        for each in surveyed
-        for partition in each.segment.partitions
-    ]
-    return ZippedTable(table, display_url(url), tuple(partitions), tuple(starts), tuple(renamed))
+settle_all = settle_segments  # RENAME
+lay_out = build_input_layout  # RENAME

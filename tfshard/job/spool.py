@@ -15,6 +15,7 @@ from tfshard.codec import Block
 from tfshard.errors import StorageError
 from tfshard.format.commits import commit_after, digest_of, read_current
 from tfshard.job.context import JobContext
+from tfshard.job.history.input_lists import SPOOLED_SCHEME
 from tfshard.options import SPLIT_NAME
 from tfshard.sources.input_file import InputFile
 from tfshard.sources.memory.objects import to_batches
@@ -42,7 +43,7 @@ _UNTYPED_RECORDS = (
 
 @dataclass(frozen=True)
 class Spool:
-    """A staging folder of its own, which the next commit to the output clears away."""
+    """A staging folder for data from memory, which the next commit to the output clears away."""
 
     attempt: Attempt
 
@@ -58,8 +59,8 @@ class Spool:
         return read_current(attempt.store, attempt.output)[1] != attempt.parent_token
 
     def add(self, data: Any) -> Iterator[InputFile]:
-        """Anything that `tfshard.write` takes."""
-        batches = _batches(data)
+        """Saves anything that `tfshard.write` takes, and yields each file once it is written."""
+        batches = _marked_batches(data)
         first = next(batches, None)
         if first is None:  # no rows and no columns is still a dataset
             first = pa.RecordBatch.from_pydict({})
@@ -70,9 +71,10 @@ class Spool:
                 yield msgspec.structs.replace(saved, split=_split_of(first))
 
     def add_records(self, payloads: list[bytes]) -> InputFile:
+        """Saves serialized records as one TFRecord file."""
         return self._save(Block.frame(payloads).data.data, "tfrecord")
 
-    def _save(self, data: Any, format: str) -> InputFile:
+    def _save(self, data: pa.Buffer | memoryview, format: str) -> InputFile:
         store = self.attempt.store
         url = storage.join(self.attempt.staging, uuid.uuid4().hex)
         try:
@@ -85,7 +87,7 @@ class Spool:
         return InputFile(file, format, alias=("", hashlib.sha256(data).hexdigest()))
 
 
-def _batches(data: Any) -> Iterator[pa.RecordBatch]:
+def _marked_batches(data: Any) -> Iterator[pa.RecordBatch]:
     for batch in to_batches(data, BATCH_BYTES):
         yield batch.replace_schema_metadata((batch.schema.metadata or {}) | {_SPOOLED: b""})
 
@@ -96,6 +98,7 @@ def _split_of(batch: pa.RecordBatch) -> str | None:
 
 
 def _ipc_stream(first: pa.RecordBatch, more: Iterator[pa.RecordBatch]) -> pa.Buffer:
+    """Returns an Arrow stream of `first` and of as many more batches as fit into one file."""
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, first.schema) as writer:
         for batch in chain([first], more):
@@ -108,28 +111,28 @@ def _ipc_stream(first: pa.RecordBatch, more: Iterator[pa.RecordBatch]) -> pa.Buf
 def as_inputs(spooled: Iterable[InputFile]) -> list[InputFile]:
     """Names the files after all of the data, so that the same data is known again as a whole."""
     files = list(spooled)
-    digests = [each.identity[2] for each in files]
+    digests = [input.identity[2] for input in files]
     whole = digest_of(*digests)[:32]
     return [
-        msgspec.structs.replace(each, alias=(f"data:{whole}/{number}", digest))
-        for number, (each, digest) in enumerate(zip(files, digests, strict=True))
+        msgspec.structs.replace(input, alias=(f"{SPOOLED_SCHEME}{whole}/{number}", digest))
+        for number, (input, digest) in enumerate(zip(files, digests, strict=True))
     ]
 
 
 def spooled_inputs(
     inputs: Iterable[InputFile], output: str | None, context: JobContext, warnings: list[str]
 ) -> Iterator[InputFile]:
-    """Stands where other jobs list their paths."""
+    """Passes spooled files on as a job's inputs, and warns of records that have no types."""
     is_untyped = not (context.declared or context.encoded_as or context.options.record == "raw")
-    for each in inputs:
-        holds_records = isinstance(source_named(each.format), RecordSource)
+    for input in inputs:
+        holds_records = isinstance(source_named(input.format), RecordSource)
         if is_untyped and holds_records and _UNTYPED_RECORDS not in warnings:
             warnings.append(_UNTYPED_RECORDS)
-        yield each
+        yield input
 
 
 def rough_size(value: Any) -> int:
-    """About how much memory a row, batch or record takes."""
+    """Returns about how much memory a row, batch or record takes."""
     if isinstance(value, str | bytes):
         return 50 + len(value)
     if isinstance(value, dict | tuple):

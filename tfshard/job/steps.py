@@ -1,43 +1,43 @@
-"""The one guard of a job's steps against a twin: another run of the same job that commits first."""
+"""The one guard of a job's steps against a twin: another run of the same job that commits first.
+
+A twin's commit clears the staging folder. A guarded step then gives no results, instead of failing.
+"""
 
 from collections.abc import Callable, Iterable
 from functools import partial, wraps
-from typing import Concatenate, ParamSpec, Protocol, TypeVar
+from typing import ParamSpec, Protocol, TypeVar, runtime_checkable
 
 from tfshard.writer.commit import Attempt
 
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
+
+@runtime_checkable
 class HasAttempt(Protocol):
+    """The argument of a step that tells which Attempt it works for."""
+
     @property
     def attempt(self) -> Attempt | None: ...
 
 
-Value = TypeVar("Value")
-Result = TypeVar("Result")
-Job = TypeVar("Job", bound=HasAttempt)
-More = ParamSpec("More")
-
-
-def reading_step(
-    step: Callable[Concatenate[Value, Job, More], Iterable[Result]],
-) -> Callable[Concatenate[Value, Job, More], list[Result]]:
-    """Makes `step(value, job, ...)` give nothing if a twin's commit has removed its inputs."""
+def reading_step(step: Callable[Arguments, Iterable[Result]]) -> Callable[Arguments, list[Result]]:
+    """Guards a step that may read staged files."""
     return _guarded(step, writes=False)
 
 
-def writing_step(
-    step: Callable[Concatenate[Value, Job, More], Iterable[Result]],
-) -> Callable[Concatenate[Value, Job, More], list[Result]]:
-    """As `reading_step`, and keeps the step from leaving files behind after a twin's commit."""
+def writing_step(step: Callable[Arguments, Iterable[Result]]) -> Callable[Arguments, list[Result]]:
+    """Guards a step that writes, so that it also leaves no file behind after a twin's commit."""
     return _guarded(step, writes=True)
 
 
 def _guarded(
-    step: Callable[Concatenate[Value, Job, More], Iterable[Result]], writes: bool
-) -> Callable[Concatenate[Value, Job, More], list[Result]]:
+    step: Callable[Arguments, Iterable[Result]], writes: bool
+) -> Callable[Arguments, list[Result]]:
     @wraps(step)
-    def guarded(value: Value, job: Job, /, *more: More.args, **named: More.kwargs) -> list[Result]:
-        work = partial(step, value, job, *more, **named)
-        return job.attempt.skip_if_committed(work, writes) if job.attempt else list(work())
+    def guarded(*args: Arguments.args, **kwargs: Arguments.kwargs) -> list[Result]:
+        attempt = next(arg.attempt for arg in args if isinstance(arg, HasAttempt))
+        work = partial(step, *args, **kwargs)
+        return attempt.skip_if_committed(work, writes) if attempt else list(work())
 
     return guarded

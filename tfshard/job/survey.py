@@ -1,4 +1,4 @@
-"""Cuts input files into Segments, looks at each, and settles where they truly start and end."""
+"""Cuts input files into segments, surveys each, and settles where they truly start and end."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -10,8 +10,8 @@ from tfshard.sources.registered import OpaqueSource, source_named
 from tfshard.sources.source import Partition, Survey
 
 _MOST_SMALL_FILES, _MOST_TABLES = 4096, 256  # in one FileGroup
-_GROUPS_KEPT_WHOLE = 16  # their segments stay readable, for the trial of a transform
-_ZIP_PIECE_BYTES = 2 << 20  # every Segment reads the Partitions of a --zip table that it touches
+_GROUPS_KEPT_WHOLE = 16  # their segments are never outlined, so a transform can be tried on them
+_ZIP_PARTITION_BYTES = 2 << 20  # each segment reads the --zip partitions that it touches
 
 
 @dataclass(frozen=True)
@@ -25,14 +25,14 @@ class FileGroup:
 
 @dataclass(frozen=True)
 class Segment:
-    """A part of the input that can be read alone. It becomes one Run."""
+    """Consecutive partitions that one step encodes, into one Run."""
 
     key: tuple[int, int]  # in input order
     format: str
     partitions: tuple[Partition[object], ...]
     split: str | None = None
-    table: int = 0
-    is_outline: bool = False  # it has lost what is needed to read it
+    table: int = 0  # 1 and up: the --zip table that it belongs to
+    is_outline: bool = False  # its partitions were shrunk: they can be typed, but not read
 
     @property
     def source(self) -> OpaqueSource:
@@ -45,6 +45,8 @@ class Segment:
 
 @dataclass(frozen=True)
 class SurveyedSegment:
+    """A segment with a survey of each of its partitions."""
+
     segment: Segment
     surveys: tuple[Survey[object] | None, ...]  # None: it failed, maybe only for a wrong guess
 
@@ -56,30 +58,31 @@ def surveyed_partitions(segments: Iterable[SurveyedSegment]) -> SurveyedPartitio
     """Returns the segments' partitions in order, each with its survey."""
     return [
         (partition, survey)
-        for each in segments
-        for partition, survey in zip(each.segment.partitions, each.surveys, strict=True)
+        for surveyed in segments
+        for partition, survey in zip(surveyed.segment.partitions, surveyed.surveys, strict=True)
         if survey is not None
     ]
 
 
 def partition_bytes_for(total_bytes: int) -> int:
-    """Small inputs still spread over all cores; terabytes do not make millions of Runs."""
+    """Returns a size that spreads a small input over all cores, and gives a large one few Runs."""
     return max(4 << 20, min(total_bytes // 64, 16 << 20), min(total_bytes // 1024, 256 << 20))
 
 
 def group_inputs(inputs: Iterable[InputFile], partition_bytes: int) -> Iterator[FileGroup]:
+    """Groups neighbouring files of one format, split and table, up to `partition_bytes`."""
     group: list[InputFile] = []
     number = size = 0
-    for each in inputs:
+    for input in inputs:
         if group and (
-            _kind(each) != _kind(group[0])
-            or size + each.file.size > partition_bytes
-            or len(group) >= _most_files(each.format)
+            _group_key(input) != _group_key(group[0])
+            or size + input.file.size > partition_bytes
+            or len(group) >= _most_files(input.format)
         ):
             yield FileGroup(number, tuple(group), partition_bytes)
             group, number, size = [], number + 1, 0
-        group.append(each)
-        size += each.file.size
+        group.append(input)
+        size += input.file.size
     if group:
         yield FileGroup(number, tuple(group), partition_bytes)
 
@@ -88,13 +91,14 @@ def _most_files(format: str) -> int:
     return _MOST_SMALL_FILES if source_named(format).is_record_per_file else _MOST_TABLES
 
 
-def _kind(each: InputFile) -> tuple[str, str | None, int]:
-    return each.format, each.split, each.table
+def _group_key(input: InputFile) -> tuple[str, str | None, int]:
+    return input.format, input.split, input.table
 
 
 def cut_segments(group: FileGroup, options: ReadOptions) -> list[Segment]:
-    format, split, table = _kind(group.inputs[0])
-    limit = min(group.partition_bytes, _ZIP_PIECE_BYTES) if table else group.partition_bytes
+    """Cuts a group's files into partitions, and packs those into segments."""
+    format, split, table = _group_key(group.inputs[0])
+    limit = min(group.partition_bytes, _ZIP_PARTITION_BYTES) if table else group.partition_bytes
     options = replace(options, partition_bytes=limit)
     partitions = source_named(format).partition_all(group.inputs, options)
     packs: list[list[Partition[object]]] = []
@@ -109,6 +113,7 @@ def cut_segments(group: FileGroup, options: ReadOptions) -> list[Segment]:
 
 
 def survey_segment(segment: Segment, options: ReadOptions) -> SurveyedSegment:
+    """Surveys a segment's partitions. A failure that a wrong guess may explain is not raised."""
     surveys: list[Survey[object] | None] = []
     for partition in segment.partitions:
         try:
@@ -124,28 +129,34 @@ def survey_segment(segment: Segment, options: ReadOptions) -> SurveyedSegment:
     return SurveyedSegment(segment, tuple(surveys))
 
 
-def settle(
-    surveyed: Sequence[SurveyedSegment], options_for: Callable[[str], ReadOptions]
+def settle_boundaries(
+    segments: Sequence[SurveyedSegment], options_for: Callable[[str], ReadOptions]
 ) -> list[SurveyedSegment]:
-    """Proves each guessed start by the end of the partition before; numbers rows and lines."""
+    """Returns the segments in order, with exact bounds and their first row and line numbers.
+
+    A partition whose guessed start is not the end of the one before is surveyed again.
+    """
     settled = []
     last: tuple[Partition[object], Survey[object]] | None = None
     last_start = 0
-    for each in sorted(surveyed, key=lambda each: each.segment.key):
-        pairs = []
-        for partition, survey in zip(each.segment.partitions, each.surveys, strict=True):
+    for surveyed in sorted(segments, key=lambda surveyed: surveyed.segment.key):
+        segment, pairs = surveyed.segment, []
+        for partition, survey in zip(segment.partitions, surveyed.surveys, strict=True):
             # A file that is given twice starts again.
             follows = last and last[0].file == partition.file and partition.start > last_start
             last_start = partition.start
             partition = replace(partition, exact=True)
             if last and follows:
-                before, seen = last
-                row, line = before.first_row + seen.rows, before.first_line + seen.lines
-                partition = replace(partition, start=seen.stop, first_row=row, first_line=line)
+                before, found = last
+                row, line = before.first_row + found.rows, before.first_line + found.lines
+                partition = replace(partition, start=found.stop, first_row=row, first_line=line)
             if survey is None or (follows and survey.start != partition.start):
-                survey = each.segment.source.survey(partition, options_for(each.segment.format))
+                survey = segment.source.survey(partition, options_for(segment.format))
             last = replace(partition, start=survey.start, stop=survey.stop), survey
             pairs.append(last)
         partitions, surveys = zip(*pairs, strict=True)
-        settled.append(SurveyedSegment(replace(each.segment, partitions=partitions), surveys))
+        settled.append(SurveyedSegment(replace(segment, partitions=partitions), surveys))
     return settled
+
+
+settle = settle_boundaries  # RENAME

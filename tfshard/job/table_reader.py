@@ -1,4 +1,4 @@
-"""Reads a Segment as rows of the job's one table: widened, zipped, embedded and selected."""
+"""Reads a segment as rows of the job's one table: widened, zipped, embedded and selected."""
 
 from bisect import bisect_right
 from collections.abc import Iterator
@@ -23,34 +23,34 @@ from tfshard.storage.urls import display_url
 
 
 def read_segment(segment: Segment, layout: InputLayout, context: JobContext) -> Iterator[Rows]:
-    place = layout.places[segment.key]
-    sides = [_Cursor(side, place.first_row, layout, context) for side in layout.sides]
-    options = context.read_options(segment.format, layout.previous)
+    """Streams a segment's rows with the layout's columns, and checks that all are still there."""
+    position = layout.places[segment.key]
+    cursors = [_ZipCursor(table, position.first_row, layout, context) for table in layout.zipped]
     names, embedded = layout.columns.names, context.options.embed
-    row = place.first_row
+    row = position.first_row
 
     def selected(partition: Partition[object]) -> Iterator[Rows]:
         nonlocal row
-        for rows in _read_piece(segment.format, partition, layout.table, layout, context):
+        for rows in _read_partition(segment.format, partition, layout.table, layout, context):
             if segment.source.is_spooled:
                 rows = replace(rows, origin=partial(_origin_in_memory, row))
             row += len(rows.batch)
-            if row > place.first_row + place.rows:
+            if row > position.first_row + position.rows:
                 return
-            for some in _zip(rows, sides):
-                is_selected = some.batch.schema.names == names
-                yield some if is_selected else replace(some, batch=some.batch.select(names))
+            for joined in _zip(rows, cursors):
+                is_selected = joined.batch.schema.names == names
+                yield joined if is_selected else replace(joined, batch=joined.batch.select(names))
 
     for partition in layout.partitions_of(segment):
         if embedded:
             table = "./data" if segment.source.is_spooled else partition.file.url
-            yield from embed(selected(partition), embedded, table, options.store)
+            yield from embed(selected(partition), embedded, table, context.store)
         else:
             yield from selected(partition)
-    if row != place.first_row + place.rows:
+    if row != position.first_row + position.rows:
         raise ChangedError(
             f"{display_url(segment.partitions[0].file.url)}: its rows no longer add up to the "
-            f"{place.rows:,} that were counted. It is damaged, or changed while the job ran."
+            f"{position.rows:,} that were counted. It is damaged, or changed while the job ran."
         )
 
 
@@ -58,40 +58,41 @@ def _origin_in_memory(first_row: int, row: int) -> RowOrigin:
     return RowOrigin("the data", f"row {first_row + row + 1:,}")
 
 
-def _read_piece(
+def _read_partition(
     format: str,
     partition: Partition[object],
     table: InputTable,
     layout: InputLayout,
     context: JobContext,
 ) -> Iterator[Rows]:
+    """Streams a partition's rows with the hive keys and the types of its whole table."""
     options = context.read_options(format, layout.previous)
     for rows in source_named(format).read(partition, table.inferred[format], options):
         if len(rows.batch):
-            batch = hive.with_keys(rows.batch, partition.file.url, table.keys)
+            batch = hive.with_keys(rows.batch, partition.file.url, table.hive_keys)
             batch, faults = align(batch, table.schema, context.options.max_bad_rows + 1)
             yield replace(rows, batch=batch, faults=[*rows.faults, *faults])
 
 
-class _Cursor:
-    """Reads a --zip table on from some row."""
+class _ZipCursor:
+    """Reads a --zip table in step with the main input, starting at a given row."""
 
     def __init__(
-        self, side: ZippedTable, row: int, layout: InputLayout, context: JobContext
+        self, zipped: ZippedTable, row: int, layout: InputLayout, context: JobContext
     ) -> None:
-        self.side = side
+        self.zipped = zipped
         self._batches = self._read(row, layout, context)
         self._rest: Rows | None = None
 
     def _read(self, row: int, layout: InputLayout, context: JobContext) -> Iterator[Rows]:
-        first = bisect_right(self.side.starts, row) - 1
-        skip = row - self.side.starts[first]
-        for format, partition in self.side.partitions[first:]:
-            for rows in _read_piece(format, partition, self.side.table, layout, context):
+        first = bisect_right(self.zipped.starts, row) - 1
+        skip = row - self.zipped.starts[first]
+        for format, partition in self.zipped.partitions[first:]:
+            for rows in _read_partition(format, partition, self.zipped.table, layout, context):
                 if skip < len(rows.batch):
                     yield slice_part(rows, skip, len(rows.batch))
                 skip = max(0, skip - len(rows.batch))
-        raise ChangedError(f"{self.side.name}: it has fewer rows than were counted in it.")
+        raise ChangedError(f"{self.zipped.name}: it has fewer rows than were counted in it.")
 
     def peek(self) -> Rows:
         self._rest = self._rest or next(self._batches)
@@ -103,7 +104,8 @@ class _Cursor:
         return slice_part(rows, 0, count)
 
 
-def _zip(rows: Rows, cursors: list[_Cursor]) -> Iterator[Rows]:
+def _zip(rows: Rows, cursors: list[_ZipCursor]) -> Iterator[Rows]:
+    """Yields the rows with the columns of each --zip table beside them."""
     if not cursors:
         yield rows
         return
@@ -113,19 +115,20 @@ def _zip(rows: Rows, cursors: list[_Cursor]) -> Iterator[Rows]:
         count = min(len(rows.batch) - start, *(len(cursor.peek().batch) for cursor in cursors))
         joined = slice_part(rows, start, start + count)
         for cursor in cursors:
-            joined = _beside(joined, cursor.take(count), cursor.side)
+            joined = _join_columns(joined, cursor.take(count), cursor.zipped)
         yield joined
         start += count
 
 
-def _beside(left: Rows, right: Rows, side: ZippedTable) -> Rows:
+def _join_columns(left: Rows, right: Rows, zipped: ZippedTable) -> Rows:
+    """Sets equally many rows side by side. A bad row's origin names both tables."""
     fields, columns = list(left.batch.schema), list(left.batch.columns)
     faults = [*left.faults, *right.faults]
     for field, column, name in zip(
-        right.batch.schema, right.batch.columns, side.renamed, strict=True
+        right.batch.schema, right.batch.columns, zipped.renamed, strict=True
     ):
         if name is None:
-            faults += _unequal_labels(left.batch[INDEX], column, side.name)
+            faults += _unequal_labels(left.batch[INDEX], column, zipped.name)
         else:
             fields.append(field.with_name(name))
             columns.append(column)
@@ -145,7 +148,7 @@ def _beside(left: Rows, right: Rows, side: ZippedTable) -> Rows:
 
 
 def _unequal_labels(ours: pa.Array, theirs: pa.Array, table: str) -> list[Fault]:
-    """Row labels that differ mean that the tables are not in the same order."""
+    """Returns a fault for each row whose labels differ: the tables are not in the same order."""
     try:
         unequal = pc.not_equal(ours, theirs)
     except CAST_ERRORS:

@@ -20,7 +20,10 @@ def expected_name(
     previous: Schema | None,
     warnings: list[str],
 ) -> str:
-    """`name` is the files' own. `filled` are the columns that their folders give."""
+    """Returns the column for the files' rows: `name`, their own, unless the job expects another.
+
+    `filled` are the columns that the files' folders give.
+    """
     earlier = [] if context.transform or previous is None else previous.names
     if context.declared:
         earlier = [entry.column for entry in context.declared.entries if entry.name in earlier]
@@ -29,7 +32,7 @@ def expected_name(
         return name
     if SHARED_COLUMN_NAME in expected and SHARED_COLUMN_NAME not in filled:
         return SHARED_COLUMN_NAME
-    unfilled = [each for each in expected if each in earlier and each not in filled]
+    unfilled = [column for column in expected if column in earlier and column not in filled]
     if len(unfilled) > 1:
         raise DataError(
             f"a .npy file states no column name, and the dataset has {listed(unfilled)}. Say which "

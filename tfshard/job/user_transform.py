@@ -1,4 +1,4 @@
-"""The user's function from batch to batch: finding it, shipping it, and running it."""
+"""Loads the user's function from batch to batch, and runs it here or in a pool of processes."""
 
 import math
 import os
@@ -19,7 +19,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfshard.errors import TransformError, UsageError, quoted
-from tfshard.job import user_code
+from tfshard.job import user_code, user_modules
 from tfshard.job.workers import LocalWorkers
 from tfshard.schemas.conform import batch_of
 from tfshard.schemas.schema import RECORD_METADATA, declared_feature
@@ -31,18 +31,22 @@ BATCH_ROWS = 4096  # small enough that even a small input keeps all cores busy
 
 @dataclass(frozen=True)
 class UserTransform:
+    """The function that --transform names, ready to be sent to workers."""
+
     name: str
     fingerprint: str  # changes with its code, and with that of the user's modules that it uses
     pickled: bytes
 
 
 def load_transform(given: str | Callable[..., Any]) -> UserTransform:
+    """Pickles a function, or the one that `module:name` refers to."""
     function = _import(given) if isinstance(given, str) else given
     inner = function.func if isinstance(function, partial) else function
     home = sys.modules.get(getattr(inner, "__module__", None) or "")
     name = f"{home.__name__ if home else ''}:{getattr(inner, '__name__', type(inner).__name__)}"
     try:
-        pickled, fingerprint = user_code.pack(function, user_code.own_files(home))
+        files = user_modules.find_user_modules([home.__name__] if home else [])
+        pickled, fingerprint = user_code.pickle_function(function, files)
     except Exception as error:
         raise UsageError(
             f"--transform: {name} cannot be sent to workers ({error}). Make what it refers to "
@@ -56,67 +60,70 @@ def _import(reference: str) -> Any:
     if module.endswith(".py") and not os.path.isfile(module):
         raise UsageError(f"--transform: there is no file {quoted(module)}.")
     try:
-        loaded = user_code.import_own(module)
+        loaded = user_modules.import_user_module(module)
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}."):
             raise UsageError(
                 f"--transform: there is no module {quoted(module)} here or installed."
             ) from None
-        raise TransformError(f"importing {module} failed:\n{_own_traceback(error)}") from None
+        raise TransformError(f"importing {module} failed:\n{_user_traceback(error)}") from None
     function = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), loaded)  # type: ignore[arg-type,return-value]
     if not callable(function):
         raise UsageError(f"--transform: {module} has no function {quoted(name)}.")
     return function
 
 
-def _own_traceback(error: BaseException) -> str:
+def _user_traceback(error: BaseException) -> str:
+    """Formats an exception without the frames of ours that led to the user's code."""
     frames = error.__traceback__
     while frames and any(
         part in frames.tb_frame.f_code.co_filename
-        for part in (__file__, user_code.__file__, "importlib")
+        for part in (__file__, user_code.__file__, user_modules.__file__, "importlib")
     ):
         frames = frames.tb_next
     return "".join(traceback.format_exception(type(error), error, frames)).rstrip()
 
 
 @lru_cache(maxsize=4)
-def _function(pickled: bytes) -> Any:
+def _load_function(pickled: bytes) -> Any:
     return cloudpickle.loads(pickled)  # the user's own code, from this job's launcher
 
 
 def for_trial(transform: UserTransform, workers: LocalWorkers) -> UserTransform:
-    """The function for the trial on the first batch, with a state of its own where that matters.
+    """Returns the transform to try on the first batch, with a state of its own if that matters.
 
     Any of several processes may get the trial. If the trial used up a seeded generator or filled a
     set there, the output would depend on which one it was.
     """
     if workers.count <= 1:
         return transform
-    # `_function` loads each distinct pickle once, and loading ends at the first STOP.
+    # `_load_function` loads each distinct pickle once, and loading ends at the first STOP.
     return replace(transform, pickled=transform.pickled + pickle.STOP)
 
 
 def call(transform: UserTransform, batch: pa.RecordBatch, place: str) -> list[pa.RecordBatch]:
+    """Runs the transform in this process. It returns at least one batch, maybe an empty one."""
     try:
-        result = _as_table(_function(transform.pickled)(batch))
+        result = _as_table(_load_function(transform.pickled)(batch))
     except KeyboardInterrupt:
         raise
     except BaseException as error:  # also sys.exit(), and a panic in a library written in Rust
         raise TransformError(
             f"the transform {transform.name} failed on the batch that starts at {place}:\n"
-            + _own_traceback(error)
+            + _user_traceback(error)
         ) from None
     if not isinstance(result, pa.Table):
         raise TransformError(
             f"the transform {transform.name} returned {type(result).__name__} for the batch that "
             f"starts at {place}. Return an Arrow batch; an empty one drops all rows."
         )
-    schema = _stored_as_before(result.schema, batch.schema)
-    batches = [batch_of(each.columns, schema, len(each)) for each in result.to_batches()]
+    schema = _with_input_metadata(result.schema, batch.schema)
+    batches = [batch_of(chunk.columns, schema, len(chunk)) for chunk in result.to_batches()]
     return batches or [pa.RecordBatch.from_pylist([], schema)]
 
 
 def _as_table(result: Any) -> Any:
+    """Converts a DataFrame, a dict or any Arrow stream to a table, and returns others as is."""
     if hasattr(result, "index") and hasattr(result, "iloc"):
         # Row labels that have a name, such as the keys after a groupby, are data. Others are not.
         named = [name for name in result.index.names if name is not None and name not in result]
@@ -128,7 +135,7 @@ def _as_table(result: Any) -> Any:
 
 
 def _as_column(values: Any) -> Any:
-    """An array of several axes holds a tensor for each row."""
+    """Converts an array of several axes to a tensor for each row, and returns others as is."""
     if type(values) is not np.ndarray or values.ndim < 2:
         return values
     flat, shape = pa.array(values.reshape(-1)), values.shape[1:]
@@ -136,8 +143,8 @@ def _as_column(values: Any) -> Any:
     return pa.ExtensionArray.from_storage(pa.fixed_shape_tensor(flat.type, shape), rows)
 
 
-def _stored_as_before(output: pa.Schema, given: pa.Schema) -> pa.Schema:
-    """Columns that keep their name and type keep their encoding, and records keep their kind."""
+def _with_input_metadata(output: pa.Schema, given: pa.Schema) -> pa.Schema:
+    """Gives unchanged columns their input's encoding, and the records their input's kind."""
     before = {field.name: field for field in given if declared_feature(field)}
     fields = [
         field.with_metadata(old.metadata)
@@ -164,7 +171,7 @@ def _from_bytes(data: pa.Buffer) -> pa.RecordBatch:
     return pa.ipc.open_stream(data).read_next_batch()
 
 
-def _call_elsewhere(transform: UserTransform, data: pa.Buffer, place: str) -> list[pa.Buffer]:
+def _call_serialized(transform: UserTransform, data: pa.Buffer, place: str) -> list[pa.Buffer]:
     return [_to_bytes(batch) for batch in call(transform, _from_bytes(data), place)]
 
 
@@ -173,7 +180,7 @@ def apply(
     batches: Iterable[tuple[pa.RecordBatch, str, T]],
     workers: LocalWorkers,
 ) -> Iterator[tuple[list[pa.RecordBatch], str, T]]:
-    """Keeps the order. Each batch comes with its place, and a value that is passed on with it."""
+    """Transforms batches in order. Each comes with its place and a tag, which are passed on."""
     pool = workers.transform_pool
     if pool is None:
         yield from ((call(transform, batch, place), place, tag) for batch, place, tag in batches)
@@ -198,7 +205,7 @@ def apply(
 def apply_once(
     transform: UserTransform, batch: pa.RecordBatch, place: str, workers: LocalWorkers
 ) -> list[pa.RecordBatch]:
-    """As `call`, but in one of the job's processes where it has some."""
+    """Transforms one batch, in one of the job's processes if it has some."""
     [(outputs, _, _)] = apply(transform, [(batch, place, None)], workers)
     return outputs
 
@@ -206,9 +213,9 @@ def apply_once(
 def _submit(
     pool: Executor, transform: UserTransform, batch: pa.RecordBatch, place: str
 ) -> Future[list[pa.Buffer]]:
-    """A broken pool fails the Future, so that the earliest unfinished batch is the one reported."""
+    """Submits a batch. A broken pool fails the Future, so the earliest batch is reported."""
     try:
-        return pool.submit(_call_elsewhere, transform, _to_bytes(batch), place)
+        return pool.submit(_call_serialized, transform, _to_bytes(batch), place)
     except BrokenExecutor as error:
         failed: Future[list[pa.Buffer]] = Future()
         failed.set_exception(error)
@@ -216,6 +223,7 @@ def _submit(
 
 
 def _death_error(transform: UserTransform, place: str, error: BrokenExecutor) -> TransformError:
+    """Returns the error that says how one of the pool's processes ended."""
     # loky tells how a process ended only in its message, as in {SIGSEGV(-11)} or {EXIT(3)}.
     found = re.search(r"\{(\w+)\((-?\d+)\)", str(error))
     if found is None:

@@ -28,17 +28,17 @@ class LocalWorkers(ProcessLocal):
 
         Pure Python would use one core in threads, and a crash would leave nobody to report it.
         """
-        if (
-            multiprocessing.current_process().daemon
-        ):  # such as a task queue's: it may have no children
+        # A daemon, such as a task queue's worker, may have no children.
+        if multiprocessing.current_process().daemon:
             yield
             return
         import loky
 
         # Python has None for a stream that was closed at its start, and loky flushes both.
         sys.stdout, sys.stderr = sys.stdout or lossy(None, 1), sys.stderr or lossy(None, 2)
-        pool = loky.ProcessPoolExecutor(self.count, initializer=_follow, initargs=(os.getpid(),))
-        self.transform_pool = pool
+        pool = self.transform_pool = loky.ProcessPoolExecutor(
+            self.count, initializer=_end_with_parent, initargs=(os.getpid(),)
+        )
         try:
             yield
         finally:
@@ -46,7 +46,7 @@ class LocalWorkers(ProcessLocal):
             pool.shutdown(kill_workers=True)
 
 
-def _follow(parent: int) -> None:
+def _end_with_parent(parent: int) -> None:
     """Makes this process end when its parent does, even by SIGKILL, and leave Ctrl-C to it."""
 
     def watch() -> None:

@@ -1,9 +1,12 @@
-"""How an output changes: one Attempt stages its files, then swaps the manifest.
+"""The commit protocol: an Attempt stages its files, then swaps the output's manifest.
 
 Before it writes anything else, an Attempt writes a claim, `_staging/<commit>/claim`. Beside it, it
 lists the files that it is about to add, and those that its commit replaces. Clean-up removes only
 listed files, and only once the manifest has reached that commit's generation, so that no job can
 still publish them.
+
+A twin is another run of the same job, and shares its Attempt. A rival is a different job that
+writes to the same output.
 """
 
 import re
@@ -34,12 +37,13 @@ from tfshard.storage.urls import display_url
 T = TypeVar("T")
 
 # These are staged in a bucket too, so that bad input leaves nothing.
-_COPIED = (f"{INPUT_LISTS}/", f"{BAD_ROWS}/")
+_ALWAYS_STAGED = (f"{INPUT_LISTS}/", f"{BAD_ROWS}/")
 # In an Attempt's staging folder. The two lists have a path on each line.
-_ADDED, _REPLACED, _CLAIM = _RECORDS = ("added", "replaced", "claim")
+_ADDED, _REPLACED, _CLAIM = _CLAIM_FILES = ("added", "replaced", "claim")
 
 
 def overtaken(output: str) -> ConflictError:
+    """Returns the error of a job whose output a rival has changed."""
     return ConflictError(
         f"{display_url(output)}: another job changed this dataset while this one ran, so nothing "
         "of this one was kept. Run it again, or give another output."
@@ -48,7 +52,7 @@ def overtaken(output: str) -> ConflictError:
 
 @dataclass(frozen=True)
 class Attempt:
-    """One job's try at the next commit. Twins, which are runs of the same job, share it."""
+    """One job's attempt to make the output's next commit."""
 
     store: Store
     output: str
@@ -64,20 +68,22 @@ class Attempt:
         return storage.join(self.output, STAGING, self.commit)
 
     def final(self, path: str) -> str:
+        """Returns the URL that a file of the dataset has once it is committed."""
         return storage.join(self.output, path)
 
     def staged(self, path: str) -> str:
-        """Where to write a file of the dataset, for the commit to put into place.
+        """Returns the URL to write a file of the dataset to, for the commit to put into place.
 
         A bucket cannot rename, so there shards and indexes have their final names at once.
         """
-        if storage.is_local(self.output) or path.startswith(_COPIED):
+        if storage.is_local(self.output) or path.startswith(_ALWAYS_STAGED):
             return storage.join(self.staging, "out", path)
         return self.final(path)
 
     def claim(self) -> None:
-        with self.unless_won():
-            self.store.write_bytes(_claim_in(self.staging), b"")
+        """Marks the staging folder as ours, so that a later clean-up may remove it."""
+        with self.suppress_if_committed():
+            self.store.write_bytes(_claim_url(self.staging), b"")
         self.reconcile()  # withdraws a claim that came after the commit
 
     def adding(self, paths: Iterable[str]) -> "Attempt":
@@ -87,8 +93,8 @@ class Attempt:
         return attempt
 
     def is_claimed(self) -> bool:
-        """False once a commit, this Attempt's or a rival's, has cleaned up."""
-        return self.store.stat(_claim_in(self.staging)) is not None
+        """Whether the claim is still there. The clean-up after any commit removes it."""
+        return self.store.stat(_claim_url(self.staging)) is not None
 
     def reconcile(self) -> bool:
         """Returns whether this job is committed, maybe by a twin, and then cleans up.
@@ -107,8 +113,8 @@ class Attempt:
         raise overtaken(self.output)
 
     @contextmanager
-    def unless_won(self) -> Iterator[None]:
-        """Passes over the failures that a twin causes when its commit clears the staging folder."""
+    def suppress_if_committed(self) -> Iterator[None]:
+        """Suppresses the storage errors that a twin causes when its commit clears the staging."""
         try:
             yield
         except StorageError:
@@ -116,8 +122,8 @@ class Attempt:
                 raise
 
     def skip_if_committed(self, work: Callable[[], Iterable[T]], writes: bool) -> list[T]:
-        """Does a step's work, or gives nothing where a twin has committed this job meanwhile."""
-        with self.unless_won():
+        """Returns a step's results, or none if a twin has committed this job meanwhile."""
+        with self.suppress_if_committed():
             if not writes:
                 return list(work())
             if self.is_claimed():
@@ -139,12 +145,12 @@ class Attempt:
         if not self._is_committed(parent, token):
             manifest = manifest_after(parent)
             unused = ownership.written(parent) - ownership.referenced(manifest) if parent else ()
-            replace(self, replaced=tuple(sorted(unused)))._swap_in(manifest)
+            replace(self, replaced=tuple(sorted(unused)))._swap_manifest(manifest)
 
-    def _swap_in(self, manifest: Manifest) -> None:
+    def _swap_manifest(self, manifest: Manifest) -> None:
         url, swapped = self.final(MANIFEST_NAME), False
         needed = ownership.referenced(manifest)
-        with self.unless_won():
+        with self.suppress_if_committed():
             if self.replaced:
                 _write_list(self.store, self.staging, _REPLACED, self.replaced)
             self._put_into_place(path for path in self.added if path in needed)
@@ -160,7 +166,7 @@ class Attempt:
     def _put_into_place(self, paths: Iterable[str]) -> None:
         if not storage.is_local(self.output):
             for path in paths:
-                if path.startswith(_COPIED):
+                if path.startswith(_ALWAYS_STAGED):
                     _copy(self.store, self.staged(path), self.final(path))
             return
         folders = {self.output}
@@ -175,7 +181,7 @@ class Attempt:
             self.store.sync_folder(folder)
 
     def discard(self, only_indexes: bool = False) -> None:
-        """Removes this Attempt's work, where no rerun could use it.
+        """Removes this Attempt's work, after a failure that no rerun could recover from.
 
         A twin may be about to commit the files that have their final names. Those stay, with
         their claim, for the next commit to judge, unless they are `only_indexes` of others' files.
@@ -185,12 +191,12 @@ class Attempt:
         if manifest and generation_of(manifest.commit) >= generation_of(self.commit):
             clean_up(store, self.output, manifest, self)
             return
-        _empty(store, self.staging)
+        _remove_staged_files(store, self.staging)
         added = {*self.added, *_read_list(store, self.staging, _ADDED)}
         placed = ownership.existing(store, self.output, added)
         if only_indexes or not placed:
             store.delete(placed)
-            _release(store, self.output, [self.staging])
+            _release_claims(store, self.output, [self.staging])
 
 
 def _copy(store: Store, source: str, target: str) -> None:
@@ -198,7 +204,7 @@ def _copy(store: Store, source: str, target: str) -> None:
         shutil.copyfileobj(file.stream(), out, 1 << 20)
 
 
-def _claim_in(staging: str) -> str:
+def _claim_url(staging: str) -> str:
     return storage.join(staging, _CLAIM)
 
 
@@ -213,62 +219,63 @@ def _read_list(store: Store, staging: str, name: str) -> list[str]:
         return []
 
 
-def _claims(store: Store, output: str) -> dict[str, str]:
-    """The staging folder of each commit that is claimed."""
+def _claimed_folders(store: Store, output: str) -> dict[str, str]:
+    """Returns the staging folder of each commit that is claimed."""
     names = store.names(storage.join(output, STAGING))[1]
     folders = {name: storage.join(output, STAGING, name) for name in names}
     return {c: f for c, f in folders.items() if re.fullmatch(COMMIT, c) and not storage.is_link(f)}
 
 
 def clean_up(store: Store, output: str, manifest: Manifest, own: Attempt | None = None) -> None:
-    """Removes what the commit replaced, and what jobs left that can no longer commit."""
+    """Removes the files that the commit replaced, and those of jobs that can no longer commit."""
     limit, committed = generation_of(manifest.commit), commits_of(manifest)
-    over = {c: f for c, f in _claims(store, output).items() if generation_of(c) <= limit}
+    claimed = _claimed_folders(store, output).items()
+    expired = {commit: folder for commit, folder in claimed if generation_of(commit) <= limit}
     unused: set[str] = set()
     if own and generation_of(own.commit) <= limit:
         unused.update(own.added, own.replaced if own.commit in committed else ())
-    for commit, folder in over.items():
+    for commit, folder in expired.items():
         unused.update(_read_list(store, folder, _ADDED))
         if commit in committed:
             unused.update(_read_list(store, folder, _REPLACED))
     unused -= ownership.referenced(manifest)
     if ownership.is_adopted(manifest):  # it may name one of them in another spelling
         unused = {path for path in unused if not holds_data(path)}
-    if over or unused:
+    if expired or unused:
         store.sync_folder(output)  # or a power cut could bring back the manifest that needs them
         store.delete(ownership.existing(store, output, unused))
-    for folder in over.values():
-        _empty(store, folder)
-    _release(store, output, list(over.values()))
+    for folder in expired.values():
+        _remove_staged_files(store, folder)
+    _release_claims(store, output, list(expired.values()))
 
 
-def _empty(store: Store, staging: str) -> None:
+def _remove_staged_files(store: Store, staging: str) -> None:
     """Removes an Attempt's staged files, but not its claim and lists."""
-    records = {storage.join(staging, name) for name in _RECORDS}
+    kept = {storage.join(staging, name) for name in _CLAIM_FILES}
     files = store.walk(staging, lambda folder: not storage.is_link(folder))
-    store.delete([file.url for file in files if file.url not in records])
+    store.delete([file.url for file in files if file.url not in kept])
 
 
-def _release(store: Store, output: str, stagings: list[str]) -> None:
-    """The claims go last: while one is there, a rerun finishes the clean-up."""
+def _release_claims(store: Store, output: str, stagings: list[str]) -> None:
+    """Removes empty folders, and last the claims: while one is left, a rerun cleans up again."""
     for name in SIDE_FOLDERS if stagings else ():
         store.prune(storage.join(output, name))
     for folder in stagings:
         store.delete([storage.join(folder, name) for name in (_ADDED, _REPLACED)])
-        store.delete([_claim_in(folder)])
+        store.delete([_claim_url(folder)])
         store.prune(folder)
-    if not _claims(store, output):
+    if not _claimed_folders(store, output):
         store.prune(storage.join(output, STAGING))
 
 
 def uncommitted(store: Store, output: str) -> set[str]:
-    """The paths that unfinished jobs have listed as theirs."""
-    folders = _claims(store, output).values()
+    """Returns the paths that unfinished jobs have listed as theirs."""
+    folders = _claimed_folders(store, output).values()
     return {path for folder in folders for path in _read_list(store, folder, _ADDED)}
 
 
 def foreign_files(store: Store, output: str) -> list[str]:
-    """What an output without a manifest holds, apart from our own unfinished work."""
+    """Returns the names in an output that has no manifest, apart from our own unfinished work."""
     files, folders = store.names(output)
     ours = uncommitted(store, output)  # second, because a job lists a file before it writes it
     ours.update(OUR_FOLDERS)

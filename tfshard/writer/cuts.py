@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate, groupby, pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,9 +18,14 @@ _SAMPLES = 8
 
 
 class RecordRange(NamedTuple):
+    """Consecutive records of one Part."""
+
     part: Part
     first: int
     stop: int
+
+
+ShardRanges = tuple[RecordRange, ...]  # the records of one shard
 
 
 class SplitRecords:
@@ -32,7 +37,8 @@ class SplitRecords:
         self._bytes = [0, *accumulate(part.size for part in parts)]
         self.records, self.bytes = self._records[-1], self._bytes[-1]
 
-    def ranges(self, first: int, stop: int) -> tuple[RecordRange, ...]:
+    def ranges(self, first: int, stop: int) -> ShardRanges:
+        """Returns where the split's records from `first` up to `stop` are staged."""
         found = []
         number = bisect_right(self._records, first) - 1
         while first < stop:
@@ -42,45 +48,46 @@ class SplitRecords:
         return tuple(found)
 
     def records_at(self, positions: Iterable[int]) -> list[int]:
-        """The record boundary nearest to each of these ascending byte positions."""
+        """Returns the record boundary nearest to each of these ascending byte positions."""
 
-        def within(group: tuple[int, list[int]]) -> Any:
+        def nearest_in_part(group: tuple[int, list[int]]) -> list[int]:
             number, wanted = group
             offsets = self._offsets_of(self._parts[number]) + self._bytes[number]
             after = np.searchsorted(offsets, wanted, "right")
             nearer_before = wanted - offsets[after - 1] <= offsets[after] - wanted
-            return (after - nearer_before + self._records[number]).tolist()
+            return list(map(int, after - nearer_before + self._records[number]))
 
         groups = groupby(positions, lambda position: bisect_right(self._bytes, position) - 1)
         with ThreadPoolExecutor(16) as pool:
-            found = pool.map(within, [(number, list(group)) for number, group in groups])
+            found = pool.map(nearest_in_part, [(number, list(group)) for number, group in groups])
             return [record for records in found for record in records]
 
 
-def cut_by_count(records: SplitRecords, shards: int) -> list[tuple[RecordRange, ...]]:
+def cut_by_count(records: SplitRecords, shards: int) -> list[ShardRanges]:
+    """Cuts a split into shards of equally many records, none of them empty."""
     shards = min(shards, records.records)
-    return _between(records, (records.records * i // shards for i in range(1, shards)))
+    return _cut_at(records, (records.records * i // shards for i in range(1, shards)))
 
 
-def cut_by_size(records: SplitRecords, shards: int) -> list[tuple[RecordRange, ...]]:
-    """Each within one record of an equal share. There are fewer where one would be empty."""
+def cut_by_size(records: SplitRecords, shards: int) -> list[ShardRanges]:
+    """Cuts a split into shards of equal size, to within one record. None is empty."""
     shards = min(shards, records.bytes // 16)  # no record is smaller, so more would all be empty
     positions = (records.bytes * i // shards for i in range(1, shards))
-    return _between(records, records.records_at(positions))
+    return _cut_at(records, records.records_at(positions))
 
 
-def _between(records: SplitRecords, cuts: Iterable[int]) -> list[tuple[RecordRange, ...]]:
+def _cut_at(records: SplitRecords, cuts: Iterable[int]) -> list[ShardRanges]:
     edges = sorted({0, *cuts, records.records})
     return [records.ranges(first, stop) for first, stop in pairwise(edges)]
 
 
-def count_by_samples(
+def estimate_shard_count(
     records: SplitRecords,
     target: int,
     sample_bytes: int,
-    measure: Callable[[tuple[RecordRange, ...]], tuple[int, int]],
+    measure: Callable[[ShardRanges], tuple[int, int]],
 ) -> int:
-    """How many shards give `target` bytes on disk, where that is not the records' own size.
+    """Returns how many shards give `target` bytes each, where a shard packs its records.
 
     `measure` writes some records as a shard, and gives their size before and after. A small shard
     packs worse than a large one, so samples are resized until they are like the shards.
@@ -98,7 +105,8 @@ def count_by_samples(
     return math.ceil(shards) if shards < 4 else round(shards)
 
 
-def _samples(records: SplitRecords, size: int) -> Iterator[tuple[RecordRange, ...]]:
+def _samples(records: SplitRecords, size: int) -> Iterator[ShardRanges]:
+    """Yields evenly spaced samples of about `size` bytes each."""
     count = max(1, min(records.bytes // size, max(_SAMPLES, min(64, (8 << 20) // size))))
     length = max(1, records.records * size // records.bytes)
     middles = (records.bytes * (2 * i + 1) // (2 * count) for i in range(count))

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfshard import storage
+from tfshard.codec.buffers import fixed_width_array
 from tfshard.errors import ConflictError, DataError
 from tfshard.format import index
 from tfshard.format.names import DALI_INDEXES
@@ -19,7 +20,7 @@ _ENTRIES_AT_ONCE = 1 << 18
 
 
 def dali_paths(urls: Sequence[str]) -> list[str]:
-    """Each file's DALI index, below the output. Files in different folders may share a name."""
+    """Returns the path of each file's DALI index. Files that share a name get a digest in it."""
     names = list(map(storage.basename, urls))
     counts = Counter(names)
     return [
@@ -45,7 +46,7 @@ def require_uncompressed(store: Store, file: FileInfo | str) -> None:
 
 
 def write_dali_index(store: Store, index_url: str, url: str, earlier: int | None) -> int:
-    """Writes the DALI index unless it is there, and gives its CRC32C. Safe to repeat.
+    """Writes the DALI index unless it is there, and returns its CRC32C. Safe to repeat.
 
     A file with other content is replaced only if it has the CRC32C `earlier`, of one that we wrote.
     """
@@ -65,7 +66,7 @@ def write_dali_index(store: Store, index_url: str, url: str, earlier: int | None
 
 
 def checksum_of(store: Store, url: str) -> int | None:
-    """A file's CRC32C, or None if it is missing."""
+    """Returns a file's CRC32C, or None if it is missing."""
     if (info := store.stat(url)) is None:
         return None
     with store.open(info) as file:
@@ -83,17 +84,14 @@ def _crc32c(chunks: Iterable[bytes]) -> int:
 
 
 def _lines(source: File) -> Iterator[bytes]:
-    """An `offset size` line for each record, where size includes the frame."""
+    """Yields an `offset size` line for each record, where size includes the frame."""
     from pyarrow import csv
 
     records = index.read_header(source).records
     for first in range(0, records, _ENTRIES_AT_ONCE):
         stop = min(records, first + _ENTRIES_AT_ONCE)
         offsets = index.read_entries(source, first, stop + 1)["offset"].astype(np.int64)
-        columns = [
-            pa.Array.from_buffers(pa.int64(), stop - first, [None, pa.py_buffer(numbers)])
-            for numbers in (offsets[:-1], np.diff(offsets))
-        ]
+        columns = [fixed_width_array(n, pa.int64()) for n in (offsets[:-1], np.diff(offsets))]
         sink = pa.BufferOutputStream()
         options = csv.WriteOptions(include_header=False, delimiter=" ")
         csv.write_csv(pa.record_batch(columns, ["offset", "size"]), sink, options)

@@ -11,10 +11,12 @@ from tfshard.format.manifest import BadRows, Inputs, Manifest
 
 @dataclass(frozen=True)
 class History:
+    """The inputs, bad rows, warnings and options that a new commit takes over."""
+
     inputs: Inputs
     bad_rows: BadRows
     warnings: tuple[str, ...]
-    # These go over the new commit's own options. None removes one.
+    # These override the new commit's own options. None removes one.
     options: dict[str, Any] = field(default_factory=dict)
 
     @staticmethod
@@ -23,7 +25,7 @@ class History:
 
 
 def with_history(manifest: Manifest, history: History) -> Manifest:
-    """One commit's manifest, with the inputs, bad rows and warnings of those before it."""
+    """Returns one commit's manifest, extended by the history of the commits before it."""
     old, new = history.inputs, manifest.inputs
     digest = digest_of(old.digest, new.digest)
     old_bad, new_bad = history.bad_rows, manifest.bad_rows

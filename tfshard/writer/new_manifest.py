@@ -33,7 +33,7 @@ def build_manifest(
         )
     kept = parent.shards if parent and options.append else ()
     new = sorted(shards, key=lambda shard: shard.path)
-    place = {split: number for number, split in enumerate(totals.splits)}
+    order = {split: number for number, split in enumerate(totals.splits)}
     return Manifest(
         written_by=f"tfshard {VERSION}",
         commit=attempt.commit,
@@ -41,7 +41,7 @@ def build_manifest(
         format=cast(FormatName, options.to),
         plain_schema=schema.to_dict(),
         splits=totals.splits,
-        shards=tuple(sorted((*kept, *new), key=lambda shard: place[shard.split])),
+        shards=tuple(sorted((*kept, *new), key=lambda shard: order[shard.split])),
         inputs=msgspec.structs.replace(inputs, rows=totals.rows),
         options=options.recorded(),
         statistics=totals.statistics,

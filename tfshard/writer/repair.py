@@ -1,4 +1,4 @@
-"""Makes a dataset's damaged or missing index again from its shard. Nothing else changes."""
+"""Rebuilds a dataset's damaged or missing index from its shard. Nothing else changes."""
 
 import zlib
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from tfshard.codec.compression import FLUSH_BYTES
 from tfshard.errors import DataError, NotFoundError
 from tfshard.format.index import IndexWriter
 from tfshard.format.manifest import Shard
-from tfshard.format.names import may_be_ours
+from tfshard.format.names import MANIFEST_NAME, may_be_ours
 from tfshard.reader.shard_reader import ShardReader, locate_file, missing_shard
 from tfshard.storage import File, Store
 from tfshard.storage.urls import display_url
@@ -17,8 +17,8 @@ from tfshard.tfrecord.watched_file import watched
 _HEADER_BYTES = {"gzip": 10, "zlib": 2}  # as the Deflater writes them
 _FLUSH_MARK = b"\0\0\xff\xff"  # ends every flush, and may also occur by chance
 _IF_CHANGED = (
-    " If it was changed on purpose, remove the dataset's _manifest.json and index the files again, "
-    "with any --schema that they had."
+    f" If it was changed on purpose, remove the dataset's {MANIFEST_NAME} and index the files "
+    "again, with any --schema that they had."
 )
 
 
@@ -73,11 +73,11 @@ def rebuild_index(store: Store, folder: str, shard: Shard, adopted: bool) -> Non
 
 
 def _flush_points(file: File, shard: Shard, stream_bytes: int) -> Iterator[int]:
-    """The offsets in the file at which each FLUSH_BYTES of the stream begin, and the last ends."""
+    """Yields the file offsets at which each FLUSH_BYTES of the stream begin, and the last ends."""
     position = _HEADER_BYTES[shard.compression]
     yield position
     for start in range(0, stream_bytes, FLUSH_BYTES):
-        size = _stretch_size(
+        size = _size_to_flush_point(
             file.read(position, position + 2 * FLUSH_BYTES), min(FLUSH_BYTES, stream_bytes - start)
         )
         if size is None:
@@ -86,12 +86,12 @@ def _flush_points(file: File, shard: Shard, stream_bytes: int) -> Iterator[int]:
         yield position
 
 
-def _stretch_size(data: bytes, inflated_bytes: int) -> int | None:
-    """How many compressed bytes give `inflated_bytes`, and end in a full flush."""
+def _size_to_flush_point(data: bytes, inflated_bytes: int) -> int | None:
+    """Returns how many compressed bytes inflate to `inflated_bytes` and end in a full flush."""
     inflater, end, inflated, size = zlib.decompressobj(-15), 0, 0, None
     while inflated <= inflated_bytes and (mark := data.find(_FLUSH_MARK, end)) >= 0:
         inflated += len(inflater.decompress(data[end : mark + len(_FLUSH_MARK)]))
         end = mark + len(_FLUSH_MARK)
         if inflated == inflated_bytes and not inflater.eof:
-            size = end  # a very short stretch has two flushes after its last byte
+            size = end  # a very short last chunk has two flushes after its last byte
     return size

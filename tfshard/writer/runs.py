@@ -5,7 +5,7 @@ ends, then each one's shuffle key if it has one.
 """
 
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -31,6 +31,7 @@ T = TypeVar("T")
 CHUNK_BYTES = 2 << 20  # stays in the processor's cache between reading, checking and writing
 _REMOTE_CHUNK_BYTES = 16 << 20
 _PART_BYTES = 64 << 20
+_READ_TRIES = 5  # a step that runs twice may replace a Run by an equal one while it is being read
 _TRAILER = struct.Struct("<QI")  # the footer's size and CRC32C
 
 
@@ -47,6 +48,11 @@ class Part(msgspec.Struct, frozen=True, array_like=True, gc=False):
     crc: int  # of the ends and keys; the records have their own
 
 
+def in_record_order(parts: Iterable[Part]) -> list[Part]:
+    """Sorts Parts by their Runs' names, which follow the input or the shuffle's keys."""
+    return sorted(parts, key=lambda part: (part.run, part.start))
+
+
 class Run(msgspec.Struct, frozen=True):
     """A staging file. Its footer keeps a segment's summary too, so that a rerun can reuse both."""
 
@@ -57,19 +63,19 @@ class Run(msgspec.Struct, frozen=True):
 
 
 class DamagedRunError(StorageError):
-    pass
+    """A Run fails its checksums."""
 
 
 @dataclass
 class _OpenPart:
     start: int
-    lane: tuple[str, int]
+    group: tuple[str, int]  # its split and bucket
     sizes: list[NDArray[np.int64]] = field(default_factory=list)
     keys: list[Keys] = field(default_factory=list)
 
 
 class RunWriter:
-    """Keeps the order of each split's records. With `depth`, also sorts them into buckets."""
+    """Writes a Run, keeping each split's order. With `depth`, it sorts records into buckets."""
 
     def __init__(self, out: Writer, name: str, depth: int | None = None, gather: bool = False):
         self._out, self._name, self._depth = out, name, depth
@@ -99,6 +105,7 @@ class RunWriter:
             self._flush()
 
     def finish(self, summary: SegmentSummary | None = None) -> Run:
+        """Writes the waiting records and the footer."""
         self._flush()
         self._close_part()
         run = Run(self._name, tuple(self._parts), summary)
@@ -107,16 +114,16 @@ class RunWriter:
         return run
 
     def _flush(self) -> None:
-        for lane, pieces in self._waiting.items():
+        for group, waiting in self._waiting.items():
             part = self._open
-            if part is None or part.lane != lane or self._out.size - part.start >= _PART_BYTES:
+            if part is None or part.group != group or self._out.size - part.start >= _PART_BYTES:
                 self._close_part()
-                part = self._open = _OpenPart(self._out.size, lane)
-            blocks = [block for block, _ in pieces]
+                part = self._open = _OpenPart(self._out.size, group)
+            blocks = [block for block, _ in waiting]
             for block in [Block.concat(blocks)] if self._depth else blocks:
                 self._out.write(block.data.data)
                 part.sizes.append(np.diff(block.offsets))
-            part.keys += [keys for _, keys in pieces if keys is not None]
+            part.keys += [keys for _, keys in waiting if keys is not None]
         self._waiting, self._waiting_bytes = {}, 0
 
     def _close_part(self) -> None:
@@ -124,7 +131,7 @@ class RunWriter:
             ends = np.cumsum(np.concatenate(part.sizes))
             tail = b"".join(array.tobytes() for array in (ends, *part.keys))
             self._out.write(tail)
-            split, bucket = part.lane
+            split, bucket = part.group
             size, crc = int(ends[-1]), crc32c(tail)
             self._parts.append(
                 Part(self._name, part.start, size, len(ends), split, self._depth, bucket, crc)
@@ -134,7 +141,7 @@ class RunWriter:
 
 @dataclass(frozen=True)
 class RunFolder:
-    """The Runs in one staging folder."""
+    """Makes and reads the Runs in one staging folder."""
 
     store: Store
     folder: str
@@ -147,13 +154,13 @@ class RunFolder:
         return storage.join(self.folder, name)
 
     def make(self, name: str, write: Callable[[Writer], Run]) -> Run:
-        """The Run that an earlier attempt finished, if it is sound; otherwise a new one."""
-        if run := self._finished(name):
+        """Returns the Run that an earlier try finished if it is sound, or else writes it."""
+        if run := self._read_finished(name):
             return msgspec.structs.replace(run, reused=True)
         with self.store.create(self.url(name), durable=False) as out:
             return write(out)
 
-    def _finished(self, name: str) -> Run | None:
+    def _read_finished(self, name: str) -> Run | None:
         info = self.store.stat(self.url(name))
         if info is None or info.size < _TRAILER.size:
             return None
@@ -167,15 +174,16 @@ class RunFolder:
                 run = msgspec.msgpack.decode(footer, type=Run)
                 # A Run is not fsynced, so after a crash any byte of it may be wrong.
                 for part in run.parts:
-                    for _ in _blocks(file, part, _tail(file, part)[0], 0, part.records):
+                    for _ in _read_blocks(
+                        file, part, _read_offsets_and_keys(file, part)[0], 0, part.records
+                    ):
                         pass
         except (DamagedRunError, ChangedError, NotFoundError, msgspec.DecodeError):
             return None
         return run
 
     def _with_file(self, part: Part, use: Callable[[File], T]) -> T:
-        # A step that runs twice may replace a Run by an equal one while it is being read.
-        for _ in range(5):
+        for _ in range(_READ_TRIES):
             try:
                 with self.store.open(self.url(part.run)) as file:
                     return use(file)
@@ -184,15 +192,16 @@ class RunFolder:
         raise changed
 
     def offsets(self, part: Part) -> NDArray[np.int64]:
-        return self._with_file(part, lambda file: _tail(file, part)[0])
+        """Returns where each of a Part's records starts, and where the last ends."""
+        return self._with_file(part, lambda file: _read_offsets_and_keys(file, part)[0])
 
     def blocks(self, part: Part, first: int, stop: int) -> Iterator[Block]:
-        """Streams some of a Part's records, checked."""
+        """Streams a range of a Part's records, and checks them."""
         offsets = self.offsets(part)
-        for attempts_left in reversed(range(5)):
+        for attempts_left in reversed(range(_READ_TRIES)):
             try:
                 with self.store.open(self.url(part.run)) as file:
-                    for block in _blocks(file, part, offsets, first, stop):
+                    for block in _read_blocks(file, part, offsets, first, stop):
                         first += len(block)
                         yield block
                 return
@@ -201,21 +210,21 @@ class RunFolder:
                     raise
 
     def load(self, parts: Sequence[Part]) -> tuple[Block, Keys]:
-        """Parts with keys, whole and as one Block. Whoever reads them last checks the records."""
+        """Reads whole Parts into one Block, with their keys. The records are not checked yet."""
         starts = np.cumsum([0, *(part.size for part in parts)])
         data = allocate(int(starts[-1]))
 
         def load_one(part: Part, start: int) -> tuple[NDArray[np.int64], Keys]:
             def read(file: File) -> tuple[NDArray[np.int64], Keys]:
                 file.read_into(part.start, data[start : start + part.size].data)
-                offsets, keys = _tail(file, part)
+                offsets, keys = _read_offsets_and_keys(file, part)
                 return offsets[1:] + start, keys
 
             return self._with_file(part, read)
 
         with ThreadPoolExecutor(16) as pool:
-            each = map if storage.is_local(self.folder) else pool.map
-            ends, keys = zip(*each(load_one, parts, starts), strict=True)
+            mapper = map if storage.is_local(self.folder) else pool.map
+            ends, keys = zip(*mapper(load_one, parts, starts), strict=True)
         return Block(data, np.concatenate([[0], *ends])), np.concatenate(keys)
 
 
@@ -225,7 +234,7 @@ def _damaged(file: File, reason: str) -> DamagedRunError:
     )
 
 
-def _tail(file: File, part: Part) -> tuple[NDArray[np.int64], Keys]:
+def _read_offsets_and_keys(file: File, part: Part) -> tuple[NDArray[np.int64], Keys]:
     start = part.start + part.size
     tail = file.read(start, start + part.records * (8 if part.depth is None else 16))
     if crc32c(tail) != part.crc:
@@ -234,8 +243,8 @@ def _tail(file: File, part: Part) -> tuple[NDArray[np.int64], Keys]:
     return np.concatenate([[0], ends]), np.frombuffer(tail, np.uint64)[part.records :]
 
 
-def chunks(offsets: NDArray[np.int64], first: int, stop: int, size: int) -> Iterator[slice]:
-    """Ranges of at least one record, and otherwise at most `size` bytes."""
+def record_chunks(offsets: NDArray[np.int64], first: int, stop: int, size: int) -> Iterator[slice]:
+    """Yields ranges of records that take at most `size` bytes, or hold just one record."""
     while first < stop:
         end = int(np.searchsorted(offsets, offsets[first] + size, "right")) - 1
         end = min(max(end, first + 1), stop)
@@ -243,11 +252,11 @@ def chunks(offsets: NDArray[np.int64], first: int, stop: int, size: int) -> Iter
         first = end
 
 
-def _blocks(
+def _read_blocks(
     file: File, part: Part, offsets: NDArray[np.int64], first: int, stop: int
 ) -> Iterator[Block]:
     size = _REMOTE_CHUNK_BYTES if file.fileno is None else CHUNK_BYTES
-    for rows in chunks(offsets, first, stop, size):
+    for rows in record_chunks(offsets, first, stop, size):
         own = offsets[rows.start : rows.stop + 1]
         block = Block(allocate(int(own[-1] - own[0])), own - own[0])
         if file.read_into(part.start + int(own[0]), block.data.data) < block.nbytes:

@@ -44,7 +44,7 @@ def planned_files(plans: list[ShardPlan], format: ShardFormat) -> list[str]:
 def write_planned_shard(
     plan: ShardPlan, attempt: Attempt, format: ShardFormat, advance: Callable[[int], None]
 ) -> Shard:
-    """Writes a shard and its index, then a receipt for a rerun. `advance` is told of records."""
+    """Writes a shard and its index, then a receipt for a rerun. `advance` gets record counts."""
 
     def blocks() -> Iterator[Block]:
         for block in plan.records.blocks():

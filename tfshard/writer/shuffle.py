@@ -14,27 +14,36 @@ import numpy as np
 
 from tfshard.storage import Writer
 from tfshard.writer.keys import Keys, mix
-from tfshard.writer.runs import CHUNK_BYTES, Part, Run, RunFolder, RunWriter, chunks
+from tfshard.writer.runs import (
+    CHUNK_BYTES,
+    Part,
+    Run,
+    RunFolder,
+    RunWriter,
+    in_record_order,
+    record_chunks,
+)
 
 BUCKET_BYTES = 128 << 20  # the most that one worker sorts in memory
-_MOST_BITS = 8  # a round makes up to 256 buckets, so that their pieces stay large
-_PER_RECORD = 48  # bytes of keys, offsets and order that a record costs while it is sorted
+_MOST_BITS = 8  # a round makes up to 256 buckets, so that their Parts stay large
+_BYTES_PER_RECORD = 48  # of keys, offsets and order, while it is sorted
 ROUNDS = 2  # after the one that encoding does; together they reach 2**24 buckets
 
 
-def shuffle_keys(places: Keys, seed: int) -> Keys:
+def shuffle_keys(row_ids: Keys, seed: int) -> Keys:
+    """Returns the keys by which these rows are ordered."""
     salt = mix(np.array([seed], np.uint64) + np.uint64(0x9E3779B97F4A7C15))
-    return mix(mix(places ^ salt) + salt)
+    return mix(mix(row_ids ^ salt) + salt)
 
 
 def bits_for(size: int) -> int:
-    """Key bits that cut `size` bytes into buckets with room to spare."""
+    """Returns how many key bits cut `size` bytes into buckets with room to spare."""
     return min(_MOST_BITS, math.ceil(math.log2(max(1.0, 1.5 * size / BUCKET_BYTES))))
 
 
 @dataclass(frozen=True)
-class Task:
-    """Parts of one bucket, to be cut into buckets of `depth` bits, or sorted."""
+class BucketTask:
+    """Parts of one bucket, to be spread over buckets of `depth` bits. None: to be sorted."""
 
     parts: tuple[Part, ...]
     depth: int | None
@@ -48,38 +57,43 @@ class Task:
         return f"{'sorted' if self.depth is None else 'spread'}-{start:016x}-{digest}"
 
 
-def bucket_of(part: Part) -> str:
-    return f"{part.split}/{part.depth}/{part.bucket}"
+def by_bucket(parts: Iterable[Part]) -> list[tuple[str, list[Part]]]:
+    """Groups Parts under the names of their buckets."""
+    buckets: dict[str, list[Part]] = {}
+    for part in parts:
+        buckets.setdefault(f"{part.split}/{part.depth}/{part.bucket}", []).append(part)
+    return list(buckets.items())
 
 
-def _cost(parts: Iterable[Part]) -> int:
-    return sum(part.size + _PER_RECORD * part.records for part in parts)
+def _sorting_bytes(parts: Iterable[Part]) -> int:
+    return sum(part.size + _BYTES_PER_RECORD * part.records for part in parts)
 
 
-def _in_order(parts: Iterable[Part]) -> list[Part]:
-    return sorted(parts, key=lambda part: (part.run, part.start))
+def plan_round(bucket: Iterable[Part]) -> list[BucketTask]:
+    """Returns the tasks that spread a bucket over smaller ones.
 
-
-def plan_round(bucket: Iterable[Part]) -> list[Task]:
-    """Tasks that spread a bucket which is too large. Any other keeps its depth, and is left."""
-    parts = _in_order(bucket)
-    if _cost(parts) <= BUCKET_BYTES or sum(part.records for part in parts) < 2:
-        return [Task(tuple(parts), parts[0].depth)]
-    depth = (parts[0].depth or 0) + bits_for(_cost(parts))
+    A bucket that is small enough to sort gets one task of its own depth, which needs no work.
+    """
+    parts = in_record_order(bucket)
+    if _sorting_bytes(parts) <= BUCKET_BYTES or sum(part.records for part in parts) < 2:
+        return [BucketTask(tuple(parts), parts[0].depth)]
+    depth = (parts[0].depth or 0) + bits_for(_sorting_bytes(parts))
     edges, size = [0], 0
     for number, part in enumerate(parts):
-        if size and size + _cost([part]) > BUCKET_BYTES // 2:
+        if size and size + _sorting_bytes([part]) > BUCKET_BYTES // 2:
             edges.append(number)
             size = 0
-        size += _cost([part])
-    return [Task(tuple(parts[a:b]), depth) for a, b in pairwise([*edges, len(parts)])]
+        size += _sorting_bytes([part])
+    return [BucketTask(tuple(parts[a:b]), depth) for a, b in pairwise([*edges, len(parts)])]
 
 
-def plan_sort(bucket: Iterable[Part]) -> Task:
-    return Task(tuple(_in_order(bucket)), None)
+def plan_sort(bucket: Iterable[Part]) -> BucketTask:
+    return BucketTask(tuple(in_record_order(bucket)), None)
 
 
-def run_task(task: Task, runs: RunFolder) -> Run:
+def run_task(task: BucketTask, runs: RunFolder) -> Run:
+    """Spreads or sorts the task's records into a new Run."""
+
     def write(out: Writer) -> Run:
         block, keys = runs.load(task.parts)
         writer = RunWriter(out, task.name, task.depth)
@@ -89,7 +103,7 @@ def run_task(task: Task, runs: RunFolder) -> Run:
             return writer.finish()
         order = np.argsort(keys, kind="stable")
         offsets = np.concatenate([[0], np.cumsum(np.diff(block.offsets)[order])])
-        for rows in chunks(offsets, 0, len(order), CHUNK_BYTES):
+        for rows in record_chunks(offsets, 0, len(order), CHUNK_BYTES):
             writer.add(split, block.take(order[rows]))
         return writer.finish()
 

@@ -1,4 +1,4 @@
-"""Which split each row falls in. docs/preparing.md specifies the hash, which must never change."""
+"""Assigns rows to splits. docs/preparing.md specifies the hash, which must never change."""
 
 from collections.abc import Mapping, Sequence
 
@@ -14,7 +14,7 @@ from tfshard.schemas.type_names import type_name
 from tfshard.writer.keys import Keys, mix
 
 MOST_SPLITS = 1000
-Assignment = tuple[list[str], NDArray[np.intp]]  # names, and each row's number among them
+SplitAssignment = tuple[list[str], NDArray[np.intp]]  # names, and each row's number among them
 
 
 def check_key_type(name: str, type: pa.DataType, flag: str) -> None:
@@ -23,7 +23,7 @@ def check_key_type(name: str, type: pa.DataType, flag: str) -> None:
 
 
 def key_text(column: pa.Array) -> pa.Array:
-    """One spelling for each value, whichever of its wider or narrower types the column has."""
+    """Spells each value as text, the same for every wider or narrower type of the column."""
     type = column.type
     if pa.types.is_floating(type):
         numbers = column.cast(pa.float64())
@@ -36,20 +36,20 @@ def key_text(column: pa.Array) -> pa.Array:
     if pa.types.is_decimal(type):
         wide = column.cast(pa.decimal256(76, type.scale))
         digits = wide.view(pa.decimal256(76, 0)).cast(pa.string())
-        return _scaled(digits, type.scale)
+        return _with_decimal_point(digits, type.scale)
     if pa.types.is_temporal(type):
         if pa.types.is_date(type):
             column, type = column.cast(pa.timestamp("ms")), pa.timestamp("ms")
         ticks = column.view(pa.int32() if type.bit_width == 32 else pa.int64()).cast(pa.string())
-        return _scaled(ticks, 3 * ["s", "ms", "us", "ns"].index(type.unit))
+        return _with_decimal_point(ticks, 3 * ["s", "ms", "us", "ns"].index(type.unit))
     if pa.types.is_fixed_size_binary(type):
         return column.cast(pa.large_binary())
     textual = type in (pa.binary(), pa.large_binary(), pa.large_string())
     return column if textual else column.cast(pa.string())
 
 
-def _scaled(digits: pa.Array, scale: int) -> pa.Array:
-    """Whole numbers as text, divided by 10**scale and written without needless zeros."""
+def _with_decimal_point(digits: pa.Array, scale: int) -> pa.Array:
+    """Divides whole numbers, given as text, by 10**scale, and drops needless zeros."""
     if scale <= 0:
         text = pc.binary_join_element_wise(digits, "0" * -scale, "")
     else:
@@ -66,19 +66,19 @@ def hash_keys(columns: Sequence[pa.Array]) -> Keys:
     return hashes
 
 
-def hash_places(places: Keys) -> Keys:
-    return mix(places + np.uint64(0x9E3779B97F4A7C15))
+def hash_row_ids(row_ids: Keys) -> Keys:
+    return mix(row_ids + np.uint64(0x9E3779B97F4A7C15))
 
 
-def by_share(hashes: Keys, shares: Mapping[str, float]) -> Assignment:
-    """The splits take their stretches of [0, 1) in the order of their names, not as given."""
+def assign_by_share(hashes: Keys, shares: Mapping[str, float]) -> SplitAssignment:
+    """Assigns rows by their hashes. The splits share [0, 1) in the order of their names."""
     names = sorted(shares)
     ends = np.cumsum([shares[name] for name in names])[:-1]
     return names, np.searchsorted(ends, (hashes >> np.uint64(11)) / 2.0**53, "right")
 
 
-def by_column(column: pa.Array, name: str, most_faults: int) -> Assignment:
-    """Raises RowsError for values that are no split's name."""
+def assign_by_column(column: pa.Array, name: str, most_faults: int) -> SplitAssignment:
+    """Assigns each row to the split that it names. Raises RowsError for unusable names."""
     encoded = key_text(column).cast(pa.large_binary()).dictionary_encode("encode")
     values = encoded.dictionary[: MOST_SPLITS + 1].to_pylist()
     if len(values) > MOST_SPLITS:

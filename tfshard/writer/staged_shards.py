@@ -9,14 +9,14 @@ from tfshard.codec import Block
 from tfshard.format import names
 from tfshard.options import DEFAULT_SHARD_SIZE, Options
 from tfshard.writer.cuts import (
-    RecordRange,
+    ShardRanges,
     SplitRecords,
-    count_by_samples,
     cut_by_count,
     cut_by_size,
+    estimate_shard_count,
 )
 from tfshard.writer.formats.shard_format import ShardFormat
-from tfshard.writer.runs import Part, RunFolder
+from tfshard.writer.runs import Part, RunFolder, in_record_order
 from tfshard.writer.shard_plan import ShardPlan
 
 
@@ -25,11 +25,11 @@ class StagedRecords:
     """Ranges of staged Parts, which are copied without being decoded."""
 
     runs: RunFolder
-    ranges: tuple[RecordRange, ...]
+    ranges: ShardRanges
 
     def blocks(self) -> Iterator[Block]:
-        for each in self.ranges:
-            yield from self.runs.blocks(*each)
+        for part, first, stop in self.ranges:
+            yield from self.runs.blocks(part, first, stop)
 
     def fingerprint(self) -> str:
         return repr(self.ranges)
@@ -38,13 +38,13 @@ class StagedRecords:
 def plan_staged_shards(
     parts: Iterable[Part], runs: RunFolder, commit: str, format: ShardFormat, options: Options
 ) -> list[ShardPlan]:
-    """Cuts each split into even shards. `parts` are in record order."""
+    """Cuts each split into even shards."""
     by_split = defaultdict(list)
-    for part in parts:
+    for part in in_record_order(parts):
         by_split[part.split].append(part)
     plans = []
-    for split, own in by_split.items():
-        shards = _cut(SplitRecords(own, runs.offsets), format, runs, options)
+    for split, split_parts in by_split.items():
+        shards = _cut(SplitRecords(split_parts, runs.offsets), format, runs, options)
         for number, ranges in enumerate(shards):
             name = names.shard_name(split, commit, number, len(shards), format.extension)
             plans.append(ShardPlan(name, split, StagedRecords(runs, ranges)))
@@ -53,15 +53,15 @@ def plan_staged_shards(
 
 def _cut(
     records: SplitRecords, format: ShardFormat, runs: RunFolder, options: Options
-) -> list[tuple[RecordRange, ...]]:
+) -> list[ShardRanges]:
     if options.num_shards:
         return cut_by_count(records, options.num_shards)
     target = options.shard_size or DEFAULT_SHARD_SIZE
     if format.keeps_size:
         return cut_by_size(records, math.ceil(records.bytes / target))
 
-    def measure(ranges: tuple[RecordRange, ...]) -> tuple[int, int]:
+    def measure(ranges: ShardRanges) -> tuple[int, int]:
         block = Block.concat(StagedRecords(runs, ranges).blocks())
         return block.nbytes, format.size_on_disk(block)
 
-    return cut_by_size(records, count_by_samples(records, target, format.sample_bytes, measure))
+    return cut_by_size(records, estimate_shard_count(records, target, format.sample_bytes, measure))

@@ -41,8 +41,8 @@ class Totals:
 
     @property
     def features_with_nulls(self) -> frozenset[str]:
-        figures = (pair for split in self.statistics.values() for pair in split.items())
-        return frozenset(name for name, each in figures if each.nulls)
+        features = (pair for split in self.statistics.values() for pair in split.items())
+        return frozenset(name for name, statistics in features if statistics.nulls)
 
 
 def add_up(
@@ -60,8 +60,8 @@ def add_up(
     statistics = _with_new_features(previous, schema) if previous else {}
     for summary in summaries:
         unpacked = msgspec.msgpack.decode(summary.packed_statistics, type=StatisticsBySplit)
-        for split, figures in unpacked.items():
-            statistics[split] = add_statistics([statistics.get(split, {}), figures])
+        for split, by_feature in unpacked.items():
+            statistics[split] = add_statistics([statistics.get(split, {}), by_feature])
     found = sorted({split for summary in summaries for split in summary.splits})
     splits = [*(previous.splits if previous else ()), *(options.split or ()), *found]
     splits = list(dict.fromkeys(splits)) or [DEFAULT_SPLIT]
@@ -72,6 +72,7 @@ def add_up(
 
 
 def id_warnings(features: Iterable[str]) -> list[str]:
+    """Returns a warning for each feature in which float32 has changed a whole number."""
     return [
         f"column {quoted(name)}: float32 changes some of its whole numbers. If they are ids, add "
         "--lossless, or give it the type int64 in a schema file."
@@ -80,7 +81,7 @@ def id_warnings(features: Iterable[str]) -> list[str]:
 
 
 def _with_new_features(previous: Manifest, schema: Schema) -> StatisticsBySplit:
-    """The earlier statistics, in whose records a new feature is null."""
+    """Returns the earlier statistics, with each new feature counted as null in the old records."""
     statistics = {}
     for split, known in previous.statistics.items():
         absent = Statistics(nulls=sum(s.records for s in previous.shards if s.split == split))
@@ -103,15 +104,14 @@ def _check_splits(splits: list[str], options: Options) -> None:
 def _gather_bad_rows(
     attempt: Attempt, options: Options, summaries: Sequence[SegmentSummary]
 ) -> BadRows:
-    count = sum(each.bad_rows for each in summaries)
+    """Joins the segments' bad rows into one staged file, or refuses the job for having too many."""
+    count = sum(summary.bad_rows for summary in summaries)
     if not count:
         return BadRows()
     store = attempt.store
-    urls = [
-        storage.join(attempt.staging, each.bad_rows_file) for each in summaries if each.bad_rows
-    ]
-    has_records = any(each.splits for each in summaries)
-    all_are_bad = count >= sum(each.rows for each in summaries) and not has_records
+    urls = [storage.join(attempt.staging, s.bad_rows_file) for s in summaries if s.bad_rows]
+    has_records = any(summary.splits for summary in summaries)
+    all_are_bad = count >= sum(summary.rows for summary in summaries) and not has_records
     if count > options.max_bad_rows or all_are_bad:
         first = msgspec.json.decode(store.read_bytes(urls[0]).partition(b"\n")[0])
         where = f"The first is {first['file']}, {first['place']}: {first['reason']}."

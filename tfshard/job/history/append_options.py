@@ -9,9 +9,9 @@ from tfshard.options import Options, flag_name
 from tfshard.storage.urls import display_url
 
 SPLIT_OPTIONS = ("split", "split_key", "split_column")
-_KEPT = ("to", "compression", *SPLIT_OPTIONS, "transform")
+_MUST_MATCH = ("to", "compression", *SPLIT_OPTIONS, "transform")
 # These may rightly differ from file to file, but a forgotten one changes values unnoticed.
-_WATCHED = (
+_SHOULD_MATCH = (
     *("schema", "columns", "null", "decimal", "date_order", "encoding"),
     *("quote", "escape", "rows_at"),
 )
@@ -28,7 +28,7 @@ def check_append(manifest: Manifest, output: str, options: Options) -> list[str]
         )
     before, now = manifest.options, options.recorded()
     rewrites = before.get(_REWRITTEN_BY, [])
-    differing = [name for name in _KEPT if before.get(name) != now.get(name)]
+    differing = [name for name in _MUST_MATCH if before.get(name) != now.get(name)]
     if "transform" in differing and now.get("transform") in rewrites:
         differing.remove("transform")
     # A path would pass for a file's bytes. Only a column that is new may be newly embedded.
@@ -38,19 +38,19 @@ def check_append(manifest: Manifest, output: str, options: Options) -> list[str]
     if differing:
         name = differing[0]
         raise UsageError(
-            f"{display_url(output)} was written {_spelt(name, before)}, and this append is "
-            f"{_spelt(name, now)}. Append to it in the same way, or convert all inputs again "
+            f"{display_url(output)} was written {_describe(name, before)}, and this append is "
+            f"{_describe(name, now)}. Append to it in the same way, or convert all inputs again "
             "with --overwrite."
         )
     changes = [
-        (_spelt(name, before), _spelt(name, now))
-        for name in _WATCHED
+        (_describe(name, before), _describe(name, now))
+        for name in _SHOULD_MATCH
         if name in before and before[name] != now.get(name)
     ]
     transforms = [*filter(None, [before.get("transform")]), *rewrites]
     if rewrites and set(transforms) != {now.get("transform")}:
         changes.append(
-            (f"with --transform {' and then '.join(transforms)}", _spelt("transform", now))
+            (f"with --transform {' and then '.join(transforms)}", _describe("transform", now))
         )
     return [
         f"the records before these were written {old}, and these {new}. If that is a mistake, "
@@ -59,10 +59,10 @@ def check_append(manifest: Manifest, output: str, options: Options) -> list[str]
     ]
 
 
-def kept_by_rewrite(before: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
-    """The options of a dataset that still describe its records after a rewrite with `now`."""
+def options_kept_by_rewrite(before: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
+    """Returns the options that still describe a dataset's records after a rewrite with `now`."""
     splitting = () if any(name in now for name in SPLIT_OPTIONS) else SPLIT_OPTIONS
-    kept = {name: before.get(name) for name in (*_WATCHED, *splitting) if name not in now}
+    kept = {name: before.get(name) for name in (*_SHOULD_MATCH, *splitting) if name not in now}
     embedded = [*before.get("embed", ()), *now.get("embed", ())]
     rewrites = [*before.get(_REWRITTEN_BY, ()), *filter(None, [now.get("transform")])]
     return kept | {
@@ -72,7 +72,8 @@ def kept_by_rewrite(before: dict[str, Any], now: dict[str, Any]) -> dict[str, An
     }
 
 
-def _spelt(name: str, options: dict[str, Any]) -> str:
+def _describe(name: str, options: dict[str, Any]) -> str:
+    """Returns how an option was given, as in "with --null NA" or "without --null"."""
     flag, value = flag_name(name), options.get(name)
     if value is None:
         return f"without {flag}"

@@ -9,7 +9,7 @@ from tfshard.errors import DataError, NotFoundError, quoted
 from tfshard.format.manifest import Inputs, Manifest, Shard, holds_records
 from tfshard.format.ownership import is_adopted
 from tfshard.job.context import JobContext
-from tfshard.job.history.seen import seen_by
+from tfshard.job.history.input_lists import read_seen_inputs
 from tfshard.sources.listing.own_output import OwnOutput
 from tfshard.storage import FileInfo, Store
 from tfshard.storage.urls import display_url
@@ -28,7 +28,7 @@ def means_only_the_dataset(own: OwnOutput, path: str) -> bool:
 
 
 def notes_on_other_files(store: Store, own: OwnOutput) -> list[str]:
-    """A note if the dataset's folder has TFRecord files that are no part of it."""
+    """Returns a note if the dataset's folder has TFRecord files that are no part of it."""
     others = []
     with suppress(NotFoundError):
         others = [file for file in find_shards(store, own.url).files if not own.shard_at(file)]
@@ -49,7 +49,7 @@ def keeps_adoption(own: OwnOutput, path: str, found: Found, context: JobContext)
 
 
 def notes_on_kept_adoption(own: OwnOutput, found: Found) -> list[str]:
-    """What adopting the files again would change."""
+    """Returns notes on what adopting the files again would change."""
     assert own.manifest
     has_more = len(found.files) > own.manifest.inputs.count  # which counts empty files too
     others = [f.url for f in found.files if has_more and f.size and not own.shard_at(f)]
@@ -65,7 +65,7 @@ def notes_on_kept_adoption(own: OwnOutput, found: Found) -> list[str]:
 
 
 def _in_other_splits(own: OwnOutput, found: Found) -> list[str]:
-    """The files that were adopted into another split than they would be now."""
+    """Returns the files that were adopted into another split than they would be now."""
     pairs = zip(found.files, found.splits, strict=True)
     return [f.url for f, split in pairs if (shard := own.shard_at(f)) and shard.split != split]
 
@@ -83,7 +83,9 @@ def _has_adopted(store: Store, own: OwnOutput, files: Sequence[FileInfo]) -> boo
     assert own.manifest
     real_url = storage.real_url_finder()
     try:
-        seen = {(real_url(url), *rest) for url, *rest in seen_by(store, own.url, own.manifest)}
+        seen = {
+            (real_url(url), *rest) for url, *rest in read_seen_inputs(store, own.url, own.manifest)
+        }
     except (DataError, NotFoundError):
         return False
     return seen == {(real_url(file.url), file.size, file.version) for file in files}
@@ -92,12 +94,12 @@ def _has_adopted(store: Store, own: OwnOutput, files: Sequence[FileInfo]) -> boo
 def history_of_adoption(
     own: OwnOutput, files: Sequence[FileInfo], has_schema: bool, warnings: list[str]
 ) -> History | None:
-    """What a dataset keeps when these files are adopted in its place. Warns of what it loses."""
+    """Returns what a dataset keeps when these files are adopted over it, and warns of losses."""
     manifest = own.manifest
     if manifest is None:
         return None
     read = set(filter(None, (own.shard_at(file) for file in files)))
-    warnings += _losses(own.url, manifest, read, has_schema)
+    warnings += _loss_warnings(own.url, manifest, read, has_schema)
     if not read:
         return None
     # An adoption's own warnings are about its files, and are found again if they still hold.
@@ -105,7 +107,9 @@ def history_of_adoption(
     return History(Inputs(0, "", 0, ()), manifest.bad_rows, kept)
 
 
-def _losses(output: str, manifest: Manifest, read: set[Shard], has_schema: bool) -> list[str]:
+def _loss_warnings(
+    output: str, manifest: Manifest, read: set[Shard], has_schema: bool
+) -> list[str]:
     if not is_adopted(manifest):
         left = len(manifest.shards) - len(read)
         stay = f" {counted(left, 'shard')} of it stay in the folder, unused." if left else ""

@@ -10,7 +10,7 @@ from tfshard import storage
 from tfshard.amounts import counted
 from tfshard.errors import UsageError
 from tfshard.format.names import is_named_as_our_shard
-from tfshard.job.history.seen import can_revisit, seen_by, stat_or_none
+from tfshard.job.history.input_lists import can_revisit, read_seen_inputs, stat_or_none
 from tfshard.sources.detection import format_by_any_name
 from tfshard.sources.input_file import Identity, InputFile
 from tfshard.sources.listing.own_output import OwnOutput, PassedOver
@@ -20,8 +20,8 @@ from tfshard.storage.globbing import takes_in
 from tfshard.storage.urls import display_url
 
 
-class Replacement:
-    """Follows the listing of an overwrite's inputs, and compares it with the old dataset's."""
+class OverwriteCheck:
+    """Compares the inputs of an overwrite, as they are listed, with those of the old dataset."""
 
     def __init__(
         self, store: Store, output: OwnOutput, paths: Iterable[str], zipped: Sequence[str]
@@ -31,25 +31,28 @@ class Replacement:
         self._urls: set[str] = set()
         self._stamps: set[Identity] = set()  # by base name, which outlasts a move of the folder
 
-    def add(self, each: InputFile) -> None:
-        if not source_named(each.format).is_record_per_file:  # there may be 90 million of those
-            url, size, version = each.identity
+    def add(self, input: InputFile) -> None:
+        """Notes a file that the job reads."""
+        if not source_named(input.format).is_record_per_file:  # there may be 90 million of those
+            url, size, version = input.identity
             self._urls.add(url)
             self._stamps.add((storage.basename(url), size, version))
 
     def check(self, passed: Iterable[PassedOver]) -> list[str]:
-        """Refuses the job, or gives a warning if some of the old records have no input any more."""
-        for each in passed:
-            unread = [shard for shard in each.shards if shard.identity[0] not in self._urls]
-            if unread and (each.starts_inside or unread[0].format in each.formats):
-                return self._check_inputs(each.path, each.formats)
+        """Refuses the job, or returns a warning if some old records have no input any more."""
+        for reached in passed:
+            unread = [shard for shard in reached.shards if shard.identity[0] not in self._urls]
+            if unread and (reached.starts_inside or unread[0].format in reached.formats):
+                return self._check_inputs(reached.path, reached.formats)
         return []
 
     def _check_inputs(self, path: str, formats: Collection[str]) -> list[str]:
         output = self._output
         assert output.manifest
         gone: list[str] = []
-        for seen in _by_file(self._store, seen_by(self._store, output.url, output.manifest)):
+        for seen in _links_with_targets(
+            self._store, read_seen_inputs(self._store, output.url, output.manifest)
+        ):
             if any(self._is_read_again(identity, formats) for identity in seen):
                 continue
             if not any(self._has_left(url, formats) for url, _, _ in seen):
@@ -69,6 +72,7 @@ class Replacement:
         ]
 
     def _is_read_again(self, seen: Identity, formats: Collection[str]) -> bool:
+        """Whether this job brings the rows of an input of the old dataset."""
         url, size, version = seen
         if url in self._urls or (storage.basename(url), size, version) in self._stamps:
             return True
@@ -87,8 +91,8 @@ class Replacement:
         )
 
 
-def _by_file(store: Store, lines: Iterable[Identity]) -> Iterator[list[Identity]]:
-    """Groups a list of inputs, in which a link is followed by its target."""
+def _links_with_targets(store: Store, lines: Iterable[Identity]) -> Iterator[list[Identity]]:
+    """Groups the lines of a list of inputs by file: a link's line is followed by its target's."""
 
     def may_have_been_link(url: str) -> bool:
         is_path = url.startswith("/")
@@ -107,4 +111,4 @@ def _by_file(store: Store, lines: Iterable[Identity]) -> Iterator[list[Identity]
 
 
 def _spellings(paths: Iterable[str]) -> set[str]:
-    return {storage.redact(each) for path in paths for each in (path, storage.real_url(path))}
+    return {storage.redact(url) for path in paths for url in (path, storage.real_url(path))}

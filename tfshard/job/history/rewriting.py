@@ -10,8 +10,9 @@ from tfshard.amounts import counted
 from tfshard.errors import DataError, NotFoundError
 from tfshard.format.manifest import BadRows, Manifest, Shard
 from tfshard.format.ownership import is_adopted
-from tfshard.job.history.append_options import SPLIT_OPTIONS, kept_by_rewrite
-from tfshard.job.history.seen import seen_by, unseen
+from tfshard.job.history.append_options import SPLIT_OPTIONS, options_kept_by_rewrite
+from tfshard.job.history.input_lists import SPOOLED_SCHEME, read_seen_inputs
+from tfshard.job.history.new_inputs import select_new_inputs
 from tfshard.options import Options
 from tfshard.reader.shard_reader import locate_file
 from tfshard.sources.input_file import InputFile
@@ -34,7 +35,7 @@ def history_of_rewrite(
     options: Options,
     warnings: list[str],
 ) -> History:
-    """What the dataset goes on remembering. `read` are its shards among the inputs."""
+    """Returns the history that the dataset keeps. `read` are its shards among the inputs."""
     if dropped := manifest.records - sum(shard.records for shard in set(read)):
         warnings.append(
             f"only some shards of {display_url(output)} were among the inputs, so the overwrite "
@@ -65,7 +66,7 @@ def history_of_rewrite(
         lists=present(manifest.inputs.lists),
     )
     bad_rows = BadRows(manifest.bad_rows.count, present(manifest.bad_rows.files))
-    kept = kept_by_rewrite(manifest.options, options.recorded())
+    kept = options_kept_by_rewrite(manifest.options, options.recorded())
     return History(inputs, bad_rows, manifest.warnings, kept)
 
 
@@ -78,30 +79,31 @@ def _may_move_records(manifest: Manifest, options: Options) -> bool:
     return not (is_same and (options.split_column or options.split_key))
 
 
-def without_held(
+def skip_held_inputs(
     inputs: Iterable[InputFile], store: Store, own: OwnOutput, is_whole: bool, warnings: list[str]
 ) -> Iterator[InputFile]:
     """Leaves out the inputs whose rows the dataset's shards already bring. Reads `inputs` twice.
 
-    Unless all shards are read (`is_whole`), they may bring only some of those rows, so none is.
+    Unless all shards are read (`is_whole`), they may bring only some of those rows. Then no input
+    is left out, and there is a warning.
     """
     assert own.manifest
 
-    def is_other(each: InputFile) -> bool:
-        return each.table == 0 and own.shard_at(each.file) is None
+    def is_other(input: InputFile) -> bool:
+        return input.table == 0 and own.shard_at(input.file) is None
 
     others = filter(is_other, inputs)
-    new = unseen(others, store, own.url, own.manifest, warnings, is_append=False)
+    new = select_new_inputs(others, store, own.url, own.manifest, warnings, is_append=False)
     next_new, held = next(new, None), []
-    for each in inputs:
-        if not is_other(each):
-            yield each
-        elif each == next_new:
-            yield each
+    for input in inputs:
+        if not is_other(input):
+            yield input
+        elif input == next_new:
+            yield input
             next_new = next(new, None)
         else:
-            held.append(each.file.url)
-            yield from () if is_whole else [each]
+            held.append(input.file.url)
+            yield from () if is_whole else [input]
     if held and is_whole:
         warnings.append(
             f"passed over {counted(len(held), 'input')} whose rows the dataset already holds, such "
@@ -115,15 +117,15 @@ def without_held(
         )
 
 
-def forgetting_warnings(
+def lost_history_warnings(
     inputs: Iterable[InputFile], store: Store, output: str, manifest: Manifest
 ) -> list[str]:
-    """A warning if data from memory replaces a dataset of files. It may be that dataset's rows."""
-    if not any(each.alias for each in islice(inputs, 1)) or is_adopted(manifest):
+    """Warns if data from memory, perhaps the dataset's own rows, replaces a dataset of files."""
+    if not any(input.alias for input in islice(inputs, 1)) or is_adopted(manifest):
         return []
     with suppress(DataError, NotFoundError):  # an overwrite is also how a damaged one is mended
-        for url, _, _ in islice(seen_by(store, output, manifest), 1):
-            if not url.startswith("data:"):
+        for url, _, _ in islice(read_seen_inputs(store, output, manifest), 1):
+            if not url.startswith(SPOOLED_SCHEME):
                 return [
                     f"{display_url(output)} was made from files, such as {display_url(url)}, and "
                     "has now forgotten them: an append would add them again. To filter a dataset "

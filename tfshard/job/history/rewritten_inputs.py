@@ -14,7 +14,7 @@ from tfshard.storage import Store
 def changed_datasets(
     store: Store, new_commits: Mapping[str, set[str]], seen: Iterable[Identity]
 ) -> Iterator[tuple[str, Literal["rewritten", "replaced"]]]:
-    """The datasets whose new shards hold the rows of seen ones, or may hold them.
+    """Yields the input datasets whose new shards hold the rows of seen ones, or may hold them.
 
     `new_commits` are those of the new shards, by real folder. A dataset that was rewritten in place
     remembers its commits, and one that was replaced has forgotten them.

@@ -70,7 +70,7 @@ def _check_footer(shard: Shard, file: File) -> list[str]:
 
 
 def _decoded_type(type: pa.DataType) -> pa.DataType:
-    """A type for the same records, where Parquet lacks this one."""
+    """Returns the type to decode records as: this one, or an equivalent if Parquet lacks it."""
     if pa.types.is_decimal(type) and not 0 <= type.scale <= type.precision:
         # Parquet wants the point within the digits, so the zeros up to it count as digits.
         scale = max(type.scale, 0)
@@ -80,20 +80,20 @@ def _decoded_type(type: pa.DataType) -> pa.DataType:
     return pa.binary() if type == pa.binary(0) else with_children(type, _decoded_type)
 
 
-def _storable(type: pa.DataType, may_be_null: bool) -> pa.DataType:
-    """Parquet lacks a few units, and pyarrow cannot read back a null list of fixed size."""
+def _stored_type(type: pa.DataType, may_be_null: bool) -> pa.DataType:
+    """Returns the type in the file. pyarrow cannot read back a null list of fixed size."""
     if isinstance(type, pa.FixedShapeTensorType):
         return pa.list_(type.value_type) if may_be_null else type
     if pa.types.is_fixed_size_list(type) and (may_be_null or not type.list_size):
         type = pa.list_(type.value_field)
-    return with_children(type, lambda child: _storable(child, True))
+    return with_children(type, lambda child: _stored_type(child, True))
 
 
 def parquet_schema(schema: Schema, with_nulls: frozenset[str]) -> pa.Schema:
-    """The columns of the files. Their metadata brings the same records back."""
+    """Returns the columns of the files, with the metadata that gives the same records back."""
     fields = []
     for feature in schema:
-        type = _storable(_decoded_type(feature.type), feature.name in with_nulls)
+        type = _stored_type(_decoded_type(feature.type), feature.name in with_nulls)
         metadata = {FEATURE_METADATA: json.dumps(feature.to_dict())}
         field = pa.field(feature.name, type, not feature.required, metadata)
         try:
@@ -110,7 +110,7 @@ def parquet_schema(schema: Schema, with_nulls: frozenset[str]) -> pa.Schema:
 def write_parquet(
     sink: Any, blocks: Iterable[Block], schema: Schema, stored: pa.Schema, compression: Compression
 ) -> int:
-    """Gives the number of rows. `stored` is from `parquet_schema`."""
+    """Writes records as rows, and returns their number. `stored` is from `parquet_schema`."""
     # A null is next to nothing in a record, but takes its whole fixed size once it is decoded.
     padded = [f.type for f, field in zip(schema, stored, strict=True) if f.type != field.type]
     features = tuple(replace(feature, type=_decoded_type(feature.type)) for feature in schema)
@@ -143,21 +143,21 @@ def write_parquet(
 
 
 def _row_groups(blocks: Iterable[Block], most_rows: int) -> Iterator[Block]:
-    """Cut by the records alone, so that the file does not depend on where the blocks end."""
+    """Cuts records into row groups, in a way that does not depend on where the blocks end."""
     waiting: list[Block] = []
     room, rows = ROW_GROUP_BYTES, most_rows
     for block in blocks:
         while block.nbytes >= room or len(block) >= rows:
             count = min(int(block.offsets.searchsorted(room)), rows)
             waiting.append(block.slice(0, count))
-            yield _drained(waiting)
+            yield _concat_and_clear(waiting)
             block, room, rows = block.slice(count, len(block)), ROW_GROUP_BYTES, most_rows
         waiting.append(block)
         room, rows = room - block.nbytes, rows - len(block)
-    yield _drained(waiting)
+    yield _concat_and_clear(waiting)
 
 
-def _drained(blocks: list[Block]) -> Block:
+def _concat_and_clear(blocks: list[Block]) -> Block:
     whole = Block.concat(blocks)
     blocks.clear()
     return whole

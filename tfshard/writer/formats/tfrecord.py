@@ -50,7 +50,7 @@ SHARD_FORMAT = TFRecordShards
 def write_shard(
     store: Store, url: str, index_url: str, blocks: Iterable[Block], compression: Compression
 ) -> WrittenShard:
-    """Streams the blocks out. The bytes depend on the records, not on where the blocks end."""
+    """Writes a shard and its index. Where the blocks end changes no byte."""
     deflater = None if compression == "none" else Deflater(compression)
     with IndexWriter(compression, FLUSH_BYTES if deflater else 0) as index:
         with store.create(url, checksum=True) as shard:

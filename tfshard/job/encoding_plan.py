@@ -1,0 +1,87 @@
+"""Decides, once for all segments, what a job's records hold and how they are made."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from tfshard.errors import UsageError
+from tfshard.job.context import JobContext
+from tfshard.job.input_table import InputLayout
+from tfshard.job.survey import SurveyedSegment
+from tfshard.job.transform_batches import first_output_columns
+from tfshard.schemas import Schema
+from tfshard.schemas.infer import RAW_SCHEMA
+from tfshard.schemas.mapping import Mapping, extend, map_columns
+from tfshard.schemas.schema import require_columns
+from tfshard.sources.registered import source_named
+from tfshard.sources.source import RecordSource
+from tfshard.writer import shuffle, splits
+
+_GROWTH = 4  # records take about this many times their input's bytes; only a first guess
+
+
+@dataclass(frozen=True)
+class EncodingPlan:
+    """How every segment of a job becomes records."""
+
+    layout: InputLayout
+    mapping: Mapping
+    columns: pa.Schema  # of the batches that are encoded, which is after any transform
+    keeps_records: bool  # the input's records are passed on as they are
+    depth: int | None  # bits of the shuffle's first buckets
+    first_row_id: int  # an append's rows count on from those of earlier commits
+
+
+def plan_encoding(
+    layout: InputLayout,
+    settled: Sequence[SurveyedSegment],
+    context: JobContext,
+    first_row_id: int = 0,
+) -> EncodingPlan:
+    """Decides the output's schema, and refuses what cannot be written before the work starts."""
+    options = context.options
+    segments = [surveyed.segment for surveyed in settled if surveyed.segment.table == 0]
+    if (schema := _schema_of_unchanged_records(layout, context)) is not None:
+        mapping, columns = Mapping(schema, tuple(schema.names), {}), schema.to_arrow()
+    else:
+        columns = (
+            first_output_columns(segments, layout, context) if context.transform else layout.columns
+        )
+        mapping = map_columns(columns, options, context.declared, layout.previous)
+    keeps_records = schema is not None
+    flag = "--split-column" if options.split_column else "--split-key"
+    require_columns(context.split_columns, columns.names, flag)
+    for name in context.split_columns:
+        splits.check_key_type(name, columns.field(name).type, flag)
+    if options.label_from_folder and not any(s.source.is_record_per_file for s in segments):
+        raise UsageError("--label-from-folder is for a folder of small files. Add --format files.")
+    context.shard_format(mapping.schema)  # refuses what the output cannot hold
+    size = sum(segment.size * (1 if keeps_records else _GROWTH) for segment in segments)
+    depth = shuffle.bits_for(size) if options.shuffle else None
+    return EncodingPlan(layout, mapping, columns, keeps_records, depth, first_row_id)
+
+
+def _schema_of_unchanged_records(layout: InputLayout, context: JobContext) -> Schema | None:
+    """Returns the output's schema if the inputs are records that keep their bytes, else None."""
+    options, previous = context.options, layout.previous
+    schema = None
+    for format, inferred in layout.table.inferred.items():
+        if not isinstance(source := source_named(format), RecordSource):
+            continue
+        may_keep = len(layout.table.inferred) == 1 and context.keeps_records
+        if options.record == "raw":
+            schema = RAW_SCHEMA if may_keep else None
+            continue
+        stored = source.stored_schema(inferred)
+        if (
+            may_keep
+            and options.record in (None, stored.record)
+            and source.can_pass_on(inferred, previous)
+        ):
+            schema = stored
+        if schema is None or not options.writes_records or context.split_columns:
+            source.require_decodable(inferred)
+    if schema is not None and previous:
+        return Schema(tuple(extend(previous, schema).values()), schema.record)
+    return schema

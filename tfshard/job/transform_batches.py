@@ -1,0 +1,94 @@
+"""Cuts the batches that go into the user's transform, and checks those that come out."""
+
+from collections.abc import Iterator, Sequence
+
+import pyarrow as pa
+
+from tfshard.errors import DataError, TransformError, quoted
+from tfshard.job import user_transform
+from tfshard.job.bad_rows import BadRowCollector
+from tfshard.job.context import JobContext
+from tfshard.job.input_table import InputLayout
+from tfshard.job.survey import Segment
+from tfshard.job.table_reader import read_segment
+from tfshard.schemas.conform import align
+from tfshard.schemas.type_names import type_name
+from tfshard.schemas.widening import merge_columns
+from tfshard.sources.batch_parts import LaterPart, recut
+from tfshard.sources.source import RowOrigin
+from tfshard.storage.urls import display_url
+
+
+def first_output_columns(
+    segments: Sequence[Segment], layout: InputLayout, context: JobContext
+) -> pa.Schema:
+    """Tries the transform, and returns the columns of its first output that has rows."""
+    assert context.transform
+    name = f"the output of {context.transform.name}"
+    trial = user_transform.for_trial(context.transform, context.workers)
+    first = None
+    for segment in segments:
+        if segment.is_outline:
+            break
+        bad = BadRowCollector(context.options.max_bad_rows)
+        for batch, place, _ in transform_inputs(segment, layout, context, bad):
+            for output in user_transform.apply_once(trial, batch, place, context.workers):
+                if len(output):
+                    return merge_columns([(name, output.schema)])
+                first = first or output.schema
+    if first is None:
+        empty = pa.RecordBatch.from_pylist([], layout.columns)
+        place = "the end of the input"
+        first = user_transform.apply_once(trial, empty, place, context.workers)[0].schema
+    return merge_columns([(name, first)])
+
+
+def transform_inputs(
+    segment: Segment, layout: InputLayout, context: JobContext, bad: BadRowCollector
+) -> Iterator[tuple[pa.RecordBatch, str, tuple[int, int]]]:
+    """Yields batches without bad rows, each with its place, first row and count of rows read.
+
+    The parts of a batch that was too large to hold all have the first row of the whole.
+    """
+    first = row = layout.places[segment.key].first_row
+    for rows in recut(read_segment(segment, layout, context), user_transform.BATCH_ROWS):
+        first = first if isinstance(rows, LaterPart) else row
+        if len(batch := bad.good_rows(rows).batch):
+            origin = rows.origin(0)
+            yield batch, f"{display_url(origin.file)}, {origin.place}", (first, len(rows.batch))
+        row += len(rows.batch)
+
+
+def output_origin(name: str, place: str, first: int, row: int) -> RowOrigin:
+    """Returns the origin of a row that the transform `name` gave for the batch at `place`."""
+    return RowOrigin(f"the output of {name}", f"row {first + row + 1:,} for the batch at {place}")
+
+
+def conform_output(output: pa.RecordBatch, first: pa.Schema, place: str) -> pa.RecordBatch:
+    """Casts an output to the types of the first. A mismatch fails the job, and is no bad row."""
+    found = output.schema
+    if found.equals(first):
+        return output
+    rule = "the transform must always return the same columns and types"
+    try:
+        merge_columns([("its first output", first), (f"its output for {place}", found)])
+    except DataError as error:
+        raise TransformError(f"{rule}: {str(error).rpartition('. ')[0]}.") from None
+    batch, faults = align(output, first, 1)
+    for field in first:
+        type = found.field(field.name).type
+        widths = zip(_float_widths(type), _float_widths(field.type), strict=False)
+        if any(f.column == field.name for f in faults) or any(a > b > 0 for a, b in widths):
+            raise TransformError(
+                f"{rule}: its output for {place}, column {quoted(field.name)}: found "
+                f"{type_name(type)}, but its first output has {type_name(field.type)}. "
+                "Spell the type out, as in pyarrow.array(values, type)."
+            )
+    return batch
+
+
+def _float_widths(type: pa.DataType) -> list[int]:
+    """Returns the bits of each leaf that is a float, and 0 for any other."""
+    type = getattr(type, "storage_type", type)
+    inner = [width for i in range(type.num_fields) for width in _float_widths(type.field(i).type)]
+    return inner or [type.bit_width if pa.types.is_floating(type) else 0]
