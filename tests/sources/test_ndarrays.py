@@ -29,7 +29,7 @@ def table_of(field, array):
 @pytest.mark.parametrize("dtype", [*NUMBERS, "U2", "S2", "T"])
 def test_tensors_keep_dtype_shape_and_values(dtype, arranged):
     rows = ARRANGED[arranged](np.arange(24).reshape(2, 3, 4).astype(dtype))
-    for column in (ndarrays.column("x", rows), ndarrays.tensor_column("x", list(rows))):
+    for column in (ndarrays.array_column("x", rows), ndarrays.tensor_column("x", list(rows))):
         table = table_of(*column)
         assert tensor_of_field(table.field("x")).shape == rows.shape[1:]
         assert_same_arrays(tensors_in(table, "x"), rows)
@@ -61,7 +61,7 @@ def test_the_shape_says_what_varies(shapes, shape):
     ],
 )
 def test_one_axis_gives_scalars(rows, values):
-    assert ndarrays.column("x", rows)[1].to_pylist() == values
+    assert ndarrays.array_column("x", rows)[1].to_pylist() == values
 
 
 @pytest.mark.parametrize(
@@ -80,5 +80,5 @@ def test_one_axis_gives_scalars(rows, values):
     ids=range(9),
 )
 def test_what_would_change_is_refused(rows):
-    with pytest.raises(ndarrays.UnusableError):
-        ndarrays.column("x", rows)
+    with pytest.raises(ndarrays.UnstorableError):
+        ndarrays.array_column("x", rows)

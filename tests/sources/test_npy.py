@@ -11,7 +11,7 @@ from support.read_files import read_files
 from support.tensor_columns import assert_same_arrays, tensor_of_field, tensors_in
 from tfshard.errors import DataError
 from tfshard.schemas import Tensor
-from tfshard.sources import npy
+from tfshard.sources.npy import source as npy
 from tfshard.sources.read_options import ReadOptions
 
 X = np.arange(7 * 2 * 3, dtype=np.float32).reshape(7, 2, 3)
@@ -33,7 +33,7 @@ def read(tmp_path):
         paths = [tmp_path / f"{name}.npy" for name in "xyz"[: len(contents)]]
         for path, content in zip(paths, contents, strict=True):
             path.write_bytes(content)
-        return read_files(npy, paths, **options)
+        return read_files(npy.SOURCE, paths, **options)
 
     return read
 

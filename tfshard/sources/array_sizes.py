@@ -1,4 +1,4 @@
-"""How many bytes the rows of an Arrow array hold, apart from those of the array it was cut from."""
+"""Measures the values of an Arrow slice, without those of the array that it was cut from."""
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +9,7 @@ _VIEWS = (pa.string_view(), pa.binary_view())
 
 
 def plain_bytes(array: pa.Array, dictionaries: bool = True) -> int:
-    """About the bytes of a slice's own values, once views and `dictionaries` are spelt out."""
+    """Estimates the bytes of a slice's values, with views and, if asked, dictionaries decoded."""
     array = getattr(array, "storage", array)
     type = array.type
     if not len(array):
@@ -41,7 +41,7 @@ def plain_bytes(array: pa.Array, dictionaries: bool = True) -> int:
 
 
 def value_lengths(array: pa.Array) -> np.ndarray:
-    """The bytes of each text or binary value, and 0 for a null."""
+    """Returns the bytes of each text or binary value, and 0 for a null."""
     if array.type not in _VIEWS:
         return np.asarray(pc.binary_length(array).fill_null(0))
     # pyarrow has no kernel for views. Each is four int32s, of which the first is its length.

@@ -10,8 +10,8 @@ import tfshard
 from support.archives import zipped
 from support.jobs import parquet, table
 from tfshard.errors import DataError, NotFoundError
-from tfshard.sources import npy
 from tfshard.sources.listing.inputs import list_inputs
+from tfshard.sources.npy import source as npy
 from tfshard.sources.read_options import ReadOptions
 from tfshard.storage import Store
 
@@ -44,7 +44,7 @@ def test_an_archive_beside_parquet_is_passed_over(tmp_path):
     assert listed(tmp_path, {"t.csv.zip": ZIP})[0] == ["t.parquet"]
 
 
-def test_an_archive_with_a_bare_name_is_read_only_where_there_is_no_other_table(tmp_path):
+def test_an_archive_not_named_as_a_table_is_read_only_where_there_is_no_other(tmp_path):
     files = {"1.zip": ZIP, "2.xz": lzma.compress(CSV), "get.sh": b"echo"}
     assert listed(tmp_path, files)[0] == ["1.zip", "2.xz"]
     assert listed(tmp_path, {"t.txt": CSV})[0] == ["t.txt"]
@@ -72,7 +72,7 @@ def test_a_folder_of_what_is_not_read_names_its_kind(tmp_path, files, message):
         listed(tmp_path, files)
 
 
-def test_opening_such_a_folder_gives_the_advice(tmp_path):
+def test_opening_a_folder_of_unread_files_gives_their_advice(tmp_path):
     (tmp_path / "a.pkl").write_bytes(pickle.dumps([1, 2, 3]))
     with pytest.raises(NotFoundError, match="a Python pickle.*If you trust the file"):
         tfshard.open(tmp_path)

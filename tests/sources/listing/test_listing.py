@@ -16,7 +16,7 @@ def listed(folder, names, path="", format=None):
     return {each.file.url.removeprefix(f"{folder}/"): each.format for each in inputs}, warnings
 
 
-def test_tables_that_beam_named_are_told_by_their_content(tmp_path):
+def test_tables_with_beam_shard_names_are_detected_by_content(tmp_path):
     name = "out-00000-of-00001"
     assert listed(tmp_path, [name], name)[0] == {name: "csv"}
     parquet(tmp_path / name, table(1))
@@ -58,7 +58,7 @@ def test_a_folder_that_the_pattern_names_is_entered(tmp_path, pattern):
         ("metadata/v1.metadata.json", "Iceberg"),
     ],
 )
-def test_a_table_with_a_history_is_refused(tmp_path, log, kind, pattern):
+def test_a_whole_table_with_a_log_is_refused(tmp_path, log, kind, pattern):
     with pytest.raises(tfshard.TfshardError, match=f"{kind} table"):
         listed(tmp_path, ["t/data/a.parquet", f"t/{log}"], pattern)
 
@@ -80,6 +80,6 @@ def test_hugging_face_map_caches_do_not_repeat_the_rows(tmp_path):
         ([f"train-0000{i}-of-00002-{str(i) * 16}.parquet" for i in range(2)], None),
     ],
 )
-def test_names_that_speak_against_one_whole_table_get_a_warning(tmp_path, names, expected):
+def test_names_that_suggest_splits_or_missing_files_get_a_warning(tmp_path, names, expected):
     _, warnings = listed(tmp_path, names)
     assert [expected in warning for warning in warnings] == ([True] if expected else [])

@@ -299,3 +299,17 @@ def test_the_index_of_a_file_read_in_chunks_only_counts_rows():
 def test_what_is_no_table_is_explained(data, error, message):
     with pytest.raises(error, match=message):
         list(to_batches(data))
+
+
+@pytest.mark.parametrize(
+    ("value", "view", "plain"),
+    [
+        ("a", pa.string_view(), pa.string()),
+        (b"a", pa.binary_view(), pa.binary()),
+        ([1], pa.list_view(pa.int8()), pa.list_(pa.int8())),
+        ([1], pa.large_list_view(pa.int8()), pa.large_list(pa.int8())),
+    ],
+)
+def test_views_are_found_by_the_text_of_their_type_and_cast_away(value, view, plain):
+    (batch,) = to_batches(pa.table({"x": pa.array([{"y": value}], pa.struct({"y": view}))}))
+    assert batch.schema.types == [pa.struct({"y": plain})]

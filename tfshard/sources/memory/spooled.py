@@ -17,7 +17,7 @@ class SpooledSource(ArrowIpcSource):
     def infer_columns(
         self, surveys: Surveys[bool, DeclaredColumns], options: ReadOptions
     ) -> InferredColumns[None]:
-        # Objects may bring a key late, as JSON may.
+        # As in JSON, a key may first appear in a late row, and so only in a later file.
         return super().infer_columns(surveys, replace(options, missing_ok=True))
 
 

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from tfshard.errors import DataError, quoted
 from tfshard.schemas.casting import cast
 from tfshard.schemas.padding import check_padding
+from tfshard.schemas.tensors import contains_type
 from tfshard.schemas.type_names import type_name
 from tfshard.schemas.widening import plain_type, with_children
 from tfshard.storage.urls import display_url
@@ -20,13 +21,11 @@ _ARROW_SCHEMA = b"ARROW:schema"
 
 
 def has_fixed_list(type: pa.DataType) -> bool:
-    type = getattr(type, "storage_type", type)
-    children = (type.field(i).type for i in range(type.num_fields))
-    return pa.types.is_fixed_size_list(type) or any(map(has_fixed_list, children))
+    return contains_type(type, pa.types.is_fixed_size_list)
 
 
 def without_list_sizes(metadata: pq.FileMetaData, schema: pa.Schema) -> pq.FileMetaData:
-    """The footer of a file with this `schema`, with all its lists of any length."""
+    """Returns the footer of a file with this `schema`, changed so that no list has a fixed size."""
     relaxed = pa.schema([field.with_type(_of_any_length(field.type)) for field in schema])
     stored = _thrift_string(metadata.metadata[_ARROW_SCHEMA])
     wanted = _thrift_string(base64.b64encode(relaxed.serialize()))
@@ -41,14 +40,14 @@ def without_list_sizes(metadata: pq.FileMetaData, schema: pa.Schema) -> pq.FileM
 def with_list_sizes(batch: pa.RecordBatch, schema: pa.Schema, url: str) -> pa.RecordBatch:
     """Gives the lists of a batch from the file at `url` the sizes that `schema` has for them."""
     columns = [
-        _sized(array, field, url) if has_fixed_list(field.type) else array
+        _cast_to_fixed(array, field, url) if has_fixed_list(field.type) else array
         for array, field in zip(batch.columns, schema, strict=True)
     ]
     fields = [field.with_type(array.type) for field, array in zip(schema, columns, strict=True)]
     return pa.RecordBatch.from_arrays(columns, schema=pa.schema(fields, schema.metadata))
 
 
-def _sized(array: pa.Array, field: pa.Field, url: str) -> pa.Array:
+def _cast_to_fixed(array: pa.Array, field: pa.Field, url: str) -> pa.Array:
     plain = plain_type(field.type)
     try:
         check_padding(array, plain, field.name)
@@ -58,10 +57,14 @@ def _sized(array: pa.Array, field: pa.Field, url: str) -> pa.Array:
             "as much memory as a value, which is too much. Write the column as lists without a "
             "fixed size, or leave it out with --columns."
         ) from None
-    result = cast(array, plain if "list_view<" in str(field.type) else field.type)
-    # Nothing but nulls gives buffers that share their memory, which would hide the batch's size.
+    result = cast(array, plain if contains_type(field.type, _is_list_view) else field.type)
+    # The buffers of an all-null array share their memory, which would hide the batch's size.
     is_shared = result.get_total_buffer_size() < result.nbytes
     return pa.concat_arrays([result]) if is_shared else result
+
+
+def _is_list_view(type: pa.DataType) -> bool:
+    return isinstance(type, pa.ListViewType | pa.LargeListViewType)
 
 
 def _of_any_length(type: pa.DataType) -> pa.DataType:
@@ -72,7 +75,7 @@ def _of_any_length(type: pa.DataType) -> pa.DataType:
 
 
 def _thrift_string(value: bytes) -> bytes:
-    """The value after its length, as a varint."""
+    """Encodes a string as Thrift does: its length as a varint, then its bytes."""
     length, prefix = len(value), bytearray()
     while length > 0x7F:
         prefix.append(length & 0x7F | 0x80)

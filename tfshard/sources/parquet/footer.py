@@ -1,4 +1,4 @@
-"""What a Parquet file's footer and dictionaries tell about the bytes of its rows, once read."""
+"""Estimates how much memory the rows of a Parquet file take, from its footer and dictionaries."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -22,16 +22,16 @@ _PROBE_BUFFER_BYTES = 64 << 10
 
 @dataclass(frozen=True)
 class VaryingLeaf:
-    """A Parquet column whose rows may differ in size."""
+    """A leaf (a column as Parquet stores it, without nesting) whose rows may differ in size."""
 
-    index: int
-    column: int  # of the batch
+    index: int  # among the file's leaves
+    column: int  # the Arrow column that it is part of
     value_bytes: int  # the least that a value takes in memory
     is_bytes: bool
 
 
 class TypeSizes(NamedTuple):
-    """What the Arrow types of some columns tell about their sizes, in whichever file."""
+    """The sizes that follow from the columns' Arrow types alone, and so hold for any file."""
 
     leaves: Sequence[tuple[int, int]]  # of each: its column, and the least that a value takes
     least_row_bytes: int
@@ -40,7 +40,7 @@ class TypeSizes(NamedTuple):
 
 
 def type_sizes(schema: pa.Schema) -> TypeSizes:
-    # For a small file this takes as long as reading it, and most files of a job have one schema.
+    # Cached: for a small file this takes as long as reading it, and most files share one schema.
     return _type_sizes(schema.remove_metadata().serialize().to_pybytes())
 
 
@@ -57,8 +57,8 @@ def _type_sizes(serialized_schema: bytes) -> TypeSizes:
 
 
 @dataclass(frozen=True)
-class ColumnLayout:
-    """Which of the columns that are read vary in size, and what a row takes at least."""
+class RowSizes:
+    """The leaves of one file that vary in size, and the least bytes that a row takes."""
 
     varying: Sequence[VaryingLeaf]
     least_row_bytes: int
@@ -85,8 +85,8 @@ class ChunkBytes(NamedTuple):
     repeated: int  # if each value were the longest in its dictionary; 0 where that is no risk
 
 
-class Footer:
-    """A file's metadata, and a way to open the file with other settings."""
+class FooterSizes:
+    """Gives the rows and bytes of a file's row groups. It reopens the file to read dictionaries."""
 
     def __init__(self, metadata: pq.FileMetaData, open_file: Callable[..., pq.ParquetFile]) -> None:
         self._metadata, self._open_file = metadata, open_file
@@ -95,12 +95,13 @@ class Footer:
         return int(self._metadata.row_group(group).num_rows)
 
     def chunk_bytes(self, group: int, leaves: Sequence[VaryingLeaf]) -> list[ChunkBytes]:
+        """Returns the bytes that each of these leaves has in a row group."""
         if not leaves:
             return []
         # pyarrow aborts the process when it is asked for a chunk's metadata that is damaged.
         # A read of no rows makes the same checks, and raises.
         indexes = [leaf.index for leaf in leaves]
-        next(self._checker.iter_batches(0, [group], indexes, use_threads=False), None)
+        next(self._metadata_checker.iter_batches(0, [group], indexes, use_threads=False), None)
         return [self._leaf_bytes(group, leaf) for leaf in leaves]
 
     def _leaf_bytes(self, group: int, leaf: VaryingLeaf) -> ChunkBytes:
@@ -112,10 +113,10 @@ class Footer:
         return ChunkBytes(max(least, chunk.total_uncompressed_size), chunk.num_values * longest)
 
     @cached_property
-    def _checker(self) -> pq.ParquetReader:
-        return self._reader(None)
+    def _metadata_checker(self) -> pq.ParquetReader:
+        return self._open_reader(None)
 
-    def _reader(self, read_dictionary: list[int] | None) -> pq.ParquetReader:
+    def _open_reader(self, read_dictionary: list[int] | None) -> pq.ParquetReader:
         return self._open_file(
             buffer_bytes=_PROBE_BUFFER_BYTES,
             metadata=self._metadata,
@@ -123,8 +124,8 @@ class Footer:
         ).reader
 
     def _longest_entry(self, group: int, leaf: int) -> int:
-        """The bytes of the longest value in one leaf's dictionary."""
-        reader = self._reader([leaf])
+        """Returns the bytes of the longest value in one leaf's dictionary."""
+        reader = self._open_reader([leaf])
         for batch in reader.iter_batches(_PROBED_ROWS, [group], [leaf], use_threads=False):
             array = batch.column(0)
             while (array := getattr(array, "storage", array)).type.num_fields:
@@ -137,22 +138,22 @@ class Footer:
 
 
 def _leaf_types(type: pa.DataType) -> list[pa.DataType]:
-    """The types inside all lists, maps and structs, in the order of Parquet's columns."""
+    """Returns the types inside all lists, maps and structs, in the order of Parquet's leaves."""
     type = getattr(type, "storage_type", type)
     children = [type.field(i).type for i in range(type.num_fields)]
     return [leaf for child in children for leaf in _leaf_types(child)] or [type]
 
 
 def _may_repeat_long_values(chunk: pq.ColumnChunkMetaData) -> bool:
-    """Whether a chunk's dictionary is worth a look, which costs as much as reading it."""
+    """Whether a chunk's dictionary may hold long values, which is costly to check."""
     if not chunk.has_dictionary_page or not chunk.num_values:
         return False
     data_bytes = chunk.total_compressed_size - chunk.data_page_offset + chunk.dictionary_page_offset
     dictionary_bytes = chunk.total_uncompressed_size - data_bytes
     if not _SMALL_DICTIONARY_BYTES < dictionary_bytes <= _LARGE_DICTIONARY_BYTES:
         return False
-    # Indexes of this many bits tell so many entries apart. A dictionary with more bytes than they
-    # need has long entries, or some that come in long runs.
+    # The bits per index bound the number of entries. A dictionary that is large for that number
+    # has long entries, or its indexes come in long runs.
     entries = 2 ** min(8 * data_bytes / chunk.num_values, 32)
     if dictionary_bytes > _SHORT_ENTRY_BYTES * entries:
         return True

@@ -1,4 +1,4 @@
-"""Parquet files, cut by row group and streamed."""
+"""Reads Parquet files, cut by row group and streamed."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -12,8 +12,8 @@ from tfshard.sources.batch_parts import LEEWAY, cut_to_fit, numbered_parts, targ
 from tfshard.sources.declared_columns import DeclaredColumns, merge_declared_columns
 from tfshard.sources.file_errors import explain_arrow_errors, wrong_format_error
 from tfshard.sources.parquet.fixed_lists import with_list_sizes, without_list_sizes
-from tfshard.sources.parquet.footer import ColumnLayout, Footer, type_sizes
-from tfshard.sources.parquet.steps import Steps, joined
+from tfshard.sources.parquet.footer import FooterSizes, RowSizes, type_sizes
+from tfshard.sources.parquet.step_sizes import StepSizer, join_steps
 from tfshard.sources.read_options import ReadOptions
 from tfshard.sources.source import InferredColumns, Partition, Rows, Source, Survey, Surveys
 from tfshard.storage import File, FileInfo
@@ -30,15 +30,15 @@ _INT96_NOTE = "Parquet int96 timestamps are read to the microsecond, up to the y
 
 
 @dataclass(frozen=True)
-class _RowGroups:
+class _RowGroupRange:
     """What the footer says of a partition's row groups."""
 
     rows: int
     columns: DeclaredColumns
 
 
-def _buffer_bytes(file: File, partition: Partition[_RowGroups], columns: int) -> int:
-    """How much of each column is read at once. 0: all that a row group has of it."""
+def _buffer_bytes(file: File, partition: Partition[_RowGroupRange], columns: int) -> int:
+    """Returns how much of each column to read at once. 0: all that a row group has of it."""
     if file.fileno is not None:
         return max(4 << 10, min(1 << 20, _BUFFERS_BYTES // max(columns, 1)))
     # Each read may be a request, and whole columns come in the file's order, as read-ahead wants.
@@ -59,7 +59,7 @@ def _open(file: File, buffer_bytes: int = 0, **settings: Any) -> pq.ParquetFile:
     )
 
 
-class ParquetSource(Source[_RowGroups, DeclaredColumns, None]):
+class ParquetSource(Source[_RowGroupRange, DeclaredColumns, None]):
     """Reads Parquet files. A partition is a range of row groups."""
 
     may_have_table_log = True
@@ -67,7 +67,9 @@ class ParquetSource(Source[_RowGroups, DeclaredColumns, None]):
     def recognises(self, head: bytes) -> bool:
         return head.startswith(_MAGIC)
 
-    def partitions(self, file: FileInfo, options: ReadOptions) -> Iterator[Partition[_RowGroups]]:
+    def partitions(
+        self, file: FileInfo, options: ReadOptions
+    ) -> Iterator[Partition[_RowGroupRange]]:
         with options.store.open(file) as opened:
             if opened.read(max(file.size - 4, 0), file.size) != _MAGIC:
                 advice = "It may be cut short: copy or write it again."
@@ -84,24 +86,24 @@ class ParquetSource(Source[_RowGroups, DeclaredColumns, None]):
             size += group.total_byte_size
             rows += group.num_rows
             if size >= options.partition_bytes and stop < len(groups):
-                yield Partition(file, start, stop, size, _RowGroups(rows, columns))
+                yield Partition(file, start, stop, size, _RowGroupRange(rows, columns))
                 start, size, rows = stop, 0, 0
-        yield Partition(file, start, len(groups), size, _RowGroups(rows, columns))
+        yield Partition(file, start, len(groups), size, _RowGroupRange(rows, columns))
 
     def survey(
-        self, partition: Partition[_RowGroups], options: ReadOptions
+        self, partition: Partition[_RowGroupRange], options: ReadOptions
     ) -> Survey[DeclaredColumns]:
         groups = partition.detail
         return Survey(partition.start, partition.stop, groups.rows, groups.columns)
 
     def infer_columns(
-        self, surveys: Surveys[_RowGroups, DeclaredColumns], options: ReadOptions
+        self, surveys: Surveys[_RowGroupRange, DeclaredColumns], options: ReadOptions
     ) -> InferredColumns[None]:
         return merge_declared_columns(surveys, options)
 
     def read(
         self,
-        partition: Partition[_RowGroups],
+        partition: Partition[_RowGroupRange],
         inferred: InferredColumns[None],
         options: ReadOptions,
     ) -> Iterator[Rows]:
@@ -129,7 +131,7 @@ class _PartitionReader:
     def __init__(
         self,
         open_file: Callable[..., pq.ParquetFile],
-        partition: Partition[_RowGroups],
+        partition: Partition[_RowGroupRange],
         names: set[str],
         target: int,
     ) -> None:
@@ -149,23 +151,23 @@ class _PartitionReader:
         self._rows_left: int = partition.detail.rows
         # In so small a partition, text fits even if every row repeats the longest.
         lists_only = partition.size * self._rows_left <= self._most_bytes
-        layout = ColumnLayout.of(types, leaves, metadata, lists_only)
-        footer = Footer(metadata, open_file)
-        self._steps = Steps(footer, groups, layout, self._most_bytes)
+        sizes = RowSizes.of(types, leaves, metadata, lists_only)
+        footer = FooterSizes(metadata, open_file)
+        self._sizer = StepSizer(footer, groups, sizes, self._most_bytes)
         self._batch_bytes = 0
         # The first batch is small, and each one sets the rows of the next.
         self._first_rows = max(1, min(256, target * self._rows_left // max(partition.size, 1)))
-        first_step = self._steps.next_rows(self._first_rows)
+        first_step = self._sizer.next_rows(self._first_rows)
         self._reads = self._reader.iter_batches(first_step, groups, leaves, use_threads=False)
 
     def batches(self) -> Iterator[Iterator[pa.RecordBatch]]:
-        """Each batch as its parts, which must be taken before the next batch."""
+        """Yields each batch as its parts, which must be consumed before the next batch."""
         rows = self._first_rows
         while self._rows_left > 0:
             wanted = min(rows, self._rows_left)
             while wanted and self._rows_left > 0:
                 # Each row group has its own dictionaries, so pyarrow ends a batch where it does.
-                most = self._steps.rows_left_in_group() if self._has_dictionary else wanted
+                most = self._sizer.rows_left_in_group() if self._has_dictionary else wanted
                 count, self._batch_bytes = min(wanted, most), 0
                 yield self._parts(self._read(count, wanted))
                 per_row = max(self._batch_bytes // count, 1)
@@ -173,19 +175,19 @@ class _PartitionReader:
                 wanted -= count
 
     def _read(self, count: int, wanted: int) -> Iterator[pa.RecordBatch]:
-        """The first `count` of the `wanted` rows. pyarrow keeps any others that it has read."""
+        """Yields the first `count` of the `wanted` rows. pyarrow keeps any more that it read."""
         while count > 0:
-            self._reader.set_batch_size(self._steps.next_rows(wanted))
+            self._reader.set_batch_size(self._sizer.next_rows(wanted))
             step = next(self._reads, None)
             if step is None:  # fewer rows than the footer says, which the caller's count shows
                 self._rows_left = 0
                 return
-            self._steps.add(step)
+            self._sizer.add(step)
             count, wanted = count - len(step), wanted - len(step)
             self._rows_left -= len(step)
             yield with_list_sizes(step, self._schema, self._url) if self._has_fixed_lists else step
 
     def _parts(self, steps: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for part, size in joined(steps, self._most_bytes // 2):
+        for part, size in join_steps(steps, self._most_bytes // 2):
             self._batch_bytes += size
             yield from cut_to_fit(part, self._most_bytes) if self._has_dictionary else [part]

@@ -1,29 +1,28 @@
-"""NumPy's .npy and .npz files, with a row for each step along the first axis."""
+"""Reads NumPy's .npy and .npz files, with a row for each index of the first axis."""
 
-import io
-import math
 import shutil
 import tempfile
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from tokenize import TokenError
-from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 
-from tfshard.codec import MAX_RECORD_BYTES
 from tfshard.errors import DataError, StorageError, quoted
 from tfshard.schemas.conform import batch_of
 from tfshard.schemas.widening import merge_columns
-from tfshard.sources import ndarrays
 from tfshard.sources.file_errors import refuse_unread_kinds
-from tfshard.sources.ndarrays import Array, UnusableError
+from tfshard.sources.ndarrays import Array, UnstorableError, array_column
+from tfshard.sources.npy.headers import (
+    MAGIC,
+    StoredArray,
+    StoredArrays,
+    explain_archive_errors,
+    read_headers,
+)
 from tfshard.sources.read_options import ReadOptions, new_gaps
 from tfshard.sources.source import (
     SHARED_COLUMN_NAME,
@@ -40,40 +39,20 @@ from tfshard.storage.urls import display_url
 
 _RowReader = Callable[[int, int], Array]
 
-_MAGIC = b"\x93NUMPY"
-_MAX_HEADER_BYTES = 1 << 20
 _ROW_OVERHEAD = 32  # offsets and shape, which is all that a row of an empty tensor takes
-# A stretch of rows in Fortran order takes one read for each value of a row, so it has to be long.
+# In Fortran order each value of a row takes a read of its own, so many batches are read at once.
 _STRIPE_BATCHES = 8
 
 
-@dataclass(frozen=True)
-class _Stored:
-    """One array in a file."""
-
-    member: str | None  # its name in a .npz
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    fortran: bool
-    offset: int  # of its values
-
-    @property
-    def row_bytes(self) -> int:
-        return math.prod(self.shape[1:]) * self.dtype.itemsize
-
-
-_Arrays = tuple[_Stored, ...]
-
-
-class NpySource(Source[_Arrays, None, str]):
+class NpySource(Source[StoredArrays, None, str]):
     """Reads NumPy files. Its plan is the column name for an array that has none."""
 
     def recognises(self, head: bytes) -> bool:
-        return head.startswith(_MAGIC)
+        return head.startswith(MAGIC)
 
-    def partitions(self, file: FileInfo, options: ReadOptions) -> Iterator[Partition[_Arrays]]:
+    def partitions(self, file: FileInfo, options: ReadOptions) -> Iterator[Partition[StoredArrays]]:
         try:
-            arrays = _arrays(file, options)
+            arrays = read_headers(file, options)
         except DataError:
             refuse_unread_kinds(options.store, [file])
             raise
@@ -86,11 +65,11 @@ class NpySource(Source[_Arrays, None, str]):
             stop = min(start + step, rows)
             yield Partition(file, start, stop, (stop - start) * row_bytes, detail=arrays)
 
-    def survey(self, partition: Partition[_Arrays], options: ReadOptions) -> Survey[None]:
+    def survey(self, partition: Partition[StoredArrays], options: ReadOptions) -> Survey[None]:
         return Survey(partition.start, partition.stop, partition.stop - partition.start, None)
 
     def infer_columns(
-        self, surveys: Surveys[_Arrays, None], options: ReadOptions
+        self, surveys: Surveys[StoredArrays, None], options: ReadOptions
     ) -> InferredColumns[str]:
         files = {partition.file: partition for partition, _ in surveys}
         first, *others = files
@@ -100,7 +79,7 @@ class NpySource(Source[_Arrays, None, str]):
         for file, partition in files.items():
             empty = [np.empty((0, *array.shape[1:]), array.dtype) for array in partition.detail]
             schemas.append(
-                (display_url(file.url), _batch(partition, empty, name, 0, options).schema)
+                (display_url(file.url), _to_batch(partition, empty, name, 0, options).schema)
             )
         gaps = new_gaps(options)
         schema = merge_columns(schemas, None, options.missing_ok, gaps)
@@ -108,12 +87,15 @@ class NpySource(Source[_Arrays, None, str]):
         return InferredColumns(schema, name, gaps=gaps, invented_name=invented)
 
     def read(
-        self, partition: Partition[_Arrays], inferred: InferredColumns[str], options: ReadOptions
+        self,
+        partition: Partition[StoredArrays],
+        inferred: InferredColumns[str],
+        options: ReadOptions,
     ) -> Iterator[Rows]:
         arrays = partition.detail
         step = max(1, options.batch_bytes // (sum(a.row_bytes for a in arrays) + _ROW_OVERHEAD))
         stripe = step * (_STRIPE_BATCHES if any(array.fortran for array in arrays) else 1)
-        with _explained(partition.file), ExitStack() as stack:
+        with explain_archive_errors(partition.file), ExitStack() as stack:
             file = stack.enter_context(options.store.open(partition.file))
             readers: list[_RowReader] = [partial(_read_rows, file, array) for array in arrays]
             if arrays and arrays[0].member is not None:
@@ -124,10 +106,12 @@ class NpySource(Source[_Arrays, None, str]):
                 values = [reader(start, stop) for reader in readers]
                 for first in range(start, stop, step):
                     parts = [rows[first - start : first - start + step] for rows in values]
-                    batch = _batch(partition, parts, inferred.plan, first, options)
+                    batch = _to_batch(partition, parts, inferred.plan, first, options)
                     yield Rows(batch, partial(row_origin, partition.file, first))
 
-    def have_alike_values(self, one: Partition[_Arrays], other: Partition[_Arrays]) -> bool | None:
+    def have_alike_values(
+        self, one: Partition[StoredArrays], other: Partition[StoredArrays]
+    ) -> bool | None:
         """Compares the arrays' ranks and kinds of value, whatever their sizes."""
         kinds = [
             [(len(array.shape), array.dtype.kind.replace("u", "i")) for array in partition.detail]
@@ -139,17 +123,18 @@ class NpySource(Source[_Arrays, None, str]):
 SOURCE = NpySource()
 
 
-def _has_unnamed_array(partition: Partition[_Arrays]) -> bool:
+def _has_unnamed_array(partition: Partition[StoredArrays]) -> bool:
     return any(array.member is None and not array.dtype.names for array in partition.detail)
 
 
-def _batch(
-    partition: Partition[_Arrays],
+def _to_batch(
+    partition: Partition[StoredArrays],
     values: list[Array],
     name: str,
     first_row: int,
     options: ReadOptions,
 ) -> pa.RecordBatch:
+    """Converts the same rows of each array to columns. `name` is for an array that has none."""
     named: list[tuple[str, Array]] = []
     for array, rows in zip(partition.detail, values, strict=True):
         own = name if array.member is None else array.member.removesuffix(".npy")
@@ -162,8 +147,8 @@ def _batch(
     fields, columns = [], []
     for key, rows in named:
         try:
-            field, column = ndarrays.column(key, rows)
-        except UnusableError as error:
+            field, column = array_column(key, rows)
+        except UnstorableError as error:
             place = f", from row {first_row + error.row + 1:,}" if len(rows) else ""
             where = f"{display_url(partition.file.url)}{place}, column {quoted(key)}"
             raise DataError(f"{where}: {error.reason}.") from None
@@ -172,90 +157,7 @@ def _batch(
     return batch_of(columns, pa.schema(fields), len(values[0]) if values else 0)
 
 
-def _arrays(file: FileInfo, options: ReadOptions) -> _Arrays:
-    where = display_url(file.url)
-    with _explained(file), options.store.open(file) as opened, opened.stream() as stream:
-        if opened.read(0, 2) != b"PK":
-            return (_header(stream, file.size, None, where),)
-        with zipfile.ZipFile(stream) as archive:
-            arrays = []
-            for member in _chosen(archive.infolist(), options.columns):
-                with archive.open(member) as content:
-                    place = f"{where}, array {quoted(member.filename.removesuffix('.npy'))}"
-                    arrays.append(_header(content, member.file_size, member.filename, place))
-    for array in arrays:
-        if array.shape[0] != arrays[0].shape[0]:
-            one, other = (quoted(str(a.member).removesuffix(".npy")) for a in (arrays[0], array))
-            raise DataError(
-                f"{where}: {one} has {arrays[0].shape[0]:,} rows, but {other} has "
-                f"{array.shape[0]:,}. Choose arrays of one length with --columns."
-            )
-    return tuple(arrays)
-
-
-def _chosen(
-    members: list[zipfile.ZipInfo], columns: frozenset[str] | None
-) -> list[zipfile.ZipInfo]:
-    """The members that the columns name; all, if they name none, as they may name fields."""
-    members = [member for member in members if not member.is_dir()]
-    names = {*(columns or ()), *(name.partition("/")[0] for name in columns or ())}
-    return [m for m in members if m.filename.removesuffix(".npy") in names] or members
-
-
-def _header(stream: IO[bytes], size: int, member: str | None, where: str) -> _Stored:
-    magic = stream.read(8)
-    if magic[:6] != _MAGIC:
-        raise DataError(
-            f"{where}: expected what np.save or np.savez writes, found {quoted(magic)}."
-        )
-    if magic[6:7] not in (b"\1", b"\2", b"\3"):
-        raise DataError(f"{where}: only versions 1 to 3 of the .npy format are known.")
-    width = 2 if magic[6] == 1 else 4
-    length = int.from_bytes(stream.read(width), "little")
-    if length > _MAX_HEADER_BYTES:
-        raise DataError(f"{where}: its header is past the limit of {_MAX_HEADER_BYTES:,} bytes.")
-    text = stream.read(length)
-    try:
-        if magic[6] == 3:  # version 2 in UTF-8, for which NumPy has no public reader
-            text = text.decode().encode("ascii", "backslashreplace")
-        header = io.BytesIO(len(text).to_bytes(4, "little") + text)
-        shape, fortran, dtype = np.lib.format.read_array_header_2_0(header, len(text))
-    except (
-        ValueError,
-        TypeError,
-        LookupError,
-        SyntaxError,
-        TokenError,
-        RecursionError,
-        MemoryError,
-    ):
-        raise DataError(f"{where}: its header is damaged. Save or copy the file again.") from None
-    if dtype.hasobject:
-        raise DataError(
-            f"{where}: it holds pickled Python objects, which can run code when they are read. "
-            "If you trust the file, load it yourself and pass its values to tfshard.write."
-        )
-    if not shape:
-        advice = "Leave it out with --columns" if member else "Save it with a first axis"
-        raise DataError(f"{where}: it is a single value, and has no rows. {advice}.")
-    # NumPy also says Fortran of arrays whose two orders are the same.
-    array = _Stored(member, shape, dtype, fortran and len(shape) > 1, 8 + width + length)
-    extent = math.prod(size or 1 for size in shape[1:]) * dtype.itemsize
-    if min(shape) < 0 or dtype.subdtype or not dtype.itemsize:
-        raise DataError(f"{where}: its header is damaged. Save or copy the file again.")
-    if extent > MAX_RECORD_BYTES:
-        raise DataError(f"{where}: one row is past a record's limit of {MAX_RECORD_BYTES:,} bytes.")
-    if not array.row_bytes and shape[0] > 2**31:
-        raise DataError(f"{where}: it claims {shape[0]:,} rows, with nothing in them.")
-    if (expected := array.offset + shape[0] * array.row_bytes) != size:
-        cause = "It was cut short" if size < expected else "Save several arrays with np.savez"
-        raise DataError(
-            f"{where}: its header says {expected:,} bytes, but it has {size:,}. {cause}."
-        )
-    return array
-
-
-def _read_rows(file: File, array: _Stored, start: int, stop: int) -> Array:
+def _read_rows(file: File, array: StoredArray, start: int, stop: int) -> Array:
     shape = (stop - start, *array.shape[1:])
     if not array.fortran:
         data = file.read(*(array.offset + row * array.row_bytes for row in (start, stop)))
@@ -270,9 +172,9 @@ def _read_rows(file: File, array: _Stored, start: int, stop: int) -> Array:
 
 
 def _open_member(
-    archive: zipfile.ZipFile, array: _Stored, stack: ExitStack, options: ReadOptions
+    archive: zipfile.ZipFile, array: StoredArray, stack: ExitStack, options: ReadOptions
 ) -> _RowReader:
-    """A reader of the member's rows, to be asked in order."""
+    """Returns a function that reads a .npz member's rows. It must be asked for them in order."""
     content = stack.enter_context(archive.open(str(array.member)))
     if array.fortran:
         # Each row is spread over the whole member, which can only be inflated from its start.
@@ -295,21 +197,3 @@ def _open_member(
         return np.ndarray((stop - start, *array.shape[1:]), array.dtype, data)
 
     return read_rows
-
-
-@contextmanager
-def _explained(file: FileInfo) -> Iterator[None]:
-    try:
-        yield
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        EOFError,
-        OSError,
-        RuntimeError,  # encryption, or an unknown compression
-        ValueError,  # a seek before the start, or a name that is not text
-    ) as error:
-        raise DataError(
-            f"{display_url(file.url)}: the archive cannot be read ({quoted(error)}). "
-            "Save or copy the file again."
-        ) from None

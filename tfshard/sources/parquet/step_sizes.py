@@ -1,7 +1,7 @@
-"""How many rows of a Parquet file can be read at once, going by the bytes in its footer.
+"""Chooses how many rows of a Parquet file to read in one step, so that memory stays bounded.
 
-pyarrow reads by rows, and the footer gives only each column's total. So the rows that were read
-are held against that total: while they are too small to account for it, large rows lie ahead.
+pyarrow reads by rows, and the footer gives only each column's total bytes. So the rows read so far
+are compared with that total: while they are too small to account for it, large rows lie ahead.
 """
 
 from collections import deque
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from tfshard.sources.parquet.footer import ChunkBytes, ColumnLayout, Footer
+from tfshard.sources.parquet.footer import ChunkBytes, FooterSizes, RowSizes
 
 _SHORT_STEP_ROWS, _SHORT_STEP_BYTES = 256, 256 << 10  # enough to spread the cost of a call
 _GROWTH = 16
@@ -24,25 +24,25 @@ class _ColumnBytes:
     latest_mean: float = 0.0  # of a row in the last step
 
 
-class Steps:
+class StepSizer:
     """Sizes the reads of consecutive row groups, so that each takes at most about `most_bytes`."""
 
     def __init__(
-        self, footer: Footer, groups: range, layout: ColumnLayout, most_bytes: int
+        self, footer: FooterSizes, groups: range, sizes: RowSizes, most_bytes: int
     ) -> None:
         self._most_bytes = most_bytes
         self._later = (
-            _RowGroup(rows, layout, footer.chunk_bytes(group, layout.varying), most_bytes)
+            _UnreadRowGroup(rows, sizes, footer.chunk_bytes(group, sizes.varying), most_bytes)
             for group in groups
             if (rows := footer.rows(group)) > 0
         )
-        self._ahead: deque[_RowGroup] = deque()
+        self._ahead: deque[_UnreadRowGroup] = deque()
 
     def rows_left_in_group(self) -> int:
         return next((group.rows_left for group in self._groups()), 0)
 
     def next_rows(self, wanted: int) -> int:
-        """How many of the `wanted` rows the next read may have."""
+        """Returns how many of the `wanted` rows the next step may read."""
         rows = size = 0
         for group in self._groups():
             size += group.bytes_left
@@ -62,23 +62,23 @@ class Steps:
         if rows and self._ahead:
             self._ahead[0].add(batch, rows)
 
-    def _groups(self) -> Iterator["_RowGroup"]:
+    def _groups(self) -> Iterator["_UnreadRowGroup"]:
         yield from self._ahead
         for group in self._later:
             self._ahead.append(group)
             yield group
 
 
-class _RowGroup:
+class _UnreadRowGroup:
     """The rows and bytes of one row group that are still to be read."""
 
     def __init__(
-        self, rows: int, layout: ColumnLayout, chunks: list[ChunkBytes], most_bytes: int
+        self, rows: int, sizes: RowSizes, chunks: list[ChunkBytes], most_bytes: int
     ) -> None:
         self.rows_left, self._rows_seen, self._most_bytes = rows, 0, most_bytes
-        self._row_bytes = layout.least_row_bytes + sum(chunk.repeated for chunk in chunks) // rows
+        self._row_bytes = sizes.least_row_bytes + sum(chunk.repeated for chunk in chunks) // rows
         self._columns: dict[int, _ColumnBytes] = {}
-        for leaf, chunk in zip(layout.varying, chunks, strict=True):
+        for leaf, chunk in zip(sizes.varying, chunks, strict=True):
             self._columns.setdefault(leaf.column, _ColumnBytes()).total += chunk.least
         self.is_large = self._varying_bytes_left() > most_bytes
 
@@ -97,7 +97,7 @@ class _RowGroup:
         return max(1, min(rows, _GROWTH * self._rows_seen, int(self._most_bytes / mean)))
 
     def add(self, batch: pa.RecordBatch, rows: int) -> None:
-        """The batch's last `rows` are this group's. In a large group, that is all of them."""
+        """Notes that the batch's last `rows` were this group's. In a large group, all were."""
         self.rows_left -= rows
         self._rows_seen += rows
         for position, column in self._columns.items() if self.is_large else ():
@@ -109,28 +109,28 @@ class _RowGroup:
         return sum(max(0, column.total - column.seen) for column in self._columns.values())
 
     def _unaccounted(self, column: _ColumnBytes) -> float:
-        """The bytes that would be left over if the rows ahead were like those seen."""
+        """Returns the bytes that would be left over if the rows ahead were like those seen."""
         mean = min(column.latest_mean, column.seen / max(self._rows_seen, 1))
         return max(0.0, column.total - column.seen - _VARIATION * mean * self.rows_left)
 
 
-def joined(
+def join_steps(
     steps: Iterable[pa.RecordBatch], enough_bytes: int
 ) -> Iterator[tuple[pa.RecordBatch, int]]:
-    """Joins steps until they have `enough_bytes`. Each result has its size as one read."""
+    """Joins steps until they have `enough_bytes`. Yields each result with its size as one read."""
     waiting: list[pa.RecordBatch] = []
     size = 0
     for step in steps:
         waiting.append(step)
         size += step.get_total_buffer_size()
         if size >= enough_bytes:
-            yield _drained(waiting)
+            yield _join_and_clear(waiting)
             size = 0
     if waiting:
-        yield _drained(waiting)
+        yield _join_and_clear(waiting)
 
 
-def _drained(steps: list[pa.RecordBatch]) -> tuple[pa.RecordBatch, int]:
+def _join_and_clear(steps: list[pa.RecordBatch]) -> tuple[pa.RecordBatch, int]:
     whole, dropped = steps[0], 0
     if len(steps) > 1:
         whole = pa.concat_batches(steps)
@@ -140,9 +140,10 @@ def _drained(steps: list[pa.RecordBatch]) -> tuple[pa.RecordBatch, int]:
 
 
 def _dropped_bitmap_bytes(step: pa.Array, whole: pa.Array) -> int:
-    """pyarrow reads some types with a validity bitmap though none is null, and a join drops it.
+    """Returns the bytes of the validity bitmaps that joining dropped.
 
-    It still counts, because a batch's size sets where the next one ends.
+    pyarrow reads some types with a bitmap though none is null. It must still be counted, because a
+    batch's size sets where the next one ends.
     """
     step, whole = getattr(step, "storage", step), getattr(whole, "storage", whole)
     if pa.types.is_struct(whole.type):

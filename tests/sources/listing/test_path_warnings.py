@@ -33,13 +33,13 @@ def warnings_of(names, *paths):
     "path", ["t/*.parquet", "t/data", "t/data/day=1", "t/*/*/*.parquet", "link", "t/a.parquet"]
 )
 @pytest.mark.parametrize(("log", "kind"), [("_delta_log/0.json", "Delta"), (".hoodie/x", "Hudi")])
-def test_a_part_of_a_table_with_a_log_is_told(path, log, kind):
+def test_reading_part_of_a_table_with_a_log_warns(path, log, kind):
     os.symlink("t/data", "link")
     names = ["t/a.parquet", "t/data/day=1/a.parquet", f"t/{log}"]
     assert f"/t is a {kind} table, and its files are read without" in warnings_of(names, path)
 
 
-def test_the_data_of_an_iceberg_table_is_told():
+def test_reading_an_iceberg_tables_data_folder_warns():
     names = ["t/data/a.parquet", "t/metadata/v1.metadata.json", "u/data/a.parquet", "u/metadata/x"]
     assert "/t is an Iceberg table" in warnings_of(names, "t/data")
     assert warnings_of(names, "u/data") == ""
@@ -58,7 +58,7 @@ def test_the_data_of_an_iceberg_table_is_told():
         (["d/a.tfrecord", "d/test.tfrecord"], ["d"], '"train" also has "a.tfrecord"'),
     ],
 )
-def test_files_that_land_in_train_against_their_names_are_told(names, paths, said):
+def test_files_named_like_other_splits_warn_when_they_land_in_train(names, paths, said):
     assert said in warnings_of(names, *paths)
 
 
@@ -72,7 +72,7 @@ def test_files_that_land_in_train_against_their_names_are_told(names, paths, sai
         (["test.csv"], []),
     ],
 )
-def test_names_that_say_nothing_against_it_get_no_warning(names, paths):
+def test_paths_that_name_no_other_split_get_no_warning(names, paths):
     assert warnings_of(names, *paths) == ""
 
 
