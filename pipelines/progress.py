@@ -8,21 +8,21 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from functools import partial
 from typing import Any
 
-from tfshard.amounts import size_text
+from tfshard.amounts import counted, size_text
 from tfshard.errors import UsageError, quoted
 from tfshard.job.monitor import ProgressListener
 
 # Each stage's title and unit. Other stages report only to learn whether the run was stopped.
 _STAGES = {
-    "spool": ("Reading", "bytes"),
-    "list": ("Listing", "files"),
-    "survey": ("Surveying", "segments"),
-    "encode": ("Encoding", "rows"),
-    "spread": ("Spreading", "buckets"),
-    "shuffle": ("Shuffling", "records"),
-    "write": ("Writing", "records"),
-    "index": ("Indexing", "bytes"),
-    "scan": ("Reading", "bytes"),
+    "spool": ("Reading", "byte"),
+    "list": ("Listing", "file"),
+    "survey": ("Surveying", "segment"),
+    "encode": ("Encoding", "row"),
+    "spread": ("Spreading", "bucket"),
+    "shuffle": ("Shuffling", "record"),
+    "write": ("Writing", "record"),
+    "index": ("Indexing", "byte"),
+    "scan": ("Reading", "byte"),
 }
 _SECONDS_BETWEEN_LINES = 10
 _SECONDS_BETWEEN_NOTEBOOK_UPDATES = 0.2
@@ -67,9 +67,9 @@ def _is_terminal(stream: Any) -> bool:
 
 def _amount_text(stage: str, done: int, total: int | None) -> str:
     unit = _STAGES[stage][1]
-    if unit == "bytes":
+    if unit == "byte":
         return size_text(done) + (f" of {size_text(total)}" if total else "")
-    return f"{done:,}{f' of {total:,}' if total else ''} {unit}"
+    return f"{done:,} of {counted(total, unit)}" if total else counted(done, unit)
 
 
 def _progress_line(stage: str, done: int, total: int | None) -> str:
