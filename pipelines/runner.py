@@ -4,6 +4,8 @@ import logging
 import os
 import re
 import shutil
+import sys
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
     from tfshard.job.run_state import RunState
 
 _LOCAL_RUNNERS = ("direct", "switchingdirect", "bundlebaseddirect", "fnapi")
+_PATCHING_BEAM = threading.Lock()
 
 
 def runner_name(arguments: Sequence[str]) -> str | None:
@@ -65,6 +68,8 @@ def run_graph(
 ) -> dict[str, int] | None:
     """Runs the graph and returns its counters, or None if the job was only submitted."""
     import_beam()
+    if "IPython" in sys.modules:
+        build = _without_interactive_beam()(build)
     try:
         if runner_name(arguments) is None:
             with _quiet_beam():
@@ -75,6 +80,24 @@ def run_graph(
         return None if result is None else _remote_counters(result)
     except Exception as error:
         raise _unwrapped_error(state.error or error) from None
+
+
+@contextmanager
+def _without_interactive_beam() -> Iterator[None]:
+    """Keeps Beam from starting Interactive Beam when a transform is applied under IPython.
+
+    That fails without pandas and with pandas 3, and makes a notebook load scripts from the web.
+    Beam has no option to turn it off, so this replaces its hook for the moment.
+    """
+    from apache_beam import pipeline
+
+    with _PATCHING_BEAM:
+        hook = pipeline.alter_label_if_ipython
+        pipeline.alter_label_if_ipython = lambda *_: None
+        try:
+            yield
+        finally:
+            pipeline.alter_label_if_ipython = hook
 
 
 def _run_locally(build: Callable[[Any], object], arguments: Sequence[str]) -> Any:
