@@ -55,12 +55,12 @@ def apply_entries(
 
 
 def _key(feature: Feature) -> tuple[str, bool]:
-    return feature.name if feature.key is None else feature.key, feature.sequence
+    return feature.record_key, feature.sequence
 
 
 def _is_written(feature: Feature, by_key: dict[tuple[str, bool], Feature]) -> bool:
     """Whether any record has the feature's key, or that of a field of it."""
-    key = _key(feature)[0]
+    key = feature.record_key
     return any(name == key or name.startswith(f"{key}/") for name, _ in by_key)
 
 
@@ -88,7 +88,7 @@ def _as_tensor(feature: Feature, seen: Feature | None, entry: Entry, place: str)
     known = feature.tensor or seen.tensor
     shape = known.shape if asked.shape is msgspec.UNSET else asked.shape
     tensor = Tensor(asked.dtype or known.dtype, shape)
-    if not _covers(tensor, seen.tensor):
+    if not tensor.covers(seen.tensor):
         wanted = _described(replace(seen, tensor=tensor))
         raise DataError(
             f"{place}: expected {wanted}, but the records hold {_described(seen)}. "
@@ -100,22 +100,12 @@ def _as_tensor(feature: Feature, seen: Feature | None, entry: Entry, place: str)
     return replace(feature, type=pa.list_(type) if feature.sequence else type, tensor=tensor)
 
 
-def _covers(wanted: Tensor, seen: Tensor) -> bool:
-    if wanted.dtype != seen.dtype:
-        return False
-    if wanted.shape is None:
-        return True
-    if seen.shape is None or len(wanted.shape) != len(seen.shape):
-        return False
-    return all(size in (None, own) for size, own in zip(wanted.shape, seen.shape, strict=True))
-
-
 def _unheeded(entry: Entry, feature: Feature) -> list[str]:
     heeded = {
         "`type`": entry.type is None or entry.arrow_type == feature.type,
         "`tensor: false`": entry.tensor is not False or feature.tensor is None,
         "`sequence`": entry.sequence in (None, feature.sequence),
-        "`key`": entry.key in (None, _key(feature)[0]),
+        "`key`": entry.key in (None, feature.record_key),
         "`required`": feature.required or not entry.required,
     }
     return [key for key, is_heeded in heeded.items() if not is_heeded]

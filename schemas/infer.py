@@ -11,16 +11,11 @@ from tfshard.errors import DataError, quoted
 from tfshard.schemas.layout import leaves
 from tfshard.schemas.observation import KINDS, MAX_KEYS, MAX_RANK, NEVER, Key, Observation
 from tfshard.schemas.schema import Feature, Schema
-from tfshard.schemas.tensors import Tensor, shaped_type
+from tfshard.schemas.tensors import DTYPE_NUMBERS, Tensor, shaped_type
 
 RAW_SCHEMA = Schema((Feature("record", pa.binary(), required=True),), "raw")
 
-# TensorFlow's numbers for them.
-_DTYPES = {
-    1: "float32", 2: "float64", 3: "int32", 4: "uint8", 5: "int16", 6: "int8", 7: "string",
-    8: "complex64", 9: "int64", 10: "bool", 14: "bfloat16", 17: "uint16", 18: "complex128",
-    19: "float16", 22: "uint32", 23: "uint64",
-}  # fmt: skip
+_DTYPES = {number: dtype for dtype, number in DTYPE_NUMBERS.items()}
 _TYPE_NAMES = {"bytes": "binary", "float": "float32", "int64": "int64"}
 # Real text has a control character now and then. Packed small numbers are valid UTF-8 too, but
 # are full of them.

@@ -117,7 +117,7 @@ def element_type(type: pa.DataType) -> pa.DataType:
 
 def tree(feature: Feature) -> Node:
     """The layout of a Feature's value; for a feature list, of one step. Raises DataError."""
-    place = _Place(feature, feature.name if feature.key is None else feature.key)
+    place = _Place(feature, feature.record_key)
     if feature.required and pa.types.is_null(feature.type):
         raise place.refusal("it has no values, so it cannot be required")
     field = pa.field("", feature.type, not feature.required)

@@ -10,7 +10,7 @@ from tfshard.errors import DataError, UsageError, quoted
 from tfshard.options import Options
 from tfshard.schemas import casting
 from tfshard.schemas.extensions import extension_names, refuse_pandas_types, with_extension_names
-from tfshard.schemas.layout import check_schema
+from tfshard.schemas.layout import check_schema, is_bytes
 from tfshard.schemas.schema import (
     RECORD_METADATA,
     Feature,
@@ -21,7 +21,15 @@ from tfshard.schemas.schema import (
     require_columns,
 )
 from tfshard.schemas.schema_file import Entry, SchemaFile, TensorEntry
-from tfshard.schemas.tensors import ELEMENT_TYPES, Tensor, is_list, is_shaped, tensor_of
+from tfshard.schemas.tensors import (
+    ELEMENT_TYPES,
+    Shape,
+    Tensor,
+    is_list,
+    is_shaped,
+    nested_types,
+    tensor_of,
+)
 from tfshard.schemas.type_names import type_name
 from tfshard.schemas.type_warnings import type_warnings
 from tfshard.schemas.widening import widen, with_children
@@ -58,7 +66,8 @@ def map_columns(
     """`previous` is the schema of the dataset that is appended to."""
     if declared:
         entries = declared.entries
-        needed = [e.column for e in entries if e.default is None and e.name not in _names(previous)]
+        known = previous.names if previous else []
+        needed = [e.column for e in entries if e.default is None and e.name not in known]
         require_columns(needed, source.names, declared.name)
     else:
         chosen = options.columns if options.columns and not options.transform else source.names
@@ -107,7 +116,8 @@ def map_columns(
     _check_raw(schema)
     check_schema(schema)
     for feature in schema:
-        _check_scales(feature.type, feature.name)
+        for type in nested_types(feature.type):
+            _check_scale(type, feature.name)
 
     if kind == "sequence" and not any(feature.sequence for feature in schema):
         warnings.append("--record sequence: no column is a list of steps, so all are context.")
@@ -147,10 +157,6 @@ def declared_as(entry: Entry) -> Feature | None:
     return replace(feature, name=entry.column, key=entry.key if entry.source is None else None)
 
 
-def _names(schema: Schema | None) -> list[str]:
-    return schema.names if schema else []
-
-
 def _absent_fields(wanted: pa.DataType, found: pa.DataType) -> list[str]:
     """The struct fields that a schema file names and the input lacks, maybe by a misspelling."""
     if is_list(wanted) and is_list(found):
@@ -187,7 +193,7 @@ def _as_stored(field: pa.Field, entry: Entry, earlier: Feature | None, as_steps:
 
 
 def _feature(field: pa.Field, entry: Entry, tensor: bool, exact: bool, as_steps: bool) -> Feature:
-    feature = declared_feature(field) or Feature(field.name, field.type, None, False, None)
+    feature = declared_feature(field) or Feature(field.name, field.type)
     feature = replace(feature, required=not field.nullable)
     if entry.name != field.name or entry.key is not None:
         feature = replace(feature, name=entry.name, key=entry.key)
@@ -265,7 +271,7 @@ def _as_tensor(feature: Feature, wanted: TensorEntry) -> Feature:
     return replace(feature, type=type, tensor=Tensor(found.dtype, shape))
 
 
-def _fits(shape: tuple[int | None, ...] | None, held: tuple[int | None, ...] | None) -> bool:
+def _fits(shape: Shape | None, held: Shape | None) -> bool:
     if shape is None or held is None or len(shape) != len(held):
         return False
     return all(h is None or s is None or s == h for s, h in zip(shape, held, strict=True))
@@ -296,16 +302,11 @@ def _appendable(old: Feature, new: Feature) -> bool:
     if old.tensor and new.tensor:
         return old.tensor.dtype == new.tensor.dtype
     wide = widen(old.type, new.type)
-    return wide is not None and _field_count(wide) == _field_count(old.type)
-
-
-def _field_count(type: pa.DataType) -> int:
-    return sum(1 + _field_count(type.field(i).type) for i in range(type.num_fields))
+    return wide is not None and len([*nested_types(wide)]) == len([*nested_types(old.type)])
 
 
 def _check_raw(schema: Schema) -> None:
-    allowed = (pa.binary(), pa.large_binary(), pa.string(), pa.large_string())
-    if schema.record == "raw" and (len(schema) != 1 or schema.features[0].type not in allowed):
+    if schema.record == "raw" and (len(schema) != 1 or not is_bytes(schema.features[0].type)):
         found = ", ".join(f"{quoted(f.name)} ({type_name(f.type)})" for f in schema.features[:5])
         raise UsageError(
             f"--record raw takes one column of bytes or text, found {found or 'none'}. "
@@ -313,15 +314,13 @@ def _check_raw(schema: Schema) -> None:
         )
 
 
-def _check_scales(type: pa.DataType, name: str) -> None:
+def _check_scale(type: pa.DataType, name: str) -> None:
     """Past these scales, Arrow writes a complaint in the place of a decimal's digits."""
     if pa.types.is_decimal(type) and abs(type.scale) > (most := _MOST_SCALE[type.bit_width]):
         raise DataError(
             f"column {quoted(name)}: a record cannot hold {type_name(type)}, whose scale is not "
             f"from -{most} to {most}. Cast the column, or leave it out."
         )
-    for at in range(type.num_fields):
-        _check_scales(type.field(at).type, name)
 
 
 def _as_arrow_reads(value: Any, type: pa.DataType) -> Any:
@@ -351,9 +350,8 @@ def _default(entry: Entry, feature: Feature) -> Any:
             "Give it a type beside its default."
         )
     try:
-        return casting.cast(pa.array([_as_arrow_reads(entry.default, feature.type)]), feature.type)[
-            0
-        ]
+        written = pa.array([_as_arrow_reads(entry.default, feature.type)])
+        return casting.cast(written, feature.type)[0]
     except casting.CAST_ERRORS:
         raise UsageError(
             f"feature {quoted(entry.name)}: its default, {quoted(entry.default)}, is not "

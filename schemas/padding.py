@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfshard.errors import DataError, quoted
-from tfshard.schemas.tensors import is_list, shaped_type, with_shape
+from tfshard.schemas.tensors import is_list, nested_types, shaped_type, with_shape
 from tfshard.schemas.type_names import type_name
 
 MAX_NULL_BYTES = 256 << 20
@@ -40,8 +40,7 @@ def is_padded(type: pa.DataType) -> bool:
 @lru_cache(maxsize=1024)
 def has_large_nulls(type: pa.DataType) -> bool:
     """Whether a null is large at any depth of this type."""
-    children = (type.field(i).type for i in range(type.num_fields))
-    return is_padded(type) or any(map(has_large_nulls, children))
+    return any(map(is_padded, nested_types(type)))
 
 
 def rows_at_once(types: Iterable[pa.DataType]) -> int:

@@ -1,7 +1,7 @@
 """Schema and Feature, and their plain form for manifests and Arrow metadata."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import Any, Literal, Self
@@ -33,6 +33,11 @@ class Feature:
     sequence: bool = False  # a feature list of a SequenceExample, one step per list item
     key: str | None = None  # its name in the record, where that is not `name`
     required: bool = False  # never null
+
+    @property
+    def record_key(self) -> str:
+        """The name that it has in a record."""
+        return self.name if self.key is None else self.key
 
     def to_dict(self) -> dict[str, Any]:
         plain: dict[str, Any] = {"name": self.name, "type": type_name(self.type)}
@@ -147,6 +152,13 @@ def declared_feature(field: pa.Field) -> Feature | None:
         ) from None
     key = feature.key if feature.name == field.name else None
     return replace(feature, name=field.name, key=key, required=not field.nullable)
+
+
+def unused_name(name: str, taken: Container[str]) -> str:
+    """Return `name` with as many underscores appended as it takes to be free."""
+    while name in taken:
+        name += "_"
+    return name
 
 
 def listed(names: list[str]) -> str:

@@ -12,7 +12,7 @@ import yaml
 
 from tfshard.errors import DataError, UsageError, quoted
 from tfshard.schemas.schema import RecordKind, Schema
-from tfshard.schemas.tensors import ELEMENT_TYPES
+from tfshard.schemas.tensors import ELEMENT_TYPES, nested_types
 from tfshard.schemas.type_names import parse_type
 
 _MAX_EXPANSION = 1_000_000  # characters that aliases may add to a file
@@ -23,6 +23,7 @@ _GUIDE = """\
 """
 
 
+# The reprs of these two are part of a job's identity: their names and fields must stay.
 class TensorEntry(msgspec.Struct, frozen=True):
     dtype: str | None = None
     shape: tuple[int | None, ...] | msgspec.UnsetType | None = msgspec.UNSET
@@ -109,10 +110,9 @@ class _Loader(yaml.SafeLoader):
 def load_yaml(data: bytes, name: str) -> Any:
     """Mappings, lists, None and text. Whoever uses a value decides what the text means."""
     try:
-        try:
-            return yaml.load(data, _Loader)
-        except yaml.reader.ReaderError:
-            raise UsageError(f"{name}: not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
+        return yaml.load(data, _Loader)
+    except yaml.reader.ReaderError:
+        raise UsageError(f"{name}: not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = " Indent with spaces, not tabs." if r"'\t'" in str(error.problem) else ""
@@ -184,8 +184,8 @@ def _check_entry(entry: Entry, place: str) -> None:
         type = entry.arrow_type
     except DataError as error:
         raise UsageError(f"{place}: {error}") from None
-    if type is not None:
-        _check_zones(type, place)
+    for inner in () if type is None else nested_types(type):
+        _check_zone(inner, place)
     if isinstance(entry.tensor, TensorEntry):
         if math.prod(size or 1 for size in entry.tensor.shape or ()) >= 2**31:
             raise UsageError(f"{place}: a tensor of this shape is past a record's limit of 2 GiB.")
@@ -195,13 +195,11 @@ def _check_entry(entry: Entry, place: str) -> None:
             raise UsageError(f"{place}: write null for a dimension that varies.")
 
 
-def _check_zones(type: pa.DataType, place: str) -> None:
+def _check_zone(type: pa.DataType, place: str) -> None:
     if pa.types.is_timestamp(type) and type.tz:
         try:
-            pa.lib.string_to_tzinfo(type.tz)
+            pa.scalar(0, type).as_py()  # which looks the zone up
         except (KeyError, ValueError):
             raise UsageError(
                 f"{place}: {quoted(type.tz)} is no time zone, as UTC, Asia/Tokyo and +01:00 are."
             ) from None
-    for at in range(type.num_fields):
-        _check_zones(type.field(at).type, place)

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from tfshard.schemas.layout import Leaf, leaves
 from tfshard.schemas.schema import Feature, Schema
-from tfshard.schemas.tensors import Tensor
+from tfshard.schemas.tensors import Tensor, shape_covers
 
 
 def stored_keys(feature: Feature) -> set[tuple[str, str, bool]]:
@@ -64,7 +64,7 @@ def _fits(stored: Leaf, expected: Leaf) -> bool:
     return (
         (stored.kind, stored.sequence) == (expected.kind, expected.sequence)
         and stored.partitions == expected.partitions
-        and _fits_shape(stored.sizes, expected.sizes)
+        and shape_covers(expected.sizes, stored.sizes)
         and _fits_tensor(stored.tensor, expected.tensor)
     )
 
@@ -72,13 +72,4 @@ def _fits(stored: Leaf, expected: Leaf) -> bool:
 def _fits_tensor(stored: Tensor | None, expected: Tensor | None) -> bool:
     if stored is None or expected is None:
         return stored is expected
-    return stored.dtype == expected.dtype and _fits_shape(stored.shape, expected.shape)
-
-
-def _fits_shape(
-    stored: tuple[int | None, ...] | None, expected: tuple[int | None, ...] | None
-) -> bool:
-    if stored is None or expected is None:
-        return expected is None
-    pairs = zip(stored, expected, strict=False)
-    return len(stored) == len(expected) and all(size in (None, own) for own, size in pairs)
+    return expected.covers(stored)

@@ -1,10 +1,13 @@
 """The dtypes of serialized tensors, and the Arrow columns that hold tensors."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import pyarrow as pa
+
+Shape: TypeAlias = tuple[int | None, ...]  # None is a size that varies
 
 # The Arrow type of one element. Arrow has no bfloat16 or complex numbers: those stay bytes.
 ELEMENT_TYPES: dict[str, pa.DataType] = {
@@ -26,6 +29,26 @@ ELEMENT_TYPES: dict[str, pa.DataType] = {
     "string": pa.binary(),
 }
 
+# Each dtype's number in tensorflow.DataType.
+DTYPE_NUMBERS = {
+    "float32": 1,
+    "float64": 2,
+    "int32": 3,
+    "uint8": 4,
+    "int16": 5,
+    "int8": 6,
+    "string": 7,
+    "complex64": 8,
+    "int64": 9,
+    "bool": 10,
+    "bfloat16": 14,
+    "uint16": 17,
+    "complex128": 18,
+    "float16": 19,
+    "uint32": 22,
+    "uint64": 23,
+}
+
 
 @dataclass(frozen=True)
 class Tensor:
@@ -35,7 +58,7 @@ class Tensor:
     """
 
     dtype: str
-    shape: tuple[int | None, ...] | None
+    shape: Shape | None
 
     def arrow_type(self, element: pa.DataType | None = None) -> pa.DataType:
         """The column for such tensors, where they did not come from an Arrow column."""
@@ -48,6 +71,18 @@ class Tensor:
         if math.prod(sizes) and (pa.types.is_integer(element) or pa.types.is_floating(element)):
             return pa.fixed_shape_tensor(element, sizes)
         return shaped_type(element)
+
+    def covers(self, other: "Tensor") -> bool:
+        """Return whether every tensor that `other` allows is one that this allows."""
+        return self.dtype == other.dtype and shape_covers(self.shape, other.shape)
+
+
+def shape_covers(wide: Shape | None, narrow: Shape | None) -> bool:
+    """Return whether every shape that `narrow` allows is one that `wide` allows."""
+    if wide is None or narrow is None:
+        return wide is None
+    pairs = zip(wide, narrow, strict=False)
+    return len(wide) == len(narrow) and all(size in (None, own) for size, own in pairs)
 
 
 def shaped_type(element: pa.DataType) -> pa.DataType:
@@ -65,6 +100,13 @@ def is_list(type: pa.DataType) -> bool:
     return isinstance(type, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and (
         not pa.types.is_map(type)
     )
+
+
+def nested_types(type: pa.DataType) -> Iterator[pa.DataType]:
+    """Yield this type, then the types of its items and fields at every depth."""
+    yield type
+    for at in range(type.num_fields):
+        yield from nested_types(type.field(at).type)
 
 
 def contains_type(type: pa.DataType, matches: Callable[[pa.DataType], bool]) -> bool:
@@ -88,7 +130,7 @@ def is_shaped(type: pa.DataType) -> bool:
 
 def tensor_of(type: pa.DataType) -> Tensor | None:
     """The tensor that a value of this column is, or None if it cannot be one."""
-    shape: tuple[int | None, ...] | None = ()
+    shape: Shape | None = ()
     if isinstance(type, pa.FixedShapeTensorType):
         shape, type = tuple(type.shape), type.value_type
     elif is_shaped(type):

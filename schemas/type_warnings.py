@@ -22,7 +22,11 @@ def _narrowing_warnings(
     pairs: Sequence[tuple[pa.Field, Feature]], kept: frozenset[str]
 ) -> list[str]:
     def narrowed(wide: pa.DataType, narrow: pa.DataType) -> list[str]:
-        return [f.name for field, f in pairs if _holds(field.type, wide) and _holds(f.type, narrow)]
+        return [
+            f.name
+            for field, f in pairs
+            if contains_type(field.type, wide.equals) and contains_type(f.type, narrow.equals)
+        ]
 
     warnings = []
     if names := narrowed(pa.float64(), pa.float32()):
@@ -30,7 +34,7 @@ def _narrowing_warnings(
         if kept.intersection(names):
             advice = f"To keep it exact, {_KEPT_ADVICE} --lossless"
         warnings.append(f"float64 is stored as float32 in {listed(names)}. {advice}.")
-    halves = {field.name for field, _ in pairs if _holds(field.type, pa.float16())}
+    halves = {field.name for field, _ in pairs if contains_type(field.type, pa.types.is_float16)}
     wider = narrowed(pa.float32(), pa.float16()) + narrowed(pa.float64(), pa.float16())
     if names := [name for name in dict.fromkeys(wider) if name in kept - halves]:
         warnings.append(
@@ -38,10 +42,6 @@ def _narrowing_warnings(
             f"{_KEPT_ADVICE}."
         )
     return warnings
-
-
-def _holds(type: pa.DataType, leaf: pa.DataType) -> bool:
-    return contains_type(type, leaf.equals)
 
 
 def _extension_warnings(

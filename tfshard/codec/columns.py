@@ -11,26 +11,6 @@ from tfshard.codec.values import Bitmap, Values
 # Takes the numbers of the cells that cannot be written, and says why each one cannot.
 Reject: TypeAlias = Callable[[Offsets, Callable[[int], str]], None]
 
-# tensorflow.DataType
-DTYPES = {
-    "float32": 1,
-    "float64": 2,
-    "int32": 3,
-    "uint8": 4,
-    "int16": 5,
-    "int8": 6,
-    "string": 7,
-    "complex64": 8,
-    "int64": 9,
-    "bool": 10,
-    "bfloat16": 14,
-    "uint16": 17,
-    "complex128": 18,
-    "float16": 19,
-    "uint32": 22,
-    "uint64": 23,
-}
-
 
 class Shapes(NamedTuple):
     dtype: int

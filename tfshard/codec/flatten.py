@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfshard.codec.buffers import Flags, Offsets, take, validity_of
-from tfshard.codec.columns import DTYPES, Column, Shapes, dims_of
+from tfshard.codec.columns import Column, Shapes, dims_of
 from tfshard.codec.lists import owners, unnest
 from tfshard.codec.tensors import tensor_column
 from tfshard.codec.values import (
@@ -24,6 +24,7 @@ from tfshard.codec.values import (
 from tfshard.errors import Fault
 from tfshard.schemas import Feature
 from tfshard.schemas.layout import Leaf, Node
+from tfshard.schemas.tensors import DTYPE_NUMBERS
 from tfshard.schemas.type_names import type_name
 
 _REQUIRED = "expected a value, found null"
@@ -182,4 +183,4 @@ def _unexcused_nulls(array: pa.Array, parent: Flags | None) -> Offsets:
 
 def _shapes(leaf: Leaf) -> Shapes | None:
     tensor = leaf.tensor
-    return Shapes(DTYPES[tensor.dtype], dims_of(tensor.shape or ())) if tensor else None
+    return Shapes(DTYPE_NUMBERS[tensor.dtype], dims_of(tensor.shape or ())) if tensor else None

@@ -58,7 +58,7 @@ def measure_columns(
 
 def count_null_items(feature: Feature, array: pa.Array) -> dict[str, int] | None:
     """The nulls among the values inside a feature's lists, by key. None if it has no list."""
-    key = feature.name if feature.key is None else feature.key
+    key = feature.record_key
     if feature.tensor:
         counts = {key: unnest(array)[1].null_count} if feature.sequence else {}
     elif feature.type.num_fields:

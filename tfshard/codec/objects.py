@@ -8,7 +8,6 @@ from tfshard.codec import _core
 from tfshard.codec.buffers import int64s, offsets_of, validity_of
 
 _TEXT = {pa.string().id, pa.large_string().id}
-BYTE_STRINGS = _TEXT | {pa.binary().id, pa.large_binary().id}
 
 
 def to_objects(array: pa.Array) -> NDArray[np.object_]:

@@ -19,7 +19,7 @@ from tfshard.codec.buffers import (
 from tfshard.codec.lists import INT32_MAX, nest, owner
 from tfshard.codec.sinks import Decoded, int64s_in
 from tfshard.codec.tensors import fixed_shape_array, keeps_shapes, nested_array, shaped_array
-from tfshard.codec.values import BadValueError, from_stored, stored_type, value_type
+from tfshard.codec.values import BadValueError, from_stored, require_none, stored_type, value_type
 from tfshard.errors import quoted
 from tfshard.schemas import Feature
 from tfshard.schemas.layout import Leaf, Node
@@ -62,7 +62,7 @@ class Rebuilder:
         for leaf in root.leaves():
             lengths = np.diff(int64s_in(self.leaves[leaf.key].steps))
             wrong = lengths != np.diff(steps)
-            _require_none(wrong & (lengths > 0) if leaf.optional else wrong, _MISMATCH)
+            require_none(wrong & (lengths > 0) if leaf.optional else wrong, _MISMATCH)
         try:
             items = self._outside_lists(root, None)
         except BadValueError as error:
@@ -148,7 +148,7 @@ class Rebuilder:
         fields = [self._inside_list(child) for child in node.children]
         offsets, present = self._cells(node.row_lengths) if node.row_lengths else fields[0][1:]
         for field in fields:
-            _require_none(field.offsets[1:] != offsets[1:], _MISMATCH)
+            require_none(field.offsets[1:] != offsets[1:], _MISMATCH)
         valid = self._validity(node.nulls, offsets)
         array = parent_array(node.type, int(offsets[-1]), [field.array for field in fields], valid)
         return _Items(array, offsets, present)
@@ -161,14 +161,14 @@ class Rebuilder:
         if (wrong := (lengths < 0) | (lengths > most)).any():
             raise BadValueError(owner(offsets, int(wrong.argmax())), _MISMATCH)
         inner = offsets_from(lengths)
-        _require_none(inner[offsets[1:]] != items.offsets[1:], _MISMATCH)
+        require_none(inner[offsets[1:]] != items.offsets[1:], _MISMATCH)
         array = nest(type, inner, items.array, self._validity(node.nulls, offsets))
         return _Items(array, offsets, present)
 
     def _fixed_size_lists(self, node: Node, type: pa.DataType) -> _Items:
         items = self._inside_list(node.children[0])
         offsets, rest = np.divmod(items.offsets, type.list_size)
-        _require_none(rest[1:] != 0, f"expected a multiple of {type.list_size:,} values")
+        require_none(rest[1:] != 0, f"expected a multiple of {type.list_size:,} values")
         valid = self._validity(node.nulls, offsets)
         array = parent_array(type, int(offsets[-1]), [items.array], valid)
         return _Items(array, offsets, items.present)
@@ -190,16 +190,11 @@ class Rebuilder:
         return valid
 
 
-def _require_none(wrong: Flags, reason: str) -> None:
-    if wrong.any():
-        raise BadValueError(int(wrong.argmax()), reason)
-
-
 def _without_nulls(array: pa.Array, parent: Flags | None) -> pa.Array:
     """For a field that may not be null. Parquet refuses one that is, even in a null struct."""
     if (valid := validity_of(array)) is None:
         return array
-    _require_none(~valid if parent is None else ~valid & parent, _REQUIRED)
+    require_none(~valid if parent is None else ~valid & parent, _REQUIRED)
     if isinstance(array, pa.ExtensionArray):
         return pa.ExtensionArray.from_storage(array.type, _without_nulls(array.storage, parent))
     type = array.type

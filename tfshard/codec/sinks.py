@@ -8,11 +8,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tfshard.codec.buffers import Flags, Offsets, bits_of
-from tfshard.codec.columns import DTYPES, dims_of
+from tfshard.codec.columns import dims_of
 from tfshard.codec.lists import INT32_MAX, too_much
 from tfshard.codec.tensors import keeps_shapes
 from tfshard.codec.values import Element, ValueType, stored_type, value_type
 from tfshard.schemas.layout import Leaf, Node
+from tfshard.schemas.tensors import DTYPE_NUMBERS
 
 _NOTHING = pa.py_buffer(b"")
 
@@ -88,7 +89,7 @@ def _sink(leaf: Leaf, size: int, in_tensor: bool) -> Sink:
     if not leaf.tensor:
         return sink
     shape = None if leaf.tensor.shape is None else dims_of(leaf.tensor.shape)
-    return sink._replace(dtype=DTYPES[leaf.tensor.dtype], shape=shape)
+    return sink._replace(dtype=DTYPE_NUMBERS[leaf.tensor.dtype], shape=shape)
 
 
 def _tensor_sink(leaf: Leaf, type: pa.DataType) -> Sink:

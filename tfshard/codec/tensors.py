@@ -9,16 +9,17 @@ from tfshard.codec.buffers import (
     Offsets,
     fixed_width_array,
     int64s,
+    nulls_of,
     numbers_of,
     offsets_from,
     parent_array,
     validity_of,
 )
-from tfshard.codec.columns import DTYPES, Column, Reject, Shapes, dims_of
+from tfshard.codec.columns import Column, Reject, Shapes, dims_of
 from tfshard.codec.lists import nest, owner, owners, too_much, unnest
-from tfshard.codec.values import BadValueError, bitmap_of, to_values, value_type
+from tfshard.codec.values import BadValueError, bitmap_of, require_none, to_values, value_type
 from tfshard.schemas.layout import MAX_RANK, Leaf
-from tfshard.schemas.tensors import Tensor, is_list
+from tfshard.schemas.tensors import DTYPE_NUMBERS, Tensor, is_list
 
 # A tensor of shape [n, 0] takes a few bytes in a record, but n offsets as a list of lists.
 MAX_EMPTY_LISTS = 1 << 24
@@ -34,7 +35,7 @@ def keeps_shapes(type: pa.DataType) -> bool:
 
 
 def tensor_column(leaf: Leaf, tensor: Tensor, array: pa.Array, reject: Reject) -> Column:
-    valid, dtype = validity_of(array), DTYPES[tensor.dtype]
+    valid, dtype = validity_of(array), DTYPE_NUMBERS[tensor.dtype]
     offsets, shapes = None, Shapes(dtype, dims_of(tensor.shape or ()))
     if isinstance(array.type, pa.FixedShapeTensorType):
         offsets, elements = _unnest_whole(array.storage, None, reject)
@@ -57,8 +58,8 @@ def _unnest_whole(
 ) -> tuple[Offsets, pa.Array]:
     """Unnests, and rejects null items. `cells` says which lists each cell has, if not one."""
     offsets, items = unnest(lists)
-    if (valid := validity_of(items)) is not None:
-        found = owners(offsets if cells is None else offsets[cells], np.flatnonzero(~valid))
+    if (nulls := nulls_of(items)) is not None:
+        found = owners(offsets if cells is None else offsets[cells], np.flatnonzero(nulls))
         reject(found, lambda _: _NULL_INSIDE)
     return offsets, items
 
@@ -135,7 +136,7 @@ def _flatten_shaped(
             np.flatnonzero(present & ~fits),
             lambda cell: f"expected a tensor of shape {wanted}, found {found(cell)}",
         )
-    return offsets, elements, Shapes(DTYPES[tensor.dtype], dims, bounds)
+    return offsets, elements, Shapes(DTYPE_NUMBERS[tensor.dtype], dims, bounds)
 
 
 def _integer_dtype(type: pa.DataType) -> str:
@@ -188,8 +189,7 @@ def nested_array(
 
 def _limit_empty_lists(counts: NDArray[np.int64]) -> None:
     empty = np.where(counts[:, -1] == 0, counts.max(axis=1), 0)
-    if (excess := empty > MAX_EMPTY_LISTS).any():
-        reason = f"its tensor would be more than {MAX_EMPTY_LISTS:,} empty lists"
-        raise BadValueError(int(excess.argmax()), reason)
+    reason = f"its tensor would be more than {MAX_EMPTY_LISTS:,} empty lists"
+    require_none(empty > MAX_EMPTY_LISTS, reason)
     if empty.sum() > 4 * MAX_EMPTY_LISTS:
         raise too_much(f"tensors that make {empty.sum():,} empty lists")

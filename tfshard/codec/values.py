@@ -65,6 +65,12 @@ class BadValueError(Exception):
         self.reason = reason
 
 
+def require_none(wrong: Flags, reason: str) -> None:
+    """Raise BadValueError for the first item that is flagged."""
+    if wrong.any():
+        raise BadValueError(int(wrong.argmax()), reason)
+
+
 @cache
 def stored_type(type: pa.DataType, in_tensor: bool) -> pa.DataType:
     """The type that the core sees in place of this one."""

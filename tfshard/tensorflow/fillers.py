@@ -1,25 +1,24 @@
-"""The values that stand in for nulls and padding."""
+"""The values that stand in for nulls and padding, as constants of a parse plan."""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from tfshard.errors import UsageError, quoted
+from tfshard.reader.values.masks import filler_of
+from tfshard.reader.values.padding import fitted_scalar, unfit_value_error
 from tfshard.tensorflow.expressions import Value
 
 
 def spare_value(dtype: str) -> Value | None:
-    """What a null shows as in `tfshard.open` too: never 0. Text and bools have none to spare."""
+    """Return what stands for a null in `tfshard.open` too. Text and bools have none to spare."""
     if dtype in ("string", "bool"):
         return None
-    if "int" in dtype:
-        return int(np.iinfo(dtype).min or np.iinfo(dtype).max)
-    return math.nan
+    return int(filler_of(np.dtype(dtype))) if "int" in dtype else math.nan
 
 
-def fitted(value: Any, dtype: str, option: str, column: str, shared: bool) -> Value:
-    """The user's value as one of `dtype`. A number that is `shared` by all columns empties text."""
+def fitted_constant(value: Any, dtype: str, option: str, column: str, shared: bool) -> Value:
+    """Return the user's value as `dtype`. For text, a number `shared` by all columns means ""."""
     if isinstance(value, np.generic):
         value = value.item()
     if dtype == "string":
@@ -30,14 +29,8 @@ def fitted(value: Any, dtype: str, option: str, column: str, shared: bool) -> Va
     elif isinstance(value, complex) and dtype.startswith("complex"):
         return value
     elif isinstance(value, int | float):
-        try:
-            with np.errstate(all="raise", under="ignore"):
-                held: Value = np.array(value, dtype.replace("bfloat16", "float32")).item()
-            if held == value or isinstance(held, float | complex):
-                return held
-        except (ValueError, ArithmeticError):
-            pass
-    raise UsageError(
-        f"{option}: column {quoted(column)} holds {dtype}, which {quoted(value)} is not. "
-        f"Give each column a value of its own, as in {option}={{'name': 0}}."
-    )
+        scalar = fitted_scalar(value, np.dtype(dtype.replace("bfloat16", "float32")))
+        if scalar is not None:
+            held: Value = scalar.item()
+            return held
+    raise unfit_value_error(option, column, dtype, value)

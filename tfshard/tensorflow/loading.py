@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tfshard.codec.block import FRAME_BYTES
+from tfshard.codec.block import FRAME_BYTES, HEADER_BYTES
 from tfshard.errors import UsageError, quoted
 from tfshard.extras import require
 from tfshard.reader import opening
@@ -18,7 +18,7 @@ from tfshard.storage import Store, is_local
 from tfshard.storage.urls import scheme
 from tfshard.tensorflow.dataset_files import Source, SourceFile, open_source
 from tfshard.tensorflow.expressions import Value, evaluate
-from tfshard.tensorflow.fillers import fitted
+from tfshard.tensorflow.fillers import fitted_constant
 from tfshard.tensorflow.null_items import require_fillers
 from tfshard.tensorflow.parse_plan import Plan, plan_parsing
 from tfshard.tfrecord.stream import read_blocks
@@ -28,8 +28,6 @@ require("tensorflow", "tensorflow")
 import tensorflow as tf  # noqa: E402
 
 from tfshard.tensorflow import ops  # noqa: E402
-
-_HEADER_BYTES = 12  # of a record's frame, before its payload
 
 
 def load(
@@ -131,7 +129,7 @@ def _padding(plan: Plan, pad: Any) -> dict[str, Value]:
     for column in plan.columns:
         value = pad if shared else pad.get(column.name, pad.get(column.feature))
         if value is not None and None in column.shape:
-            values[column.name] = fitted(value, column.dtype, "pad", column.name, shared)
+            values[column.name] = fitted_constant(value, column.dtype, "pad", column.name, shared)
     return values
 
 
@@ -163,7 +161,7 @@ def _read_through_store(store: Store, path: tf.Tensor, _compression: tf.Tensor) 
         with store.open(os.fsdecode(url)) as file:
             for block in read_blocks(file):
                 starts, sizes = block.offsets[:-1], np.diff(block.offsets)
-                yield tf.constant(block.data.tobytes()), starts + _HEADER_BYTES, sizes - FRAME_BYTES
+                yield tf.constant(block.data.tobytes()), starts + HEADER_BYTES, sizes - FRAME_BYTES
 
     numbers = tf.TensorSpec([None], tf.int64)
     signature = tf.TensorSpec([], tf.string), numbers, numbers

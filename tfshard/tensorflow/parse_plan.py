@@ -9,10 +9,11 @@ import pyarrow as pa
 
 from tfshard.schemas import Feature, Schema
 from tfshard.schemas.layout import Leaf, Node, tree
+from tfshard.schemas.schema import unused_name
 from tfshard.schemas.statistics import Statistics
 from tfshard.schemas.type_names import type_name
 from tfshard.tensorflow.expressions import Call, Expression, Item, Name, Shape, Value
-from tfshard.tensorflow.fillers import fitted, spare_value
+from tfshard.tensorflow.fillers import fitted_constant, spare_value
 
 _STORED = {"int64": "int64", "float": "float32", "bytes": "string"}
 _UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
@@ -56,7 +57,7 @@ def plan_parsing(
     planners = []
     for feature in schema:
         for leaf, path in _value_leaves(tree(feature)):
-            below = leaf.key[len(feature.name if feature.key is None else feature.key) :]
+            below = leaf.key[len(feature.record_key) :]
             name = _claim(feature.name + below, taken) if below else feature.name
             figures = statistics.get(feature.name)
             planners.append(_LeafPlanner(plan, name, feature, leaf, path, figures, defaults))
@@ -67,8 +68,7 @@ def plan_parsing(
 
 
 def _claim(name: str, taken: set[str]) -> str:
-    while name in taken:
-        name += "_"
+    name = unused_name(name, taken)
     taken.add(name)
     return name
 
@@ -205,7 +205,11 @@ class _LeafPlanner:
             value = self.defaults
         else:
             value = self.defaults.get(self.name, self.defaults.get(self.feature.name))
-        return None if value is None else fitted(value, self.dtype, "defaults", self.name, shared)
+        return (
+            None
+            if value is None
+            else fitted_constant(value, self.dtype, "defaults", self.name, shared)
+        )
 
     def _filler(self, marked: bool) -> Value | None:
         for value in (self._default(), spare_value(self.dtype)):

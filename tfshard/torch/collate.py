@@ -7,13 +7,19 @@ import numpy as np
 import torch
 from torch.utils.data._utils.collate import default_collate_fn_map
 
-from tfshard.errors import DataError, UsageError, quoted
+from tfshard.errors import DataError, UsageError
 from tfshard.reader.values.arrays import Array, objects
 from tfshard.reader.values.columns import Columns
-from tfshard.reader.values.padding import NULL_LENGTH, warn_of_unpadded
+from tfshard.reader.values.padding import (
+    NULL_LENGTH,
+    length_columns,
+    unfit_value_error,
+    unpaddable_error,
+    warn_of_unpadded,
+)
 from tfshard.schemas.schema import require_columns
 from tfshard.torch.batch import Batch, from_numpy
-from tfshard.torch.nesting import field_values, is_void, unnested
+from tfshard.torch.nesting import are_all, field_values, is_void, unnested
 from tfshard.torch.rows import Row, Rows, null_error, require_no_null
 
 _PLAIN = {str, bytes, type(None)}
@@ -52,12 +58,7 @@ def _collate_rows(columns: dict[str, list[Any]], pad: Any, from_dataset: bool) -
     batch = Batch()
 
     def add(name: str, column: Any, lengths: list[torch.Tensor]) -> None:
-        batch[name] = column
-        for axis, sizes in enumerate(lengths, 1):
-            key = f"{name}_length" + (f"_{axis}" if axis > 1 else "")
-            while key in taken:
-                key += "_"
-            batch[key] = sizes
+        batch.update({name: column} | length_columns(name, lengths, taken))
 
     for name, values in columns.items():
         value = pad.get(name) if is_named else pad
@@ -122,7 +123,7 @@ def _tensor(name: str, array: Array) -> torch.Tensor:
 def _collated(name: str, values: list[Any], pad: Any) -> tuple[Any, list[torch.Tensor]]:
     """One column from its rows' values, with the lengths if it was padded."""
     present = [value for value in values if value is not None]
-    if present and all(isinstance(value, _NUMBERS) for value in present):
+    if are_all(_NUMBERS, present):
         numbers = np.array(present)
         if len(present) < len(values):
             if numbers.dtype.kind != "f":
@@ -131,7 +132,7 @@ def _collated(name: str, values: list[Any], pad: Any) -> tuple[Any, list[torch.T
         return _tensor(name, numbers), []
     values = _converted(name, values)
     present = [value for value in values if value is not None]
-    if not present or not all(isinstance(value, torch.Tensor) for value in present):
+    if not are_all(torch.Tensor, present):
         return values, []
     if pad is not None and any(tensor.ndim for tensor in present):
         return _padded(name, values, present, pad)
@@ -145,10 +146,7 @@ def _padded(
 ) -> tuple[torch.Tensor, list[torch.Tensor]]:
     forms = sorted({f"{tensor.dtype} of rank {tensor.ndim}" for tensor in present})
     if len(forms) > 1:
-        raise DataError(
-            f"column {quoted(name)}: {forms[0]} and {forms[1]} cannot be padded into one tensor. "
-            "Name only the other columns, as in pad={'name': 0}."
-        )
+        raise unpaddable_error(name, f"{forms[0]} and {forms[1]} cannot be padded into one tensor")
     first = present[0]
     _require_fit(name, first, pad)
     shapes = torch.tensor([[NULL_LENGTH] * first.ndim if v is None else v.shape for v in values])
@@ -168,21 +166,17 @@ def _padded_lists(
     """
     if pad is None:
         return None
-    items, filled, counts = unnested(values)
+    items, grid = unnested(values)
     present = [item for item in items if item is not None]
-    lengths = list(map(from_numpy, counts))
-
-    def are(kinds: Any) -> bool:
-        return bool(present) and all(isinstance(item, kinds) for item in present)
-
-    if counts and plain and (are(str) or are(bytes)):
-        texts = np.full(
-            filled.shape, pad if isinstance(pad, str | bytes) else present[0][:0], object
-        )
-        texts[filled] = objects(items)
-        return texts.tolist(), lengths
-    are_arrays = are(np.ndarray | torch.Tensor) and any(item.ndim for item in present)
-    if not ((are_arrays and (counts or is_field)) or (counts and plain and are(_NUMBERS))):
+    lengths = list(map(from_numpy, grid.lengths))
+    pads_scalars = plain and bool(lengths)
+    if pads_scalars and (are_all(str, present) or are_all(bytes, present)):
+        text = pad if isinstance(pad, str | bytes) else present[0][:0]
+        return grid.spread(objects(items), np.array(text, object)).tolist(), lengths
+    are_arrays = are_all(np.ndarray | torch.Tensor, present) and any(item.ndim for item in present)
+    if not (
+        (are_arrays and (lengths or is_field)) or (pads_scalars and are_all(_NUMBERS, present))
+    ):
         return None
     try:
         flat, sizes = _collated(name, items, pad)
@@ -194,7 +188,8 @@ def _padded_lists(
             raise
         warn_of_unpadded(name, error)
         return None
-    return _spread(flat, filled, pad), [*lengths, *(_spread(size, filled, 0) for size in sizes)]
+    lengths += [_spread(size, grid.filled, 0) for size in sizes]
+    return _spread(flat, grid.filled, pad), lengths
 
 
 def _spread(items: torch.Tensor, filled: Array, pad: Any) -> torch.Tensor:
@@ -214,7 +209,4 @@ def _require_fit(name: str, tensor: torch.Tensor, pad: Any) -> None:
     except (TypeError, RuntimeError, OverflowError):
         fits = False
     if not fits:
-        raise UsageError(
-            f"pad: column {quoted(name)} holds {tensor.dtype}, which {quoted(pad)} is not. "
-            "Give each column a value of its own, as in pad={'name': 0}."
-        )
+        raise unfit_value_error("pad", name, tensor.dtype, pad)

@@ -5,20 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from tfshard.reader.values.arrays import Array
-from tfshard.reader.values.padding import NULL_LENGTH
+from tfshard.reader.values.padding import NULL_LENGTH, PaddedGrid
+from tfshard.schemas.schema import unused_name
 
 
-def unnested(values: list[Any]) -> tuple[list[Any], Array, list[Array]]:
-    """The items inside nested lists, their places in a padded array, and each level's lengths."""
-    filled, lengths = np.ones(len(values), np.bool_), []
-    while _are(list, values):
-        sizes = np.zeros(filled.shape, np.int64)
-        sizes[filled] = [NULL_LENGTH if items is None else len(items) for items in values]
-        lengths.append(sizes)
-        filled = np.arange(sizes.max(initial=0)) < sizes[..., None]
+def unnested(values: list[Any]) -> tuple[list[Any], PaddedGrid]:
+    """Return the items inside nested lists, and their places in a padded array."""
+    grid = PaddedGrid(np.ones(len(values), np.bool_))
+    while are_all(list, values):
+        counts = np.array([NULL_LENGTH if items is None else len(items) for items in values])
+        grid.add_lists(counts, counts == NULL_LENGTH)
         values = [item for items in values for item in items or ()]
-    return values, filled, lengths
+    return values, grid
 
 
 def is_void(values: list[Any]) -> bool:
@@ -31,15 +29,13 @@ def field_values(columns: Mapping[str, list[Any]]) -> dict[str, tuple[str, list[
     fields: dict[str, tuple[str, list[Any]]] = {}
     for parent, values in columns.items():
         for name, below in _fields(parent, values):
-            while name in columns or name in fields:
-                name += "_"
-            fields[name] = parent, below
+            fields[unused_name(name, {*columns, *fields})] = parent, below
     return fields
 
 
 def _fields(name: str, values: list[Any]) -> Iterator[tuple[str, list[Any]]]:
     items = unnested(values)[0]
-    if not _are(dict, items):
+    if not are_all(dict, items):
         return
     for key in dict.fromkeys(key for item in items for key in item or ()):
         below = [_field(value, key) for value in values]
@@ -52,7 +48,7 @@ def _field(value: Any, key: Any) -> Any:
     return None if value is None else value.get(key)
 
 
-def _are(kind: type, values: list[Any]) -> bool:
+def are_all(kind: Any, values: list[Any]) -> bool:
     """Whether those that are not null are all of this kind, and there is one."""
     present = [value for value in values if value is not None]
     return bool(present) and all(isinstance(value, kind) for value in present)

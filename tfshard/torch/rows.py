@@ -11,7 +11,8 @@ from tfshard.errors import DataError, UsageError, quoted
 from tfshard.reader.dataset import Dataset, reader_of
 from tfshard.reader.values.arrays import Array, dtype_of, is_number, leaf_type
 from tfshard.reader.values.columns import Columns
-from tfshard.reader.values.padding import FieldPadding, warn_of_unpadded
+from tfshard.reader.values.feature_padding import FieldPadding
+from tfshard.reader.values.padding import fitted_scalar, unfit_value_error, warn_of_unpadded
 from tfshard.reader.values.scalars import Parts
 from tfshard.reader.values.struct_fields import StructField, struct_fields
 from tfshard.schemas.schema import require_columns
@@ -103,7 +104,7 @@ def _filled(name: str, column: Array, value: Any) -> Array:
     """A number fills the nulls among numbers. Any other value fills those among objects."""
     if isinstance(column, np.ma.MaskedArray):
         numbers = column.view(np.int64) if column.dtype.kind in "mM" else column
-        return np.asarray(numbers.filled(_fitted(name, value, numbers.dtype)))
+        return np.asarray(numbers.filled(_fill_value(name, value, numbers.dtype)))
     wanted = np.ma.MaskedArray if isinstance(value, _NUMBERS) else type(None)
     if column.dtype.kind == "O" and wanted in set(map(type, column.flat)):
         for at, item in np.ndenumerate(column):
@@ -115,7 +116,7 @@ def _filled(name: str, column: Array, value: Any) -> Array:
 def _fill_structs(column: Array, field: StructField, fill: Any) -> None:
     """Fills one field's nulls where they lie, in the dicts of a column."""
     name, (leaf, lists) = field.column.name, leaf_type(field.column.type)
-    scalar = _fitted(name, fill, dtype_of(leaf)).item() if is_number(leaf) else fill
+    scalar = _fill_value(name, fill, dtype_of(leaf)).item() if is_number(leaf) else fill
 
     def filled(value: Any, path: tuple[str, ...], lists_below: int) -> Any:
         if isinstance(value, dict):
@@ -137,18 +138,10 @@ def _masked_bools(column: Array) -> Array:
     return np.ma.MaskedArray(column.astype(np.bool_), np.equal(column, np.array(None)))
 
 
-def _fitted(name: str, value: Any, dtype: np.dtype[Any]) -> Any:
-    try:
-        with np.errstate(all="raise", under="ignore"):
-            scalar = np.array(value, dtype)
-        if isinstance(value, _NUMBERS) and (dtype.kind not in "iub" or scalar == value):
-            return scalar[()]
-    except (ValueError, TypeError, ArithmeticError):
-        pass
-    raise UsageError(
-        f"fill: column {quoted(name)} holds {dtype}, which {quoted(value)} is not. "
-        "Give each column a value of its own, as in fill={'name': 0}."
-    )
+def _fill_value(name: str, value: Any, dtype: np.dtype[Any]) -> Any:
+    if not isinstance(value, _NUMBERS) or (scalar := fitted_scalar(value, dtype)) is None:
+        raise unfit_value_error("fill", name, dtype, value)
+    return scalar[()]
 
 
 class Row(dict[str, Any]):

@@ -17,8 +17,9 @@ from tfshard.codec.buffers import (
     numbers_of,
     offsets_of,
 )
-from tfshard.codec.objects import BYTE_STRINGS, to_objects
+from tfshard.codec.objects import to_objects
 from tfshard.schemas import Tensor
+from tfshard.schemas.layout import is_bytes
 from tfshard.schemas.tensors import is_list
 
 Array: TypeAlias = NDArray[Any]
@@ -57,7 +58,7 @@ def objects(items: list[Any]) -> Array:
 def to_numpy(array: pa.Array) -> Array:
     """A writable array of scalars. Where it is not of objects, a null's value is arbitrary."""
     type = array.type
-    if type.id in BYTE_STRINGS:
+    if is_bytes(type):
         return to_objects(array)
     dtype = dtype_of(type)
     if dtype.kind == "O":

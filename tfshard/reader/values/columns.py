@@ -5,7 +5,7 @@ feature that is null anywhere is always masked, and one whose length varies is n
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,14 +21,14 @@ from tfshard.reader.values.arrays import (
     tensors_of,
     to_numpy,
 )
-from tfshard.reader.values.masks import split_rows, with_nulls
-from tfshard.reader.values.padding import (
+from tfshard.reader.values.feature_padding import (
     FieldPadding,
     Padding,
     declared_shape,
     plan_field_padding,
     plan_padding,
 )
+from tfshard.reader.values.masks import split_rows, with_nulls
 from tfshard.reader.values.rows import dense, feature_values, has_tensor_steps
 from tfshard.reader.values.scalars import Parts, Scalars
 from tfshard.schemas import Feature, Schema
@@ -46,7 +46,7 @@ class _Form:
     ragged: bool  # known not to stack
     scalar: bool
     padding: Padding | None
-    field_paddings: tuple[FieldPadding, ...] = ()
+    field_paddings: tuple[FieldPadding, ...]
 
 
 class Columnar:
@@ -56,11 +56,11 @@ class Columnar:
         self, schema: Schema, statistics: Mapping[str, Statistics], pad: Any, taken: list[str]
     ) -> None:
         paddings = plan_padding(schema, pad, taken)
-        self._forms = [_form(f, statistics.get(f.name), paddings.get(f.name)) for f in schema]
         self.field_paddings = plan_field_padding(schema, pad, taken)
-        for at, form in enumerate(self._forms if self.field_paddings else ()):
-            own = (one for one in self.field_paddings if one.field.parent == form.feature.name)
-            self._forms[at] = replace(form, field_paddings=tuple(own))
+        self._forms = [
+            _form(f, statistics.get(f.name), paddings.get(f.name), self.field_paddings)
+            for f in schema
+        ]
         self.scalars = Scalars(
             [(form.feature, form.nullable) if form.scalar else None for form in self._forms]
         )
@@ -89,7 +89,12 @@ class Columnar:
             yield columns
 
 
-def _form(feature: Feature, figures: Statistics | None, padding: Padding | None) -> _Form:
+def _form(
+    feature: Feature,
+    figures: Statistics | None,
+    padding: Padding | None,
+    fields: list[FieldPadding],
+) -> _Form:
     shape = declared_shape(feature)
     fixed = shape is not None and None not in shape
     nullable = not feature.required if figures is None else figures.nulls > 0
@@ -97,7 +102,8 @@ def _form(feature: Feature, figures: Statistics | None, padding: Padding | None)
     holds_records = not is_tensor(feature.type, feature.tensor) and _is_compound(feature.type)
     ragged = holds_records or has_tensor_steps(feature) or (varies and not fixed)
     scalar = shape == () and not ragged and feature.tensor is None
-    return _Form(feature, nullable, fixed, ragged, scalar, padding)
+    own = tuple(each for each in fields if each.field.parent == feature.name)
+    return _Form(feature, nullable, fixed, ragged, scalar, padding, own)
 
 
 def _is_compound(type: pa.DataType) -> bool:

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfshard.codec import Block, Codec
-from tfshard.codec.objects import BYTE_STRINGS
 from tfshard.codec.values import plain_value_type
 from tfshard.reader.values.arrays import dtype_of
 from tfshard.reader.values.masks import filler_of, masked_array
 from tfshard.schemas import Feature
+from tfshard.schemas.layout import is_bytes
 
 _ANY_FLAGS = np.zeros(0, np.bool_)
 
@@ -80,7 +80,7 @@ def _plan(feature: Feature, nullable: bool) -> _Plan | None:
     type, dtype = plain_value_type(feature), dtype_of(feature.type)
     if type is None:
         return None
-    if feature.type.id in BYTE_STRINGS:
+    if is_bytes(feature.type):
         return _Plan(dtype, None if feature.required else _ANY_FLAGS, b"")
     if dtype.kind == "O" or dtype.itemsize != type[1]:
         return None

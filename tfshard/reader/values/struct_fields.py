@@ -9,6 +9,7 @@ from tfshard.codec.buffers import validity_of
 from tfshard.codec.lists import nest, unnest
 from tfshard.reader.values.arrays import leaf_type
 from tfshard.schemas import Feature, Schema
+from tfshard.schemas.schema import unused_name
 from tfshard.schemas.tensors import is_list
 
 
@@ -29,9 +30,8 @@ def struct_fields(schema: Schema, taken: list[str]) -> list[StructField]:
     for feature in schema:
         if feature.tensor or not pa.types.is_struct(leaf_type(feature.type)[0]):
             continue
-        for name, type, path in _leaves(feature.name, feature.type):
-            while name in names:
-                name += "_"
+        for wanted, type, path in _leaves(feature.name, feature.type):
+            name = unused_name(wanted, names)
             names.add(name)
             fields.append(StructField(feature.name, Feature(name, type), path))
     return fields
