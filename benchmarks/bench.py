@@ -1,4 +1,4 @@
-"""Bench: what every section works with. No time leaves it unless the output was right."""
+"""The workers, folders and checks that every section uses. A wrong output gives no time."""
 
 import os
 import shutil
@@ -43,7 +43,7 @@ class Bench:
         return self._worker(self.peer_python, cores()[0] if one_core else None)
 
     def on_every_core(self, name: str, *arguments: Any, **options: Any) -> list[Call]:
-        """A peer's process on each core, each told which part of how many is its own."""
+        """Run a peer's process on each core, and tell each which part of how many is its own."""
         workers = [self._worker(self.peer_python, core) for core in cores()]
         for part, worker in enumerate(workers):
             worker.start(name, *arguments, part=part, parts=len(workers), **options)
@@ -51,7 +51,7 @@ class Bench:
 
     @contextmanager
     def fresh(self) -> Iterator[Worker]:
-        """A new process, whose peak memory is therefore one job's."""
+        """Start a new process, whose peak memory is therefore one job's."""
         with closing(Worker([sys.executable])) as worker:
             worker.call("ours.warm_up", self.outputs)
             yield worker
@@ -72,13 +72,13 @@ class Bench:
 
     @contextmanager
     def dataset(self, source: Input) -> Iterator[Path]:
-        """For tfshard's readers."""
+        """Convert an input into a dataset for tfshard's readers."""
         with self.output(f"{source.path.name}.dataset") as folder:
             self.ours().call("ours.convert", source.path, folder, tensor=source.workload.tensors)
             yield folder
 
     def write(self, worker: Worker, name: str, source: Input, **options: Any) -> Call:
-        """One checked call of a contender that takes an input and an output folder."""
+        """Run and check a contender that takes an input and an output folder."""
         with self.output() as folder:
             call = worker.call(name, source.path, folder, **options)
             check(folder, source)
@@ -97,7 +97,7 @@ class Bench:
         any_order: bool = False,
         cpu_time: bool = False,
     ) -> Contender:
-        """A first pass warms up and has its values checked. Timed passes count their rows."""
+        """Warm a reader up and check its values. Return a contender whose passes count rows."""
         found = worker.call("passes.digest", name, arguments, any_order).value
         require_same(found, expected, name)
 
@@ -109,7 +109,7 @@ class Bench:
         return rows, timed
 
     def race(self, contenders: Mapping[str, Contender], warm_bytes: int = 0) -> list[Runs]:
-        """In turn, so that a slow spell of the machine falls on all of them.
+        """Time the contenders in turn, so that a slow spell of the machine falls on all of them.
 
         A virtual machine may give idle memory back to its host, and then pays to touch it again.
         So that the order decides nothing, `warm_bytes` are touched and freed before each run.

@@ -65,7 +65,7 @@ def _parts(array: pa.Array, name: str) -> Iterator[tuple[str, Any]]:
 
 
 def as_arrow(batch: pa.RecordBatch | Mapping[str, Any]) -> pa.RecordBatch:
-    """A reader's batch of NumPy, torch or TensorFlow columns."""
+    """Convert a reader's batch of NumPy, torch or TensorFlow columns."""
     if isinstance(batch, pa.RecordBatch):
         return batch
     return pa.record_batch({name: _column(column) for name, column in batch.items()})

@@ -43,7 +43,7 @@ class Inputs:
         return max(1, round(count * self.scale))
 
     def table(self, workload: Workload, groups: int = 0, group_rows: int = 0) -> Input:
-        """The whole table, unless fewer or smaller row groups are asked for."""
+        """Return the whole table as Parquet, unless fewer or smaller row groups are asked for."""
         rows = self.scaled(group_rows or workload.group_rows)
         return self._kept(workload, groups or workload.groups, rows, "parquet", _parquet)
 
@@ -54,7 +54,7 @@ class Inputs:
         return self._kept(TABULAR, groups, self.scaled(group_rows), "csv", _csv)
 
     def tfrecord(self, workload: Workload, groups: int = 0, group_rows: int = 0) -> Input:
-        """One file of Examples with plain lists, which every peer can read."""
+        """Return one file of Examples with plain lists, which every peer can read."""
         rows = self.scaled(group_rows or workload.group_rows)
         return self._kept(workload, groups or workload.groups, rows, "tfrecord", _tfrecord)
 
@@ -73,11 +73,11 @@ class Inputs:
         return self._kept(clips, 200, self.scaled(1000), "files", _clip_each)
 
     def images(self, nulls: int) -> Input:
-        """One row group, in which that many null rows come first."""
+        """Return one row group, in which `nulls` null rows come first."""
         return self._after_nulls(nulls, IMAGES, "parquet", _one_row_group_in_small_pages)
 
     def photos(self, nulls: int) -> Input:
-        """Files, and a table of their paths in which that many null rows come first."""
+        """Return files, and a table of their paths in which `nulls` null rows come first."""
         return self._after_nulls(nulls, PHOTOS, "files", _photo_each)
 
     def _after_nulls(self, nulls: int, workload: Workload, suffix: str, write: Write) -> Input:
@@ -126,7 +126,7 @@ def _one_row_group(path: Path, tables: Tables) -> Tables:
 
 
 def _one_row_group_in_small_pages(path: Path, tables: Tables) -> Tables:
-    """pyarrow's own pages of 1,024 values would take more memory than all else, skew or none."""
+    """Write small pages: pyarrow's own, of 1,024 values, would take more memory than all else."""
     table = pa.concat_tables(tables)
     pq.write_table(table, path, row_group_size=len(table), write_batch_size=8)
     yield table

@@ -8,7 +8,7 @@ REQUIREMENTS = Path(__file__).with_name("requirements.txt")
 
 
 def install(folder: Path) -> Path:
-    """Makes the environment if it is missing or out of date, and gives its interpreter."""
+    """Make the environment if it is missing or out of date, and return its interpreter."""
     python, installed = folder / "bin" / "python", folder / "installed.txt"
     wanted = REQUIREMENTS.read_text()
     if not python.exists():

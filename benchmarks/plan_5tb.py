@@ -67,7 +67,7 @@ def timed(name: str) -> Iterator[None]:
 
 
 def make_runs(folder: str, prefix: str, count: int) -> list[Run]:
-    """`count` Runs that hold about RECORDS between them."""
+    """Make `count` Runs that hold about RECORDS between them."""
     records = -(-RECORDS // count)
     sizes = np.random.default_rng(0).uniform(0.2, 1.8, records)
     sizes = (sizes * RECORD_BYTES / sizes.mean()).astype(np.int64)

@@ -15,12 +15,12 @@ _BLOCK_BYTES = 16 << 20
 
 
 def plain_codec(schema: pa.Schema) -> Codec:
-    """For records that hold lists as lists, and no serialized tensors."""
+    """Return a Codec for records that hold lists as lists, and no serialized tensors."""
     return Codec(tfshard.Schema(tuple(tfshard.Feature(field.name, field.type) for field in schema)))
 
 
 def files_in(folder: Path) -> list[Path]:
-    """The data files of an output, in record order."""
+    """Return the data files of an output, in record order."""
     return sorted(path for path in folder.iterdir() if not path.name.startswith("_"))
 
 
@@ -36,7 +36,7 @@ def blocks(files: Iterable[Path]) -> Iterator[Block]:
 
 
 def batches(folder: Path, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-    """The rows of a dataset, of Parquet files, or of bare TFRecord files with this schema."""
+    """Yield the rows of a dataset, of Parquet files, or of unindexed TFRecords with this schema."""
     files = files_in(folder)
     if files and files[0].suffix == ".parquet":
         for path in files:

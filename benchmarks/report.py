@@ -1,4 +1,4 @@
-"""Results as Markdown."""
+"""Formats results as Markdown."""
 
 import math
 import re
@@ -9,7 +9,7 @@ START, END = "<!-- results: start -->", "<!-- results: end -->"
 
 
 def number(value: float) -> str:
-    """At least three significant digits, and never an exponent."""
+    """Format a number with at least three significant digits, and never an exponent."""
     if value == int(value):
         return f"{value:,.0f}"
     return f"{value:,.{max(0, 2 - math.floor(math.log10(abs(value))))}f}"

@@ -10,7 +10,7 @@ import msgspec
 
 
 class Runs(msgspec.Struct, frozen=True):
-    """One contender's times for one piece of work."""
+    """One contender's times for one task."""
 
     who: str
     rows: int
@@ -42,7 +42,7 @@ class Figure(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def speedup(measure: str, table: str, ours: Runs, peer: Runs, least: float | None = None) -> Figure:
-    """Of rows a second, so a slow peer may have been given fewer rows."""
+    """Return the ratio of rows a second, so that a slow peer may be given fewer rows."""
     return Figure(measure, table, ours.rate / peer.rate, "x", least, runs=(ours, peer))
 
 
@@ -74,7 +74,7 @@ def load(path: Path) -> Results:
 
 
 def save(path: Path, name: str, section: Section) -> None:
-    """Replaces one whole section, so that no ratio spans two runs."""
+    """Replace one whole section, so that no ratio spans two runs."""
     text = msgspec.json.format(msgspec.json.encode(load(path) | {name: section}), indent=1)
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f"{path.name}.new")

@@ -19,7 +19,7 @@ _PEERS_FOR_READING = ("array-record", "tfrecord", "torch")
 def measure(
     bench: Bench, title: str, section: Callable[[Bench], Iterator[Figure]], setting: Setting
 ) -> Section:
-    """A failure keeps the figures that came before it."""
+    """Run one section. If it fails, keep the figures that came before."""
     figures, failure, start = [], None, time.perf_counter()
     try:
         for figure in section(bench):
@@ -32,7 +32,7 @@ def measure(
 
 
 def run(bench: Bench, names: list[str], path: Path) -> list[str]:
-    """Gives the names of the sections that failed."""
+    """Run and save these sections, and return the names of those that failed."""
     peers = ""
     if need_peers(names):
         peers = bench.peer().call("versions.of", *_PEERS, *_PEERS_FOR_READING).value

@@ -62,7 +62,7 @@ class Worker:
         self._requests, self._answers = self._process.stdin, self._process.stdout
 
     def call(self, name: str, *arguments: Any, **options: Any) -> Call:
-        """`name` is module.function, within benchmarks/contenders."""
+        """Run and time a contender. `name` is module.function, within benchmarks/contenders."""
         self.start(name, *arguments, **options)
         return self.finish()
 

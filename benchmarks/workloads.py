@@ -29,7 +29,7 @@ class Workload:
 
 
 def _log_uniform(random: Generator, count: int, bound: int) -> np.ndarray:
-    """From 0 to below `bound`, with every order of magnitude as likely: varints of all lengths."""
+    """Draw from 0 to below `bound`, with each magnitude as likely: varints of all lengths."""
     return np.exp(random.uniform(0, np.log(bound), count)).astype(np.int64) - 1
 
 

@@ -1,4 +1,4 @@
-"""What a record holds."""
+"""Describes what a record holds, and decides that from input columns or from records."""
 
 from tfshard.schemas.schema import Feature, Schema
 from tfshard.schemas.tensors import Tensor

@@ -18,7 +18,7 @@ _UNCHANGED = "An index changes no record"
 def apply_entries(
     schema: Schema, observed: Schema, declared: SchemaFile
 ) -> tuple[Schema, list[str]]:
-    """The schema with all that the records bear out, and a warning for each entry they do not.
+    """Apply the entries that the records agree with, and return a warning for each other one.
 
     `schema` has the entries' types already, and `observed` is what the records alone show.
     Raises DataError for a tensor that the records do not hold.
@@ -45,10 +45,10 @@ def apply_entries(
         if entry.required and (seen is None or seen.required) and _is_written(feature, by_key):
             feature = replace(feature, required=True)
         features[entry.name] = feature
-        if unheeded := _unheeded(entry, feature):
+        if ignored := _ignored_settings(entry, feature):
             absent = ", and some lack it" * (entry.required and not feature.required)
             warnings.append(
-                f"{place}: {' and '.join(unheeded)} had no effect, as the records hold "
+                f"{place}: {' and '.join(ignored)} had no effect, as the records hold "
                 f"{_described(feature)}{absent}. {_UNCHANGED}; tfshard convert --schema can."
             )
     return Schema(tuple(features.values()), schema.record), warnings
@@ -59,7 +59,7 @@ def _key(feature: Feature) -> tuple[str, bool]:
 
 
 def _is_written(feature: Feature, by_key: dict[tuple[str, bool], Feature]) -> bool:
-    """Whether any record has the feature's key, or that of a field of it."""
+    """Return whether any record has the feature's key, or that of one of its fields."""
     key = feature.record_key
     return any(name == key or name.startswith(f"{key}/") for name, _ in by_key)
 
@@ -100,12 +100,13 @@ def _as_tensor(feature: Feature, seen: Feature | None, entry: Entry, place: str)
     return replace(feature, type=pa.list_(type) if feature.sequence else type, tensor=tensor)
 
 
-def _unheeded(entry: Entry, feature: Feature) -> list[str]:
-    heeded = {
+def _ignored_settings(entry: Entry, feature: Feature) -> list[str]:
+    """Return the settings of an entry that had no effect on its feature."""
+    applied = {
         "`type`": entry.type is None or entry.arrow_type == feature.type,
         "`tensor: false`": entry.tensor is not False or feature.tensor is None,
         "`sequence`": entry.sequence in (None, feature.sequence),
         "`key`": entry.key in (None, feature.record_key),
         "`required`": feature.required or not entry.required,
     }
-    return [key for key, is_heeded in heeded.items() if not is_heeded]
+    return [key for key, is_applied in applied.items() if not is_applied]

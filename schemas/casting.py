@@ -23,13 +23,13 @@ class OverflowsError(pa.ArrowInvalid):
 
 @dataclass
 class Narrowing:
-    """Told when narrowing a float changes a whole number, which is likely an id."""
+    """Records whether narrowing a float changed a whole number, which is likely an id."""
 
     changed_whole: bool = False
 
 
 def cast(array: pa.Array, type: pa.DataType, narrowing: Narrowing | None = None) -> pa.Array:
-    """Raises one of CAST_ERRORS if any value does not fit. Only floats may lose precision."""
+    """Cast an array, or raise one of CAST_ERRORS. Only floats may lose precision."""
     source = array.type
     if source == type:
         return array
@@ -82,7 +82,7 @@ def _require_values(arrays: list[pa.Array], fields: list[pa.Field], allowed: int
 
 
 def _cast_lists(array: pa.Array, type: pa.DataType, narrowing: Narrowing | None) -> pa.Array:
-    """Built from buffers: Arrow's own casts between kinds of list crash on some nested arrays."""
+    """Cast lists by way of their buffers, as Arrow's own casts crash on some nested arrays."""
     if pa.types.is_map(array.type):
         as_list, buffers = pa.list_(array.type.field(0)), array.buffers()[:2]
         array = pa.Array.from_buffers(
@@ -137,7 +137,7 @@ def _cast_values(array: pa.Array, type: pa.DataType, narrowing: Narrowing | None
 
 
 def _parse_lists(texts: pa.Array) -> pa.Array:
-    """Cells such as `[1, 2.5]`. Numbers stay text, so that the cast to their type checks them."""
+    """Parse cells such as `[1, 2.5]`. Numbers stay text, so that their cast checks them."""
     parse = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str).decode
     try:
         lists = [parse(text) if text else None for text in texts.to_pylist()]
@@ -149,7 +149,7 @@ def _parse_lists(texts: pa.Array) -> pa.Array:
 
 
 def _parse_decimals(texts: pa.Array, type: pa.DataType) -> pa.Array:
-    """Through Python's parser: Arrow's crashes on a huge exponent."""
+    """Parse decimals with Python's parser, as Arrow's crashes on a huge exponent."""
     plain = pc.match_substring_regex(texts, r"^[+-]?(\d{1,99}\.?|\d{0,99}\.\d{1,99})$")
     if not pc.all(plain, min_count=0).as_py():
         raise pa.ArrowInvalid("not a decimal number")
@@ -157,7 +157,7 @@ def _parse_decimals(texts: pa.Array, type: pa.DataType) -> pa.Array:
 
 
 def _parse_zoned_times(texts: pa.Array, type: pa.DataType) -> pa.Array:
-    """ISO 8601, also with the zone as BigQuery or git writes it: `03:04:05 UTC`, `03:04 +0100`."""
+    """Parse ISO 8601, also with a zone as BigQuery or git writes it: `03:04 UTC`, `03:04 +0100`."""
     with suppress(pa.ArrowInvalid):
         return texts.cast(type)
     texts = pc.replace_substring_regex(texts, r"(?i)(:[\d.]+) ?(?:utc|gmt|z)$", r"\1Z")
@@ -183,7 +183,7 @@ def _narrow(array: pa.Array, type: pa.DataType, narrowing: Narrowing | None) -> 
 def failing_rows(
     array: pa.Array, attempt: Callable[[pa.Array], object], first: int = 0
 ) -> Iterator[tuple[int, Exception]]:
-    """The rows that a whole-array function fails on, in order, found by halving."""
+    """Yield each row on which `attempt` fails, in order, with its error. It bisects the array."""
     try:
         attempt(array)
     except CAST_ERRORS as error:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from tfshard.errors import DataError, Fault, RowsError, quoted
 from tfshard.schemas.casting import CAST_ERRORS, Narrowing, OverflowsError, cast, failing_rows
-from tfshard.schemas.mapping import KEPT_ADVICE, Mapping
+from tfshard.schemas.mapping import KEPT_ADVICE, ColumnMapping
 from tfshard.schemas.padding import (
     MAX_BATCH_PADDING,
     check_null,
@@ -27,7 +27,7 @@ from tfshard.schemas.widening import flat_shape, plain_type
 
 
 def display_value(value: pa.Scalar) -> Any:
-    """A Python value for messages, also where Python's own types cannot hold it."""
+    """Return a value to show in a message, even one that Python's own types cannot hold."""
     try:
         return value.as_py()
     except (OverflowError, ValueError):
@@ -52,7 +52,10 @@ def _faults(
 def align(
     batch: pa.RecordBatch, schema: pa.Schema, most: int
 ) -> tuple[pa.RecordBatch, list[Fault]]:
-    """Gives a file's batch the order and widened types of all files. Bad values become null."""
+    """Give a file's batch the column order and widened types of all files.
+
+    Values that do not fit become null, and up to `most` for each column come back as faults.
+    """
     if batch.schema.equals(schema):
         return batch, []
     present = dict(zip(batch.schema.names, batch.columns, strict=True))
@@ -81,6 +84,7 @@ def _with_declared_shape(array: pa.Array, field: pa.Field) -> pa.Array:
 
 
 def batch_of(columns: Sequence[pa.Array], schema: pa.Schema, rows: int) -> pa.RecordBatch:
+    """Return a batch of these columns. It has `rows` rows even if there is no column."""
     if not columns:
         return pa.RecordBatch.from_struct_array(pa.repeat(pa.scalar({}, pa.struct([])), rows))
     return pa.RecordBatch.from_arrays(list(columns), schema=schema)
@@ -93,7 +97,9 @@ class Conformed:
 
 
 class Conformer:
-    def __init__(self, mapping: Mapping, most_faults: int) -> None:
+    """Casts batches to a job's schema, fills in defaults, and checks required features."""
+
+    def __init__(self, mapping: ColumnMapping, most_faults: int) -> None:
         self._mapping = mapping
         self._most = most_faults
         self._arrow_schema = mapping.schema.to_arrow()
@@ -103,7 +109,7 @@ class Conformer:
         }
 
     def __call__(self, batch: pa.RecordBatch) -> Conformed:
-        """Raises RowsError for the rows that break the schema."""
+        """Return the conformed batch. Raises RowsError for the rows that break the schema."""
         mapping = self._mapping
         present = dict(zip(batch.schema.names, batch.columns, strict=True))
         columns, changed_ids, faults = [], [], []
@@ -191,7 +197,7 @@ def _convert(array: pa.Array, feature: Feature, narrowing: Narrowing) -> pa.Arra
 
 
 def _as_rows(lists: pa.Array, size: int) -> pa.Array:
-    """Each list's values, taken `size` at a time."""
+    """Group each list's values into rows of `size`."""
     lengths = pc.list_value_length(lists).fill_null(0).to_numpy() // size
     rows = pa.FixedSizeListArray.from_arrays(lists.flatten(), size)
     offsets = np.concatenate([[0], np.cumsum(lengths)])

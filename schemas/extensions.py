@@ -21,7 +21,7 @@ VARIABLE_TENSOR = "arrow.variable_shape_tensor"
 
 # On a field that has lost its extension types: their names, one a line.
 _EXTENSIONS_METADATA = b"tfshard.extensions"
-# Their values come back as they went in.
+# The extension types whose values are read back as they went in.
 _KEPT = ("arrow.fixed_shape_tensor", VARIABLE_TENSOR, "arrow.json")
 _RAY_FIXED = ("ray.data.arrow_tensor", "ray.data.arrow_tensor_v2")
 _RAY_VARIABLE = "ray.data.arrow_variable_shaped_tensor"
@@ -31,13 +31,13 @@ _MAX_RANK = 64  # NumPy's limit
 
 
 def extension_name(field: pa.Field) -> str:
-    """The name of the field's own extension type, or "" if it has none."""
+    """Return the name of the field's own extension type, or "" if it has none."""
     name = (field.metadata or {}).get(b"ARROW:extension:name", b"").decode(errors="replace")
     return str(getattr(field.type, "extension_name", name))
 
 
 def extension_names(field: pa.Field) -> list[str]:
-    """The extension types at any depth of a column, of which a record holds only the storage."""
+    """Return the extension types, at any depth, of which a record keeps only the storage."""
     noted = (field.metadata or {}).get(_EXTENSIONS_METADATA, b"").decode(errors="replace")
     names = {*noted.splitlines(), extension_name(field)}
     type = getattr(field.type, "storage_type", field.type)
@@ -49,14 +49,14 @@ def extension_names(field: pa.Field) -> list[str]:
 
 
 def with_extension_names(field: pa.Field, names: Iterable[str]) -> pa.Field:
-    """Notes the types that a column had, for the warning that it comes back without them."""
+    """Note a column's lost extension types in its metadata, so that a warning can name them."""
     if not (noted := "\n".join(sorted(set(names)))):
         return field
     return field.with_metadata((field.metadata or {}) | {_EXTENSIONS_METADATA: noted})
 
 
 def refuse_pandas_types(names: Iterable[str], place: str) -> None:
-    """The numbers that store a period or an interval mean nothing without their type."""
+    """Raise DataError for a period or interval, whose stored numbers mean nothing alone."""
     for name in names:
         if name in ("pandas.period", "pandas.interval"):
             raise DataError(
@@ -66,7 +66,7 @@ def refuse_pandas_types(names: Iterable[str], place: str) -> None:
 
 
 def tensor_feature(field: pa.Field, storage: pa.DataType) -> Feature | None:
-    """The tensors that a column of Ray or Hugging Face declares, if its storage can hold them."""
+    """Return the tensor Feature that a Ray or Hugging Face column declares, if its storage fits."""
     name = extension_name(field)
     if name not in TENSOR_TYPES or (held := tensor_of(storage)) is None:
         return None
@@ -83,7 +83,10 @@ def tensor_feature(field: pa.Field, storage: pa.DataType) -> Feature | None:
 
 
 def _parameters(field: pa.Field) -> Any:
-    """None unless they are JSON. Ray 2.49 to 2.54 pickled them, and a pickle can run code."""
+    """Return an extension type's parameters, or None unless they are JSON.
+
+    Ray 2.49 to 2.54 pickled them, and a pickle can run code.
+    """
     if isinstance(field.type, pa.ExtensionType):
         serialized = field.type.__arrow_ext_serialize__()
     else:

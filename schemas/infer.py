@@ -1,4 +1,4 @@
-"""Decides the Schema of records that came without one, once for all of their files."""
+"""Infers the Schema of records that came without one, once for all of their files."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterable
@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from tfshard.errors import DataError, quoted
 from tfshard.schemas.layout import leaves
-from tfshard.schemas.observation import KINDS, MAX_KEYS, MAX_RANK, NEVER, Key, Observation
+from tfshard.schemas.observation import KINDS, MAX_KEYS, MAX_RANK, NEVER, FeatureKey, Observation
 from tfshard.schemas.schema import Feature, Schema
 from tfshard.schemas.tensors import DTYPE_NUMBERS, Tensor, shaped_type
 
@@ -19,16 +19,18 @@ _DTYPES = {number: dtype for dtype, number in DTYPE_NUMBERS.items()}
 _TYPE_NAMES = {"bytes": "binary", "float": "float32", "int64": "int64"}
 # Real text has a control character now and then. Packed small numbers are valid UTF-8 too, but
 # are full of them.
-_MOST_CONTROL_SHARE = 0.01
+_MAX_CONTROL_SHARE = 0.01
 
 Locate = Callable[[int], str]
 
 
 @dataclass(frozen=True)
 class Inference:
+    """An inferred schema, with what the user should be told about it."""
+
     schema: Schema  # raw, where there is a conflict
     notes: tuple[str, ...] = ()
-    conflict: str | None = None  # why the records cannot be decoded without the user's word
+    conflict: str | None = None  # why the records cannot be decoded without a schema file
     has_strays: bool = False  # some records are no Examples, though the schema is not raw
 
     def decodable_schema(self) -> Schema:
@@ -43,10 +45,10 @@ def infer(
     columns: Collection[str] | None = None,
     first_row: int = 0,
 ) -> Inference:
-    """The schema of consecutive stretches of records, each given with its file's name.
+    """Infer the schema of consecutive ranges of records, each given with its file's name.
 
-    A Feature in `wanted` fixes how its key is decoded. A conflict outside `columns` is none.
-    `first_row` is where the first stretch starts in its file.
+    A Feature in `wanted` fixes how its key is decoded. Conflicts in features outside `columns` are
+    ignored. `first_row` is where the first range starts in its file.
     """
     seen, names, starts = Observation(), list[str](), list[int]()
     for name, observation in parts:
@@ -122,7 +124,7 @@ def _features(
     figures = dict(zip(seen.keys, seen.figures, strict=True))
     names = _column_names(seen.keys)
     by_name = {name: key for key, name in names.items()}
-    features = [feature for feature in wanted or () if _settles(feature, figures, by_name)]
+    features = [feature for feature in wanted or () if _can_decode_as(feature, figures, by_name)]
     taken = {key for feature in features for key in _keys(feature)}
     taken_names = {feature.name for feature in features}
     # A writer's order of keys is a hash table's, so it is not worth keeping.
@@ -132,28 +134,30 @@ def _features(
         if len(kinds := _kinds(figures[key])) < 2:
             features.append(_feature(key, names[key], figures[key], seen.records, notes))
         elif columns is None or names[key] in columns:
-            raise _Conflict(_two_kinds(key, kinds, locate))
+            raise _Conflict(_conflict_message(key, kinds, locate))
     return features
 
 
-def _column_names(keys: Collection[Key]) -> dict[Key, str]:
-    """Each key's own name, except for a feature list that shares it with a context feature."""
+def _column_names(keys: Collection[FeatureKey]) -> dict[FeatureKey, str]:
+    """Return each key's column name. A feature list that clashes with context gets `_steps`."""
     names = {key: key.name for key in keys}
     used = set(names.values())
     for key in sorted(keys):
-        if key.sequence and Key(key.name, False) in names:
+        if key.sequence and FeatureKey(key.name, False) in names:
             while names[key] in used:
                 names[key] += "_steps"
             used.add(names[key])
     return names
 
 
-def _keys(feature: Feature) -> dict[Key, str]:
-    return {Key(leaf.key, feature.sequence): leaf.kind for leaf in leaves(feature)}
+def _keys(feature: Feature) -> dict[FeatureKey, str]:
+    return {FeatureKey(leaf.key, feature.sequence): leaf.kind for leaf in leaves(feature)}
 
 
-def _settles(feature: Feature, figures: dict[Key, np.void], by_name: dict[str, Key]) -> bool:
-    """Whether records are decoded as this Feature.
+def _can_decode_as(
+    feature: Feature, figures: dict[FeatureKey, np.void], by_name: dict[str, FeatureKey]
+) -> bool:
+    """Return whether the records can be decoded as this wanted Feature.
 
     One that no record could satisfy asks for another encoding instead: the column is decoded as
     it is, and cast.
@@ -172,12 +176,12 @@ def _settles(feature: Feature, figures: dict[Key, np.void], by_name: dict[str, K
 
 
 def _kinds(figures: np.void) -> dict[str, int]:
-    """The kinds that a key has, each with its first row, in order of appearance."""
+    """Return the kinds of list that a key has, each with its first row, in order of appearance."""
     firsts = sorted(zip(figures["first"].tolist(), KINDS, strict=True))
     return {kind: row for row, kind in firsts if row != NEVER}
 
 
-def _two_kinds(key: Key, kinds: dict[str, int], locate: Locate) -> str:
+def _conflict_message(key: FeatureKey, kinds: dict[str, int], locate: Locate) -> str:
     (kind, row), (other, other_row), *_ = kinds.items()
     return (
         f"{locate(other_row)}, feature {quoted(key.name)}: found {other}_list, but "
@@ -187,7 +191,9 @@ def _two_kinds(key: Key, kinds: dict[str, int], locate: Locate) -> str:
     )
 
 
-def _feature(key: Key, name: str, figures: np.void, records: int, notes: list[str]) -> Feature:
+def _feature(
+    key: FeatureKey, name: str, figures: np.void, records: int, notes: list[str]
+) -> Feature:
     kind = next(iter(_kinds(figures)), (None, *KINDS)[figures["empty_kind"]])
     fewest, most = int(figures["min_values"]), int(figures["max_values"])
     # A null takes a fixed list's whole room in memory.
@@ -215,7 +221,7 @@ def _feature(key: Key, name: str, figures: np.void, records: int, notes: list[st
 
 
 def _text_or_bytes(figures: np.void) -> pa.DataType:
-    packed = figures["control_bytes"] > _MOST_CONTROL_SHARE * figures["value_bytes"]
+    packed = figures["control_bytes"] > _MAX_CONTROL_SHARE * figures["value_bytes"]
     return pa.binary() if figures["not_utf8"] or packed else pa.string()
 
 

@@ -1,4 +1,4 @@
-"""Which keys of a record a Feature uses. docs/types.md describes the same layout in words."""
+"""Works out which keys of a record a Feature uses. docs/types.md says the same in words."""
 
 import math
 from collections.abc import Iterator
@@ -12,8 +12,8 @@ from tfshard.schemas.schema import Feature, Schema
 from tfshard.schemas.tensors import Tensor, is_list, tensor_of
 from tfshard.schemas.type_names import MAX_DEPTH, type_name
 
-Kind = Literal["int64", "float", "bytes"]
-Role = Literal["values", "row_lengths", "nulls"]
+ListKind = Literal["int64", "float", "bytes"]
+LeafRole = Literal["values", "row_lengths", "nulls"]
 
 MAX_RANK = 254  # TensorFlow's limit
 
@@ -25,8 +25,8 @@ class Leaf:
     """One key of a record. In a feature list, all of this describes one step."""
 
     key: str
-    role: Role
-    kind: Kind
+    role: LeafRole
+    kind: ListKind
     type: pa.DataType  # of one value, or of one element of the tensor
     # The lists around its values, outermost first: a fixed size, or None where the length varies.
     sizes: tuple[int | None, ...] = ()
@@ -38,34 +38,34 @@ class Leaf:
 
     @property
     def count(self) -> int | None:
-        """How many values it has in a record where it is not null, if that is fixed."""
+        """How many values it has in a record where it is not null. None if that varies."""
         if self.role == "nulls" or None in self.sizes:
             return None
         return math.prod(size or 0 for size in self.sizes)
 
 
 @dataclass(frozen=True)
-class Node:
+class LayoutNode:
     """One level of a Feature's type, and the leaves that hold that level."""
 
     type: pa.DataType
     nullable: bool
-    children: tuple["Node", ...] = ()
+    children: tuple["LayoutNode", ...] = ()
     values: Leaf | None = None
     row_lengths: Leaf | None = None
     nulls: Leaf | None = None
     tensor: Tensor | None = None  # each value of `type` is one tensor
 
     def leaves(self) -> Iterator[Leaf]:
-        """In the order of a record: from the values outwards."""
+        """Yield the leaves in the order of a record: from the values outwards."""
         for child in self.children:
             yield from child.leaves()
         yield from (leaf for leaf in (self.values, self.row_lengths, self.nulls) if leaf)
 
 
 @dataclass(frozen=True)
-class _Place:
-    """Where in a Feature a Node lies."""
+class _NodePath:
+    """Where in a Feature a LayoutNode lies."""
 
     feature: Feature
     key: str
@@ -73,11 +73,12 @@ class _Place:
     sizes: tuple[int | None, ...] = ()
     partitions: tuple[str | int, ...] = ()
 
-    def leaf(self, kind: Kind, type: pa.DataType, tensor: Tensor | None = None) -> Leaf:
+    def leaf(self, kind: ListKind, type: pa.DataType, tensor: Tensor | None = None) -> Leaf:
         sequence = self.feature.sequence
         return Leaf(self.key, "values", kind, type, self.sizes, self.partitions, tensor, sequence)
 
-    def companion(self, role: Role, optional: bool = False) -> Leaf:
+    def companion(self, role: LeafRole, optional: bool = False) -> Leaf:
+        """Return a leaf that holds this level's row lengths or null positions."""
         key = f"{self.key}${role}_{len(self.sizes)}"
         return replace(self.leaf("int64", pa.int64()), key=key, role=role, optional=optional)
 
@@ -85,8 +86,8 @@ class _Place:
         return DataError(f"column {quoted(self.feature.name)}: {reason}.")
 
 
-def kind_of(type: pa.DataType) -> Kind | None:
-    """The list that holds a value of this type, or None if no list holds it as one value."""
+def kind_of(type: pa.DataType) -> ListKind | None:
+    """Return the kind of list that holds a value of this type, or None if none holds it whole."""
     kinds = pa.types
     if kinds.is_integer(type) or kinds.is_boolean(type):
         return "int64"
@@ -100,24 +101,28 @@ def kind_of(type: pa.DataType) -> Kind | None:
 
 
 def is_bytes(type: pa.DataType) -> bool:
+    """Return whether this is a string or binary type of varying length."""
     return type.id in _BYTES
 
 
 def item_field(type: pa.DataType) -> pa.Field:
-    """What a list holds. A map is a list of key and value."""
+    """Return the field of a list's items. A map is a list of structs of key and value."""
     return type.field(0)
 
 
 def element_type(type: pa.DataType) -> pa.DataType:
-    """The type of one element, in a column that holds tensors."""
+    """Return the type of one element of a column that holds tensors."""
     if isinstance(type, pa.FixedShapeTensorType):
         return type.value_type
     return element_type(type.field(0).type) if type.num_fields else type
 
 
-def tree(feature: Feature) -> Node:
-    """The layout of a Feature's value; for a feature list, of one step. Raises DataError."""
-    place = _Place(feature, feature.record_key)
+def layout_of(feature: Feature) -> LayoutNode:
+    """Return the layout of a Feature's value, or of one step of a feature list.
+
+    Raises DataError if no record can hold it.
+    """
+    place = _NodePath(feature, feature.record_key)
     if feature.required and pa.types.is_null(feature.type):
         raise place.refusal("it has no values, so it cannot be required")
     field = pa.field("", feature.type, not feature.required)
@@ -132,18 +137,18 @@ def tree(feature: Feature) -> Node:
 
 
 def leaves(feature: Feature) -> list[Leaf]:
-    """The keys that a Feature may use, in the order of a record."""
-    return list(tree(feature).leaves())
+    """Return the keys that a Feature may use, in the order of a record."""
+    return list(layout_of(feature).leaves())
 
 
-def _node(field: pa.Field, place: _Place) -> Node:
+def _node(field: pa.Field, place: _NodePath) -> LayoutNode:
     type, in_list = field.type, bool(place.sizes)
     if place.levels > MAX_DEPTH:
         raise place.refusal(f"it nests deeper than the limit of {MAX_DEPTH} levels")
     if pa.types.is_null(type):
         if in_list:  # nothing else would tell how many there are
-            return Node(type, True, nulls=place.companion("nulls"))
-        return Node(type, field.nullable, values=place.leaf("bytes", type))
+            return LayoutNode(type, True, nulls=place.companion("nulls"))
+        return LayoutNode(type, field.nullable, values=place.leaf("bytes", type))
     if isinstance(type, pa.FixedShapeTensorType):
         if not in_list:
             return _tensor(field, tensor_of(type), place)
@@ -152,7 +157,9 @@ def _node(field: pa.Field, place: _Place) -> Node:
 
     # Outside a list, a null is an absent key; but a struct has no key of its own.
     marks_nulls = field.nullable and (in_list or pa.types.is_struct(type))
-    node = Node(type, field.nullable, nulls=place.companion("nulls", True) if marks_nulls else None)
+    node = LayoutNode(
+        type, field.nullable, nulls=place.companion("nulls", True) if marks_nulls else None
+    )
     if kind := kind_of(type):
         return replace(node, values=place.leaf(kind, type))
     if type == pa.float64():
@@ -165,7 +172,7 @@ def _node(field: pa.Field, place: _Place) -> Node:
     raise place.refusal(f"a record cannot hold {type_name(type)}. Cast the column, or leave it out")
 
 
-def _struct(node: Node, place: _Place) -> Node:
+def _struct(node: LayoutNode, place: _NodePath) -> LayoutNode:
     children = tuple(
         _node(field, replace(place, key=f"{place.key}/{field.name}", levels=place.levels + 1))
         for field in node.type
@@ -175,7 +182,7 @@ def _struct(node: Node, place: _Place) -> Node:
     return replace(node, children=children, row_lengths=row_lengths)
 
 
-def _list(node: Node, place: _Place) -> Node:
+def _list(node: LayoutNode, place: _NodePath) -> LayoutNode:
     size = getattr(node.type, "list_size", None)
     partitions = place.partitions
     if place.sizes and size:
@@ -193,7 +200,7 @@ def _list(node: Node, place: _Place) -> Node:
     return replace(node, children=(child,))
 
 
-def _tensor(field: pa.Field, tensor: Tensor | None, place: _Place) -> Node:
+def _tensor(field: pa.Field, tensor: Tensor | None, place: _NodePath) -> LayoutNode:
     name, natural = type_name(field.type), tensor_of(field.type)
     if tensor is None or natural is None:
         raise place.refusal(f"{name} cannot be a tensor, which holds numbers, bools or strings")
@@ -217,20 +224,20 @@ def _tensor(field: pa.Field, tensor: Tensor | None, place: _Place) -> Node:
             raise place.refusal(f"no record can hold a tensor of shape {list(shape)}")
     tensor = Tensor(tensor.dtype, shape)
     leaf = place.leaf("bytes", element_type(field.type), tensor)
-    return Node(field.type, field.nullable, values=leaf, tensor=tensor)
+    return LayoutNode(field.type, field.nullable, values=leaf, tensor=tensor)
 
 
 def _holds_dims(type: pa.DataType) -> bool:
     return is_list(type) and pa.types.is_integer(type.value_type)
 
 
-def _require_row_major(type: pa.FixedShapeTensorType, place: _Place) -> None:
+def _require_row_major(type: pa.FixedShapeTensorType, place: _NodePath) -> None:
     if type.permutation and list(type.permutation) != sorted(type.permutation):
         raise place.refusal("its tensors have permuted dimensions. Store them in row-major order")
 
 
 def check_schema(schema: Schema) -> None:
-    """Raises DataError, naming the column, for a Schema that no record can hold."""
+    """Raise DataError, naming the column, for a Schema that no record can hold."""
     if schema.record == "raw":
         if len(schema) != 1 or not is_bytes(schema.features[0].type) or schema.features[0].tensor:
             found = ", ".join(

@@ -34,7 +34,7 @@ from tfshard.schemas.type_names import type_name
 from tfshard.schemas.type_warnings import type_warnings
 from tfshard.schemas.widening import widen, with_children
 
-_MOST_SCALE = {32: 9, 64: 18, 128: 38, 256: 76}  # by a decimal's bits
+_MAX_SCALE = {32: 9, 64: 18, 128: 38, 256: 76}  # by a decimal's bits
 KEPT_ADVICE = (
     "An append keeps the dataset's types: correct the value, or convert all inputs again with "
     "--overwrite"
@@ -42,7 +42,9 @@ KEPT_ADVICE = (
 
 
 @dataclass(frozen=True)
-class Mapping:
+class ColumnMapping:
+    """The schema of a job's output, and where each of its features gets its values."""
+
     schema: Schema
     columns: tuple[str, ...]  # the input column of each feature
     defaults: dict[str, pa.Scalar]  # by feature
@@ -51,19 +53,24 @@ class Mapping:
 
 
 def kept_names(previous: Schema | None) -> frozenset[str]:
+    """Return the features whose type an append cannot change: all that ever had a value."""
     return frozenset(f.name for f in previous or () if not pa.types.is_null(f.type))
 
 
-def narrow(type: pa.DataType) -> pa.DataType:
+def _narrow(type: pa.DataType) -> pa.DataType:
+    """Return the type with float32 in place of float64, at any depth."""
     if pa.types.is_map(type):  # keys that differ must stay different
-        return pa.map_(type.key_type, type.item_field.with_type(narrow(type.item_type)))
-    return pa.float32() if type == pa.float64() else with_children(type, narrow)
+        return pa.map_(type.key_type, type.item_field.with_type(_narrow(type.item_type)))
+    return pa.float32() if type == pa.float64() else with_children(type, _narrow)
 
 
 def map_columns(
     source: pa.Schema, options: Options, declared: SchemaFile | None, previous: Schema | None
-) -> Mapping:
-    """`previous` is the schema of the dataset that is appended to."""
+) -> ColumnMapping:
+    """Decide the output's schema from the input's columns, the options and any schema file.
+
+    `previous` is the schema of the dataset that is appended to.
+    """
     if declared:
         entries = declared.entries
         known = previous.names if previous else []
@@ -110,7 +117,7 @@ def map_columns(
         if lacking := [f.name for f in previous if columns.get(f.name) not in fields]:
             warnings.append(f"the appended inputs lack {listed(lacking)}: those values are null.")
         if fields and len(lacking) == len(previous):
-            warnings.append(_nothing_in_common(list(features), options))
+            warnings.append(_no_common_column_warning(list(features), options))
         features = extend(previous, Schema(tuple(features.values()), kind))
     schema = Schema(tuple(features.values()), kind)
     _check_raw(schema)
@@ -132,11 +139,14 @@ def map_columns(
     warnings += type_warnings(pairs, kept)
     defaults = {e.name: _default(e, features[e.name]) for e in entries if e.default is not None}
     sources = tuple(columns.get(name, name) for name in features)
-    return Mapping(schema, sources, defaults, tuple(warnings), kept)
+    return ColumnMapping(schema, sources, defaults, tuple(warnings), kept)
 
 
-def _nothing_in_common(names: list[str], options: Options) -> str:
-    """The warning for an append that fills none of the dataset's columns."""
+def _no_common_column_warning(names: list[str], options: Options) -> str:
+    """Return the warning for an append that fills none of the dataset's columns.
+
+    After a transform this is a mistake for certain, and raises DataError.
+    """
     if options.transform:  # it is the same transform, so it has passed on a name that changed
         raise DataError(
             f"the transform gives {listed(names)}, and none of the dataset's columns. A .npy "
@@ -150,7 +160,7 @@ def _nothing_in_common(names: list[str], options: Options) -> str:
 
 
 def declared_as(entry: Entry) -> Feature | None:
-    """The input column that a schema file's entry describes, if it gives a type."""
+    """Return the input column that a schema file's entry describes, if it gives a type."""
     if (type := entry.arrow_type) is None:
         return None
     feature = _feature(pa.field(entry.column, type), entry, False, True, False)
@@ -158,7 +168,7 @@ def declared_as(entry: Entry) -> Feature | None:
 
 
 def _absent_fields(wanted: pa.DataType, found: pa.DataType) -> list[str]:
-    """The struct fields that a schema file names and the input lacks, maybe by a misspelling."""
+    """Return the struct fields that a schema file names and the input lacks, as by a typo."""
     if is_list(wanted) and is_list(found):
         return _absent_fields(wanted.value_type, found.value_type)
     if not (pa.types.is_struct(wanted) and pa.types.is_struct(found)):
@@ -172,7 +182,7 @@ def _absent_fields(wanted: pa.DataType, found: pa.DataType) -> list[str]:
 
 
 def _as_stored(field: pa.Field, entry: Entry, earlier: Feature | None, as_steps: bool) -> pa.Field:
-    """Takes the tensors of Ray or Hugging Face for the lists that store them, where it is asked.
+    """Return a Ray or Hugging Face tensor column as the lists that store it, if that is asked.
 
     A schema file asks by giving a type or a shape, and a dataset by having such lists already.
     """
@@ -214,14 +224,16 @@ def _feature(field: pa.Field, entry: Entry, tensor: bool, exact: bool, as_steps:
         feature = _as_tensor(feature, wanted)
     else:
         keep = exact or entry.type is not None
-        feature = replace(feature, tensor=None, type=feature.type if keep else narrow(feature.type))
+        feature = replace(
+            feature, tensor=None, type=feature.type if keep else _narrow(feature.type)
+        )
     if entry.sequence is not None:
         return replace(feature, sequence=entry.sequence)
     return replace(feature, sequence=feature.sequence or (as_steps and _has_steps(feature)))
 
 
 def _step_type(feature: Feature) -> pa.DataType | None:
-    """The list that an ndarray is in a SequenceExample: a number or a vector for each step."""
+    """Return the feature list for an ndarray: a number or a vector for each step, or None."""
     if not feature.tensor or not is_shaped(feature.type) or not feature.tensor.shape:
         return None
     _, *step = feature.tensor.shape
@@ -278,7 +290,7 @@ def _fits(shape: Shape | None, held: Shape | None) -> bool:
 
 
 def extend(previous: Schema, added: Schema) -> dict[str, Feature]:
-    """The features after an append: the earlier ones as they are, then the new, optional ones."""
+    """Return the features after an append: the earlier ones, then the new ones as optional."""
     if added.record != previous.record:
         raise DataError(
             f"the dataset holds {previous.record} records, and the new ones would be "
@@ -315,31 +327,31 @@ def _check_raw(schema: Schema) -> None:
 
 
 def _check_scale(type: pa.DataType, name: str) -> None:
-    """Past these scales, Arrow writes a complaint in the place of a decimal's digits."""
-    if pa.types.is_decimal(type) and abs(type.scale) > (most := _MOST_SCALE[type.bit_width]):
+    """Refuse a decimal with a scale for which Arrow writes a complaint in place of digits."""
+    if pa.types.is_decimal(type) and abs(type.scale) > (most := _MAX_SCALE[type.bit_width]):
         raise DataError(
             f"column {quoted(name)}: a record cannot hold {type_name(type)}, whose scale is not "
             f"from -{most} to {most}. Cast the column, or leave it out."
         )
 
 
-def _as_arrow_reads(value: Any, type: pa.DataType) -> Any:
-    """Respells what YAML writes otherwise than Arrow: `no`, `.nan` and maps."""
+def _respell_default(value: Any, type: pa.DataType) -> Any:
+    """Respell the values that YAML and Arrow write differently: `no`, `.nan` and maps."""
     if isinstance(value, str) and pa.types.is_boolean(type):
         words = {"yes": "true", "on": "true", "no": "false", "off": "false"}
         return words.get(value.lower(), value)
     if isinstance(value, str) and pa.types.is_floating(type):
         return value.lower().replace(".nan", "nan").replace(".inf", "inf")
     if isinstance(value, list) and is_list(type):
-        return [_as_arrow_reads(item, type.value_type) for item in value]
+        return [_respell_default(item, type.value_type) for item in value]
     if isinstance(value, dict) and pa.types.is_map(type):
         key, item = type.key_field.name, type.item_field.name
-        return [{key: k, item: _as_arrow_reads(v, type.item_type)} for k, v in value.items()]
+        return [{key: k, item: _respell_default(v, type.item_type)} for k, v in value.items()]
     if isinstance(value, dict) and pa.types.is_struct(type):
         types = {field.name: field.type for field in type}
         if not value.keys() <= types.keys():
             raise pa.ArrowInvalid("no such field")
-        return {name: _as_arrow_reads(item, types[name]) for name, item in value.items()}
+        return {name: _respell_default(item, types[name]) for name, item in value.items()}
     return value
 
 
@@ -350,10 +362,13 @@ def _default(entry: Entry, feature: Feature) -> Any:
             "Give it a type beside its default."
         )
     try:
-        written = pa.array([_as_arrow_reads(entry.default, feature.type)])
+        written = pa.array([_respell_default(entry.default, feature.type)])
         return casting.cast(written, feature.type)[0]
     except casting.CAST_ERRORS:
         raise UsageError(
             f"feature {quoted(entry.name)}: its default, {quoted(entry.default)}, is not "
             f"{type_name(feature.type)}. Correct the schema file."
         ) from None
+
+
+Mapping = ColumnMapping  # RENAME

@@ -1,4 +1,4 @@
-"""What a look at records found, in a form that adds up over blocks, pieces and files."""
+"""What schema inference has seen of some records. It adds up over blocks, ranges and files."""
 
 import zlib
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 # The same as in codec/core/observe.h.
 MAX_KEYS = 1 << 16
 MAX_RANK = 8  # of the tensors whose dimensions are followed
-NEVER = np.iinfo(np.int64).max  # a minimum of nothing; a maximum of nothing is -1
+NEVER = np.iinfo(np.int64).max  # the minimum over no values; the maximum over none is -1
 KINDS = ("bytes", "float", "int64")
 
 _MAX_KEY_BYTES = 16 << 20
@@ -37,32 +37,35 @@ _FIGURES = (
 FIGURES = np.dtype([(name, np.int64, shape) for name, shape, _ in _FIGURES])
 
 
-class Key(NamedTuple):
+class FeatureKey(NamedTuple):
     name: str
     sequence: bool  # of a feature list; a context feature may have the same name
 
 
-class Tally(NamedTuple):
-    """How many records are of some sort, and the row of the first."""
+class RecordTally(NamedTuple):
+    """A count of the records of some sort, and the row of the first."""
 
     records: int = 0
     first: int = NEVER
 
-    def then(self, other: "Tally", rows: int) -> "Tally":
+    def then(self, other: "RecordTally", rows: int) -> "RecordTally":
+        """Return the tally with `other` added, whose records come `rows` rows later."""
         first = self.first if self.records or not other.records else other.first + rows
-        return Tally(self.records + other.records, first)
+        return RecordTally(self.records + other.records, first)
 
 
 @dataclass(frozen=True, eq=False)
 class Observation:
-    """`a + b` is the Observation of a's records followed by b's."""
+    """The keys and figures found in some records. `a + b` is a's records followed by b's."""
 
-    rows: int = 0  # records, and stretches of damage between them
+    rows: int = 0  # records, and damaged ranges between them
     records: int = 0
-    examples: Tally = field(default_factory=Tally)  # that hold a feature with a value
-    strays: Tally = field(default_factory=Tally)  # that are no Example or SequenceExample
-    extended: Tally = field(default_factory=Tally)  # Examples with fields unknown to us
-    keys: tuple[Key, ...] = ()
+    examples: RecordTally = field(default_factory=RecordTally)  # that hold a feature with a value
+    strays: RecordTally = field(
+        default_factory=RecordTally
+    )  # that are no Example or SequenceExample
+    extended: RecordTally = field(default_factory=RecordTally)  # Examples with fields unknown to us
+    keys: tuple[FeatureKey, ...] = ()
     figures: NDArray[np.void] = field(default_factory=lambda: np.zeros(0, FIGURES))
     overflowed: bool = False  # there are too many keys, so none is kept
 
@@ -82,12 +85,12 @@ class Observation:
             overflowed,
         )
 
-    def pack(self) -> "Packed":
+    def pack(self) -> "PackedObservation":
         tallies = self.examples, self.strays, self.extended
         plain = self.rows, tallies, self.keys, self.figures.tobytes(), self.overflowed
-        return Packed(self.records, zlib.compress(msgspec.msgpack.encode(plain), 1))
+        return PackedObservation(self.records, zlib.compress(msgspec.msgpack.encode(plain), 1))
 
-    def _merged(self, other: "Observation") -> tuple[tuple[Key, ...], NDArray[np.void]]:
+    def _merged(self, other: "Observation") -> tuple[tuple[FeatureKey, ...], NDArray[np.void]]:
         theirs = other.figures.copy()
         theirs["first"][theirs["first"] != NEVER] += self.rows
         places = {key: place for place, key in enumerate(self.keys)}
@@ -101,8 +104,8 @@ class Observation:
 
 
 @dataclass(frozen=True)
-class Packed:
-    """An Observation at rest, in far less room: one worker holds those of all files at once."""
+class PackedObservation:
+    """A compressed Observation. One worker holds those of all files at once."""
 
     records: int
     data: bytes
@@ -111,12 +114,15 @@ class Packed:
         rows, tallies, keys, figures, overflowed = msgspec.msgpack.decode(
             zlib.decompress(self.data)
         )
-        examples, strays, extended = map(Tally._make, tallies)
-        keys, figures = tuple(map(Key._make, keys)), np.frombuffer(figures, FIGURES)
+        examples, strays, extended = map(RecordTally._make, tallies)
+        keys, figures = tuple(map(FeatureKey._make, keys)), np.frombuffer(figures, FIGURES)
         return Observation(
             rows, self.records, examples, strays, extended, keys, figures, overflowed
         )
 
 
-def _too_many(keys: tuple[Key, ...]) -> bool:
+def _too_many(keys: tuple[FeatureKey, ...]) -> bool:
     return len(keys) > MAX_KEYS or sum(len(key.name) for key in keys) > _MAX_KEY_BYTES
+
+
+Packed = PackedObservation  # RENAME

@@ -1,4 +1,4 @@
-"""Schema and Feature, and their plain form for manifests and Arrow metadata."""
+"""Schema and Feature, with their forms as plain data, as Arrow metadata and as text."""
 
 import json
 from collections.abc import Container, Iterable, Iterator
@@ -25,10 +25,10 @@ _MAX_PRINTED_FEATURES = 60
 
 @dataclass(frozen=True)
 class Feature:
-    """One column, and how a record holds it."""
+    """One column of a dataset, and how a record holds it."""
 
     name: str
-    type: pa.DataType  # as it comes back; float64 here is exact, float32 may have been narrowed
+    type: pa.DataType  # as it is read back; float64 here is exact, float32 may have been narrowed
     tensor: Tensor | None = None
     sequence: bool = False  # a feature list of a SequenceExample, one step per list item
     key: str | None = None  # its name in the record, where that is not `name`
@@ -98,7 +98,7 @@ class Schema:
         return [feature.name for feature in self]
 
     def select(self, names: Iterable[str]) -> "Schema":
-        """Only these features, in this order."""
+        """Return a schema of only these features, in this order."""
         by_name = {feature.name: feature for feature in self}
         names = list(dict.fromkeys(names))
         require_columns(names, self.names)
@@ -112,7 +112,7 @@ class Schema:
         return cls(tuple(map(Feature.from_dict, plain["features"])), plain["record"])
 
     def to_arrow(self) -> pa.Schema:
-        """The schema of decoded batches. Its metadata keeps record kind and encodings."""
+        """Return the schema of decoded batches. Its metadata keeps record kind and encodings."""
         return pa.schema([f.to_arrow() for f in self], {RECORD_METADATA: self.record})
 
 
@@ -141,7 +141,7 @@ def _describe(feature: Feature) -> str:
 
 
 def declared_feature(field: pa.Field) -> Feature | None:
-    """The Feature that an Arrow field carries in its metadata."""
+    """Return the Feature that an Arrow field carries in its metadata, if it has one."""
     if not field.metadata or FEATURE_METADATA not in field.metadata:
         return None
     try:
@@ -162,12 +162,13 @@ def unused_name(name: str, taken: Container[str]) -> str:
 
 
 def listed(names: list[str]) -> str:
+    """Return the first five names, quoted, and a count of the rest."""
     more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
     return ", ".join(map(quoted, names[:5])) + more
 
 
 def require_columns(wanted: Iterable[str], known: list[str], asked_by: str = "") -> None:
-    """Refuses the first name that is no column, and suggests the nearest one."""
+    """Raise UsageError for the first wanted name that is not known, suggesting the nearest."""
     present = set(known)
     for name in wanted:
         if name not in present:

@@ -1,4 +1,4 @@
-"""Schema files: the YAML that `tfshard schema` prints, and what a user may write in it."""
+"""Reads and writes schema files: the YAML that `tfshard schema` prints and a user edits."""
 
 import math
 from dataclasses import dataclass
@@ -67,7 +67,7 @@ class _ExpansionError(Exception):
 
 
 def _expanded_size(node: yaml.Node, sizes: dict[yaml.Node, float]) -> float:
-    """About how many characters a node has with each alias written out."""
+    """Return about how many characters a node has with each alias written out."""
     if isinstance(node, yaml.ScalarNode):
         return len(node.value) + 1
     if node not in sizes:
@@ -108,7 +108,7 @@ class _Loader(yaml.SafeLoader):
 
 
 def load_yaml(data: bytes, name: str) -> Any:
-    """Mappings, lists, None and text. Whoever uses a value decides what the text means."""
+    """Parse YAML into dicts, lists, None and text. The caller decides what the text means."""
     try:
         return yaml.load(data, _Loader)
     except yaml.reader.ReaderError:
@@ -129,6 +129,7 @@ def load_yaml(data: bytes, name: str) -> Any:
 
 
 def dump_schema(schema: Schema) -> str:
+    """Return a schema file for this schema."""
     plain = schema.to_dict()
     # Names are quoted wherever they are not plainly text, so they come back as they are.
     lines = [
@@ -149,6 +150,7 @@ def _refuse_unknown_keys(plain: Any, kind: type[msgspec.Struct], place: str) -> 
 
 
 def load_schema_file(data: bytes, name: str) -> SchemaFile:
+    """Parse and check a schema file. Raises UsageError, which names the file."""
     plain = load_yaml(data, name)
     _refuse_unknown_keys(plain, _Document, name)
     listed = plain.get("features") if isinstance(plain, dict) else None

@@ -1,4 +1,4 @@
-"""What is known about a feature's values, gathered while they are written."""
+"""The statistics of a feature's values, gathered while they are written."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
@@ -65,7 +65,7 @@ def _pick(
 
 
 def add_statistics(parts: Iterable[Mapping[str, Statistics]]) -> dict[str, Statistics]:
-    """Adds up per-feature figures. The order of `parts` fixes the mean's last bits."""
+    """Add up statistics feature by feature. The order of `parts` fixes the mean's last bits."""
     total: dict[str, Statistics] = {}
     for part in parts:
         for name, figures in part.items():

@@ -1,4 +1,4 @@
-"""Whether records that were written with one Schema can be read with another."""
+"""Tells whether records that were written with one Schema can be read with another."""
 
 from collections.abc import Iterable
 
@@ -10,12 +10,12 @@ from tfshard.schemas.tensors import Tensor, shape_covers
 
 
 def stored_keys(feature: Feature) -> set[tuple[str, str, bool]]:
-    """The keys that hold a Feature, each with its kind of list and whether it is a feature list."""
-    return {(leaf.key, leaf.kind, leaf.sequence) for leaf in _held(feature)}
+    """Return a Feature's keys, each with its kind of list and whether it is a feature list."""
+    return {(leaf.key, leaf.kind, leaf.sequence) for leaf in _stored_leaves(feature)}
 
 
 def is_misread(written: Schema, read: Schema) -> bool:
-    """Whether `read` could give other values than `written` stored, or miss them."""
+    """Return whether `read` could give other values than `written` stored, or miss them."""
     readers = {feature.name: feature for feature in read}
     return counts_differently(written, read) or not all(
         _is_laid_out_alike(feature, readers[feature.name])
@@ -25,20 +25,20 @@ def is_misread(written: Schema, read: Schema) -> bool:
 
 
 def counts_differently(written: Iterable[Feature], read: Iterable[Feature]) -> bool:
-    """Whether an integer that `written` stored would stand for another value in `read`.
+    """Return whether an integer that `written` stored would mean another value in `read`.
 
     A record does not say that 3000 counts milliseconds, so no decoder would notice.
     """
-    types = {leaf.key: leaf.type for feature in read for leaf in _held(feature)}
+    types = {leaf.key: leaf.type for feature in read for leaf in _stored_leaves(feature)}
     return any(
         _has_other_unit(leaf.type, types[leaf.key])
         for feature in written
-        for leaf in _held(feature)
+        for leaf in _stored_leaves(feature)
         if leaf.key in types
     )
 
 
-def _held(feature: Feature) -> list[Leaf]:
+def _stored_leaves(feature: Feature) -> list[Leaf]:
     return [leaf for leaf in leaves(feature) if not pa.types.is_null(leaf.type)]
 
 
@@ -50,7 +50,7 @@ def _has_other_unit(a: pa.DataType, b: pa.DataType) -> bool:
 
 
 def _is_laid_out_alike(written: Feature, read: Feature) -> bool:
-    stored, expected = _held(written), {leaf.key: leaf for leaf in _held(read)}
+    stored, expected = _stored_leaves(written), {leaf.key: leaf for leaf in _stored_leaves(read)}
     if not stored or pa.types.is_null(read.type):
         return True
     if not all(leaf.key in expected and _fits(leaf, expected[leaf.key]) for leaf in stored):

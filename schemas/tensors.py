@@ -52,7 +52,7 @@ DTYPE_NUMBERS = {
 
 @dataclass(frozen=True)
 class Tensor:
-    """A feature stored as `tf.io.serialize_tensor` stores it.
+    """The dtype and shape of a feature that is stored as `tf.io.serialize_tensor` stores it.
 
     `None` in `shape` is a dimension that varies; a `shape` of `None` means that the rank does.
     """
@@ -61,7 +61,7 @@ class Tensor:
     shape: Shape | None
 
     def arrow_type(self, element: pa.DataType | None = None) -> pa.DataType:
-        """The column for such tensors, where they did not come from an Arrow column."""
+        """Return the Arrow type for such tensors, where no input column has decided it."""
         element = element or ELEMENT_TYPES[self.dtype]
         if self.shape == ():
             return element
@@ -86,17 +86,18 @@ def shape_covers(wide: Shape | None, narrow: Shape | None) -> bool:
 
 
 def shaped_type(element: pa.DataType) -> pa.DataType:
-    """The column that holds tensors of any shape: row-major values, and each one's shape."""
+    """Return the type that holds tensors of any shape: a struct of row-major data and shape."""
     return pa.struct({"data": pa.list_(element), "shape": pa.list_(pa.int64())})
 
 
 def with_shape(lists: pa.Array, shape: Sequence[int]) -> pa.Array:
-    """Lists of row-major values as tensors of one shape, in a struct of data and shape."""
+    """Return lists of row-major values as a `shaped_type` array, all with this shape."""
     shapes = pa.repeat(pa.scalar(shape, pa.list_(pa.int64())), len(lists))
     return pa.StructArray.from_arrays([lists, shapes], ["data", "shape"], mask=lists.is_null())
 
 
 def is_list(type: pa.DataType) -> bool:
+    """Return whether this is a plain, large or fixed-size list. A map is not."""
     return isinstance(type, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and (
         not pa.types.is_map(type)
     )
@@ -121,6 +122,7 @@ def contains_type(type: pa.DataType, matches: Callable[[pa.DataType], bool]) -> 
 
 
 def is_shaped(type: pa.DataType) -> bool:
+    """Return whether this is a struct of data and shape, as `shaped_type` gives."""
     return bool(
         pa.types.is_struct(type)
         and [field.name for field in type] == ["data", "shape"]
@@ -129,7 +131,7 @@ def is_shaped(type: pa.DataType) -> bool:
 
 
 def tensor_of(type: pa.DataType) -> Tensor | None:
-    """The tensor that a value of this column is, or None if it cannot be one."""
+    """Return the Tensor that describes one value of this type, or None if none can."""
     shape: Shape | None = ()
     if isinstance(type, pa.FixedShapeTensorType):
         shape, type = tuple(type.shape), type.value_type

@@ -14,7 +14,10 @@ _KEPT_ADVICE = "convert all inputs again with --overwrite"
 
 
 def type_warnings(pairs: Sequence[tuple[pa.Field, Feature]], kept: frozenset[str]) -> list[str]:
-    """Each pair is an input column and its feature. `kept` have their types from an append."""
+    """Return the warnings for these pairs of an input column and its feature.
+
+    The features in `kept` have their types from the dataset that is appended to.
+    """
     return [*_narrowing_warnings(pairs, kept), *_extension_warnings(pairs, kept)]
 
 

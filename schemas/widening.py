@@ -1,4 +1,4 @@
-"""One set of columns for many files: types are widened where that is safe, else refused."""
+"""Merges the columns of many files. Types are widened where that is safe, and else refused."""
 
 import json
 from collections import Counter
@@ -32,7 +32,7 @@ class UnlikeColumnsError(DataError):
 
 
 def with_children(type: pa.DataType, change: Callable[[pa.DataType], pa.DataType]) -> pa.DataType:
-    """The same container around changed types. Any other type is returned as it is."""
+    """Return the same container with `change` applied to its children. Other types stay."""
 
     def changed(field: pa.Field) -> pa.Field:
         return pa.field(field.name, change(field.type), field.nullable)
@@ -51,7 +51,7 @@ def with_children(type: pa.DataType, change: Callable[[pa.DataType], pa.DataType
 
 
 def plain_type(type: pa.DataType, depth: int = 0) -> pa.DataType:
-    """The type of the same values, without dictionaries, views and others' extension types."""
+    """Return a type for the same values without dictionaries, views or foreign extensions."""
     if depth > MAX_DEPTH:
         raise ValueError(f"it nests deeper than {MAX_DEPTH} levels. Flatten it first")
     if pa.types.is_dictionary(type) or pa.types.is_run_end_encoded(type):
@@ -83,7 +83,7 @@ def _is_permuted(type: pa.BaseExtensionType) -> bool:
 
 
 def widen(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
-    """A type for the values of both, or None. The cast to it still checks every value."""
+    """Return a type for the values of both, or None. The cast to it still checks every value."""
     types = pa.types
     if a == b or types.is_null(b):
         return a
@@ -146,7 +146,7 @@ def _widen_field(a: pa.Field, b: pa.Field) -> pa.Field | None:
     return None if type is None else pa.field(a.name, type, a.nullable or b.nullable)
 
 
-def _marked(field: pa.Field, feature: Feature | None) -> pa.Field:
+def _with_feature(field: pa.Field, feature: Feature | None) -> pa.Field:
     return field.with_metadata({FEATURE_METADATA: json.dumps(feature.to_dict())} if feature else {})
 
 
@@ -160,14 +160,14 @@ def _plain_field(field: pa.Field, origin: str) -> pa.Field:
         rank = field.type.storage_type["shape"].type.list_size
         dtype = type_name(type["data"].type.value_type)
         feature = Feature(field.name, type, Tensor(dtype, (None,) * rank))
-    plain = _marked(
+    plain = _with_feature(
         pa.field(field.name, type, field.nullable), feature or tensor_feature(field, type)
     )
     return with_extension_names(plain, extension_names(field))
 
 
 def flat_shape(field: pa.Field) -> list[int] | None:
-    """The one shape that a column declares for its tensors, where it holds their values flat."""
+    """Return the one shape that a column declares for tensors whose values it holds flat."""
     feature = declared_feature(field)
     if feature is None and extension_name(field):
         feature = tensor_feature(field, plain_type(field.type))
@@ -206,12 +206,12 @@ def _merge_features(a: pa.Field, b: pa.Field) -> pa.Field | None:
             # Flat values do not tell their shape, so each row has to carry its own.
             type = shaped_type((one if is_flat else other).type.value_type)
             merged = pa.field(a.name, type, a.nullable or b.nullable)
-            return _marked(merged, replace(feature, type=type))
+            return _with_feature(merged, replace(feature, type=type))
     if merged is None:
         return None
     if a.type != b.type and not is_flat:
         feature = replace(feature, type=merged.type)
-    return _marked(merged, feature)
+    return _with_feature(merged, feature)
 
 
 def _describe(field: pa.Field) -> str:
@@ -233,7 +233,7 @@ def merge_columns(
     missing_ok: bool = False,
     gaps: dict[str, str] | None = None,
 ) -> pa.Schema:
-    """The columns of several named inputs, in the order of the first.
+    """Return the merged columns of several named inputs, in the order of the first.
 
     Given `gaps`, a column that some lack is no error: it is noted there with one such input.
     """

@@ -1,4 +1,4 @@
-"""tfshard."""
+"""tfshard's own writers and readers."""
 
 import tempfile
 import time
@@ -20,7 +20,7 @@ _BATCH_BYTES = 4 << 20  # as in a conversion
 
 
 def warm_up(scratch: Path) -> None:
-    """tfshard imports lazily, so only a job loads all that a job needs."""
+    """Run two tiny jobs. tfshard imports lazily, so only a job loads all that a job needs."""
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         Path(folder, "in.csv").write_text("id\n1\n")
         tfshard.convert(f"{folder}/in.csv", f"{folder}/a")
@@ -53,7 +53,7 @@ def encoded_and_decoded(source: Path, dataset: Path) -> Iterator[pa.RecordBatch]
 
 
 def statistics_seconds(source: Path, dataset: Path) -> float:
-    """The part of Codec.encode_measured that Codec.encode lacks."""
+    """Return the CPU time that Codec.encode_measured takes beyond Codec.encode."""
     codec, batches = _loaded(source, dataset)
     encoder, seconds = Encoder(codec.schema), 0.0
     for batch in batches:

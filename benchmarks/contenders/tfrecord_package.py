@@ -22,7 +22,7 @@ def index(source: Path, target: Path) -> None:
 
 
 def _collate(schema: pa.Schema, rows: list[dict[str, Any]]) -> dict[str, Any]:
-    """torch's own would fail on an absent key."""
+    """Collate rows. torch's own function would fail on an absent key."""
     batch: dict[str, Any] = {}
     for name, type in zip(schema.names, schema.types, strict=True):
         if type in (pa.string(), pa.binary()):

@@ -15,7 +15,7 @@ from benchmarks.contenders.parts import fsync, row_groups
 
 
 def _as_lists(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """The encoder takes only lists of int64, float32 and bytes."""
+    """Cast each column to lists of int64, float32 or bytes, as the encoder requires."""
     return pa.record_batch(list(map(_as_list, batch.columns)), batch.schema.names)
 
 
@@ -54,7 +54,10 @@ def encode_and_keep(source: Path, folder: Path, batch_rows: int) -> None:
 def convert(
     source: Path, folder: Path, batch_rows: int, part: int, parts: int, gzip_level: int = 0
 ) -> float:
-    """Each file goes to the disk while the next is encoded. Gives the time to the last write."""
+    """Encode this part's row groups, and return the time to the last write.
+
+    Each file goes to the disk while the next is encoded.
+    """
     start, encoder, synced = time.perf_counter(), RecordBatchToExamplesEncoder(), []
     options = tf.io.TFRecordOptions("GZIP", compression_level=gzip_level) if gzip_level else None
     with ThreadPoolExecutor(1) as disk:

@@ -40,7 +40,7 @@ def with_tfx(bench: Bench, source: Input, gzip_level: int = 0) -> PeerRun:
 
 
 def for_every_core(groups: int) -> int:
-    """So that none of the peer's processes stands idle."""
+    """Round up to a multiple of the cores, so that none of the peer's processes stands idle."""
     return groups + -groups % len(cores())
 
 
@@ -98,7 +98,7 @@ def _convert(bench: Bench, workload: Workload) -> Iterator[Figure]:
 
 
 def _statistics_seconds(bench: Bench, workload: Workload) -> float:
-    """For one row."""
+    """Return the CPU time that the statistics take for one row."""
     sample, worker = bench.inputs.sample(workload), bench.ours(one_core=True)
     with bench.dataset(sample) as dataset:
         calls = [

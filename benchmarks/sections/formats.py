@@ -62,7 +62,7 @@ def gzip(bench: Bench) -> Iterator[Figure]:
 
 
 def check_index(folder: Path, source: Input) -> None:
-    """Every record's place is found by reading through the index."""
+    """Check an index by reading every record through it, backwards."""
     with tfshard.open(folder, columns=["id"]) as dataset:
         backwards = np.arange(source.rows)[::-1]
         parts = np.array_split(backwards, max(1, source.path.stat().st_size >> 25))

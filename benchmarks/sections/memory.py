@@ -37,7 +37,7 @@ def memory(bench: Bench) -> Iterator[Figure]:
 
 
 def skewed(bench: Bench) -> Iterator[Figure]:
-    """Large rows after many nulls, each beside its even twin: the same rows without the nulls."""
+    """Measure large rows after many nulls, each beside the same rows without the nulls."""
     images = [bench.inputs.images(nulls) for nulls in (LEADING_NULLS, 0)]
     photos = [bench.inputs.photos(nulls) for nulls in (LEADING_NULLS, 0)]
     conversions = []

@@ -6,7 +6,7 @@ import pytest
 
 from tfshard.codec import Block, Codec
 from tfshard.codec.lists import nest
-from tfshard.codec.sinks import Decoded
+from tfshard.codec.sinks import DecodedSink
 from tfshard.codec.values import value_type
 from tfshard.errors import DataError, RowsError
 from tfshard.schemas import Feature, Schema, Tensor
@@ -117,7 +117,7 @@ def test_a_record_past_the_limit_is_refused_before_it_is_written(record):
 def test_a_column_too_long_for_its_offsets_is_an_error():
     with pytest.raises(DataError, match="2,147,483,648 list items in one column"):
         nest(pa.list_(pa.null()), np.array([0, 2**31]), pa.nulls(0), None)
-    decoded = Decoded(0, 0, 2**31, *[None] * 9)
+    decoded = DecodedSink(0, 0, 2**31, *[None] * 9)
     with pytest.raises(DataError, match="2,147,483,648 bytes in one column"):
         decoded.array(pa.binary(), value_type(pa.binary()))
 

@@ -1,4 +1,4 @@
-"""Arrow batches to framed records and back, in the C core."""
+"""Encodes Arrow batches as framed records and decodes them again, with the C core."""
 
 from importlib import import_module
 
@@ -10,16 +10,16 @@ except ImportError as error:
         "at hand; in a checkout, run `python setup.py build_ext --inplace`."
     ) from None
 
-from tfshard.codec.block import MAX_RECORD_BYTES, Block, RecordError, Scan, find_header, scan
+from tfshard.codec.block import MAX_RECORD_BYTES, Block, BlockScan, RecordError, find_header, scan
 from tfshard.codec.codec import Codec
 from tfshard.codec.ranges import hash_bytes, read_ranges
 
 __all__ = [
     "MAX_RECORD_BYTES",
     "Block",
+    "BlockScan",
     "Codec",
     "RecordError",
-    "Scan",
     "find_header",
     "hash_bytes",
     "read_ranges",

@@ -4,21 +4,24 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from tfshard.codec.buffers import Bytes
-from tfshard.codec.columns import Column
+from tfshard.codec.columns import FlatColumn
 from tfshard.codec.sinks import Sink, Target
-from tfshard.codec.values import Bitmap, Values
+from tfshard.codec.values import Bitmap, ValueBuffers
 
 # Anything with the buffer protocol, contiguous.
 _Buffer: TypeAlias = Any
 
 def limit_cpu_level(limit: int, /) -> int:
-    """For tests: 0 is plain C, 1 adds CRC32C, 2 AVX2, 3 AVX-512. Returns the level now in use."""
+    """Limit the CPU features, for tests, and return the level now in use.
+
+    0 is plain C, 1 adds CRC32C, 2 AVX2 and 3 AVX-512.
+    """
 
 def seal(data: _Buffer, offsets: _Buffer, /) -> None:
     """Writes each record's length and CRCs around its payload."""
 
 def check(data: _Buffer, offsets: _Buffer, /) -> tuple[int, str] | None:
-    """The first damaged record, and why it is."""
+    """Return the first damaged record, and why it is."""
 
 def scan(data: _Buffer, ends: _Buffer, /) -> tuple[int, str | None, int]:
     """Fills `ends` for the leading sound records. Returns their count, a fault and a size."""
@@ -45,7 +48,7 @@ def observe(
     """Fills `sorts`. Returns any damage, the keys (None if too many) and their KeyFigures."""
 
 def encode(
-    columns: tuple[Column, ...],
+    columns: tuple[FlatColumn, ...],
     record: int,
     offsets: _Buffer,
     allocate: Callable[[int, list[tuple[int, bool]]], Bytes],
@@ -53,8 +56,8 @@ def encode(
 ) -> tuple[Bytes, list[tuple[int, bool]]] | None:
     """Fills `offsets`, asks `allocate` for a buffer, and writes the records into it.
 
-    The list gives each Column's bytes, and whether it has text that is not UTF-8. Returns None if
-    a Column's offsets point outside its values.
+    The list gives each column's bytes, and whether it has text that is not UTF-8. Returns None if
+    a FlatColumn's offsets point outside its values.
     """
 
 def decode(
@@ -65,16 +68,16 @@ def decode(
     targets: list[Target | None] = ...,
     /,
 ) -> list[Any] | tuple[int, int, str] | None:
-    """The fields of each Sink's Decoded; or a faulty record, its Sink or -1, and the reason.
+    """Return a DecodedSink's fields for each Sink; or a faulty record, its Sink or -1, and why.
 
     A Sink that filled its Target gives None in place of its fields.
     Returns None if the tensors leave out more elements than one call fills in.
     """
 
 def summarize(
-    requests: tuple[tuple[Values, Bitmap], ...], /
+    requests: tuple[tuple[ValueBuffers, Bitmap], ...], /
 ) -> list[tuple[int, int, float, float, float, float]]:
-    """For each: NaNs, count, min, max, total and mean of the finite numbers, or of the lengths."""
+    """Return NaNs, count, min, max, total and mean of each request's finite numbers or lengths."""
 
 def fill_objects(
     out: _Buffer, data: _Buffer, offsets: _Buffer, valid: _Buffer, text: bool, /
@@ -85,7 +88,7 @@ def use_string_cache(on: bool, /) -> None:
     """Turn the sharing of equal short strings off or on. Only the benchmark turns it off."""
 
 def parse_decimals(
-    texts: Values, valid: Bitmap, precision: int, scale: int, width: int, out: _Buffer, /
+    texts: ValueBuffers, valid: Bitmap, precision: int, scale: int, width: int, out: _Buffer, /
 ) -> int:
     """Returns how many it read before the first that the type cannot hold exactly."""
 

@@ -30,7 +30,7 @@ FRAME_BYTES = HEADER_BYTES + FOOTER_BYTES
 
 
 class RecordError(DataError):
-    """One record of a Block is damaged, or breaks the schema. The caller knows its file."""
+    """One record of a Block is damaged or breaks the schema. The caller adds the file's name."""
 
     def __init__(self, row: int, reason: str) -> None:
         super().__init__(row, reason)
@@ -43,7 +43,7 @@ class RecordError(DataError):
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """Record i, with its frame, is `data[offsets[i]:offsets[i + 1]]`. They fill `data`."""
+    """Framed records that fill one buffer. Record i is `data[offsets[i]:offsets[i + 1]]`."""
 
     data: Bytes
     offsets: Offsets
@@ -70,7 +70,7 @@ class Block:
 
     @staticmethod
     def frame(payloads: pa.Array | Sequence[bytes]) -> "Block":
-        """One record for each payload. Raises RowsError for those that are null or too large."""
+        """Frame each payload as a record. Raises RowsError for those that are null or too large."""
         faults = []
         if isinstance(payloads, pa.ChunkedArray):
             payloads = payloads.combine_chunks()
@@ -91,7 +91,7 @@ class Block:
         return Block(data, offsets)
 
     def slice(self, start: int, stop: int) -> "Block":
-        """Records `start` to `stop`, clipped as Python's slices are. The data is not copied."""
+        """Return records `start` to `stop`, clipped as Python's slices are, without a copy."""
         start, stop, _ = slice(start, stop).indices(len(self))
         offsets = self.offsets[start : max(start, stop) + 1]
         return Block(self.data[offsets[0] : offsets[-1]], offsets - offsets[0])
@@ -101,7 +101,7 @@ class Block:
         return Block(*self._gather(self.offsets[:-1][rows], self.offsets[1:][rows]))
 
     def record(self, row: int) -> bytes:
-        """One record's payload."""
+        """Return one record's payload."""
         start, stop = self.offsets[:-1][row], self.offsets[1:][row]
         return self.data[start + HEADER_BYTES : stop - FOOTER_BYTES].tobytes()
 
@@ -112,7 +112,7 @@ class Block:
         return pa.Array.from_buffers(pa.large_binary(), len(self), buffers)
 
     def payload_crcs(self) -> NDArray[np.uint32]:
-        """The masked CRC that each record stores for its payload."""
+        """Return the masked CRC that each record stores for its payload."""
         stops = int64s(self.offsets[1:])
         crcs = np.empty(len(self), np.uint32)
         targets = np.arange(0, crcs.nbytes, FOOTER_BYTES, dtype=np.int64)
@@ -120,7 +120,7 @@ class Block:
         return crcs
 
     def check(self) -> None:
-        """Checks every record's length and both of its CRCs. Raises RecordError."""
+        """Check every record's length and both of its CRCs. Raises RecordError."""
         if damage := _core.check(self.data, int64s(self.offsets)):
             raise RecordError(*damage)
 
@@ -132,7 +132,7 @@ class Block:
 
 
 def oversized(offsets: Offsets) -> list[Fault]:
-    """The records that would be past the limit."""
+    """Return a Fault for each record that would be larger than protobuf allows."""
     if offsets[-1] <= MAX_RECORD_BYTES:
         return []
     sizes = np.diff(offsets) - FRAME_BYTES
@@ -142,7 +142,7 @@ def oversized(offsets: Offsets) -> list[Fault]:
     ]
 
 
-class Scan(NamedTuple):
+class BlockScan(NamedTuple):
     """The whole, sound records at the start of a buffer, and what follows them."""
 
     block: Block
@@ -150,17 +150,17 @@ class Scan(NamedTuple):
     needed: int  # the next record's whole size, if it is cut short after a sound header; else 0
 
 
-def scan(buffer: Any) -> Scan:
-    """Finds and checks the leading records of any contiguous buffer, without copying them."""
+def scan(buffer: Any) -> BlockScan:
+    """Find and check the leading records of any contiguous buffer, without copying them."""
     data = np.frombuffer(buffer, np.uint8)
     offsets = allocate(8 * (len(data) // FRAME_BYTES + 1)).view(np.int64)
     offsets[0] = 0
     count, fault, needed = _core.scan(data, offsets[1:])
-    return Scan(Block(data[: offsets[count]], offsets[: count + 1].copy()), fault, needed)
+    return BlockScan(Block(data[: offsets[count]], offsets[: count + 1].copy()), fault, needed)
 
 
 def find_header(buffer: Any, start: int = 0) -> int:
-    """The first place at or after `start` whose 12 bytes are a sound header, or -1.
+    """Return the first position from `start` whose 12 bytes are a sound header, or -1.
 
     A payload may hold such bytes too, so this is only a guess at where a record starts.
     """

@@ -1,4 +1,4 @@
-"""One gzip or zlib member that can be entered in the middle.
+"""Writes and reads a gzip or zlib member that can be entered in the middle.
 
 A full flush ends every `FLUSH_BYTES` of input. After one, deflate refers to nothing earlier and
 starts on a byte, so inflating can begin there. Other readers see an ordinary file.
@@ -18,7 +18,7 @@ _HEADERS = {"gzip": b"\x1f\x8b\x08\0\0\0\0\0\0\xff", "zlib": b"\x78\x5e"}
 
 
 class InflateError(DataError):
-    """Compressed bytes are damaged. The caller knows which file they came from."""
+    """Compressed bytes are damaged. The caller adds the file's name."""
 
 
 class Deflater:
@@ -62,20 +62,20 @@ class Deflater:
             self._output.append(struct.pack(">I", self._checksum))
 
     def drain(self) -> tuple[bytes, list[int]]:
-        """The bytes made since the last call, and the flush points as offsets in the whole file."""
+        """Return the bytes made since the last call, and their flush points as file offsets."""
         drained = b"".join(self._output), self._points
         self._output, self._points = [], []
         return drained
 
-    def _compress(self, stretch: memoryview) -> None:
-        self._checksum = self._update_checksum(stretch, self._checksum)
-        self._input_bytes += len(stretch)
+    def _compress(self, chunk: memoryview) -> None:
+        self._checksum = self._update_checksum(chunk, self._checksum)
+        self._input_bytes += len(chunk)
         # When ISA-L's fast loop starts with no history, its output now and then depends on the
         # compressor's address in memory. A few bytes flushed ahead give it a history.
         parts = (
-            self._deflate.compress(stretch[:_LEAD_BYTES]),
+            self._deflate.compress(chunk[:_LEAD_BYTES]),
             self._deflate.flush(self._sync_flush),
-            self._deflate.compress(stretch[_LEAD_BYTES:]),
+            self._deflate.compress(chunk[_LEAD_BYTES:]),
             self._deflate.flush(self._full_flush),
         )
         self._output.extend(parts)
@@ -84,7 +84,7 @@ class Deflater:
 
 
 def inflate(compressed: bytes | memoryview, size: int) -> bytes:
-    """The first `size` bytes that follow a flush point."""
+    """Return the first `size` bytes that follow a flush point."""
     from isal import igzip_lib
 
     try:

@@ -9,17 +9,17 @@ import pyarrow as pa
 from tfshard.codec import _core
 from tfshard.codec.block import RECORD_KINDS, Block, RecordError
 from tfshard.codec.buffers import int64s, parent_array
-from tfshard.codec.lists import too_much
-from tfshard.codec.rebuild import Rebuilder
-from tfshard.codec.sinks import Decoded, Target, sinks_of
+from tfshard.codec.lists import batch_too_large_error
+from tfshard.codec.rebuild import ColumnRebuilder
+from tfshard.codec.sinks import DecodedSink, Target, sinks_of
 from tfshard.codec.values import plain_value_type
 from tfshard.errors import DataError, quoted
 from tfshard.schemas import Schema
-from tfshard.schemas.layout import tree
+from tfshard.schemas.layout import layout_of
 from tfshard.schemas.padding import MAX_NULL_BYTES, check_null, null_bytes
 
-_RECORD_BYTES = Decoded._fields.index("record_bytes")
-_MOST_GROWTH = 8  # from a varint of one byte to an int64
+_RECORD_BYTES = DecodedSink._fields.index("record_bytes")
+_MAX_GROWTH = 8  # from a varint of one byte to an int64
 
 
 class Decoder:
@@ -27,7 +27,7 @@ class Decoder:
         self.features = schema.features
         self.record = RECORD_KINDS[schema.record]
         self.arrow_schema = schema.to_arrow()
-        self.roots = [tree(feature) for feature in schema]
+        self.roots = [layout_of(feature) for feature in schema]
         self.plain_types = [plain_value_type(feature) for feature in schema]
         each = [sinks_of(root) for root in self.roots]
         self.keys = [[sink.key for sink in sinks] for sinks in each]
@@ -38,7 +38,7 @@ class Decoder:
         self.sink_names = [f.name for f, sinks in zip(schema, each, strict=True) for _ in sinks]
 
     def run(self, block: Block) -> tuple[pa.RecordBatch, list[int]]:
-        """The batch, and the bytes that each feature takes in the records."""
+        """Return the batch, and the bytes that each feature takes in the records."""
         first = None
         # Columns are checked one by one, so another may be at fault in an earlier record.
         while True:
@@ -55,7 +55,7 @@ class Decoder:
         self._check_nulls(block)
         found = _core.decode(block.data, int64s(block.offsets), self.record, self.sinks)
         if found is None:
-            raise too_much("tensors that leave out over 1 GiB of repeated elements")
+            raise batch_too_large_error("tensors that leave out over 1 GiB of repeated elements")
         if isinstance(found, tuple):
             row, sink, reason = found
             place = "" if sink < 0 else f"feature {quoted(self.sink_names[sink])}: "
@@ -69,7 +69,7 @@ class Decoder:
         return pa.RecordBatch.from_arrays(arrays, schema=self.arrow_schema), sizes
 
     def run_into(self, block: Block, targets: list[Target | None]) -> dict[int, pa.Array] | None:
-        """Fills the Target of each feature that has one, and returns the others by position.
+        """Fill the Target of each feature that has one, and return the others by position.
 
         Returns None on any fault, or where a Target cannot hold its values: `run` then decides.
         """
@@ -87,18 +87,19 @@ class Decoder:
             return None
 
     def _check_nulls(self, block: Block) -> None:
-        """A record that is too short for a feature's value has a null there, or is at fault."""
+        """Refuse a block that would need a huge null.
+
+        A record that is too short for a feature's value either has a null there or is at fault.
+        """
         for feature in self.huge:
-            if len(block) and _MOST_GROWTH * np.diff(block.offsets).min() < null_bytes(
-                feature.type
-            ):
+            if len(block) and _MAX_GROWTH * np.diff(block.offsets).min() < null_bytes(feature.type):
                 check_null(feature.type, feature.name)
 
     def _array(self, at: int, found: list[Any], rows: int) -> pa.Array:
         feature, place = self.features[at], self.places[at]
         if type := self.plain_types[at]:
-            leaf = Decoded._make(found[place.start])
+            leaf = DecodedSink._make(found[place.start])
             if not (leaf.nulls and feature.required):
                 return leaf.array(feature.type, type, leaf.present if leaf.nulls else None)
-        leaves = dict(zip(self.keys[at], map(Decoded._make, found[place]), strict=True))
-        return Rebuilder(feature, leaves, rows).run(self.roots[at])
+        leaves = dict(zip(self.keys[at], map(DecodedSink._make, found[place]), strict=True))
+        return ColumnRebuilder(feature, leaves, rows).run(self.roots[at])

@@ -11,23 +11,23 @@ import pyarrow as pa
 from tfshard.codec import _core
 from tfshard.codec.block import RECORD_KINDS, Block, oversized
 from tfshard.codec.buffers import Bytes, allocate, bits_of, take
-from tfshard.codec.columns import Column
-from tfshard.codec.flatten import Flattener
-from tfshard.codec.lists import damaged_offsets, owner
-from tfshard.codec.values import Bitmap, Values, plain_value_type, to_values
+from tfshard.codec.columns import FlatColumn
+from tfshard.codec.flatten import ColumnFlattener
+from tfshard.codec.lists import damaged_offsets_error, owner
+from tfshard.codec.values import Bitmap, ValueBuffers, plain_value_type, to_values
 from tfshard.errors import DataError, Fault, RowsError, quoted
 from tfshard.schemas import Schema
-from tfshard.schemas.layout import tree
+from tfshard.schemas.layout import layout_of
 from tfshard.schemas.padding import unpadded_type
 from tfshard.schemas.type_names import type_name
 
 
-class Encoded(NamedTuple):
+class EncodedBatch(NamedTuple):
     block: Block
     # For each feature:
     arrays: list[pa.Array]
     sizes: list[int]  # its bytes in the records
-    plain: list[tuple[Values, Bitmap] | None]  # its buffers, if it needed no flattening
+    plain: list[tuple[ValueBuffers, Bitmap] | None]  # its buffers, if it needed no flattening
 
 
 class Encoder:
@@ -39,10 +39,10 @@ class Encoder:
         if schema.record == "raw":
             schema = Schema(tuple(replace(feature, required=True) for feature in schema))
         self.features = schema.features
-        self.roots = [tree(feature) for feature in schema]
+        self.roots = [layout_of(feature) for feature in schema]
         self.plain_types = [plain_value_type(feature) for feature in schema]
 
-    def run(self, batch: pa.RecordBatch) -> Encoded:
+    def run(self, batch: pa.RecordBatch) -> EncodedBatch:
         self._require_schema(batch.schema)
         try:
             return self._encode(batch.columns, batch.num_rows)
@@ -68,20 +68,20 @@ class Encoder:
                     f"found {type_name(type)}."
                 )
 
-    def _encode(self, arrays: list[pa.Array], rows: int) -> Encoded:
+    def _encode(self, arrays: list[pa.Array], rows: int) -> EncodedBatch:
         faults: list[Fault] = []
-        columns: list[Column] = []
-        features: list[int] = []  # which one each Column belongs to
-        plain: list[tuple[Values, Bitmap] | None] = [None] * len(arrays)
+        columns: list[FlatColumn] = []
+        features: list[int] = []  # which one each FlatColumn belongs to
+        plain: list[tuple[ValueBuffers, Bitmap] | None] = [None] * len(arrays)
         for number, (root, type, array) in enumerate(
             zip(self.roots, self.plain_types, arrays, strict=True)
         ):
             if type and root.values and (root.nullable or not array.null_count):
                 values, present = plain[number] = to_values(array, type)
-                columns.append(Column(root.values.key, rows, values, present))
+                columns.append(FlatColumn(root.values.key, rows, values, present))
                 features.append(number)
             else:
-                columns += Flattener(self.features[number], faults).run(root, array)
+                columns += ColumnFlattener(self.features[number], faults).run(root, array)
                 features += [number] * (len(columns) - len(features))
         if faults:
             raise RowsError(faults)
@@ -97,16 +97,16 @@ class Encoder:
 
         result = _core.encode(tuple(columns), self.record, offsets, allocate_if_usable)
         if result is None:
-            raise damaged_offsets()
+            raise damaged_offsets_error()
         data, described = result
         sizes = [0] * len(arrays)
         for number, (size, _) in zip(features, described, strict=True):
             sizes[number] += size
-        return Encoded(Block(data[: offsets[-1]], offsets), arrays, sizes, plain)
+        return EncodedBatch(Block(data[: offsets[-1]], offsets), arrays, sizes, plain)
 
 
-def _bad_text(column: Column, name: str) -> Iterator[Fault]:
-    """Parquet and Arrow files can hold text that is not UTF-8, which no reader would take back."""
+def _bad_text(column: FlatColumn, name: str) -> Iterator[Fault]:
+    """Yield a Fault for each text that is not UTF-8. Parquet can hold such text."""
     values, present = column.values, column.present
     width = values.type[1]
     bounds = np.frombuffer(values.items, f"i{width}", values.size + 1, values.start * width)

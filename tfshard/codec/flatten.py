@@ -1,4 +1,4 @@
-"""A Feature's Arrow column as flat Columns, one for each Leaf that has something to write."""
+"""Flattens a Feature's Arrow column into one FlatColumn for each Leaf with something to write."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfshard.codec.buffers import Flags, Offsets, take, validity_of
-from tfshard.codec.columns import Column, Shapes, dims_of
+from tfshard.codec.columns import FlatColumn, TensorShapes, dims_of
 from tfshard.codec.lists import owners, unnest
 from tfshard.codec.tensors import tensor_column
 from tfshard.codec.values import (
@@ -23,7 +23,7 @@ from tfshard.codec.values import (
 )
 from tfshard.errors import Fault
 from tfshard.schemas import Feature
-from tfshard.schemas.layout import Leaf, Node
+from tfshard.schemas.layout import LayoutNode, Leaf
 from tfshard.schemas.tensors import DTYPE_NUMBERS
 from tfshard.schemas.type_names import type_name
 
@@ -31,24 +31,24 @@ _REQUIRED = "expected a value, found null"
 
 
 @dataclass(frozen=True)
-class _Cells:
+class _CellItems:
     """How the items inside a list belong to cells: records, or the steps of a feature list."""
 
     offsets: Offsets
     present: Bitmap
 
 
-class Flattener:
+class ColumnFlattener:
     """Flattens one Feature's column. It adds to `faults`, which may name a row several times."""
 
     def __init__(self, feature: Feature, faults: list[Fault]) -> None:
         self.feature = feature
         self.faults = faults
-        self.columns: list[Column] = []
+        self.columns: list[FlatColumn] = []
         self.steps: Offsets | None = None
         self.listed: Bitmap = None
 
-    def run(self, root: Node, array: pa.Array) -> list[Column]:
+    def run(self, root: LayoutNode, array: pa.Array) -> list[FlatColumn]:
         if self.feature.sequence:
             valid = validity_of(array)
             if self.feature.required and valid is not None:
@@ -59,6 +59,7 @@ class Flattener:
         return self.columns
 
     def reject(self, cells: Offsets, reason: Callable[[int], str]) -> None:
+        """Add a Fault for the row of each of these cells."""
         if len(cells):
             cells = np.unique(cells)
             rows = cells if self.steps is None else owners(self.steps, cells)
@@ -68,15 +69,15 @@ class Flattener:
     def _reject_digits(self, cells: Offsets, leaf: Leaf) -> None:
         self.reject(cells, lambda _: f"expected {type_name(leaf.type)}, found more digits")
 
-    def _add(self, column: Column) -> None:
+    def _add(self, column: FlatColumn) -> None:
         if self.steps is not None:
             column = column._replace(steps=self.steps, listed=self.listed)
         self.columns.append(column)
 
-    def _outside_lists(self, node: Node, array: pa.Array, parent: Flags | None) -> None:
-        """`array` has one item for each cell. Where its `parent` struct is null, so is it."""
+    def _outside_lists(self, node: LayoutNode, array: pa.Array, parent: Flags | None) -> None:
+        """Flatten an array with one item for each cell. It is null where its `parent` struct is."""
         if not node.nullable:
-            self.reject(_unexcused_nulls(array, parent), lambda _: _REQUIRED)
+            self.reject(_own_nulls(array, parent), lambda _: _REQUIRED)
         if node.values and node.tensor:
             self._add(tensor_column(node.values, node.tensor, array, self.reject))
         elif node.values:
@@ -86,31 +87,31 @@ class Flattener:
             for child, field in zip(node.children, _fields(array, valid), strict=True):
                 self._outside_lists(child, field, valid)
             if node.nulls and valid is not None:
-                self._add_nulls(node.nulls, valid, _Cells(np.arange(len(array) + 1), None))
+                self._add_nulls(node.nulls, valid, _CellItems(np.arange(len(array) + 1), None))
         else:
             offsets, items = unnest(array)
-            cells = _Cells(offsets, bitmap_of(validity_of(array)))
+            cells = _CellItems(offsets, bitmap_of(validity_of(array)))
             self._inside_list(node.children[0], items, cells, None)
 
     def _add_scalars(self, leaf: Leaf, array: pa.Array) -> None:
         if pa.types.is_null(leaf.type):
             if self.steps is not None:  # its steps must still be counted
                 zeros = np.zeros(len(array), np.int64)
-                self._add(Column(leaf.key, len(array), integers(zeros), bitmap_of(zeros > 0)))
+                self._add(FlatColumn(leaf.key, len(array), integers(zeros), bitmap_of(zeros > 0)))
             return
         self._reject_digits(too_many_digits(array), leaf)
         stored = stored_type(leaf.type, False)
         values, present = to_values(to_stored(array, stored), value_type(stored))
-        self._add(Column(leaf.key, len(array), values, present, None, _shapes(leaf)))
+        self._add(FlatColumn(leaf.key, len(array), values, present, None, _shapes(leaf)))
 
     def _inside_list(
-        self, node: Node, array: pa.Array, cells: _Cells, parent: Flags | None
+        self, node: LayoutNode, array: pa.Array, cells: _CellItems, parent: Flags | None
     ) -> None:
         if isinstance(node.type, pa.FixedShapeTensorType):
             array = array.storage
         valid = validity_of(array)
         if not node.nullable:
-            found = owners(cells.offsets, _unexcused_nulls(array, parent))
+            found = owners(cells.offsets, _own_nulls(array, parent))
             self.reject(found, lambda _: "expected a value, found a null inside it")
         if node.values:
             self._add_items(node.values, array, valid, cells)
@@ -121,7 +122,7 @@ class Flattener:
                 self._add_integers(node.row_lengths, np.zeros(len(array), np.int64), cells)
         elif node.row_lengths:
             offsets, items = unnest(array)
-            inner = _Cells(offsets[cells.offsets], cells.present)
+            inner = _CellItems(offsets[cells.offsets], cells.present)
             self._inside_list(node.children[0], items, inner, None)
             self._add_integers(node.row_lengths, np.diff(offsets), cells)
         elif node.children:
@@ -130,17 +131,19 @@ class Flattener:
             self._add_nulls(node.nulls, np.zeros(0, np.bool_) if valid is None else valid, cells)
 
     def _fixed_size_list(
-        self, child: Node, array: pa.Array, valid: Flags | None, cells: _Cells
+        self, child: LayoutNode, array: pa.Array, valid: Flags | None, cells: _CellItems
     ) -> None:
-        """With no row lengths to say otherwise, a null list too has all its items: nulls."""
+        """Flatten fixed-size lists. They have no row lengths, so a null one has null items."""
         size = array.type.list_size
         items, shown = array.values.slice(array.offset * size, len(array) * size), None
         if valid is not None:
             shown = np.repeat(valid, size)
             items = take(items, np.arange(len(items)), shown)
-        self._inside_list(child, items, _Cells(cells.offsets * size, cells.present), shown)
+        self._inside_list(child, items, _CellItems(cells.offsets * size, cells.present), shown)
 
-    def _add_items(self, leaf: Leaf, array: pa.Array, valid: Flags | None, cells: _Cells) -> None:
+    def _add_items(
+        self, leaf: Leaf, array: pa.Array, valid: Flags | None, cells: _CellItems
+    ) -> None:
         self._reject_digits(owners(cells.offsets, too_many_digits(array)), leaf)
         stored = stored_type(leaf.type, False)
         array = (
@@ -148,39 +151,42 @@ class Flattener:
         )
         values, _ = to_values(array, value_type(stored))
         count = len(cells.offsets) - 1
-        self._add(Column(leaf.key, count, values, cells.present, cells.offsets, _shapes(leaf)))
+        self._add(FlatColumn(leaf.key, count, values, cells.present, cells.offsets, _shapes(leaf)))
 
-    def _add_integers(self, leaf: Leaf, numbers: Offsets, cells: _Cells) -> None:
+    def _add_integers(self, leaf: Leaf, numbers: Offsets, cells: _CellItems) -> None:
         count = len(cells.offsets) - 1
-        self._add(Column(leaf.key, count, integers(numbers), cells.present, cells.offsets))
+        self._add(FlatColumn(leaf.key, count, integers(numbers), cells.present, cells.offsets))
 
-    def _add_nulls(self, leaf: Leaf, valid: Flags, cells: _Cells) -> None:
-        """Writes where the nulls are, counting from each cell's first item."""
+    def _add_nulls(self, leaf: Leaf, valid: Flags, cells: _CellItems) -> None:
+        """Add the column of null positions, which count from each cell's first item."""
         nulls = np.flatnonzero(~valid)
         offsets = np.searchsorted(nulls, cells.offsets)
         counts = np.diff(offsets)
         places = nulls - np.repeat(cells.offsets[:-1], counts)
         present = bitmap_of(counts > 0) if leaf.optional else cells.present
-        self._add_integers(leaf, places, _Cells(offsets, present))
+        self._add_integers(leaf, places, _CellItems(offsets, present))
         if leaf.optional and self.steps is not None:
             listed = bitmap_of(np.diff(offsets[self.steps]) > 0)
             self.columns[-1] = self.columns[-1]._replace(listed=listed)
 
 
 def _fields(struct: pa.Array, valid: Flags | None) -> list[pa.Array]:
-    """Its fields, each null wherever the struct is."""
+    """Return a struct's fields, each null wherever the struct is."""
     fields = [struct.field(i) for i in range(struct.type.num_fields)]
     if valid is None:
         return fields
     return [take(field, np.arange(len(field)), valid) for field in fields]
 
 
-def _unexcused_nulls(array: pa.Array, parent: Flags | None) -> Offsets:
+def _own_nulls(array: pa.Array, parent: Flags | None) -> Offsets:
+    """Return the positions of the nulls that do not lie in a null `parent`."""
     if (valid := validity_of(array)) is None:
         return np.zeros(0, np.int64)
     return np.flatnonzero(~valid if parent is None else ~valid & parent)
 
 
-def _shapes(leaf: Leaf) -> Shapes | None:
+def _shapes(leaf: Leaf) -> TensorShapes | None:
     tensor = leaf.tensor
-    return Shapes(DTYPE_NUMBERS[tensor.dtype], dims_of(tensor.shape or ())) if tensor else None
+    return (
+        TensorShapes(DTYPE_NUMBERS[tensor.dtype], dims_of(tensor.shape or ())) if tensor else None
+    )

@@ -22,13 +22,13 @@ INT32_MAX = 2**31 - 1
 
 
 def unnest(array: pa.Array) -> tuple[Offsets, pa.Array]:
-    """Offsets from 0, and just the items that they cover. A null list has none."""
+    """Return offsets from 0, and just the items that they cover. A null list has none."""
     if pa.types.is_fixed_size_list(array.type):
         offsets = np.arange(array.offset, array.offset + len(array) + 1) * array.type.list_size
     else:
         offsets = int64s(offsets_of(array))
         if offsets[0] < 0 or offsets[-1] > len(array.values) or (offsets[1:] < offsets[:-1]).any():
-            raise damaged_offsets()
+            raise damaged_offsets_error()
     items = array.values.slice(offsets[0], offsets[-1] - offsets[0])
     if (valid := validity_of(array)) is not None:
         lengths = np.diff(offsets)
@@ -39,7 +39,7 @@ def unnest(array: pa.Array) -> tuple[Offsets, pa.Array]:
 
 
 def owners(offsets: Offsets, items: Offsets) -> Offsets:
-    """The list that each of these items lies in."""
+    """Return the index of the list that each of these items lies in."""
     return int64s(np.searchsorted(offsets, items, "right") - 1)
 
 
@@ -47,25 +47,25 @@ def owner(offsets: Offsets, item: int) -> int:
     return int(np.searchsorted(offsets, item, "right")) - 1
 
 
-def damaged_offsets() -> DataError:
+def damaged_offsets_error() -> DataError:
     return DataError("a column's Arrow offsets point outside its values, so its source is damaged.")
 
 
-def too_much(what: str) -> DataError:
+def batch_too_large_error(what: str) -> DataError:
     return DataError(
         f"these records hold {what}, which is more than one batch can. Read fewer at a time."
     )
 
 
 def nest(type: pa.DataType, offsets: Offsets, items: pa.Array, valid: Flags | None) -> pa.Array:
-    """The reverse of `unnest`. Raises BadValueError for a fixed-size list of another size."""
+    """Undo `unnest`. Raises BadValueError for a fixed-size list of another size."""
     count = len(offsets) - 1
     if pa.types.is_fixed_size_list(type):
         return _nest_fixed(type, np.diff(offsets), items, valid)
     if has_large_offsets(type):
         buffer = pa.py_buffer(offsets)
     elif offsets[-1] > INT32_MAX:
-        raise too_much(f"{offsets[-1]:,} list items in one column")
+        raise batch_too_large_error(f"{offsets[-1]:,} list items in one column")
     else:
         buffer = pa.py_buffer(offsets.astype(np.int32))
     return pa.Array.from_buffers(type, count, [bit_buffer(valid), buffer], children=[items])

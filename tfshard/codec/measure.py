@@ -1,4 +1,4 @@
-"""Each feature's Statistics, from its Arrow column."""
+"""Computes each feature's Statistics from its Arrow column."""
 
 from collections.abc import Iterator, Sequence
 
@@ -7,16 +7,16 @@ import pyarrow as pa
 from tfshard.codec import _core
 from tfshard.codec.buffers import Offsets, validity_of
 from tfshard.codec.lists import unnest
-from tfshard.codec.values import Bitmap, Element, Values, bitmap_of, to_values, value_type
+from tfshard.codec.values import Bitmap, ElementKind, ValueBuffers, bitmap_of, to_values, value_type
 from tfshard.schemas import Feature
 from tfshard.schemas.layout import is_bytes
 from tfshard.schemas.statistics import Statistics
 from tfshard.schemas.tensors import is_list
 
 # Numbers; or strings, or offsets that pass for them, whose lengths count.
-_Request = tuple[Values, Bitmap]
+_Request = tuple[ValueBuffers, Bitmap]
 
-_STRINGS = (Element.BYTES, Element.TEXT)
+_STRINGS = (ElementKind.BYTES, ElementKind.TEXT)
 
 
 def measure_columns(
@@ -25,7 +25,11 @@ def measure_columns(
     sizes: Sequence[int],
     plain: Sequence[_Request | None],
 ) -> dict[str, Statistics]:
-    """`sizes` are the features' bytes. `plain` has the buffers that are already at hand."""
+    """Return each feature's Statistics.
+
+    `sizes` are the features' bytes in the records. `plain` has the buffers that are already at
+    hand.
+    """
     pairs: list[tuple[_Request | None, _Request | None]] = []
     for feature, array, known in zip(features, arrays, plain, strict=True):
         if known is None:
@@ -57,7 +61,7 @@ def measure_columns(
 
 
 def count_null_items(feature: Feature, array: pa.Array) -> dict[str, int] | None:
-    """The nulls among the values inside a feature's lists, by key. None if it has no list."""
+    """Count the nulls inside a feature's lists, by key. Returns None if it has no list."""
     key = feature.record_key
     if feature.tensor:
         counts = {key: unnest(array)[1].null_count} if feature.sequence else {}
@@ -69,7 +73,10 @@ def count_null_items(feature: Feature, array: pa.Array) -> dict[str, int] | None
 
 
 def _null_items(array: pa.Array, key: str, hidden: int | None) -> Iterator[tuple[str, int]]:
-    """`hidden` counts the items of null lists of fixed size, and is None outside any list."""
+    """Yield each key inside a list with its number of nulls.
+
+    `hidden` counts the items of null lists of fixed size, and is None outside any list.
+    """
     if isinstance(array, pa.ExtensionArray):
         array = array.storage
     type = array.type
@@ -90,7 +97,7 @@ _NO_SUMMARY = (0, 0, 0, 0, 0.0, 0.0)
 
 
 def _requests(feature: Feature, array: pa.Array) -> tuple[_Request | None, _Request | None]:
-    """A feature's numbers and its lengths, where it has them."""
+    """Return what to summarize of a feature: its numbers and its lengths, where it has them."""
     if is_bytes(feature.type):
         return None, to_values(array, value_type(array.type))
     items, offsets = array, None
@@ -119,4 +126,6 @@ def _numbers(array: pa.Array) -> _Request | None:
 
 
 def _lengths(offsets: Offsets, array: pa.Array) -> _Request:
-    return Values((Element.BYTES, 8), 0, len(array), offsets), bitmap_of(validity_of(array))
+    return ValueBuffers((ElementKind.BYTES, 8), 0, len(array), offsets), bitmap_of(
+        validity_of(array)
+    )

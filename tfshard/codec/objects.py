@@ -1,4 +1,4 @@
-"""A column of strings or bytes as Python objects."""
+"""Turns a column of strings or bytes into Python objects."""
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,7 @@ _TEXT = {pa.string().id, pa.large_string().id}
 
 
 def to_objects(array: pa.Array) -> NDArray[np.object_]:
-    """`array`'s type id is in BYTE_STRINGS. A null is None; equal values may be one object."""
+    """Return a string or binary array as objects. A null is None. Equal values may be shared."""
     out, valid = np.empty(len(array), object), validity_of(array)
     data, offsets = array.buffers()[2] or b"", int64s(offsets_of(array))
     bits = b"" if valid is None else np.packbits(valid, bitorder="little")

@@ -1,4 +1,4 @@
-"""The quotes of well-formed CSV, followed without the GIL and without listing them."""
+"""Follows the quotes of well-formed CSV, without the GIL and without listing them."""
 
 import numpy as np
 
@@ -11,9 +11,9 @@ _CLOSED, _IRREGULAR = -1, -2
 def follow_quotes(
     text: bytes, separators: bytes, places: Offsets
 ) -> tuple[Flags, int | None] | None:
-    """Which of these ascending places lie outside quotes, and where a quote is left open.
+    """Return which of these ascending places lie outside quotes, and where a quote is left open.
 
-    None unless the quotes open and close whole cells by turns.
+    Returns None unless the quotes open and close whole cells by turns.
     """
     outside = np.zeros(len(places), np.bool_)
     left_open = _core.follow_quotes(text, separators, int64s(places), outside)

@@ -1,4 +1,4 @@
-"""Reading and hashing many byte ranges in one call, without the GIL."""
+"""Reads and hashes many byte ranges in one call, without the GIL."""
 
 from mmap import mmap
 from typing import Any
@@ -14,26 +14,26 @@ from tfshard.codec.buffers import Bytes, byte_ranges, int64s
 def read_ranges(
     fd: int, starts: ArrayLike, stops: ArrayLike, out: NDArray[Any], out_starts: ArrayLike
 ) -> None:
-    """Reads each range of a file to its place in `out`. Raises OSError, or EOFError if short."""
+    """Read each range of a file to its place in `out`. Raises OSError, or EOFError if short."""
     _core.read_ranges(fd, int64s(starts), int64s(stops), out, int64s(out_starts))
 
 
 def read_files(
     fds: ArrayLike, starts: ArrayLike, stops: ArrayLike, out: NDArray[Any], out_starts: ArrayLike
 ) -> None:
-    """As `read_ranges`, with a file for each range."""
+    """Read as `read_ranges` does, with a file descriptor for each range."""
     _core.read_files(int64s(fds), int64s(starts), int64s(stops), out, int64s(out_starts))
 
 
 def gather_mapped(
     maps: tuple[mmap, ...], owners: ArrayLike, starts: ArrayLike, sizes: ArrayLike, out: Bytes
 ) -> None:
-    """Joins ranges of these maps in `out`. Raises OSError where touching one would give SIGBUS."""
+    """Join ranges of these maps in `out`. Raises OSError where touching one would give SIGBUS."""
     _core.gather_mapped(maps, int64s(owners), int64s(starts), int64s(sizes), out)
 
 
 def hash_bytes(values: pa.Array, seeds: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    """Per row: FNV-1a 64 from the offset basis XOR the seed, then the splitmix64 finalizer.
+    """Hash each value: FNV-1a 64 from the offset basis XOR its seed, then splitmix64's finalizer.
 
     A null hashes as an empty value does.
     """

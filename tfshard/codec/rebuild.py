@@ -1,4 +1,4 @@
-"""A Feature's Arrow column from its decoded leaves. Nothing that they say is trusted."""
+"""Rebuilds a Feature's Arrow column from its decoded leaves, trusting nothing that they say."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -17,18 +17,18 @@ from tfshard.codec.buffers import (
     validity_of,
 )
 from tfshard.codec.lists import INT32_MAX, nest, owner
-from tfshard.codec.sinks import Decoded, int64s_in
+from tfshard.codec.sinks import DecodedSink, int64_view
 from tfshard.codec.tensors import fixed_shape_array, keeps_shapes, nested_array, shaped_array
 from tfshard.codec.values import BadValueError, from_stored, require_none, stored_type, value_type
 from tfshard.errors import quoted
 from tfshard.schemas import Feature
-from tfshard.schemas.layout import Leaf, Node
+from tfshard.schemas.layout import LayoutNode, Leaf
 
 _REQUIRED = "expected a value, found none"
 _MISMATCH = "its keys disagree on how many values it has"
 
 
-class _Items(NamedTuple):
+class _ListLevel(NamedTuple):
     """One level inside a list, for all cells: records, or the steps of a feature list."""
 
     array: pa.Array
@@ -36,16 +36,16 @@ class _Items(NamedTuple):
     present: Flags | None  # the cells whose outermost list is not null
 
 
-class Rebuilder:
-    """Within it, a BadValueError that leaves a method counts cells."""
+class ColumnRebuilder:
+    """Rebuilds one Feature's column. The index of a BadValueError from its methods is a cell's."""
 
-    def __init__(self, feature: Feature, leaves: Mapping[str, Decoded], rows: int) -> None:
+    def __init__(self, feature: Feature, leaves: Mapping[str, DecodedSink], rows: int) -> None:
         self.feature = feature
         self.leaves = leaves
         self.rows = self.cells = rows
         self.steps: Offsets | None = None
 
-    def run(self, root: Node) -> pa.Array:
+    def run(self, root: LayoutNode) -> pa.Array:
         try:
             if self.feature.sequence:
                 return self._feature_list(root)
@@ -54,13 +54,13 @@ class Rebuilder:
             reason = f"feature {quoted(self.feature.name)}: {error.reason}"
             raise RecordError(error.index, reason) from None
 
-    def _feature_list(self, root: Node) -> pa.Array:
-        """A BadValueError that leaves this counts rows."""
+    def _feature_list(self, root: LayoutNode) -> pa.Array:
+        """Rebuild a feature list. Here, the index of a BadValueError is a row's."""
         first = self.leaves[next(leaf.key for leaf in root.leaves() if not leaf.optional)]
-        steps = self.steps = int64s_in(first.steps)
+        steps = self.steps = int64_view(first.steps)
         self.cells = int(steps[-1])
         for leaf in root.leaves():
-            lengths = np.diff(int64s_in(self.leaves[leaf.key].steps))
+            lengths = np.diff(int64_view(self.leaves[leaf.key].steps))
             wrong = lengths != np.diff(steps)
             require_none(wrong & (lengths > 0) if leaf.optional else wrong, _MISMATCH)
         try:
@@ -71,8 +71,8 @@ class Rebuilder:
         array = nest(self.feature.type, steps, items, None if listed.all() else listed)
         return _without_nulls(array, None) if self.feature.required else array
 
-    def _outside_lists(self, node: Node, parent: Flags | None) -> pa.Array:
-        """One item for each cell. Where its `parent` struct is null, it may be absent."""
+    def _outside_lists(self, node: LayoutNode, parent: Flags | None) -> pa.Array:
+        """Return one item for each cell. It may be absent where its `parent` struct is null."""
         if node.values and node.tensor:
             array = self._tensors(node.values, node.type)
         elif node.values:
@@ -105,15 +105,15 @@ class Rebuilder:
         elements, valid = self._values(leaf, True), decoded.valid(self.cells)
         if isinstance(type, pa.FixedShapeTensorType):
             return fixed_shape_array(type, self.cells, elements, valid)
-        offsets = int64s_in(decoded.offsets)
+        offsets = int64_view(decoded.offsets)
         if not keeps_shapes(type):
             return nest(type, offsets, elements, valid)
-        bounds, dims = int64s_in(decoded.dim_offsets), int64s_in(decoded.dims)
+        bounds, dims = int64_view(decoded.dim_offsets), int64_view(decoded.dims)
         if pa.types.is_struct(type):
             return shaped_array(type, offsets, elements, bounds, dims, valid)
         return nested_array(type, elements, bounds, dims, valid)
 
-    def _inside_list(self, node: Node) -> _Items:
+    def _inside_list(self, node: LayoutNode) -> _ListLevel:
         type = node.type
         if isinstance(type, pa.FixedShapeTensorType):
             type = type.storage_type
@@ -121,7 +121,7 @@ class Rebuilder:
             items = self._flat_items(node.values, node.nulls)
         elif node.nulls and pa.types.is_null(type):
             offsets, present = self._cells(node.nulls)
-            items = _Items(pa.nulls(int(offsets[-1])), offsets, present)
+            items = _ListLevel(pa.nulls(int(offsets[-1])), offsets, present)
         elif pa.types.is_struct(type):
             items = self._structs(node)
         elif node.row_lengths:
@@ -134,55 +134,55 @@ class Rebuilder:
 
     def _cells(self, leaf: Leaf) -> tuple[Offsets, Flags | None]:
         decoded = self.leaves[leaf.key]
-        return int64s_in(decoded.offsets), decoded.valid(self.cells)
+        return int64_view(decoded.offsets), decoded.valid(self.cells)
 
-    def _flat_items(self, leaf: Leaf, nulls: Leaf | None) -> _Items:
+    def _flat_items(self, leaf: Leaf, nulls: Leaf | None) -> _ListLevel:
         offsets, present = self._cells(leaf)
         validity = bit_buffer(self._validity(nulls, offsets))
         try:
-            return _Items(self._values(leaf, False, validity), offsets, present)
+            return _ListLevel(self._values(leaf, False, validity), offsets, present)
         except BadValueError as error:
             raise BadValueError(owner(offsets, error.index), error.reason) from None
 
-    def _structs(self, node: Node) -> _Items:
+    def _structs(self, node: LayoutNode) -> _ListLevel:
         fields = [self._inside_list(child) for child in node.children]
         offsets, present = self._cells(node.row_lengths) if node.row_lengths else fields[0][1:]
         for field in fields:
             require_none(field.offsets[1:] != offsets[1:], _MISMATCH)
         valid = self._validity(node.nulls, offsets)
         array = parent_array(node.type, int(offsets[-1]), [field.array for field in fields], valid)
-        return _Items(array, offsets, present)
+        return _ListLevel(array, offsets, present)
 
-    def _lists(self, node: Node, row_lengths: Leaf, type: pa.DataType) -> _Items:
+    def _lists(self, node: LayoutNode, row_lengths: Leaf, type: pa.DataType) -> _ListLevel:
         items = self._inside_list(node.children[0])
         offsets, present = self._cells(row_lengths)
-        lengths = int64s_in(self.leaves[row_lengths.key].items)
+        lengths = int64_view(self.leaves[row_lengths.key].items)
         most = 0 if pa.types.is_fixed_size_list(type) else INT32_MAX
         if (wrong := (lengths < 0) | (lengths > most)).any():
             raise BadValueError(owner(offsets, int(wrong.argmax())), _MISMATCH)
         inner = offsets_from(lengths)
         require_none(inner[offsets[1:]] != items.offsets[1:], _MISMATCH)
         array = nest(type, inner, items.array, self._validity(node.nulls, offsets))
-        return _Items(array, offsets, present)
+        return _ListLevel(array, offsets, present)
 
-    def _fixed_size_lists(self, node: Node, type: pa.DataType) -> _Items:
+    def _fixed_size_lists(self, node: LayoutNode, type: pa.DataType) -> _ListLevel:
         items = self._inside_list(node.children[0])
         offsets, rest = np.divmod(items.offsets, type.list_size)
         require_none(rest[1:] != 0, f"expected a multiple of {type.list_size:,} values")
         valid = self._validity(node.nulls, offsets)
         array = parent_array(type, int(offsets[-1]), [items.array], valid)
-        return _Items(array, offsets, items.present)
+        return _ListLevel(array, offsets, items.present)
 
     def _validity(self, nulls: Leaf | None, offsets: Offsets) -> Flags | None:
-        """Which items are not null, where `offsets` says which items each cell has."""
+        """Return which items are not null. `offsets` says which items each cell has."""
         if nulls is None or not (decoded := self.leaves[nulls.key]).values:
             return None
-        counts = np.diff(int64s_in(decoded.offsets))
+        counts = np.diff(int64_view(decoded.offsets))
         cells = np.repeat(np.arange(len(counts)), counts)
         if self.steps is not None:  # it has no steps in the records that have no null
-            own = int64s_in(decoded.steps)
+            own = int64_view(decoded.steps)
             cells += np.repeat((self.steps - own)[:-1], np.diff(own))[cells]
-        places = int64s_in(decoded.items)
+        places = int64_view(decoded.items)
         if (wrong := (places < 0) | (places >= np.diff(offsets)[cells])).any():
             raise BadValueError(int(cells[wrong.argmax()]), "it marks a null where it has no value")
         valid = np.ones(offsets[-1], np.bool_)
@@ -191,7 +191,10 @@ class Rebuilder:
 
 
 def _without_nulls(array: pa.Array, parent: Flags | None) -> pa.Array:
-    """For a field that may not be null. Parquet refuses one that is, even in a null struct."""
+    """Drop the validity of a field that may not be null, or raise BadValueError.
+
+    Nulls are allowed under a null `parent`, but Parquet refuses them even there.
+    """
     if (valid := validity_of(array)) is None:
         return array
     require_none(~valid if parent is None else ~valid & parent, _REQUIRED)

@@ -1,4 +1,4 @@
-"""Sink: what the core is to decode for one key, as core/sink.h describes it, and what it found."""
+"""The decoder's requests and results: one Sink for each key, as core/sink.h describes it."""
 
 import math
 from typing import Any, NamedTuple, TypeAlias
@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from tfshard.codec.buffers import Flags, Offsets, bits_of
 from tfshard.codec.columns import dims_of
-from tfshard.codec.lists import INT32_MAX, too_much
+from tfshard.codec.lists import INT32_MAX, batch_too_large_error
 from tfshard.codec.tensors import keeps_shapes
-from tfshard.codec.values import Element, ValueType, stored_type, value_type
-from tfshard.schemas.layout import Leaf, Node
+from tfshard.codec.values import ElementKind, ValueType, stored_type, value_type
+from tfshard.schemas.layout import LayoutNode, Leaf
 from tfshard.schemas.tensors import DTYPE_NUMBERS
 
 _NOTHING = pa.py_buffer(b"")
@@ -25,6 +25,8 @@ Target: TypeAlias = tuple[NDArray[Any], Flags | None, bytes]
 
 
 class Sink(NamedTuple):
+    """Tells the core how to decode one key."""
+
     key: str
     sequence: bool
     type: ValueType
@@ -34,7 +36,7 @@ class Sink(NamedTuple):
     keeps_shapes: bool = False
 
 
-class Decoded(NamedTuple):
+class DecodedSink(NamedTuple):
     """What a Sink holds after decoding. A buffer that it had no use for is None."""
 
     nulls: int
@@ -54,28 +56,28 @@ class Decoded(NamedTuple):
         return bits_of(self.present, 0, cells) if self.nulls else None
 
     def array(self, stored: pa.DataType, type: ValueType, validity: Any = None) -> pa.Array:
-        """Its values, of a stored type. `validity` is a buffer of bits."""
+        """Return the values as an array of a stored type. `validity` is a buffer of bits."""
         element, width = type
         items = self.items
-        if element is Element.BOOL:
+        if element is ElementKind.BOOL:
             items = np.packbits(np.frombuffer(items or b"", np.uint8), bitorder="little")
         buffers = [
             None if validity is None else pa.py_buffer(validity),
             _NOTHING if items is None else pa.py_buffer(items),
         ]
-        if element is Element.BYTES or element is Element.TEXT:
+        if element is ElementKind.BYTES or element is ElementKind.TEXT:
             if self.data_size > INT32_MAX and width == 4:
-                raise too_much(f"{self.data_size:,} bytes in one column")
+                raise batch_too_large_error(f"{self.data_size:,} bytes in one column")
             buffers.append(_NOTHING if self.data is None else pa.py_buffer(self.data))
         return pa.Array.from_buffers(stored, self.values, buffers)
 
 
-def int64s_in(buffer: Any) -> Offsets:
+def int64_view(buffer: Any) -> Offsets:
     return np.frombuffer(b"" if buffer is None else buffer, np.int64)
 
 
-def sinks_of(node: Node) -> list[Sink]:
-    """One for each of the Node's leaves, in their order."""
+def sinks_of(node: LayoutNode) -> list[Sink]:
+    """Return a Sink for each of the node's leaves, in their order."""
     sinks = [sink for child in node.children for sink in sinks_of(child)]
     if node.values and node.tensor:
         sinks.append(_tensor_sink(node.values, node.type))

@@ -1,4 +1,4 @@
-"""Columns of tensors as flat elements and shapes, and back."""
+"""Takes columns of tensors apart into flat elements and shapes, and puts them together again."""
 
 import numpy as np
 import pyarrow as pa
@@ -15,8 +15,8 @@ from tfshard.codec.buffers import (
     parent_array,
     validity_of,
 )
-from tfshard.codec.columns import Column, Reject, Shapes, dims_of
-from tfshard.codec.lists import nest, owner, owners, too_much, unnest
+from tfshard.codec.columns import FlatColumn, Reject, TensorShapes, dims_of
+from tfshard.codec.lists import batch_too_large_error, nest, owner, owners, unnest
 from tfshard.codec.values import BadValueError, bitmap_of, require_none, to_values, value_type
 from tfshard.schemas.layout import MAX_RANK, Leaf
 from tfshard.schemas.tensors import DTYPE_NUMBERS, Tensor, is_list
@@ -28,15 +28,16 @@ _NULL_INSIDE = "expected a tensor, found a null inside it"
 
 
 def keeps_shapes(type: pa.DataType) -> bool:
-    """Whether a value's shape says more than its type and its number of elements do."""
+    """Return whether a value's shape says more than its type and its number of elements do."""
     if pa.types.is_struct(type):
         return True
     return is_list(type) and is_list(type.value_type)
 
 
-def tensor_column(leaf: Leaf, tensor: Tensor, array: pa.Array, reject: Reject) -> Column:
+def tensor_column(leaf: Leaf, tensor: Tensor, array: pa.Array, reject: Reject) -> FlatColumn:
+    """Flatten a column of tensors, and `reject` the cells that do not fit `tensor`."""
     valid, dtype = validity_of(array), DTYPE_NUMBERS[tensor.dtype]
-    offsets, shapes = None, Shapes(dtype, dims_of(tensor.shape or ()))
+    offsets, shapes = None, TensorShapes(dtype, dims_of(tensor.shape or ()))
     if isinstance(array.type, pa.FixedShapeTensorType):
         offsets, elements = _unnest_whole(array.storage, None, reject)
     elif pa.types.is_struct(array.type):
@@ -46,17 +47,19 @@ def tensor_column(leaf: Leaf, tensor: Tensor, array: pa.Array, reject: Reject) -
     elif tensor.shape:
         offsets, elements, dims = _flatten_lists(array, tensor.shape, reject)
         if len(tensor.shape) > 1:
-            shapes = Shapes(dtype, dims.ravel(), np.arange(len(array) + 1) * len(tensor.shape))
+            shapes = TensorShapes(
+                dtype, dims.ravel(), np.arange(len(array) + 1) * len(tensor.shape)
+            )
     else:
         elements = array
     values, _ = to_values(elements, value_type(leaf.type))
-    return Column(leaf.key, len(array), values, bitmap_of(valid), offsets, shapes)
+    return FlatColumn(leaf.key, len(array), values, bitmap_of(valid), offsets, shapes)
 
 
 def _unnest_whole(
     lists: pa.Array, cells: Offsets | None, reject: Reject
 ) -> tuple[Offsets, pa.Array]:
-    """Unnests, and rejects null items. `cells` says which lists each cell has, if not one."""
+    """Unnest, and reject null items. `cells` says which lists each cell has, if not just one."""
     offsets, items = unnest(lists)
     if (nulls := nulls_of(items)) is not None:
         found = owners(offsets if cells is None else offsets[cells], np.flatnonzero(nulls))
@@ -67,7 +70,7 @@ def _unnest_whole(
 def _flatten_lists(
     array: pa.Array, shape: tuple[int | None, ...], reject: Reject
 ) -> tuple[Offsets, pa.Array, NDArray[np.int64]]:
-    """Each cell's offsets into the elements, the elements, and a row of dims for each cell."""
+    """Return each cell's offsets into the elements, the elements, and each cell's dims."""
     dims = np.zeros((len(array), len(shape)), np.int64)
     cells = np.arange(len(array) + 1)
     for axis, size in enumerate(shape):
@@ -99,7 +102,7 @@ def _reject_ragged(
 
 def _flatten_shaped(
     array: pa.Array, valid: Flags | None, tensor: Tensor, reject: Reject
-) -> tuple[Offsets, pa.Array, Shapes]:
+) -> tuple[Offsets, pa.Array, TensorShapes]:
     present = np.ones(len(array), np.bool_) if valid is None else valid
     data, shape = array.flatten()
     for part in (data, shape):
@@ -136,7 +139,7 @@ def _flatten_shaped(
             np.flatnonzero(present & ~fits),
             lambda cell: f"expected a tensor of shape {wanted}, found {found(cell)}",
         )
-    return offsets, elements, Shapes(DTYPE_NUMBERS[tensor.dtype], dims, bounds)
+    return offsets, elements, TensorShapes(DTYPE_NUMBERS[tensor.dtype], dims, bounds)
 
 
 def _integer_dtype(type: pa.DataType) -> str:
@@ -146,7 +149,7 @@ def _integer_dtype(type: pa.DataType) -> str:
 def fixed_shape_array(
     type: pa.DataType, count: int, elements: pa.Array, valid: Flags | None
 ) -> pa.Array:
-    """`elements` has a place for those of each null too."""
+    """Return tensors of one shape. `elements` has room for those of each null too."""
     storage = parent_array(type.storage_type, count, [elements], valid)
     return pa.ExtensionArray.from_storage(type, storage)
 
@@ -159,7 +162,7 @@ def shaped_array(
     dims: Offsets,
     valid: Flags | None,
 ) -> pa.Array:
-    """Tensors as a struct of data and shape. `bounds` says which dims each one has."""
+    """Return tensors as a struct of data and shape. `bounds` says which dims each one has."""
     data_type, shape_type = (field.type for field in type)
     narrow = dims.astype(_integer_dtype(shape_type.value_type))
     if (changed := narrow != dims).any():
@@ -173,7 +176,7 @@ def shaped_array(
 def nested_array(
     type: pa.DataType, elements: pa.Array, bounds: Offsets, dims: Offsets, valid: Flags | None
 ) -> pa.Array:
-    """Tensors, all of the type's rank, as lists of lists."""
+    """Return tensors, all of the type's rank, as lists of lists."""
     types = [type]
     while is_list(types[-1].value_type):
         types.append(types[-1].value_type)
@@ -192,4 +195,4 @@ def _limit_empty_lists(counts: NDArray[np.int64]) -> None:
     reason = f"its tensor would be more than {MAX_EMPTY_LISTS:,} empty lists"
     require_none(empty > MAX_EMPTY_LISTS, reason)
     if empty.sum() > 4 * MAX_EMPTY_LISTS:
-        raise too_much(f"tensors that make {empty.sum():,} empty lists")
+        raise batch_too_large_error(f"tensors that make {empty.sum():,} empty lists")

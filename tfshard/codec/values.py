@@ -1,4 +1,4 @@
-"""Flat Arrow arrays as the core takes them, and back."""
+"""Converts flat Arrow arrays to the buffers and types that the core takes, and back."""
 
 from enum import IntEnum
 from functools import cache
@@ -27,8 +27,8 @@ from tfshard.schemas.layout import is_bytes, kind_of
 from tfshard.schemas.type_names import type_name
 
 
-class Element(IntEnum):
-    """The same numbers as in core/values.h."""
+class ElementKind(IntEnum):
+    """The kinds of value that the core knows, numbered as in core/values.h."""
 
     SIGNED = 0
     UNSIGNED = 1
@@ -40,16 +40,18 @@ class Element(IntEnum):
     NULL = 7
 
 
-# An Element, and its width in bytes; for strings, the width of an offset.
-ValueType: TypeAlias = tuple[Element, int]
+# An ElementKind, and its width in bytes; for strings, the width of an offset.
+ValueType: TypeAlias = tuple[ElementKind, int]
 
 # A buffer of bits, and the first bit that counts. None means that all are set.
 Bitmap: TypeAlias = tuple[Any, int] | None
 
-INT64: ValueType = (Element.SIGNED, 8)
+INT64: ValueType = (ElementKind.SIGNED, 8)
 
 
-class Values(NamedTuple):
+class ValueBuffers(NamedTuple):
+    """The buffers of `size` values, which begin at item `start`."""
+
     type: ValueType
     start: int
     size: int
@@ -58,7 +60,7 @@ class Values(NamedTuple):
 
 
 class BadValueError(Exception):
-    """An item of some level breaks the schema. Each level outwards says which of its own it is."""
+    """An item breaks the schema. Each enclosing level raises it again with its own index."""
 
     def __init__(self, index: int, reason: str) -> None:
         self.index = index
@@ -73,7 +75,7 @@ def require_none(wrong: Flags, reason: str) -> None:
 
 @cache
 def stored_type(type: pa.DataType, in_tensor: bool) -> pa.DataType:
-    """The type that the core sees in place of this one."""
+    """Return the type that the core sees in place of this one."""
     if pa.types.is_decimal(type):
         return pa.large_string()
     if pa.types.is_fixed_size_binary(type) and not in_tensor:
@@ -85,21 +87,23 @@ def stored_type(type: pa.DataType, in_tensor: bool) -> pa.DataType:
 def value_type(stored: pa.DataType) -> ValueType:
     if is_bytes(stored):
         text = stored in (pa.string(), pa.large_string())
-        return Element.TEXT if text else Element.BYTES, 8 if has_large_offsets(stored) else 4
+        return ElementKind.TEXT if text else ElementKind.BYTES, 8 if has_large_offsets(
+            stored
+        ) else 4
     if pa.types.is_null(stored):
-        return Element.NULL, 1
+        return ElementKind.NULL, 1
     if pa.types.is_boolean(stored):
-        return Element.BOOL, 1
+        return ElementKind.BOOL, 1
     if pa.types.is_fixed_size_binary(stored) or stored == pa.float16():
-        return Element.OPAQUE, stored.byte_width
+        return ElementKind.OPAQUE, stored.byte_width
     if pa.types.is_floating(stored):
-        return Element.FLOAT, stored.byte_width
+        return ElementKind.FLOAT, stored.byte_width
     unsigned = pa.types.is_unsigned_integer(stored)
-    return Element.UNSIGNED if unsigned else Element.SIGNED, stored.byte_width
+    return ElementKind.UNSIGNED if unsigned else ElementKind.SIGNED, stored.byte_width
 
 
 def plain_value_type(feature: Feature) -> ValueType | None:
-    """Its ValueType, if the feature is one value that the core takes just as Arrow holds it."""
+    """Return the feature's ValueType if it is one value that the core takes as Arrow holds it."""
     type = feature.type
     if feature.tensor or not kind_of(type) or stored_type(type, False) != type:
         return None
@@ -110,21 +114,21 @@ def bitmap_of(flags: Flags | None) -> Bitmap:
     return None if flags is None else (np.packbits(flags, bitorder="little"), 0)
 
 
-def integers(numbers: NDArray[np.int64]) -> Values:
-    return Values(INT64, 0, len(numbers), np.ascontiguousarray(numbers, np.int64))
+def integers(numbers: NDArray[np.int64]) -> ValueBuffers:
+    return ValueBuffers(INT64, 0, len(numbers), np.ascontiguousarray(numbers, np.int64))
 
 
-def to_values(array: pa.Array, type: ValueType) -> tuple[Values, Bitmap]:
-    """The buffers of an array of a stored type."""
+def to_values(array: pa.Array, type: ValueType) -> tuple[ValueBuffers, Bitmap]:
+    """Return the buffers of an array of a stored type, and its validity."""
     size = len(array)
     if not size:  # its buffers may be missing
-        return Values(type, 0, 0, bytes(8)), None
+        return ValueBuffers(type, 0, 0, bytes(8)), None
     valid, items, *data = array.buffers()
     start = array.offset
     bitmap = (valid, start) if array.null_count else None
-    if type[0] is Element.BOOL:
-        return Values(type, 0, size, bits_of(items, start, size)), bitmap
-    return Values(type, start, size, items, (data and data[0]) or b""), bitmap
+    if type[0] is ElementKind.BOOL:
+        return ValueBuffers(type, 0, size, bits_of(items, start, size)), bitmap
+    return ValueBuffers(type, start, size, items, (data and data[0]) or b""), bitmap
 
 
 def to_stored(array: pa.Array, stored: pa.DataType) -> pa.Array:
@@ -132,7 +136,7 @@ def to_stored(array: pa.Array, stored: pa.DataType) -> pa.Array:
 
 
 def with_placeholders(array: pa.Array, valid: Flags, stored: pa.DataType) -> pa.Array:
-    """As the stored type, with zero or an empty string in the place of each null."""
+    """Return the array as the stored type, with zero or an empty string for each null."""
     type = array.type
     if pa.types.is_boolean(type):
         return fixed_width_array(bools_of(array) & valid, type)
@@ -151,7 +155,7 @@ def _empty_string(type: pa.DataType) -> pa.Scalar:
 
 
 def from_stored(array: pa.Array, type: pa.DataType) -> pa.Array:
-    """Raises BadValueError for the first value that the type cannot hold exactly."""
+    """Undo `to_stored`. Raises BadValueError for the first value that `type` cannot hold."""
     if type == pa.float16():
         return _to_float16(array)
     items = np.zeros(len(array) * type.byte_width, np.uint8)
@@ -164,7 +168,7 @@ def from_stored(array: pa.Array, type: pa.DataType) -> pa.Array:
 
 
 def decimals_or_null(texts: pa.Array, type: pa.DataType) -> pa.Array:
-    """Null for each text that the type cannot hold exactly. Arrow's cast crashes on some."""
+    """Parse decimals, with null for each that `type` cannot hold. Arrow's cast crashes on some."""
     items = np.zeros((len(texts), type.byte_width), np.uint8)
     valid = np.ones(len(texts), np.bool_) if (known := validity_of(texts)) is None else known
     start = 0
@@ -195,7 +199,7 @@ def _fill_fixed_size(array: pa.Array, type: pa.DataType, out: Bytes) -> int:
 
 
 def too_many_digits(array: pa.Array) -> Offsets:
-    """Files can hold decimals past their own precision, which no reader would take back."""
+    """Return the rows of decimals past their precision, which files hold but readers refuse."""
     if not pa.types.is_decimal(array.type) or _is_valid(array):
         return np.zeros(0, np.int64)
     return np.flatnonzero([not _is_valid(array.slice(i, 1)) for i in range(len(array))])

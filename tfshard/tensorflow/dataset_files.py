@@ -1,4 +1,4 @@
-"""A dataset as TensorFlow needs it: a schema, and whole files with their counts."""
+"""Lists a dataset as TensorFlow needs it: a schema, and whole files with their counts."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -21,7 +21,7 @@ _GUESSED_RATIO = 5  # of compressed files without statistics
 
 
 @dataclass(frozen=True)
-class SourceFile:
+class ListedFile:
     url: str
     compression: Compression
     records: int
@@ -33,10 +33,10 @@ class SourceFile:
 
 
 @dataclass(frozen=True)
-class Source:
+class DatasetFiles:
     schema: Schema
     statistics: dict[str, Statistics]  # of all splits, so that their batches have the same form
-    splits: dict[str, list[SourceFile]]
+    splits: dict[str, list[ListedFile]]
     # Another program compressed some files, perhaps in several members.
     foreign_compression: bool
     shuffle_buffer: int  # records that take about _SHUFFLE_BYTES
@@ -44,14 +44,14 @@ class Source:
     is_inferred: bool  # the schema was told from the records, and not declared
 
 
-def open_source(
+def list_dataset_files(
     path: str | os.PathLike[str],
     split: str | None,
     columns: Iterable[str] | None,
     storage_options: Mapping[str, Any] | None,
     every_split: bool = False,
-) -> Source:
-    """With `every_split`, a `split` of None means all of them, and is no error."""
+) -> DatasetFiles:
+    """List the files of `split`. With `every_split`, a `split` of None means all of them."""
     store, url = Store(storage_options), normalize(path)
     located = opening.locate(store, url)
     wanted = [split]
@@ -59,24 +59,24 @@ def open_source(
         named = [s.split for s in located.shards] if located else find_shards(store, url).splits
         wanted = [*dict.fromkeys(named or (located.manifest.splits if located else ()))] or wanted
     dataset = opening.open(url, wanted[0], columns, storage_options)
-    splits: dict[str, list[SourceFile]] = {name or str(dataset.split): [] for name in wanted}
+    splits: dict[str, list[ListedFile]] = {name or str(dataset.split): [] for name in wanted}
     if located is None:
         description = unindexed.describe(store, url, occasional_progress(url))
         for file in description.files:
             if file.split in splits and file.records:
                 figures = file.compression, file.records, file.bytes
-                splits[file.split].append(SourceFile(file.url, *figures))
+                splits[file.split].append(ListedFile(file.url, *figures))
         # The Dataset's own scan raises a conflict, unless it lies outside `columns`.
         schema = dataset.schema if description.conflict else description.schema
         if (names := reader_of(dataset).columns) is not None:
             schema = schema.select(names)
         foreign = any(file.compression != "none" for file in description.files)
-        return Source(schema, {}, splits, foreign, _shuffle_buffer(splits, None), {}, True)
+        return DatasetFiles(schema, {}, splits, foreign, _shuffle_buffer(splits, None), {}, True)
 
     manifest, shards = located.manifest, [s for s in located.shards if s.split in splits]
     for shard in shards:
         figures = shard.compression, shard.records, shard.bytes
-        splits[shard.split].append(SourceFile(locate_file(located.folder, shard.path), *figures))
+        splits[shard.split].append(ListedFile(locate_file(located.folder, shard.path), *figures))
     first = next((shard for shard in shards if shard.compression != "none"), None)
     foreign = first is not None and ShardReader.alone(store, located.folder, first).is_streamed
     statistics = add_statistics(manifest.statistics.values())
@@ -84,10 +84,10 @@ def open_source(
     own = add_statistics(manifest.statistics.get(name, {}) for name in splits)
     inferred = "adopted" in manifest.options and "schema" not in manifest.options
     buffer = _shuffle_buffer(splits, mean)
-    return Source(dataset.schema, statistics, splits, foreign, buffer, own, inferred)
+    return DatasetFiles(dataset.schema, statistics, splits, foreign, buffer, own, inferred)
 
 
-def _shuffle_buffer(splits: dict[str, list[SourceFile]], record_bytes: int | None) -> int:
+def _shuffle_buffer(splits: dict[str, list[ListedFile]], record_bytes: int | None) -> int:
     files = [file for of_split in splits.values() for file in of_split]
     records = max(1, sum(file.records for file in files))
     if not record_bytes:

@@ -1,4 +1,4 @@
-"""A plan as a standalone Python module."""
+"""Prints a parse plan as a standalone Python module."""
 
 import ast
 import os
@@ -8,10 +8,10 @@ from importlib import resources
 from typing import Any
 
 from tfshard.storage import redact
-from tfshard.tensorflow.dataset_files import Source, open_source
+from tfshard.tensorflow.dataset_files import DatasetFiles, list_dataset_files
 from tfshard.tensorflow.expressions import Call, called, lines, render
 from tfshard.tensorflow.null_items import warn_of_null_items
-from tfshard.tensorflow.parse_plan import Plan, plan_parsing
+from tfshard.tensorflow.parse_plan import ParsePlan, plan_parsing
 
 _HEAD = '''"""Reads one dataset with TensorFlow alone. Made by `tfshard schema --emit tensorflow`.
 
@@ -39,11 +39,11 @@ def emit_tensorflow(
     split: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> str:
-    """Python source that reads this dataset as `tfshard.tensorflow.load` does, without tfshard.
+    """Return Python source that reads this dataset as `load` does, without tfshard.
 
     It lists the files of `split`, or of all splits.
     """
-    source = open_source(path, split, None, storage_options, every_split=True)
+    source = list_dataset_files(path, split, None, storage_options, every_split=True)
     plan = plan_parsing(source.schema, source.statistics)
     warn_of_null_items(plan, source)
     first = "train" if "train" in source.splits else next(iter(source.splits))
@@ -61,7 +61,7 @@ def _text(code: Iterable[str]) -> str:
     return "".join(f"{line}\n" for line in code)
 
 
-def _files(source: Source) -> Iterator[str]:
+def _files(source: DatasetFiles) -> Iterator[str]:
     yield "# Each file's path, compression and number of records."
     if source.foreign_compression:
         yield "# TensorFlow may stop early in a file of several gzip members, which is an error."
@@ -76,7 +76,7 @@ def _files(source: Source) -> Iterator[str]:
     yield "}"
 
 
-def _parse(plan: Plan) -> Iterator[str]:
+def _parse(plan: ParsePlan) -> Iterator[str]:
     yield "def parse(records):"
     yield '    """A batch of serialized records as a dict of tensors."""'
     for name, declared in (("features", plan.features), ("feature_lists", plan.feature_lists)):
@@ -99,7 +99,7 @@ def _parse(plan: Plan) -> Iterator[str]:
 
 
 def _helpers(needed: set[str]) -> list[str]:
-    """The source of these functions of ops.py, and of those that they call."""
+    """Return the source of these functions of ops.py, and of those that they call."""
     text = resources.files(__package__).joinpath("ops.py").read_text("utf-8")
     code = re.sub(r"  # type: ignore.*", "", text).splitlines()
     functions = {n.name: n for n in ast.parse(text).body if isinstance(n, ast.FunctionDef)}

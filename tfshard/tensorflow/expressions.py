@@ -37,6 +37,7 @@ Expression = Name | Call | Item | Value | Shape | None
 
 
 def evaluate(expression: Expression, scope: Mapping[str, Any]) -> Any:
+    """Run an expression, with its names looked up in `scope`."""
     if isinstance(expression, Name):
         first, *attributes = expression.path.split(".")
         return reduce(getattr, attributes, scope[first])
@@ -49,6 +50,7 @@ def evaluate(expression: Expression, scope: Mapping[str, Any]) -> Any:
 
 
 def called(expression: Expression) -> Iterator[str]:
+    """Yield the name of each function that an expression calls."""
     if isinstance(expression, Call):
         yield expression.function.path
         for argument in expression.arguments:
@@ -56,7 +58,7 @@ def called(expression: Expression) -> Iterator[str]:
 
 
 def render(expression: Expression) -> str:
-    """Python source, on one line."""
+    """Return an expression as one line of Python."""
     if isinstance(expression, Name):
         return expression.path
     if isinstance(expression, Item):
@@ -72,7 +74,7 @@ def render(expression: Expression) -> str:
 
 
 def lines(expression: Expression, indent: int, before: str = "") -> Iterator[str]:
-    """An item of a dict or of a call, with a line for each argument where it would be too long."""
+    """Yield the lines of an item of a dict or call: one, or one for each argument if it is long."""
     margin = " " * indent
     whole = f"{margin}{before}{render(expression)},"
     if len(whole) <= LINE_WIDTH or not isinstance(expression, Call):

@@ -1,4 +1,4 @@
-"""A dataset as a `tf.data.Dataset`. docs/tensorflow.md describes its batches."""
+"""Loads a dataset as a `tf.data.Dataset`. docs/tensorflow.md describes its batches."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -16,11 +16,11 @@ from tfshard.reader.arguments import whole_number
 from tfshard.schemas.schema import require_columns
 from tfshard.storage import Store, is_local
 from tfshard.storage.urls import scheme
-from tfshard.tensorflow.dataset_files import Source, SourceFile, open_source
+from tfshard.tensorflow.dataset_files import DatasetFiles, ListedFile, list_dataset_files
 from tfshard.tensorflow.expressions import Value, evaluate
 from tfshard.tensorflow.fillers import fitted_constant
 from tfshard.tensorflow.null_items import require_fillers
-from tfshard.tensorflow.parse_plan import Plan, plan_parsing
+from tfshard.tensorflow.parse_plan import ParsePlan, plan_parsing
 from tfshard.tfrecord.stream import read_blocks
 
 require("tensorflow", "tensorflow")
@@ -45,7 +45,7 @@ def load(
     label: str | Iterable[str] | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> tf.data.Dataset:
-    """Batches as dicts of tensors; with `label`, as (features, label) pairs for `model.fit`.
+    """Return batches as dicts of tensors, or with `label` as (features, label) for `model.fit`.
 
     Columns whose shape varies are ragged, unless `pad` gives a value to pad them with. `defaults`
     says what nulls become. Each is one value, or a mapping from column to value. `shuffle` mixes
@@ -56,7 +56,7 @@ def load(
     if shuffle_buffer is not None:
         shuffle_buffer = whole_number("shuffle_buffer", shuffle_buffer, 1)
     labels = [] if label is None else _names("label", label)
-    source = open_source(path, split, None if labels else columns, storage_options)
+    source = list_dataset_files(path, split, None if labels else columns, storage_options)
     if labels and columns is not None:
         source = _with_labels(source, _names("columns", columns), labels)
     plan = plan_parsing(source.schema, source.statistics, defaults)
@@ -90,8 +90,8 @@ def _names(option: str, given: Any) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _with_labels(source: Source, columns: list[str], labels: list[str]) -> Source:
-    """Only `columns`, and the features that hold the labels: a label may be a struct's field."""
+def _with_labels(source: DatasetFiles, columns: list[str], labels: list[str]) -> DatasetFiles:
+    """Select `columns` and the features that hold the labels. A label may be a struct's field."""
     owners = {c.name: c.feature for c in plan_parsing(source.schema, source.statistics).columns}
     require_columns(labels, list(owners), "label")
     return replace(
@@ -99,7 +99,7 @@ def _with_labels(source: Source, columns: list[str], labels: list[str]) -> Sourc
     )
 
 
-def _check(plan: Plan, defaults: Any, labels: list[str]) -> None:
+def _check(plan: ParsePlan, defaults: Any, labels: list[str]) -> None:
     if not plan.columns:
         raise UsageError(
             "none of these columns has a value in any record, so there are no tensors."
@@ -116,12 +116,12 @@ def _check(plan: Plan, defaults: Any, labels: list[str]) -> None:
             )
 
 
-def _require_known(plan: Plan, names: Iterable[Any], option: str) -> None:
+def _require_known(plan: ParsePlan, names: Iterable[Any], option: str) -> None:
     known = dict.fromkeys(name for c in plan.columns for name in (c.feature, c.name))
     require_columns(map(str, names), list(known), option)
 
 
-def _padding(plan: Plan, pad: Any) -> dict[str, Value]:
+def _padding(plan: ParsePlan, pad: Any) -> dict[str, Value]:
     shared = not isinstance(pad, Mapping)
     if not shared:
         _require_known(plan, pad, "pad")
@@ -133,7 +133,7 @@ def _padding(plan: Plan, pad: Any) -> dict[str, Value]:
     return values
 
 
-def _parse(plan: Plan, records: tf.Tensor) -> dict[str, Any]:
+def _parse(plan: ParsePlan, records: tf.Tensor) -> dict[str, Any]:
     scope = vars(ops) | {"records": records}
     features, feature_lists = (
         {key: evaluate(call, scope) for key, call in declared.items()}
@@ -147,15 +147,18 @@ def _parse(plan: Plan, records: tf.Tensor) -> dict[str, Any]:
     return {column.name: evaluate(column.expression, scope) for column in plan.columns}
 
 
-def _tensorflow_reaches(files: list[SourceFile], options: Mapping[str, Any] | None) -> bool:
-    """Its GCS client knows neither `storage_options` nor an emulator's address."""
+def _tensorflow_reaches(files: list[ListedFile], options: Mapping[str, Any] | None) -> bool:
+    """Return whether TensorFlow can open these files itself.
+
+    Its GCS client knows neither `storage_options` nor an emulator's address.
+    """
     plain_gcs = not options and "STORAGE_EMULATOR_HOST" not in os.environ
     plain_gcs = plain_gcs and "gs" in tf.io.gfile.get_registered_schemes()
     return all(is_local(f.url) or (plain_gcs and scheme(f.url) == "gs") for f in files)
 
 
 def _read_through_store(store: Store, path: tf.Tensor, _compression: tf.Tensor) -> tf.data.Dataset:
-    """One file's records. Python hands over whole blocks, and TensorFlow cuts them up."""
+    """Read one file's records. Python hands over whole blocks, and TensorFlow splits them."""
 
     def blocks(url: bytes) -> Iterator[tuple[Any, ...]]:
         with store.open(os.fsdecode(url)) as file:

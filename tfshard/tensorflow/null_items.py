@@ -7,16 +7,18 @@ from tfshard.amounts import counted
 from tfshard.codec.measure import count_null_items
 from tfshard.errors import DataError, quoted
 from tfshard.reader.dataset import Dataset
-from tfshard.tensorflow.dataset_files import Source
-from tfshard.tensorflow.parse_plan import Column, Plan
+from tfshard.tensorflow.dataset_files import DatasetFiles
+from tfshard.tensorflow.parse_plan import ParsedColumn, ParsePlan
 
 _MOST_SCANNED_BYTES = 256 << 20
 
-_Found = list[tuple[Column, int]]  # each with its number of nulls
+_Found = list[tuple[ParsedColumn, int]]  # each with its number of nulls
 
 
-def require_fillers(plan: Plan, source: Source, open_dataset: Callable[..., Dataset]) -> None:
-    """Raises DataError for such a null. Warns where only a long read could tell."""
+def require_fillers(
+    plan: ParsePlan, source: DatasetFiles, open_dataset: Callable[..., Dataset]
+) -> None:
+    """Raise DataError for a null that has no filler. Warn if only a long read could tell."""
     found, uncounted = _from_statistics(plan, source)
     if uncounted and not found:
         size = sum(file.bytes for files in source.splits.values() for file in files)
@@ -35,8 +37,8 @@ def require_fillers(plan: Plan, source: Source, open_dataset: Callable[..., Data
         )
 
 
-def warn_of_null_items(plan: Plan, source: Source) -> None:
-    """For emitted code, which has no `defaults`."""
+def warn_of_null_items(plan: ParsePlan, source: DatasetFiles) -> None:
+    """Warn of the nulls at which emitted code, which has no `defaults`, would fail."""
     if found := _from_statistics(plan, source)[0]:
         warnings.warn(
             f"{_problem(found)} This code fails at such a batch, until you put a value in place of "
@@ -45,8 +47,8 @@ def warn_of_null_items(plan: Plan, source: Source) -> None:
         )
 
 
-def _from_statistics(plan: Plan, source: Source) -> tuple[_Found, list[Column]]:
-    """The columns that would fail, and those of which the statistics cannot tell."""
+def _from_statistics(plan: ParsePlan, source: DatasetFiles) -> tuple[_Found, list[ParsedColumn]]:
+    """Return the columns that would fail, and those of which the statistics cannot tell."""
     found, uncounted = [], []
     sequences = {feature.name for feature in source.schema if feature.sequence}
     for column in plan.columns:
@@ -62,7 +64,7 @@ def _from_statistics(plan: Plan, source: Source) -> tuple[_Found, list[Column]]:
     return found, uncounted
 
 
-def _scan(columns: Sequence[Column], open_dataset: Callable[..., Dataset]) -> _Found:
+def _scan(columns: Sequence[ParsedColumn], open_dataset: Callable[..., Dataset]) -> _Found:
     totals = [0] * len(columns)
     with open_dataset(columns=list(dict.fromkeys(c.feature for c in columns))) as dataset:
         for batch in dataset.arrow_batches():
@@ -80,6 +82,6 @@ def _problem(found: _Found) -> str:
     return f"{listed}, which a tensor of text or bools cannot hold."
 
 
-def _defaults(columns: Sequence[Column]) -> str:
+def _defaults(columns: Sequence[ParsedColumn]) -> str:
     fillers = {column.name: False if column.dtype == "bool" else "" for column in columns}
     return f"defaults={fillers}"

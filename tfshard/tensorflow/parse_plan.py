@@ -1,4 +1,4 @@
-"""From a Schema to the calls that parse it. `load` runs them, and `emit` prints them."""
+"""Plans the TensorFlow calls that parse a Schema. `load` runs them, and `emit` prints them."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from tfshard.schemas import Feature, Schema
-from tfshard.schemas.layout import Leaf, Node, tree
+from tfshard.schemas.layout import LayoutNode, Leaf, layout_of
 from tfshard.schemas.schema import unused_name
 from tfshard.schemas.statistics import Statistics
 from tfshard.schemas.type_names import type_name
@@ -20,7 +20,7 @@ _UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nan
 
 
 @dataclass(frozen=True)
-class Column:
+class ParsedColumn:
     """One tensor of a parsed batch."""
 
     name: str
@@ -35,10 +35,12 @@ class Column:
 
 
 @dataclass
-class Plan:
+class ParsePlan:
+    """The features to declare to TensorFlow's parser, and the columns to make of its result."""
+
     features: dict[str, Call] = field(default_factory=dict)  # their values are `parsed`
     feature_lists: dict[str, Call] = field(default_factory=dict)  # and these, `lists`
-    columns: list[Column] = field(default_factory=list)
+    columns: list[ParsedColumn] = field(default_factory=list)
 
     @property
     def tensors(self) -> list[str]:
@@ -47,16 +49,21 @@ class Plan:
 
 def plan_parsing(
     schema: Schema, statistics: Mapping[str, Statistics], defaults: Any = None
-) -> Plan:
-    """`defaults` is one value for all nulls, or a mapping from feature or column to value."""
-    plan = Plan()
+) -> ParsePlan:
+    """Plan the parsing of a schema's records.
+
+    `defaults` is one value for all nulls, or a mapping from feature or column to value.
+    """
+    plan = ParsePlan()
     if schema.record == "raw":
-        plan.columns += [Column(name, name, "string", [], Name("records")) for name in schema.names]
+        plan.columns += [
+            ParsedColumn(name, name, "string", [], Name("records")) for name in schema.names
+        ]
         return plan
     taken = set(schema.names)
     planners = []
     for feature in schema:
-        for leaf, path in _value_leaves(tree(feature)):
+        for leaf, path in _value_leaves(layout_of(feature)):
             below = leaf.key[len(feature.record_key) :]
             name = _claim(feature.name + below, taken) if below else feature.name
             figures = statistics.get(feature.name)
@@ -73,8 +80,10 @@ def _claim(name: str, taken: set[str]) -> str:
     return name
 
 
-def _value_leaves(node: Node, above: tuple[Node, ...] = ()) -> Iterator[tuple[Leaf, list[Node]]]:
-    """Each leaf that holds values, with the nodes from the feature down to it."""
+def _value_leaves(
+    node: LayoutNode, above: tuple[LayoutNode, ...] = ()
+) -> Iterator[tuple[Leaf, list[LayoutNode]]]:
+    """Yield each leaf that holds values, with the nodes from the feature down to it."""
     if node.values and not pa.types.is_null(node.values.type):
         yield node.values, [*above, node]
     for child in node.children:
@@ -102,11 +111,11 @@ def _unit(type: pa.DataType) -> str:
 class _LeafPlanner:
     """Plans one leaf. A "row" is a record; in a feature list, it is one step."""
 
-    plan: Plan
+    plan: ParsePlan
     name: str
     feature: Feature
     leaf: Leaf
-    path: list[Node]
+    path: list[LayoutNode]
     figures: Statistics | None
     defaults: Any
 
@@ -118,10 +127,10 @@ class _LeafPlanner:
         self.shape = self._row_shape()
         self.lacks_item_filler = False
 
-    def columns(self, taken: set[str]) -> Iterator[Column]:
+    def columns(self, taken: set[str]) -> Iterator[ParsedColumn]:
         leaf, feature = self.leaf, self.feature.name
         values = self._tensor() if self.is_tensor else self._values()
-        yield Column(
+        yield ParsedColumn(
             self.name,
             feature,
             self.dtype,
@@ -133,13 +142,13 @@ class _LeafPlanner:
         if leaf.tensor and leaf.tensor.shape is None:
             shapes = Name("parse_shapes")(self._serialized([0]), self.tf_dtype)
             name = _claim(f"{self.name}_shape", taken)
-            yield Column(name, feature, "int64", *self._by_record([None], shapes))
+            yield ParsedColumn(name, feature, "int64", *self._by_record([None], shapes))
         if self._is_marked():
             name, marks = (
                 _claim(f"{self.name}_missing", taken),
                 Name("is_missing")(self._rows(leaf)),
             )
-            yield Column(name, feature, "bool", [], marks, marks=self.name)
+            yield ParsedColumn(name, feature, "bool", [], marks, marks=self.name)
 
     def _row_shape(self) -> Shape:
         tensor = self.leaf.tensor if self.is_tensor else None
@@ -162,13 +171,13 @@ class _LeafPlanner:
         return shape
 
     def _inner_tensor(self) -> list[int]:
-        """The shape of tensors inside a list, each of which is stored as one flat list."""
+        """Return the shape of the tensors inside a list, each of which is stored as a flat list."""
         types = (node.type for node in self.path[:-1])
         shapes = [list(t.shape) for t in types if isinstance(t, pa.FixedShapeTensorType)]
         return shapes[-1] if shapes and all(shapes[-1]) else []
 
     def _is_whole_feature(self) -> bool:
-        """Whether the feature's statistics describe this leaf's rows."""
+        """Return whether the feature's statistics describe this leaf's rows."""
         return not self.leaf.sequence and self.name == self.feature.name
 
     def _may_be_absent(self) -> bool:
@@ -180,21 +189,24 @@ class _LeafPlanner:
         nulls = self.figures.nulls > 0 if self.figures else top.nullable
         return nulls or any(node.nullable for node in below)
 
-    def _outside_lists(self) -> Iterator[Node]:
+    def _outside_lists(self) -> Iterator[LayoutNode]:
         for node in self.path:
             yield node
             if not pa.types.is_struct(node.type):
                 break
 
     def _is_complete(self) -> bool:
-        """Whether the statistics count a number for each item of a flat list."""
+        """Return whether the statistics count a number for each item of a flat list."""
         figures, levels = self.figures, len(self.leaf.sizes) + self.leaf.sequence
         if not figures or levels != 1 or self.is_tensor or self.name != self.feature.name:
             return False
         return figures.count + figures.nans == figures.total_length
 
     def _is_marked(self) -> bool:
-        """A list that may be empty looks the same when it is absent, so it cannot be marked."""
+        """Return whether the leaf gets a `_missing` column.
+
+        A list that may be empty looks the same when it is absent, so it gets none.
+        """
         visible = self.is_tensor or None not in self.shape
         unanswered = self._may_be_absent() and self._default() is None
         return visible and not self.leaf.sequence and unanswered

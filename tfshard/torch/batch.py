@@ -1,6 +1,6 @@
-"""A batch of tensors, and its way from a worker to the training process.
+"""A batch of tensors, and how it travels from a worker to the training process.
 
-torch gives each tensor a piece of shared memory and passes its descriptor over a socket. For a
+torch gives each tensor a block of shared memory and passes its descriptor over a socket. For a
 table's many small columns that takes far longer than decoding them, so these go as plain bytes.
 """
 
@@ -16,8 +16,8 @@ _SMALL_BYTES = 128 << 10
 _HOLDERS = {torch.Tensor, list, tuple, dict}
 
 
-class Batch(dict[str, Any]):
-    """Arrives from a worker as a plain dict."""
+class TensorBatch(dict[str, Any]):
+    """A dict of columns whose small tensors are pickled inline. It arrives as a plain dict."""
 
 
 def from_numpy(array: Array) -> torch.Tensor:
@@ -28,8 +28,8 @@ def from_numpy(array: Array) -> torch.Tensor:
     return torch.from_numpy(array)
 
 
-class _Inline:
-    """Unpickles as the tensor that shares this array's memory."""
+class _InlineTensor:
+    """Pickles a NumPy array as bytes, and unpickles as a tensor."""
 
     def __init__(self, array: Array) -> None:
         self._array = array
@@ -44,6 +44,7 @@ def _from_bytes(data: bytes, dtype: str, shape: tuple[int, ...]) -> torch.Tensor
 
 
 def _packed(value: Any) -> Any:
+    """Wrap each small tensor, at any depth, so that it is pickled inline."""
     if type(value) is dict:
         return {name: _packed(item) for name, item in value.items()}
     if type(value) in (list, tuple) and not _HOLDERS.isdisjoint(map(type, value)):
@@ -54,14 +55,14 @@ def _packed(value: Any) -> Any:
         and value.nbytes <= _SMALL_BYTES
     ):
         try:
-            return _Inline(value.numpy())
+            return _InlineTensor(value.numpy())
         except (TypeError, RuntimeError):  # on a GPU, in a graph, or of a dtype that NumPy lacks
             pass
     return value
 
 
-def _reduce(batch: Batch) -> tuple[Any, ...]:
+def _reduce(batch: TensorBatch) -> tuple[Any, ...]:
     return dict, (_packed(dict(batch)),)
 
 
-ForkingPickler.register(Batch, _reduce)
+ForkingPickler.register(TensorBatch, _reduce)

@@ -1,4 +1,4 @@
-"""Rows and columns as batches of tensors."""
+"""Collates rows and columns into batches of tensors."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
@@ -18,9 +18,9 @@ from tfshard.reader.values.padding import (
     warn_of_unpadded,
 )
 from tfshard.schemas.schema import require_columns
-from tfshard.torch.batch import Batch, from_numpy
-from tfshard.torch.nesting import are_all, field_values, is_void, unnested
-from tfshard.torch.rows import Row, Rows, null_error, require_no_null
+from tfshard.torch.batch import TensorBatch, from_numpy
+from tfshard.torch.nesting import are_all, field_values, has_no_items, unnested
+from tfshard.torch.rows import LazyRows, RecordRow, null_error, require_no_null
 
 _PLAIN = {str, bytes, type(None)}
 _NUMBERS = (int, float, complex, np.number, np.bool_, np.datetime64)
@@ -29,33 +29,33 @@ _T = TypeVar("_T")
 
 
 def pad_collate(rows: Sequence[Mapping[str, Any]], pad: Any = 0) -> dict[str, Any]:
-    """A `collate_fn` that pads sequences to the batch's longest, and adds `<name>_length`.
+    """Pad sequences to the batch's longest, and add `<name>_length`. Use it as a `collate_fn`.
 
     `pad` is one value, or a mapping that names the columns to pad. `rows` come from a dataset of
     this module, or are any dicts of numbers, arrays and tensors. A field of a struct is padded into
     a column of its own, `<struct>/<field>`.
     """
-    if isinstance(rows, Rows) and (columns := rows.columns(pad)) is not None:
+    if isinstance(rows, LazyRows) and (columns := rows.columns(pad)) is not None:
         return to_batch(columns)
     if not isinstance(rows[0], Mapping):
         raise UsageError(
             f"pad_collate: expected rows that are dicts, found {type(rows[0]).__name__}."
         )
     return _collate_rows(
-        {name: [row[name] for row in rows] for name in rows[0]}, pad, isinstance(rows[0], Row)
+        {name: [row[name] for row in rows] for name in rows[0]}, pad, isinstance(rows[0], RecordRow)
     )
 
 
-def _collate_rows(columns: dict[str, list[Any]], pad: Any, from_dataset: bool) -> Batch:
-    """Goes by the values, as rows that were built or changed have no schema."""
+def _collate_rows(columns: dict[str, list[Any]], pad: Any, from_dataset: bool) -> TensorBatch:
+    """Collate by looking at the values, as rows that were built or changed have no schema."""
     is_named = isinstance(pad, Mapping)
     fields = {} if pad is None else field_values(columns)
     taken = [*columns, *fields]
     if is_named:
         # A batch of empty lists does not show which fields they would have.
-        unseen = tuple(f"{name}/" for name, values in columns.items() if is_void(values))
+        unseen = tuple(f"{name}/" for name, values in columns.items() if has_no_items(values))
         require_columns((name for name in pad if not str(name).startswith(unseen)), taken, "pad")
-    batch = Batch()
+    batch = TensorBatch()
 
     def add(name: str, column: Any, lengths: list[torch.Tensor]) -> None:
         batch.update({name: column} | length_columns(name, lengths, taken))
@@ -72,34 +72,35 @@ def _collate_rows(columns: dict[str, list[Any]], pad: Any, from_dataset: bool) -
 
 
 def as_is(batch: _T) -> _T:
-    """The `collate_fn` for a DataLoader over a StreamingDataset, whose batches are finished.
+    """Return the batch unchanged: the `collate_fn` for a DataLoader over a StreamingDataset.
 
-    torch's default visits each item of a list. `dict` gives up the Batch's quick way from a worker.
+    torch's default visits each item of a list, and `dict` loses the batch's quick way from a
+    worker.
     """
     return batch
 
 
-def to_batch(columns: Columns) -> Batch:
-    return Batch({name: _converted(name, column) for name, column in columns.items()})
+def to_batch(columns: Columns) -> TensorBatch:
+    return TensorBatch({name: _converted(name, column) for name, column in columns.items()})
 
 
 def _collate_unpadded(rows: Sequence[Mapping[str, Any]], **_: Any) -> dict[str, Any]:
     return pad_collate(rows, None)
 
 
-def _refuse_batches(batches: Sequence[Batch], **_: Any) -> None:
+def _refuse_batches(batches: Sequence[TensorBatch], **_: Any) -> None:
     raise UsageError(
         "this dataset gives whole batches already. Pass batch_size=None to the DataLoader."
     )
 
 
 # The way that torch documents to teach default_collate a type. It is given all rows at once.
-default_collate_fn_map[Row] = _collate_unpadded
-default_collate_fn_map[Batch] = _refuse_batches
+default_collate_fn_map[RecordRow] = _collate_unpadded
+default_collate_fn_map[TensorBatch] = _refuse_batches
 
 
 def _converted(name: str, value: Any) -> Any:
-    """Arrays of numbers as tensors, however deep they lie, and other arrays as lists."""
+    """Turn arrays of numbers into tensors, however deep they lie, and other arrays into lists."""
     if isinstance(value, np.ndarray):
         return (
             _converted(name, value.tolist()) if value.dtype.kind in "OSU" else _tensor(name, value)
@@ -121,7 +122,7 @@ def _tensor(name: str, array: Array) -> torch.Tensor:
 
 
 def _collated(name: str, values: list[Any], pad: Any) -> tuple[Any, list[torch.Tensor]]:
-    """One column from its rows' values, with the lengths if it was padded."""
+    """Return one column made from its rows' values, and its lengths if it was padded."""
     present = [value for value in values if value is not None]
     if are_all(_NUMBERS, present):
         numbers = np.array(present)
@@ -160,9 +161,10 @@ def _padded(
 def _padded_lists(
     name: str, values: list[Any], pad: Any, is_named: bool, plain: bool, is_field: bool = False
 ) -> tuple[Any, list[torch.Tensor]] | None:
-    """Lists of arrays, or with `plain` also of numbers or text, padded at every level.
+    """Pad lists of arrays, or with `plain` also of numbers or text, at every level.
 
-    None for any other values. What is in no list is left to `_collated`, unless it `is_field`.
+    Returns None for any other values. What is in no list is left to `_collated`, unless it
+    `is_field`.
     """
     if pad is None:
         return None
@@ -193,7 +195,7 @@ def _padded_lists(
 
 
 def _spread(items: torch.Tensor, filled: Array, pad: Any) -> torch.Tensor:
-    """The items in the places that `filled` marks, and `pad` in the others."""
+    """Do as `PaddedGrid.spread` does, but in torch, to keep device, dtype and gradient."""
     spread = items.new_full((filled.size, *items.shape[1:]), pad)
     for_items = from_numpy(np.flatnonzero(filled))
     # As signed integers of the same width: torch cannot index into its wider unsigned types.

@@ -19,17 +19,19 @@ def unnested(values: list[Any]) -> tuple[list[Any], PaddedGrid]:
     return values, grid
 
 
-def is_void(values: list[Any]) -> bool:
-    """Whether there is nothing but nulls and empty lists."""
+def has_no_items(values: list[Any]) -> bool:
+    """Return whether the values hold nothing but nulls and empty lists."""
     return all(item is None for item in unnested(values)[0])
 
 
 def field_values(columns: Mapping[str, list[Any]]) -> dict[str, tuple[str, list[Any]]]:
-    """For each innermost field of the dicts in these columns, its column and each row's value."""
+    """Return each innermost field of the dicts in these columns: its column, and its values."""
     fields: dict[str, tuple[str, list[Any]]] = {}
+    taken = set(columns)
     for parent, values in columns.items():
-        for name, below in _fields(parent, values):
-            fields[unused_name(name, {*columns, *fields})] = parent, below
+        for wanted, below in _fields(parent, values):
+            taken.add(name := unused_name(wanted, taken))
+            fields[name] = parent, below
     return fields
 
 
@@ -49,6 +51,6 @@ def _field(value: Any, key: Any) -> Any:
 
 
 def are_all(kind: Any, values: list[Any]) -> bool:
-    """Whether those that are not null are all of this kind, and there is one."""
+    """Return whether there is a value that is not None, and all such values are of this kind."""
     present = [value for value in values if value is not None]
     return bool(present) and all(isinstance(value, kind) for value in present)

@@ -1,4 +1,4 @@
-"""What a collate function receives: a batch that is only cut into rows if it asks for them."""
+"""Fills the nulls of batches, and splits a batch into rows only if a collate function asks."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
@@ -13,15 +13,15 @@ from tfshard.reader.values.arrays import Array, dtype_of, is_number, leaf_type
 from tfshard.reader.values.columns import Columns
 from tfshard.reader.values.feature_padding import FieldPadding
 from tfshard.reader.values.padding import fitted_scalar, unfit_value_error, warn_of_unpadded
-from tfshard.reader.values.scalars import Parts
+from tfshard.reader.values.scalars import MixedBatch
 from tfshard.reader.values.struct_fields import StructField, struct_fields
 from tfshard.schemas.schema import require_columns
 
 _NUMBERS = (int, float, np.number, np.bool_)
 
 
-class Source:
-    """A Dataset, and what its nulls become."""
+class FilledDataset:
+    """A Dataset whose columns come with their nulls replaced, as `fill=` says."""
 
     def __init__(self, dataset: Dataset, fill: Any) -> None:
         self.dataset = dataset
@@ -43,8 +43,8 @@ class Source:
             )
         self._bools = [f.name for f in schema if pa.types.is_boolean(leaf_type(f.type)[0])]
 
-    def columns(self, batch: pa.RecordBatch | Parts, pad: Any) -> Columns:
-        """The Dataset's columns, filled. Every null among numbers that is left is masked."""
+    def columns(self, batch: pa.RecordBatch | MixedBatch, pad: Any) -> Columns:
+        """Return a batch's columns, filled. Any null that is left among numbers is masked."""
         columnar = reader_of(self.dataset).columnar(pad)
         columns = self._finished(columnar.convert(batch))
         for padding in columnar.field_paddings:
@@ -52,7 +52,7 @@ class Source:
         return columns
 
     def split(self, batch: pa.RecordBatch, size: int) -> Iterator[Columns]:
-        """What `columns` gives without padding, for each `size` rows."""
+        """Yield what `columns` gives without padding, for each `size` rows."""
         return map(self._finished, reader_of(self.dataset).columnar(None).split(batch, size))
 
     def _finished(self, columns: Columns) -> Columns:
@@ -83,7 +83,7 @@ class Source:
 
 
 def require_no_null(name: str, array: Array) -> None:
-    """Only floats have a value to stand for one."""
+    """Raise DataError for a masked null, unless it is among floats, where NaN stands for it."""
     if (
         isinstance(array, np.ma.MaskedArray)
         and array.mask.any()
@@ -101,7 +101,7 @@ def null_error(name: str, dtype: object) -> DataError:
 
 
 def _filled(name: str, column: Array, value: Any) -> Array:
-    """A number fills the nulls among numbers. Any other value fills those among objects."""
+    """Fill a column's nulls: those among numbers with a number, those among objects otherwise."""
     if isinstance(column, np.ma.MaskedArray):
         numbers = column.view(np.int64) if column.dtype.kind in "mM" else column
         return np.asarray(numbers.filled(_fill_value(name, value, numbers.dtype)))
@@ -114,7 +114,7 @@ def _filled(name: str, column: Array, value: Any) -> Array:
 
 
 def _fill_structs(column: Array, field: StructField, fill: Any) -> None:
-    """Fills one field's nulls where they lie, in the dicts of a column."""
+    """Fill one field's nulls where they lie, in the dicts of a column."""
     name, (leaf, lists) = field.column.name, leaf_type(field.column.type)
     scalar = _fill_value(name, fill, dtype_of(leaf)).item() if is_number(leaf) else fill
 
@@ -132,7 +132,7 @@ def _fill_structs(column: Array, field: StructField, fill: Any) -> None:
 
 
 def _masked_bools(column: Array) -> Array:
-    """Bools that may be null come as objects."""
+    """Turn bools that may be null, which come as objects, into a masked array."""
     if column.dtype.kind != "O" or not set(map(type, column.flat)) <= {bool, type(None)}:
         return column
     return np.ma.MaskedArray(column.astype(np.bool_), np.equal(column, np.array(None)))
@@ -144,14 +144,18 @@ def _fill_value(name: str, value: Any, dtype: np.dtype[Any]) -> Any:
     return scalar[()]
 
 
-class Row(dict[str, Any]):
+class RecordRow(dict[str, Any]):
     """One record. Its type tells torch's default collate function to call ours."""
 
 
-class Rows(Sequence[Row]):
-    def __init__(self, source: Source, batch: pa.RecordBatch | Parts) -> None:
+class LazyRows(Sequence[RecordRow]):
+    """A batch that acts as a list of rows, and makes each row only when it is asked for."""
+
+    def __init__(self, source: FilledDataset, batch: pa.RecordBatch | MixedBatch) -> None:
         self._source, self._batch = source, batch
-        self._made: dict[int, tuple[Row, dict[str, Any]]] = {}  # each with what it held at first
+        self._made: dict[
+            int, tuple[RecordRow, dict[str, Any]]
+        ] = {}  # each with what it held at first
 
     def __len__(self) -> int:
         return int(self._batch.num_rows)
@@ -162,19 +166,19 @@ class Rows(Sequence[Row]):
             return [self[one] for one in at]
         if at not in self._made:
             values = {name: _item(column[at]) for name, column in self._columns.items()}
-            self._made[at] = Row(values), values
+            self._made[at] = RecordRow(values), values
         return self._made[at][0]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return list, (list(self),)
 
     def sort(self, *, key: Any, reverse: bool = False) -> None:
-        """As a list's. Collate functions for packed sequences often begin with it."""
+        """Sort in place, as a list does. Collate functions for packed sequences often do."""
         ordered = sorted(self, key=key, reverse=reverse)
         self._made = {at: (row, {}) for at, row in enumerate(ordered)}
 
     def columns(self, pad: Any) -> Columns | None:
-        """The whole batch at once, or None if someone may have changed one of its rows."""
+        """Return the whole batch as columns, or None if one of its rows may have been changed."""
         if pad is not None:
             return None if self._made else self._source.columns(self._batch, pad)
         for row, values in self._made.values():
@@ -193,3 +197,7 @@ def _item(value: Any) -> Any:
             return None
         return value if value.mask.any() else value.data
     return value
+
+
+Source = FilledDataset  # RENAME
+Rows = LazyRows  # RENAME

@@ -9,7 +9,7 @@ from support import foreign
 from support.datasets import edit_manifest, write_dataset
 from support.frameworks import emitted, random_batch, rows_by_column
 from tfshard.schemas import Feature, Schema
-from tfshard.tensorflow.dataset_files import open_source
+from tfshard.tensorflow.dataset_files import list_dataset_files
 from tfshard.tensorflow.emit import emit_tensorflow
 from tfshard.tensorflow.null_items import require_fillers
 from tfshard.tensorflow.parse_plan import plan_parsing
@@ -122,7 +122,7 @@ def test_load_refuses_exactly_the_records_that_tensorflow_fails_on(tf, type, seq
     for split in (f"s{row}" for row in range(24)):
         records = tf.constant([tfshard.open(tmp_path, split).record(0)])
         late.append(fails(tf.errors.InvalidArgumentError, parse, records))
-        source = open_source(tmp_path, split, None, None)
+        source = list_dataset_files(tmp_path, split, None, None)
         plan = plan_parsing(source.schema, source.statistics)
         early.append(fails(tfshard.DataError, require_fillers, plan, source, None))
     assert early == late

@@ -1,4 +1,4 @@
-"""Arrow arrays as NumPy arrays. It works on their buffers, as `to_numpy` would import pandas."""
+"""Reads Arrow scalars, lists and tensors as NumPy arrays, without importing pandas."""
 
 import math
 from dataclasses import dataclass
@@ -38,7 +38,7 @@ def is_number(type: pa.DataType) -> bool:
 
 
 def dtype_of(type: pa.DataType) -> np.dtype[Any]:
-    """Times of day become the time since midnight. What NumPy has no dtype for is `object`."""
+    """Return a type's NumPy dtype, or `object`. A time of day is the time since midnight."""
     if type.id in _NUMBERS:
         return _NUMBERS[type.id]
     if pa.types.is_timestamp(type):
@@ -51,12 +51,12 @@ def dtype_of(type: pa.DataType) -> np.dtype[Any]:
 
 
 def objects(items: list[Any]) -> Array:
-    """One element for each item, even where the items are arrays of one shape."""
+    """Return an array with one element for each item, even if they are arrays of one shape."""
     return np.fromiter(items, object, len(items))
 
 
 def to_numpy(array: pa.Array) -> Array:
-    """A writable array of scalars. Where it is not of objects, a null's value is arbitrary."""
+    """Return scalars as a writable array. A null is None among objects, and else arbitrary."""
     type = array.type
     if is_bytes(type):
         return to_objects(array)
@@ -77,7 +77,7 @@ def _writable_numbers(array: pa.Array, dtype: np.dtype[Any]) -> Array:
 
 
 def items_of(lists: pa.Array) -> tuple[Offsets, pa.Array]:
-    """Offsets that start at 0, and the items they point to. A null list may have some."""
+    """Return offsets from 0 and their items. Unlike with `unnest`, a null list may have some."""
     if pa.types.is_fixed_size_list(lists.type):
         size = lists.type.list_size
         offsets = np.arange(len(lists) + 1) * size
@@ -88,7 +88,7 @@ def items_of(lists: pa.Array) -> tuple[Offsets, pa.Array]:
 
 
 def leaf_type(type: pa.DataType) -> tuple[pa.DataType, list[int | None]]:
-    """What nested lists hold in the end, and each level's size; None where it may vary."""
+    """Return the innermost type of nested lists, and each level's size: None where it may vary."""
     sizes = []
     while is_list(type):
         sizes.append(getattr(type, "list_size", None))
@@ -97,7 +97,7 @@ def leaf_type(type: pa.DataType) -> tuple[pa.DataType, list[int | None]]:
 
 
 @dataclass(frozen=True)
-class Tensors:
+class TensorColumn:
     """A column of tensors. Row i is `values[offsets[i]:offsets[i + 1]]`, in its shape."""
 
     values: Array
@@ -119,8 +119,8 @@ class Tensors:
         ]
 
 
-def tensors_of(array: pa.Array, tensor: Tensor | None) -> Tensors:
-    """Reads any of the Arrow forms that a tensor feature may have."""
+def tensors_of(array: pa.Array, tensor: Tensor | None) -> TensorColumn:
+    """Read a column of tensors, in any of the Arrow types that a tensor feature may have."""
     count, nulls = len(array), nulls_of(array)
     if pa.types.is_struct(array.type):
         offsets, items = items_of(array.field(0))
@@ -128,7 +128,7 @@ def tensors_of(array: pa.Array, tensor: Tensor | None) -> Tensors:
         ranks = np.diff(cuts)
         shapes = np.zeros((count, ranks.max(initial=0)), np.int64)
         shapes[np.arange(shapes.shape[1]) < ranks[:, None]] = to_numpy(sizes)
-        return Tensors(_elements(items, tensor), offsets, shapes, ranks, nulls)
+        return TensorColumn(_elements(items, tensor), offsets, shapes, ranks, nulls)
     if isinstance(array.type, pa.FixedShapeTensorType):
         shape = array.type.shape
         offsets, items = np.arange(count + 1) * math.prod(shape), items_of(array.storage)[1]
@@ -146,7 +146,7 @@ def tensors_of(array: pa.Array, tensor: Tensor | None) -> Tensors:
             # Below an empty axis there is no list to measure.
             shapes[:, axis] = np.where(lists, np.diff(offsets) // np.maximum(lists, 1), size or 0)
     ranks = np.full(count, shapes.shape[1])
-    return Tensors(_elements(items, tensor), offsets, shapes, ranks, nulls)
+    return TensorColumn(_elements(items, tensor), offsets, shapes, ranks, nulls)
 
 
 def _elements(items: pa.Array, tensor: Tensor | None) -> Array:

@@ -1,4 +1,4 @@
-"""Decoded batches as NumPy columns.
+"""Turns decoded batches into NumPy columns.
 
 A column's form follows from the whole dataset, not from the rows that a batch happens to hold: a
 feature that is null anywhere is always masked, and one whose length varies is never stacked.
@@ -22,15 +22,15 @@ from tfshard.reader.values.arrays import (
     to_numpy,
 )
 from tfshard.reader.values.feature_padding import (
+    FeaturePadding,
     FieldPadding,
-    Padding,
     declared_shape,
     plan_field_padding,
     plan_padding,
 )
 from tfshard.reader.values.masks import split_rows, with_nulls
 from tfshard.reader.values.rows import dense, feature_values, has_tensor_steps
-from tfshard.reader.values.scalars import Parts, Scalars
+from tfshard.reader.values.scalars import MixedBatch, ScalarDecoder
 from tfshard.schemas import Feature, Schema
 from tfshard.schemas.statistics import Statistics
 from tfshard.schemas.tensors import is_list
@@ -39,18 +39,20 @@ Columns = dict[str, Array]
 
 
 @dataclass(frozen=True)
-class _Form:
+class _ColumnForm:
+    """The form that one feature's column has in every batch."""
+
     feature: Feature
     nullable: bool
     fixed: bool  # every row has one shape, by its type
     ragged: bool  # known not to stack
     scalar: bool
-    padding: Padding | None
+    padding: FeaturePadding | None
     field_paddings: tuple[FieldPadding, ...]
 
 
-class Columnar:
-    """Turns batches of one schema into columns."""
+class ColumnConverter:
+    """Turns the batches of one schema into NumPy columns. `taken` has all the dataset's names."""
 
     def __init__(
         self, schema: Schema, statistics: Mapping[str, Statistics], pad: Any, taken: list[str]
@@ -61,11 +63,11 @@ class Columnar:
             _form(f, statistics.get(f.name), paddings.get(f.name), self.field_paddings)
             for f in schema
         ]
-        self.scalars = Scalars(
+        self.scalars = ScalarDecoder(
             [(form.feature, form.nullable) if form.scalar else None for form in self._forms]
         )
 
-    def convert(self, batch: pa.RecordBatch | Parts) -> Columns:
+    def convert(self, batch: pa.RecordBatch | MixedBatch) -> Columns:
         columns: Columns = {}
         for form, array in zip(self._forms, batch.columns, strict=True):
             if isinstance(array, np.ndarray):
@@ -74,10 +76,12 @@ class Columnar:
                 columns |= _columns(form, array)
         return columns
 
-    def split(self, batch: pa.RecordBatch | Parts, size: int) -> Iterator[Columns]:
-        """What `convert` gives for each `size` rows. Most columns are converted once, and cut."""
+    def split(self, batch: pa.RecordBatch | MixedBatch, size: int) -> Iterator[Columns]:
+        """Yield what `convert` gives for each `size` rows. Most columns are converted only once."""
         arrays, size = batch.columns, max(1, min(size, batch.num_rows))
-        wholes = [_whole(form, array) for form, array in zip(self._forms, arrays, strict=True)]
+        wholes = [
+            _sliceable_column(form, array) for form, array in zip(self._forms, arrays, strict=True)
+        ]
         parts = [None if whole is None else split_rows(whole, size) for whole in wholes]
         for at, start in enumerate(range(0, batch.num_rows, size)):
             columns = {}
@@ -92,9 +96,9 @@ class Columnar:
 def _form(
     feature: Feature,
     figures: Statistics | None,
-    padding: Padding | None,
+    padding: FeaturePadding | None,
     fields: list[FieldPadding],
-) -> _Form:
+) -> _ColumnForm:
     shape = declared_shape(feature)
     fixed = shape is not None and None not in shape
     nullable = not feature.required if figures is None else figures.nulls > 0
@@ -103,7 +107,7 @@ def _form(
     ragged = holds_records or has_tensor_steps(feature) or (varies and not fixed)
     scalar = shape == () and not ragged and feature.tensor is None
     own = tuple(each for each in fields if each.field.parent == feature.name)
-    return _Form(feature, nullable, fixed, ragged, scalar, padding, own)
+    return _ColumnForm(feature, nullable, fixed, ragged, scalar, padding, own)
 
 
 def _is_compound(type: pa.DataType) -> bool:
@@ -111,10 +115,10 @@ def _is_compound(type: pa.DataType) -> bool:
     return bool(leaf.num_fields) or is_tensor(leaf, None)
 
 
-def _columns(form: _Form, array: pa.Array) -> Columns:
+def _columns(form: _ColumnForm, array: pa.Array) -> Columns:
     if form.padding:
         return form.padding.apply(array)
-    column = _whole(form, array)
+    column = _sliceable_column(form, array)
     if column is None:
         column = objects(feature_values(array, form.feature))
     columns = {form.feature.name: column}
@@ -123,25 +127,30 @@ def _columns(form: _Form, array: pa.Array) -> Columns:
     return columns
 
 
-def _whole(form: _Form, array: pa.Array | Array) -> Array | None:
-    """The column, if any part of it is the column of that part."""
+def _sliceable_column(form: _ColumnForm, array: pa.Array | Array) -> Array | None:
+    """Return the NumPy column if slicing it gives the column of the sliced array, and else None."""
     if isinstance(array, np.ndarray):
         return array
     if form.padding or form.field_paddings:
         return None
     if form.scalar:
         values = to_numpy(array)
-        return values if values.dtype.kind == "O" else _marked(form, values, nulls_of(array))
+        return (
+            values
+            if values.dtype.kind == "O"
+            else _masked_if_nullable(form, values, nulls_of(array))
+        )
     if form.ragged:
         return objects(feature_values(array, form.feature))
     if is_tensor(array.type, form.feature.tensor):
         return _stacked_tensors(form, array)
-    if not form.fixed and not _agree(array):
+    if not form.fixed and not _has_even_lengths(array):
         return None
-    return _marked(form, *dense(array))
+    return _masked_if_nullable(form, *dense(array))
 
 
-def _agree(array: pa.Array) -> bool:
+def _has_even_lengths(array: pa.Array) -> bool:
+    """Return whether nested lists have one length at each level, so that they can be stacked."""
     while is_list(array.type):
         offsets, items = items_of(array)
         lengths = np.diff(offsets)
@@ -153,7 +162,7 @@ def _agree(array: pa.Array) -> bool:
     return True
 
 
-def _stacked_tensors(form: _Form, array: pa.Array) -> Array | None:
+def _stacked_tensors(form: _ColumnForm, array: pa.Array) -> Array | None:
     tensors = tensors_of(array, form.feature.tensor)
     if form.fixed:
         shape = [size or 0 for size in declared_shape(form.feature) or ()]
@@ -164,7 +173,7 @@ def _stacked_tensors(form: _Form, array: pa.Array) -> Array | None:
     else:
         return None
     if tensors.nulls is None:
-        return _marked(form, tensors.values.reshape(len(array), *shape), None)
+        return _masked_if_nullable(form, tensors.values.reshape(len(array), *shape), None)
     present = ~tensors.nulls
     values = np.zeros((len(array), *shape), tensors.values.dtype)
     kept = tensors.values[np.repeat(present, np.diff(tensors.offsets))]
@@ -174,7 +183,10 @@ def _stacked_tensors(form: _Form, array: pa.Array) -> Array | None:
     return with_nulls(values, nulls)
 
 
-def _marked(form: _Form, values: Array, nulls: Array | None) -> Array:
+def _masked_if_nullable(form: _ColumnForm, values: Array, nulls: Array | None) -> Array:
     if nulls is None and not form.nullable:
         return values
     return with_nulls(values, np.zeros(values.shape, np.bool_) if nulls is None else nulls)
+
+
+Columnar = ColumnConverter  # RENAME

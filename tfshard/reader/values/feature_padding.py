@@ -1,4 +1,4 @@
-"""`pad=`: features of varying shape as rectangular arrays, with their lengths."""
+"""Decides which features `pad=` applies to, and pads their Arrow columns."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -34,7 +34,7 @@ from tfshard.schemas.schema import require_columns
 
 
 def declared_shape(feature: Feature) -> tuple[int | None, ...] | None:
-    """One row's shape. None stands for a size that may vary, or for a rank that may."""
+    """Return one row's shape. None stands for a size that may vary, or for a rank that may."""
     if isinstance(feature.type, pa.FixedShapeTensorType):
         return tuple(feature.type.shape)
     if feature.tensor and not feature.sequence:
@@ -43,7 +43,9 @@ def declared_shape(feature: Feature) -> tuple[int | None, ...] | None:
 
 
 @dataclass(frozen=True)
-class Padding:
+class FeaturePadding:
+    """Pads one feature's column to a rectangular array."""
+
     feature: Feature
     value: Array  # a scalar of the feature's dtype
     taken: frozenset[str]  # names that lengths must not have
@@ -94,8 +96,11 @@ class Padding:
         return grid.spread(values, self.value), grid
 
 
-def plan_padding(schema: Schema, pad: Any, taken: list[str]) -> dict[str, Padding]:
-    """One value pads every feature whose type lets its shape vary; a mapping, those it names."""
+def plan_padding(schema: Schema, pad: Any, taken: list[str]) -> dict[str, FeaturePadding]:
+    """Return the padding of each feature that gets one.
+
+    A single value pads every feature whose type lets its shape vary. A mapping pads those it names.
+    """
     if pad is None:
         return {}
     if isinstance(pad, Mapping):
@@ -113,7 +118,7 @@ def plan_padding(schema: Schema, pad: Any, taken: list[str]) -> dict[str, Paddin
     else:
         values = {f: _shared_value(f, pad) for f in schema if _needs_padding(f)}
     names = frozenset(taken)
-    return {f.name: Padding(f, _pad_value(f, value), names) for f, value in values.items()}
+    return {f.name: FeaturePadding(f, _pad_value(f, value), names) for f, value in values.items()}
 
 
 @dataclass(frozen=True)
@@ -121,7 +126,7 @@ class FieldPadding:
     """Pads a struct's field into columns of its own. The struct's column stays as it is."""
 
     field: StructField
-    padding: Padding
+    padding: FeaturePadding
     is_named: bool  # by the user, and not just covered by one value for all columns
 
     def apply(self, parent: pa.Array) -> dict[str, Array]:
@@ -129,7 +134,10 @@ class FieldPadding:
 
 
 def plan_field_padding(schema: Schema, pad: Any, taken: list[str]) -> list[FieldPadding]:
-    """As `plan_padding`, for lists in structs and structs in lists. A struct names its fields."""
+    """Plan as `plan_padding` does, for lists in structs and structs in lists.
+
+    Naming a struct in a mapping names all of its fields.
+    """
     if pad is None:
         return []
     fields = struct_fields(schema, taken)
@@ -144,7 +152,7 @@ def plan_field_padding(schema: Schema, pad: Any, taken: list[str]) -> list[Field
         else:
             value = _shared_value(column, pad[field.parent] if is_named else pad)
         try:
-            padding = Padding(column, _pad_value(column, value), names)
+            padding = FeaturePadding(column, _pad_value(column, value), names)
         except UsageError as error:
             if is_named:
                 raise
@@ -182,7 +190,7 @@ def _dtype(feature: Feature) -> np.dtype[Any]:
 
 
 def _shared_value(feature: Feature, value: Any) -> Any:
-    """A number for all features pads text with empty text."""
+    """Adapt a value that was given for all features: a number pads text with empty text."""
     if _dtype(feature).kind != "O" or not isinstance(value, int | float | np.number):
         return value
     element = _element_type(feature)

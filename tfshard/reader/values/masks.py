@@ -48,7 +48,7 @@ def masked_array(values: Array, nulls: Flags, filler: Array) -> Array:
     its attributes are set directly. The benchmark's `shortcuts` section measures the gain.
     """
     if (template := forging_template()) is None:
-        return np.ma.MaskedArray(values, nulls, fill_value=filler.copy(), shrink=False)
+        return np.ma.MaskedArray(values, nulls, fill_value=filler.flat[0], shrink=False)
     uninitialised, attributes = template
     column: Array = values.view(uninitialised)
     column.__class__ = np.ma.MaskedArray

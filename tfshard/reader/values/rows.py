@@ -1,4 +1,4 @@
-"""Decoded columns as the Python values that `ds[i]` gives."""
+"""Turns decoded columns into the Python values that `ds[i]` gives."""
 
 from datetime import UTC, datetime, time, timedelta, tzinfo
 from functools import cache
@@ -19,7 +19,7 @@ from tfshard.reader.values.arrays import (
     to_numpy,
 )
 from tfshard.reader.values.masks import with_nulls
-from tfshard.reader.values.scalars import Parts, Scalars
+from tfshard.reader.values.scalars import MixedBatch, ScalarDecoder
 from tfshard.schemas import Feature, Schema
 from tfshard.schemas.tensors import is_list
 
@@ -29,12 +29,13 @@ _TIMES = {
 }
 
 
-def row_scalars(schema: Schema) -> Scalars:
-    """The short cut for rows. Times are left out, as NumPy's Python values are not ours."""
-    return Scalars([None if f.type.id in _TIMES else (f, not f.required) for f in schema])
+def row_scalars(schema: Schema) -> ScalarDecoder:
+    """Return the ScalarDecoder for rows. It skips times, which NumPy would convert differently."""
+    return ScalarDecoder([None if f.type.id in _TIMES else (f, not f.required) for f in schema])
 
 
-def to_rows(batch: pa.RecordBatch | Parts, schema: Schema) -> list[dict[str, Any]]:
+def to_rows(batch: pa.RecordBatch | MixedBatch, schema: Schema) -> list[dict[str, Any]]:
+    """Return a dict for each row of a batch."""
     if not len(schema):
         return [{} for _ in range(batch.num_rows)]
     columns = [
@@ -46,6 +47,7 @@ def to_rows(batch: pa.RecordBatch | Parts, schema: Schema) -> list[dict[str, Any
 
 
 def feature_values(array: pa.Array, feature: Feature) -> list[Any]:
+    """Return the Python value of each row of a feature's column."""
     if feature.tensor is None:
         return _values(array, feature.type)
     return _steps(array, feature) if feature.sequence else tensors_of(array, feature.tensor).rows()
@@ -56,10 +58,10 @@ def has_tensor_steps(feature: Feature) -> bool:
 
 
 def _steps(array: pa.Array, feature: Feature) -> list[Any]:
-    """A feature list whose every step is a tensor."""
+    """Return the rows of a feature list whose every step is a tensor."""
     offsets, items = items_of(array)
     steps = tensors_of(items, feature.tensor).rows()
-    return _nulled([steps[start:stop] for start, stop in pairwise(offsets.tolist())], array)
+    return _with_nones([steps[start:stop] for start, stop in pairwise(offsets.tolist())], array)
 
 
 def _values(array: pa.Array, type: pa.DataType) -> list[Any]:
@@ -72,21 +74,23 @@ def _values(array: pa.Array, type: pa.DataType) -> list[Any]:
     if pa.types.is_struct(type):
         names = [field.name for field in type]
         fields = zip(*(_child_values(array, at) for at in range(len(names))), strict=True)
-        return _nulled([dict(zip(names, row, strict=True)) for row in fields], array)
+        return _with_nones([dict(zip(names, row, strict=True)) for row in fields], array)
     offsets, items = items_of(array)
     bounds = pairwise(offsets.tolist())
     if not is_list(type):  # a map, whose keys may repeat
         pairs = list(zip(_child_values(items, 0), _child_values(items, 1), strict=True))
-        return _nulled([pairs[start:stop] for start, stop in bounds], array)
+        return _with_nones([pairs[start:stop] for start, stop in bounds], array)
     leaf, sizes = leaf_type(items.type)
     if not is_number(leaf) or None in sizes:
         values = _values(items, items.type)
-        return _nulled([values[start:stop] for start, stop in bounds], array)
+        return _with_nones([values[start:stop] for start, stop in bounds], array)
     numbers, nulls = dense(items)
     # Copies, so that a row that is kept does not keep its neighbours' memory.
     if nulls is None:
-        return _nulled([numbers[start:stop].copy() for start, stop in bounds], array)
-    return _nulled([_marked(numbers[a:b].copy(), nulls[a:b].copy()) for a, b in bounds], array)
+        return _with_nones([numbers[start:stop].copy() for start, stop in bounds], array)
+    return _with_nones(
+        [_masked_if_any(numbers[a:b].copy(), nulls[a:b].copy()) for a, b in bounds], array
+    )
 
 
 def _child_values(structs: pa.Array, at: int) -> list[Any]:
@@ -94,7 +98,7 @@ def _child_values(structs: pa.Array, at: int) -> list[Any]:
 
 
 def dense(array: pa.Array) -> tuple[Array, Array | None]:
-    """Scalars, or nested lists whose lengths agree, as one array; and which elements are null."""
+    """Return scalars, or nested lists whose lengths agree, as one array, with its null flags."""
     nulls = nulls_of(array)
     if not is_list(array.type):
         return to_numpy(array), nulls
@@ -109,11 +113,11 @@ def dense(array: pa.Array) -> tuple[Array, Array | None]:
     return values.reshape(shape), nulls
 
 
-def _marked(values: Array, nulls: Array) -> Array:
+def _masked_if_any(values: Array, nulls: Array) -> Array:
     return with_nulls(values, nulls) if nulls.any() else values
 
 
-def _nulled(values: list[Any], array: pa.Array) -> list[Any]:
+def _with_nones(values: list[Any], array: pa.Array) -> list[Any]:
     if (nulls := nulls_of(array)) is not None:
         for row in np.flatnonzero(nulls).tolist():
             values[row] = None
@@ -121,7 +125,7 @@ def _nulled(values: list[Any], array: pa.Array) -> list[Any]:
 
 
 def _times(array: pa.Array) -> list[Any]:
-    """Python's own types where they hold the value exactly, and NumPy's where they do not."""
+    """Return times as Python's types where those hold them exactly, and else as NumPy's."""
     type, values = array.type, to_numpy(array)
     zone = _zone(type.tz) if getattr(type, "tz", None) else None
 
@@ -138,12 +142,12 @@ def _times(array: pa.Array) -> list[Any]:
         except OverflowError:
             return exact
 
-    return _nulled(list(map(converted, values.tolist(), values)), array)
+    return _with_nones(list(map(converted, values.tolist(), values)), array)
 
 
 @cache
 def _zone(name: str) -> tzinfo:
-    """pyarrow's own look-up imports pandas. An unknown zone keeps the instant, in UTC."""
+    """Look up a time zone, or UTC for an unknown one. pyarrow's own look-up imports pandas."""
     from zoneinfo import ZoneInfo
 
     try:

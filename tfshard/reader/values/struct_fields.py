@@ -1,4 +1,4 @@
-"""Each field of a struct as a column of its own, with the lists that lie around and inside it."""
+"""Makes each field of a struct a column of its own, with the lists around and inside it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,12 +20,12 @@ class StructField:
     path: tuple[str, ...]  # which field to take of each struct on the way
 
     def values(self, parent: pa.Array) -> pa.Array:
-        """Null wherever a struct around it is."""
+        """Return the field's column, which is null wherever a struct around it is."""
         return _project(parent, self.path)
 
 
 def struct_fields(schema: Schema, taken: list[str]) -> list[StructField]:
-    """The innermost fields of all structs. `_` is appended to a name until it is free."""
+    """Return the innermost fields of all structs, with names that are not `taken`."""
     fields, names = [], set(taken)
     for feature in schema:
         if feature.tensor or not pa.types.is_struct(leaf_type(feature.type)[0]):
