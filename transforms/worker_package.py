@@ -1,12 +1,13 @@
-"""Packs the running tfshard, however it was installed, for pip on a worker."""
+"""Packs the running tfshard, however it was installed, so that pip can install it on a worker."""
 
-import base64
-import hashlib
+import os
 import platform
 import re
+import subprocess
 import sys
+import tempfile
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from importlib import metadata, util
 from pathlib import Path
@@ -15,9 +16,9 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from tfshard._version import VERSION
-from tfshard.errors import UsageError
+from tfshard.errors import TfshardError, UsageError, printable
 
-# An editable install keeps these in folders apart.
+# An editable install keeps these in separate folders.
 _PACKAGES = ("tfshard", "tfshard.schemas", "tfshard.transforms", "tfshard.pipelines")
 _CORE = "tfshard/codec/_core.abi3.so"
 _CORE_SOURCES = "tfshard/codec/core/"
@@ -45,20 +46,21 @@ setup(
 
 
 def write_package(folder: Path, machine: str | None, pinned: bool) -> Path:
-    """A wheel if our C core runs on Linux on `machine`, and otherwise its source.
+    """Write a wheel if our C core runs on Linux on `machine`, or else a zip of the source.
 
-    `pinned` asks for the versions of the libraries that are installed here, since the shards'
-    bytes depend on them.
+    `pinned` requires the versions of the libraries that are installed here, since the shards'
+    bytes depend on them. The file holds no time, so that a runner can cache it.
     """
     files, requirements = dict(_installed_files()), list(_requirements(pinned))
     core = files.get(_CORE)
     files = {name: data for name, data in files.items() if not name.endswith((".so", ".pyd"))}
     if machine and core and _runs_on(core, machine):
         return _write_wheel(folder, files | {_CORE: core}, requirements, machine)
-    return _write_source(folder, files, requirements)
+    return _write_source_zip(folder, files, requirements)
 
 
 def _installed_files() -> Iterator[tuple[str, bytes]]:
+    """Yield the path in the package, and the content, of each of tfshard's files."""
     for package in _PACKAGES:
         spec = util.find_spec(package)
         assert spec and spec.origin
@@ -71,6 +73,8 @@ def _installed_files() -> Iterator[tuple[str, bytes]]:
 
 def _requirements(pinned: bool) -> Iterator[str]:
     for requirement in map(Requirement, metadata.requires("tfshard") or ()):
+        if requirement.name == "wheel":  # only the launcher needs it
+            continue
         marker, requirement.marker = requirement.marker, None
         installed = None
         with suppress(metadata.PackageNotFoundError):
@@ -85,6 +89,7 @@ def _requirements(pinned: bool) -> Iterator[str]:
 
 
 def _runs_on(core: bytes, machine: str) -> bool:
+    """Return whether the compiled core would load on a Linux worker of that architecture."""
     here = (sys.platform, platform.machine(), platform.libc_ver()[0])
     needed = max(map(int, re.findall(rb"GLIBC_2\.(\d+)", core)), default=0)
     return here == ("linux", machine, "glibc") and needed <= _WORKER_GLIBC
@@ -101,12 +106,21 @@ def _write_wheel(
             "Wheel-Version: 1.0", "Generator: tfshard", "Root-Is-Purelib: false", f"Tag: {tag}"
         ),
     }
-    listed = [f"{name},sha256={_digest(data)},{len(data)}" for name, data in sorted(files.items())]
-    files[f"{info}/RECORD"] = _lines(*listed, f"{info}/RECORD,,")
-    return _zip(folder / f"tfshard-{VERSION}-{tag}.whl", files)
+    with tempfile.TemporaryDirectory() as tree:
+        for name, data in files.items():
+            Path(tree, name).parent.mkdir(parents=True, exist_ok=True)
+            Path(tree, name).write_bytes(data)
+        # The command line is the only interface that `wheel` declares public.
+        command = [sys.executable, "-P", "-m", "wheel", "pack", "--dest-dir", str(folder), tree]
+        environment = os.environ | {"SOURCE_DATE_EPOCH": "0"}
+        packed = subprocess.run(command, env=environment, capture_output=True, text=True)
+    if packed.returncode:
+        reason = packed.stderr.strip().rpartition("\n")[2]
+        raise TfshardError(f"tfshard could not be packed for the workers: {printable(reason)}.")
+    return folder / f"tfshard-{VERSION}-{tag}.whl"
 
 
-def _write_source(folder: Path, files: dict[str, bytes], requirements: list[str]) -> Path:
+def _write_source_zip(folder: Path, files: dict[str, bytes], requirements: list[str]) -> Path:
     sources = sorted(n for n in files if n.startswith(_CORE_SOURCES) and n.endswith(".c"))
     if not sources:
         raise UsageError(
@@ -117,22 +131,13 @@ def _write_source(folder: Path, files: dict[str, bytes], requirements: list[str]
     setup = _SETUP.format(sources=sources, version=VERSION, requirements=requirements)
     files = files | {"setup.py": setup.encode()}
     name = f"tfshard-{VERSION}"
-    return _zip(folder / f"{name}.zip", {f"{name}/{path}": data for path, data in files.items()})
+    with zipfile.ZipFile(folder / f"{name}.zip", "w") as archive:
+        for path, data in sorted(files.items()):
+            entry = zipfile.ZipInfo(f"{name}/{path}")
+            entry.external_attr = 0o100644 << 16
+            archive.writestr(entry, data, zipfile.ZIP_DEFLATED)
+    return folder / f"{name}.zip"
 
 
 def _lines(*lines: str) -> bytes:
     return "".join(f"{line}\n" for line in lines).encode()
-
-
-def _digest(data: bytes) -> str:
-    return base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")
-
-
-def _zip(path: Path, files: Mapping[str, bytes]) -> Path:
-    """With no time in it, so that a runner's cache of staged files knows it again."""
-    with zipfile.ZipFile(path, "w") as archive:
-        for name in sorted(files):
-            entry = zipfile.ZipInfo(name)
-            entry.external_attr = 0o100644 << 16
-            archive.writestr(entry, files[name], zipfile.ZIP_DEFLATED)
-    return path

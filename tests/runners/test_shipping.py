@@ -1,3 +1,6 @@
+import base64
+import csv
+import hashlib
 import pickle
 import platform
 import zipfile
@@ -9,7 +12,8 @@ import pyarrow as pa
 import pytest
 from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions
 
-from tfshard.errors import NotFoundError, UsageError
+from tfshard._version import VERSION
+from tfshard.errors import NotFoundError, TfshardError, UsageError
 from tfshard.job.spool import Spool, as_inputs
 from tfshard.storage import Store
 from tfshard.transforms import DecodeRecords, EncodeRecords, ReadTables, WriteDataset
@@ -96,6 +100,29 @@ def test_dataflow_gets_a_binary_only_where_it_would_run(
     monkeypatch.setattr("tfshard.transforms.worker_package._WORKER_GLIBC", 99)
     (ours,) = shipped([*DATAFLOW, f"--machine_type={machine_type}"])
     assert ours.name.endswith(ending)
+
+
+@pytest.fixture
+def core_runs_on_workers(monkeypatch):
+    monkeypatch.setattr("tfshard.transforms.worker_package._runs_on", lambda core, machine: True)
+
+
+def test_the_wheel_lists_its_files_and_holds_no_time(tmp_path, core_runs_on_workers):
+    with zipfile.ZipFile(write_package(tmp_path, "x86_64", pinned=True)) as wheel:
+        assert {entry.date_time for entry in wheel.infolist()} == {(1980, 1, 1, 0, 0, 0)}
+        files = {name: wheel.read(name) for name in wheel.namelist()}
+    info = f"tfshard-{VERSION}.dist-info"
+    *listed, _ = csv.reader(files.pop(f"{info}/RECORD").decode().splitlines())
+    digests = {name: base64.urlsafe_b64decode(digest[7:] + "=") for name, digest, _ in listed}
+    assert digests == {name: hashlib.sha256(data).digest() for name, data in files.items()}
+    assert "tfshard/codec/_core.abi3.so" in files
+    assert b"Requires-Dist: pyarrow==" in files[f"{info}/METADATA"]
+    assert b"Requires-Dist: wheel" not in files[f"{info}/METADATA"]
+
+
+def test_a_wheel_that_cannot_be_written_is_a_short_error(tmp_path, core_runs_on_workers):
+    with pytest.raises(TfshardError, match="could not be packed for the workers: .*No such file"):
+        write_package(tmp_path / "missing", "x86_64", pinned=True)
 
 
 def test_a_core_that_needs_a_newer_glibc_than_the_workers_goes_as_source(tmp_path, monkeypatch):
