@@ -1,4 +1,7 @@
-"""Beam's flags by name. Beam itself would drop a misspelt one, and cannot read a mapping."""
+"""Checks Beam's flags, and makes them from a mapping.
+
+Beam itself would drop a misspelt flag without a word, and takes "false" for true.
+"""
 
 import argparse
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,7 +14,9 @@ from tfshard.errors import UsageError, printable, quoted
 from tfshard.options import Options, flag
 
 
-def _parser() -> argparse.ArgumentParser:
+def _beam_parser() -> argparse.ArgumentParser:
+    """Return the parser of all of Beam's options. It raises UsageError for a bad value."""
+
     def refuse(message: str) -> NoReturn:  # in place of pages of usage
         raise UsageError(f"Beam's {printable(message)}.")
 
@@ -21,25 +26,30 @@ def _parser() -> argparse.ArgumentParser:
     return parsers[0]
 
 
-def _actions(parser: argparse.ArgumentParser) -> dict[str, argparse.Action]:
-    return {name[2:]: action for action in parser._actions for name in action.option_strings}
+def actions_by_flag() -> dict[str, argparse.Action]:
+    """Return the action of each of Beam's flags, by the flag's name without its dashes.
+
+    This is our one use of a private member. argparse cannot list a parser's actions, and Beam's
+    `get_all_options` has neither the aliases nor the switches that turn an option off.
+    """
+    actions = _beam_parser()._actions
+    return {name[2:]: action for action in actions for name in action.option_strings}
 
 
-def _refuse_misspelt(name: str, known: Iterable[str], likeness: float) -> None:
+def _refuse_misspelt(name: str, known: Iterable[str], min_similarity: float) -> None:
     plain = name.replace("-", "_")
     if plain in Options.declared():
         raise UsageError(f"Beam has no option --{name}. tfshard's own go before `--`.")
-    if close := get_close_matches(plain, known, 1, likeness):
+    if close := get_close_matches(plain, known, 1, min_similarity):
         raise UsageError(f"Beam has no option --{printable(name)}. Did you mean --{close[0]}?")
 
 
 def unknown_names(arguments: Sequence[str], local: bool = False) -> list[str]:
-    """Refuses bad values and misspelt names, and gives those that only a remote runner may know."""
-    parser = _parser()
-    left_over = parser.parse_known_args(arguments)[1]
+    """Refuse bad values and misspelt flags, and return the names that only a runner may know."""
+    left_over = _beam_parser().parse_known_args(arguments)[1]
     names = [given[2:].partition("=")[0] for given in left_over if given.startswith("--")]
     for name in names:
-        _refuse_misspelt(name, _actions(parser), 0.8 if local else 0.9)
+        _refuse_misspelt(name, actions_by_flag(), 0.8 if local else 0.9)
         if local:
             raise UsageError(
                 f"Beam has no option --{printable(name)}. tfshard's own go before `--`."
@@ -48,19 +58,19 @@ def unknown_names(arguments: Sequence[str], local: bool = False) -> list[str]:
 
 
 def flags_of(given: Mapping[Any, Any]) -> list[str]:
-    """The flags that set these options."""
-    actions = _actions(_parser())
+    """Return the flags that set these options."""
+    actions = actions_by_flag()
     flags = []
     for key, value in given.items():
         name = str(key)
         items = value if isinstance(value, list | tuple) else [value]
-        # A switch may go by what it sets: `pipeline_type_check` has only a --no_ flag.
+        # A switch may be named by what it sets: `pipeline_type_check` has only a --no_ flag.
         action = actions.get(name) or next((a for a in actions.values() if a.dest == name), None)
         if action is None:
             _refuse_misspelt(name, actions, 0.9)
         for item in (item for item in items if item is not None):
             if action is None:
-                flags.append(_runners_flag(name, item))
+                flags.append(_unknown_flag(name, item))
             elif action.nargs == 0:
                 flags += _switch_flags(name, item, action, actions)
             elif action.default is not False or _is_on(name, item):  # Beam takes "false" as true
@@ -79,6 +89,7 @@ def _is_on(name: str, value: Any) -> bool:
 def _switch_flags(
     name: str, value: Any, switch: argparse.Action, actions: Mapping[str, argparse.Action]
 ) -> list[str]:
+    """Return the switch, if one is needed, that gives the option this value."""
     on = _is_on(name, value)
     wanted = switch.const == on if name in actions else on
     for other, action in actions.items():
@@ -89,8 +100,8 @@ def _switch_flags(
     return []
 
 
-def _runners_flag(name: str, value: Any) -> str:
-    """For an option whose type only the runner knows, so 0 and 1 stay numbers."""
+def _unknown_flag(name: str, value: Any) -> str:
+    """Return the flag for an option whose type only the runner knows. 0 and 1 stay numbers."""
     word = str(value).lower()
     if word in ("false", "no", "off"):
         raise UsageError(

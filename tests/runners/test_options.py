@@ -1,11 +1,13 @@
 """What is refused before a job is submitted. Nothing here starts or contacts a runner."""
 
+import argparse
 import subprocess
 import sys
 
 import pytest
 
 from tfshard.errors import UsageError
+from tfshard.pipelines.beam_flags import actions_by_flag
 from tfshard.pipelines.remote import check_remote
 
 BUCKETS = ["gs://data/in", "s3://data/out"]
@@ -31,6 +33,15 @@ def test_wrong_options_are_refused_by_name(flags, message, capsys):
         check_remote(BUCKETS, ["--runner=FlinkRunner", *flags])
     assert message in str(refused.value)
     assert capsys.readouterr().err == ""
+
+
+def test_argparse_still_has_the_private_list_of_a_parsers_actions():
+    moved = "argparse has moved _actions: adapt beam_flags.actions_by_flag"
+    assert hasattr(argparse.ArgumentParser(), "_actions"), moved
+    actions = actions_by_flag()
+    assert actions["experiment"] is actions["experiments"]
+    switch = actions["no_pipeline_type_check"]
+    assert (switch.dest, switch.nargs, switch.const) == ("pipeline_type_check", 0, False)
 
 
 def test_an_option_that_only_the_runner_knows_passes_with_a_warning(caplog):

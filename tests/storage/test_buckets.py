@@ -10,6 +10,7 @@ import sys
 import time
 import traceback
 import tracemalloc
+from urllib.parse import parse_qsl, urlsplit
 
 import crc32c
 import pytest
@@ -81,6 +82,25 @@ def test_each_operation_is_one_request_and_opening_is_none(bucket, store, info):
     for operation in (store.stat, store.read_bytes, store.read_versioned, store.is_folder):
         assert cost(operation, url) == 1
     assert cost(store.list, bucket.url) == cost(store.delete, [url]) == 1
+
+
+@pytest.mark.parametrize(
+    ("requester_pays", "project"), [(True, "ours"), ("billed", "billed"), (False, None)]
+)
+def test_every_request_says_who_pays(bucket, requester_pays, project):
+    on_gcs = bucket.url.startswith("gs")
+    options = {"requester_pays": requester_pays, "gs": {"project": "ours"}}
+    store, url = Store(bucket.options | options), f"{bucket.url}/a"
+    store.write_bytes(url, b"1")
+    assert store.read_many(list(store.walk(bucket.url))) == [b"1"]
+    store.delete([store.stat(url).url])
+    requests = bucket.proxy.requests
+    if on_gcs:
+        payers = [dict(parse_qsl(urlsplit(r.target).query)).get("userProject") for r in requests]
+        assert payers == [project] * 5
+    else:
+        payers = [request.headers.get("x-amz-request-payer") for request in requests]
+        assert payers == ["requester" if requester_pays else None] * 5
 
 
 def test_nearby_ranges_are_merged_and_distant_ones_overlap(bucket, store, info):

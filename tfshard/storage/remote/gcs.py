@@ -12,11 +12,13 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, urlencode
 
+import aiohttp
 import yarl
 from fsspec.asyn import sync
 from gcsfs.core import GCSFileSystem
 from google.auth.exceptions import GoogleAuthError, TransportError
 
+from tfshard._version import VERSION
 from tfshard.storage.files import FileInfo
 from tfshard.storage.remote.client import (
     INTERRUPTED,
@@ -116,7 +118,9 @@ class GcsClient(Client):
         bucket, key = bucket_and_key(url)
         endpoint = self._fs.base.removesuffix("/storage/v1/").rstrip("/")
         path = f"b/{quote(bucket, safe='')}/o" + (f"/{quote(key, safe='')}" if key else "")
-        parameters = urlencode(self._fs._get_params(query), quote_via=quote)
+        if payer := self._fs.requester_pays:
+            query["userProject"] = payer if isinstance(payer, str) else self._fs.project
+        parameters = urlencode({k: v for k, v in query.items() if v is not None}, quote_via=quote)
         return f"{endpoint}{service}/storage/v1/{path}?{parameters}"
 
     def request(
@@ -127,10 +131,11 @@ class GcsClient(Client):
         body: bytes | None = None,
         raw: bool = False,
     ) -> _Answer:
-        signed = self._fs._get_headers(headers)  # may refresh the token, so not on the event loop
+        signed = {"User-Agent": f"tfshard/{VERSION}", **(headers or {})}
+        self._fs.credentials.apply(signed)  # may refresh the token, so not on the event loop
 
         async def exchange() -> _Answer:
-            session = await self._fs._set_session()
+            session = await open_session(self._fs)
             async with session.request(
                 method,
                 yarl.URL(address, encoded=True),
@@ -146,6 +151,16 @@ class GcsClient(Client):
         if answer.status >= 300 and not (answer.status == _INCOMPLETE and method == "PUT"):
             raise _refusal(answer)
         return answer
+
+
+async def open_session(fs: GCSFileSystem) -> aiohttp.ClientSession:
+    """Return gcsfs's HTTP session, opening it if need be. This is our one use of a private member.
+
+    The public `session` is None until gcsfs has made a request itself. A session of our own would
+    lack the client certificate that gcsfs presents where Google asks for mutual TLS.
+    """
+    session: aiohttp.ClientSession = await fs._set_session()
+    return session
 
 
 class _ResumableUpload(Upload):

@@ -47,6 +47,9 @@ class S3Client(Client):
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         self._fs = S3FileSystem(**{**options, "skip_instance_cache": True})
+        if options.get("requester_pays"):  # s3fs 2026.6 and earlier leave it out of `call_s3`
+            payer = {"RequestPayer": "requester"}
+            self._fs.s3_additional_kwargs = payer | self._fs.s3_additional_kwargs
         # Three layers of retries would multiply.
         self._fs.retries = 1
         self._fs.config_kwargs = {
