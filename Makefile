@@ -5,11 +5,15 @@ BIN := $(VENV)/bin
 PYTEST_FLAGS ?= -n auto --maxprocesses 4 --dist loadfile
 CORE := $(wildcard tfshard/codec/core/*.[ch])
 BUILT := tfshard/codec/_core.abi3.so
+OLDEST_PYTHON := 3.11
+NEWEST_PYTHON := 3.14
 
 # Without bytecode, each of the tests' subprocesses would compile Beam and TensorFlow again.
 unexport PYTHONDONTWRITEBYTECODE
+# Otherwise uv knows only its own certificates, and cannot reach a private package index.
+export UV_SYSTEM_CERTS := 1
 
-.PHONY: install demo test test-all test-full lint flink benchmark clean
+.PHONY: install demo test test-all test-full test-floors test-newest-python lint flink benchmark clean
 
 install: $(VENV)/.has-base $(BUILT)
 	@# One environment may serve several checkouts: it follows the one that make runs in.
@@ -29,6 +33,31 @@ test-all: test test-full
 
 test-full: $(VENV)/.has-test-all install
 	$(BIN)/pytest $(PYTEST_FLAGS) -m full
+
+# The smoke test on the oldest Python and the lowest versions that pyproject.toml allows.
+# The dataflow extra is left out: it only adds to Beam, and would raise protobuf above its floor.
+test-floors: EXTRAS := ray,s3,tensorflow,torch
+test-floors: $(BIN)/uv
+	.ci/make-venv $(BIN)/uv $(OLDEST_PYTHON) $(VENV)/floors
+	$(BIN)/uv pip compile --quiet --python $(VENV)/floors --resolution lowest-direct --no-deps \
+		--extra $(EXTRAS) pyproject.toml > $(VENV)/floors/floors.txt
+	$(call smoke_test,floors,--constraint $(VENV)/floors/floors.txt)
+
+# The smoke test on the newest Python that Beam supports, with the newest version of everything.
+test-newest-python: EXTRAS := dataflow,ray,s3,tensorflow,torch
+test-newest-python: $(BIN)/uv
+	.ci/make-venv $(BIN)/uv $(NEWEST_PYTHON) $(VENV)/newest-python
+	$(call smoke_test,newest-python)
+
+# Installs tfshard as a user would, into the environment $(VENV)/$(1), with the uv flags $(2).
+# pytest runs in tests/, so that its subprocesses import that copy and not the checkout.
+define smoke_test
+rm -rf build/lib.*
+$(BIN)/uv pip install --quiet --python $(VENV)/$(1) --exact --upgrade --reinstall-package tfshard \
+	--group smoke $(2) ".[$(EXTRAS)]"
+$(VENV)/$(1)/bin/python .ci/check_versions.py $(1) $(EXTRAS)
+cd tests && $(abspath $(VENV))/$(1)/bin/pytest $(PYTEST_FLAGS) $$(grep -v '^#' smoke.txt)
+endef
 
 lint: $(VENV)/.has-test install
 	$(BIN)/ruff check .
@@ -55,6 +84,9 @@ clean:
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
+$(BIN)/uv: | $(BIN)/python
+	$(BIN)/pip install --quiet uv
+
 $(VENV)/.has-base: pyproject.toml | $(BIN)/python
 	@echo "Installing tfshard and Apache Beam into $(VENV). This takes a few minutes, once."
 	$(BIN)/pip install --quiet --editable . "setuptools>=77"
@@ -68,7 +100,7 @@ $(VENV)/.has-test: pyproject.toml | $(BIN)/python
 # With uv: pip tries one boto3 after another, for many minutes, to suit both moto and s3fs.
 $(VENV)/.has-test-all: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --upgrade uv
-	UV_SYSTEM_CERTS=1 $(BIN)/uv pip install --quiet --python $(BIN)/python --editable ".[test-all]"
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable ".[test-all]"
 	touch $@ $(VENV)/.has-test $(VENV)/.has-base
 
 $(BUILT): $(CORE) | $(VENV)/.has-base
