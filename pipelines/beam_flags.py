@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 from apache_beam.options.pipeline_options import PipelineOptions
 
 from tfshard.errors import UsageError, printable, quoted
-from tfshard.options import Options, flag
+from tfshard.options import Options, parse_switch
 
 
 def _beam_parser() -> argparse.ArgumentParser:
@@ -81,7 +81,7 @@ def flags_of(given: Mapping[Any, Any]) -> list[str]:
 
 def _is_on(name: str, value: Any) -> bool:
     try:
-        return flag(value)
+        return parse_switch(value)
     except ValueError as error:
         raise UsageError(f"Beam's {name}: expected {error}, found {quoted(value)}.") from None
 

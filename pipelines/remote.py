@@ -10,7 +10,7 @@ import apache_beam as beam
 from apache_beam.options import pipeline_options as views
 
 from tfshard.errors import TfshardError, UsageError, printable
-from tfshard.pipelines.remote_errors import error_in
+from tfshard.pipelines.remote_errors import error_from_report
 from tfshard.pipelines.remote_options import parse, refuse_unreachable
 from tfshard.transforms.shipping import ship_package, workers_of
 
@@ -18,7 +18,7 @@ _log = logging.getLogger("tfshard")
 
 
 def check_remote(urls: Iterable[str], arguments: Sequence[str]) -> None:
-    """Refuses wrong options, and inputs or an output that the workers could not reach."""
+    """Refuse wrong options, and inputs or an output that the workers could not reach."""
     with _beam_logs_hidden():
         options, runner, unknown = parse(arguments)
     refuse_unreachable(urls, options, runner)
@@ -27,7 +27,7 @@ def check_remote(urls: Iterable[str], arguments: Sequence[str]) -> None:
 
 
 def run_remotely(build: Callable[[Any], object], arguments: Sequence[str]) -> Any | None:
-    """The finished job's PipelineResult, or None if the options ask only to submit it."""
+    """Run the graph and return its PipelineResult, or None if the options only submit it."""
     with _beam_logs_hidden():
         options, runner, _ = parse(arguments)
         name = type(runner).__name__.removesuffix("Runner").replace("Portable", "its runner")
@@ -37,28 +37,28 @@ def run_remotely(build: Callable[[Any], object], arguments: Sequence[str]) -> An
             problems = "; ".join(line.rstrip(". ") for line in str(error).splitlines()[1:])
             raise UsageError(f"Beam's options: {printable(problems or str(error))}.") from None
         except Exception as error:  # Dataflow's checks need credentials and a bucket
-            raise _not_submitted(error, name) from error
+            raise _submission_error(error, name) from error
         build(pipeline)
         ship_package(pipeline)
         try:
             result = pipeline.run(test_runner_api=False)
         except Exception as error:
-            raise _not_submitted(error, name) from error
+            raise _submission_error(error, name) from error
         if not _only_writes_a_file(options):
-            _announce(result, options)
+            _log_dataflow_link(result, options)
             if not options.view_as(views.StandardOptions).no_wait_until_finish:
-                _wait(result, name, goes_on=workers_of(options, runner) != "here")
+                _wait(result, name, outlives_us=workers_of(options, runner) != "here")
                 return result
         return None
 
 
 def _only_writes_a_file(options: Any) -> bool:
-    """A Flex Template's launcher asks for a template, which Dataflow then runs."""
+    """Return whether the job is written and not run, as for a Flex Template's launcher."""
     template = options.view_as(views.GoogleCloudOptions).template_location
     return bool(template or options.view_as(views.PortableOptions).output_executable_path)
 
 
-def _not_submitted(error: Exception, runner: str) -> TfshardError:
+def _submission_error(error: Exception, runner: str) -> TfshardError:
     reason = " ".join(str(error).split())[:600].rstrip(".") or "no answer in time"
     return TfshardError(
         f"the job could not be submitted to {runner}: {printable(reason)} "
@@ -66,7 +66,7 @@ def _not_submitted(error: Exception, runner: str) -> TfshardError:
     )
 
 
-def _announce(result: Any, options: Any) -> None:
+def _log_dataflow_link(result: Any, options: Any) -> None:
     if getattr(result, "has_job", False):
         cloud = options.view_as(views.GoogleCloudOptions)
         _log.info(
@@ -75,22 +75,25 @@ def _announce(result: Any, options: Any) -> None:
         )
 
 
-def _wait(result: Any, runner: str, goes_on: bool) -> None:
+def _wait(result: Any, runner: str, outlives_us: bool) -> None:
     try:
         state = result.wait_until_finish()
     except KeyboardInterrupt:
-        if goes_on:
+        if outlives_us:
             _log.warning("the job may go on and commit by itself. Cancel it on %s.", runner)
         raise
     except Exception as error:
-        raise error_in(str(error), runner) from error
+        raise error_from_report(str(error), runner) from error
     if state != "DONE":
         raise TfshardError(f"the job ended on {runner} as {state}. Run it again to go on.")
 
 
 @contextmanager
 def _beam_logs_hidden() -> Iterator[None]:
-    """Beam relays each failure's traceback and all of a job server's output, under many names."""
+    """Hide Beam's log records, unless TFSHARD_TRACEBACK is set.
+
+    Beam relays each failure's traceback and all of a job server's output, under many logger names.
+    """
 
     def is_not_beams(record: logging.LogRecord) -> bool:
         return bool(os.environ.get("TFSHARD_TRACEBACK")) or "apache_beam" not in record.pathname

@@ -5,22 +5,23 @@ import re
 from tfshard import errors
 from tfshard.errors import DataError, TfshardError, printable
 
-_STEP = " [while running '"  # what Beam adds to the message of an exception in a step
-_OURS = re.compile(r"^(?:RuntimeError: )?tfshard\.[\w.]+\.(\w+): ", re.MULTILINE)
-_ANY = re.compile(r"^[\w.]*(?:Error|Exception)\b.*", re.MULTILINE)
-_ABOUT_DATA = ("RowsError", "RecordError", "InflateError")
+_STEP_SUFFIX = " [while running '"  # what Beam adds to the message of an exception in a step
+_OUR_ERROR = re.compile(r"^(?:RuntimeError: )?tfshard\.[\w.]+\.(\w+): ", re.MULTILINE)
+_ANY_ERROR = re.compile(r"^[\w.]*(?:Error|Exception)\b.*", re.MULTILINE)
+_DATA_ERROR_NAMES = ("RowsError", "RecordError", "InflateError")
 
 
-def error_in(report: str, runner: str) -> TfshardError:
-    raised, in_step, _ = report.partition(_STEP)
-    # Causes come before the frame in which Beam adds that; a message may hold a traceback too.
+def error_from_report(report: str, runner: str) -> TfshardError:
+    """Return the tfshard error that a worker raised, or else a short one that gives the cause."""
+    raised, in_step, _ = report.partition(_STEP_SUFFIX)
+    # Chained causes come before the frame that adds the suffix. A message may hold a traceback too.
     last = raised.rpartition("_reraise_augmented")[2]
-    if in_step and (ours := _OURS.search(last)):
-        kind = DataError if ours[1] in _ABOUT_DATA else getattr(errors, ours[1], TfshardError)
+    if in_step and (ours := _OUR_ERROR.search(last)):
+        kind = DataError if ours[1] in _DATA_ERROR_NAMES else getattr(errors, ours[1], TfshardError)
         lines = last[ours.end() :].split("\n")
         return kind("\n".join(map(printable, lines)))
-    lines = _ANY.findall(raised) or raised.strip().splitlines()[-3:]
-    reason = lines[-1] if _ANY.search(raised) else " ".join(lines)
+    lines = _ANY_ERROR.findall(raised) or raised.strip().splitlines()[-3:]
+    reason = lines[-1] if _ANY_ERROR.search(raised) else " ".join(lines)
     advice = "Set TFSHARD_TRACEBACK=1 to see Beam's log."
     if re.search(r"No module named 'tfshard\b", reason):
         advice = "The workers' image must hold tfshard; deploy/Dockerfile builds one."

@@ -17,7 +17,7 @@ _RUNNERS = "DataflowRunner, FlinkRunner or PortableRunner"
 
 
 def parse(arguments: Sequence[str]) -> tuple[Any, Any, list[str]]:
-    """Beam's options, its runner, and the names of the options that only the runner may know."""
+    """Return Beam's options, its runner, and the option names that only the runner may know."""
     unknown = unknown_names(arguments)
     options = views.PipelineOptions(list(arguments), pipeline_type_check=False)
     standard, setup = options.view_as(views.StandardOptions), options.view_as(views.SetupOptions)
@@ -57,7 +57,10 @@ def _require_dataflow() -> None:
 
 
 def refuse_unreachable(urls: Iterable[str], options: Any, runner: Any) -> None:
-    """Workers that the user starts may share a disk with us; Dataflow's and Docker's never do."""
+    """Refuse URLs that the workers cannot reach.
+
+    Workers that the user starts may share a disk with us. Dataflow's and Docker's never do.
+    """
     workers = workers_of(options, runner)
     if workers == "here":
         return

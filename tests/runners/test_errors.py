@@ -12,7 +12,7 @@ from tfshard.errors import (
     TransformError,
     UsageError,
 )
-from tfshard.pipelines.remote_errors import error_in
+from tfshard.pipelines.remote_errors import error_from_report
 
 
 def report_of(error):
@@ -46,27 +46,27 @@ def report_of(error):
     ],
 )
 def test_our_error_comes_back_as_it_was_raised(error):
-    found = error_in(report_of(error), "Flink")
+    found = error_from_report(report_of(error), "Flink")
     assert (type(found), str(found)) == (type(error), str(error))
 
 
 def test_an_error_that_holds_rows_comes_back_as_a_data_error():
     error = RowsError([Fault(2, "price", "expected a number")])
-    found = error_in(report_of(error), "Flink")
+    found = error_from_report(report_of(error), "Flink")
     assert (type(found), str(found)) == (DataError, str(error))
 
 
 def test_any_other_failure_is_its_last_line():
-    found = error_in(report_of(OSError("no space\x1b[2J")), "Flink")
+    found = error_from_report(report_of(OSError("no space\x1b[2J")), "Flink")
     assert type(found) is TfshardError
     assert str(found).splitlines()[0] == r"the job failed on Flink: OSError: no space\x1b[2J"
 
 
 def test_workers_without_tfshard_are_told_of():
     report = "Traceback (most recent call last):\nModuleNotFoundError: No module named 'tfshard'\n"
-    assert "deploy/Dockerfile" in str(error_in(report, "Flink"))
+    assert "deploy/Dockerfile" in str(error_from_report(report, "Flink"))
 
 
 def test_a_failure_outside_python_keeps_the_runners_words():
     report = "Dataflow pipeline failed. State: FAILED, Error:\nWorkflow failed. Causes: no quota."
-    assert "Workflow failed. Causes: no quota." in str(error_in(report, "Dataflow"))
+    assert "Workflow failed. Causes: no quota." in str(error_from_report(report, "Dataflow"))

@@ -125,7 +125,7 @@ def test_read_ahead_is_bounded(bucket, store, info, monkeypatch):
     monkeypatch.setattr(reading, "REQUEST_BYTES", MIB)
     stream = store.open(info).stream()
     assert stream.read(5 * MIB) == DATA[: 5 * MIB]
-    ahead = [future.result() for _, future in stream.raw._coming]
+    ahead = [future.result() for _, future in stream.raw._prefetched]
     assert len(ahead) == reading.REQUESTS_AHEAD
     assert bucket.proxy.bytes_served == (5 + reading.REQUESTS_AHEAD) * MIB
 

@@ -11,7 +11,7 @@ import pytest
 
 from tfshard.errors import ChangedError, StorageError
 from tfshard.storage import Store
-from tfshard.storage.remote.retrying import scrub, secrets
+from tfshard.storage.remote.retrying import find_secrets, scrub
 
 DATA = bytes(range(256)) * 1000
 store = Store()
@@ -90,7 +90,7 @@ def test_a_library_that_repeats_a_credential_is_not_quoted():
         "zone": "north",
     }
     text = "swordfish and abcdef\nat https://u:p@h/a?sig=1 in north"
-    assert scrub(text, secrets("s3://b", options)) == "*** and *** at https://h/a in north"
+    assert scrub(text, find_secrets("s3://b", options)) == "*** and *** at https://h/a in north"
 
 
 def test_a_key_in_a_buckets_url_is_refused_and_not_repeated():

@@ -27,9 +27,9 @@ class Operation:
 
     def error(self):
         if self.name.isupper():
-            from tfshard.storage.remote.client import Refusal
+            from tfshard.storage.remote.client import RequestError
 
-            return Refusal(503, "unavailable")
+            return RequestError(503, "unavailable")
         return OSError(
             errno.ENOSPC if self.changes or self.name == "fsync" else errno.EIO, "failed"
         )

@@ -1,30 +1,30 @@
-"""The drawings. Their labels are HTML, so that they keep their size in a narrow window."""
+"""Draws bars and histograms. Labels are HTML, so that they keep their size in a narrow window."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from tfshard.amounts import counted, size_text
 from tfshard.report.markup import Content, Html, note, percent, tag
-from tfshard.report.sampling import Split
+from tfshard.report.sampling import SplitSample
 
-_LISTED_SHARDS = 12
-_MOST_COLUMNS = 160
-
-
-def split_name(name: str, colour: int | None) -> Html:
-    return tag("span.split", tag(f"i.c{colour}" if colour is not None else "i"), name)
+_MAX_LISTED_SHARDS = 12
+_MAX_COLUMNS = 160
 
 
-def legend(splits: Sequence[Split]) -> Html:
-    return tag("span.legend", (split_name(split.name, split.colour) for split in splits))
+def split_label(name: str, colour: int | None) -> Html:
+    return tag("span.split", tag(_coloured("i", colour)), name)
+
+
+def legend(splits: Sequence[SplitSample]) -> Html:
+    return tag("span.legend", (split_label(split.name, split.colour) for split in splits))
 
 
 def bars(rows: Sequence[tuple[Content, Sequence[tuple[int | None, float]], str]]) -> Html:
-    """Each row has a label, bars as (colour, length from 0 to 1), and an amount."""
+    """Draw rows that each have a label, bars as (colour, length from 0 to 1), and an amount."""
 
     def bar(colour: int | None, length: float) -> Html:
         width = f"width:max(1px,{length:.1%})" if length else "width:0"
-        return tag(f"i.c{colour}" if colour is not None else "i", style=width)
+        return tag(_coloured("i", colour), style=width)
 
     return tag(
         "div.bars",
@@ -36,9 +36,9 @@ def bars(rows: Sequence[tuple[Content, Sequence[tuple[int | None, float]], str]]
 
 
 def histogram(
-    counts: Sequence[tuple[Split, Sequence[int], int]], labels: Sequence[str], title: str
+    counts: Sequence[tuple[SplitSample, Sequence[int], int]], labels: Sequence[str], title: str
 ) -> Html:
-    """Overlays each split's counts, as shares of that split's total."""
+    """Draw each split's counts, as shares of that split's total, over one another."""
     shares = [(split, [count / total for count in own]) for split, own, total in counts if total]
     peak, width = max(max(own) for _, own in shares), len(shares[0][1])
     paths = []
@@ -48,15 +48,16 @@ def histogram(
     return tag(
         "div.histogram",
         tag("div.peak", f"peak {percent(peak, 1)}"),
-        _drawing(width, paths, f"Histogram of {title}"),
+        _svg(width, paths, f"Histogram of {title}"),
         tag("div.axis", (tag("span", label) for label in labels)),
     )
 
 
 def shard_sizes(shards: Sequence[dict[str, Any]], colours: dict[str, int]) -> Content:
+    """Draw the shards' sizes: as named bars if they are few, and else as columns."""
     largest = max(shard["bytes"] for shard in shards)
     scale = max(1, largest)
-    if len(shards) <= _LISTED_SHARDS:
+    if len(shards) <= _MAX_LISTED_SHARDS:
         rows = [
             (
                 shard["path"].rpartition("/")[2],
@@ -66,7 +67,7 @@ def shard_sizes(shards: Sequence[dict[str, Any]], colours: dict[str, int]) -> Co
             for shard in shards
         ]
         return tag("div.shards", bars(rows))
-    step = -(-len(shards) // _MOST_COLUMNS)
+    step = -(-len(shards) // _MAX_COLUMNS)
     columns = []
     for at in range(0, len(shards), step):
         group = shards[at : at + step]
@@ -78,15 +79,19 @@ def shard_sizes(shards: Sequence[dict[str, Any]], colours: dict[str, int]) -> Co
         ]
         colour = colours.get(group[0]["split"])
         tip = tag("title", f"{name}: {' to '.join(map(size_text, sizes))}")
-        columns.append(tag(f"g.c{colour}" if colour is not None else "g", tip, rectangles))
+        columns.append(tag(_coloured("g", colour), tip, rectangles))
     grouped = f"{counted(step, 'shard')}: solid up to the smallest, pale up to the largest."
     return [
         tag("div.peak", f"largest {size_text(largest)}"),
-        _drawing(len(columns), columns, "Shard sizes"),
+        _svg(len(columns), columns, "Shard sizes"),
         note("In record order. Each bar is ", "one shard." if step == 1 else grouped),
     ]
 
 
-def _drawing(width: int, shapes: Content, label: str) -> Html:
+def _coloured(element: str, colour: int | None) -> str:
+    return element if colour is None else f"{element}.c{colour}"
+
+
+def _svg(width: int, shapes: Content, label: str) -> Html:
     box = f"0 0 {width} 100"
     return tag("svg", shapes, viewBox=box, preserveAspectRatio="none", role="img", aria_label=label)

@@ -1,4 +1,4 @@
-"""From a feature's sampled values to the charts that suit them."""
+"""Chooses and builds the charts that suit a feature's sampled values."""
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -15,7 +15,7 @@ from tfshard.reader.values.arrays import Array, to_numpy
 from tfshard.report import charts
 from tfshard.report.markup import Content, Html, note, percent, shortened, tag
 from tfshard.report.media import as_text, media_type
-from tfshard.report.sampling import Split
+from tfshard.report.sampling import SplitSample
 from tfshard.schemas import Feature
 from tfshard.schemas.layout import is_bytes
 from tfshard.schemas.tensors import is_list, is_shaped
@@ -24,23 +24,23 @@ Value = TypeVar("Value", bound=Hashable)
 Label = Callable[[float], str]
 
 _TOP_VALUES = 6
-_MOST_BINS = 32
-_MOST_VALUES = 200_000  # of one split, in one chart
-_TAIL = 0.01  # of the values at either end, which may be left out to show the rest
-_FAR = 2  # times the range of the rest: a tail that reaches further is left out
+_MAX_BINS = 32
+_MAX_VALUES = 200_000  # of one split, in one chart
+_TAIL_SHARE = 0.01  # of the values at either end, which may be left out to show the rest
+_OUTLIER_DISTANCE = 2  # times the range of the rest: a tail that reaches further is left out
 
 
-def feature_charts(feature: Feature, at: int, splits: Sequence[Split]) -> Iterator[Html]:
-    """`at` is the feature's place in the schema."""
+def feature_charts(feature: Feature, at: int, splits: Sequence[SplitSample]) -> Iterator[Html]:
+    """Yield the charts of the feature that is column `at` of each split's sample."""
     if columns := [split.sample.column(at) for split in splits if split.sample]:
-        drawing = _Drawing([split for split in splits if split.sample], feature)
-        yield from drawing.charts(columns, "", outermost=True)
+        charted = _FeatureCharts([split for split in splits if split.sample], feature)
+        yield from charted.charts(columns, "", outermost=True)
 
 
-class _Drawing:
-    """Every list that its methods take has one item for each split."""
+class _FeatureCharts:
+    """Builds one feature's charts. Each list that its methods take has an item for each split."""
 
-    def __init__(self, splits: Sequence[Split], feature: Feature) -> None:
+    def __init__(self, splits: Sequence[SplitSample], feature: Feature) -> None:
         self._splits, self._feature = splits, feature
 
     def charts(self, arrays: list[pa.Array], field: str, outermost: bool = False) -> Iterator[Html]:
@@ -59,36 +59,43 @@ class _Drawing:
         elif is_list(type) or pa.types.is_map(type):
             parts = [unnest(array) for array in arrays]
             yield from self.charts([items for _, items in parts], field)
-            lengths = [_present(np.diff(p[0]), a) for p, a in zip(parts, arrays, strict=True)]
+            lengths = [_without_nulls(np.diff(p[0]), a) for p, a in zip(parts, arrays, strict=True)]
             if outermost and np.ptp(np.concatenate(lengths)):
-                yield self._figure(field, "items in a record", self._numbers(lengths, _whole))
+                yield self._figure(
+                    field, "items in a record", self._number_chart(lengths, _count_label)
+                )
         elif is_bytes(type):
-            values = [_thinned(_present(to_numpy(array), array)).tolist() for array in arrays]
-            what, chart = self._strings(values)
-            yield self._figure(field, what + _thinning(arrays), chart)
+            values = [
+                _subsample(_without_nulls(to_numpy(array), array)).tolist() for array in arrays
+            ]
+            what, chart = self._string_chart(values)
+            yield self._figure(field, what + _subsample_note(arrays), chart)
         elif not pa.types.is_fixed_size_binary(type):
-            numbers = [_thinned(_present(_as_numbers(array), array)) for array in arrays]
-            drawn = self._numbers(numbers, _label_for(type))
-            yield self._figure(field, "values" + _thinning(arrays), drawn)
+            numbers = [_subsample(_without_nulls(_as_numbers(array), array)) for array in arrays]
+            drawn = self._number_chart(numbers, _label_for(type))
+            yield self._figure(field, "values" + _subsample_note(arrays), drawn)
 
     def _figure(self, field: str, what: str, content: Content) -> Html:
         return tag("figure", tag("figcaption", f"{field}: {what}" if field else what), content)
 
-    def _strings(self, values: list[list[str | bytes]]) -> tuple[str, Content]:
+    def _string_chart(self, values: list[list[str | bytes]]) -> tuple[str, Content]:
+        """Return a caption and a chart: of the commonest values if they repeat, else of sizes."""
         counts = [Counter(own) for own in values]
         total = sum(counts, Counter[str | bytes]())
         common = [value for value, _ in total.most_common(_TOP_VALUES)]
         repeats = len(total) <= _TOP_VALUES or len(total) < 0.9 * total.total()
         distinct = counted(len(total), "distinct value")
         if repeats and all(as_text(value) is not None for value in common):
-            return distinct, self._top(counts, common, _text_label)
+            return distinct, self._top_values(counts, common, _text_label)
         kinds = {media_type(value) for value in total if isinstance(value, bytes)}
-        told = ", ".join(sorted(kind for kind in kinds if kind))
+        message = ", ".join(sorted(kind for kind in kinds if kind))
         sizes = [np.array([len(_encoded(value)) for value in own], np.int64) for own in values]
-        chart = self._numbers(sizes, lambda size: size_text(size) if size > 9999 else f"{size:,} B")
-        return f"{told} sizes, {len(total):,} distinct".lstrip(), chart
+        chart = self._number_chart(
+            sizes, lambda size: size_text(size) if size > 9999 else f"{size:,} B"
+        )
+        return f"{message} sizes, {len(total):,} distinct".lstrip(), chart
 
-    def _top(
+    def _top_values(
         self, counts: list[Counter[Value]], chosen: list[Value], label: Callable[[Value], Content]
     ) -> Html:
         totals = [max(1, own.total()) for own in counts]
@@ -105,7 +112,7 @@ class _Drawing:
             ]
         )
 
-    def _numbers(self, values: list[Array], label: Label) -> Content:
+    def _number_chart(self, values: list[Array], label: Label) -> Content:
         everything = np.concatenate(values)
         left_out = {"NaN": np.isnan(everything).sum(), "infinite": np.isinf(everything).sum()}
         values = [own[np.isfinite(own)] for own in values]
@@ -118,12 +125,14 @@ class _Drawing:
             left_out[f"above {label(high)}"] = (finite > high).sum()
             chart = self._histogram(values, low, high, label)
         elif len(distinct):
-            chart = self._top([Counter(own.tolist()) for own in values], distinct.tolist(), label)
-        told = ", ".join(f"{count:,} {what}" for what, count in left_out.items() if count)
-        return [chart, note(f"Not drawn: {told}.") if told else None]
+            chart = self._top_values(
+                [Counter(own.tolist()) for own in values], distinct.tolist(), label
+            )
+        message = ", ".join(f"{count:,} {what}" for what, count in left_out.items() if count)
+        return [chart, note(f"Not drawn: {message}.") if message else None]
 
     def _histogram(self, values: list[Array], low: float, high: float, label: Label) -> Html:
-        bins = min(_MOST_BINS, max(8, round(2 * sum(map(len, values)) ** (1 / 3))))
+        bins = min(_MAX_BINS, max(8, round(2 * sum(map(len, values)) ** (1 / 3))))
         inside = [own[(own >= low) & (own <= high)] for own in values]
         if isinstance(low, int) and isinstance(high, int):
             # Each bin spans equally many whole numbers. Unsigned, no difference overflows.
@@ -146,42 +155,45 @@ class _Drawing:
 
 
 def _bin_width(span: int, bins: int) -> int:
-    """For about that many bins. A last bin that `span` fills only in part would look like a dip."""
-    if span <= _MOST_BINS:
+    """Return a whole width that cuts `span` into about that many bins.
+
+    It prefers one that fills the last bin: a part of a bin would look like a dip.
+    """
+    if span <= _MAX_BINS:
         return 1
     widths = [-(-span // count) for count in range(bins - bins // 4, bins + bins // 4 + 1)]
     return min(widths, key=lambda width: round(-span % width / width, 1))
 
 
 def _range_to_draw(ascending: Array) -> tuple[float, float]:
-    """A few far values would press all the others into one bin."""
-    skip = int(len(ascending) * _TAIL)
+    """Return the values' range without far outliers, which would press the rest into one bin."""
+    skip = int(len(ascending) * _TAIL_SHARE)
     least, low, high, most = ascending[[0, skip, -1 - skip, -1]].tolist()
     if low == high:
         return least, most
-    reach = _FAR * (high - low)
+    reach = _OUTLIER_DISTANCE * (high - low)
     return low if low - least > reach else least, high if most - high > reach else most
 
 
-def _present(values: Array, array: pa.Array) -> Array:
+def _without_nulls(values: Array, array: pa.Array) -> Array:
     nulls = nulls_of(array)
     return values if nulls is None else values[~nulls]
 
 
-def _thinned(values: Array) -> Array:
+def _subsample(values: Array) -> Array:
     # At random: a fixed stride could meet only one channel of an image.
-    if len(values) <= _MOST_VALUES:
+    if len(values) <= _MAX_VALUES:
         return values
-    return values[np.random.default_rng(0).choice(len(values), _MOST_VALUES, replace=False)]
+    return values[np.random.default_rng(0).choice(len(values), _MAX_VALUES, replace=False)]
 
 
-def _thinning(arrays: list[pa.Array]) -> str:
-    many = any(len(array) - array.null_count > _MOST_VALUES for array in arrays)
-    return f" (a sample of up to {_MOST_VALUES:,} a split)" if many else ""
+def _subsample_note(arrays: list[pa.Array]) -> str:
+    many = any(len(array) - array.null_count > _MAX_VALUES for array in arrays)
+    return f" (a sample of up to {_MAX_VALUES:,} a split)" if many else ""
 
 
 def _as_numbers(array: pa.Array) -> Array:
-    """Times become ticks of their unit, as in Statistics."""
+    """Return the values as numbers. Times become ticks of their unit, as in Statistics."""
     if pa.types.is_decimal(array.type):
         array = array.cast(pa.float64(), safe=False)
     values = to_numpy(array)
@@ -199,7 +211,7 @@ def _label_for(type: pa.DataType) -> Label:
     return lambda value: number_text(value, type)
 
 
-def _whole(value: float) -> str:
+def _count_label(value: float) -> str:
     return f"{value:,}"
 
 

@@ -1,4 +1,4 @@
-"""The features' cards, and their missing values."""
+"""Builds the sections on features and on missing values."""
 
 from collections.abc import Sequence
 from itertools import islice
@@ -8,27 +8,33 @@ from tfshard.checks.description import feature_cells, number_text
 from tfshard.report import charts
 from tfshard.report.distributions import feature_charts
 from tfshard.report.markup import Content, Html, note, percent, table, tag
-from tfshard.report.sampling import Split
+from tfshard.report.sampling import SplitSample
 from tfshard.schemas import Feature, Schema
 from tfshard.schemas.statistics import Statistics, add_statistics
 
 MAX_CARDS = 200
-_MOST_CHARTS = 6  # of one feature
-_MOST_MISSING = 24
-_HEADER = ["missing", "NaNs", "min", "mean", "max", "length"]
+_MAX_CHARTS = 6  # of one feature
+_MAX_MISSING = 24
+_STATISTICS_HEADER = ["missing", "NaNs", "min", "mean", "max", "length"]
 
 
-def features(schema: Schema, splits: Sequence[Split]) -> Content:
+def features_section(schema: Schema, splits: Sequence[SplitSample]) -> Content:
+    """Return a card for each of the first features, and a table of the others."""
     totals = add_statistics(split.statistics for split in splits)
     size = sum(figures.bytes for figures in totals.values())
     measured = sum(split.measured for split in splits)
     carded = schema.features[:MAX_CARDS] if measured else ()
     cards = [_card(feature, at, splits, totals, size) for at, feature in enumerate(carded)]
     rest = [
-        [*feature_cells(f)[:2], *(_cells(f, totals[f.name], measured) if f.name in totals else ())]
+        [
+            *feature_cells(f)[:2],
+            *(_statistics_cells(f, totals[f.name], measured) if f.name in totals else ()),
+        ]
         for f in schema.features[len(carded) :]
     ]
-    listed = tag("div.panel", table(["feature", "type", *_HEADER * bool(measured)], rest, 2))
+    listed = tag(
+        "div.panel", table(["feature", "type", *_STATISTICS_HEADER * bool(measured)], rest, 2)
+    )
     if cards and rest:
         summary = f"{counted(len(rest), 'more feature')}, without charts, the splits taken together"
         listed = tag("details", tag("summary", summary), listed)
@@ -36,13 +42,17 @@ def features(schema: Schema, splits: Sequence[Split]) -> Content:
 
 
 def _card(
-    feature: Feature, at: int, splits: Sequence[Split], totals: dict[str, Statistics], size: int
+    feature: Feature,
+    at: int,
+    splits: Sequence[SplitSample],
+    totals: dict[str, Statistics],
+    size: int,
 ) -> Html:
     name, type, stored = feature_cells(feature)
     type = f"{type} {stored}" if feature.tensor else type
     share = percent(totals.get(name, Statistics()).bytes, size)
-    drawn = list(islice(feature_charts(feature, at, splits), _MOST_CHARTS + 1))
-    if len(drawn) > _MOST_CHARTS:
+    drawn = list(islice(feature_charts(feature, at, splits), _MAX_CHARTS + 1))
+    if len(drawn) > _MAX_CHARTS:
         drawn[-1] = note("Its other fields are not drawn.")
     if not drawn and any(split.sample for split in splits):
         drawn = [note("The sample has nothing to draw.")]
@@ -50,23 +60,26 @@ def _card(
         "article.panel",
         tag("header", tag("h3", name), tag("code", type, title=f"stored as: {stored}")),
         drawn,
-        _figures(feature, [split for split in splits if name in split.statistics]),
+        _statistics_table(feature, [split for split in splits if name in split.statistics]),
         note(f"{share} of the bytes"),
     )
 
 
-def _figures(feature: Feature, splits: Sequence[Split]) -> Html:
-    """A column for each split while they fit the card, and else a row."""
-    cells = [_cells(feature, split.statistics[feature.name], split.measured) for split in splits]
-    names = [charts.split_name(split.name, split.colour) for split in splits]
-    lines = [line for line in zip(_HEADER, *cells, strict=True) if any(line[1:])]
+def _statistics_table(feature: Feature, splits: Sequence[SplitSample]) -> Html:
+    """Return a table with a column for each split if they fit the card, or else a row for each."""
+    cells = [
+        _statistics_cells(feature, split.statistics[feature.name], split.measured)
+        for split in splits
+    ]
+    names = [charts.split_label(split.name, split.colour) for split in splits]
+    lines = [line for line in zip(_STATISTICS_HEADER, *cells, strict=True) if any(line[1:])]
     if len(splits) <= 3:
         return table(["", *names], lines)
     header, *rows = zip(*lines, strict=True)
     return table(["", *header], ([name, *row] for name, row in zip(names, rows, strict=True)))
 
 
-def _cells(feature: Feature, figures: Statistics, records: int) -> list[str]:
+def _statistics_cells(feature: Feature, figures: Statistics, records: int) -> list[str]:
     lengths = dict.fromkeys((figures.min_length, figures.max_length))
     return [
         percent(figures.nulls, records),
@@ -76,7 +89,7 @@ def _cells(feature: Feature, figures: Statistics, records: int) -> list[str]:
     ]
 
 
-def missing_values(schema: Schema, splits: Sequence[Split]) -> Content:
+def missing_values_section(schema: Schema, splits: Sequence[SplitSample]) -> Content:
     splits = [split for split in splits if split.measured]
     totals = add_statistics(split.statistics for split in splits)
     measured = sum(split.measured for split in splits)
@@ -92,11 +105,11 @@ def missing_values(schema: Schema, splits: Sequence[Split]) -> Content:
             [(s.colour, s.statistics.get(name, Statistics()).nulls / s.measured) for s in splits],
             f"{totals[name].nulls:,} ({percent(totals[name].nulls, measured)})",
         )
-        for name in names[:_MOST_MISSING]
+        for name in names[:_MAX_MISSING]
     ]
-    told = f"Nulls in {records}: {len(names):,} of {len(schema):,} features"
+    message = f"Nulls in {records}: {len(names):,} of {len(schema):,} features"
     cut = f" These {len(rows)} have the most." * (len(rows) < len(names))
     return [
-        note(f"{told} {'has' if len(names) == 1 else 'have'} some.{cut}"),
+        note(f"{message} {'has' if len(names) == 1 else 'have'} some.{cut}"),
         tag("div.panel.missing", charts.bars(rows)),
     ]

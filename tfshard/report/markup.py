@@ -1,4 +1,4 @@
-"""HTML in which data stays text: whatever is not already `Html` is escaped."""
+"""Builds HTML in which data stays text: whatever is not already `Html` is escaped."""
 
 from collections.abc import Iterable, Sequence
 from html import escape
@@ -13,18 +13,18 @@ class Html(str):
 
 Content: TypeAlias = "str | Iterable[Content] | None"
 
-_VOID = {"img", "link", "meta"}
+_VOID_ELEMENTS = {"img", "link", "meta"}
 
 
 def tag(selector: str, *children: Content, **attributes: object) -> Html:
-    """`tag("td.number", "3", title="three")`. `_` in an attribute's name stands for `-`."""
+    """Return an element, as in `tag("td.n", "3", title="three")`. In attributes, `_` means `-`."""
     name, *classes = selector.split(".")
     if classes:
         attributes["class"] = " ".join(classes)
     listed = "".join(
         f' {key.replace("_", "-")}="{_escaped(str(value))}"' for key, value in attributes.items()
     )
-    rest = "" if name in _VOID else f"{joined(children)}</{name}>"
+    rest = "" if name in _VOID_ELEMENTS else f"{joined(children)}</{name}>"
     return Html(f"<{name}{listed}>{rest}")
 
 
@@ -41,7 +41,7 @@ def _escaped(text: str) -> str:
 
 
 def table(header: Sequence[Content], rows: Iterable[Sequence[Content]], left: int = 1) -> Html:
-    """The first `left` columns are text; the others are numbers, set to the right."""
+    """Return a table. The first `left` columns are text; the others are right-aligned numbers."""
 
     def line(kind: str, cells: Sequence[Content]) -> Html:
         return tag("tr", (tag(kind + ".n" * (at >= left), cell) for at, cell in enumerate(cells)))
@@ -59,7 +59,7 @@ def shortened(text: str, limit: int) -> str:
 
 
 def percent(part: float, whole: float) -> str:
-    """Never rounds some down to none, nor most up to all."""
+    """Return a share as text, which is 0% or 100% only if it is exactly that."""
     if part <= 0 or part >= whole:
         return "0%" if part <= 0 else "100%"
     share = part / whole

@@ -1,4 +1,4 @@
-"""Tells images, sound and text by their content. No format that can hold a script is among them."""
+"""Recognizes images, sound and text by content, but no format that can hold a script."""
 
 import re
 import struct
@@ -25,7 +25,7 @@ _SIGNATURES = [
     ]
 ]
 _CONTROLS = re.compile(r"[\0-\x08\x0e-\x1a]")
-_LEAST_SIDE, _MOST_SIDE = 8, 256
+_MIN_SIDE, _MAX_SIDE = 8, 256
 _COLOUR_TYPES = {1: 0, 3: 2, 4: 6}  # PNG's, by the number of channels
 
 
@@ -34,7 +34,7 @@ def media_type(data: bytes) -> str | None:
 
 
 def as_text(value: str | bytes) -> str | None:
-    """Other programs' records hold text as bytes."""
+    """Return the value as text, or None if it is binary. Other programs store text as bytes."""
     if isinstance(value, str):
         return value
     try:
@@ -45,15 +45,18 @@ def as_text(value: str | bytes) -> str | None:
 
 
 def tensor_as_png(tensor: Array) -> bytes | None:
-    """For uint8 of shape (height, width), with or without 1, 3 or 4 channels last or first."""
+    """Return a small PNG of a tensor that looks like an image, or else None.
+
+    That is uint8 of shape (height, width), with or without 1, 3 or 4 channels, last or first.
+    """
     if tensor.dtype != np.uint8 or tensor.ndim not in (2, 3):
         return None
     pixels = np.atleast_3d(np.asarray(tensor))
     if pixels.shape[2] not in _COLOUR_TYPES:
         pixels = pixels.transpose(1, 2, 0)
-    if pixels.shape[2] not in _COLOUR_TYPES or min(pixels.shape[:2]) < _LEAST_SIDE:
+    if pixels.shape[2] not in _COLOUR_TYPES or min(pixels.shape[:2]) < _MIN_SIDE:
         return None
-    step = -(-max(pixels.shape[:2]) // _MOST_SIDE)
+    step = -(-max(pixels.shape[:2]) // _MAX_SIDE)
     pixels = pixels[::step, ::step]
     height, width, channels = pixels.shape
     lines = np.pad(pixels.reshape(height, -1), [(0, 0), (1, 0)])  # each opens with filter 0

@@ -1,4 +1,4 @@
-"""The page: its head, its overview, and the order of its sections."""
+"""Builds the page: its head, its overview, and its sections in order."""
 
 from collections.abc import Sequence
 from importlib.resources import files
@@ -6,31 +6,32 @@ from importlib.resources import files
 from tfshard._version import VERSION
 from tfshard.amounts import counted, size_text
 from tfshard.checks.description import Description, totals_of
-from tfshard.report import charts, problems
-from tfshard.report.features import features, missing_values
+from tfshard.report import charts
+from tfshard.report.features import features_section, missing_values_section
 from tfshard.report.markup import Content, Html, note, percent, table, tag
-from tfshard.report.records import sample_records
-from tfshard.report.sampling import Split
+from tfshard.report.problems import bad_rows_section, warnings_section
+from tfshard.report.records import records_section
+from tfshard.report.sampling import SplitSample
 from tfshard.storage import Store, basename, redact
 
-OPENING = "<!doctype html>\n<!-- tfshard report -->\n"  # how an earlier report is known
-_POLICY = (
+REPORT_PREFIX = "<!doctype html>\n<!-- tfshard report -->\n"  # marks a file as ours to replace
+_CONTENT_SECURITY_POLICY = (
     "default-src 'none'; style-src 'unsafe-inline'; img-src data:; media-src data:; "
     "base-uri 'none'; form-action 'none'"
 )
-_MOST_SPLITS = 100
+_MAX_SPLITS = 100
 
 
-def page(store: Store, description: Description, splits: Sequence[Split]) -> str:
+def render_page(store: Store, description: Description, splits: Sequence[SplitSample]) -> str:
     schema, manifest = description.schema, description.manifest
     sampled, measured = any(s.sample for s in splits), any(s.measured for s in splits)
     contents: dict[str, Content] = {
-        "Shards": _shards(description, splits),
-        "Warnings": problems.warnings(description),
-        "Bad rows": problems.bad_rows(store, description),
-        "Features": [_basis(description, splits), features(schema, splits)],
-        "Missing values": missing_values(schema, splits) if measured else None,
-        "Sample records": sample_records(schema, splits) if sampled else None,
+        "Shards": _shards_section(description, splits),
+        "Warnings": warnings_section(description),
+        "Bad rows": bad_rows_section(store, description),
+        "Features": [_sampling_note(description, splits), features_section(schema, splits)],
+        "Missing values": missing_values_section(schema, splits) if measured else None,
+        "Sample records": records_section(schema, splits) if sampled else None,
     }
     sections = {title: content for title, content in contents.items() if content}
     name = basename(redact(description.url))
@@ -40,7 +41,7 @@ def page(store: Store, description: Description, splits: Sequence[Split]) -> str
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
-        tag("meta", http_equiv="Content-Security-Policy", content=_POLICY),
+        tag("meta", http_equiv="Content-Security-Policy", content=_CONTENT_SECURITY_POLICY),
         tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
         tag("title", f"{name}: tfshard report"),
         tag("link", rel="icon", href="data:,"),  # or a browser asks the server for one
@@ -60,7 +61,7 @@ def page(store: Store, description: Description, splits: Sequence[Split]) -> str
         ),
         tag("footer", note(f"Made by tfshard {VERSION}. This page holds values from the data.")),
     )
-    return f"{OPENING}{tag('html', head, body, lang='en')}\n"
+    return f"{REPORT_PREFIX}{tag('html', head, body, lang='en')}\n"
 
 
 def _anchor(title: str) -> str:
@@ -80,15 +81,15 @@ def _overview(description: Description) -> Html:
     return tag("div.tiles", (tag("div.panel", tag("b", big), " ", small) for big, small in tiles))
 
 
-def _shards(description: Description, splits: Sequence[Split]) -> Content:
+def _shards_section(description: Description, splits: Sequence[SplitSample]) -> Content:
     colours = {split.name: split.colour for split in splits}
     by_split, records = description.splits(), totals_of(description.shards)["records"]
     rows: list[list[Content]] = []
-    for name, shards in list(by_split.items())[:_MOST_SPLITS]:
+    for name, shards in list(by_split.items())[:_MAX_SPLITS]:
         own, sizes = totals_of(shards), [shard["bytes"] for shard in shards] or [0]
         rows.append(
             [
-                charts.split_name(name, colours.get(name)),
+                charts.split_label(name, colours.get(name)),
                 f"{own['records']:,}",
                 percent(own["records"], records),
                 f"{len(shards):,}",
@@ -106,28 +107,28 @@ def _shards(description: Description, splits: Sequence[Split]) -> Content:
     )
 
 
-def _basis(description: Description, splits: Sequence[Split]) -> Html:
-    """Says which records the charts and the figures describe."""
+def _sampling_note(description: Description, splits: Sequence[SplitSample]) -> Html:
+    """Return a note on which records the charts and the figures describe."""
     if not splits:
         return note("The dataset has no records.")
     filled = sum(bool(totals_of(own)["records"]) for own in description.splits().values())
-    told = [f"Only the {len(splits)} largest splits are shown."] * (len(splits) < filled)
+    message = [f"Only the {len(splits)} largest splits are shown."] * (len(splits) < filled)
     records, taken = sum(s.records for s in splits), sum(len(s.numbers) for s in splits)
     if not description.holds_records:
-        told.append(
+        message.append(
             "These are Parquet files, so this is what the manifest knows. For charts and sample "
             "records, turn them into TFRecords with tfshard convert."
         )
-        return note(" ".join(told))
+        return note(" ".join(message))
     if taken == records:
-        told.append(f"Charts and figures are from all {counted(records, 'record')}.")
+        message.append(f"Charts and figures are from all {counted(records, 'record')}.")
     else:
         each = ", ".join(f"{len(s.numbers):,} of {s.records:,} in {s.name}" for s in splits)
-        told.append(f"Charts are from a random sample of the records: {each}.")
+        message.append(f"Charts are from a random sample of the records: {each}.")
         if all(split.measured == split.records for split in splits):
-            told.append("The figures below them are from all records.")
+            message.append("The figures below them are from all records.")
         else:
-            told.append("The figures and the missing values are from that sample too.")
+            message.append("The figures and the missing values are from that sample too.")
     if len(splits) > 1:
-        told.append("Each split is drawn as shares of its own values.")
-    return note(" ".join(told), charts.legend(splits) if len(splits) > 1 else None)
+        message.append("Each split is drawn as shares of its own values.")
+    return note(" ".join(message), charts.legend(splits) if len(splits) > 1 else None)

@@ -1,4 +1,4 @@
-"""The warnings, and the first of the bad rows."""
+"""Builds the sections on warnings and on bad rows."""
 
 import json
 from collections.abc import Iterator
@@ -11,35 +11,35 @@ from tfshard.reader.shard_reader import locate_file
 from tfshard.report.markup import Content, note, shortened, table, tag
 from tfshard.storage import Store
 
-_MOST_WARNINGS = 100
-_MOST_BAD_ROWS = 20
+_MAX_WARNINGS = 100
+_MAX_BAD_ROWS = 20
 _READ_BYTES = 1 << 20  # of one file of bad rows
 
 
-def warnings(description: Description) -> Content:
+def warnings_section(description: Description) -> Content:
     found = description.warnings
-    listed = (tag("li", shortened(text, 2000)) for text in found[:_MOST_WARNINGS])
-    rest = len(found) - _MOST_WARNINGS
+    listed = (tag("li", shortened(text, 2000)) for text in found[:_MAX_WARNINGS])
+    rest = len(found) - _MAX_WARNINGS
     more = note(f"tfshard info lists the other {rest:,}.") if rest > 0 else None
     return [tag("ul.warnings", listed), more] if found else None
 
 
-def bad_rows(store: Store, description: Description) -> Content:
+def bad_rows_section(store: Store, description: Description) -> Content:
     if not description.manifest or not description.manifest.bad_rows.count:
         return None
     count, files = description.manifest.bad_rows.count, description.manifest.bad_rows.files
-    told = f"Set aside: {counted(count, 'bad row')}, in {shortened(', '.join(files), 400)}."
+    message = f"Set aside: {counted(count, 'bad row')}, in {shortened(', '.join(files), 400)}."
     try:
-        rows = list(islice(_entries(store, description.folder, files), _MOST_BAD_ROWS))
+        rows = list(islice(_bad_row_cells(store, description.folder, files), _MAX_BAD_ROWS))
     except (TfshardError, ValueError, TypeError, KeyError):  # the dataset is whole without them
-        return note(told, " They could not be read.")
+        return note(message, " They could not be read.")
     return [
-        note(told, f" These are the first {len(rows)}." * (0 < len(rows) < count)),
+        note(message, f" These are the first {len(rows)}." * (0 < len(rows) < count)),
         tag("div.panel.records", table(["file", "place", "column", "reason", "text"], rows, 5)),
     ]
 
 
-def _entries(store: Store, folder: str, files: tuple[str, ...]) -> Iterator[list[Content]]:
+def _bad_row_cells(store: Store, folder: str, files: tuple[str, ...]) -> Iterator[list[Content]]:
     for path in files:
         with store.open(locate_file(folder, path)) as file:
             whole_lines = file.read(0, _READ_BYTES).split(b"\n")[:-1]

@@ -1,4 +1,4 @@
-"""The sample records: a table, or cards where they hold images or sound."""
+"""Builds the section of sample records: a table, or cards if they hold images or sound."""
 
 import base64
 from collections.abc import Iterator, Sequence
@@ -10,26 +10,26 @@ import pyarrow as pa
 
 from tfshard.amounts import counted, size_text
 from tfshard.reader.values.rows import feature_values
-from tfshard.report.charts import split_name
+from tfshard.report.charts import split_label
 from tfshard.report.markup import Content, Html, note, shortened, table, tag
 from tfshard.report.media import as_text, media_type, tensor_as_png
-from tfshard.report.sampling import Split
+from tfshard.report.sampling import SplitSample
 from tfshard.schemas import Feature, Schema
 from tfshard.schemas.tensors import contains_type
 
 MAX_MEDIA_BYTES = 12_000_000  # of the page, before base64
 _RECORDS = 12  # of all splits
-_LEAST_RECORDS = 4  # of each split
-_MOST_FEATURES = 40
-_MOST_MEDIA = 4  # of one value
-_MOST_ITEMS = 8
-_MOST_CHARACTERS = 240
+_MIN_RECORDS = 4  # of each split
+_MAX_FEATURES = 40
+_MAX_MEDIA = 4  # of one value
+_MAX_ITEMS = 8
+_MAX_CHARACTERS = 240
 
 _Media = list[tuple[str, bytes]]  # each with its type
 
 
-def sample_records(schema: Schema, splits: Sequence[Split]) -> Content:
-    count = max(_LEAST_RECORDS, _RECORDS // len(splits))
+def records_section(schema: Schema, splits: Sequence[SplitSample]) -> Content:
+    count = max(_MIN_RECORDS, _RECORDS // len(splits))
     places = [(split, int(number)) for split in splits for number in split.numbers[:count].tolist()]
     columns = [
         [
@@ -40,27 +40,27 @@ def sample_records(schema: Schema, splits: Sequence[Split]) -> Content:
         ]
         for at, feature in enumerate(schema)
     ]
-    media = [[list(islice(_media_in(v), _MOST_MEDIA)) for v in column] for column in columns]
-    shown = sorted(range(len(schema)), key=lambda at: not any(media[at]))[:_MOST_FEATURES]
-    rooms = {split.name: _Room(MAX_MEDIA_BYTES // len(splits)) for split in splits}
+    media = [[list(islice(_media_in(v), _MAX_MEDIA)) for v in column] for column in columns]
+    shown = sorted(range(len(schema)), key=lambda at: not any(media[at]))[:_MAX_FEATURES]
+    budgets = {split.name: _MediaBudget(MAX_MEDIA_BYTES // len(splits)) for split in splits}
     rows = []
     for row in sorted(range(len(places)), key=lambda r: (places[r][0].colour, places[r][1])):
         split, number = places[row]
         cells = [
-            rooms[split.name].embed(media[at][row], columns[at][row], schema.features[at])
+            budgets[split.name].embed(media[at][row], columns[at][row], schema.features[at])
             if media[at][row]
             else _cell(columns[at][row], schema.features[at])
             for at in shown
         ]
-        rows.append([[split_name(split.name, split.colour), f" {number:,}"], *cells])
+        rows.append([[split_label(split.name, split.colour), f" {number:,}"], *cells])
     names = [schema.features[at].name for at in shown]
     cut = f" Only {len(shown)} of the {len(schema):,} features are shown."
-    told = note(
+    message = note(
         "Chosen at random, each with its number in its split.", cut * (len(shown) < len(schema))
     )
     if not any(map(any, media)):
-        return [told, tag("div.panel.records", table(["record", *names], rows, 1 + len(names)))]
-    return [told, tag("div.gallery", (_card(names, row) for row in rows))]
+        return [message, tag("div.panel.records", table(["record", *names], rows, 1 + len(names)))]
+    return [message, tag("div.gallery", (_card(names, row) for row in rows))]
 
 
 def _card(names: list[str], row: Sequence[Content]) -> Html:
@@ -68,8 +68,8 @@ def _card(names: list[str], row: Sequence[Content]) -> Html:
     return tag("article.panel", tag("h3", row[0]), tag("dl", pairs))
 
 
-class _Room:
-    """The bytes that one split's images and sounds may still take."""
+class _MediaBudget:
+    """Embeds one split's images and sounds, until they have taken its share of the bytes."""
 
     def __init__(self, size: int) -> None:
         self._left = size
@@ -100,7 +100,7 @@ def _media_in(value: Any) -> Iterator[tuple[str, bytes]]:
             yield "image/png", png
     elif isinstance(value, dict | list | tuple | np.ndarray):
         items = value.values() if isinstance(value, dict) else getattr(value, "flat", value)
-        for item in islice(items, _MOST_ITEMS):
+        for item in islice(items, _MAX_ITEMS):
             yield from _media_in(item)
 
 
@@ -110,12 +110,14 @@ def _cell(value: Any, feature: Feature) -> Html:
     text = as_text(value) if isinstance(value, str | bytes) else None
     if text == "":
         return tag("em", "empty")
-    text = text or _text(value, contains_type(feature.type, pa.types.is_float64), _MOST_CHARACTERS)
-    return tag("span.text" + ".long" * (len(text) > 40), shortened(text, _MOST_CHARACTERS))
+    text = text or _value_text(
+        value, contains_type(feature.type, pa.types.is_float64), _MAX_CHARACTERS
+    )
+    return tag("span.text" + ".long" * (len(text) > 40), shortened(text, _MAX_CHARACTERS))
 
 
-def _text(value: Any, exact: bool, room: int) -> str:
-    """Stops soon after `room` characters, however much the value holds."""
+def _value_text(value: Any, exact: bool, room: int) -> str:
+    """Return a value as text that stops soon after `room` characters, however large it is."""
     if value is None or value is np.ma.masked:
         return "null"
     if isinstance(value, str | bytes):
@@ -129,17 +131,17 @@ def _text(value: Any, exact: bool, room: int) -> str:
     if isinstance(value, float):  # 0.1, not the 0.10000000149011612 that a float32 widens to
         return str(value if exact else np.float32(value))
     if isinstance(value, np.ndarray) and value.ndim != 1:
-        return f"shape {list(value.shape)}: {_text(value.ravel(), exact, room)}"
+        return f"shape {list(value.shape)}: {_value_text(value.ravel(), exact, room)}"
     if not isinstance(value, dict | list | tuple | np.ndarray):
         return str(value)
     parts = []
-    for item in islice(value, _MOST_ITEMS):
+    for item in islice(value, _MAX_ITEMS):
         if room <= 0:
             break
         if isinstance(value, dict):
-            parts.append(f"{item}: {_text(value[item], exact, room)}")
+            parts.append(f"{item}: {_value_text(value[item], exact, room)}")
         else:
-            parts.append(_text(item, exact, room))
+            parts.append(_value_text(item, exact, room))
         room -= len(parts[-1]) + 2
     if len(parts) < len(value):
         parts.append(f"… {counted(len(value), 'item')}")

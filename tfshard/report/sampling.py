@@ -1,4 +1,4 @@
-"""A seeded sample of each split, bounded in records and in bytes."""
+"""Takes a seeded sample of each split, bounded in records and in bytes."""
 
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
@@ -20,7 +20,7 @@ from tfshard.schemas.statistics import Statistics
 from tfshard.storage import Store, is_local
 from tfshard.tfrecord.stream import read_blocks
 
-MAX_SPLITS = 6  # more cannot be told apart in one chart
+MAX_SPLITS = 6  # more cannot be message apart in one chart
 MAX_RECORDS = 10_000  # of each split
 MAX_REMOTE_RECORDS = 2_000  # each costs a request or two
 MAX_BYTES = 96 << 20  # of all splits
@@ -30,8 +30,8 @@ _SEED = 0
 
 
 @dataclass(frozen=True)
-class Split:
-    """One of the splits that the charts show."""
+class SplitSample:
+    """The sampled records and the statistics of a split that the report shows."""
 
     name: str
     colour: int
@@ -44,8 +44,8 @@ class Split:
 
 def sample_splits(
     store: Store, description: Description, storage_options: Mapping[str, Any] | None
-) -> list[Split]:
-    """The largest splits, in the dataset's order. One without records is left out."""
+) -> list[SplitSample]:
+    """Sample the largest splits, in the dataset's order. One without records is left out."""
     totals = {name: totals_of(shards) for name, shards in description.splits().items()}
     filled = [name for name in totals if totals[name]["records"]]
     largest = sorted(filled, key=lambda name: -totals[name]["records"])[:MAX_SPLITS]
@@ -56,7 +56,9 @@ def sample_splits(
         records, known = totals[name]["records"], description.statistics.get(name, {})
         if not description.holds_records:
             none = np.zeros(0, np.int64)
-            splits.append(Split(name, colour, records, none, None, known, records * bool(known)))
+            splits.append(
+                SplitSample(name, colour, records, none, None, known, records * bool(known))
+            )
             continue
         size = max(totals[name]["bytes"], sum(figures.bytes for figures in known.values()))
         typical, budget = size // records + 1, MAX_BYTES // len(largest)
@@ -65,17 +67,17 @@ def sample_splits(
         order = Permutation(records, _SEED)(np.arange(count))
         if description.manifest:
             step = max(1, _READ_BYTES // typical)
-            blocks = _by_index(description.url, name, storage_options, np.sort(order), step)
+            blocks = _read_by_index(description.url, name, storage_options, np.sort(order), step)
         else:
-            blocks = _by_streaming(store, description, name, np.sort(order))
+            blocks = _read_by_streaming(store, description, name, np.sort(order))
         block, codec = _first_that_fit(blocks, np.argsort(order), budget), Codec(description.schema)
         statistics, measured = (known, records) if known else (codec.measure(block), len(block))
         numbers, sample = order[: len(block)], codec.decode(block)
-        splits.append(Split(name, colour, records, numbers, sample, statistics, measured))
+        splits.append(SplitSample(name, colour, records, numbers, sample, statistics, measured))
     return splits
 
 
-def _by_index(
+def _read_by_index(
     url: str, split: str, storage_options: Mapping[str, Any] | None, numbers: Offsets, step: int
 ) -> Iterator[Block]:
     with open(url, split, None, storage_options) as dataset:
@@ -89,10 +91,10 @@ def _by_index(
             numbers = numbers[len(block) :]
 
 
-def _by_streaming(
+def _read_by_streaming(
     store: Store, description: Description, split: str, numbers: Offsets
 ) -> Iterator[Block]:
-    """Opening bare files as a Dataset would scan all splits again for each one."""
+    """Yield those records of unindexed files. A Dataset would scan all splits again for each."""
     end = 0
     for shard, url in zip(description.shards, description.bare_urls, strict=True):
         if shard["split"] != split:
@@ -110,7 +112,7 @@ def _by_streaming(
 
 
 def _first_that_fit(blocks: Iterable[Block], ranks: Offsets, budget: int) -> Block:
-    """The records by rank, as far as they fit the budget, and at least one.
+    """Return the records in order of rank, as many as fit the budget, and at least one.
 
     They arrive in file order, each with the next of `ranks`. Stopping once the budget is spent
     would sample only the start of the split.

@@ -1,4 +1,4 @@
-"""From a path to the report's file."""
+"""Writes the report of a dataset to a file."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -6,7 +6,7 @@ from typing import Any
 
 from tfshard.checks.description import describe
 from tfshard.errors import ConflictError, UsageError
-from tfshard.report.page import OPENING, page
+from tfshard.report.page import REPORT_PREFIX, render_page
 from tfshard.report.sampling import sample_splits
 from tfshard.storage import Store, normalize
 from tfshard.storage.urls import display_url
@@ -18,14 +18,14 @@ def write_report(
     storage_options: Mapping[str, Any] | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> None:
-    """Writes the page. It replaces an earlier report, and no other file.
+    """Write the report. It replaces an earlier report, and no other file.
 
     `progress` gets the bytes done and their total while files without a manifest are scanned.
     """
     store, target = Store(storage_options), normalize(output)
     _require_replaceable(store, target)
     description = describe(store, normalize(path), progress)
-    text = page(store, description, sample_splits(store, description, storage_options))
+    text = render_page(store, description, sample_splits(store, description, storage_options))
     _require_replaceable(store, target)  # a scan can take hours
     store.write_bytes(target, text.encode())
 
@@ -33,7 +33,7 @@ def write_report(
 def _require_replaceable(store: Store, url: str) -> None:
     if found := store.stat(url):
         with store.open(found) as file:
-            if file.read(0, len(OPENING)) != OPENING.encode():
+            if file.read(0, len(REPORT_PREFIX)) != REPORT_PREFIX.encode():
                 raise ConflictError(
                     f"{display_url(url)} exists and is not a tfshard report, so it was left as it "
                     "is. Choose another name, or remove the file."

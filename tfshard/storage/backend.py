@@ -1,4 +1,4 @@
-"""What each kind of storage has to provide. `Store` builds the rest from it."""
+"""The interface that each kind of storage implements, and that `Store` dispatches to."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 from tfshard.errors import StorageError
 from tfshard.storage.files import File, FileInfo, UnavailableError, Writer
 
-Enter = Callable[[str], bool]
+FolderFilter = Callable[[str], bool]  # given a sub-folder's URL, whether a walk enters it
 
 
 class Backend(ABC):
-    """Unless they say otherwise, the methods mean what `Store`'s of the same name do."""
+    """One kind of storage. A method without a docstring does what `Store`'s of that name does."""
 
     can_swap = True
 
@@ -22,20 +22,20 @@ class Backend(ABC):
 
     @abstractmethod
     def entries(self, folder: str) -> Iterator[FileInfo | str]:
-        """One level in natural order: a FileInfo for a file, and a URL for a folder."""
+        """Yield a folder's entries in natural order: a file's FileInfo, or a folder's URL."""
 
     @abstractmethod
     def names(self, folder: str, prefix: str) -> list[tuple[str, bool]]:
-        """The names in a folder that start with `prefix`, each with whether it is a folder."""
+        """Return the names in a folder that start with `prefix`, and whether each is a folder."""
 
-    def identity(self, folder: str) -> object:
-        """Equal for two URLs of one folder, so that a walk can stay out of a loop of links."""
+    def folder_identity(self, folder: str) -> object:
+        """Return a value that all URLs of one folder share, so that a walk can detect a loop."""
         return folder
 
     def walk(
-        self, folder: str, enter: Enter | None, above: tuple[object, ...] = ()
+        self, folder: str, enter: FolderFilter | None, above: tuple[object, ...] = ()
     ) -> Iterator[FileInfo]:
-        identity = self.identity(folder)
+        identity = self.folder_identity(folder)
         if identity in above:
             return
         for entry in self.entries(folder):
@@ -54,6 +54,7 @@ class Backend(ABC):
     def read_many(self, files: Sequence[FileInfo | str]) -> list[bytes | StorageError]: ...
 
     def read_or_error(self, file: FileInfo | str) -> bytes | StorageError:
+        """Return a file's content, or why it cannot be read. Raise if the store is down."""
         try:
             return self.read_bytes(file)
         except UnavailableError:
@@ -68,7 +69,7 @@ class Backend(ABC):
     def read_versioned(self, url: str) -> tuple[bytes, str] | None: ...
 
     @abstractmethod
-    def swap(self, url: str, data: bytes, expected: str | None) -> bool: ...
+    def swap(self, url: str, data: bytes, expected: str | None, scratch: str | None) -> bool: ...
 
     @abstractmethod
     def delete(self, urls: Sequence[str]) -> None: ...

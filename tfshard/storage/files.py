@@ -1,4 +1,4 @@
-"""What a store hands out: a file's identity, an open file, and a file being written."""
+"""The types that a Store returns: a file's version, an open file, and a file being written."""
 
 import errno
 import io
@@ -18,7 +18,7 @@ STREAM_BUFFER_BYTES = 64 << 10
 
 @dataclass(frozen=True, slots=True, repr=False)
 class FileInfo:
-    """One version of one file."""
+    """Identifies one version of one file."""
 
     url: str
     size: int
@@ -33,11 +33,11 @@ class UnavailableError(StorageError):
     """The store is down or out of reach, which says nothing about the file."""
 
 
-def missing(url: str) -> NotFoundError:
+def not_found_error(url: str) -> NotFoundError:
     return NotFoundError(f"{display_url(url)}: no such file. Check the path.")
 
 
-def changed(url: str) -> ChangedError:
+def changed_error(url: str) -> ChangedError:
     return ChangedError(
         f"{display_url(url)}: the file changed while it was in use. "
         "Try again once nothing is writing to it."
@@ -56,27 +56,27 @@ class File(ABC):
 
     @abstractmethod
     def read(self, start: int, stop: int) -> bytes:
-        """Exactly that range, clipped to the file's size."""
+        """Return the bytes of that range, clipped to the file's size."""
 
     @abstractmethod
     def read_into(self, start: int, buffer: memoryview) -> int:
-        """Fills `buffer`, or as much of it as the file has left, and says how much that was."""
+        """Fill `buffer`, or as much of it as the file has left, and return the bytes read."""
 
     def read_ranges(self, starts: Iterable[int], stops: Iterable[int]) -> list[bytes | memoryview]:
         return [self.read(start, stop) for start, stop in zip(starts, stops, strict=True)]
 
     def stream(self, start: int = 0, stop: int | None = None) -> BinaryIO:
-        """That range as a seekable file of its own, for one thread."""
+        """Return that range as a seekable file object, for use by one thread."""
         start, stop = self._clip(start, self.size if stop is None else stop)
-        return io.BufferedReader(self._window(start, stop), STREAM_BUFFER_BYTES)
+        return io.BufferedReader(self._range_stream(start, stop), STREAM_BUFFER_BYTES)
 
     @abstractmethod
     def arrow(self) -> "pa.NativeFile":
-        """The file as pyarrow reads it. Call `check` afterwards."""
+        """Return the file in the form that pyarrow reads. Call `check` after reading it."""
 
     @abstractmethod
     def check(self) -> None:
-        """Raises ChangedError if the URL no longer holds this version."""
+        """Raise ChangedError if the URL no longer holds this version."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -90,8 +90,8 @@ class File(ABC):
     def __repr__(self) -> str:
         return f"File({redact(self.url)!r})"
 
-    def _window(self, start: int, stop: int) -> "Window":
-        return Window(self, start, stop)
+    def _range_stream(self, start: int, stop: int) -> "RangeStream":
+        return RangeStream(self, start, stop)
 
     def _clip(self, start: int, stop: int) -> tuple[int, int]:
         if start < 0:
@@ -100,8 +100,8 @@ class File(ABC):
         return start, max(start, min(int(stop), self.size))
 
 
-class Window(io.RawIOBase):
-    """A range of a File, with a position. Closing it leaves the File open."""
+class RangeStream(io.RawIOBase):
+    """A raw stream over a range of a File. Closing it leaves the File open."""
 
     def __init__(self, file: File, start: int, stop: int) -> None:
         self._file = file
@@ -141,7 +141,7 @@ class Window(io.RawIOBase):
 
 
 class Writer(ABC):
-    """A file being written. Nobody sees it before `Store.create`'s block has ended well."""
+    """A file being written. It is invisible until `Store.create`'s block ends without an error."""
 
     closed = False  # with flush and writable, what pyarrow and gzip expect of a file
 
@@ -152,7 +152,7 @@ class Writer(ABC):
         self._checksum = checksum
 
     def write(self, buffer: Any) -> int:
-        """Takes all of a contiguous buffer, which the caller may then reuse."""
+        """Write all of a contiguous buffer, which the caller may then reuse."""
         if self.closed:
             raise ValueError("the file is no longer open for writing")
         view = memoryview(buffer)
@@ -174,15 +174,18 @@ class Writer(ABC):
         return True
 
     def flush(self) -> None:  # noqa: B027
-        """Does nothing: there is nobody to see the bytes yet."""
+        """Do nothing: no reader can see the bytes yet."""
 
     @abstractmethod
     def _append(self, view: memoryview) -> None: ...
 
     @abstractmethod
     def publish(self) -> None:
-        """Makes the file visible, whole. Only `Store.create` calls this and `discard`."""
+        """Make the whole file visible. Only `Store.create` calls this and `discard`."""
 
     @abstractmethod
     def discard(self) -> None:
-        """Removes what was written. Never raises, as another error is on its way."""
+        """Remove what was written. Never raises, as another error is being handled."""
+
+
+changed = changed_error  # RENAME

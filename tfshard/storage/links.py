@@ -1,4 +1,4 @@
-"""Where a path leads, so that two spellings of one file or folder can be told to be the same."""
+"""Resolves links and aliases, so that two spellings of one file or folder compare equal."""
 
 import os
 from collections.abc import Callable
@@ -6,19 +6,19 @@ from functools import lru_cache
 
 from tfshard.storage.urls import redact, scheme
 
-_SAME_STORE = {"gcs": "gs", "s3a": "s3"}
+_SCHEME_ALIASES = {"gcs": "gs", "s3a": "s3"}
 
 
 def real_url(url: str) -> str:
-    """A local path with its links resolved, or a URL in its usual scheme without credentials."""
+    """Return a path with its links resolved, or a URL in its usual scheme without credentials."""
     if url.startswith("/"):
         return os.path.realpath(url)
     protocol = scheme(url)
-    return _SAME_STORE.get(protocol, protocol) + redact(url)[len(protocol) :]
+    return _SCHEME_ALIASES.get(protocol, protocol) + redact(url)[len(protocol) :]
 
 
 def real_url_finder() -> Callable[[str], str]:
-    """A quicker `real_url` for one listing: it resolves each folder only once."""
+    """Return a quicker `real_url` for one listing: it resolves each folder only once."""
     real_folder = lru_cache(1024)(os.path.realpath)
 
     def find(url: str) -> str:
@@ -31,15 +31,15 @@ def real_url_finder() -> Callable[[str], str]:
 
 
 def is_link(url: str) -> bool:
-    """Whether the last part of a path is a symbolic link."""
+    """Return whether the last part of a path is a symbolic link."""
     return url.startswith("/") and os.path.islink(url)
 
 
 def is_same_file(one: str, other: str) -> bool:
-    """Whether two paths that exist name one local file, as hard links do."""
+    """Return whether two existing paths name one local file, as hard links do."""
     return one.startswith("/") and other.startswith("/") and os.path.samefile(one, other)
 
 
 def is_within(url: str, folder: str) -> bool:
-    """Whether `url` leads to `folder` or to something below it."""
+    """Return whether `url` leads to `folder` or to something below it."""
     return (real_url(url).rstrip("/") + "/").startswith(real_url(folder).rstrip("/") + "/")

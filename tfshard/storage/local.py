@@ -1,4 +1,4 @@
-"""Local disks, by system calls alone."""
+"""The backend for local disks. It uses system calls, and not fsspec."""
 
 import errno
 import fcntl
@@ -15,20 +15,20 @@ from tfshard.storage.local_files import (
     DESCRIPTOR_PATHS,
     LocalFile,
     LocalWriter,
-    broken_link,
-    describe,
-    failure,
+    broken_link_error,
+    file_info,
     is_version,
     make_folder,
-    not_a_file,
+    not_a_file_error,
     open_descriptor,
+    storage_error,
     sync_folder,
 )
-from tfshard.storage.threads import overlapped
+from tfshard.storage.threads import map_concurrently
 from tfshard.storage.urls import join, natural_key
 
-_ABSENT = (errno.ENOENT, errno.ENOTDIR)
-_GROUP = 32  # files between two looks at the clock
+_NOT_FOUND = (errno.ENOENT, errno.ENOTDIR)
+_FILES_PER_TIMING = 32
 _SLOW_FILE_SECONDS = 0.0005
 _SLOW_BYTES_PER_SECOND = 200e6
 
@@ -38,16 +38,16 @@ class LocalBackend(Backend):
         try:
             status = os.stat(url)
         except OSError as error:
-            if error.errno not in _ABSENT:
-                raise failure(error, "read", url) from error
+            if error.errno not in _NOT_FOUND:
+                raise storage_error(error, "read", url) from error
             if os.path.islink(url):
-                raise broken_link(url) from error
+                raise broken_link_error(url) from error
             return None
         if stat.S_ISDIR(status.st_mode):
             return None
         if not stat.S_ISREG(status.st_mode) or url.startswith(DESCRIPTOR_PATHS):
-            raise not_a_file(url)
-        return describe(url, status)
+            raise not_a_file_error(url)
+        return file_info(url, status)
 
     def is_folder(self, url: str) -> bool:
         return os.path.isdir(url)
@@ -56,23 +56,23 @@ class LocalBackend(Backend):
         try:
             names = sorted(os.listdir(folder), key=natural_key)
         except OSError as error:
-            if error.errno in _ABSENT:
+            if error.errno in _NOT_FOUND:
                 return
-            raise failure(error, "list", folder) from error
+            raise storage_error(error, "list", folder) from error
         prefix = join(folder, "-")[:-1]
         for name in names:
             path = prefix + name
             try:
                 status = os.stat(path)
             except OSError as error:
-                if error.errno not in (*_ABSENT, errno.ELOOP):
-                    raise failure(error, "read", path) from error
+                if error.errno not in (*_NOT_FOUND, errno.ELOOP):
+                    raise storage_error(error, "read", path) from error
                 # A broken link may stand for data, unless it is hidden, as an editor's lock is.
                 if os.path.islink(path) and not name.startswith((".", "_")):
-                    raise broken_link(path) from error
+                    raise broken_link_error(path) from error
                 continue
             if stat.S_ISREG(status.st_mode):
-                yield describe(path, status)
+                yield file_info(path, status)
             elif stat.S_ISDIR(status.st_mode):
                 yield path
 
@@ -81,11 +81,11 @@ class LocalBackend(Backend):
             with os.scandir(folder) as found:
                 return [(e.name, _is_folder(e)) for e in found if e.name.startswith(prefix)]
         except OSError as error:
-            if error.errno in _ABSENT:
+            if error.errno in _NOT_FOUND:
                 return []
-            raise failure(error, "list", folder) from error
+            raise storage_error(error, "list", folder) from error
 
-    def identity(self, folder: str) -> object:
+    def folder_identity(self, folder: str) -> object:
         try:
             status = os.stat(folder)
         except OSError:
@@ -102,17 +102,17 @@ class LocalBackend(Backend):
             return opened.read(0, opened.size)
 
     def read_many(self, files: Sequence[FileInfo | str]) -> list[bytes | StorageError]:
-        # Threads only slow cached files down, so they join in once the disk is seen to wait.
+        # Threads only slow cached files down, so they are used only once reads prove slow.
         results: list[bytes | StorageError] = []
-        for first in range(0, len(files), _GROUP):
+        for first in range(0, len(files), _FILES_PER_TIMING):
             began = time.perf_counter()
-            group = [self.read_or_error(file) for file in files[first : first + _GROUP]]
+            group = [self.read_or_error(file) for file in files[first : first + _FILES_PER_TIMING]]
             results += group
-            waited = time.perf_counter() - began - _GROUP * _SLOW_FILE_SECONDS
+            waited = time.perf_counter() - began - _FILES_PER_TIMING * _SLOW_FILE_SECONDS
             if waited > 0:
                 size = sum(len(data) for data in group if isinstance(data, bytes))
                 if waited > size / _SLOW_BYTES_PER_SECOND:
-                    results += overlapped(self.read_or_error, files[len(results) :])
+                    results += map_concurrently(self.read_or_error, files[len(results) :])
                     break
         return results
 
@@ -129,7 +129,7 @@ class LocalBackend(Backend):
         # Two commits can fall within one tick of the file system's clock, so a time will not do.
         return data, hashlib.sha256(data).hexdigest()
 
-    def swap(self, url: str, data: bytes, expected: str | None, scratch: str | None = None) -> bool:
+    def swap(self, url: str, data: bytes, expected: str | None, scratch: str | None) -> bool:
         folder, name = os.path.split(os.path.abspath(url))
         writer = LocalWriter(os.path.join(scratch or folder, name), durable=True, checksum=False)
         try:
@@ -137,7 +137,7 @@ class LocalBackend(Backend):
             writer.finish()
             with _locked(folder):
                 if expected is None:
-                    _link(writer.temporary, url)
+                    _link_if_absent(writer.temporary, url)
                 held, token = self.read_versioned(url) or (None, None)
                 if held != data:
                     if token != expected:
@@ -147,7 +147,7 @@ class LocalBackend(Backend):
                 sync_folder(folder)
                 return True
         except OSError as error:
-            raise failure(error, "write", url) from error
+            raise storage_error(error, "write", url) from error
         finally:
             writer.discard()
 
@@ -160,21 +160,21 @@ class LocalBackend(Backend):
                 make_folder(os.path.dirname(target), durable=True)
                 os.replace(source, target)
         except OSError as error:
-            raise failure(error, "move", source) from error
+            raise storage_error(error, "move", source) from error
 
     def sync_folder(self, folder: str) -> None:
         try:
             sync_folder(folder)
         except OSError as error:
-            raise failure(error, "write", folder) from error
+            raise storage_error(error, "write", folder) from error
 
     def delete(self, urls: Sequence[str]) -> None:
         for url in urls:
             try:
                 os.unlink(url)
             except OSError as error:
-                if error.errno not in _ABSENT:
-                    raise failure(error, "delete", url) from error
+                if error.errno not in _NOT_FOUND:
+                    raise storage_error(error, "delete", url) from error
 
     def prune(self, folder: str) -> None:
         if os.path.islink(folder):
@@ -193,7 +193,7 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
 
 
 def _read_small(file: FileInfo) -> bytes | None:
-    """Four system calls. None if anything is amiss, for the slower way to explain."""
+    """Read a file in four system calls. Return None on any problem, for LocalFile to report."""
     if file.size > 1 << 30:
         return None
     try:
@@ -208,15 +208,15 @@ def _read_small(file: FileInfo) -> bytes | None:
     return data if len(data) == file.size and is_version(status, file) else None
 
 
-def _link(source: str, target: str) -> None:
-    """Creates `target` unless it exists. Unlike the lock, this holds between NFS clients."""
+def _link_if_absent(source: str, target: str) -> None:
+    """Create `target` unless it exists. Unlike the lock, this is atomic between NFS clients."""
     with suppress(OSError):  # it exists, or the file system has no links: the lock decides
         os.link(source, target)
 
 
 @contextmanager
 def _locked(folder: str) -> Iterator[None]:
-    """Locks the folder itself: that leaves no file behind, and ends if the process dies."""
+    """Lock the folder itself, which leaves no file behind and ends if the process dies."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)

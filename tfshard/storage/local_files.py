@@ -1,4 +1,4 @@
-"""Reading and writing one file on a local disk."""
+"""Reads and writes single files on a local disk."""
 
 import errno
 import os
@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from tfshard.errors import NotFoundError, StorageError
-from tfshard.storage.files import File, FileInfo, Writer, changed, missing
+from tfshard.storage.files import File, FileInfo, Writer, changed_error, not_found_error
 from tfshard.storage.urls import display_url
 
 if TYPE_CHECKING:
@@ -28,30 +28,31 @@ _ADVICE = {
 }
 
 
-def failure(error: OSError, action: str, path: str) -> StorageError:
+def storage_error(error: OSError, action: str, path: str) -> StorageError:
+    """Return the StorageError, with advice, for an OSError from `action` on `path`."""
     if error.errno == errno.ENOENT or (error.errno == errno.ENOTDIR and action == "read"):
         if action == "read":
-            return broken_link(path) if os.path.islink(path) else missing(path)
+            return broken_link_error(path) if os.path.islink(path) else not_found_error(path)
         if action == "move":
-            return missing(path)
+            return not_found_error(path)
     reason = _ADVICE.get(error.errno or 0) or (error.strerror or str(error)).lower()
     return StorageError(f"{display_url(path)}: cannot {action}: {reason}.")
 
 
-def broken_link(path: str) -> StorageError:
+def broken_link_error(path: str) -> StorageError:
     return NotFoundError(
         f"{display_url(path)}: this link leads to no file. Restore its target, or remove the link."
     )
 
 
-def not_a_file(path: str) -> StorageError:
+def not_a_file_error(path: str) -> StorageError:
     return StorageError(
         f"{display_url(path)}: expected a file, found a pipe, a device or an open descriptor. "
         "Inputs are read more than once, so save it to a file first."
     )
 
 
-def describe(path: str, status: os.stat_result) -> FileInfo:
+def file_info(path: str, status: os.stat_result) -> FileInfo:
     return FileInfo(path, status.st_size, str(status.st_mtime_ns))
 
 
@@ -65,7 +66,7 @@ def open_descriptor(path: str) -> int:
 
 
 def read_exactly(descriptor: int, start: int, count: int) -> bytes:
-    """Fewer bytes only at the end of the file. One system call gives 2 GiB at most."""
+    """Read `count` bytes, or fewer at the file's end. One system call gives 2 GiB at most."""
     data = os.pread(descriptor, min(count, 1 << 30), start)
     if len(data) == count or not data:
         return data
@@ -77,6 +78,8 @@ def read_exactly(descriptor: int, start: int, count: int) -> bytes:
 
 
 class LocalFile(File):
+    """An open local file. Every read checks that its size and modification time still hold."""
+
     def __init__(self, file: FileInfo | str) -> None:
         path = file if isinstance(file, str) else file.url
         try:
@@ -85,24 +88,24 @@ class LocalFile(File):
             if stat.S_ISDIR(self._opened.st_mode):
                 raise OSError(errno.EISDIR, "")
             if not stat.S_ISREG(self._opened.st_mode) or path.startswith(DESCRIPTOR_PATHS):
-                raise not_a_file(path)
+                raise not_a_file_error(path)
             if not isinstance(file, str) and not is_version(self._opened, file):
-                raise changed(path)
+                raise changed_error(path)
         except BaseException as error:
             self.close()
             if isinstance(error, OSError):
-                raise failure(error, "read", path) from error
+                raise storage_error(error, "read", path) from error
             raise
-        super().__init__(describe(path, self._opened) if isinstance(file, str) else file)
+        super().__init__(file_info(path, self._opened) if isinstance(file, str) else file)
 
     def read(self, start: int, stop: int) -> bytes:
         start, stop = self._clip(start, stop)
         descriptor = self._descriptor()
         try:
             data = read_exactly(descriptor, start, stop - start)
-            self._require(os.fstat(descriptor), len(data) == stop - start)
+            self._require_unchanged(os.fstat(descriptor), len(data) == stop - start)
         except OSError as error:
-            raise failure(error, "read", self.url) from error
+            raise storage_error(error, "read", self.url) from error
         return data
 
     def read_into(self, start: int, buffer: memoryview) -> int:
@@ -114,9 +117,9 @@ class LocalFile(File):
         try:
             while view and (count := os.preadv(descriptor, [view[: 1 << 30]], stop - len(view))):
                 view = view[count:]
-            self._require(os.fstat(descriptor), not view)
+            self._require_unchanged(os.fstat(descriptor), not view)
         except OSError as error:
-            raise failure(error, "read", self.url) from error
+            raise storage_error(error, "read", self.url) from error
         return stop - start
 
     def arrow(self) -> "pa.NativeFile":
@@ -126,19 +129,19 @@ class LocalFile(File):
         try:
             native = pa.OSFile(os.fsencode(self.url))
         except FileNotFoundError as error:
-            raise changed(self.url) from error
+            raise changed_error(self.url) from error
         except OSError as error:
-            raise failure(error, "read", self.url) from error
-        self._require(os.fstat(native.fileno()))
+            raise storage_error(error, "read", self.url) from error
+        self._require_unchanged(os.fstat(native.fileno()))
         return native
 
     def check(self) -> None:
         try:
-            self._require(os.stat(self.url))
+            self._require_unchanged(os.stat(self.url))
         except FileNotFoundError as error:
-            raise changed(self.url) from error
+            raise changed_error(self.url) from error
         except OSError as error:
-            raise failure(error, "read", self.url) from error
+            raise storage_error(error, "read", self.url) from error
 
     def close(self) -> None:
         descriptor, self.fileno = self.fileno, None
@@ -154,10 +157,10 @@ class LocalFile(File):
             raise ValueError("the file is closed")
         return descriptor
 
-    def _require(self, status: os.stat_result, complete: bool = True) -> None:
+    def _require_unchanged(self, status: os.stat_result, complete: bool = True) -> None:
         same = status.st_mtime_ns == self._opened.st_mtime_ns and status.st_size == self.size
         if not (same and complete):
-            raise changed(self.url)
+            raise changed_error(self.url)
 
 
 def sync_folder(folder: str) -> None:
@@ -182,7 +185,7 @@ def make_folder(folder: str, durable: bool) -> None:
 
 
 class LocalWriter(Writer):
-    """Writes a hidden sibling, and renames it when it is whole."""
+    """Writes a hidden file beside the target, and renames it once it is complete."""
 
     def __init__(self, path: str, durable: bool, checksum: bool) -> None:
         super().__init__(path, checksum)
@@ -194,7 +197,7 @@ class LocalWriter(Writer):
         try:
             self._file = open(self._create(), "wb", buffering=64 << 10)  # noqa: SIM115
         except OSError as error:
-            raise failure(error, "write", path) from error
+            raise storage_error(error, "write", path) from error
 
     def _create(self) -> int:
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
@@ -209,7 +212,7 @@ class LocalWriter(Writer):
         try:
             self._file.write(view)
         except OSError as error:
-            raise failure(error, "write", self.url) from error
+            raise storage_error(error, "write", self.url) from error
         waiting = self.size - self._written_back
         if self._durable and waiting >= _WRITE_BACK_BYTES and hasattr(os, "posix_fadvise"):
             # On dirty pages this starts the disk without waiting, so the last fsync is short.
@@ -219,7 +222,7 @@ class LocalWriter(Writer):
             self._written_back = self.size
 
     def finish(self) -> None:
-        """Completes the temporary file."""
+        """Flush and close the temporary file, without publishing it."""
         self._file.flush()
         if self._durable:
             os.fsync(self._file.fileno())
@@ -232,7 +235,7 @@ class LocalWriter(Writer):
             if self._durable:
                 sync_folder(self.folder)
         except OSError as error:
-            raise failure(error, "write", self.url) from error
+            raise storage_error(error, "write", self.url) from error
 
     def discard(self) -> None:
         with suppress(OSError):

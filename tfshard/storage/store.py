@@ -1,4 +1,4 @@
-"""The one door to every kind of storage."""
+"""`Store`, through which all other code reads and writes files."""
 
 import builtins
 import itertools
@@ -8,7 +8,7 @@ from typing import Any
 
 from tfshard.errors import StorageError, UsageError
 from tfshard.storage import globbing
-from tfshard.storage.backend import Backend, Enter
+from tfshard.storage.backend import Backend, FolderFilter
 from tfshard.storage.files import File, FileInfo, Writer
 from tfshard.storage.local import LocalBackend
 from tfshard.storage.urls import display_url, scheme, split_root
@@ -37,41 +37,41 @@ class Store:
         return "Store()"  # the options may hold credentials
 
     def stat(self, url: str) -> FileInfo | None:
-        """None for a missing file, and for a folder."""
+        """Return a file's size and version, or None for a missing file or a folder."""
         return self._backend(url).stat(url)
 
     def is_folder(self, url: str) -> bool:
         return self._backend(url).is_folder(url)
 
     def list(self, folder: str) -> tuple[builtins.list[FileInfo], builtins.list[str]]:
-        """The files and the folders directly in `folder`, in natural order."""
+        """Return the files and the folders directly in `folder`, in natural order."""
         entries = list(self._backend(folder).entries(folder))
         files = [entry for entry in entries if isinstance(entry, FileInfo)]
         return files, [entry for entry in entries if isinstance(entry, str)]
 
     def names(self, folder: str) -> tuple[builtins.list[str], builtins.list[str]]:
-        """The names of the files and of the folders in `folder`. A broken link counts as a file."""
+        """Return the names of the files and of the folders in it. A broken link is a file."""
         entries = sorted(self._backend(folder).names(folder, ""))
         files = [name for name, is_folder in entries if not is_folder]
         return files, [name for name, is_folder in entries if is_folder]
 
-    def walk(self, folder: str, enter: Enter | None = None) -> Iterator[FileInfo]:
-        """Every file below `folder` in natural order, but for sub-folders that `enter` refuses."""
+    def walk(self, folder: str, enter: FolderFilter | None = None) -> Iterator[FileInfo]:
+        """Yield the files below `folder` in natural order. Skip folders that `enter` refuses."""
         return self._backend(folder).walk(folder, enter)
 
     def glob(self, pattern: str) -> Iterator[str]:
-        """The matching files and folders, in natural order."""
+        """Yield the matching files and folders, in natural order."""
         return iter(globbing.glob(self._backend(pattern), pattern))
 
     def open(self, file: FileInfo | str) -> File:
-        """Given a FileInfo, reads that version or raises ChangedError."""
+        """Open a file. Given a FileInfo, it reads that version or raises ChangedError."""
         return self._backend_of(file).open(file)
 
     def read_bytes(self, file: FileInfo | str) -> bytes:
         return self._backend_of(file).read_bytes(file)
 
     def read_many(self, files: Sequence[FileInfo | str]) -> builtins.list[bytes | StorageError]:
-        """Each file's content, or why it could not be read. A store that is down raises."""
+        """Return each file's content, or why it cannot be read. Raise if the store is down."""
         results: list[bytes | StorageError] = []
         for backend, group in itertools.groupby(files, self._backend_of):
             results += backend.read_many(list(group))
@@ -79,7 +79,7 @@ class Store:
 
     @contextmanager
     def create(self, url: str, *, durable: bool = True, checksum: bool = False) -> Iterator[Writer]:
-        """Writes a file that appears, whole, when the block ends without an exception."""
+        """Write a file that appears, whole, when the block ends without an exception."""
         writer = self._backend(url).writer(url, durable, checksum)
         try:
             yield writer
@@ -95,37 +95,35 @@ class Store:
             writer.write(data)
 
     def read_versioned(self, url: str) -> tuple[bytes, str] | None:
-        """A file's content and the token that `swap` expects, or None if it is missing."""
+        """Return a file's content and the version that `swap` expects, or None if missing."""
         return self._backend(url).read_versioned(url)
 
     def swap(self, url: str, data: bytes, expected: str | None, scratch: str | None = None) -> bool:
-        """Writes `data` only if the file is still the `expected` version (None: is missing).
+        """Write `data` only if the file is at the `expected` version or, given None, missing.
 
-        True if the file now holds `data`, whoever wrote it, so a swap is safe to repeat.
+        Returns whether the file now holds `data`, whoever wrote it, so a swap is safe to repeat.
         On a disk, the temporary file is made in the folder `scratch`, or else beside the file.
         """
-        if self._backend(url) is _LOCAL:
-            return _LOCAL.swap(url, data, expected, scratch)
-        return self._backend(url).swap(url, data, expected)
+        return self._backend(url).swap(url, data, expected, scratch)
 
     def can_swap(self, url: str) -> bool:
-        """False where `swap` can create a file but not replace one."""
+        """Return False where `swap` can create a file but not replace one."""
         return self._backend(url).can_swap
 
     def move(self, source: str, target: str) -> None:
-        """Renames a local file, replacing `target`. Follow it with `sync_folder`."""
+        """Rename a local file, replacing `target`. Follow it with `sync_folder`."""
         for url in (source, target):
             if self._backend(url) is not _LOCAL:
                 raise StorageError(f"{display_url(url)}: only local files can be moved.")
         _LOCAL.move(source, target)
 
     def sync_folder(self, url: str) -> None:
-        """Makes the moves into a local folder survive a power cut."""
+        """Make the moves into a local folder survive a power cut."""
         if self._backend(url) is _LOCAL:
             _LOCAL.sync_folder(url)
 
     def delete(self, urls: Iterable[str]) -> None:
-        """Deletes files. Those that are already gone are no error."""
+        """Delete files. One that is already gone is not an error."""
         if isinstance(urls, str):
             raise TypeError("expected several URLs, found one string")
         for backend, group in itertools.groupby(urls, self._backend):
@@ -133,7 +131,7 @@ class Store:
                 backend.delete(batch)
 
     def prune(self, folder: str) -> None:
-        """Removes `folder` and its sub-folders, as far as they hold no file."""
+        """Remove `folder` and its sub-folders, as far as they hold no file."""
         self._backend(folder).prune(folder)
 
     def _backend_of(self, file: FileInfo | str) -> Backend:
@@ -144,7 +142,7 @@ class Store:
             return _LOCAL
         key = split_root(url)[0]
         if key not in self._backends:
-            from tfshard.storage.remote import connect
+            from tfshard.storage.remote.connecting import connect
 
             self._backends.setdefault(key, connect(url, self._options))
         return self._backends[key]

@@ -1,4 +1,4 @@
-"""The threads on which slow reads and writes overlap."""
+"""The thread pool on which slow reads and writes run concurrently."""
 
 import itertools
 import os
@@ -16,7 +16,7 @@ Result = TypeVar("Result")
 
 THREADS = 32
 AHEAD = 2 * THREADS
-_NAME = "tfshard-storage"
+_THREAD_NAME = "tfshard-storage"
 _pools: dict[int, "ThreadPoolExecutor"] = {}  # by process, as threads do not survive a fork
 
 
@@ -24,11 +24,13 @@ def _pool() -> "ThreadPoolExecutor":
     from concurrent.futures import ThreadPoolExecutor
 
     process = os.getpid()
-    return _pools.get(process) or _pools.setdefault(process, ThreadPoolExecutor(THREADS, _NAME))
+    return _pools.get(process) or _pools.setdefault(
+        process, ThreadPoolExecutor(THREADS, _THREAD_NAME)
+    )
 
 
-def exiting() -> bool:
-    """Whether the interpreter only waits for its threads, as it does after Ctrl-C."""
+def is_exiting() -> bool:
+    """Return whether the interpreter is only waiting for its threads, as it is after Ctrl-C."""
     try:
         _pool().submit(bool)
     except RuntimeError:
@@ -37,10 +39,11 @@ def exiting() -> bool:
 
 
 def submit(function: Callable[..., Result], *arguments: object) -> "Future[Result]":
+    """Start a call on the pool, or make it at once where the pool cannot be used."""
     from concurrent.futures import Future
 
     # A pool's thread that waited for the pool could wait for ever, so it does the work itself.
-    if not threading.current_thread().name.startswith(_NAME):
+    if not threading.current_thread().name.startswith(_THREAD_NAME):
         with suppress(RuntimeError):  # the interpreter is exiting
             return _pool().submit(function, *arguments)
     done: Future[Result] = Future()
@@ -51,13 +54,13 @@ def submit(function: Callable[..., Result], *arguments: object) -> "Future[Resul
     return done
 
 
-def overlapped(
+def map_concurrently(
     function: Callable[[Item], Result], items: Iterable[Item], ahead: int = AHEAD
 ) -> Iterator[Result]:
-    """Like `map`, with up to `ahead` calls under way."""
+    """Yield the results in order, as `map` does, with up to `ahead` calls under way."""
     rest = iter(items)
     first = list(itertools.islice(rest, 2))
-    if ahead == 1 or len(first) == 1 or threading.current_thread().name.startswith(_NAME):
+    if ahead == 1 or len(first) == 1 or threading.current_thread().name.startswith(_THREAD_NAME):
         yield from map(function, itertools.chain(first, rest))
         return
     pending: deque[Future[Result]] = deque()
@@ -71,3 +74,6 @@ def overlapped(
     finally:
         for future in pending:
             future.cancel()
+
+
+overlapped = map_concurrently  # RENAME

@@ -1,4 +1,4 @@
-"""URLs as plain strings: absolute local paths, or fsspec URLs."""
+"""Functions on URLs, which are plain strings: absolute local paths, or fsspec URLs."""
 
 import os
 import posixpath
@@ -16,7 +16,7 @@ _QUERY = re.compile(r"\?[^/]*=.*", re.DOTALL)
 
 
 def scheme(url: str) -> str:
-    """The URL's protocol in lower case, or "" for a local path."""
+    """Return the URL's protocol in lower case, or "" for a local path."""
     found = _SCHEME.match(url)
     return found[1].lower() if found else ""
 
@@ -26,7 +26,7 @@ def is_local(url: str) -> bool:
 
 
 def normalize(path: str | os.PathLike[str]) -> str:
-    """An absolute path, or a URL without a trailing slash."""
+    """Return an absolute path, or a URL without a trailing slash."""
     if not isinstance(path, str | os.PathLike):
         raise UsageError(f"expected a path or a URL, found {type(path).__name__}.")
     text = os.fsdecode(path)
@@ -42,7 +42,7 @@ def normalize(path: str | os.PathLike[str]) -> str:
 
 
 def _absolute(path: str) -> str:
-    """Makes a local path absolute. Links stay, unless `..` follows: it leads out of the target."""
+    """Make a path absolute. A link is resolved only before `..`, which leaves its target."""
     if ".." in path:
         above, *steps = re.split(r"(?:^|(?<=/))\.\.(?:/|$)", path)
         for below in steps:
@@ -61,7 +61,7 @@ def join(url: str, *names: str) -> str:
 
 
 def parent(url: str) -> str:
-    """The folder that holds `url`. A root is its own parent."""
+    """Return the folder that holds `url`. A root is its own parent."""
     address, query = _split_query(url)
     root, path = split_root(address)
     return join(root, path.rpartition("/")[0]) + query
@@ -72,7 +72,7 @@ def basename(url: str) -> str:
 
 
 def relative(url: str, folder: str) -> str | None:
-    """The path of `url` below `folder`, or None if it is not below it."""
+    """Return the path of `url` below `folder`, or None if it is not below it."""
     address, prefix = _split_query(url)[0], _split_query(folder)[0]
     if not prefix.endswith("/"):
         prefix += "/"
@@ -80,7 +80,7 @@ def relative(url: str, folder: str) -> str | None:
 
 
 def resolve(folder: str, path: str) -> str:
-    """Where a manifest's path points: it is relative to `folder`, or a whole URL."""
+    """Return the URL of a manifest's path, which is relative to `folder` or a whole URL."""
     if path.startswith("/") or scheme(path):
         return normalize(path)
     if not path.startswith(".") and "/." not in path:
@@ -93,7 +93,7 @@ def resolve(folder: str, path: str) -> str:
 
 
 def split_root(url: str) -> tuple[str, str]:
-    """("/", path) for a local path, and ("gs://bucket", path) for a URL."""
+    """Split off the root: ("/", path) for a local path, and ("gs://bucket", path) for a URL."""
     found = _SCHEME.match(url)
     if not found:
         return ("/", url[1:]) if url.startswith("/") else ("", url)
@@ -102,28 +102,28 @@ def split_root(url: str) -> tuple[str, str]:
 
 
 def redact(url: str) -> str:
-    """The URL without the parts that may hold a credential: user, password and query."""
+    """Return the URL without the parts that may hold a credential: user, password and query."""
     if not scheme(url):
         return url
     return _QUERY.sub("", _USER.sub("", _split_query(url)[0]))
 
 
 def display_url(url: str) -> str:
-    """A URL as a message shows it."""
+    """Return a URL as a message shows it: without credentials or control characters."""
     return printable(redact(url))
 
 
 def has_magic(url: str) -> bool:
-    """Whether `url` could be a glob. It may still be the plain name of a file."""
+    """Return whether `url` could be a glob. It may still be the plain name of a file."""
     return _MAGIC.search(split_root(_split_query(url)[0])[1]) is not None
 
 
 def natural_key(text: str) -> str:
-    """Sorts part-2 before part-10, folder by folder. Different names never tie."""
-    return "".join([f"{_NUMBER.sub(_by_length, name)}\0{name}\0" for name in text.split("/")])
+    """Return a key that sorts part-2 before part-10, folder by folder. No two names tie."""
+    return "".join([f"{_NUMBER.sub(_number_key, name)}\0{name}\0" for name in text.split("/")])
 
 
-def _by_length(number: re.Match[str]) -> str:
+def _number_key(number: re.Match[str]) -> str:
     digits = number[1]
     return f"0{chr(len(digits))}{digits}"
 

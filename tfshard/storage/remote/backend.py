@@ -1,4 +1,4 @@
-"""What all remote stores share, on top of a Client's single requests."""
+"""The backend for all remote stores, built on a Client's single requests."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
@@ -8,9 +8,15 @@ import crc32c
 
 from tfshard.errors import NotFoundError, StorageError
 from tfshard.storage import threads
-from tfshard.storage.backend import Backend, Enter
-from tfshard.storage.files import File, FileInfo, Writer, missing
-from tfshard.storage.remote.client import ABSENT, MISSING, OTHER_VERSION, Client, Refusal
+from tfshard.storage.backend import Backend, FolderFilter
+from tfshard.storage.files import File, FileInfo, Writer, not_found_error
+from tfshard.storage.remote.client import (
+    NO_VERSION,
+    NOT_FOUND,
+    PRECONDITION_FAILED,
+    Client,
+    RequestError,
+)
 from tfshard.storage.remote.reading import RemoteFile
 from tfshard.storage.remote.retrying import Retrier
 from tfshard.storage.remote.writing import RemoteWriter
@@ -25,7 +31,7 @@ _FOLDERS_AHEAD = 16
 
 class RemoteBackend(Backend):
     def __init__(self, client: Callable[[], Client], retrier: Retrier) -> None:
-        self._current_client = client  # another one after a fork
+        self._current_client = client  # gives a new client after a fork
         self._retrier = retrier
         self.can_swap = client().can_swap
 
@@ -34,42 +40,44 @@ class RemoteBackend(Backend):
         return self._current_client()
 
     def stat(self, url: str) -> FileInfo | None:
-        return self._unless_missing("read", url, partial(self._client.head, url))
+        return self._retrier.call_if_found("read", url, partial(self._client.head, url))
 
     def is_folder(self, url: str) -> bool:
-        return bool(self._unless_missing("list", url, partial(self._client.is_folder, url)))
+        return bool(self._retrier.call_if_found("list", url, partial(self._client.is_folder, url)))
 
     def entries(self, folder: str) -> Iterator[FileInfo | str]:
-        return iter(self._sorted(folder))
+        return iter(self._sorted_entries(folder))
 
     def names(self, folder: str, prefix: str) -> list[tuple[str, bool]]:
         return [(_name(entry), isinstance(entry, str)) for entry in self._listing(folder, prefix)]
 
     def walk(
-        self, folder: str, enter: Enter | None, above: tuple[object, ...] = ()
+        self, folder: str, enter: FolderFilter | None, above: tuple[object, ...] = ()
     ) -> Iterator[FileInfo]:
-        yield from self._descend(self._sorted(folder), enter)
+        yield from self._descend(self._sorted_entries(folder), enter)
 
-    def _descend(self, entries: list[FileInfo | str], enter: Enter | None) -> Iterator[FileInfo]:
+    def _descend(
+        self, entries: list[FileInfo | str], enter: FolderFilter | None
+    ) -> Iterator[FileInfo]:
         entries = [e for e in entries if not isinstance(e, str) or enter is None or enter(e)]
         folders = (entry for entry in entries if isinstance(entry, str))
-        listings = self._map(self._sorted, folders, _FOLDERS_AHEAD)
+        listings = self._map(self._sorted_entries, folders, _FOLDERS_AHEAD)
         for entry in entries:
             if isinstance(entry, str):
                 yield from self._descend(next(listings), enter)
             else:
                 yield entry
 
-    def _sorted(self, folder: str) -> list[FileInfo | str]:
+    def _sorted_entries(self, folder: str) -> list[FileInfo | str]:
         return sorted(self._listing(folder, ""), key=lambda entry: natural_key(_name(entry)))
 
     def _listing(self, folder: str, prefix: str) -> Iterator[FileInfo | str]:
         token, folders = None, set()
         while True:
-            request = partial(self._client.page, folder, prefix, token, PAGE_ENTRIES)
+            request = partial(self._client.list_page, folder, prefix, token, PAGE_ENTRIES)
             if token is not None:
                 page = self._retrier.call("list", folder, request)
-            elif first := self._unless_missing("list", folder, request):
+            elif first := self._retrier.call_if_found("list", folder, request):
                 page = first
             else:
                 return
@@ -86,18 +94,18 @@ class RemoteBackend(Backend):
     def open(self, file: FileInfo | str) -> File:
         info = self.stat(file) if isinstance(file, str) else file
         if info is None:
-            raise missing(str(file))
+            raise not_found_error(str(file))
         return RemoteFile(info, self._current_client, self._retrier)
 
     def read_bytes(self, file: FileInfo | str) -> bytes:
         if isinstance(file, str):
-            return self._whole(file)[0]
+            return self._read_whole(file)[0]
         opened = self.open(file)
         if not file.size:  # reading nothing asks the store nothing
             opened.check()
         return opened.read(0, file.size)
 
-    def _whole(self, url: str) -> tuple[bytes, str]:
+    def _read_whole(self, url: str) -> tuple[bytes, str]:
         return self._retrier.call("read", url, partial(self._client.get, url, None, None))
 
     def read_many(self, files: Sequence[FileInfo | str]) -> list[bytes | StorageError]:
@@ -108,50 +116,42 @@ class RemoteBackend(Backend):
 
     def read_versioned(self, url: str) -> tuple[bytes, str] | None:
         try:
-            return self._whole(url)
+            return self._read_whole(url)
         except NotFoundError:
             return None
 
-    def swap(self, url: str, data: bytes, expected: str | None) -> bool:
+    def swap(self, url: str, data: bytes, expected: str | None, scratch: str | None) -> bool:
         if expected is not None and not self.can_swap:
             raise StorageError(
                 f"{display_url(url)}: this store cannot replace a file safely. Write to a new "
                 "folder."
             )
-        condition = ABSENT if expected is None else expected
+        condition = NO_VERSION if expected is None else expected
         request = partial(self._client.put, url, data, crc32c.crc32c(data), condition)
-        lost = (OTHER_VERSION,) if expected is None else (OTHER_VERSION, MISSING)
+        lost = (PRECONDITION_FAILED,) if expected is None else (PRECONDITION_FAILED, NOT_FOUND)
         try:
-            self._retrier.call("write", url, request, let=lost)
-        except Refusal:
-            # The rival may be our own first attempt, whose answer never came.
+            self._retrier.call("write", url, request, handled=lost)
+        except RequestError:
+            # The other writer may be our own first attempt, whose response was lost.
             held = self.read_versioned(url)
             return held is not None and held[0] == data
         return True
 
     def delete(self, urls: Sequence[str]) -> None:
         def delete(batch: list[str]) -> None:
-            self._unless_missing("delete", batch[0], partial(self._client.delete, batch))
+            self._retrier.call_if_found("delete", batch[0], partial(self._client.delete, batch))
 
         step = self._client.deletes_at_once
         for _ in self._map(delete, (list(urls[i : i + step]) for i in range(0, len(urls), step))):
             pass
 
     def prune(self, folder: str) -> None:
-        self._unless_missing("delete", folder, partial(self._client.prune, folder))
-
-    def _unless_missing(
-        self, action: str, url: str, request: Callable[[], Result]
-    ) -> Result | None:
-        try:
-            return self._retrier.call(action, url, request, let=(MISSING,))
-        except Refusal:
-            return None
+        self._retrier.call_if_found("delete", folder, partial(self._client.prune, folder))
 
     def _map(
         self, function: Callable[[Item], Result], items: Iterable[Item], ahead: int = threads.AHEAD
     ) -> Iterator[Result]:
-        return threads.overlapped(function, items, ahead if self._client.overlaps else 1)
+        return threads.map_concurrently(function, items, ahead if self._client.is_concurrent else 1)
 
 
 def _name(entry: FileInfo | str) -> str:

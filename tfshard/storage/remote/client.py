@@ -1,4 +1,4 @@
-"""The few requests that a remote store has to answer. Each method is one attempt."""
+"""The requests that a remote store must answer. Each method makes one attempt."""
 
 import base64
 from abc import ABC, abstractmethod
@@ -6,19 +6,19 @@ from dataclasses import dataclass
 
 from tfshard.storage.files import FileInfo
 
-MISSING = 404
-OTHER_VERSION = 412
-PAST_THE_END = 416
+NOT_FOUND = 404
+PRECONDITION_FAILED = 412
+RANGE_NOT_SATISFIABLE = 416
 UNSUPPORTED = 501
 UNREACHABLE = -1  # no connection was made
 INTERRUPTED = -2  # the connection broke, or what came through it was damaged
-PASSING = frozenset({408, 429, 500, 502, 503, 504, UNREACHABLE, INTERRUPTED})
+TRANSIENT = frozenset({408, 429, 500, 502, 503, 504, UNREACHABLE, INTERRUPTED})
 
-ABSENT = "0"  # as an expected version: there must be no such file
+NO_VERSION = "0"  # as an expected version: there must be no such file
 
 
-class Refusal(Exception):
-    """Why a request failed, as an HTTP status or one of the two above; 0 for anything else."""
+class RequestError(Exception):
+    """A failed request. `status` is HTTP's, UNREACHABLE, INTERRUPTED, or 0 for anything else."""
 
     def __init__(self, status: int, reason: str) -> None:
         super().__init__(status, reason)
@@ -27,7 +27,7 @@ class Refusal(Exception):
 
 
 @dataclass(frozen=True)
-class Page:
+class ListingPage:
     entries: list[FileInfo | str]  # a folder is its URL
     token: str | None  # asks for the next page
 
@@ -40,7 +40,7 @@ class Upload(ABC):
 
     @abstractmethod
     def finish(self, part: bytes, offset: int, crc32c: int) -> None:
-        """Sends the last part, and makes the file visible if all of it has that checksum."""
+        """Send the last part, and make the file visible if all of it has that checksum."""
 
     @abstractmethod
     def abort(self) -> None: ...
@@ -48,7 +48,7 @@ class Upload(ABC):
 
 class Client(ABC):
     can_swap = True
-    overlaps = True  # requests from several threads at once are safe and worthwhile
+    is_concurrent = True  # requests from several threads at once are safe and worthwhile
     deletes_at_once = 1
 
     @abstractmethod
@@ -56,46 +56,46 @@ class Client(ABC):
 
     @abstractmethod
     def get(self, url: str, span: range | None, version: str | None) -> tuple[bytes, str]:
-        """A range or all of a file, and the version it is from. May refuse another version."""
+        """Return a range or all of a file, and its version. May fail if that is not `version`."""
 
     @abstractmethod
-    def page(self, folder: str, prefix: str, token: str | None, limit: int) -> Page:
-        """Entries directly in `folder`. Those that do not start with `prefix` may be left out."""
+    def list_page(self, folder: str, prefix: str, token: str | None, limit: int) -> ListingPage:
+        """Return a page of `folder`'s entries. Those without `prefix` may be left out."""
 
     def is_folder(self, url: str) -> bool:
-        page = self.page(url, "", None, 1)
+        page = self.list_page(url, "", None, 1)
         return bool(page.entries or page.token)
 
     @abstractmethod
     def put(self, url: str, data: bytes, crc32c: int, expected: str | None) -> None:
-        """Writes a whole file at once, over the `expected` version or, given None, any."""
+        """Write a whole file at once, over the `expected` version or, given None, over any."""
 
     @abstractmethod
-    def upload(self, url: str) -> Upload: ...
+    def start_upload(self, url: str) -> Upload: ...
 
     @abstractmethod
     def delete(self, urls: list[str]) -> None: ...
 
     def prune(self, folder: str) -> None:  # noqa: B027
-        """Nothing to do where a folder is only a prefix of names."""
+        """Remove empty folders. There are none where a folder is only a prefix of names."""
 
-    def explain(self, error: Exception) -> Refusal:
-        """Any exception of the underlying library, as a Refusal."""
-        return explain_builtin(error)
+    def classify(self, error: Exception) -> RequestError:
+        """Return the RequestError for any exception of the underlying library."""
+        return classify_builtin(error)
 
 
-def explain_builtin(error: Exception) -> Refusal:
+def classify_builtin(error: Exception) -> RequestError:
     reason = str(error) or type(error).__name__
     for kinds, status in (
-        (FileNotFoundError, MISSING),
+        (FileNotFoundError, NOT_FOUND),
         (PermissionError, 403),
         (NotImplementedError, UNSUPPORTED),
         (ConnectionRefusedError, UNREACHABLE),
         ((ConnectionError, TimeoutError), INTERRUPTED),
     ):
         if isinstance(error, kinds):
-            return Refusal(status, reason)
-    return Refusal(0, reason)
+            return RequestError(status, reason)
+    return RequestError(0, reason)
 
 
 def bucket_and_key(url: str) -> tuple[str, str]:
@@ -112,7 +112,7 @@ def encode_crc32c(value: int) -> str:
 
 
 def decode_crc32c(text: str | None) -> int | None:
-    """None unless it is the checksum of a whole file: S3's "...-3" is one of checksums."""
+    """Return a whole file's checksum, or None. S3's "...-3" is a checksum of parts' checksums."""
     if text is None or len(text) != 8:
         return None
     return int.from_bytes(base64.b64decode(text), "big")

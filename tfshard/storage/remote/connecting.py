@@ -1,4 +1,4 @@
-"""Choosing the client for a URL, and sharing it within a process."""
+"""Chooses the client for a URL, and shares it within a process."""
 
 import os
 import re
@@ -11,12 +11,12 @@ from fsspec.utils import tokenize
 from tfshard.errors import StorageError
 from tfshard.storage.remote.backend import RemoteBackend
 from tfshard.storage.remote.client import Client, bucket_and_key
-from tfshard.storage.remote.retrying import Retrier, scrub, secrets
+from tfshard.storage.remote.retrying import Retrier, find_secrets, scrub
 from tfshard.storage.urls import display_url, scheme
 
 _FAMILIES = {"gcs": "gs", "s3a": "s3", "https": "http"}
 _BUCKET = re.compile(r"[\w.-]+")
-_VARIABLES = ("AWS_", "GOOGLE_", "STORAGE_EMULATOR_HOST")
+_CLIENT_VARIABLE_PREFIXES = ("AWS_", "GOOGLE_", "STORAGE_EMULATOR_HOST")
 
 # Finding credentials and connecting are slow, and every unpickled Store would do both again.
 # A forked child keeps its parent's entries, unused: finalizing them would close shared sockets.
@@ -32,20 +32,25 @@ def connect(url: str, storage_options: Mapping[str, Any]) -> RemoteBackend:
             "Credentials belong in the environment or the storage options, and globs in the path."
         )
     options = _options_for(family, storage_options)
-    environment = sorted(item for item in os.environ.items() if item[0].startswith(_VARIABLES))
+    environment = sorted(
+        item for item in os.environ.items() if item[0].startswith(_CLIENT_VARIABLE_PREFIXES)
+    )
     settings = tokenize(options, environment)
 
     def client() -> Client:
         key = os.getpid(), family, settings
         return _clients.get(key) or _clients.setdefault(key, _new_client(url, family, options))
 
-    return RemoteBackend(client, Retrier(client().explain, url, storage_options))
+    return RemoteBackend(client, Retrier(client().classify, url, storage_options))
 
 
 def _options_for(family: str, options: Mapping[str, Any]) -> dict[str, Any]:
-    """Options under a protocol's name are for it alone, so that one job can use two stores."""
+    """Return the options for one kind of store.
+
+    Options under a protocol's name are for that protocol alone, so that one job can use two stores.
+    """
     if not family:
-        return dict(options)  # fsspec itself deals them out along a chain
+        return dict(options)  # fsspec itself shares them out among chained protocols
     protocols = {*available_protocols(), *registry}
     shared: dict[str, Any] = {}
     own: dict[str, Any] = {}
@@ -73,11 +78,11 @@ def _new_client(url: str, family: str, options: dict[str, Any]) -> Client:
 
                 return WebClient(options)
             case _:
-                from tfshard.storage.remote.generic import generic_client
+                from tfshard.storage.remote.generic import GenericClient, MemoryClient
 
-                return generic_client(url, options)
+                return (MemoryClient if family == "memory" else GenericClient)(url, options)
     except Exception as error:
-        reason = scrub(str(error) or type(error).__name__, secrets(url, options)).rstrip(".")
+        reason = scrub(str(error) or type(error).__name__, find_secrets(url, options)).rstrip(".")
         if not isinstance(error, ImportError):
             problem = f"cannot connect: {reason}. Check the URL and the storage options"
         elif family == "s3":

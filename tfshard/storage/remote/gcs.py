@@ -1,4 +1,4 @@
-"""Google Cloud Storage: its JSON API, over gcsfs's credentials, endpoint and session.
+"""The client for Google Cloud Storage: its JSON API, with gcsfs's credentials and session.
 
 gcsfs's file methods hide the status that a precondition comes back as, cannot pin a read and have
 the store check an upload, and log a traceback when their own retries run out.
@@ -22,17 +22,17 @@ from tfshard._version import VERSION
 from tfshard.storage.files import FileInfo
 from tfshard.storage.remote.client import (
     INTERRUPTED,
-    MISSING,
+    NOT_FOUND,
     Client,
-    Page,
-    Refusal,
+    ListingPage,
+    RequestError,
     Upload,
     bucket_and_key,
     decode_crc32c,
     encode_crc32c,
     range_header,
 )
-from tfshard.storage.remote.web import TIMEOUT, explain_aiohttp
+from tfshard.storage.remote.web import TIMEOUT, classify_aiohttp
 from tfshard.storage.urls import split_root
 
 _FIELDS = "name,size,generation,crc32c"
@@ -41,7 +41,7 @@ _INCOMPLETE = 308
 
 
 @dataclass(frozen=True)
-class _Answer:
+class _Response:
     status: int
     headers: Mapping[str, str]
     body: bytes
@@ -54,23 +54,23 @@ class GcsClient(Client):
     def head(self, url: str) -> FileInfo | None:
         if not bucket_and_key(url)[1]:
             return None
-        answer = self.request("GET", self._address("", url, fields=_FIELDS))
-        return _describe(url, json.loads(answer.body))
+        response = self.request("GET", self._api_url("", url, fields=_FIELDS))
+        return _file_info(url, json.loads(response.body))
 
     def get(self, url: str, span: range | None, version: str | None) -> tuple[bytes, str]:
         if not bucket_and_key(url)[1]:
-            raise Refusal(MISSING, "")
-        address = self._address("/download", url, alt="media", ifGenerationMatch=version)
+            raise RequestError(NOT_FOUND, "")
+        address = self._api_url("/download", url, alt="media", ifGenerationMatch=version)
         # Otherwise GCS inflates an object with Content-Encoding: gzip, and ignores the range.
         headers = {"Accept-Encoding": "gzip"}
         if span is not None:
             headers["Range"] = range_header(span)
-        answer = self.request("GET", address, headers, raw=True)
-        return answer.body, answer.headers["X-Goog-Generation"]
+        response = self.request("GET", address, headers, raw=True)
+        return response.body, response.headers["X-Goog-Generation"]
 
-    def page(self, folder: str, prefix: str, token: str | None, limit: int) -> Page:
+    def list_page(self, folder: str, prefix: str, token: str | None, limit: int) -> ListingPage:
         root = split_root(folder)[0]
-        address = self._address(
+        address = self._api_url(
             "",
             root,
             prefix=bucket_and_key(f"{folder}/{prefix}")[1],
@@ -80,9 +80,9 @@ class GcsClient(Client):
             fields=f"items({_FIELDS}),prefixes,nextPageToken",
         )
         found = json.loads(self.request("GET", address).body)
-        files = [_describe(f"{root}/{item['name']}", item) for item in found.get("items", ())]
+        files = [_file_info(f"{root}/{item['name']}", item) for item in found.get("items", ())]
         folders = [f"{root}/{name[:-1]}" for name in found.get("prefixes", ())]
-        return Page([*files, *folders], found.get("nextPageToken"))
+        return ListingPage([*files, *folders], found.get("nextPageToken"))
 
     def put(self, url: str, data: bytes, crc32c: int, expected: str | None) -> None:
         boundary = os.urandom(16).hex()
@@ -93,28 +93,28 @@ class GcsClient(Client):
         )
         body = b"".join([opening.encode(), data, f"\r\n--{boundary}--\r\n".encode()])
         root = split_root(url)[0]
-        address = self._address("/upload", root, uploadType="multipart", ifGenerationMatch=expected)
+        address = self._api_url("/upload", root, uploadType="multipart", ifGenerationMatch=expected)
         headers = {"Content-Type": f"multipart/related; boundary={boundary}"}
         self.request("POST", address, headers, body)
 
-    def upload(self, url: str) -> Upload:
-        address = self._address("/upload", split_root(url)[0], uploadType="resumable")
+    def start_upload(self, url: str) -> Upload:
+        address = self._api_url("/upload", split_root(url)[0], uploadType="resumable")
         headers = {"Content-Type": "application/json", "X-Upload-Content-Type": _BINARY}
-        answer = self.request("POST", address, headers, json.dumps(_metadata(url)).encode())
-        return _ResumableUpload(self, url, answer.headers["Location"])
+        response = self.request("POST", address, headers, json.dumps(_metadata(url)).encode())
+        return _ResumableUpload(self, url, response.headers["Location"])
 
     def delete(self, urls: list[str], version: str | None = None) -> None:
         (url,) = urls
         if bucket_and_key(url)[1]:
-            self.request("DELETE", self._address("", url, ifGenerationMatch=version))
+            self.request("DELETE", self._api_url("", url, ifGenerationMatch=version))
 
-    def explain(self, error: Exception) -> Refusal:
+    def classify(self, error: Exception) -> RequestError:
         if isinstance(error, GoogleAuthError):
-            passing = isinstance(error, TransportError) or error.retryable
-            return Refusal(INTERRUPTED if passing else 401, str(error))
-        return explain_aiohttp(error)
+            transient = isinstance(error, TransportError) or error.retryable
+            return RequestError(INTERRUPTED if transient else 401, str(error))
+        return classify_aiohttp(error)
 
-    def _address(self, service: str, url: str, **query: object) -> str:
+    def _api_url(self, service: str, url: str, **query: object) -> str:
         bucket, key = bucket_and_key(url)
         endpoint = self._fs.base.removesuffix("/storage/v1/").rstrip("/")
         path = f"b/{quote(bucket, safe='')}/o" + (f"/{quote(key, safe='')}" if key else "")
@@ -130,11 +130,11 @@ class GcsClient(Client):
         headers: Mapping[str, str] | None = None,
         body: bytes | None = None,
         raw: bool = False,
-    ) -> _Answer:
+    ) -> _Response:
         signed = {"User-Agent": f"tfshard/{VERSION}", **(headers or {})}
         self._fs.credentials.apply(signed)  # may refresh the token, so not on the event loop
 
-        async def exchange() -> _Answer:
+        async def exchange() -> _Response:
             session = await open_session(self._fs)
             async with session.request(
                 method,
@@ -144,13 +144,13 @@ class GcsClient(Client):
                 timeout=self._fs.requests_timeout or TIMEOUT,
                 allow_redirects=method == "GET",
                 auto_decompress=not raw,
-            ) as response:
-                return _Answer(response.status, response.headers, await response.read())
+            ) as received:
+                return _Response(received.status, received.headers, await received.read())
 
-        answer: _Answer = sync(self._fs.loop, exchange)
-        if answer.status >= 300 and not (answer.status == _INCOMPLETE and method == "PUT"):
-            raise _refusal(answer)
-        return answer
+        response: _Response = sync(self._fs.loop, exchange)
+        if response.status >= 300 and not (response.status == _INCOMPLETE and method == "PUT"):
+            raise _request_error(response)
+        return response
 
 
 async def open_session(fs: GCSFileSystem) -> aiohttp.ClientSession:
@@ -164,7 +164,7 @@ async def open_session(fs: GCSFileSystem) -> aiohttp.ClientSession:
 
 
 class _ResumableUpload(Upload):
-    """GCS passes over the bytes that it already has, so a part may simply be sent again."""
+    """A resumable upload. GCS skips bytes that it already has, so a part can be sent again."""
 
     def __init__(self, client: GcsClient, url: str, session: str) -> None:
         self._client = client
@@ -177,32 +177,34 @@ class _ResumableUpload(Upload):
     def finish(self, part: bytes, offset: int, crc32c: int) -> None:
         size = offset + len(part)
         try:
-            answer = self._put(
+            response = self._put(
                 part, offset, str(size), {"X-Goog-Hash": f"crc32c={encode_crc32c(crc32c)}"}
             )
-        except Refusal as refusal:
+        except RequestError as failure:
             # The session may be gone because an earlier attempt completed it.
-            held = self._client.head(self._url) if refusal.status in (MISSING, 410) else None
+            held = self._client.head(self._url) if failure.status in (NOT_FOUND, 410) else None
             if held is None or (held.size, held.crc32c) != (size, crc32c):
                 raise
             return
-        held = _describe(self._url, json.loads(answer.body))
+        held = _file_info(self._url, json.loads(response.body))
         if (held.size, held.crc32c) != (size, crc32c):  # the store did not heed the header
             self._client.delete([self._url], held.version)
-            raise Refusal(0, "the upload does not match its CRC32C. Run the same command again")
+            raise RequestError(
+                0, "the upload does not match its CRC32C. Run the same command again"
+            )
 
-    def _put(self, part: bytes, offset: int, total: str, headers: dict[str, str]) -> _Answer:
+    def _put(self, part: bytes, offset: int, total: str, headers: dict[str, str]) -> _Response:
         stop = offset + len(part)
         while True:
             headers["Content-Range"] = f"bytes {offset}-{stop - 1}/{total}"
-            answer = self._client.request("PUT", self._session, headers, part)
-            if answer.status != _INCOMPLETE:
-                return answer
-            kept = int(answer.headers.get("Range", "").rpartition("-")[2] or -1) + 1
+            response = self._client.request("PUT", self._session, headers, part)
+            if response.status != _INCOMPLETE:
+                return response
+            kept = int(response.headers.get("Range", "").rpartition("-")[2] or -1) + 1
             if kept >= stop and total == "*":
-                return answer
+                return response
             if not offset < kept < stop:
-                raise Refusal(INTERRUPTED, "the store did not keep a part of the upload")
+                raise RequestError(INTERRUPTED, "the store did not keep a part of the upload")
             part, offset = part[kept - offset :], kept
 
     def abort(self) -> None:
@@ -215,15 +217,15 @@ def _metadata(url: str) -> dict[str, str]:
     return about | {"cacheControl": "no-cache"} if url.endswith(".json") else about
 
 
-def _describe(url: str, item: Mapping[str, Any]) -> FileInfo:
+def _file_info(url: str, item: Mapping[str, Any]) -> FileInfo:
     size, crc32c = int(item.get("size", 0)), decode_crc32c(item.get("crc32c"))
     return FileInfo(url, size, str(item["generation"]), crc32c)
 
 
-def _refusal(answer: _Answer) -> Refusal:
+def _request_error(response: _Response) -> RequestError:
     try:
-        reason = str(json.loads(answer.body)["error"]["message"])
+        reason = str(json.loads(response.body)["error"]["message"])
     except (ValueError, KeyError, TypeError):
-        reason = answer.body[:1000].decode(errors="replace") or "the store refused"
-    damaged = answer.status == 400 and "crc32c" in reason.lower()
-    return Refusal(INTERRUPTED if damaged else answer.status, reason)
+        reason = response.body[:1000].decode(errors="replace") or "the store refused"
+    damaged = response.status == 400 and "crc32c" in reason.lower()
+    return RequestError(INTERRUPTED if damaged else response.status, reason)

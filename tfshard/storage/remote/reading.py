@@ -1,4 +1,4 @@
-"""Reading one version of a remote file in few requests."""
+"""Reads one version of a remote file in few requests."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING
 import crc32c
 
 from tfshard.storage import threads
-from tfshard.storage.files import STREAM_BUFFER_BYTES, File, FileInfo, Window, changed
+from tfshard.storage.files import STREAM_BUFFER_BYTES, File, FileInfo, RangeStream, changed_error
 from tfshard.storage.remote.client import (
     INTERRUPTED,
-    MISSING,
-    OTHER_VERSION,
-    PAST_THE_END,
+    PRECONDITION_FAILED,
+    RANGE_NOT_SATISFIABLE,
     Client,
-    Refusal,
+    RequestError,
 )
 from tfshard.storage.remote.retrying import Retrier
 
@@ -27,7 +26,7 @@ REQUEST_BYTES = 8 << 20
 FIRST_REQUEST_BYTES = 1 << 20
 REQUESTS_AHEAD = 3
 GAP_BYTES = 128 << 10  # reading across a gap this wide takes less time than another request
-_PIECES_AHEAD = 8
+_CHUNKS_AHEAD = 8
 
 
 class RemoteFile(File):
@@ -38,20 +37,20 @@ class RemoteFile(File):
         self._version = info.version
 
     def read(self, start: int, stop: int) -> bytes:
-        return b"".join(self._pieces(*self._clip(start, stop)))
+        return b"".join(self._chunks(*self._clip(start, stop)))
 
     def read_into(self, start: int, buffer: memoryview) -> int:
         view, done = memoryview(buffer), 0
-        for piece in self._pieces(*self._clip(start, start + view.nbytes)):
-            view.cast("B")[done : done + len(piece)] = piece
-            done += len(piece)
+        for chunk in self._chunks(*self._clip(start, start + view.nbytes)):
+            view.cast("B")[done : done + len(chunk)] = chunk
+            done += len(chunk)
         return done
 
     def read_ranges(self, starts: Iterable[int], stops: Iterable[int]) -> list[bytes | memoryview]:
         spans = [range(*self._clip(*ends)) for ends in zip(starts, stops, strict=True)]
-        groups = _merge(spans)
+        groups = _merge_spans(spans)
         results: list[bytes | memoryview] = [b""] * len(spans)
-        fetched = threads.overlapped(
+        fetched = threads.map_concurrently(
             lambda group: self.read(group[0].start, group[0].stop), groups, self._ahead(32)
         )
         for (whole, members), data in zip(groups, fetched, strict=True):
@@ -65,57 +64,57 @@ class RemoteFile(File):
         return pa.PythonFile(self.stream(), mode="r")
 
     def check(self) -> None:
-        try:
-            head = partial(self._client().head, self.url)
-            now = self._retrier.call("read", self.url, head, let=(MISSING,))
-        except Refusal:
-            now = None
+        now = self._retrier.call_if_found("read", self.url, partial(self._client().head, self.url))
         if now is None or now.size != self.size:
-            raise changed(self.url)
+            raise changed_error(self.url)
         if now.version != self._version:
             # A step that ran twice wrote the same bytes again, which is no change.
             if now.crc32c is None or now.crc32c != self.info.crc32c:
-                raise changed(self.url)
+                raise changed_error(self.url)
             self._version = now.version
 
     def close(self) -> None:
         """Connections belong to the client, so there is nothing to give back."""
 
-    def _window(self, start: int, stop: int) -> Window:
-        return _ReadAhead(self, start, stop, REQUESTS_AHEAD if self._client().overlaps else 0)
+    def _range_stream(self, start: int, stop: int) -> RangeStream:
+        return _ReadAheadStream(
+            self, start, stop, REQUESTS_AHEAD if self._client().is_concurrent else 0
+        )
 
     def _ahead(self, count: int) -> int:
-        return count if self._client().overlaps else 1
+        return count if self._client().is_concurrent else 1
 
-    def _pieces(self, start: int, stop: int) -> Iterator[bytes]:
+    def _chunks(self, start: int, stop: int) -> Iterator[bytes]:
         firsts = range(start, stop, REQUEST_BYTES)
         spans = [range(first, min(first + REQUEST_BYTES, stop)) for first in firsts]
-        return threads.overlapped(self._fetch, spans, self._ahead(_PIECES_AHEAD))
+        return threads.map_concurrently(self._fetch, spans, self._ahead(_CHUNKS_AHEAD))
 
     def _fetch(self, span: range) -> bytes:
         while True:
             version = self._version
             try:
                 request = partial(self._attempt, span, version)
-                return self._retrier.call("read", self.url, request, (OTHER_VERSION, PAST_THE_END))
-            except Refusal:
+                return self._retrier.call(
+                    "read", self.url, request, (PRECONDITION_FAILED, RANGE_NOT_SATISFIABLE)
+                )
+            except RequestError:
                 pass
             self.check()
             if self._version == version:
-                raise changed(self.url)
+                raise changed_error(self.url)
 
     def _attempt(self, span: range, version: str) -> bytes:
         data, found = self._client().get(self.url, span, version)
         if found != version or len(data) != len(span):
-            raise Refusal(OTHER_VERSION, "")
+            raise RequestError(PRECONDITION_FAILED, "")
         expected = self.info.crc32c
         if len(data) == self.size and expected is not None and crc32c.crc32c(data) != expected:
-            raise Refusal(INTERRUPTED, "the download does not match the file's CRC32C")
+            raise RequestError(INTERRUPTED, "the download does not match the file's CRC32C")
         return data
 
 
-def _merge(spans: list[range]) -> list[tuple[range, list[int]]]:
-    """The ranges to ask for, each with the numbers of the spans that it covers."""
+def _merge_spans(spans: list[range]) -> list[tuple[range, list[int]]]:
+    """Return the ranges to request, each with the indexes of the spans that it covers."""
     groups: list[tuple[range, list[int]]] = []
     for i in sorted((i for i, span in enumerate(spans) if span), key=lambda i: spans[i].start):
         span = spans[i]
@@ -130,55 +129,58 @@ def _merge(spans: list[range]) -> list[tuple[range, list[int]]]:
     return groups
 
 
-class _ReadAhead(Window):
-    """Asks for more, and sooner, the longer its reader goes on without a jump."""
+class _ReadAheadStream(RangeStream):
+    """Requests more bytes, and further ahead, the longer it is read without a seek."""
 
     def __init__(self, file: File, start: int, stop: int, most_ahead: int) -> None:
         super().__init__(file, start, stop)
         self._most_ahead = most_ahead
         self._span = range(0)
         self._data = b""
-        self._coming: deque[tuple[range, Future[bytes]]] = deque()
-        self._streak = 0
+        self._prefetched: deque[tuple[range, Future[bytes]]] = deque()
+        self._sequential_reads = 0
 
     def close(self) -> None:
-        self._forget()
+        self._drop_buffers()
         super().close()
 
     def _fill(self, view: memoryview) -> int:
         if self._position not in self._span:
             self._advance(len(view))
         offset = self._position - self._span.start
-        piece = memoryview(self._data)[offset : offset + len(view)]
-        view[: len(piece)] = piece
-        return len(piece)
+        chunk = memoryview(self._data)[offset : offset + len(view)]
+        view[: len(chunk)] = chunk
+        return len(chunk)
 
     def _advance(self, wanted: int) -> None:
         position, last = self._position, self._span
-        while self._coming and self._coming[0][0].stop <= position:
-            self._coming.popleft()[1].cancel()
-        if self._coming and position in self._coming[0][0]:
-            span, future = self._coming.popleft()
-            self._streak += 1
+        while self._prefetched and self._prefetched[0][0].stop <= position:
+            self._prefetched.popleft()[1].cancel()
+        if self._prefetched and position in self._prefetched[0][0]:
+            span, future = self._prefetched.popleft()
+            self._sequential_reads += 1
         else:
-            streak = self._streak + 1 if last and position == last.stop else 0
-            self._forget()
+            streak = self._sequential_reads + 1 if last and position == last.stop else 0
+            self._drop_buffers()
             # The buffered reader above us follows a large read with one of its buffer's size.
             size = max(FIRST_REQUEST_BYTES, wanted + STREAM_BUFFER_BYTES)
             span, future = self._next(position, max(size, 2 * len(last)) if streak else size), None
-            self._streak = streak
+            self._sequential_reads = streak
         self._span, self._data = range(0), b""
-        tail = self._coming[-1][0] if self._coming else span
-        while len(self._coming) < min(self._streak, self._most_ahead) and tail.stop < self._stop:
+        tail = self._prefetched[-1][0] if self._prefetched else span
+        while (
+            len(self._prefetched) < min(self._sequential_reads, self._most_ahead)
+            and tail.stop < self._stop
+        ):
             tail = self._next(tail.stop, 2 * len(tail))
-            self._coming.append((tail, threads.submit(self._file.read, tail.start, tail.stop)))
+            self._prefetched.append((tail, threads.submit(self._file.read, tail.start, tail.stop)))
         self._data = future.result() if future else self._file.read(span.start, span.stop)
         self._span = span
 
     def _next(self, start: int, size: int) -> range:
         return range(start, min(start + min(size, REQUEST_BYTES), self._stop))
 
-    def _forget(self) -> None:
-        while self._coming:
-            self._coming.pop()[1].cancel()
+    def _drop_buffers(self) -> None:
+        while self._prefetched:
+            self._prefetched.pop()[1].cancel()
         self._span, self._data = range(0), b""

@@ -1,4 +1,4 @@
-"""Amazon S3 and stores like it, through s3fs's client."""
+"""The client for Amazon S3 and stores like it, built on s3fs's `call_s3`."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,24 +11,24 @@ from s3fs import S3FileSystem
 from tfshard.storage import threads
 from tfshard.storage.files import FileInfo
 from tfshard.storage.remote.client import (
-    ABSENT,
     INTERRUPTED,
-    MISSING,
+    NO_VERSION,
+    NOT_FOUND,
     UNREACHABLE,
     Client,
-    Page,
-    Refusal,
+    ListingPage,
+    RequestError,
     Upload,
     bucket_and_key,
     decode_crc32c,
     encode_crc32c,
     range_header,
 )
-from tfshard.storage.remote.web import explain_aiohttp
+from tfshard.storage.remote.web import classify_aiohttp
 from tfshard.storage.urls import split_root
 
 # Their statuses (400, 409, even 200) do not say that another attempt may succeed.
-_PASSING_CODES = frozenset(
+_TRANSIENT_CODES = frozenset(
     {
         "BadDigest",
         "ConditionalRequestConflict",
@@ -59,16 +59,16 @@ class S3Client(Client):
         }
         # The usual setting for stores that do not know S3's newer checksums.
         config = self._fs.s3.meta.config
-        self.checks = config.request_checksum_calculation != "when_required"
+        self.sends_checksums = config.request_checksum_calculation != "when_required"
 
     def call(self, method: str, url: str, **arguments: Any) -> Any:
         bucket, key = bucket_and_key(url)
         if not key:
-            raise Refusal(MISSING, "a bucket is not a file")
+            raise RequestError(NOT_FOUND, "a bucket is not a file")
         return self._fs.call_s3(method, Bucket=bucket, Key=key, **arguments)
 
-    def checksum(self, crc32c: int) -> dict[str, str]:
-        if not self.checks:
+    def checksum_arguments(self, crc32c: int) -> dict[str, str]:
+        if not self.sends_checksums:
             return {}
         return {"ChecksumAlgorithm": "CRC32C", "ChecksumCRC32C": encode_crc32c(crc32c)}
 
@@ -92,7 +92,7 @@ class S3Client(Client):
 
         return sync(self._fs.loop, download), _version(found)
 
-    def page(self, folder: str, prefix: str, token: str | None, limit: int) -> Page:
+    def list_page(self, folder: str, prefix: str, token: str | None, limit: int) -> ListingPage:
         root = split_root(folder)[0]
         bucket, start = bucket_and_key(f"{folder}/{prefix}")
         more = {} if token is None else {"ContinuationToken": token}
@@ -102,18 +102,22 @@ class S3Client(Client):
         items = found.get("Contents", ())
         files = [FileInfo(f"{root}/{item['Key']}", item["Size"], _version(item)) for item in items]
         folders = [f"{root}/{item['Prefix'][:-1]}" for item in found.get("CommonPrefixes", ())]
-        return Page([*files, *folders], found.get("NextContinuationToken"))
+        return ListingPage([*files, *folders], found.get("NextContinuationToken"))
 
     def put(self, url: str, data: bytes, crc32c: int, expected: str | None) -> None:
-        arguments = self.checksum(crc32c)
-        if expected == ABSENT:
+        arguments = self.checksum_arguments(crc32c)
+        if expected == NO_VERSION:
             arguments["IfNoneMatch"] = "*"
         elif expected is not None:
             arguments["IfMatch"] = f'"{expected}"'
         self.call("put_object", url, Body=data, **arguments)
 
-    def upload(self, url: str) -> Upload:
-        kind = {"ChecksumAlgorithm": "CRC32C", "ChecksumType": "FULL_OBJECT"} if self.checks else {}
+    def start_upload(self, url: str) -> Upload:
+        kind = (
+            {"ChecksumAlgorithm": "CRC32C", "ChecksumType": "FULL_OBJECT"}
+            if self.sends_checksums
+            else {}
+        )
         begun = self.call("create_multipart_upload", url, **kind)
         return _MultipartUpload(self, url, begun["UploadId"])
 
@@ -127,26 +131,30 @@ class S3Client(Client):
         )
         for failure in found.get("Errors", ()):
             if failure["Code"] != "NoSuchKey":
-                status = INTERRUPTED if failure["Code"] in _PASSING_CODES else 0
-                raise Refusal(status, f"{failure['Key']}: {failure.get('Message')}")
+                status = INTERRUPTED if failure["Code"] in _TRANSIENT_CODES else 0
+                raise RequestError(status, f"{failure['Key']}: {failure.get('Message')}")
 
-    def explain(self, error: Exception) -> Refusal:
+    def classify(self, error: Exception) -> RequestError:
         cause = error.__cause__  # s3fs turns the store's answers into OSErrors
         if isinstance(cause, boto.ClientError):
             about = cause.response.get("Error", {})
             status = cause.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
             reason = about.get("Message") or about.get("Code") or "the store refused"
-            return Refusal(INTERRUPTED if about.get("Code") in _PASSING_CODES else status, reason)
+            return RequestError(
+                INTERRUPTED if about.get("Code") in _TRANSIENT_CODES else status, reason
+            )
         if isinstance(error, boto.NoCredentialsError):
-            return Refusal(0, "no credentials were found. Set them, or the storage option anon")
+            return RequestError(
+                0, "no credentials were found. Set them, or the storage option anon"
+            )
         if isinstance(error, boto.SSLError):
-            return Refusal(0, str(error))
+            return RequestError(0, str(error))
         if isinstance(error, boto.ConnectionError):
-            return Refusal(UNREACHABLE, str(error))
+            return RequestError(UNREACHABLE, str(error))
         damaged = boto.HTTPClientError, boto.IncompleteReadError, boto.FlexibleChecksumError
         if isinstance(error, damaged):
-            return Refusal(INTERRUPTED, str(error))
-        return explain_aiohttp(error)
+            return RequestError(INTERRUPTED, str(error))
+        return classify_aiohttp(error)
 
 
 class _MultipartUpload(Upload):
@@ -163,7 +171,7 @@ class _MultipartUpload(Upload):
         if offset in self._parts:
             return
         number = len(self._parts) + 1
-        checksum = self._client.checksum(checksums.crc32c(part))
+        checksum = self._client.checksum_arguments(checksums.crc32c(part))
         sent = self._call("upload_part", PartNumber=number, Body=part, **checksum)
         checksum.pop("ChecksumAlgorithm", None)
         self._parts[offset] = {"PartNumber": number, "ETag": sent["ETag"], **checksum}
@@ -175,7 +183,7 @@ class _MultipartUpload(Upload):
             self._call(
                 "complete_multipart_upload",
                 MultipartUpload={"Parts": list(self._parts.values())},
-                **(whole if self._client.checks else {}),
+                **(whole if self._client.sends_checksums else {}),
             )
         except FileNotFoundError:
             # The upload may be gone because an earlier attempt completed it.

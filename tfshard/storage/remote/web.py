@@ -1,4 +1,4 @@
-"""http:// and https://, for reading single files."""
+"""The client for http:// and https://, which can only read single files."""
 
 from collections.abc import Mapping
 from typing import Any, NoReturn
@@ -10,35 +10,35 @@ from fsspec.implementations.http import HTTPFileSystem
 from tfshard.storage.files import FileInfo
 from tfshard.storage.remote.client import (
     INTERRUPTED,
-    MISSING,
-    PAST_THE_END,
+    NOT_FOUND,
+    RANGE_NOT_SATISFIABLE,
     UNREACHABLE,
     Client,
-    Page,
-    Refusal,
-    explain_builtin,
+    ListingPage,
+    RequestError,
+    classify_builtin,
     range_header,
 )
 
-# A server without ranges sends a file from its start for every read, which only a small file bears.
+# A server without ranges resends a file from its start for every read, so the file must be small.
 WITHOUT_RANGES_BYTES = 64 << 20
 TIMEOUT = aiohttp.ClientTimeout(sock_connect=30, sock_read=60)
 
 
-def explain_aiohttp(error: Exception) -> Refusal:
+def classify_aiohttp(error: Exception) -> RequestError:
     if isinstance(error, aiohttp.ClientSSLError):
-        return Refusal(0, str(error))
+        return RequestError(0, str(error))
     if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
-        return Refusal(UNREACHABLE, str(error))
+        return RequestError(UNREACHABLE, str(error))
     if isinstance(error, aiohttp.ClientConnectionError | aiohttp.ClientPayloadError):
-        return Refusal(INTERRUPTED, str(error) or "the connection broke")
+        return RequestError(INTERRUPTED, str(error) or "the connection broke")
     if isinstance(error, aiohttp.InvalidURL):
-        return Refusal(0, "this is not a valid URL")
-    return explain_builtin(error)
+        return RequestError(0, "this is not a valid URL")
+    return classify_builtin(error)
 
 
 class WebClient(Client):
-    """fsspec's session, but not its reads: they take any answer for the range that was asked."""
+    """Uses fsspec's session but not its reads, which do not check the range that comes back."""
 
     can_swap = False
 
@@ -52,16 +52,16 @@ class WebClient(Client):
     async def _head(self, url: str) -> FileInfo:
         # A GET, because a signed URL allows no other method.
         async with await self._request(url, range(1)) as response:
-            if response.status == PAST_THE_END:
+            if response.status == RANGE_NOT_SATISFIABLE:
                 size = 0
             elif response.status == 206:
                 await response.read()
                 size = int(response.headers["Content-Range"].rpartition("/")[2])
             else:
                 length = response.content_length
-                size = len(await _cut(response, None)) if length is None else length
+                size = len(await _slice_body(response, None)) if length is None else length
                 if size > WITHOUT_RANGES_BYTES:
-                    raise _needs_ranges()
+                    raise _no_ranges_error()
             return FileInfo(url, size, _version(response) if size else "")
 
     def get(self, url: str, span: range | None, version: str | None) -> tuple[bytes, str]:
@@ -70,13 +70,13 @@ class WebClient(Client):
 
     async def _get(self, url: str, span: range | None) -> tuple[bytes, str]:
         async with await self._request(url, span) as response:
-            if response.status == PAST_THE_END:
-                raise Refusal(PAST_THE_END, "")
+            if response.status == RANGE_NOT_SATISFIABLE:
+                raise RequestError(RANGE_NOT_SATISFIABLE, "")
             if span is not None and response.status != 206:
-                return await _cut(response, span), _version(response)
+                return await _slice_body(response, span), _version(response)
             sent = response.headers.get("Content-Range", "")
             if span is not None and not sent.startswith(f"bytes {span.start}-"):
-                raise Refusal(0, "the server sent another range than the one asked for")
+                raise RequestError(0, "the server sent another range than the one asked for")
             return await response.read(), _version(response)
 
     async def _request(self, url: str, span: range | None) -> aiohttp.ClientResponse:
@@ -88,50 +88,52 @@ class WebClient(Client):
         response: aiohttp.ClientResponse = await session.get(
             self._fs.encode_url(url), headers=headers, auto_decompress=False, **arguments
         )
-        if response.status >= 300 and response.status != PAST_THE_END:
+        if response.status >= 300 and response.status != RANGE_NOT_SATISFIABLE:
             response.close()
-            status = MISSING if response.status == 410 else response.status
-            raise Refusal(status, response.reason or "the server refused")
+            status = NOT_FOUND if response.status == 410 else response.status
+            raise RequestError(status, response.reason or "the server refused")
         return response
 
-    def page(self, folder: str, prefix: str, token: str | None, limit: int) -> Page:
-        return Page([], None)
+    def list_page(self, folder: str, prefix: str, token: str | None, limit: int) -> ListingPage:
+        return ListingPage([], None)
 
     def put(self, url: str, data: bytes, crc32c: int, expected: str | None) -> None:
-        _read_only()
+        _refuse_write()
 
-    def upload(self, url: str) -> NoReturn:
-        _read_only()
+    def start_upload(self, url: str) -> NoReturn:
+        _refuse_write()
 
     def delete(self, urls: list[str]) -> None:
-        _read_only()
+        _refuse_write()
 
-    def explain(self, error: Exception) -> Refusal:
-        return explain_aiohttp(error)
+    def classify(self, error: Exception) -> RequestError:
+        return classify_aiohttp(error)
 
 
 def _version(response: aiohttp.ClientResponse) -> str:
     return response.headers.get("ETag") or response.headers.get("Last-Modified", "")
 
 
-async def _cut(response: aiohttp.ClientResponse, span: range | None) -> bytes:
-    """That range of an answer that holds the whole file."""
+async def _slice_body(response: aiohttp.ClientResponse, span: range | None) -> bytes:
+    """Return that range of a response that holds the whole file."""
     kept, position = bytearray(), 0
     start, stop = (0, WITHOUT_RANGES_BYTES + 1) if span is None else (span.start, span.stop)
     async for chunk in response.content.iter_any():
         kept += chunk[max(0, start - position) : stop - position]
         position += len(chunk)
         if position > WITHOUT_RANGES_BYTES:
-            raise _needs_ranges()
+            raise _no_ranges_error()
         if position >= stop:
             break
     return bytes(kept)
 
 
-def _needs_ranges() -> Refusal:
+def _no_ranges_error() -> RequestError:
     limit = WITHOUT_RANGES_BYTES >> 20
-    return Refusal(0, f"the server sends no ranges, and the file is over {limit} MiB. Download it")
+    return RequestError(
+        0, f"the server sends no ranges, and the file is over {limit} MiB. Download it"
+    )
 
 
-def _read_only() -> NoReturn:
-    raise Refusal(0, "a web address can only be read. Choose a folder or a bucket")
+def _refuse_write() -> NoReturn:
+    raise RequestError(0, "a web address can only be read. Choose a folder or a bucket")

@@ -1,4 +1,4 @@
-"""Writing a remote file: one request if it is small, else parts and then one step that shows it.
+"""Writes a remote file: in one request if it is small, else in parts that a last one publishes.
 
 fsspec's own files are of no use here, as they publish what they hold when they are dropped.
 """
@@ -17,7 +17,7 @@ _PARTS_PER_DOUBLING = 2000  # S3 takes 10,000 parts
 
 
 class RemoteWriter(Writer):
-    """Holds two parts at most: one that fills, and one on its way."""
+    """Uploads a file and holds two parts at most: one that is filling, and one being sent."""
 
     def __init__(self, url: str, client: Client, retrier: Retrier) -> None:
         super().__init__(url, checksum=True)
@@ -40,25 +40,25 @@ class RemoteWriter(Writer):
 
     def _send(self) -> None:
         if self._upload is None:
-            begin = partial(self._client.upload, self.url)
+            begin = partial(self._client.start_upload, self.url)
             self._upload = self._retrier.call("write", self.url, begin)
-        part = self._take()
+        part = self._take_part()
         request = partial(self._upload.send, part, self._bytes_sent)
-        if self._client.overlaps:
+        if self._client.is_concurrent:
             self._sending = threads.submit(self._retrier.call, "write", self.url, request)
         else:
             self._retrier.call("write", self.url, request)
         self._parts_sent += 1
         self._bytes_sent += len(part)
 
-    def _take(self) -> bytes:
+    def _take_part(self) -> bytes:
         if self._sending is not None:
             self._sending.result()
         part, self._part = bytes(self._part), bytearray()
         return part
 
     def publish(self) -> None:
-        part = self._take()
+        part = self._take_part()
         if self._upload is None:
             request = partial(self._client.put, self.url, part, self.crc32c, None)
         else:
