@@ -139,12 +139,14 @@ def test_each_type_gets_the_chart_that_suits_it(report):
     assert '{x: 1, tags: ["a"]}' in text_of(section(page, "sample-records"))
 
 
-@pytest.mark.parametrize("bare", [False, True])
+@pytest.mark.parametrize("unindexed", [False, True])
 @pytest.mark.parametrize("compression", ["none", "gzip"])
-def test_the_sample_is_seeded_bounded_and_labelled(folder, report, monkeypatch, bare, compression):
+def test_the_sample_is_seeded_bounded_and_labelled(
+    folder, report, monkeypatch, unindexed, compression
+):
     monkeypatch.setattr(sampling, "MAX_RECORDS", 100)
     write_dataset(folder, {"train": numbered(3000), "test": numbered(40)}, compression=compression)
-    if bare:
+    if unindexed:
         without_manifest(folder)
     splits = {split.name: split for split in sampled(folder)}
     ids = splits["train"].sample["id"].to_pylist()
@@ -153,7 +155,7 @@ def test_the_sample_is_seeded_bounded_and_labelled(folder, report, monkeypatch, 
     assert np.histogram(ids, 3, (0, 3000))[0].min() > 20
     text = text_of(report())
     assert "random sample" in text and "100 of 3,000 in train" in text and "40 of 40 in" in text
-    assert ("from that sample too" if bare else "are from all records") in text
+    assert ("from that sample too" if unindexed else "are from all records") in text
     assert text_of(report()) == text
 
 
@@ -245,16 +247,16 @@ def test_only_the_largest_of_many_splits_are_drawn(folder, report):
     assert "s0 0 0% 0" in text_of(section(page, "shards"))
 
 
-@pytest.mark.parametrize("bare", [False, True])
-def test_an_empty_dataset_says_so(folder, report, bare):
+@pytest.mark.parametrize("unindexed", [False, True])
+def test_an_empty_dataset_says_so(folder, report, unindexed):
     folder.mkdir()
-    if bare:
+    if unindexed:
         (folder / "empty.tfrecord").touch()
     else:
         write_manifest(folder, Schema((Feature("x", pa.int64()),)), [])
     text = text_of(section(report(), "features"))
     assert "has no records" in text
-    assert bare or "x int64" in text
+    assert unindexed or "x int64" in text
 
 
 def test_the_first_bad_rows_are_shown_and_a_lost_list_is_no_error(folder, report):

@@ -10,7 +10,7 @@ BUCKETS = [pytest.param(kind, marks=pytest.mark.full) for kind in ("gs", "s3")]
 
 
 @dataclass(frozen=True)
-class Place:
+class StoreFolder:
     store: Store
     root: str
 
@@ -29,11 +29,11 @@ class Place:
 def place(request, tmp_path):
     """An empty folder on each kind of store."""
     if request.param == "local":
-        return Place(Store(), str(tmp_path))
+        return StoreFolder(Store(), str(tmp_path))
     if request.param == "memory":
-        return Place(Store(), f"memory://{uuid.uuid4().hex}")
+        return StoreFolder(Store(), f"memory://{uuid.uuid4().hex}")
     bucket = stores.direct_bucket(request.param)
-    return Place(Store(bucket.options), f"{bucket.url}/folder")
+    return StoreFolder(Store(bucket.options), f"{bucket.url}/folder")
 
 
 @pytest.fixture(params=BUCKETS)

@@ -186,7 +186,7 @@ def test_a_store_that_is_down_for_a_while_loses_nothing(bucket, store, small_par
     assert store.list(bucket.url) == ([], [])
 
 
-def test_a_store_that_stays_down_is_an_error_and_no_verdict_on_files(bucket, store, monkeypatch):
+def test_a_store_that_stays_down_raises_and_marks_no_file_as_bad(bucket, store, monkeypatch):
     monkeypatch.setenv("TFSHARD_RETRY_SECONDS", "0.2")
     bucket.proxy.fail_for(600)
     with pytest.raises(StorageError, match=r"/a: cannot read: .*503"):

@@ -67,7 +67,7 @@ def test_a_listing_sees_what_another_store_wrote(place):
     assert place.files() == ["a", "b"]
 
 
-def test_globs(place):
+def test_a_glob_gives_its_matches_in_natural_order(place):
     place.fill("p-10.csv", "p-2.csv", ".hidden.csv", "x.json", "d1/a.csv", "d1/e/b.csv", "d2/a.csv")
     cases = {
         "*.csv": ["p-2.csv", "p-10.csv"],

@@ -43,7 +43,7 @@ CASES = [
 
 
 @pytest.mark.parametrize(("function", "arguments", "expected"), CASES)
-def test_urls(function, arguments, expected):
+def test_each_url_function_gives_the_expected_result(function, arguments, expected):
     assert function(*arguments) == expected
 
 

@@ -61,9 +61,8 @@ class _FeatureCharts:
             yield from self.charts([items for _, items in parts], field)
             lengths = [_without_nulls(np.diff(p[0]), a) for p, a in zip(parts, arrays, strict=True)]
             if outermost and np.ptp(np.concatenate(lengths)):
-                yield self._figure(
-                    field, "items in a record", self._number_chart(lengths, _count_label)
-                )
+                chart = self._number_chart(lengths, _count_label)
+                yield self._figure(field, "items in a record", chart)
         elif is_bytes(type):
             values = [
                 _subsample(_without_nulls(to_numpy(array), array)).tolist() for array in arrays
@@ -88,12 +87,10 @@ class _FeatureCharts:
         if repeats and all(as_text(value) is not None for value in common):
             return distinct, self._top_values(counts, common, _text_label)
         kinds = {media_type(value) for value in total if isinstance(value, bytes)}
-        message = ", ".join(sorted(kind for kind in kinds if kind))
+        media = ", ".join(sorted(kind for kind in kinds if kind))
         sizes = [np.array([len(_encoded(value)) for value in own], np.int64) for own in values]
-        chart = self._number_chart(
-            sizes, lambda size: size_text(size) if size > 9999 else f"{size:,} B"
-        )
-        return f"{message} sizes, {len(total):,} distinct".lstrip(), chart
+        chart = self._number_chart(sizes, _size_label)
+        return f"{media} sizes, {len(total):,} distinct".lstrip(), chart
 
     def _top_values(
         self, counts: list[Counter[Value]], chosen: list[Value], label: Callable[[Value], Content]
@@ -125,11 +122,10 @@ class _FeatureCharts:
             left_out[f"above {label(high)}"] = (finite > high).sum()
             chart = self._histogram(values, low, high, label)
         elif len(distinct):
-            chart = self._top_values(
-                [Counter(own.tolist()) for own in values], distinct.tolist(), label
-            )
-        message = ", ".join(f"{count:,} {what}" for what, count in left_out.items() if count)
-        return [chart, note(f"Not drawn: {message}.") if message else None]
+            counts = [Counter(own.tolist()) for own in values]
+            chart = self._top_values(counts, distinct.tolist(), label)
+        omitted = ", ".join(f"{count:,} {what}" for what, count in left_out.items() if count)
+        return [chart, note(f"Not drawn: {omitted}.") if omitted else None]
 
     def _histogram(self, values: list[Array], low: float, high: float, label: Label) -> Html:
         bins = min(_MAX_BINS, max(8, round(2 * sum(map(len, values)) ** (1 / 3))))
@@ -213,6 +209,10 @@ def _label_for(type: pa.DataType) -> Label:
 
 def _count_label(value: float) -> str:
     return f"{value:,}"
+
+
+def _size_label(size: float) -> str:
+    return size_text(size) if size > 9999 else f"{size:,} B"
 
 
 def _text_label(value: str | bytes) -> Content:

@@ -15,7 +15,7 @@ from tfshard.schemas.statistics import Statistics, add_statistics
 MAX_CARDS = 200
 _MAX_CHARTS = 6  # of one feature
 _MAX_MISSING = 24
-_STATISTICS_HEADER = ["missing", "NaNs", "min", "mean", "max", "length"]
+_STATISTICS = ["missing", "NaNs", "min", "mean", "max", "length"]
 
 
 def features_section(schema: Schema, splits: Sequence[SplitSample]) -> Content:
@@ -32,9 +32,7 @@ def features_section(schema: Schema, splits: Sequence[SplitSample]) -> Content:
         ]
         for f in schema.features[len(carded) :]
     ]
-    listed = tag(
-        "div.panel", table(["feature", "type", *_STATISTICS_HEADER * bool(measured)], rest, 2)
-    )
+    listed = tag("div.panel", table(["feature", "type", *_STATISTICS * bool(measured)], rest, 2))
     if cards and rest:
         summary = f"{counted(len(rest), 'more feature')}, without charts, the splits taken together"
         listed = tag("details", tag("summary", summary), listed)
@@ -72,7 +70,7 @@ def _statistics_table(feature: Feature, splits: Sequence[SplitSample]) -> Html:
         for split in splits
     ]
     names = [charts.split_label(split.name, split.colour) for split in splits]
-    lines = [line for line in zip(_STATISTICS_HEADER, *cells, strict=True) if any(line[1:])]
+    lines = [line for line in zip(_STATISTICS, *cells, strict=True) if any(line[1:])]
     if len(splits) <= 3:
         return table(["", *names], lines)
     header, *rows = zip(*lines, strict=True)

@@ -112,23 +112,23 @@ def _sampling_note(description: Description, splits: Sequence[SplitSample]) -> H
     if not splits:
         return note("The dataset has no records.")
     filled = sum(bool(totals_of(own)["records"]) for own in description.splits().values())
-    message = [f"Only the {len(splits)} largest splits are shown."] * (len(splits) < filled)
+    sentences = [f"Only the {len(splits)} largest splits are shown."] * (len(splits) < filled)
     records, taken = sum(s.records for s in splits), sum(len(s.numbers) for s in splits)
     if not description.holds_records:
-        message.append(
+        sentences.append(
             "These are Parquet files, so this is what the manifest knows. For charts and sample "
             "records, turn them into TFRecords with tfshard convert."
         )
-        return note(" ".join(message))
+        return note(" ".join(sentences))
     if taken == records:
-        message.append(f"Charts and figures are from all {counted(records, 'record')}.")
+        sentences.append(f"Charts and figures are from all {counted(records, 'record')}.")
     else:
         each = ", ".join(f"{len(s.numbers):,} of {s.records:,} in {s.name}" for s in splits)
-        message.append(f"Charts are from a random sample of the records: {each}.")
+        sentences.append(f"Charts are from a random sample of the records: {each}.")
         if all(split.measured == split.records for split in splits):
-            message.append("The figures below them are from all records.")
+            sentences.append("The figures below them are from all records.")
         else:
-            message.append("The figures and the missing values are from that sample too.")
+            sentences.append("The figures and the missing values are from that sample too.")
     if len(splits) > 1:
-        message.append("Each split is drawn as shares of its own values.")
-    return note(" ".join(message), charts.legend(splits) if len(splits) > 1 else None)
+        sentences.append("Each split is drawn as shares of its own values.")
+    return note(" ".join(sentences), charts.legend(splits) if len(splits) > 1 else None)

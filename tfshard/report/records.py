@@ -110,9 +110,8 @@ def _cell(value: Any, feature: Feature) -> Html:
     text = as_text(value) if isinstance(value, str | bytes) else None
     if text == "":
         return tag("em", "empty")
-    text = text or _value_text(
-        value, contains_type(feature.type, pa.types.is_float64), _MAX_CHARACTERS
-    )
+    exact = contains_type(feature.type, pa.types.is_float64)
+    text = text or _value_text(value, exact, _MAX_CHARACTERS)
     return tag("span.text" + ".long" * (len(text) > 40), shortened(text, _MAX_CHARACTERS))
 
 

@@ -55,10 +55,8 @@ def sample_splits(
     for colour, name in enumerate(name for name in filled if name in largest):
         records, known = totals[name]["records"], description.statistics.get(name, {})
         if not description.holds_records:
-            none = np.zeros(0, np.int64)
-            splits.append(
-                SplitSample(name, colour, records, none, None, known, records * bool(known))
-            )
+            none, measured = np.zeros(0, np.int64), records if known else 0
+            splits.append(SplitSample(name, colour, records, none, None, known, measured))
             continue
         size = max(totals[name]["bytes"], sum(figures.bytes for figures in known.values()))
         typical, budget = size // records + 1, MAX_BYTES // len(largest)

@@ -16,7 +16,7 @@ Result = TypeVar("Result")
 
 THREADS = 32
 AHEAD = 2 * THREADS
-_THREAD_NAME = "tfshard-storage"
+_PREFIX = "tfshard-storage"  # of the threads' names
 _pools: dict[int, "ThreadPoolExecutor"] = {}  # by process, as threads do not survive a fork
 
 
@@ -24,9 +24,7 @@ def _pool() -> "ThreadPoolExecutor":
     from concurrent.futures import ThreadPoolExecutor
 
     process = os.getpid()
-    return _pools.get(process) or _pools.setdefault(
-        process, ThreadPoolExecutor(THREADS, _THREAD_NAME)
-    )
+    return _pools.get(process) or _pools.setdefault(process, ThreadPoolExecutor(THREADS, _PREFIX))
 
 
 def is_exiting() -> bool:
@@ -43,7 +41,7 @@ def submit(function: Callable[..., Result], *arguments: object) -> "Future[Resul
     from concurrent.futures import Future
 
     # A pool's thread that waited for the pool could wait for ever, so it does the work itself.
-    if not threading.current_thread().name.startswith(_THREAD_NAME):
+    if not threading.current_thread().name.startswith(_PREFIX):
         with suppress(RuntimeError):  # the interpreter is exiting
             return _pool().submit(function, *arguments)
     done: Future[Result] = Future()
@@ -60,7 +58,7 @@ def map_concurrently(
     """Yield the results in order, as `map` does, with up to `ahead` calls under way."""
     rest = iter(items)
     first = list(itertools.islice(rest, 2))
-    if ahead == 1 or len(first) == 1 or threading.current_thread().name.startswith(_THREAD_NAME):
+    if ahead == 1 or len(first) == 1 or threading.current_thread().name.startswith(_PREFIX):
         yield from map(function, itertools.chain(first, rest))
         return
     pending: deque[Future[Result]] = deque()

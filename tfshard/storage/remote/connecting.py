@@ -16,7 +16,7 @@ from tfshard.storage.urls import display_url, scheme
 
 _FAMILIES = {"gcs": "gs", "s3a": "s3", "https": "http"}
 _BUCKET = re.compile(r"[\w.-]+")
-_CLIENT_VARIABLE_PREFIXES = ("AWS_", "GOOGLE_", "STORAGE_EMULATOR_HOST")
+_ENV_PREFIXES = ("AWS_", "GOOGLE_", "STORAGE_EMULATOR_HOST")
 
 # Finding credentials and connecting are slow, and every unpickled Store would do both again.
 # A forked child keeps its parent's entries, unused: finalizing them would close shared sockets.
@@ -32,9 +32,7 @@ def connect(url: str, storage_options: Mapping[str, Any]) -> RemoteBackend:
             "Credentials belong in the environment or the storage options, and globs in the path."
         )
     options = _options_for(family, storage_options)
-    environment = sorted(
-        item for item in os.environ.items() if item[0].startswith(_CLIENT_VARIABLE_PREFIXES)
-    )
+    environment = sorted(item for item in os.environ.items() if item[0].startswith(_ENV_PREFIXES))
     settings = tokenize(options, environment)
 
     def client() -> Client:

@@ -27,6 +27,7 @@ FIRST_REQUEST_BYTES = 1 << 20
 REQUESTS_AHEAD = 3
 GAP_BYTES = 128 << 10  # reading across a gap this wide takes less time than another request
 _CHUNKS_AHEAD = 8
+_FILE_CHANGED = (PRECONDITION_FAILED, RANGE_NOT_SATISFIABLE)
 
 
 class RemoteFile(File):
@@ -77,9 +78,8 @@ class RemoteFile(File):
         """Connections belong to the client, so there is nothing to give back."""
 
     def _range_stream(self, start: int, stop: int) -> RangeStream:
-        return _ReadAheadStream(
-            self, start, stop, REQUESTS_AHEAD if self._client().is_concurrent else 0
-        )
+        most_ahead = REQUESTS_AHEAD if self._client().is_concurrent else 0
+        return _ReadAheadStream(self, start, stop, most_ahead)
 
     def _ahead(self, count: int) -> int:
         return count if self._client().is_concurrent else 1
@@ -94,9 +94,7 @@ class RemoteFile(File):
             version = self._version
             try:
                 request = partial(self._attempt, span, version)
-                return self._retrier.call(
-                    "read", self.url, request, (PRECONDITION_FAILED, RANGE_NOT_SATISFIABLE)
-                )
+                return self._retrier.call("read", self.url, request, _FILE_CHANGED)
             except RequestError:
                 pass
             self.check()
@@ -160,18 +158,17 @@ class _ReadAheadStream(RangeStream):
             span, future = self._prefetched.popleft()
             self._sequential_reads += 1
         else:
-            streak = self._sequential_reads + 1 if last and position == last.stop else 0
+            sequential_reads = self._sequential_reads + 1 if last and position == last.stop else 0
             self._drop_buffers()
             # The buffered reader above us follows a large read with one of its buffer's size.
             size = max(FIRST_REQUEST_BYTES, wanted + STREAM_BUFFER_BYTES)
-            span, future = self._next(position, max(size, 2 * len(last)) if streak else size), None
-            self._sequential_reads = streak
+            size = max(size, 2 * len(last)) if sequential_reads else size
+            span, future = self._next(position, size), None
+            self._sequential_reads = sequential_reads
         self._span, self._data = range(0), b""
         tail = self._prefetched[-1][0] if self._prefetched else span
-        while (
-            len(self._prefetched) < min(self._sequential_reads, self._most_ahead)
-            and tail.stop < self._stop
-        ):
+        ahead = min(self._sequential_reads, self._most_ahead)
+        while len(self._prefetched) < ahead and tail.stop < self._stop:
             tail = self._next(tail.stop, 2 * len(tail))
             self._prefetched.append((tail, threads.submit(self._file.read, tail.start, tail.stop)))
         self._data = future.result() if future else self._file.read(span.start, span.stop)

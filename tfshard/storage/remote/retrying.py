@@ -65,10 +65,8 @@ class Retrier:
                 raise _permanent_error(failure, action, url)
             first_failure = first_failure or time.monotonic()
             waited = time.monotonic() - first_failure
-            left = (
-                min(_retry_seconds(), math.inf if self._has_answered else _FIRST_CONTACT_SECONDS)
-                - waited
-            )
+            limit = math.inf if self._has_answered else _FIRST_CONTACT_SECONDS
+            left = min(_retry_seconds(), limit) - waited
             if left <= 0 or threads.is_exiting():
                 raise UnavailableError(
                     f"{display_url(url)}: cannot {action}: {_describe(failure)}, for {waited:.0f} "

@@ -113,12 +113,8 @@ class S3Client(Client):
         self.call("put_object", url, Body=data, **arguments)
 
     def start_upload(self, url: str) -> Upload:
-        kind = (
-            {"ChecksumAlgorithm": "CRC32C", "ChecksumType": "FULL_OBJECT"}
-            if self.sends_checksums
-            else {}
-        )
-        begun = self.call("create_multipart_upload", url, **kind)
+        kind = {"ChecksumAlgorithm": "CRC32C", "ChecksumType": "FULL_OBJECT"}
+        begun = self.call("create_multipart_upload", url, **(kind if self.sends_checksums else {}))
         return _MultipartUpload(self, url, begun["UploadId"])
 
     def delete(self, urls: list[str]) -> None:
@@ -140,9 +136,8 @@ class S3Client(Client):
             about = cause.response.get("Error", {})
             status = cause.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
             reason = about.get("Message") or about.get("Code") or "the store refused"
-            return RequestError(
-                INTERRUPTED if about.get("Code") in _TRANSIENT_CODES else status, reason
-            )
+            transient = about.get("Code") in _TRANSIENT_CODES
+            return RequestError(INTERRUPTED if transient else status, reason)
         if isinstance(error, boto.NoCredentialsError):
             return RequestError(
                 0, "no credentials were found. Set them, or the storage option anon"
