@@ -13,8 +13,9 @@ from tfshard.amounts import counted, size_text
 from tfshard.checks.description import feature_cells
 from tfshard.codec import Block
 from tfshard.job.context import JobContext
-from tfshard.job.encode import SegmentEncoder, plan_encoding
-from tfshard.job.input_table import lay_out, settle_all
+from tfshard.job.encode import SegmentEncoder
+from tfshard.job.encoding_plan import plan_encoding
+from tfshard.job.input_table import build_input_layout, settle_segments
 from tfshard.job.monitor import ProgressListener
 from tfshard.job.start import find_inputs, start_job
 from tfshard.job.survey import FileGroup, Segment, cut_segments, survey_segment
@@ -66,23 +67,23 @@ def _sample(
     """Return the first segments of a few files, and how many times larger the whole input is."""
     segments: list[Segment] = []
     sampled = total = 0.0
-    whole = bool(context.zipped)  # zipped tables only line up when all their rows are counted
-    seen: Counter[str | None] = Counter()
+    take_all = bool(context.zipped)  # zipped tables only line up when all their rows are counted
+    groups_by_split: Counter[str | None] = Counter()
     for group in groups:
         first = group.inputs[0]
         size = sum(each.file.size for each in group.inputs) * (first.table == 0)
         total += size
-        seen[first.split] += 1
-        if whole or seen[first.split] <= _SAMPLED_GROUPS:
+        groups_by_split[first.split] += 1
+        if take_all or groups_by_split[first.split] <= _SAMPLED_GROUPS:
             options = context.read_options(first.format, previous)
             own = cut_segments(replace(group, partition_bytes=_SAMPLED_PARTITION_BYTES), options)
-            taken = own if whole else own[:1]
+            taken = own if take_all else own[:1]
             segments += taken
-            sampled += size * (_size(taken) / _size(own) if _size(own) else 1)
+            sampled += size * (_total_size(taken) / _total_size(own) if _total_size(own) else 1)
     return segments, total / sampled if sampled else 1.0
 
 
-def _size(segments: list[Segment]) -> int:
+def _total_size(segments: list[Segment]) -> int:
     return sum(segment.size for segment in segments)
 
 
@@ -104,11 +105,11 @@ def _preview(job: Job, context: JobContext) -> Preview:
         return Preview(previous, 0, 0, 0, {}, ())
     segments, scale = _sample(groups, context, previous)
     surveyed = [survey_segment(s, context.read_options(s.format, previous)) for s in segments]
-    settled = settle_all(surveyed, context, previous)
-    layout = lay_out(settled, context, previous)
+    settled = settle_segments(surveyed, context, previous)
+    layout = build_input_layout(settled, context, previous)
     encoding = plan_encoding(layout, settled, context, started.previous_rows)
     schema = encoding.mapping.schema
-    format = context.shard_format(schema)
+    shard_format = context.shard_format(schema)
 
     sizes: Counter[str] = Counter()
     changed_ids: list[str] = []
@@ -123,11 +124,11 @@ def _preview(job: Job, context: JobContext) -> Preview:
             changed_ids += each.changed_ids
         for split, own in blocks.items():
             share = layout.places[segment.key].rows / encoder.rows_read * layout.rows / rows_tried
-            sizes[split] += round(format.size_on_disk(Block.concat(own)) * share * scale)
+            sizes[split] += round(shard_format.size_on_disk(Block.concat(own)) * share * scale)
     target = job.shard_size or DEFAULT_SHARD_SIZE
     rows = round(layout.rows * scale)
 
-    def shards(size: int) -> int:  # no shard is empty
+    def shard_count(size: int) -> int:  # no shard is empty
         records = math.ceil(rows * size / max(sizes.total(), 1))
         return min(job.num_shards or math.ceil(size / target), records)
 
@@ -136,7 +137,7 @@ def _preview(job: Job, context: JobContext) -> Preview:
         started.inputs.count,
         layout.rows,
         rows,
-        {name: SplitEstimate(size, shards(size)) for name, size in sizes.items()},
+        {name: SplitEstimate(size, shard_count(size)) for name, size in sizes.items()},
         (
             *started.warnings,
             *layout.warnings,

@@ -41,7 +41,7 @@ def test_convert_prints_a_summary_and_plain_progress(plants):
     assert (again.returncode, again.stdout[:13], again.stderr) == (0, "Nothing to do", "")
 
 
-def test_head_info_schema_and_verify(plants):
+def test_head_info_schema_and_verify_describe_what_was_written(plants):
     out, _ = plants
     rows = [
         json.loads(line) for line in cli("head", out, "-n", 9, "--start", 498).stdout.splitlines()
@@ -225,7 +225,7 @@ def test_help_groups_every_flag_by_topic(command):
     ]
 
 
-def test_the_tokenising_example(tmp_path):
+def test_the_tokenising_example_turns_texts_into_tokens(tmp_path):
     rows = [{"text": "hi"}, {"text": None}, {"text": "a" * 128}]
     source = text_file(tmp_path / "texts.jsonl", "\n".join(map(json.dumps, rows)))
     transform = f"{EXAMPLES}/tokenize_text.py:tokenize"
@@ -247,7 +247,7 @@ beam: {runner: DirectRunner}
 
 
 class TestJobFiles:
-    def test_parameters_and_a_summary_for_schedulers(self, tmp_path):
+    def test_parameters_are_filled_in_and_the_summary_is_json(self, tmp_path):
         text_file(tmp_path / "job.yaml", JOB)
         day = "a, b: ${root}"  # stays text
         text_file(tmp_path / f"data/{day}.csv", "x,y\n1,?\n2,3\n")

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from tfshard.codec import Block, Codec, RecordError
 from tfshard.errors import Fault, RowsError
-from tfshard.job import encoding_plan, user_transform
+from tfshard.job import user_transform
 from tfshard.job.bad_rows import BadRowCollector, GoodRows
 from tfshard.job.context import JobContext
 from tfshard.job.encoding_plan import EncodingPlan
@@ -162,6 +162,3 @@ class SegmentEncoder:
             row = error.row if rows is None else int(rows[error.row])
             raise RowsError([Fault(row, None, error.reason)]) from None
         return encoded
-
-
-plan_encoding = encoding_plan.plan_encoding  # RENAME: import it from tfshard.job.encoding_plan

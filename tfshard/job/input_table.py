@@ -250,7 +250,3 @@ class _LayoutBuilder:
                 self._warnings.append(f"{title}: its column {quoted(name)} is named {quoted(new)}.")
         partitions = [(s.segment.format, p) for s in segments for p in s.segment.partitions]
         return ZippedTable(table, title, tuple(partitions), tuple(starts), tuple(renamed))
-
-
-settle_all = settle_segments  # RENAME
-lay_out = build_input_layout  # RENAME
