@@ -1,4 +1,4 @@
-"""A dataset as a Ray Data source. docs/ray.md describes its blocks."""
+"""Reads a dataset into Ray Data. docs/ray.md describes its blocks."""
 
 import math
 import os
@@ -54,7 +54,7 @@ _DEFAULT_BLOCK_BYTES = 128 << 20  # where Ray's own limit is turned off
 # Ray joins what a task yields until a block is full. Small parts keep it from going far past that,
 # even where decoding makes a byte into eight.
 _PARTS_PER_BLOCK = 16
-# Arrow has no such numbers. These hold them exactly: the element, and the axis that is added.
+# Arrow has no such numbers. Each maps to an element type that holds it exactly, and an added axis.
 _REAL_PARTS = {
     "bfloat16": (pa.float32(), ()),
     "complex64": (pa.float32(), (2,)),
@@ -134,7 +134,7 @@ class _Datasource(ray.data.Datasource):
         arrow_schema = pa.schema(zip(schema.names, self._types, strict=True))
         return [
             ray.data.ReadTask(
-                partial(_blocks, task.batches, schema, self._types),
+                partial(_ray_blocks, task.batches, schema, self._types),
                 BlockMetadata(task.records, task.bytes, exec_stats=None),
                 arrow_schema,
                 per_task_row_limit,
@@ -144,7 +144,7 @@ class _Datasource(ray.data.Datasource):
 
 
 class _IndexedInput:
-    """A dataset with a manifest, cut by record number."""
+    """Cuts a dataset that has a manifest into tasks, by record number."""
 
     def __init__(self, reader: DatasetReader, part_bytes: int) -> None:
         self.schema, self._extents = reader.schema, reader.records.extents()
@@ -162,18 +162,20 @@ def _read_records(
 ) -> Iterator[pa.RecordBatch]:
     with closing(reader.records):
         for first, block in reader.read_blocks(start, stop, 1):
-            for at, end in _parts(block, reader.schema, size):
+            for at, end in _bounded_ranges(block, reader.schema, size):
                 yield reader.decode(block.slice(at, end), range(first + at, first + end))
 
 
 @dataclass(frozen=True)
-class _Scan:
+class _MarkedFile:
+    """A scanned file, or a range of it, with the places at which a task may start."""
+
     file: FileInfo
     compression: Compression
     marks: list[tuple[int, int]]  # a record's number and offset, for some records and for the end
 
 
-def _scan(store: Store, info: FileInfo, size: int) -> tuple[_Scan, Observation]:
+def _scan(store: Store, info: FileInfo, size: int) -> tuple[_MarkedFile, Observation]:
     marks = [(0, 0)]
 
     def mark(block: Block) -> None:
@@ -182,11 +184,11 @@ def _scan(store: Store, info: FileInfo, size: int) -> tuple[_Scan, Observation]:
     with store.open(info) as file:
         scan = FileScan(file, block_bytes=size)
         observation = scan.observe(mark)
-    return _Scan(info, scan.compression, marks), observation
+    return _MarkedFile(info, scan.compression, marks), observation
 
 
 class _UnindexedInput:
-    """Files without a manifest, cut where a scan has seen records begin."""
+    """Scans unindexed files in Ray tasks, and cuts them where the scan saw records begin."""
 
     def __init__(self, store: Store, reader: DatasetReader, part_bytes: int) -> None:
         split, columns = reader.records.split, reader.columns
@@ -214,24 +216,28 @@ class _UnindexedInput:
                     first = mark
 
 
-def _read_bytes(store: Store, schema: Schema, size: int, part: _Scan) -> Iterator[pa.RecordBatch]:
+def _read_bytes(
+    store: Store, schema: Schema, size: int, part: _MarkedFile
+) -> Iterator[pa.RecordBatch]:
     (record, start), (_, end) = part.marks
     codec, stop = Codec(schema), end if part.compression == "none" else None
     with store.open(part.file) as file:
         for block in read_blocks(
             file, part.compression, start=start, stop=stop, first_record=record, block_bytes=size
         ):
-            yield from (codec.decode(block.slice(*part)) for part in _parts(block, schema, size))
+            yield from (
+                codec.decode(block.slice(*part)) for part in _bounded_ranges(block, schema, size)
+            )
 
 
-def _parts(block: Block, schema: Schema, size: int) -> Iterator[tuple[int, int]]:
-    """Ranges of records that take about `size` bytes, in the block or once they are decoded."""
+def _bounded_ranges(block: Block, schema: Schema, size: int) -> Iterator[tuple[int, int]]:
+    """Returns ranges of records that take about `size` bytes, stored or decoded."""
     ends = offsets_from(np.maximum(np.diff(block.offsets), null_row_bytes(schema, {})))
     cuts = np.searchsorted(ends, np.arange(0, ends[-1], size))
     return pairwise(np.unique([*cuts, len(block)]).tolist())
 
 
-def _blocks(
+def _ray_blocks(
     batches: Callable[[], Iterable[pa.RecordBatch]], schema: Schema, types: list[pa.DataType]
 ) -> Iterator[pa.Table]:
     for batch in batches():
@@ -240,7 +246,7 @@ def _blocks(
 
 
 def _block_type(feature: Feature, figures: Statistics | None, as_floats: bool) -> pa.DataType:
-    """The type that Ray turns into the feature's ndarrays and tensors, where it has one."""
+    """Returns the type that Ray turns into the feature's ndarrays and tensors, if it has one."""
     type, tensor = feature.type, feature.tensor
     if isinstance(type, pa.FixedShapeTensorType):
         tensor = tensor_of(type)
@@ -271,6 +277,7 @@ def _may_hold_null_items(sizes: list[Any], figures: Statistics | None) -> bool:
 
 
 def _to_column(array: pa.Array, feature: Feature, type: pa.DataType) -> pa.Array:
+    """Converts a decoded column to the type that `_block_type` chose."""
     if type == array.type:
         return array
     if pa.types.is_list(type):
@@ -303,7 +310,7 @@ def _to_column(array: pa.Array, feature: Feature, type: pa.DataType) -> pa.Array
 
 
 def _fixed_storage(values: Array, offsets: Offsets, nulls: pa.Array | None, size: int) -> pa.Array:
-    """Ray finds a row by its number, so a null one too must have all its elements."""
+    """Returns the storage of fixed-shape tensors. Ray needs all elements even for a null row."""
     lengths = np.diff(offsets)
     if (lengths != size).any():
         whole = np.zeros((len(lengths), size), values.dtype)

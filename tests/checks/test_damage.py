@@ -107,7 +107,7 @@ def test_a_cut_tail_is_named(tmp_path, extra):
 
 
 def test_a_gzip_cut_at_a_flush_point_is_named(tmp_path):
-    payloads = [b"%01008d" % i for i in range(200)]  # 64 records fill a stretch
+    payloads = [b"%01008d" % i for i in range(200)]  # 64 records lie between flush points
     (shard,) = write_dataset(tmp_path, pa.record_batch({"record": payloads}), RAW, 1, "gzip").shards
     point = np.fromfile(tmp_path / shard.index, "<u8", 3, offset=52 + 12 * 201)[2]
     change(tmp_path / shard.path, lambda data: data[:point])

@@ -31,7 +31,7 @@ WRITTEN_WITH = {"plain": {}, "gzip-sequence": {"compression": "gzip", "record": 
 
 @pytest.mark.parametrize("kind", WRITTEN_WITH)
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-def test_it_opens_whole_and_takes_an_append(tmp_path, version, kind):
+def test_a_dataset_of_a_released_format_opens_whole_and_takes_an_append(tmp_path, version, kind):
     folder = shutil.copytree(DATASETS / f"v{version}-{kind}", tmp_path / "copy")
     assert verify(folder).problems == []
     assert tfshard.open(folder).manifest.format_version == version

@@ -104,7 +104,7 @@ def test_wrong_arguments_are_refused_at_once(ds):
             ds.batches(**options)
 
 
-def test_spans_cover_all_records_in_pieces_of_about_the_size(ds):
+def test_ranges_cover_all_records_in_about_the_size_asked(ds):
     records = reader_of(ds).records
     spans = list(records.extents().ranges(50_000))
     assert [number for span in spans for number in range(*span)] == list(range(COUNT))
@@ -117,14 +117,14 @@ def test_threads_share_a_dataset(ds):
         assert ids(pool.map(ds.take, picks)) == picks.ravel().tolist()
 
 
-def test_a_record_larger_than_many_stretches_is_read(tmp_path):
+def test_a_record_larger_than_many_flush_intervals_is_read(tmp_path):
     payloads = [b"a", os.urandom(17 << 20), b"", b"z"]
     write_dataset(tmp_path, pa.record_batch({"record": payloads}), RAW, 1, "gzip")
     assert tfshard.open(tmp_path).take([3, 1, 0])["record"].tolist() == [b"z", payloads[1], b"a"]
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
-def test_it_survives_a_new_process(tmp_path, method):
+def test_a_dataset_can_be_read_in_a_new_process(tmp_path, method):
     write_dataset(tmp_path, numbered(50), compression="gzip")
     ds = tfshard.open(tmp_path)
     assert ds[0] == ROWS[0]

@@ -30,13 +30,13 @@ def first_shard():
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("path", PATHS)
-def test_they_keep_their_types_also_in_a_worker(path):
+def test_nested_datasets_keep_their_types_also_in_a_worker(path):
     assert columns(path) == DAYS
     assert pickle.loads(pickle.dumps(tfshard.open(path))).to_arrow().to_pydict() == DAYS
     assert verify(path).problems == []
 
 
-def test_a_glob_may_name_some_of_their_shards():
+def test_a_glob_may_name_some_of_the_shards_of_nested_datasets():
     convert(text_file(Path("3.csv"), "day\n2026-01-03\n2026-01-04\n"), "daily/3", num_shards=2)
     assert [day.day for day in columns("daily/*/*-00000-of-*")["day"]] == [1, 2, 3]
 
@@ -62,7 +62,7 @@ def test_staged_files_are_not_read(path):
 @pytest.mark.parametrize(
     ("folder", "said"), [("daily/2", "not in its manifest"), ("daily/3", "has not finished")]
 )
-def test_shards_that_no_commit_has_listed_are_passed_over_and_told(path, folder, said):
+def test_shards_that_no_commit_has_listed_are_passed_over_with_a_warning(path, folder, said):
     text_file(Path(folder, "_staging", manifest_of("daily/1").commit, "claim"), "")
     shutil.copy(first_shard(), folder)
     with pytest.warns(UserWarning, match=said):
@@ -79,7 +79,7 @@ def test_a_missing_shard_is_not_overlooked():
 
 @pytest.mark.filterwarnings("ignore:Passed over")
 @pytest.mark.parametrize("other", ["loose", "of another type"])
-def test_types_that_cannot_be_used_are_told(other):
+def test_types_that_cannot_be_used_get_a_warning(other):
     if other == "loose":
         write(Path("daily/3.tfrecord"), [example(day=3)])
     else:
@@ -88,12 +88,12 @@ def test_types_that_cannot_be_used_are_told(other):
         assert columns("daily")["day"][2] == 3
 
 
-def test_adopting_them_tells_that_too():
+def test_adopting_nested_datasets_warns_of_unused_types():
     index("daily", "adopted")
     assert "are not used" in manifest_of("adopted").warnings[0]
 
 
-def test_a_folder_that_names_another_split_is_told():
+def test_a_folder_that_names_another_split_gets_a_warning():
     Path("daily/2").rename("daily/test")
     with pytest.warns(UserWarning, match='"train" also has "test/train-'):
         tfshard.open("daily")
@@ -110,7 +110,7 @@ def test_parquet_shards_that_no_commit_has_listed_are_passed_over_too():
 
 @pytest.mark.filterwarnings("ignore:Passed over what")
 @pytest.mark.parametrize("kind", ["parquet", "adopted"])
-def test_a_dataset_that_is_left_out_is_told(kind):
+def test_a_dataset_that_is_left_out_gets_a_warning(kind):
     if kind == "parquet":
         convert("2.csv", "daily/3", to="parquet")
     else:
@@ -121,7 +121,7 @@ def test_a_dataset_that_is_left_out_is_told(kind):
     assert "Passed over the dataset" in manifest_of("all").warnings[0]
 
 
-def test_a_dataset_that_a_link_brings_twice_is_told():
+def test_a_dataset_that_a_link_brings_twice_gets_a_warning():
     Path("daily/latest").symlink_to("2")
     with pytest.warns(UserWarning, match="are the same file, so its rows are read twice"):
         assert len(tfshard.open("daily/*")) == 3

@@ -53,7 +53,7 @@ def test_the_manifest_a_shard_or_a_glob_of_shards_can_be_named(folder):
         tfshard.open(folder / "*")
 
 
-def test_without_a_manifest_shards_are_bare_files(tmp_path):
+def test_without_a_manifest_shards_are_unindexed_files(tmp_path):
     write_dataset(tmp_path, numbered(30))
     (tmp_path / "_manifest.json").unlink()
     shutil.rmtree(tmp_path / "_index")

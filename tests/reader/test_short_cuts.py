@@ -115,7 +115,7 @@ def every_type():
 
 
 @pytest.mark.parametrize("columns", [None, ["holed12", "holed3", "full10"], ["full25"]])
-def test_values_are_the_same(tmp_path, both_ways, columns):
+def test_the_fast_paths_give_the_same_values(tmp_path, both_ways, columns):
     write_dataset(tmp_path, every_type())
     for read in READS:
         assert not isinstance(both_ways(tmp_path, read, columns=columns), str)
@@ -132,7 +132,7 @@ def test_a_masked_column_is_what_numpy_makes_and_shares_nothing(tmp_path):
     assert other.filled().tolist() == ds.take([0, 149])["x"].filled().tolist() == [-(2**63), 1]
 
 
-def test_padded_batches_are_the_same(tmp_path, both_ways):
+def test_the_fast_paths_give_the_same_padded_batches(tmp_path, both_ways):
     write_dataset(tmp_path, every_type().select(["holed3", "full25", "holed12"]))
     assert not isinstance(both_ways(tmp_path, lambda ds: list(ds.batches(9, pad=0))), str)
 

@@ -19,7 +19,7 @@ from tfshard.codec import Block
 from tfshard.reader import record_ranges, windows
 from tfshard.reader.dataset import reader_of
 from tfshard.reader.dataset_reader import DatasetReader
-from tfshard.reader.epochs import Plan
+from tfshard.reader.epochs import EpochPlan
 from tfshard.reader.indexed import IndexedRecords
 from tfshard.reader.permutation import Permutation
 from tfshard.reader.unindexed import UnindexedRecords
@@ -130,7 +130,7 @@ def test_nulls_of_a_fixed_shape_count_with_the_room_they_take(
 def test_a_window_far_above_its_plan_gives_the_same_batches_in_parts(kind, seed, tmp_path, reads):
     rows = skewed(range(5280, COUNT)).set_column(1, "blob", [None] * 5280 + [LARGE * 8] * 20)
     dataset = opened(tmp_path, kind, rows, shards=1)
-    plan = Plan(reader_of(dataset).records.extents(), 2, 1, "keep", seed, TARGET)
+    plan = EpochPlan(reader_of(dataset).records.extents(), 2, 1, "keep", seed, TARGET)
     planned = list(plan.windows(0, 0, range(plan.steps), done=1))
     found = list(windows.read_windows(reader_of(dataset), iter(planned)))
     expected = [w.numbers()[w.order()][w.cuts[0] :] for w in planned]
@@ -149,7 +149,7 @@ def test_a_window_far_above_its_plan_gives_the_same_batches_in_parts(kind, seed,
 def test_a_window_is_decoded_by_its_records_own_sizes(tmp_path, monkeypatch):
     monkeypatch.setattr(windows, "_DECODED_BYTES", TARGET)
     dataset = opened(tmp_path, "plain", skewed())
-    plan = Plan(reader_of(dataset).records.extents(), 4, 1, "keep", None, 1 << 30)
+    plan = EpochPlan(reader_of(dataset).records.extents(), 4, 1, "keep", None, 1 << 30)
     found = list(windows.read_windows(reader_of(dataset), plan.windows(0, 0, range(plan.steps))))
     assert np.concatenate([batch.records["id"] for batch in found]).tolist() == list(range(COUNT))
     assert max(batch.records.nbytes for batch in found) <= 2 * TARGET

@@ -82,11 +82,10 @@ def test_a_long_head_reads_its_file_once(tmp_path, monkeypatch):
     assert len(opened) == 1
 
 
-def test_one_scan_serves_threads_and_pickles(folder):
+def test_one_scan_serves_threads_and_pickles(folder, monkeypatch):
     calls = []
-    records = unindexed.open_unindexed(
-        Store(), str(folder), progress=lambda *call: calls.append(call)
-    )
+    monkeypatch.setattr(unindexed, "occasional_progress", lambda _: lambda *at: calls.append(at))
+    records = unindexed.open_unindexed(Store(), str(folder))
     with ThreadPoolExecutor(4) as pool:
         blocks = list(pool.map(lambda i: records.block(i, i + 1), range(100)))
     assert [block.record(0) for block in blocks] == numbered(0, 100)

@@ -12,7 +12,7 @@ from tfshard.options import Options
 from tfshard.schemas import Tensor
 from tfshard.storage import Store
 from tfshard.tfrecord.stream import read_blocks
-from tfshard.writer.adopt import adopt_file, settle
+from tfshard.writer.adopt import adopt_file, build_adoption
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +31,7 @@ def index(adopted, tmp_path):
         path = text_file(tmp_path / "s.yaml", f"{top}\nfeatures: [{entries}]")
         context = JobContext.of(Options(schema=str(path)))
         wanted = context.read_options("tfrecord").wanted
-        adoption = settle([adopted], ["train"], str(tmp_path), wanted, context.declared)
+        adoption = build_adoption([adopted], ["train"], str(tmp_path), wanted, context.declared)
         with Store().open(adopted.file) as file:
             (block,) = read_blocks(file, "none")
             assert len(Codec(adoption.schema).decode(block)) == 2

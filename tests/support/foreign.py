@@ -87,7 +87,7 @@ def adopt(path, folder, wanted=None):
     """The steps of `tfshard index`, without Beam."""
     from tfshard.storage import Store
     from tfshard.tfrecord.discover import find_shards
-    from tfshard.writer.adopt import adopt_file, settle
+    from tfshard.writer.adopt import adopt_file, build_adoption
 
     store = Store()
     found = find_shards(store, str(path))
@@ -95,6 +95,6 @@ def adopt(path, folder, wanted=None):
         adopt_file(store, file, str(folder / "_index" / f"{number}.idx"))
         for number, file in enumerate(found.files)
     ]
-    adoption = settle(adopted, found.splits, str(folder), wanted)
+    adoption = build_adoption(adopted, found.splits, str(folder), wanted)
     write_manifest(folder, adoption.shards, adoption.schema)
     return adoption

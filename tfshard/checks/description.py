@@ -1,4 +1,4 @@
-"""What is known of a dataset or of bare files, for `tfshard info` and `tfshard report`."""
+"""Describes a dataset or unindexed files, for `tfshard info` and `tfshard report`."""
 
 import re
 from collections.abc import Callable
@@ -20,7 +20,9 @@ from tfshard.storage import Store
 
 
 @dataclass(frozen=True)
-class Description:
+class DatasetDescription:
+    """The schema, shards, statistics and warnings of all splits that a path names."""
+
     url: str
     schema: Schema
     shards: list[dict[str, Any]]  # each with path, split, records, bytes and compression
@@ -32,6 +34,7 @@ class Description:
     folder: str = ""  # of the manifest
 
     def splits(self) -> dict[str, list[dict[str, Any]]]:
+        """Returns the shards by split. A whole dataset's splits include those without records."""
         whole = self.manifest and len(self.shards) == len(self.manifest.shards)
         found: dict[str, list[dict[str, Any]]] = {}
         for name in self.manifest.splits if self.manifest and whole else ():
@@ -42,12 +45,12 @@ class Description:
 
     @property
     def form(self) -> str:
-        """What holds a row, and how the shards are compressed: `Example, gzip`."""
+        """The kind of record or file, and the shards' compression: `Example, gzip`."""
         kinds = {"example": "Example", "sequence": "SequenceExample", "raw": "raw"}
-        packing = sorted({shard["compression"] for shard in self.shards} - {"none"})
+        compressions = sorted({shard["compression"] for shard in self.shards} - {"none"})
         format = SHARD_FORMATS[self.manifest.format if self.manifest else "tfrecord"]
         return ", ".join(
-            [kinds[self.schema.record] if self.holds_records else format.title, *packing]
+            [kinds[self.schema.record] if self.holds_records else format.title, *compressions]
         )
 
     @property
@@ -74,19 +77,20 @@ class Description:
 
 
 def totals_of(shards: list[dict[str, Any]]) -> dict[str, int]:
+    """Returns the records and bytes of these shards in all."""
     return {key: sum(shard[key] for shard in shards) for key in ("records", "bytes")}
 
 
 def describe(
     store: Store, url: str, progress: Callable[[int, int], None] | None = None
-) -> Description:
-    """From the manifest, or else from a scan, whose bytes `progress` follows."""
+) -> DatasetDescription:
+    """Describes a path from its manifest, or else from a scan, whose bytes `progress` follows."""
     if located := locate(store, url):
         manifest = located.manifest
         statistics = manifest.statistics if located.paths is None else {}
         shards = msgspec.to_builtins(located.shards)
         notes, folder = list(located.notes), located.folder
-        return Description(
+        return DatasetDescription(
             url, manifest.schema, shards, manifest, notes, statistics=statistics, folder=folder
         )
     from tfshard.reader import unindexed
@@ -98,11 +102,13 @@ def describe(
         for file in found.files
     ]
     urls = [file.url for file in found.files]
-    return Description(url, found.schema, shards, None, found.notes, found.conflict, {}, urls)
+    return DatasetDescription(
+        url, found.schema, shards, None, found.notes, found.conflict, {}, urls
+    )
 
 
 def feature_cells(feature: Feature) -> list[str]:
-    """Its name, its type, and how records hold it."""
+    """Returns a feature's name, its type, and how records hold it, for a table."""
     parts = [leaf for leaf in leaves(feature) if leaf.role != "nulls"]
     if feature.tensor:
         shape = feature.tensor.shape
@@ -120,7 +126,7 @@ def feature_cells(feature: Feature) -> list[str]:
 
 
 def number_text(value: float | None, type: pa.DataType) -> str:
-    """A figure from the Statistics of a feature of that type."""
+    """Formats a figure from the Statistics of a feature of that type."""
     if value is None:
         return ""
     while pa.types.is_nested(type) and type.num_fields == 1:
@@ -133,19 +139,22 @@ def number_text(value: float | None, type: pa.DataType) -> str:
 
 
 def _time_text(ticks: int, type: pa.DataType) -> str:
-    """A duration to the microsecond, and any other time to the second."""
-    shown, kind = ticks, type
+    """Formats a duration to the microsecond, and any other time to the second."""
+    scaled, kind = ticks, type
     if getattr(type, "unit", None) == "ns":  # Python's types cannot hold these
-        shown = ticks // 1000
+        scaled = ticks // 1000
         if pa.types.is_timestamp(type):
             kind = pa.timestamp("us", type.tz)
         else:
             kind = pa.duration("us") if pa.types.is_duration(type) else pa.time64("us")
     try:
-        whole = pa.scalar(shown, pa.int32() if type.bit_width == 32 else pa.int64())
+        whole = pa.scalar(scaled, pa.int32() if type.bit_width == 32 else pa.int64())
         text = str(whole.cast(kind).as_py())
     except (OverflowError, ValueError):
         return str(ticks)
     if pa.types.is_duration(type):
         return text.rstrip("0") if "." in text else text
     return re.sub(r"\.\d+", "", text)
+
+
+Description = DatasetDescription  # RENAME

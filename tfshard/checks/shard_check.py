@@ -10,21 +10,24 @@ from tfshard.storage import Store
 from tfshard.storage.urls import display_url
 from tfshard.tfrecord import sniff
 from tfshard.tfrecord.parallel import Advance
-from tfshard.tfrecord.stream import Place
+from tfshard.tfrecord.stream import RecordPlace
 from tfshard.tfrecord.watched_file import ChecksummedFile
 from tfshard.writer.formats.shard_format import ContentCheck, shard_format_named
 
 
 @dataclass
-class Findings:
+class ShardFindings:
+    """What the check of one shard found."""
+
     problems: list[str] = field(default_factory=list)
     checksummed: bool = False  # its CRC32C was compared with the manifest's
 
 
 def check_shard(
     store: Store, folder: str, format: str, quick: bool, shard: Shard, advance: Advance
-) -> Findings:
-    found = Findings()
+) -> ShardFindings:
+    """Checks a shard's size, checksum, content and index. Errors become problems."""
+    found = ShardFindings()
     try:
         url = locate_file(folder, shard.path)
         found.problems, check_content = shard_format_named(format).verify(
@@ -51,7 +54,7 @@ def _check_file(
     shard: Shard,
     check_content: ContentCheck,
     quick: bool,
-    found: Findings,
+    found: ShardFindings,
 ) -> None:
     problems, url = found.problems, display_url(file.url)
     if file.size != shard.bytes:
@@ -60,7 +63,9 @@ def _check_file(
         if kind and (
             SHARD_FORMATS[format].holds_records or kind in (sniff.LFS_POINTER, sniff.HTML_PAGE)
         ):
-            problems.append(f"{Place(file.url, 0, 0)}: this is {kind}, not the shard: {sizes}.")
+            problems.append(
+                f"{RecordPlace(file.url, 0, 0)}: this is {kind}, not the shard: {sizes}."
+            )
             return
         problems.append(f"{url}: {sizes}.")
     problems += check_content(file)

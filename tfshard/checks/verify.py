@@ -7,9 +7,10 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from tfshard.checks.shard_check import Findings, check_shard
+from tfshard.checks.shard_check import ShardFindings, check_shard
 from tfshard.errors import StorageError, TfshardError
-from tfshard.reader.opening import Located, locate
+from tfshard.format.selection import LocatedDataset
+from tfshard.reader.opening import locate
 from tfshard.reader.shard_reader import locate_file
 from tfshard.storage import File, Store, basename, is_local, normalize
 from tfshard.storage.urls import display_url
@@ -25,7 +26,7 @@ _QUICK_BYTES = 4 << 10
 
 @dataclass(frozen=True)
 class Verdict:
-    """What was checked. The dataset is sound if there are no problems."""
+    """What `verify` checked and found. The dataset is sound if there are no problems."""
 
     records: int
     shards: int
@@ -54,24 +55,25 @@ def verify(
     threads = LOCAL_THREADS if is_local(url) else _REMOTE_SHARDS_AT_ONCE
     findings = list(map_with_progress(check, shards, sizes, threads, progress))
     problems = [problem for found in findings for problem in found.problems]
-    notes = [*located.notes, *(_unchecked(findings) if quick else ())]
+    notes = [*located.notes, *(_quick_notes(findings) if quick else ())]
     if located.paths is None:
         problems += _missing_lists(store, located)
-        notes += _strays(store, located)
+        notes += _stray_notes(store, located)
     return Verdict(sum(shard.records for shard in shards), len(shards), sum(sizes), problems, notes)
 
 
-def _unchecked(findings: list[Findings]) -> list[str]:
+def _quick_notes(findings: list[ShardFindings]) -> list[str]:
     note = "A quick check reads no record, and of each index only the header."
-    if blind := sum(not found.checksummed for found in findings):
+    if count := sum(not found.checksummed for found in findings):
         note += (
-            f" For {blind:,} of {len(findings):,} shards the store gave no CRC32C, so damage that "
+            f" For {count:,} of {len(findings):,} shards the store gave no CRC32C, so damage that "
             "leaves the size as it was goes unseen."
         )
     return [note]
 
 
-def _missing_lists(store: Store, located: Located) -> list[str]:
+def _missing_lists(store: Store, located: LocatedDataset) -> list[str]:
+    """Returns a problem for each list of inputs or bad rows that is missing."""
     problems = []
     for path in (*located.manifest.inputs.lists, *located.manifest.bad_rows.files):
         try:
@@ -85,8 +87,8 @@ def _missing_lists(store: Store, located: Located) -> list[str]:
     return problems
 
 
-def _strays(store: Store, located: Located) -> list[str]:
-    """Files that a glob such as `train-*` would take for shards."""
+def _stray_notes(store: Store, located: LocatedDataset) -> list[str]:
+    """Returns a note on the files that a glob such as `train-*` would take for shards."""
     try:
         files, _ = store.list(located.folder)
     except TfshardError as error:
@@ -111,7 +113,7 @@ def _verify_unindexed(store: Store, url: str, quick: bool, progress: Progress | 
         try:
             for item in islice(scan, 1 if quick else None):
                 if isinstance(item, Damage):
-                    problems.append(_problem(item))
+                    problems.append(_problem_text(item))
         except StorageError as error:
             problems.append(str(error))
         return scan.records, problems
@@ -132,6 +134,6 @@ def _verify_unindexed(store: Store, url: str, quick: bool, progress: Progress | 
     return Verdict(records, len(found.files), size, problems, [*notes, limit])
 
 
-def _problem(damage: Damage) -> str:
+def _problem_text(damage: Damage) -> str:
     # What to do differs only for a file that holds something else altogether.
     return f"{damage} {damage.advice}" if damage.advice != Damage.advice else str(damage)

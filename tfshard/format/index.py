@@ -5,7 +5,6 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from types import TracebackType
 from typing import IO, Self
 
 import numpy as np
@@ -34,7 +33,9 @@ class BadIndexError(DataError):
 
 
 @dataclass(frozen=True)
-class Header:
+class IndexHeader:
+    """The start of an index: the figures of its shard."""
+
     compression: Compression
     records: int
     shard_bytes: int  # on disk
@@ -44,6 +45,7 @@ class Header:
 
     @property
     def points(self) -> int:
+        """How many flush points are listed, the end of the stream included."""
         return -(-self.stream_bytes // self.flush_bytes) + 1 if self.flush_bytes else 0
 
     @property
@@ -69,6 +71,7 @@ class Header:
 
 
 def entry_position(record: int) -> int:
+    """Returns the byte of an index at which a record's entry starts."""
     return HEADER_BYTES + record * ENTRY.itemsize
 
 
@@ -77,15 +80,17 @@ def entry_checks(
     numbers: NDArray[np.int64],
     shard_crc32c: int | NDArray[np.uint32],
 ) -> NDArray[np.uint32]:
-    """Ties each record to its place and its shard, so that one entry proves one look-up."""
+    """Returns the entries' checks. Each ties a record's CRC to its number and its shard."""
     return payload_crcs ^ (numbers.astype(np.uint32) * _NUMBER_MIXER) ^ np.uint32(shard_crc32c)
 
 
 def entry_check(payload_crc: int, number: int, shard_crc32c: int) -> int:
+    """As `entry_checks`, for one record and without NumPy."""
     return payload_crc ^ (number * _NUMBER_MIXER & 0xFFFFFFFF) ^ shard_crc32c
 
 
-def read_header(file: File) -> Header:
+def read_header(file: File) -> IndexHeader:
+    """Reads an index's header. Raises BadIndexError unless it is sound and fits the file."""
     data = file.read(0, HEADER_BYTES)
     url = display_url(file.url)
     if len(data) < HEADER_BYTES or not data.startswith(MAGIC):
@@ -98,7 +103,7 @@ def read_header(file: File) -> Header:
             f"{url}: the index's version is {version}, and this tfshard reads "
             f"{INDEX_VERSION}. Upgrade tfshard"
         )
-    header = Header(_COMPRESSIONS[compression], *figures)
+    header = IndexHeader(_COMPRESSIONS[compression], *figures)
     plain_size = (header.stream_bytes, header.flush_bytes) == (header.shard_bytes, 0)
     if header.stream_bytes >= 2**62 or (header.compression == "none" and not plain_size):
         raise BadIndexError(f"{url}, byte 0: the index's header contradicts itself")
@@ -119,6 +124,7 @@ def check_body(file: File) -> None:
 
 
 def read_entries(file: File, start: int, stop: int) -> NDArray[np.void]:
+    """Reads the entries of records `start` to `stop`, unchecked."""
     return np.frombuffer(file.read(entry_position(start), entry_position(stop)), ENTRY)
 
 
@@ -139,28 +145,27 @@ class IndexWriter:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
+    def __exit__(self, *exception: object) -> None:
         self._entries.close()
         self._points.close()
 
     def add(self, offsets: NDArray[np.int64], payload_crcs: NDArray[np.uint32]) -> None:
-        """The next records of the stream, as a Block gives them: n + 1 offsets that start at 0."""
+        """Adds the next records, as a Block gives them: n + 1 offsets that start at 0."""
         entries = np.empty(len(payload_crcs), ENTRY)
         entries["offset"] = offsets[:-1] + self.stream_bytes
         entries["check"] = payload_crcs
-        with _spilling():
+        with _explaining_spool_errors():
             self._entries.write(entries.tobytes())
         self.records += len(entries)
         self.stream_bytes += int(offsets[-1])
 
     def add_points(self, file_offsets: Sequence[int]) -> None:
-        with _spilling():
+        """Adds the next flush points, as offsets in the compressed file."""
+        with _explaining_spool_errors():
             self._points.write(np.array(file_offsets, POINT).tobytes())
 
     def write(self, store: Store, url: str, shard_bytes: int, shard_crc32c: int) -> None:
-        header = Header(
+        header = IndexHeader(
             self._compression,
             self.records,
             shard_bytes,
@@ -175,7 +180,7 @@ class IndexWriter:
                 crc = _crc32c(part, crc)
             writer.write(_CRC.pack(crc))
 
-    def _parts(self, header: Header) -> Iterator[bytes]:
+    def _parts(self, header: IndexHeader) -> Iterator[bytes]:
         yield header.encode()
         first = 0
         for chunk in _chunks(self._entries):
@@ -193,14 +198,14 @@ def _spool() -> IO[bytes]:
 
 
 def _chunks(spool: IO[bytes]) -> Iterator[bytes]:
-    with _spilling():
+    with _explaining_spool_errors():
         spool.seek(0)
         while chunk := spool.read(_CHUNK_BYTES):
             yield chunk
 
 
 @contextmanager
-def _spilling() -> Iterator[None]:
+def _explaining_spool_errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:

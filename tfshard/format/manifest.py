@@ -17,6 +17,8 @@ FormatName = Literal["tfrecord", "parquet"]
 
 
 class Shard(msgspec.Struct, frozen=True):
+    """A manifest's entry for one shard."""
+
     path: str  # relative to the manifest; an adopted file elsewhere may have a whole URL
     index: str | None  # None for Parquet
     split: str
@@ -27,6 +29,8 @@ class Shard(msgspec.Struct, frozen=True):
 
 
 class Inputs(msgspec.Struct, frozen=True):
+    """A manifest's summary of the inputs that its dataset was made from."""
+
     count: int
     digest: str
     rows: int
@@ -34,6 +38,8 @@ class Inputs(msgspec.Struct, frozen=True):
 
 
 class BadRows(msgspec.Struct, frozen=True):
+    """How many rows were set aside, and the files that list them."""
+
     count: int = 0
     files: tuple[str, ...] = ()
 
@@ -88,6 +94,7 @@ def encode_manifest(manifest: Manifest) -> bytes:
 
 
 def decode_manifest(data: bytes, url: str) -> Manifest:
+    """Parses a manifest. Raises DataError, naming `url`, if it is damaged or too new."""
     try:
         version = msgspec.json.decode(data, type=_Versioned).format_version
         if version > FORMAT_VERSION:

@@ -1,4 +1,4 @@
-"""The datasets that lie among the files of a folder or glob. Their manifests say what counts."""
+"""Finds the datasets among the files of a folder or glob, whose manifests say what counts."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,13 +14,15 @@ from tfshard.storage.urls import display_url
 
 
 @dataclass(frozen=True)
-class Nested:
+class NestedDatasets:
+    """Listed files, and the manifests of the datasets that they lie in."""
+
     files: list[FileInfo]  # without the shards that no commit has made part of their dataset
     manifests: dict[str, Manifest]  # by folder
     warnings: list[str]
 
     def type_warnings(self, read: Sequence[FileInfo], output: str | None) -> list[str]:
-        """A warning if any of these files has declared types, for whoever goes without them."""
+        """Returns a warning if any of these files has declared types, which will go unused."""
         urls = {file.url for file in read}
         typed = [
             folder
@@ -36,7 +38,7 @@ class Nested:
         ]
 
     def unread_warnings(self, format: str, output: str | None = None) -> list[str]:
-        """A warning if a dataset is taken in whose shards are of another format, or elsewhere."""
+        """Returns a warning if a listed dataset's shards are of another format, or elsewhere."""
         real_url = storage.real_url_finder()
         named = {storage.parent(f.url) for f in self.files if f.url.endswith("/" + MANIFEST_NAME)}
         targets = {real_url(file.url) for file in self.files} if named else set()
@@ -59,7 +61,7 @@ class Nested:
         ]
 
 
-def find_nested(store: Store, files: Sequence[FileInfo]) -> Nested:
+def find_nested(store: Store, files: Sequence[FileInfo]) -> NestedDatasets:
     """Reads the manifests that are among these files, or beside any that is named as ours."""
     by_folder: dict[str, list[str]] = {}
     for file in files:
@@ -85,11 +87,11 @@ def find_nested(store: Store, files: Sequence[FileInfo]) -> Nested:
             warnings.append(
                 f"Passed over what {why} in {display_url(folder)}: {quoted(left[0], 200)}{more}."
             )
-    return Nested([file for file in files if file.url not in strays], manifests, warnings)
+    return NestedDatasets([file for file in files if file.url not in strays], manifests, warnings)
 
 
 def read_neighbouring_manifest(store: Store, folder: str) -> Manifest | None:
-    """A folder's manifest, or None if it cannot be read: it was not asked for."""
+    """Returns a folder's manifest, or None if it is unreadable: the user did not name it."""
     try:
         return read_manifest(store, folder)
     except (DataError, StorageError):

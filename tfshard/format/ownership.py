@@ -1,4 +1,4 @@
-"""Which files of an output tfshard wrote, and the one way in which it removes any of them.
+"""Tells which files of an output tfshard wrote, and so may remove.
 
 A file is ours only if a manifest or a claim lists it as written by us. Those lists are data, so a
 path in one must also have a name and a place that we give.
@@ -19,19 +19,19 @@ def is_adopted(manifest: Manifest) -> bool:
 
 
 def referenced(manifest: Manifest) -> set[str]:
-    """The paths of all files that a dataset needs."""
+    """Returns the paths of all files that a dataset needs."""
     shards = (path for shard in manifest.shards for path in (shard.path, shard.index) if path)
     return {*shards, *manifest.inputs.lists, *manifest.bad_rows.files}
 
 
 def written(manifest: Manifest) -> set[str]:
-    """The paths of the files that tfshard wrote for a dataset."""
+    """Returns the paths of the files that tfshard wrote for a dataset."""
     adopted = {shard.path for shard in manifest.shards} if is_adopted(manifest) else set()
     return referenced(manifest) - adopted
 
 
 def existing(store: Store, output: str, paths: Collection[str]) -> list[str]:
-    """The URLs of those of our files that lie in the output itself, and not beyond a link."""
+    """Returns the URLs of those of our files that lie in the output itself, not beyond a link."""
     wanted = set(filter(may_be_ours, paths))
     found = []
     for name in {path.rpartition("/")[0] for path in wanted}:
@@ -43,7 +43,7 @@ def existing(store: Store, output: str, paths: Collection[str]) -> list[str]:
 
 
 def link_warnings(output: str, paths: Iterable[str]) -> list[str]:
-    """A warning for each linked folder in which some of these files will not be removed."""
+    """Returns a warning for each linked folder in which some of these files will be left."""
     names = {path.partition("/")[0] for path in paths}.intersection(SIDE_FOLDERS)
     return [
         f"{display_url(folder)} is a link, and may be another dataset's, so the old files in it "

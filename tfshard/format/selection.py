@@ -1,4 +1,4 @@
-"""Which shards of a manifest a Dataset reads."""
+"""Reads a manifest, and selects the shards of it that a path and a split name."""
 
 import hashlib
 from collections.abc import Sequence
@@ -16,6 +16,7 @@ from tfshard.storage.urls import display_url
 
 
 def read_manifest(store: Store, folder: str) -> Manifest | None:
+    """Returns a folder's manifest, or None if it has none. Raises DataError for a damaged one."""
     url = join(folder, MANIFEST_NAME)
     try:
         manifest = decode_manifest(store.read_bytes(url), display_url(url))
@@ -33,7 +34,7 @@ def read_manifest(store: Store, folder: str) -> Manifest | None:
 
 
 @dataclass(frozen=True)
-class Located:
+class LocatedDataset:
     """A manifest, and those of its shards that a path names."""
 
     folder: str
@@ -44,15 +45,18 @@ class Located:
 
     @property
     def shards(self) -> list[Shard]:
-        return [shard for shard in self.manifest.shards if self.names(shard)]
+        return [shard for shard in self.manifest.shards if self.includes(shard)]
 
-    def names(self, shard: Shard) -> bool:
+    def includes(self, shard: Shard) -> bool:
         return self.paths is None or shard.path in self.paths
 
 
 @dataclass
-class Selection:
-    """It pickles without the manifest, which is read again and must still hold these shards."""
+class ShardSelection:
+    """The shards of one split that a Dataset reads.
+
+    It pickles without the manifest, which is read again and must still hold these shards.
+    """
 
     store: Store
     folder: str
@@ -86,8 +90,8 @@ class Selection:
         return tuple(shards[at] for at in self.positions if at < len(shards))
 
 
-class JoinedSelection(Selection):
-    """Of several datasets. Their joint manifest cannot be read again, so it pickles with it."""
+class JoinedShardSelection(ShardSelection):
+    """Shards of several datasets. It pickles with their joint manifest, which is no file."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.store, self.folder, self.split, self.positions, self.manifest)

@@ -1,7 +1,7 @@
 """Plans an epoch of streaming: which worker reads which records, and in what order.
 
 Shards are cut into chunks of consecutive records, and an epoch puts the chunks in an order. Each
-rank takes one stretch of that order, and each of its workers one stretch of the rank's. A worker
+rank takes one range of that order, and each of its workers one range of the rank's. A worker
 holds a window of some dozens of chunks at a time, and shuffles the records within it.
 """
 
@@ -14,7 +14,7 @@ import numpy as np
 
 from tfshard.codec.buffers import Offsets, offsets_from
 from tfshard.errors import UsageError
-from tfshard.reader.extents import Extents
+from tfshard.reader.extents import FileExtents
 
 REMAINDERS = ("keep", "drop", "pad")
 
@@ -26,8 +26,8 @@ _BOOKKEEPING_BYTES = 32  # for each record of a window: its offset, number and p
 
 
 @dataclass(frozen=True)
-class Window:
-    """Some whole batches, and the reads that give their records."""
+class EpochWindow:
+    """Whole batches that a worker holds and shuffles together, and the reads that give them."""
 
     ranges: list[tuple[int, int]]  # of record numbers
     cuts: Offsets  # where in `order()` each batch starts, and the last one ends
@@ -39,19 +39,20 @@ class Window:
         return sum(stop - start for start, stop in self.ranges)
 
     def numbers(self) -> Offsets:
+        """Returns the numbers of the records of `ranges`, as they are read."""
         return np.concatenate([np.arange(start, stop) for start, stop in self.ranges])
 
     def order(self) -> Offsets:
-        """Places among the records of `ranges`."""
+        """Returns the order in which they are given out, as positions in `numbers()`."""
         count = self.count
         return np.arange(count) if self.key is None else _random(self.key).permutation(count)
 
 
 @dataclass(frozen=True)
-class Plan:
-    """What all ranks must agree on. It leaves each free in its number of workers."""
+class EpochPlan:
+    """The settings that fix an epoch's order. Ranks share them, but may differ in their workers."""
 
-    extents: Extents
+    extents: FileExtents
     batch_size: int
     ranks: int
     remainder: str
@@ -74,7 +75,7 @@ class Plan:
         return full + bool(rest and self.remainder != "drop")
 
     def worker_steps(self, worker: int, workers: int) -> range:
-        """The share of a worker, where a loader asks each in turn.
+        """Returns a worker's share of the rank's batches, where a loader asks each in turn.
 
         The one that is asked last gets the rank's last batch, which may be short.
         """
@@ -83,8 +84,8 @@ class Plan:
         at = in_turn.index(worker)
         return range(sum(counts[:at]), sum(counts[: at + 1]))
 
-    def windows(self, epoch: int, rank: int, steps: range, done: int = 0) -> Iterator[Window]:
-        """The batches of `steps` but the first `done`. Windows that are over are left out."""
+    def windows(self, epoch: int, rank: int, steps: range, done: int = 0) -> Iterator[EpochWindow]:
+        """Yields the windows that give the batches of `steps`, without the first `done`."""
         if done >= len(steps):
             return
         key = None if self.seed is None else f"{self.seed} {epoch}"
@@ -97,10 +98,10 @@ class Plan:
                 held = chunks.between(int(cuts[0]), int(cuts[-1]))
                 ranges = held.ranges(key is not None, self._read_bytes)
                 own_key = key and f"{key} {rank} {start}"
-                yield Window(ranges, cuts[skipped:] - cuts[0], own_key, self._most_bytes(held))
+                yield EpochWindow(ranges, cuts[skipped:] - cuts[0], own_key, self._most_bytes(held))
 
     def _most_bytes(self, chunks: "_Chunks") -> float:
-        """A plan knows only each shard's mean record, so a window may turn out far larger."""
+        """Returns the most that a window may hold. The plan knows only each shard's mean record."""
         if self.seed is not None and not self.extents.seekable:
             return float("inf")  # its records cannot be read in their shuffled order
         planned = int(np.diff(chunks.positions) @ chunks.record_bytes)
@@ -112,7 +113,7 @@ class Plan:
         return self.window_bytes / WINDOW_CHUNKS if self.extents.seekable else float("inf")
 
     def _positions(self, rank: int, steps: Offsets) -> Offsets:
-        """Where in the epoch's order these batches of a rank start."""
+        """Returns where in the epoch's order these batches of a rank start."""
         if self.remainder != "keep":
             return (rank * self.steps + steps) * self.batch_size
         first, last = (self.extents.count * one // self.ranks for one in (rank, rank + 1))
@@ -120,31 +121,32 @@ class Plan:
         return np.minimum(first + steps * self.batch_size, last - (self.steps - steps))
 
     def _chunks(self, key: str | None) -> "_Chunks":
+        """Cuts all shards into chunks, and puts them in the order that `key` fixes."""
         records = self.extents.records
         sizes = self.extents.bytes + _BOOKKEEPING_BYTES * records
         target = min(
             self.window_bytes // WINDOW_CHUNKS,
             int(sizes.sum()) // (_LEAST_CHUNKS_PER_RANK * self.ranks),
         )
-        pieces = np.minimum(records, -(-sizes // max(1, target)))
-        firsts = offsets_from(pieces)
+        counts = np.minimum(records, -(-sizes // max(1, target)))
+        firsts = offsets_from(counts)
         if key is None:
             order = np.arange(firsts[-1])
         elif self.extents.seekable:
             order = _stratified(int(firsts[-1]), _random(key))
         else:
-            order = _interleaved(pieces, _random(key))
+            order = _interleaved(counts, _random(key))
         shards = np.searchsorted(firsts, order, "right") - 1
-        within, held, parts = order - firsts[shards], records[shards], pieces[shards]
-        starts = held * within // parts
+        within, held, chunk_counts = order - firsts[shards], records[shards], counts[shards]
+        starts = held * within // chunk_counts
         return _Chunks(
             offsets_from(records)[shards] + starts,
-            offsets_from(held * (within + 1) // parts - starts),
+            offsets_from(held * (within + 1) // chunk_counts - starts),
             sizes[shards] // held,
         )
 
     def _window_steps(self, chunks: "_Chunks", steps: range) -> list[int]:
-        """Cuts into windows of equal size, as a small last one would be mixed badly."""
+        """Returns the bounds of windows of equal size, as a small last one would mix badly."""
         filled = offsets_from(np.diff(chunks.positions) * chunks.record_bytes)
         marks = np.linspace(0, filled[-1], -(-int(filled[-1]) // self.window_bytes) + 1)[1:-1]
         inner = np.interp(marks, filled, chunks.positions).astype(np.int64) // self.batch_size
@@ -153,18 +155,18 @@ class Plan:
 
 @dataclass(frozen=True)
 class _Chunks:
-    """Chunks in an order. Chunk i has the places `positions[i]` to `positions[i + 1]` in it."""
+    """Chunks in an epoch's order. Chunk i runs from `positions[i]` to `positions[i + 1]` in it."""
 
     starts: Offsets  # the number of each one's first record
     positions: Offsets
     record_bytes: Offsets  # each one's mean
 
     def between(self, first: int, last: int) -> "_Chunks":
-        """Those places alone. Past its end the order begins again, which is what pads it."""
+        """Returns the chunks of those positions. Past its end the order repeats, which pads it."""
         total, count = int(self.positions[-1]), len(self.starts)
 
-        def chunk_at(place: int) -> int:
-            lap, within = divmod(place, total)
+        def chunk_at(position: int) -> int:
+            lap, within = divmod(position, total)
             return lap * count + int(np.searchsorted(self.positions, within, "right")) - 1
 
         laps, chosen = np.divmod(np.arange(chunk_at(first), chunk_at(last - 1) + 1), count)
@@ -174,6 +176,7 @@ class _Chunks:
         return _Chunks(starts, np.append(positions, last - first), self.record_bytes[chosen])
 
     def ranges(self, sort: bool, read_bytes: float) -> list[tuple[int, int]]:
+        """Returns the chunks as ranges of record numbers, joining neighbours up to `read_bytes`."""
         stops = self.starts + np.diff(self.positions)
         chunks = np.stack([self.starts, stops, self.record_bytes], 1).tolist()
         ranges: list[tuple[int, int]] = []
@@ -189,7 +192,7 @@ class _Chunks:
 
 
 def _stratified(count: int, random: np.random.RandomState) -> Offsets:
-    """A random order in which any run of chunks is spread evenly over the dataset.
+    """Returns a random order in which any run of chunks is spread evenly over the dataset.
 
     It takes one chunk from each 64th of the dataset in turn. A plain shuffle would leave each
     window of sorted data with too much of some labels, and none of others.
@@ -204,12 +207,12 @@ def _stratified(count: int, random: np.random.RandomState) -> Offsets:
     return held
 
 
-def _interleaved(pieces: Offsets, random: np.random.RandomState) -> Offsets:
-    """An order for files that can only be read forwards: a few at a time, in step."""
-    files = np.repeat(np.arange(len(pieces)), pieces)
-    progress = (np.arange(len(files)) - offsets_from(pieces)[files] + 0.5) / pieces[files]
-    turns = random.permutation(len(pieces))
-    groups = turns * -(-len(pieces) // _STREAMS) // len(pieces)
+def _interleaved(counts: Offsets, random: np.random.RandomState) -> Offsets:
+    """Returns an order for files that can only be read forwards: a few at a time, in step."""
+    files = np.repeat(np.arange(len(counts)), counts)
+    progress = (np.arange(len(files)) - offsets_from(counts)[files] + 0.5) / counts[files]
+    turns = random.permutation(len(counts))
+    groups = turns * -(-len(counts) // _STREAMS) // len(counts)
     return np.lexsort((turns[files], progress, groups[files]))
 
 

@@ -11,7 +11,7 @@ from tfshard.codec.buffers import Offsets
 
 
 @dataclass(frozen=True, eq=False)
-class Extents:
+class FileExtents:
     """The records and bytes of each file that has records, in order."""
 
     records: Offsets

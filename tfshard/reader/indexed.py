@@ -1,7 +1,7 @@
-"""The records of a dataset that has a manifest, found through its shards' indexes.
+"""Reads the records of a dataset that has a manifest, through its shards' indexes.
 
-Each read has two rounds: the entries, then the records. Between and after them all shards are
-checked at once, so the Python that runs for one shard is two calls.
+A read has two rounds: first the index entries, then the records. Each round is checked for all
+shards at once, so a shard costs only two Python calls.
 """
 
 import os
@@ -20,8 +20,8 @@ from tfshard.codec.buffers import Offsets, allocate, offsets_from
 from tfshard.errors import DataError, TfshardError
 from tfshard.format.index import ENTRY, BadIndexError, entry_checks, entry_position
 from tfshard.format.manifest import Manifest, Shard
-from tfshard.format.selection import Selection
-from tfshard.reader.extents import Extents
+from tfshard.format.selection import ShardSelection
+from tfshard.reader.extents import FileExtents
 from tfshard.reader.local_take import LocalTake
 from tfshard.reader.record_ranges import read_limit
 from tfshard.reader.records import Overview, ReadLimit
@@ -36,22 +36,23 @@ _MAX_CURSORS = 16
 # Remote indexes this small are fetched whole, which spares later look-ups a round trip.
 _KEPT_INDEX_BYTES = 8 << 20
 _KEPT_INDEXES_BYTES = 128 << 20
-# Local ones are loaded once one record in this many was taken: by then look-ups have cost as much.
+# Local indexes are loaded once one record in this many has been taken at random: by then the
+# look-ups have cost as much as the loading will.
 _LOAD_AFTER_ONE_IN = 256
 
 
-class _Part(NamedTuple):
+class _ShardRows(NamedTuple):
     """The rows of a read that one shard gives."""
 
     reader: ShardReader
     rows: slice
 
 
-class _Process:
-    """Open files, caches and locks: what a fork or a pickle must not inherit."""
+class _ShardCache:
+    """One process's open files, readers and locks, which a fork or a pickle must not inherit."""
 
-    def __init__(self, selection: Selection) -> None:
-        self.id = os.getpid()
+    def __init__(self, selection: ShardSelection) -> None:
+        self.pid = os.getpid()
         self.folder, self.shards = selection.folder, selection.shards
         self.firsts = offsets_from(np.array([shard.records for shard in self.shards], np.int64))
         self.files = OpenFiles(selection.store)
@@ -68,7 +69,7 @@ class _Process:
         )
 
     def local_take(self, count: int) -> LocalTake | None:
-        """Counts records that are taken at random, and tries once to load the short cut."""
+        """Counts the records taken at random, and returns the LocalTake once it has been loaded."""
         with self._counting:
             due = self._taken <= self.firsts[-1] // _LOAD_AFTER_ONE_IN < self._taken + count
             self._taken += count
@@ -85,27 +86,29 @@ class _Process:
             self.readers.setdefault(position, ShardReader(self.files, self.folder, shard, keep))
         return self.readers[position]
 
-    def parts(self, numbers: Offsets) -> tuple[list[_Part], Offsets]:
-        """Ascending record numbers by shard, and each one's number within its shard."""
+    def parts(self, numbers: Offsets) -> tuple[list[_ShardRows], Offsets]:
+        """Groups ascending record numbers by shard, and returns each one's number in its shard."""
         owners = np.searchsorted(self.firsts, numbers, "right") - 1
         cuts = [0, *(np.flatnonzero(owners[1:] != owners[:-1]) + 1).tolist(), len(numbers)]
         readers = map(self.reader, owners[cuts[:-1]].tolist())
-        parts = list(map(_Part, readers, map(slice, cuts, cuts[1:])))
+        parts = list(map(_ShardRows, readers, map(slice, cuts, cuts[1:])))
         return parts, numbers - self.firsts[owners]
 
 
 class IndexedRecords:
-    def __init__(self, url: str, selection: Selection) -> None:
+    """The `Records` of one split of a dataset that has a manifest."""
+
+    def __init__(self, url: str, selection: ShardSelection) -> None:
         self.url = url
         self.selection = selection
         self.split = selection.split
         self.schema = selection.manifest.schema
         self._count = sum(shard.records for shard in selection.shards)
-        self._state: _Process | None = None
+        self._cache: _ShardCache | None = None
         self._slow_seek = SlowSeekWarning(url)
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_state": None}
+        return self.__dict__ | {"_cache": None}
 
     @property
     def manifest(self) -> Manifest:
@@ -123,36 +126,36 @@ class IndexedRecords:
         stop = min(stop, self._count)
         if start >= stop:
             return Block.empty()
-        with self._reading() as process:
+        with self._reading() as cache:
             if stop - start == 1:
-                owner = int(process.firsts.searchsorted(start, "right")) - 1
-                if block := process.reader(owner).read_one(start - int(process.firsts[owner])):
+                owner = int(cache.firsts.searchsorted(start, "right")) - 1
+                if block := cache.reader(owner).read_one(start - int(cache.firsts[owner])):
                     return block
-            parts, records = process.parts(np.arange(start, stop))
+            parts, records = cache.parts(np.arange(start, stop))
             pairs = _consecutive_pairs(parts, records)
             if limit and (count := limit(_sizes(pairs))) < len(pairs):
                 return self.block(start, start + count)
-            return self._fetch(process, parts, records, pairs, consecutive=True)
+            return self._fetch(cache, parts, records, pairs, consecutive=True)
 
     def take(self, numbers: Offsets, limit: ReadLimit | None = None) -> Block:
         if not len(numbers):
             return Block.empty()
         if len(numbers) == 1:
             return self.block(int(numbers[0]), int(numbers[0]) + 1, limit)
-        # Records that lie close together take fewer reads the general way.
+        # Only for scattered records: those that lie close together take fewer reads below.
         if int(numbers.max() - numbers.min()) >= 2 * len(numbers):
-            with self._reading() as process:
-                local = process.local_take(len(numbers))
+            with self._reading() as cache:
+                local = cache.local_take(len(numbers))
             if local and (block := local.take(numbers, limit)):
                 return block
         wanted, order = np.unique(numbers, return_inverse=True)
         consecutive = bool(wanted[-1] - wanted[0] + 1 == len(wanted))
-        with self._reading() as process:
-            parts, records = process.parts(wanted)
+        with self._reading() as cache:
+            parts, records = cache.parts(wanted)
             pairs = (_consecutive_pairs if consecutive else _scattered_pairs)(parts, records)
             if limit and (count := limit(_sizes(pairs)[order])) < len(numbers):
                 return self.take(numbers[:count])
-            return self._fetch(process, parts, records, pairs, consecutive).take(order)
+            return self._fetch(cache, parts, records, pairs, consecutive).take(order)
 
     def head(self, start: int, count: int, step: int) -> Iterator[tuple[Block, Schema]]:
         stop, limit = start + count, read_limit(1, remote=False)
@@ -160,30 +163,32 @@ class IndexedRecords:
             yield block, self.schema
             start += len(block)
 
-    def extents(self) -> Extents:
+    def extents(self) -> FileExtents:
         shards, ratio = self.selection.shards, self._inflation()
         sizes = [s.bytes if s.compression == "none" else int(s.bytes * ratio) for s in shards]
-        # Only an index tells who compressed its shard, so the first one speaks for all.
+        # Only an index tells if its shard has flush points. The first is taken to stand for all.
         first = next((at for at, shard in enumerate(shards) if shard.compression != "none"), None)
-        with self._reading() as process:
-            seekable = first is None or not process.reader(first).is_streamed
-        return Extents.of(zip((shard.records for shard in shards), sizes, strict=True), seekable)
+        with self._reading() as cache:
+            seekable = first is None or not cache.reader(first).is_streamed
+        return FileExtents.of(
+            zip((shard.records for shard in shards), sizes, strict=True), seekable
+        )
 
     def overview(self) -> Overview:
         sizes = [shard.bytes for shard in self.selection.shards]
         return Overview(len(sizes), sum(sizes), self.manifest.splits, is_counted=True)
 
     def locate(self, number: int) -> str:
-        with self._reading() as process:
-            parts, records = process.parts(np.array([number]))
+        with self._reading() as cache:
+            parts, records = cache.parts(np.array([number]))
             parts[0].reader.check_index()  # a damaged offset makes a sound record look damaged
             return str(parts[0].reader.place(int(records[0])))
 
     def close(self) -> None:
-        self._state = None
+        self._cache = None
 
     def _inflation(self) -> float:
-        """How much larger records are in memory than on disk, going by the statistics."""
+        """Returns how much larger records are in memory than on disk, going by the statistics."""
         manifest = self.manifest
         shards = [shard for shard in manifest.shards if shard.split == self.split]
         held = sum(figures.bytes for figures in manifest.statistics.get(self.split, {}).values())
@@ -191,12 +196,13 @@ class IndexedRecords:
         return max(1.0, held / max(1, sum(shard.bytes for shard in shards)))
 
     @contextmanager
-    def _reading(self) -> Iterator[_Process]:
-        process = self._state
-        if process is None or process.id != os.getpid():
-            process = self._state = _Process(self.selection)
+    def _reading(self) -> Iterator[_ShardCache]:
+        """Gives this process's cache, and drops it if the read fails."""
+        cache = self._cache
+        if cache is None or cache.pid != os.getpid():
+            cache = self._cache = _ShardCache(self.selection)
         try:
-            yield process
+            yield cache
         except TfshardError as error:
             self.close()  # the next read then sees a file that has been restored
             if isinstance(error, BadIndexError):
@@ -206,8 +212,8 @@ class IndexedRecords:
 
     def _fetch(
         self,
-        process: _Process,
-        parts: list[_Part],
+        cache: _ShardCache,
+        parts: list[_ShardRows],
         records: Offsets,
         pairs: NDArray[np.void],
         consecutive: bool,
@@ -229,11 +235,11 @@ class IndexedRecords:
         offsets = offsets_from(sizes)
         block = Block(allocate(int(offsets[-1])), offsets)
 
-        def restarted(reader: ShardReader, wasteful: bool) -> None:
-            if reader not in process.cursors.copy():
-                process.cursors.append(reader)
-            if len(process.cursors) > _MAX_CURSORS:
-                process.cursors.popleft().drop_cursor()
+        def on_restart(reader: ShardReader, wasteful: bool) -> None:
+            if reader not in cache.cursors.copy():
+                cache.cursors.append(reader)
+            if len(cache.cursors) > _MAX_CURSORS:
+                cache.cursors.popleft().drop_cursor()
             if wasteful:
                 self._slow_seek.warn(reader.url)
 
@@ -244,11 +250,11 @@ class IndexedRecords:
             elif reader.is_streamed:
                 self._slow_seek.warn(reader.url)
             try:
-                reader.read(starts[firsts], stops[lasts], block.data, offsets[firsts], restarted)
+                reader.read(starts[firsts], stops[lasts], block.data, offsets[firsts], on_restart)
             except UnreadableError as error:
                 raise reader.unreadable(error) from None
 
-        _for_each(read_records, parts)
+        _for_each_shard(read_records, parts)
         shard_crcs = np.repeat(np.array([p.reader.shard.crc32c for p in parts], np.uint32), counts)
         bad = entry_checks(block.payload_crcs(), records, shard_crcs) != pairs["check"][:, 0]
         if bad.any():
@@ -257,8 +263,8 @@ class IndexedRecords:
         return block
 
 
-def _consecutive_pairs(parts: list[_Part], records: Offsets) -> NDArray[np.void]:
-    """Each record's entry and the next one, from one read of each shard's index."""
+def _consecutive_pairs(parts: list[_ShardRows], records: Offsets) -> NDArray[np.void]:
+    """Returns each record's entry and the next one, from one read of each shard's index."""
     pairs = np.empty((len(records), 2), ENTRY)
 
     def read_entries(reader: ShardReader, rows: slice) -> None:
@@ -266,17 +272,17 @@ def _consecutive_pairs(parts: list[_Part], records: Offsets) -> NDArray[np.void]
         entries = reader.entries(first, first + rows.stop - rows.start + 1)
         pairs[rows, 0], pairs[rows, 1] = entries[:-1], entries[1:]
 
-    _for_each(read_entries, parts)
+    _for_each_shard(read_entries, parts)
     return pairs
 
 
-def _scattered_pairs(parts: list[_Part], records: Offsets) -> NDArray[np.void]:
-    """Each record's entry and the next one, from a read for each record."""
+def _scattered_pairs(parts: list[_ShardRows], records: Offsets) -> NDArray[np.void]:
+    """Returns each record's entry and the next one, from a read for each record."""
     pair = 2 * ENTRY.itemsize
     raw = np.empty(len(records) * pair, np.uint8)
-    places = entry_position(0) + records * ENTRY.itemsize
+    positions = entry_position(0) + records * ENTRY.itemsize
     targets = np.arange(0, len(raw), pair)
-    _for_each(lambda one, rows: one.read_pairs(places[rows], raw, targets[rows]), parts)
+    _for_each_shard(lambda one, rows: one.read_pairs(positions[rows], raw, targets[rows]), parts)
     return raw.view(ENTRY).reshape(-1, 2)
 
 
@@ -286,18 +292,21 @@ def _sizes(pairs: NDArray[np.void]) -> Offsets:
     return sizes
 
 
-def _within_parts(parts: list[_Part]) -> NDArray[np.bool_]:
-    """For each row but the first, whether it comes from the same shard as the one before."""
+def _within_parts(parts: list[_ShardRows]) -> NDArray[np.bool_]:
+    """Returns for each row but the first whether it is in the same shard as the one before."""
     same = np.ones(parts[-1].rows.stop - 1, np.bool_)
     same[[rows.start - 1 for _, rows in parts[1:]]] = False
     return same
 
 
-def _reader_of(parts: list[_Part], row: int) -> ShardReader:
+def _reader_of(parts: list[_ShardRows], row: int) -> ShardReader:
     return next(reader for reader, rows in parts if row < rows.stop)
 
 
-def _for_each(read: Callable[[ShardReader, slice], None], parts: Sequence[_Part]) -> None:
+def _for_each_shard(
+    read: Callable[[ShardReader, slice], None], parts: Sequence[_ShardRows]
+) -> None:
+    """Calls `read` for each shard's rows, on several threads if the shards are remote."""
     if len(parts) == 1 or not parts[0].reader.is_remote:
         for reader, rows in parts:
             read(reader, rows)

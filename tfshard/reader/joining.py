@@ -10,17 +10,17 @@ from tfshard import storage
 from tfshard.format.commits import digest_of
 from tfshard.format.manifest import BadRows, Inputs, Manifest, Shard, holds_records
 from tfshard.format.names import MANIFEST_NAME
-from tfshard.format.nested_datasets import Nested
+from tfshard.format.nested_datasets import NestedDatasets
 from tfshard.format.ownership import is_adopted
-from tfshard.format.selection import Located
+from tfshard.format.selection import LocatedDataset
 from tfshard.schemas import Feature, Schema
 from tfshard.schemas.statistics import Statistics, add_statistics
 from tfshard.storage import FileInfo, Store
 from tfshard.tfrecord import discover
 
 
-def join_datasets(store: Store, url: str, nested: Nested) -> Located | None:
-    """None unless every shard there is in a dataset that tfshard wrote, and their types agree."""
+def join_datasets(store: Store, url: str, nested: NestedDatasets) -> LocatedDataset | None:
+    """Returns them as one, or None unless tfshard wrote every shard and their types agree."""
     manifests = {
         folder: manifest
         for folder, manifest in nested.manifests.items()
@@ -33,7 +33,7 @@ def join_datasets(store: Store, url: str, nested: Nested) -> Located | None:
     matched = {storage.relative(file.url, root) or "" for file in nested.files}
     known = {shard.path for shard in manifest.shards}
     others = [file for file in nested.files if storage.relative(file.url, root) not in known]
-    if discover.sift(store, others)[0]:
+    if discover.pick_shards(store, others)[0]:
         return None
     # A dataset whose manifest is matched is meant whole, so a missing shard is not overlooked.
     named = {path for path in known if path in matched or _beside(path, MANIFEST_NAME) in matched}
@@ -45,7 +45,7 @@ def join_datasets(store: Store, url: str, nested: Nested) -> Located | None:
         *discover.split_warnings(files),
         *discover.repeat_warnings(storage.join(root, path) for path in sorted(named)),
     )
-    return Located(root, manifest, paths, is_joined=True, notes=notes)
+    return LocatedDataset(root, manifest, paths, is_joined=True, notes=notes)
 
 
 def _beside(path: str, name: str) -> str:
@@ -54,7 +54,7 @@ def _beside(path: str, name: str) -> str:
 
 
 def _joint_schema(manifests: Iterable[Manifest]) -> Schema | None:
-    """The features of all, if those of one name differ only in whether they can be null."""
+    """Returns the features of all, or None if two of one name differ in more than nullability."""
     schemas = [manifest.schema for manifest in manifests if manifest.shards]
     if len({schema.record for schema in schemas}) != 1:
         return None

@@ -1,6 +1,6 @@
-"""A short cut for `take` on plain, local shards, with all their indexes in memory.
+"""A fast path for `take` on uncompressed, local shards, with all their indexes in memory.
 
-A take reports nothing: on any fault it gives None, and the general way then says what is wrong.
+It raises no errors: on any fault it returns None, and IndexedRecords then says what is wrong.
 """
 
 import mmap
@@ -26,7 +26,7 @@ _MAPPED_BYTES = 4 << 30
 
 
 class LocalTake:
-    """The shards count as one stream, in which record i runs from `offsets[i]` to the next."""
+    """Reads scattered records. The shards count as one stream, in which `_offsets` finds each."""
 
     def __init__(self, records: Offsets, sizes: Offsets) -> None:
         self._firsts, self._bases = offsets_from(records), offsets_from(sizes)
@@ -38,7 +38,7 @@ class LocalTake:
 
     @classmethod
     def load(cls, readers: Sequence[ShardReader]) -> Self | None:
-        """None unless it suits all shards. Raises TfshardError if an index is damaged anywhere."""
+        """Returns None unless it suits all shards. Raises TfshardError for a damaged index."""
         if any(reader.is_remote or reader.shard.compression != "none" for reader in readers):
             return None
         figures = np.array([(r.header.records, r.header.stream_bytes) for r in readers])
@@ -63,6 +63,7 @@ class LocalTake:
             self._maps, self._files = maps, []
 
     def _add(self, reader: ShardReader) -> bool:
+        """Loads the next shard's index, and returns whether the shard suits this path."""
         at, shard, file = len(self._files), reader.shard, reader.file()
         reader.check_index()
         entries = reader.entries(0, shard.records + 1)

@@ -1,4 +1,4 @@
-"""tfshard.open: from a path to a Dataset."""
+"""tfshard.open: finds what a path names, and returns it as a Dataset."""
 
 import os
 import warnings
@@ -9,7 +9,12 @@ from tfshard.errors import DataError, NotFoundError, UsageError, quoted
 from tfshard.format.manifest import holds_records
 from tfshard.format.names import MANIFEST_NAME, OUR_FOLDERS, STAGING
 from tfshard.format.nested_datasets import read_neighbouring_manifest
-from tfshard.format.selection import JoinedSelection, Located, Selection, read_manifest
+from tfshard.format.selection import (
+    JoinedShardSelection,
+    LocatedDataset,
+    ShardSelection,
+    read_manifest,
+)
 from tfshard.reader.arguments import column_names
 from tfshard.reader.dataset import Dataset
 from tfshard.reader.indexed import IndexedRecords
@@ -17,9 +22,7 @@ from tfshard.storage import Store, basename, has_magic, join, normalize, parent
 from tfshard.storage.urls import display_url
 
 if TYPE_CHECKING:
-    from tfshard.tfrecord.discover import Candidates
-
-__all__ = ["Located", "locate", "locate_one", "open", "read_manifest"]
+    from tfshard.tfrecord.discover import CandidateFiles
 
 _OUR_NAMES = {MANIFEST_NAME, *OUR_FOLDERS}
 
@@ -50,16 +53,18 @@ def open(
         )
     for note in located.notes:
         warnings.warn(note, stacklevel=2)
-    return Dataset(IndexedRecords(url, _select(store, url, located, split)), names)
+    return Dataset(IndexedRecords(url, _select_split(store, url, located, split)), names)
 
 
-def locate(store: Store, url: str) -> Located | None:
-    """The manifest that describes what `url` names, or None for bare files."""
+def locate(store: Store, url: str) -> LocatedDataset | None:
+    """Returns the manifest that describes what `url` names, or None for unindexed files."""
     return _locate_or_list(store, url)[0]
 
 
-def _locate_or_list(store: Store, url: str) -> tuple[Located | None, "Candidates | None"]:
-    """Also gives the listing, if one was made, so that bare files need no second one."""
+def _locate_or_list(
+    store: Store, url: str
+) -> tuple[LocatedDataset | None, "CandidateFiles | None"]:
+    """As `locate`, with the listing if one was made, so that no second one is needed."""
     if (located := locate_one(store, url)) or store.stat(url):
         return located, None
     from tfshard.reader.joining import join_datasets
@@ -69,25 +74,25 @@ def _locate_or_list(store: Store, url: str) -> tuple[Located | None, "Candidates
     return join_datasets(store, url, listed[0]), listed
 
 
-def locate_one(store: Store, url: str) -> Located | None:
-    """Like `locate`, but only for a single dataset, so that no tree of folders is listed."""
+def locate_one(store: Store, url: str) -> LocatedDataset | None:
+    """As `locate`, but finds only a single dataset, so that no tree of folders is listed."""
     name, above = basename(url), parent(url)
     if name == MANIFEST_NAME:
         if manifest := read_manifest(store, above):
-            return Located(above, manifest)
+            return LocatedDataset(above, manifest)
         _refuse_unfinished(store, above)
         raise NotFoundError(f"{display_url(url)}: no such file. Check the path.")
     if manifest := read_manifest(store, url):
-        return Located(url, manifest)
+        return LocatedDataset(url, manifest)
     _refuse_unfinished(store, url)
     if above != url and (manifest := read_neighbouring_manifest(store, above)):
         known = {shard.path for shard in manifest.shards}
         if name in known:
-            return Located(above, manifest, frozenset([name]))
+            return LocatedDataset(above, manifest, frozenset([name]))
         if has_magic(name):
             matched = frozenset(map(basename, store.glob(url))) - _OUR_NAMES
             if matched and matched <= known:
-                return Located(above, manifest, matched)
+                return LocatedDataset(above, manifest, matched)
     return None
 
 
@@ -99,7 +104,10 @@ def _refuse_unfinished(store: Store, folder: str) -> None:
         )
 
 
-def _select(store: Store, url: str, located: Located, split: str | None) -> Selection:
+def _select_split(
+    store: Store, url: str, located: LocatedDataset, split: str | None
+) -> ShardSelection:
+    """Returns the shards of `split`, or of the only split if it is None."""
     manifest, shards = located.manifest, located.shards
     counts = dict.fromkeys(manifest.splits if located.paths is None else (), 0)
     for shard in shards:
@@ -116,7 +124,7 @@ def _select(store: Store, url: str, located: Located, split: str | None) -> Sele
             )
         raise UsageError(f"{display_url(url)} has no split {quoted(split)}. It has: {listed}.")
     of_split = [shard for shard in manifest.shards if shard.split == split]
-    chosen = [at for at, shard in enumerate(of_split) if located.names(shard)]
+    chosen = [at for at, shard in enumerate(of_split) if located.includes(shard)]
     positions = range(len(chosen)) if len(chosen) == len(of_split) else tuple(chosen)
-    selection = JoinedSelection if located.is_joined else Selection
+    selection = JoinedShardSelection if located.is_joined else ShardSelection
     return selection(store, located.folder, split, positions, manifest)

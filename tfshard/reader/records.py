@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 from tfshard.codec import Block
 from tfshard.codec.buffers import Offsets
 from tfshard.format.manifest import Manifest
-from tfshard.reader.extents import Extents
+from tfshard.reader.extents import FileExtents
 from tfshard.schemas import Schema
 
 # Given the sizes of the records that were asked for, returns how many of the first to read.
@@ -55,7 +55,7 @@ class Records(Protocol):
     def head(self, start: int, count: int, step: int) -> Iterator[tuple[Block, Schema]]:
         """Yields up to `count` records, at most `step` at a time, with a schema that fits them."""
 
-    def extents(self) -> Extents:
+    def extents(self) -> FileExtents:
         """Returns each file's records and bytes, for planning reads."""
 
     def overview(self) -> Overview: ...

@@ -1,4 +1,4 @@
-"""One shard with its index: reading both, and saying what is wrong when they disagree."""
+"""Reads one shard through its index, and says what is wrong when the two disagree."""
 
 import os
 import struct
@@ -15,14 +15,14 @@ from tfshard.codec.block import FOOTER_BYTES, FRAME_BYTES
 from tfshard.codec.buffers import Bytes, Offsets
 from tfshard.errors import ChangedError, DataError, NotFoundError, TfshardError
 from tfshard.format import index
-from tfshard.format.index import BadIndexError, Header
+from tfshard.format.index import BadIndexError, IndexHeader
 from tfshard.format.manifest import Shard
 from tfshard.storage import File, Store, is_local, resolve
 from tfshard.storage.urls import display_url, scheme, split_root
 from tfshard.tfrecord import sniff
-from tfshard.tfrecord.compressed import Cursor, UnreadableError, read_flushed
+from tfshard.tfrecord.compressed import InflateCursor, UnreadableError, read_flushed
 from tfshard.tfrecord.open_files import OpenFiles, gather
-from tfshard.tfrecord.stream import Place
+from tfshard.tfrecord.stream import RecordPlace
 
 SEE_VERIFY = "Run tfshard verify on the dataset to list all the damage."
 _REOPEN = "If the dataset was overwritten, open it again; otherwise restore the file."
@@ -36,7 +36,7 @@ def missing_shard(url: str) -> NotFoundError:
 
 
 def locate_file(folder: str, path: str) -> str:
-    """Where a manifest's path points. A remote manifest may only name files of its own store."""
+    """Returns the URL of a manifest's path. A remote manifest may name only its own store."""
     url = resolve(folder, path)
     if not is_local(folder):
         on_the_web = scheme(folder) in ("http", "https")
@@ -51,7 +51,10 @@ def locate_file(folder: str, path: str) -> str:
 
 
 class ShardReader:
-    """Opens nothing before its first read. Ranges are in ascending order and do not overlap."""
+    """Reads one shard and its index, and opens neither before its first read.
+
+    The ranges that it is given are in ascending order and do not overlap.
+    """
 
     def __init__(self, files: OpenFiles, folder: str, shard: Shard, keep_index: bool = False):
         if shard.index is None:
@@ -65,25 +68,26 @@ class ShardReader:
         self._files = files
         self._keep_index = keep_index and not is_local(self.index_url)
         self._kept: Bytes | None = None
-        self._header: Header | None = None
+        self._header: IndexHeader | None = None
         self._index_is_sound = False
-        self._cursor: Cursor | None = None
+        self._cursor: InflateCursor | None = None
         self._cursor_lock = threading.Lock()
         # Threads that begin on a remote shard together would each make its first requests.
         self._opening = threading.RLock()
 
     @classmethod
     def alone(cls, store: Store, folder: str, shard: Shard) -> "ShardReader":
+        """Returns a reader that shares its open files with no other."""
         return cls(OpenFiles(store), folder, shard)
 
     @property
-    def header(self) -> Header:
+    def header(self) -> IndexHeader:
         if self._header is None:
             with self._opening:
                 self._header = self._header or self._read_header()
         return self._header
 
-    def _read_header(self) -> Header:
+    def _read_header(self) -> IndexHeader:
         header, shard = index.read_header(self._open(self.index_url)), self.shard
         found = header.records, header.shard_bytes, header.shard_crc32c, header.compression
         if found != (shard.records, shard.bytes, shard.crc32c, shard.compression):
@@ -100,6 +104,7 @@ class ShardReader:
         return self.shard.compression != "none" and not self.header.flush_bytes
 
     def check_index(self) -> None:
+        """Reads the whole index once, and raises BadIndexError if it is damaged."""
         if not self._index_is_sound:
             index.check_body(self._index())
             self._index_is_sound = True
@@ -108,13 +113,14 @@ class ShardReader:
         return index.read_entries(self._index(), start, stop)
 
     def file(self) -> File:
+        """Returns the open shard. Raises ChangedError if its size is not the manifest's."""
         file = self._open(self.url)
         if file.size != self.shard.bytes:
-            raise ChangedError(f"{self.wrong_size(file)}. {_REOPEN}")
+            raise ChangedError(f"{self._wrong_size(file)}. {_REOPEN}")
         return file
 
     def read_one(self, record: int) -> Block | None:
-        """A short cut for `ds[i]` on a plain, local shard. None leaves it to the general way."""
+        """Reads one record of an uncompressed, local shard quickly. None: use the general path."""
         if self.is_remote or self.shard.compression != "none":
             return None
         entries, file = self._index(), self._open(self.url)
@@ -130,16 +136,16 @@ class ShardReader:
                     return Block(np.frombuffer(data, np.uint8), np.array([0, len(data)]))
         return None
 
-    def read_pairs(self, places: Offsets, out: Bytes, targets: Offsets) -> None:
+    def read_pairs(self, positions: Offsets, out: Bytes, targets: Offsets) -> None:
         """Reads two entries from each place in the index: a record's own, and the next one."""
         file = self._index()
         if self._keep_index:
             if self._kept is None:
                 self._kept = np.frombuffer(file.read(0, file.size), np.uint8)
             within = np.arange(_PAIR_BYTES)
-            out[targets[:, None] + within] = self._kept[places[:, None] + within]
+            out[targets[:, None] + within] = self._kept[positions[:, None] + within]
         else:
-            gather(file, places, places + _PAIR_BYTES, out, targets)
+            gather(file, positions, positions + _PAIR_BYTES, out, targets)
 
     def read(
         self,
@@ -165,32 +171,33 @@ class ShardReader:
                 if cursor is None or cursor.position > starts[0]:
                     if on_restart:
                         on_restart(self, cursor is not None and starts[0] > 0)
-                    cursor = Cursor(file, self.shard.compression)
+                    cursor = InflateCursor(file, self.shard.compression)
                 cursor.read(starts, stops, out, targets)
                 self._cursor = cursor
 
     def drop_cursor(self) -> None:
         self._cursor = None
 
-    def place(self, record: int) -> Place:
-        return Place(self.url, record, self._offset(record), self.shard.compression)
+    def place(self, record: int) -> RecordPlace:
+        return RecordPlace(self.url, record, self._offset(record), self.shard.compression)
 
-    def wrong_size(self, file: File) -> str:
+    def _wrong_size(self, file: File) -> str:
         sizes = f"expected {self.shard.bytes:,} bytes, found {file.size:,}"
         if kind := sniff.foreign_kind(file.read(0, sniff.HEAD_BYTES)):
-            return f"{Place(self.url, 0, 0)}: expected TFRecord data, found {kind}"
+            return f"{RecordPlace(self.url, 0, 0)}: expected TFRecord data, found {kind}"
         if self.shard.compression == "none" and file.size < self.shard.bytes:
             place = self.place(self._record_at(file.size))
             return f"{place}: the file is cut short, or was replaced: {sizes}"
         return f"{display_url(self.url)}: the file is not the one that was indexed: {sizes}"
 
     def unreadable(self, error: UnreadableError) -> TfshardError:
+        """Returns the error that names the record at which inflating failed."""
         self.check_index()
         place = self.place(self._record_at(error.offset))
         return DataError(f"{place}: {error.reason}. {SEE_VERIFY}")
 
     def mismatch(self, record: int, found: Block | None) -> TfshardError:
-        """Why a record is not what its entry says: `found` is what lay there."""
+        """Returns the error for a record that is not what its entry says. `found` lay there."""
         self.check_index()
         if found is None:
             return BadIndexError(

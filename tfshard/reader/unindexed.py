@@ -1,4 +1,4 @@
-"""TFRecord files that have no manifest, read through indexes that one scan leaves in memory."""
+"""Reads unindexed TFRecord files, through the offsets that one scan leaves in memory."""
 
 import os
 import threading
@@ -12,22 +12,22 @@ from typing import Any
 import numpy as np
 
 from tfshard.codec import Block
-from tfshard.codec.buffers import Offsets, allocate, offsets_from
+from tfshard.codec.buffers import Bytes, Offsets, allocate, offsets_from
 from tfshard.codec.observe import observe
 from tfshard.errors import UsageError, quoted
-from tfshard.reader.extents import Extents
+from tfshard.reader.extents import FileExtents
 from tfshard.reader.records import Overview, ReadLimit
 from tfshard.schemas import Schema
 from tfshard.schemas.infer import Inference, infer
 from tfshard.storage import FileInfo, Store, is_local
 from tfshard.storage.files import changed
 from tfshard.storage.urls import display_url
-from tfshard.tfrecord.compressed import Cursor, SlowSeekWarning, UnreadableError
-from tfshard.tfrecord.discover import Candidates, Found, find_shards
+from tfshard.tfrecord.compressed import InflateCursor, SlowSeekWarning, UnreadableError
+from tfshard.tfrecord.discover import CandidateFiles, FoundShards, find_shards
 from tfshard.tfrecord.open_files import gather
 from tfshard.tfrecord.parallel import Progress, occasional_progress
 from tfshard.tfrecord.scan import ScannedFile, scan_files
-from tfshard.tfrecord.stream import BLOCK_BYTES, Place, read_placed
+from tfshard.tfrecord.stream import BLOCK_BYTES, RecordPlace, read_placed
 
 _OPEN_FILES = 32
 _CURSORS = 16
@@ -40,10 +40,9 @@ def open_unindexed(
     url: str,
     split: str | None = None,
     columns: Collection[str] | None = None,
-    progress: Progress | None = None,
-    listed: Candidates | None = None,
+    listed: CandidateFiles | None = None,
 ) -> "UnindexedRecords":
-    """Lists the files, and reads no record yet. A conflict outside `columns` does no harm."""
+    """Lists the files, and reads no record yet. Only `columns` need to have consistent types."""
     found = find_shards(store, url, listed=listed)
     splits = list(dict.fromkeys(found.splits))
     names = ", ".join(map(quoted, splits))
@@ -55,7 +54,7 @@ def open_unindexed(
     if split is not None and split not in splits:
         raise UsageError(f"{display_url(url)} has no split {quoted(split)}. It has: {names}.")
     warn_each(found.notes)
-    return UnindexedRecords(store, url, found, split or splits[0], columns, progress)
+    return UnindexedRecords(store, url, found, split or splits[0], columns)
 
 
 def warn_each(notes: Collection[str]) -> None:
@@ -71,24 +70,24 @@ def _index_advice(url: str) -> str:
 
 
 @dataclass(frozen=True)
-class _Indexes:
-    files: list[ScannedFile]  # of one split
+class _ScannedSplit:
+    files: list[ScannedFile]
     firsts: Offsets  # the number of each file's first record, and then the count
     inference: Inference
 
 
-class _Process:
-    """Open files and locks: what a fork or a pickle must not inherit."""
+class _FileCache:
+    """One process's open files, cursors and locks, which a fork or a pickle must not inherit."""
 
     def __init__(self, store: Store) -> None:
-        self.id = os.getpid()
+        self.pid = os.getpid()
         self.open = lru_cache(_OPEN_FILES)(store.open)
         self.scanning, self.inflating = threading.Lock(), threading.Lock()
-        self.cursors: dict[FileInfo, Cursor] = {}
+        self.cursors: dict[FileInfo, InflateCursor] = {}
 
 
 class UnindexedRecords:
-    """The `Records` of one split. Its schema is that of all splits, as `tfshard index` gives."""
+    """The `Records` of one split. As with `tfshard index`, all splits decide the schema."""
 
     manifest = None
 
@@ -96,27 +95,25 @@ class UnindexedRecords:
         self,
         store: Store,
         url: str,
-        found: Found,
+        found: FoundShards,
         split: str,
         columns: Collection[str] | None,
-        progress: Progress | None,
     ) -> None:
         self.url, self.split = url, split
         self.is_remote = not is_local(url)
-        self.progress = progress
         self._store, self._found, self._columns = store, found, columns
         self._files = [f for f, of in zip(found.files, found.splits, strict=True) if of == split]
-        self._indexes: _Indexes | None = None
-        self._state: _Process | None = _Process(store)
+        self._scanned_split: _ScannedSplit | None = None
+        self._cache: _FileCache | None = _FileCache(store)
         self._slow_seek = SlowSeekWarning(url)
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_state": None, "progress": None}
+        return self.__dict__ | {"_cache": None}
 
     @property
     def is_scanned(self) -> bool:
-        """Until it is, the schema that `head` gives is from its own records alone."""
-        return self._indexes is not None
+        """Whether the scan has run. Until then, `head` types records by themselves alone."""
+        return self._scanned_split is not None
 
     @property
     def schema(self) -> Schema:
@@ -170,10 +167,10 @@ class UnindexedRecords:
         if parts or (count and not done):  # even with no records, an unknown column is an error
             yield self._typed(parts)
 
-    def extents(self) -> Extents:
+    def extents(self) -> FileExtents:
         files = self._scanned().files
         plain = all(file.compression == "none" for file in files)
-        return Extents.of(((file.records, int(file.offsets[-1])) for file in files), plain)
+        return FileExtents.of(((file.records, int(file.offsets[-1])) for file in files), plain)
 
     def overview(self) -> Overview:
         sizes, splits = [file.size for file in self._files], dict.fromkeys(self._found.splits)
@@ -181,51 +178,52 @@ class UnindexedRecords:
 
     def locate(self, number: int) -> str:
         file, record = self._find(number)
-        return str(Place(file.url, record, int(file.offsets[record]), file.compression))
+        return str(RecordPlace(file.url, record, int(file.offsets[record]), file.compression))
 
     def close(self) -> None:
-        self._state = None
+        self._cache = None
 
-    def _process(self) -> _Process:
-        process = self._state
-        if process is None or process.id != os.getpid():
-            process = self._state = _Process(self._store)
-        return process
+    def _file_cache(self) -> _FileCache:
+        cache = self._cache
+        if cache is None or cache.pid != os.getpid():
+            cache = self._cache = _FileCache(self._store)
+        return cache
 
-    def _scanned(self) -> _Indexes:
-        if self._indexes is None:
-            with self._process().scanning:
-                self._indexes = self._indexes or self._scan()
-        return self._indexes
+    def _scanned(self) -> _ScannedSplit:
+        if self._scanned_split is None:
+            with self._file_cache().scanning:
+                self._scanned_split = self._scanned_split or self._scan()
+        return self._scanned_split
 
-    def _scan(self) -> _Indexes:
+    def _scan(self) -> _ScannedSplit:
         found = self._found
         if sum(file.size for file in found.files) > _QUIET_SCAN_BYTES:
             warn_each([_index_advice(self.url)])
-        progress = self.progress or occasional_progress(self.url)
+        progress = occasional_progress(self.url)
         scanned, inference = scan_files(self._store, found, progress, self._columns, self.split)
         warn_each(inference.notes)
         files = [file for file in scanned if file.split == self.split]
         firsts = offsets_from(np.array([file.records for file in files], np.int64))
-        return _Indexes(files, firsts, inference)
+        return _ScannedSplit(files, firsts, inference)
 
     def _find(self, number: int) -> tuple[ScannedFile, int]:
-        indexes = self._scanned()
-        at = int(np.searchsorted(indexes.firsts, number, "right")) - 1
-        return indexes.files[at], number - int(indexes.firsts[at])
+        """Returns the file that has a record, and the record's number within it."""
+        scanned = self._scanned()
+        at = int(np.searchsorted(scanned.firsts, number, "right")) - 1
+        return scanned.files[at], number - int(scanned.firsts[at])
 
     def _by_file(self, ascending: Offsets) -> Iterator[tuple[ScannedFile, Offsets]]:
         """Yields each file that has some of these records, with their numbers within it."""
-        indexes = self._scanned()
-        cuts = np.searchsorted(ascending, indexes.firsts)
+        scanned = self._scanned()
+        cuts = np.searchsorted(ascending, scanned.firsts)
         for at in np.flatnonzero(np.diff(cuts)).tolist():
-            yield indexes.files[at], ascending[cuts[at] : cuts[at + 1]] - indexes.firsts[at]
+            yield scanned.files[at], ascending[cuts[at] : cuts[at + 1]] - scanned.firsts[at]
 
     def _sizes(self, ascending: Offsets) -> Offsets:
         sizes = [file.offsets[at + 1] - file.offsets[at] for file, at in self._by_file(ascending)]
         return np.concatenate(sizes) if sizes else np.zeros(0, np.int64)
 
-    def _typed(self, parts: list[tuple[Place, Block]]) -> tuple[Block, Schema]:
+    def _typed(self, parts: list[tuple[RecordPlace, Block]]) -> tuple[Block, Schema]:
         """Joins consecutive records, and infers a schema from them alone if that will do."""
         block = Block.concat(part for _, part in parts)
         if self.is_scanned:
@@ -238,8 +236,8 @@ class UnindexedRecords:
         # Only later records can have a column that these lack, so that takes the scan.
         return block, schema if set(self._columns or ()) <= set(schema.names) else self.schema
 
-    def _stream(self, skip: int, count: int) -> Iterator[tuple[Place, Block]]:
-        """`count` records after the first `skip`, reading little beyond them."""
+    def _stream(self, skip: int, count: int) -> Iterator[tuple[RecordPlace, Block]]:
+        """Yields `count` records after the first `skip`, with no scan and little read ahead."""
         size = BLOCK_BYTES if skip + count > 1000 else _HEAD_READ_BYTES
         for info in self._files:
             if count <= 0:
@@ -252,39 +250,41 @@ class UnindexedRecords:
                     assert isinstance(block, Block)
                     if len(part := block.slice(skip, skip + count)):
                         offset = place.offset + int(block.offsets[skip])
-                        yield Place(info.url, place.record + skip, offset), part
+                        yield RecordPlace(info.url, place.record + skip, offset), part
                     skip, count = max(0, skip - len(block)), count - len(part)
                     if count <= 0:
                         break
 
     def _read(
-        self, file: ScannedFile, starts: Offsets, stops: Offsets, out: Any, targets: Offsets
+        self, file: ScannedFile, starts: Offsets, stops: Offsets, out: Bytes, targets: Offsets
     ) -> None:
-        process = self._process()
-        opened = process.open(file.info)
+        cache = self._file_cache()
+        opened = cache.open(file.info)
         if file.compression == "none":
             gather(opened, starts, stops, out, targets)
             if opened.fileno is not None:  # other reads check the version themselves
                 opened.check()
             return
-        with process.inflating:
+        with cache.inflating:
             # Taken away while in use, so that one that fails is never used again.
-            cursor = process.cursors.pop(file.info, None)
+            cursor = cache.cursors.pop(file.info, None)
             if cursor is None or cursor.position > starts[0]:
                 if cursor and starts[0]:
                     self._slow_seek.warn(file.url)
-                cursor = Cursor(opened, file.compression)
+                cursor = InflateCursor(opened, file.compression)
             try:
                 cursor.read(starts, stops, out, targets)
             except UnreadableError:
                 raise changed(file.url) from None  # it was whole when it was scanned
-            process.cursors[file.info] = cursor
-            if len(process.cursors) > _CURSORS:
-                del process.cursors[next(iter(process.cursors))]
+            cache.cursors[file.info] = cursor
+            if len(cache.cursors) > _CURSORS:
+                del cache.cursors[next(iter(cache.cursors))]
 
 
 @dataclass(frozen=True)
 class UnindexedDescription:
+    """What a scan found in the files of all splits."""
+
     files: list[ScannedFile]
     schema: Schema  # raw, where there is a conflict
     conflict: str | None  # why the records cannot be decoded without a schema file
@@ -292,7 +292,7 @@ class UnindexedDescription:
 
 
 def describe(store: Store, url: str, progress: Progress | None = None) -> UnindexedDescription:
-    """What a scan of all splits finds."""
+    """Scans the files of all splits, and returns their counts and schema."""
     found = find_shards(store, url)
     files, inference = scan_files(store, found, progress)
     notes = [*found.notes, *inference.notes, _index_advice(url)]

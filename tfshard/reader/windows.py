@@ -12,7 +12,7 @@ import pyarrow as pa
 from tfshard.codec import Block
 from tfshard.codec.buffers import Offsets
 from tfshard.reader.dataset_reader import DatasetReader
-from tfshard.reader.epochs import Window
+from tfshard.reader.epochs import EpochWindow
 from tfshard.reader.record_ranges import count_that_fits
 
 _READS_AT_ONCE = 16
@@ -20,15 +20,15 @@ _READS_AT_ONCE = 16
 _DECODED_RECORDS, _DECODED_BYTES = 2048, 2 << 20
 
 
-class Batches(NamedTuple):
-    """Some batches of `size` records each, one after another."""
+class EqualBatches(NamedTuple):
+    """Consecutive batches of `size` records each, decoded together."""
 
     records: pa.RecordBatch
     size: int
 
 
-class _Allowance:
-    """The Limit of all reads of one window: none is made once they add up to too much."""
+class _WindowBudget:
+    """The ReadLimit of all reads of one window: it refuses them once they add up to too much."""
 
     def __init__(self, most_bytes: float) -> None:
         self._left, self._lock = most_bytes, threading.Lock()
@@ -39,16 +39,16 @@ class _Allowance:
             return len(sizes) if self._left >= 0 else 0
 
 
-def read_windows(reader: DatasetReader, windows: Iterator[Window]) -> Iterator[Batches]:
-    """Holds two windows at most: the one in use and the next, or one and its parts."""
+def read_windows(reader: DatasetReader, windows: Iterator[EpochWindow]) -> Iterator[EqualBatches]:
+    """Yields the windows' batches. It holds two windows at most: the one in use and the next."""
     # Not the store's own threads: a read that runs on one of those cannot spread out further.
     pool = ThreadPoolExecutor(_READS_AT_ONCE, "tfshard-window")
 
-    def start_reading(window: Window | None) -> list[Future[Block]]:
+    def start_reading(window: EpochWindow | None) -> list[Future[Block]]:
         if window is None:
             return []
-        read, allowance = reader.records.block, _Allowance(window.most_bytes)
-        return [pool.submit(read, start, stop, allowance) for start, stop in window.ranges]
+        read, budget = reader.records.block, _WindowBudget(window.most_bytes)
+        return [pool.submit(read, start, stop, budget) for start, stop in window.ranges]
 
     try:
         window = next(windows, None)
@@ -58,7 +58,9 @@ def read_windows(reader: DatasetReader, windows: Iterator[Window]) -> Iterator[B
             parts.clear()
             following = next(windows, None)
             parts = start_reading(following)
-            yield from _decoded(reader, window, block) if block else _in_parts(reader, window)
+            yield from (
+                _decoded(reader, window, block) if block else _decoded_in_parts(reader, window)
+            )
             window = following
             del block
     finally:
@@ -66,15 +68,15 @@ def read_windows(reader: DatasetReader, windows: Iterator[Window]) -> Iterator[B
 
 
 def _joined(parts: list[Future[Block]], count: int) -> Block | None:
-    """The window's records, or None if its allowance has refused some."""
+    """Returns the window's records, or None if its budget has refused some."""
     # The first failure ends the wait, however long other reads would retry.
     if sum(len(part.result()) for part in as_completed(parts)) < count:
         return None
     return Block.concat(part.result() for part in parts)
 
 
-def _equal_batches(window: Window) -> Iterator[tuple[int, int, int]]:
-    """Each run of batches of one size: its start and stop in the window's order, and that size."""
+def _equal_batches(window: EpochWindow) -> Iterator[tuple[int, int, int]]:
+    """Yields each run of batches of one size: its start and stop in the order, and that size."""
     start = int(window.cuts[0])
     for size, alike in groupby(np.diff(window.cuts).tolist()):
         stop = start + size * len(list(alike))
@@ -82,7 +84,8 @@ def _equal_batches(window: Window) -> Iterator[tuple[int, int, int]]:
         start = stop
 
 
-def _decoded(reader: DatasetReader, window: Window, block: Block) -> Iterator[Batches]:
+def _decoded(reader: DatasetReader, window: EpochWindow, block: Block) -> Iterator[EqualBatches]:
+    """Yields the batches of a window whose records are all in `block`."""
     order, numbers = window.order(), window.numbers()
     record_bytes = block.nbytes // len(block) + reader.null_row_bytes
     most = min(_DECODED_RECORDS, _DECODED_BYTES // record_bytes)
@@ -91,13 +94,13 @@ def _decoded(reader: DatasetReader, window: Window, block: Block) -> Iterator[Ba
             rows = order[first : min(first + max(size, most - most % size), stop)]
             sizes = block.offsets[rows + 1] - block.offsets[rows]
             rows = rows[: count_that_fits(_DECODED_BYTES, size, sizes)]
-            yield Batches(reader.decode(block.take(rows), numbers[rows]), size)
+            yield EqualBatches(reader.decode(block.take(rows), numbers[rows]), size)
             first += len(rows)
 
 
-def _in_parts(reader: DatasetReader, window: Window) -> Iterator[Batches]:
-    """The same batches from a window that is too large to hold, read a few at a time."""
+def _decoded_in_parts(reader: DatasetReader, window: EpochWindow) -> Iterator[EqualBatches]:
+    """Yields the batches of a window that is too large to hold, reading a few at a time."""
     numbers = window.numbers()[window.order()]
     for start, stop, size in _equal_batches(window):
         for first, block in reader.read_blocks(start, stop, size, numbers.take):
-            yield Batches(reader.decode(block, numbers[first:]), size)
+            yield EqualBatches(reader.decode(block, numbers[first:]), size)

@@ -1,4 +1,4 @@
-"""Reads ranges of what a compressed shard holds: from flush points, or else from its start.
+"""Reads ranges of a compressed shard's records: from flush points, or else from its start.
 
 Ranges are in ascending order and do not overlap.
 """
@@ -10,14 +10,14 @@ import numpy as np
 
 from tfshard.codec.buffers import Bytes, Offsets, allocate, offsets_from
 from tfshard.codec.compression import InflateError, inflate
-from tfshard.format.index import POINT, BadIndexError, Header
+from tfshard.format.index import POINT, BadIndexError, IndexHeader
 from tfshard.format.manifest import Compression
 from tfshard.storage import File
 from tfshard.storage.urls import display_url
 from tfshard.tfrecord import inflate as whole_file
 from tfshard.tfrecord.open_files import gather
 
-_STRETCHES_AT_ONCE = 512
+_INTERVALS_AT_ONCE = 512
 
 
 class UnreadableError(Exception):
@@ -32,27 +32,27 @@ class UnreadableError(Exception):
 def read_flushed(
     shard: File,
     index: File,
-    header: Header,
+    header: IndexHeader,
     starts: Offsets,
     stops: Offsets,
     out: Bytes,
     targets: Offsets,
 ) -> None:
-    """Inflates only the stretches between flush points that the ranges touch, each one once."""
+    """Inflates only the intervals between flush points that the ranges touch, each one once."""
     width = header.flush_bytes
-    # Cut the ranges into pieces that each lie within one stretch.
+    # Cut the ranges into parts that each lie within one interval.
     counts = (stops - 1) // width - starts // width + 1
     owners = np.repeat(np.arange(len(starts)), counts)
-    stretches = (starts // width - offsets_from(counts)[:-1])[owners] + np.arange(len(owners))
-    firsts = np.maximum(starts[owners] - stretches * width, 0)
-    lasts = np.minimum(stops[owners] - stretches * width, width)
-    places = (targets - starts)[owners] + stretches * width + firsts
-    pieces = list(zip(firsts.tolist(), lasts.tolist(), places.tolist(), strict=True))
+    intervals = (starts // width - offsets_from(counts)[:-1])[owners] + np.arange(len(owners))
+    firsts = np.maximum(starts[owners] - intervals * width, 0)
+    lasts = np.minimum(stops[owners] - intervals * width, width)
+    places = (targets - starts)[owners] + intervals * width + firsts
+    parts = list(zip(firsts.tolist(), lasts.tolist(), places.tolist(), strict=True))
 
-    wanted, cuts = np.unique(stretches, return_index=True)
-    bounds, view = [*cuts.tolist(), len(pieces)], out.data
-    for at, compressed in enumerate(_stretches(shard, index, header, wanted)):
-        within = pieces[bounds[at] : bounds[at + 1]]
+    wanted, cuts = np.unique(intervals, return_index=True)
+    bounds, view = [*cuts.tolist(), len(parts)], out.data
+    for at, compressed in enumerate(_compressed_intervals(shard, index, header, wanted)):
+        within = parts[bounds[at] : bounds[at + 1]]
         try:
             data = memoryview(inflate(compressed, within[-1][1]))
         except InflateError as error:
@@ -61,9 +61,11 @@ def read_flushed(
             view[place : place + last - first] = data[first:last]
 
 
-def _stretches(shard: File, index: File, header: Header, wanted: Offsets) -> Iterator[memoryview]:
-    for at in range(0, len(wanted), _STRETCHES_AT_ONCE):
-        places = header.points_start + wanted[at : at + _STRETCHES_AT_ONCE] * POINT.itemsize
+def _compressed_intervals(
+    shard: File, index: File, header: IndexHeader, wanted: Offsets
+) -> Iterator[memoryview]:
+    for at in range(0, len(wanted), _INTERVALS_AT_ONCE):
+        places = header.points_start + wanted[at : at + _INTERVALS_AT_ONCE] * POINT.itemsize
         pair = 2 * POINT.itemsize
         raw = np.empty(len(places) * pair, np.uint8)
         gather(index, places, places + pair, raw, np.arange(0, len(raw), pair))
@@ -78,8 +80,8 @@ def _stretches(shard: File, index: File, header: Header, wanted: Offsets) -> Ite
             yield data.data[start:stop]
 
 
-class Cursor:
-    """A place in a file without flush points. It only moves forward, and serves one thread."""
+class InflateCursor:
+    """Reads ranges of a file without flush points. It only moves forward, and serves one thread."""
 
     def __init__(self, shard: File, compression: Compression) -> None:
         self._chunks = whole_file.inflate(shard, compression)

@@ -13,12 +13,11 @@ from tfshard import storage
 from tfshard.codec import Block, find_header, scan
 from tfshard.errors import NotFoundError, quoted
 from tfshard.format.names import OUR_FOLDERS
-from tfshard.format.nested_datasets import Nested, find_nested
+from tfshard.format.nested_datasets import NestedDatasets, find_nested
+from tfshard.options import DEFAULT_SPLIT
 from tfshard.storage import FileInfo, Store
 from tfshard.storage.urls import display_url
 from tfshard.tfrecord import sniff
-
-DEFAULT_SPLIT = "train"
 
 _COMPRESSED = r"(?:\.(?:gz|gzip|z|zz|zlib|deflate))?"
 _SHARD_NAME = re.compile(
@@ -39,11 +38,13 @@ _SPLIT_WORD = re.compile(
 _HELD_OUT_HINT = re.compile(r"(?<![a-z])(?:test|valid|eval|(?:val|dev)set|hold_?out|held_?out)")
 
 
-Candidates = tuple[Nested, list[str]]
+CandidateFiles = tuple[NestedDatasets, list[str]]  # with the folders that were left out
 
 
 @dataclass(frozen=True)
-class Found:
+class FoundShards:
+    """The unindexed shards that a path names, with each one's split and what to tell the user."""
+
     files: list[FileInfo]  # in natural order
     notes: list[str]  # what was passed over, and the warnings
     splits: list[str]  # one for each file
@@ -52,20 +53,20 @@ class Found:
 
 
 def find_shards(
-    store: Store, path: str, output: str | None = None, listed: Candidates | None = None
-) -> Found:
-    """The shards in a file, folder or glob. A damaged one is among them, and fails when read.
+    store: Store, path: str, output: str | None = None, listed: CandidateFiles | None = None
+) -> FoundShards:
+    """Returns the shards in a file, folder or glob, damaged ones included.
 
     `output` is a folder whose manifest is about to be replaced, so that its types do not matter.
     `listed` is what `list_candidates` gave for this path, if it has been asked.
     """
     path = storage.normalize(path)
     if file := store.stat(path):
-        return Found([file], [], splits_of([file]), [], [])
+        return FoundShards([file], [], splits_of([file]), [], [])
     nested, skipped = listed or list_candidates(store, path)
-    files, notes = sift(store, nested.files)
+    files, notes = pick_shards(store, nested.files)
     if skipped:
-        notes.append(f"Passed over hidden or temporary folders: {_names(skipped)}.")
+        notes.append(f"Passed over hidden or temporary folders: {_names_text(skipped)}.")
     if not files:
         state = "holds no TFRecord file" if store.is_folder(path) else "no such file or folder"
         if storage.has_magic(path):
@@ -75,23 +76,23 @@ def find_shards(
     doubts = [*nested.warnings, *split_warnings(files), *nested.type_warnings(files, output)]
     doubts += nested.unread_warnings("tfrecord", output)
     doubts += repeat_warnings(file.url for file in files)
-    return Found(files, notes + warnings + doubts, splits_of(files), warnings, doubts)
+    return FoundShards(files, notes + warnings + doubts, splits_of(files), warnings, doubts)
 
 
-def list_candidates(store: Store, path: str) -> Candidates:
-    """The files of a folder or glob, with the datasets among them, and the folders left out."""
+def list_candidates(store: Store, path: str) -> CandidateFiles:
+    """Lists the files of a folder or glob, with the datasets among them."""
     skipped: list[str] = []
-    files = {file.url: file for file in _list(store, path, skipped)}
+    files = {file.url: file for file in _list_files(store, path, skipped)}
     return find_nested(store, list(files.values())), list(dict.fromkeys(skipped))
 
 
 def glob_root(pattern: str) -> str:
-    """The folder in which a glob's first wildcard stands."""
+    """Returns the folder in which a glob's first wildcard stands."""
     return storage.parent(re.split(r"[*?\[]", pattern, maxsplit=1)[0] + "x")
 
 
 def wildcard_reach(pattern: str, enter: Callable[[str], bool]) -> Callable[[str], bool]:
-    """Tells whether a glob reaches a folder: a wildcard stays out of those that `enter` refuses."""
+    """Returns a test of whether a glob reaches a folder. Wildcards skip what `enter` refuses."""
     spelt_out = [part for part in pattern.split("/") if part.startswith((".", "_", "beam-temp-"))]
 
     @lru_cache(64)
@@ -105,7 +106,7 @@ def wildcard_reach(pattern: str, enter: Callable[[str], bool]) -> Callable[[str]
     return reaches
 
 
-def _list(store: Store, path: str, skipped: list[str]) -> Iterator[FileInfo]:
+def _list_files(store: Store, path: str, skipped: list[str]) -> Iterator[FileInfo]:
     def enter(folder: str) -> bool:
         name = storage.basename(folder)
         if _NO_DATA_FOLDER.fullmatch(name):
@@ -123,23 +124,23 @@ def _list(store: Store, path: str, skipped: list[str]) -> Iterator[FileInfo]:
                     yield from [file] if file else store.walk(url, enter)
 
 
-def sift(store: Store, candidates: Sequence[FileInfo]) -> tuple[list[FileInfo], list[str]]:
-    """The files that are shards or damaged shards, and a note on the rest.
+def pick_shards(store: Store, candidates: Sequence[FileInfo]) -> tuple[list[FileInfo], list[str]]:
+    """Returns the files that are shards or damaged shards, and notes on the rest.
 
-    A name can only speak for a file. One that is named as a shard is not even opened.
+    A file that is named as a shard is taken unopened. Any other is judged by its first bytes.
     """
     unsure = [file for file in candidates if not is_named_as_shard(file.url)]
     urls = {file.url for file in candidates}
     with ThreadPoolExecutor(16) as pool:
-        looks = pool.map(lambda file: _look(store, file, urls), unsure)
+        looks = pool.map(lambda file: _sidecar_kind(store, file, urls), unsure)
         kinds = {file.url: kind for file, kind in zip(unsure, looks, strict=True) if kind}
-    # What is named like the sound shards around it stands in a shard's place.
-    patterns = {_pattern(url) for url in urls - kinds.keys()}
-    sidecars = {url: kind for url, kind in kinds.items() if _pattern(url) not in patterns}
+    # A file that is named like the sound shards around it is a damaged shard, and no sidecar.
+    patterns = {_name_pattern(url) for url in urls - kinds.keys()}
+    sidecars = {url: kind for url, kind in kinds.items() if _name_pattern(url) not in patterns}
     by_kind = defaultdict(list)
     for url, kind in sidecars.items():
         by_kind[kind].append(url)
-    listed = "; ".join(f"{_names(group)} ({kind})" for kind, group in by_kind.items())
+    listed = "; ".join(f"{_names_text(group)} ({kind})" for kind, group in by_kind.items())
     notes = [f"Passed over what holds no records: {listed}."] if sidecars else []
     if len(sidecars) == len(candidates):
         notes += dict.fromkeys(filter(None, map(sniff.advice_for, by_kind)))
@@ -151,12 +152,12 @@ def is_named_as_shard(url: str) -> bool:
     return bool(_SHARD_NAME.search(name)) and not name.startswith("._")
 
 
-def _pattern(url: str) -> str:
+def _name_pattern(url: str) -> str:
     return re.sub(r"\d+", "0", storage.basename(url))
 
 
-def _look(store: Store, file: FileInfo, urls: set[str]) -> str | None:
-    """What kind of sidecar a file is. None for a shard, or what may be a damaged one."""
+def _sidecar_kind(store: Store, file: FileInfo, urls: set[str]) -> str | None:
+    """Returns what kind of sidecar a file is, or None for a shard or what may be a damaged one."""
     name = storage.basename(file.url)
     if file.size == 0:
         return None if re.search(r"\d$", name) else "empty"
@@ -179,7 +180,7 @@ def _look(store: Store, file: FileInfo, urls: set[str]) -> str | None:
 
 
 def _has_trace_of_records(head: bytes) -> bool:
-    """A later record's header, or the first record's payload with its checksum."""
+    """Whether it has a later record's header, or the first payload with a sound checksum."""
     if find_header(head, 0) >= 0:
         return True
     lengths = (int.from_bytes(head[:4], "little"), len(head) - 16)
@@ -190,13 +191,13 @@ def _has_trace_of_records(head: bytes) -> bool:
     )
 
 
-def _names(urls: Sequence[str]) -> str:
+def _names_text(urls: Sequence[str]) -> str:
     more = f" and {len(urls) - 3:,} more" if len(urls) > 3 else ""
     return ", ".join(quoted(storage.basename(url)) for url in urls[:3]) + more
 
 
 def missing_members(urls: Iterable[str]) -> list[str]:
-    """A warning for each set, such as `-of-00004`, that has fewer files than its names say."""
+    """Returns a warning for each set, such as `-of-00004`, with fewer files than its names say."""
     sets: dict[tuple[str, str, str, str], set[int]] = defaultdict(set)
     for url in urls:
         if match := _MEMBER.fullmatch(storage.basename(url)):
@@ -217,7 +218,7 @@ def missing_members(urls: Iterable[str]) -> list[str]:
 
 
 def repeat_warnings(urls: Iterable[str]) -> list[str]:
-    """A warning if some file is among these twice, under any path."""
+    """Returns a warning if some file is among these twice, under any path."""
     real_url = storage.real_url_finder()
     firsts: dict[str, str] = {}
     repeats = []
@@ -235,7 +236,7 @@ def repeat_warnings(urls: Iterable[str]) -> list[str]:
 
 
 def split_of(name: str) -> str | None:
-    """The split that the name of a file or folder carries, if it carries exactly one."""
+    """Returns the split that the name of a file or folder carries, if it carries exactly one."""
     for pattern in _NAMED_SPLIT:
         if match := pattern.fullmatch(name):
             return match[1]
@@ -243,8 +244,8 @@ def split_of(name: str) -> str | None:
     return words.pop() if len(words) == 1 else None
 
 
-def _telling_names(files: Sequence[FileInfo]) -> list[list[str]]:
-    """Each file's name and its folders' names, innermost first, without the folders all share."""
+def _distinct_names(files: Sequence[FileInfo]) -> list[list[str]]:
+    """Returns each file's name and its folders', innermost first, but not those that all share."""
     paths = [file.url.split("/") for file in files]
     shared = 0
     while paths and all(len(p) > shared + 1 and p[shared] == paths[0][shared] for p in paths):
@@ -257,16 +258,16 @@ def _first_split(names: Iterable[str]) -> str | None:
 
 
 def splits_of(files: Sequence[FileInfo]) -> list[str]:
-    """Each file's split, from its name or else its folder's. Without any, it is "train".
+    """Returns each file's split, from its name or else its folder's, or else "train".
 
     A folder counts only where it tells files apart: all of a dataset may lie under `test/`.
     """
-    return [_first_split(names) or DEFAULT_SPLIT for names in _telling_names(files)]
+    return [_first_split(names) or DEFAULT_SPLIT for names in _distinct_names(files)]
 
 
 def split_warnings(files: Sequence[FileInfo]) -> list[str]:
-    """A warning if files are in "train" although their paths, or the others', speak against it."""
-    paths = _telling_names(files)
+    """Returns a warning if files were put in "train" although the paths suggest otherwise."""
+    paths = _distinct_names(files)
     splits = [_first_split(names) for names in paths]
     has_others = not set(splits) <= {None, DEFAULT_SPLIT}
 
@@ -288,3 +289,7 @@ def split_warnings(files: Sequence[FileInfo]) -> list[str]:
         f'The split "{DEFAULT_SPLIT}" also has {quoted(doubtful[0], 200)}{more}, which may not '
         "belong there. To keep such files apart, name the files of one split with a glob."
     ]
+
+
+Found = FoundShards  # RENAME
+sift = pick_shards  # RENAME

@@ -130,7 +130,7 @@ ADVICE = {
 
 
 def unread_kind(head: bytes) -> str | None:
-    """The name of the binary format that starts so, if it is one that tfshard does not read."""
+    """Returns the name of the binary format that starts so, if tfshard does not read it."""
     if b"\0" not in head:  # each of these has one early on, and a text may start with any words
         return None
     matches = (kind for kind in _UNREAD_KINDS if re.match(kind.signature, head, re.DOTALL))

@@ -1,4 +1,4 @@
-"""The content of a gzip or zlib file, however many members or streams it has."""
+"""Inflates a gzip or zlib file, however many members or streams it has."""
 
 import zlib
 from collections.abc import Iterator
@@ -13,13 +13,13 @@ _STEP_BYTES = 64 << 10  # of input for one call
 _OUTPUT_BYTES = 1 << 20  # of output from one call, whatever the ratio
 
 
-class _Rejected(Exception):
+class _RejectedInput(Exception):
     def __init__(self, position: int) -> None:
         self.position = position
 
 
 def inflate(file: File, compression: Compression, read_bytes: int = 4 << 20) -> Iterator[bytes]:
-    """Chunks of bounded size. Raises InflateError, after all that precedes the damage."""
+    """Yields chunks of bounded size. Raises InflateError, after all that precedes the damage."""
     from isal import isal_zlib
 
     given = 0
@@ -28,23 +28,23 @@ def inflate(file: File, compression: Compression, read_bytes: int = 4 << 20) -> 
             given += len(chunk)
             yield chunk
         return
-    except _Rejected as rejected:
+    except _RejectedInput as rejected:
         suspect = rejected.position
-    # The call that failed took its output with it. Going over that stretch again, a byte at a
+    # The call that failed took its output with it. Going over that step again, a byte at a
     # time, recovers the last intact records and finds the place.
     try:
         for chunk in _inflate(zlib, file, compression, _steps(file, read_bytes, suspect)):
             if len(chunk) > given:
                 yield chunk[given:]
             given = max(0, given - len(chunk))
-    except _Rejected as rejected:
+    except _RejectedInput as rejected:
         raise InflateError(
             f"the {compression} data is damaged at or before byte {rejected.position:,} of the file"
         ) from None
 
 
 def _steps(file: File, read_bytes: int, suspect: int) -> Iterator[tuple[int, bytes]]:
-    """The file's bytes with their positions; one at a time for a step's length from `suspect`."""
+    """Yields the file's bytes with their positions; singly for a step's length from `suspect`."""
     for start in range(0, file.size, read_bytes):
         data, at = file.read(start, start + read_bytes), 0
         while at < len(data):
@@ -70,7 +70,7 @@ def _inflate(
             try:
                 chunk = inflater.decompress(data, _OUTPUT_BYTES)
             except library.error:
-                raise _Rejected(max(position, end - len(data))) from None
+                raise _RejectedInput(max(position, end - len(data))) from None
             if chunk:
                 yield chunk
             if inflater.eof:

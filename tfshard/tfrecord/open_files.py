@@ -1,4 +1,4 @@
-"""The files that a dataset keeps open, and reading many ranges of one."""
+"""Keeps a dataset's files open, and reads many ranges of one at once."""
 
 import resource
 from functools import lru_cache

@@ -5,11 +5,10 @@ of the file from one inside a payload is how the chain of records that follows i
 """
 
 from tfshard.codec import MAX_RECORD_BYTES, find_header, scan
+from tfshard.codec.block import FOOTER_BYTES, FRAME_BYTES, HEADER_BYTES
 from tfshard.storage import File
-from tfshard.tfrecord.sniff import HEADER_BYTES, starts_with_header
+from tfshard.tfrecord.sniff import starts_with_header
 
-_CRC_BYTES = 4
-_FRAME_BYTES = HEADER_BYTES + _CRC_BYTES
 _FIRST_READ = 4 << 10
 _LARGEST_READ = 4 << 20
 _LONG_CHAIN = 256 << 20  # taken to be the file's own without following it further
@@ -19,7 +18,7 @@ _ONES = 0xFFFFFFFF
 
 
 def next_header(file: File, start: int, stop: int) -> int:
-    """The first sound header that starts in this range of bytes, or else `stop`."""
+    """Returns the offset of the first sound header that starts in this range, or else `stop`."""
     size = _FIRST_READ
     while start < stop:
         size = min(size, stop - start)
@@ -31,7 +30,7 @@ def next_header(file: File, start: int, stop: int) -> int:
 
 
 def next_record(file: File, damaged: int, previous: int | None) -> int:
-    """Where the file's records go on after the damaged one at this offset, or the file's size.
+    """Returns where the file's records go on after the damaged one, or else the file's size.
 
     `previous` is where the last intact record starts.
     """
@@ -45,7 +44,7 @@ def next_record(file: File, damaged: int, previous: int | None) -> int:
     position = damaged + HEADER_BYTES
     while (position := next_header(file, position, end)) < end:
         reach = _chain_end(file, position, end)
-        if reach > end - _CRC_BYTES and reach > position:
+        if reach > end - FOOTER_BYTES and reach > position:
             return position
         position = max(reach, position + 1)
     if end == file.size or _declared_end(file, end) or _proven_end(file, end):
@@ -54,8 +53,8 @@ def next_record(file: File, damaged: int, previous: int | None) -> int:
 
 
 def _search(file: File, damaged: int, previous: int | None) -> int:
-    """The first of the file's own records, after one whose extent is unknown."""
-    payload, position = _Checksum(file, damaged + HEADER_BYTES), damaged + 1
+    """Returns the offset of the file's next own record, after one whose length is unknown."""
+    payload, position = _PayloadChecksum(file, damaged + HEADER_BYTES), damaged + 1
     # Where a neighbour's payload holds records, the damaged one's did too.
     nesting = previous is not None and _holds_records(file, previous)
     doubtful = None  # the first chain that ends in bytes that are no record at all
@@ -74,9 +73,9 @@ def _search(file: File, damaged: int, previous: int | None) -> int:
             return position if doubtful is None or _holds_records(file, position) else doubtful
         # What follows a payload's last record can be as short as the payload's checksum.
         # What is left of a destroyed record cannot, unless the file was cut there.
-        gap = next_header(file, reach, min(file.size, reach + _FRAME_BYTES)) - reach
-        cut = reach + gap == file.size and gap != _CRC_BYTES
-        if doubtful is None and (gap >= _FRAME_BYTES or cut):
+        gap = next_header(file, reach, min(file.size, reach + FRAME_BYTES)) - reach
+        cut = reach + gap == file.size and gap != FOOTER_BYTES
+        if doubtful is None and (gap >= FRAME_BYTES or cut):
             if _holds_records(file, position):
                 return position
             doubtful = None if nesting else position
@@ -87,23 +86,24 @@ def _search(file: File, damaged: int, previous: int | None) -> int:
 
 
 def _declared_end(file: File, start: int) -> int | None:
+    """Returns where a record ends according to its header, or None if that is damaged."""
     header = file.read(start, start + HEADER_BYTES)
     if not starts_with_header(header):
         return None
-    return start + _FRAME_BYTES + int.from_bytes(header[:8], "little")
+    return start + FRAME_BYTES + int.from_bytes(header[:8], "little")
 
 
 def _proven_end(file: File, start: int) -> int | None:
-    """The end of a record with half a header: either half gives a length to try."""
+    """Returns the end of a record with half a sound header. Either half gives a length to try."""
     header = file.read(start, start + HEADER_BYTES)
     stated, crc = int.from_bytes(header[:8], "little"), int.from_bytes(header[8:], "little")
     for length in (stated, _length_with_crc(_unmasked(crc))):
-        end = start + _FRAME_BYTES + length
+        end = start + FRAME_BYTES + length
         # Twelve zeros state an empty record, but are far more often a hole in the file.
         if end > file.size or length > MAX_RECORD_BYTES or not any(header):
             continue
         plausible = end + HEADER_BYTES > file.size or length < _LARGEST_READ
-        if (plausible or _declared_end(file, end)) and _Checksum(
+        if (plausible or _declared_end(file, end)) and _PayloadChecksum(
             file, start + HEADER_BYTES
         ).ends_record_at(end):
             return end
@@ -111,12 +111,13 @@ def _proven_end(file: File, start: int) -> int | None:
 
 
 def _holds_records(file: File, start: int) -> bool:
-    end = (_declared_end(file, start) or start) - _CRC_BYTES
+    """Whether the payload of the record at `start` has a record's header in it."""
+    end = (_declared_end(file, start) or start) - FOOTER_BYTES
     return next_header(file, start + HEADER_BYTES, end) < end
 
 
 def _chain_end(file: File, position: int, limit: int) -> int:
-    """The end of the intact records that follow each other from here, or one past `limit`."""
+    """Returns the end of the intact records that follow each other, stopping after `limit`."""
     size = _FIRST_READ
     while position < limit:
         found = scan(file.read(position, position + size))
@@ -127,7 +128,7 @@ def _chain_end(file: File, position: int, limit: int) -> int:
     return position
 
 
-class _Checksum:
+class _PayloadChecksum:
     """The running CRC of a payload whose end is being looked for."""
 
     def __init__(self, file: File, start: int) -> None:
@@ -136,7 +137,7 @@ class _Checksum:
     def ends_record_at(self, end: int) -> bool:
         from crc32c import crc32c
 
-        stop = end - _CRC_BYTES
+        stop = end - FOOTER_BYTES
         if stop < self.position or stop - self.start > MAX_RECORD_BYTES:
             return False
         while self.position < stop:
@@ -151,7 +152,7 @@ def _unmasked(masked: int) -> int:
 
 
 def _length_with_crc(crc: int) -> int:
-    """The one length below 4 GiB whose eight bytes have this CRC32C: the CRC, run backwards."""
+    """Returns the one length below 4 GiB that has this CRC32C, by running the CRC backwards."""
     state = crc ^ _ONES
     for _ in range(64):
         state = (state ^ _POLYNOMIAL) << 1 | 1 if state >> 31 else state << 1

@@ -18,7 +18,7 @@ from tfshard.schemas.observation import Observation
 from tfshard.storage import File, FileInfo, Store
 from tfshard.storage.threads import overlapped
 from tfshard.storage.urls import display_url
-from tfshard.tfrecord.discover import Found
+from tfshard.tfrecord.discover import FoundShards
 from tfshard.tfrecord.parallel import Progress, map_files
 from tfshard.tfrecord.stream import BLOCK_BYTES, Damage, compression_of, read_placed
 
@@ -108,7 +108,7 @@ class ScannedFile:
 
 def scan_files(
     store: Store,
-    found: Found,
+    found: FoundShards,
     progress: Progress | None,
     columns: Collection[str] | None = None,
     offsets_of: str | None = None,

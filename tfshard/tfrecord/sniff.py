@@ -1,14 +1,14 @@
-"""What a file is, told from its first bytes. Names lie, about compression above all."""
+"""Tells what a file is from its first bytes, as its name may be wrong about its compression."""
 
 import re
 import zlib
 
 from tfshard.codec import find_header
+from tfshard.codec.block import HEADER_BYTES
 from tfshard.format.manifest import Compression
 from tfshard.tfrecord import file_kinds
 
 HEAD_BYTES = 64 << 10
-HEADER_BYTES = 12  # a record's length, and the checksum of that length
 WINDOW_BITS = {"gzip": 31, "zlib": 15}
 
 LFS_POINTER = "a Git LFS pointer"
@@ -59,7 +59,7 @@ def is_tfrecord(head: bytes) -> bool:
 
 
 def compression_of(head: bytes) -> Compression:
-    """How to read a file that is meant to hold records, even if its start is damaged."""
+    """Returns the compression of a file that should hold records, even if its start is damaged."""
     # A record's length can begin with either magic number, so the plain header goes first.
     if starts_with_header(head):
         return "none"
@@ -73,7 +73,7 @@ def compression_of(head: bytes) -> Compression:
 
 
 def foreign_kind(head: bytes) -> str | None:
-    """What a file that is no TFRecord file is instead, such as "JSON". None if unknown."""
+    """Returns what a file is if it is no TFRecord file, such as "JSON". None if unknown."""
     if is_tfrecord(head):
         return None
     if unread := file_kinds.unread_kind(head):
@@ -93,7 +93,7 @@ def foreign_kind(head: bytes) -> str | None:
 
 
 def advice_for(kind: str | None) -> str | None:
-    """What to do about a kind of file that no command reads. None for any other kind."""
+    """Returns what to do about a kind of file that no command reads, or None for any other."""
     return _ADVICE.get(kind or "")
 
 
@@ -111,7 +111,7 @@ def _wrapper(head: bytes) -> Compression:
 
 
 def _inflated(head: bytes, size: int = 1024) -> bytes | None:
-    """The first bytes inside a compressed file: b"" if it is empty, None if there are none."""
+    """Returns the first bytes inside a compressed file: b"" if it is empty, None on failure."""
     wrapper, content = _wrapper(head), b""
     if wrapper == "none":
         return None

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tfshard.codec import Block, scan
-from tfshard.codec.block import FRAME_BYTES
+from tfshard.codec.block import FRAME_BYTES, HEADER_BYTES
 from tfshard.codec.compression import InflateError
 from tfshard.errors import DataError
 from tfshard.format.manifest import Compression
@@ -15,7 +15,7 @@ from tfshard.storage.urls import display_url
 from tfshard.tfrecord import sniff
 from tfshard.tfrecord.inflate import inflate
 from tfshard.tfrecord.resync import next_record
-from tfshard.tfrecord.sniff import HEAD_BYTES, HEADER_BYTES
+from tfshard.tfrecord.sniff import HEAD_BYTES
 
 BLOCK_BYTES = 4 << 20
 
@@ -27,7 +27,7 @@ _NOT_RECORDS = (
 
 
 @dataclass(frozen=True)
-class Place:
+class RecordPlace:
     """Where a record starts. Records count from 0, as `ds[i]` does."""
 
     url: str
@@ -35,8 +35,8 @@ class Place:
     offset: int
     compression: Compression = "none"
 
-    def after(self, records: int, size: int) -> "Place":
-        return Place(self.url, self.record + records, self.offset + size, self.compression)
+    def after(self, records: int, size: int) -> "RecordPlace":
+        return RecordPlace(self.url, self.record + records, self.offset + size, self.compression)
 
     @property
     def within_file(self) -> str:
@@ -49,9 +49,9 @@ class Place:
 
 @dataclass(frozen=True)
 class Damage:
-    """A stretch of a file that holds no intact record. It counts as one record."""
+    """A range of a file's bytes that holds no intact record. It counts as one record."""
 
-    place: Place
+    place: RecordPlace
     reason: str
     advice: str = _RESTORE
     resume: int | None = None  # where the records go on, if they can be followed further
@@ -68,6 +68,7 @@ class Damage:
 
 
 def compression_of(file: File) -> Compression:
+    """Returns a file's compression, going by its first bytes."""
     if sniff.starts_with_header(file.read(0, HEADER_BYTES)):
         return "none"
     return sniff.compression_of(file.read(0, HEAD_BYTES))
@@ -82,7 +83,7 @@ def read_blocks(
     first_record: int = 0,
     block_bytes: int = BLOCK_BYTES,
 ) -> Iterator[Block]:
-    """Checked Blocks, none of them empty. Damage is a DataError, after the records before it.
+    """Yields checked Blocks, none empty. Damage is a DataError, after the records before it.
 
     `start` and `stop` are for plain files: the records that start in that range of bytes.
     """
@@ -107,13 +108,13 @@ def read_placed(
     first_record: int = 0,
     block_bytes: int = BLOCK_BYTES,
     lenient: bool = False,
-) -> Generator[tuple[Place, Block | Damage], None, None]:
+) -> Generator[tuple[RecordPlace, Block | Damage], None, None]:
     """As `read_blocks`, with each Block's place. If `lenient`, damage is yielded, not raised.
 
     A plain file is then read on from its next intact record; a compressed one only for as long
     as it inflates and its records' lengths are sound.
     """
-    place = Place(file.url, first_record, start, compression or compression_of(file))
+    place = RecordPlace(file.url, first_record, start, compression or compression_of(file))
     stop = file.size if stop is None else min(stop, file.size)
     if place.compression != "none":
         items = _read_compressed(file, place, block_bytes)
@@ -126,8 +127,8 @@ def read_placed(
 
 
 def _read_plain(
-    file: File, place: Place, stop: int, size: int, lenient: bool
-) -> Iterator[tuple[Place, Block | Damage]]:
+    file: File, place: RecordPlace, stop: int, size: int, lenient: bool
+) -> Iterator[tuple[RecordPlace, Block | Damage]]:
     previous = None
     while True:
         try:
@@ -136,16 +137,16 @@ def _read_plain(
                 previous = place.offset + int(block.offsets[-2])
                 place = place.after(len(block), block.nbytes)
             return
-        except _Unreadable as error:
+        except _BadRecord as error:
             damage = _explain(file, place, str(error))
         resume = next_record(file, place.offset, previous) if lenient else file.size
         yield place, replace(damage, resume=resume)
         place = place.after(1, resume - place.offset)
-        size = min(size, 256 << 10)  # damage comes in crowds, and each wastes the rest of a read
+        size = min(size, 256 << 10)  # damage clusters, and each fault wastes the rest of a read
 
 
-class _Unreadable(Exception):
-    """Why the next record cannot be read."""
+class _BadRecord(Exception):
+    """The next record cannot be read. The message says why."""
 
 
 def _plain_blocks(file: File, position: int, stop: int, size: int) -> Iterator[Block]:
@@ -153,23 +154,25 @@ def _plain_blocks(file: File, position: int, stop: int, size: int) -> Iterator[B
     while position < stop:
         left, needed = file.size - position, needed or HEADER_BYTES
         if needed > left:  # before anything of that size is allocated
-            raise _Unreadable(_cut_short(left, needed))
+            raise _BadRecord(_cut_short(left, needed))
         buffer = np.empty(max(needed, min(size, stop - position)), np.uint8)
         buffer[: len(rest)] = rest
         filled = len(rest) + file.read_into(position + len(rest), buffer[len(rest) :].data)
         if filled < len(buffer):
             file.check()
-            raise _Unreadable(_cut_short(filled, needed))
+            raise _BadRecord(_cut_short(filled, needed))
         found = scan(buffer)
         if len(found.block):
             yield found.block
         position += found.block.nbytes
         if found.fault and position < stop:
-            raise _Unreadable(found.fault)
+            raise _BadRecord(found.fault)
         rest, needed = buffer[found.block.nbytes :], found.needed
 
 
-def _read_compressed(file: File, place: Place, size: int) -> Iterator[tuple[Place, Block | Damage]]:
+def _read_compressed(
+    file: File, place: RecordPlace, size: int
+) -> Iterator[tuple[RecordPlace, Block | Damage]]:
     # A record's bytes are gathered as they arrive: its header alone never sizes an allocation.
     chunks = inflate(file, place.compression, size)
     rest, needed, ended, reason = memoryview(b""), 0, False, None
@@ -207,8 +210,8 @@ def _cut_short(left: int, needed: int) -> str:
     return f"the file is cut short: it ends {left:,} bytes into {whole}"
 
 
-def _explain(file: File, place: Place, reason: str) -> Damage:
-    """At a file's very start, the likelier story is that it holds something else."""
+def _explain(file: File, place: RecordPlace, reason: str) -> Damage:
+    """Returns the Damage at a place. At byte 0, the file may well be of another kind."""
     if place.offset == 0:
         head = file.read(0, HEAD_BYTES)
         if sniff.is_compressed_twice(head):

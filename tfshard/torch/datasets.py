@@ -1,4 +1,4 @@
-"""The map-style dataset and the streaming one."""
+"""MapDataset and StreamingDataset, which feed a dataset to PyTorch's DataLoader."""
 
 import hashlib
 import os
@@ -12,7 +12,7 @@ from torch.utils import data
 from tfshard import options
 from tfshard.errors import UsageError, quoted
 from tfshard.reader.dataset import Dataset, reader_of
-from tfshard.reader.epochs import REMAINDERS, Plan, Window
+from tfshard.reader.epochs import REMAINDERS, EpochPlan, EpochWindow
 from tfshard.reader.opening import open as open_dataset
 from tfshard.reader.values.columns import Columns
 from tfshard.reader.windows import read_windows
@@ -104,7 +104,7 @@ class StreamingDataset(data.IterableDataset):
                 f'buffer_size counts bytes, not records: expected "64kB" or more, such as "256MB", '
                 f"found {quoted(buffer_size)}."
             )
-        self._place = _given_place(rank, world_size)
+        self._rank_and_size = _given_rank(rank, world_size)
         self._collate = collate_fn
         self._source = _source(source, fill)
         self._extents = reader_of(self._source.dataset).records.extents()
@@ -120,30 +120,31 @@ class StreamingDataset(data.IterableDataset):
         return self._plan()[0].steps
 
     def __iter__(self) -> Iterator[Any]:
-        return _Epoch(self._source, self._collate, *self._plan(), int(self._epoch))
+        return _EpochIterator(self._source, self._collate, *self._plan(), int(self._epoch))
 
     def __getstate__(self) -> dict[str, Any]:
         # A spawned worker has no process group to ask.
-        return self.__dict__ | {"_place": self._place or _distributed_place()}
+        return self.__dict__ | {"_rank_and_size": self._rank_and_size or _distributed_rank()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
         self._epoch.share_memory_()  # a copy that was not made for a worker has lost that
 
-    def _plan(self) -> tuple[Plan, int]:
+    def _plan(self) -> tuple[EpochPlan, int]:
         # Asked for late, as the dataset may have been made before the process group.
-        rank, ranks = self._place or _distributed_place() or (0, 1)
+        rank, ranks = self._rank_and_size or _distributed_rank() or (0, 1)
         window = self._buffer_bytes // 2
-        return Plan(
+        plan = EpochPlan(
             self._extents, self._batch_size, ranks, self._remainder, self._seed, window
-        ), rank
+        )
+        return plan, rank
 
 
-class _Epoch:
-    """One worker's batches. torchdata's StatefulDataLoader saves and restores its state."""
+class _EpochIterator:
+    """Yields one worker's batches. torchdata's StatefulDataLoader saves and restores its state."""
 
     def __init__(
-        self, source: Source, collate: Collate | None, plan: Plan, rank: int, epoch: int
+        self, source: Source, collate: Collate | None, plan: EpochPlan, rank: int, epoch: int
     ) -> None:
         self._source, self._collate, self._plan, self._rank = source, collate, plan, rank
         info = data.get_worker_info()
@@ -197,7 +198,9 @@ class _Epoch:
         return _batches(self._source, windows, as_rows=self._collate is not None)
 
 
-def _batches(source: Source, windows: Iterator[Window], as_rows: bool) -> Iterator[Columns | Rows]:
+def _batches(
+    source: Source, windows: Iterator[EpochWindow], as_rows: bool
+) -> Iterator[Columns | Rows]:
     for records, size in read_windows(reader_of(source.dataset), windows):
         if as_rows:
             for start in range(0, records.num_rows, size):
@@ -213,7 +216,8 @@ def _checked(name: str, check: options.Check, value: Any) -> Any:
         raise UsageError(f"{name}: expected {error}, found {quoted(value)}.") from None
 
 
-def _given_place(rank: int | None, world_size: int | None) -> tuple[int, int] | None:
+def _given_rank(rank: int | None, world_size: int | None) -> tuple[int, int] | None:
+    """Returns the checked rank and world size, or None if neither was given."""
     if rank is None and world_size is None:
         return None
     if rank is None or world_size is None:
@@ -222,7 +226,8 @@ def _given_place(rank: int | None, world_size: int | None) -> tuple[int, int] | 
     return rank, _checked("world_size", options.whole(rank + 1), world_size)
 
 
-def _distributed_place() -> tuple[int, int] | None:
+def _distributed_rank() -> tuple[int, int] | None:
+    """Returns the rank and world size of the process group, or None if there is none."""
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         return torch.distributed.get_rank(), torch.distributed.get_world_size()
     return None

@@ -1,4 +1,4 @@
-"""Adopts existing files where they lie: an index for each, and what their manifest needs."""
+"""Adopts existing TFRecord files in place: writes their indexes, and describes them as shards."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -19,8 +19,8 @@ from tfshard.tfrecord.watched_file import ChecksummedFile
 
 
 @dataclass(frozen=True)
-class Adopted:
-    """One file that has its index."""
+class AdoptedFile:
+    """An existing file whose index has been written."""
 
     file: FileInfo
     index_url: str
@@ -31,13 +31,15 @@ class Adopted:
 
 @dataclass(frozen=True)
 class Adoption:
+    """What a manifest says of a set of adopted files."""
+
     shards: tuple[Shard, ...]  # by split, then in the files' order
     splits: tuple[str, ...]
     schema: Schema
     warnings: tuple[str, ...]
 
 
-def adopt_file(store: Store, file: FileInfo, index_url: str, threads: int = 1) -> Adopted:
+def adopt_file(store: Store, file: FileInfo, index_url: str, threads: int = 1) -> AdoptedFile:
     """Reads a file once, checks every record, and writes its index. Safe to repeat."""
     with store.open(file) as opened:
         scan = FileScan(summed := ChecksummedFile(opened))
@@ -50,25 +52,25 @@ def adopt_file(store: Store, file: FileInfo, index_url: str, threads: int = 1) -
             crc32c = summed.finish()
             opened.check()
             index.write(store, index_url, file.size, crc32c)
-    return Adopted(file, index_url, scan.compression, crc32c, observation.pack())
+    return AdoptedFile(file, index_url, scan.compression, crc32c, observation.pack())
 
 
-def settle(
-    adopted: Iterable[Adopted],
+def build_adoption(
+    adopted: Iterable[AdoptedFile],
     splits: Sequence[str],
     folder: str,
     wanted: Schema | None = None,
     declared: SchemaFile | None = None,
 ) -> Adoption:
-    """What a manifest in `folder` says of these files, given in order with each one's split.
+    """Describes files, given in order with each one's split, for a manifest in `folder`.
 
     `wanted` holds the entries of the schema file `declared` that have a type.
     """
     pairs = list(zip(adopted, splits, strict=True))
-    shards = [_shard(one, split, folder) for one, split in pairs if one.observation.records]
+    shards = [_shard(each, split, folder) for each, split in pairs if each.observation.records]
 
     def observations() -> Iterator[tuple[str, Observation]]:
-        return ((display_url(one.file.url), one.observation.unpack()) for one, _ in pairs)
+        return ((display_url(each.file.url), each.observation.unpack()) for each, _ in pairs)
 
     # As in a conversion, what a schema file leaves out may have values of two kinds.
     inference = infer(observations(), wanted, wanted.names if wanted else None)
@@ -97,19 +99,23 @@ def settle(
     return Adoption(tuple(shards), tuple(order), schema, tuple(warnings))
 
 
-def _shard(one: Adopted, split: str, folder: str) -> Shard:
+def _shard(adopted: AdoptedFile, split: str, folder: str) -> Shard:
     def path(url: str) -> str:
-        # Through a link too: a path below the folder stays right when the folder is moved.
+        # A relative path stays right when the folder is moved, so look for one through links too.
         real = storage.join(storage.real_url(storage.parent(url)), storage.basename(url))
         below = storage.relative(url, folder) or storage.relative(real, storage.real_url(folder))
         return below or storage.redact(url)
 
     return Shard(
-        path=path(one.file.url),
-        index=path(one.index_url),
+        path=path(adopted.file.url),
+        index=path(adopted.index_url),
         split=split,
-        records=one.observation.records,
-        bytes=one.file.size,
-        crc32c=one.crc32c,
-        compression=one.compression,
+        records=adopted.observation.records,
+        bytes=adopted.file.size,
+        crc32c=adopted.crc32c,
+        compression=adopted.compression,
     )
+
+
+Adopted = AdoptedFile  # RENAME
+settle = build_adoption  # RENAME

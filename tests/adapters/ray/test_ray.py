@@ -55,7 +55,7 @@ def read_blocks(in_ray, path, **options):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("form", ["indexed", "gzip", "bare", "bare gzip", "adopted gzip"])
+@pytest.mark.parametrize("form", ["indexed", "gzip", "unindexed", "unindexed gzip", "adopted gzip"])
 def test_one_large_file_comes_in_bounded_blocks(in_ray, large, tmp_path, form):
     path, data, texts = large
     if form == "gzip":
@@ -63,14 +63,14 @@ def test_one_large_file_comes_in_bounded_blocks(in_ray, large, tmp_path, form):
         write_dataset(path := tmp_path, table.to_batches()[0], shards=1, compression="gzip")
     elif form != "indexed":
         members = gzip.compress(data[:1000], 1) + gzip.compress(data[1000:], 1)
-        ((path := tmp_path) / "data.tfrecord").write_bytes(data if form == "bare" else members)
+        ((path := tmp_path) / "data.tfrecord").write_bytes(data if form == "unindexed" else members)
         if form == "adopted gzip":
             foreign.adopt(path, path)
 
     known, tasks, blocks = read_blocks(in_ray, path, block_bytes=BLOCK_BYTES)
 
     assert known == ROWS
-    assert (tasks == 1) if form in ("bare gzip", "adopted gzip") else (tasks >= 12)
+    assert (tasks == 1) if form in ("unindexed gzip", "adopted gzip") else (tasks >= 12)
     assert max(block.nbytes for block in blocks) <= 1.5 * BLOCK_BYTES
     assert pa.concat_tables(blocks).to_pydict() == {"id": list(range(ROWS)), "text": texts}
 

@@ -9,8 +9,8 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from tfshard.errors import UsageError
-from tfshard.reader.epochs import REMAINDERS, Plan
-from tfshard.reader.extents import Extents
+from tfshard.reader.epochs import REMAINDERS, EpochPlan
+from tfshard.reader.extents import FileExtents
 
 MB = 1_000_000
 
@@ -37,11 +37,11 @@ def rank_batches(plan, rank=0, workers=1, epoch=0):
 @st.composite
 def plans(draw):
     files = draw(st.lists(st.tuples(st.integers(0, 200), st.integers(16, 500)), max_size=12))
-    extents = Extents.of([(count, count * size) for count, size in files], draw(st.booleans()))
+    extents = FileExtents.of([(count, count * size) for count, size in files], draw(st.booleans()))
     sizes = draw(st.integers(1, 40)), draw(st.integers(1, 5))
     rest = st.sampled_from(REMAINDERS), st.none() | st.integers(0, 9), st.integers(4000, 200_000)
     try:
-        return Plan(extents, *sizes, *map(draw, rest))
+        return EpochPlan(extents, *sizes, *map(draw, rest))
     except UsageError:
         assume(False)
 
@@ -75,19 +75,19 @@ def test_a_resumed_worker_gets_the_rest_of_its_batches(plan, workers, done):
 
 @pytest.mark.parametrize("workers", [1, 2, 3, 4, 12])
 def test_the_short_batch_comes_last(workers):
-    plan = Plan(Extents.of([(95, 9500)]), 10, 1, "keep", 0, MB)
+    plan = EpochPlan(FileExtents.of([(95, 9500)]), 10, 1, "keep", 0, MB)
     assert list(map(len, rank_batches(plan, workers=workers))) == [10] * 9 + [5]
 
 
 def test_steps_that_cannot_be_equal_need_a_stated_remainder():
     with pytest.raises(UsageError, match=r'5 records .* 2 ranks .* remainder="drop"'):
-        Plan(Extents.of([(5, 500)]), 1, 2, "keep", 0, MB)
+        EpochPlan(FileExtents.of([(5, 500)]), 1, 2, "keep", 0, MB)
 
 
 def test_the_order_follows_from_seed_and_epoch():
     def order(seed, epoch):
         return rank_batches(
-            Plan(Extents.of([(900, 9000)] * 3), 8, 2, "keep", seed, MB), 0, 2, epoch
+            EpochPlan(FileExtents.of([(900, 9000)] * 3), 8, 2, "keep", seed, MB), 0, 2, epoch
         )
 
     assert order(1, 1) == order(1, 1)
@@ -95,12 +95,12 @@ def test_the_order_follows_from_seed_and_epoch():
 
 
 def test_without_a_shuffle_one_worker_keeps_the_records_order():
-    plan = Plan(Extents.of([(900, 90_000)] * 3), 7, 1, "keep", None, 20_000)
+    plan = EpochPlan(FileExtents.of([(900, 90_000)] * 3), 7, 1, "keep", None, 20_000)
     assert np.concatenate(rank_batches(plan)).tolist() == list(range(2700))
 
 
 def test_each_epoch_drops_other_records():
-    plan = Plan(Extents.of([(1030, 100_000)]), 100, 1, "drop", 0, MB)
+    plan = EpochPlan(FileExtents.of([(1030, 100_000)]), 100, 1, "drop", 0, MB)
     seen = {int(n) for epoch in range(3) for n in np.ravel(rank_batches(plan, epoch=epoch))}
     assert len(seen) == 1030
 
@@ -109,8 +109,8 @@ def test_each_epoch_drops_other_records():
 def test_sorted_labels_are_mixed_nearly_as_by_a_full_shuffle(shards):
     """Ten labels in order, in 100 times the bytes of a window, for two ranks of two workers."""
     count = 1_280_000
-    extents = Extents.of([(count // shards, 12_800 * MB // shards)] * shards)
-    plan = Plan(extents, 256, 2, "drop", 0, 128 * MB)
+    extents = FileExtents.of([(count // shards, 12_800 * MB // shards)] * shards)
+    plan = EpochPlan(extents, 256, 2, "drop", 0, 128 * MB)
 
     def distance_from_even(batches):
         shares = [np.bincount(batch * 10 // count, minlength=10) / 256 for batch in batches]
@@ -125,7 +125,7 @@ def test_sorted_labels_are_mixed_nearly_as_by_a_full_shuffle(shards):
 def test_windows_are_bounded_in_bytes_and_read_in_large_ranges_whatever_the_records_sizes():
     files = [(1_000_000, 128 * MB)] * 20 + [(1000, 128 * MB)] * 20 + [(10, 128 * MB)] * 20
     firsts, places = (np.cumsum([0, *column]) for column in zip(*files, strict=True))
-    plan = Plan(Extents.of(files), 2, 1, "keep", 0, 128 * MB)
+    plan = EpochPlan(FileExtents.of(files), 2, 1, "keep", 0, 128 * MB)
     reads = [
         np.diff(np.interp(window.ranges, firsts, places)).ravel()
         for window in plan.windows(0, 0, range(plan.steps))
@@ -135,7 +135,9 @@ def test_windows_are_bounded_in_bytes_and_read_in_large_ranges_whatever_the_reco
 
 
 def test_files_that_cannot_seek_are_read_forwards_and_a_few_at_a_time():
-    plan = Plan(Extents.of([(1000, 10 * MB)] * 40, seekable=False), 10, 1, "keep", 0, 8 * MB)
+    plan = EpochPlan(
+        FileExtents.of([(1000, 10 * MB)] * 40, seekable=False), 10, 1, "keep", 0, 8 * MB
+    )
     reached = {}
     for window in plan.windows(0, 0, range(plan.steps)):
         for start, stop in window.ranges:

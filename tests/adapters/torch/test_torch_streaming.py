@@ -19,7 +19,7 @@ from support import foreign
 from support.datasets import numbered, write_dataset
 from support.stores import bucket
 from tfshard.storage import Store
-from tfshard.tfrecord.compressed import Cursor
+from tfshard.tfrecord.compressed import InflateCursor
 
 pytestmark = [
     pytest.mark.full,
@@ -168,8 +168,8 @@ def test_a_loop_can_go_on_after_its_collate_function_fails(t, folder):
     assert next(batches) == 1 / 10
 
 
-@pytest.mark.parametrize("kind", ["gzip", "bare", "bare gzip", "adopted gzip"])
-def test_compressed_and_bare_files_stream_in_one_pass(t, tmp_path, monkeypatch, kind):
+@pytest.mark.parametrize("kind", ["gzip", "unindexed", "unindexed gzip", "adopted gzip"])
+def test_compressed_and_unindexed_files_stream_in_one_pass(t, tmp_path, monkeypatch, kind):
     source = tmp_path / "data"
     source.mkdir()
     if kind == "gzip":
@@ -182,8 +182,8 @@ def test_compressed_and_bare_files_stream_in_one_pass(t, tmp_path, monkeypatch, 
         if kind == "adopted gzip":
             foreign.adopt(source, source)
     stream = t.StreamingDataset(source, 32, buffer_size="100kB", collate_fn=t.pad_collate)
-    starts, begin = [], Cursor.__init__
-    monkeypatch.setattr(Cursor, "__init__", lambda *a: starts.append(1) or begin(*a))
+    starts, begin = [], InflateCursor.__init__
+    monkeypatch.setattr(InflateCursor, "__init__", lambda *a: starts.append(1) or begin(*a))
     with warnings.catch_warnings(action="error"):  # reading backwards would warn
         for epoch in range(2):
             stream.set_epoch(epoch)

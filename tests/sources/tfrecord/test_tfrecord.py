@@ -88,7 +88,7 @@ def test_a_plain_file_is_cut_anywhere_even_if_payloads_hold_records(tmp_path, pa
     assert [row["id"] for row in source.rows()] == list(range(30))
 
 
-def test_compressed_and_empty_files_are_one_piece_each(tmp_path):
+def test_compressed_and_empty_files_are_one_partition_each(tmp_path):
     packed, empty = write(tmp_path / "a", noisy(50), gzip.compress), write(tmp_path / "b", [])
     source = Source(packed, empty, packed, partition_bytes=100)
     assert len(source.surveys) == 3
@@ -145,7 +145,7 @@ def test_our_own_shard_keeps_its_types_and_is_cut_by_its_index(tmp_path, compres
     assert [row["id"] for row in source.rows()] == list(range(1500))
 
 
-def test_an_adopted_compressed_shard_is_one_piece(tmp_path):
+def test_an_adopted_compressed_shard_is_one_partition(tmp_path):
     path = write(tmp_path / "a", noisy(100), gzip.compress)
     adopt(tmp_path, tmp_path)
     source = Source(path, partition_bytes=100, batch_bytes=1000)
@@ -176,15 +176,15 @@ def test_a_shard_cut_between_records_is_caught_by_its_count(tmp_path):
     assert "15 were found" in Source(path, lenient=True).inferred.warnings[0]
 
 
-def test_datasets_and_bare_files_merge_where_their_types_widen(tmp_path):
+def test_datasets_and_unindexed_files_merge_where_their_types_widen(tmp_path):
     ours = write_dataset(tmp_path / "ours", [example(id=1, noise=b"\xff")])
-    bare = write(tmp_path / "bare", [example(id=1 << 40, more=1.5)])
-    assert Source(ours, bare).rows() == [
+    unindexed = write(tmp_path / "unindexed", [example(id=1 << 40, more=1.5)])
+    assert Source(ours, unindexed).rows() == [
         {"id": 1, "noise": b"\xff", "more": None},
         {"id": 1 << 40, "noise": None, "more": 1.5},
     ]
     for other in (example(id=1.5), b"plain text"):
-        source = Source(ours, write(tmp_path / "bare", [other]))
+        source = Source(ours, write(tmp_path / "unindexed", [other]))
         assert (source.inferred.plan.schema.record, len(source.records())) == ("raw", 2)
         with pytest.raises(DataError, match="Convert them apart"):
             source.rows()

@@ -1,4 +1,4 @@
-"""One Schema for all TFRecord inputs: inferred, from their manifests, or from both."""
+"""Decides one Schema for all TFRecord inputs: inferred, from their manifests, or from both."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -14,10 +14,10 @@ from tfshard.schemas.stored_form import counts_differently, is_misread, stored_k
 from tfshard.schemas.widening import merge_columns
 from tfshard.sources.read_options import ReadOptions
 from tfshard.sources.source import InferredColumns, Surveys
-from tfshard.sources.tfrecord.listed_shards import Listed, schema_of
+from tfshard.sources.tfrecord.listed_shards import ListedShard, schema_of
 from tfshard.storage.urls import display_url
 
-RecordSurveys = Surveys[Listed | None, Packed | None]  # no evidence where an index was read
+RecordSurveys = Surveys[ListedShard | None, Packed | None]  # no evidence where an index was read
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,7 @@ class DecodingPlan:
 
 
 def infer_columns(surveys: RecordSurveys, options: ReadOptions) -> InferredColumns[DecodingPlan]:
+    """Returns the columns of all inputs, and the plan by which their records are decoded."""
     warnings = _check_counts(surveys, options)
     files = {
         partition.detail.folder: partition.file for partition, _ in surveys if partition.detail
@@ -63,7 +64,7 @@ def infer_columns(surveys: RecordSurveys, options: ReadOptions) -> InferredColum
 
 
 def _check_counts(surveys: RecordSurveys, options: ReadOptions) -> list[str]:
-    """Only a count catches a file that was cut between two records."""
+    """Compares record counts with the manifests. Nothing else shows a file cut between records."""
     found: dict[str, tuple[int, int]] = {}
     for partition, survey in surveys:
         if partition.detail and survey.evidence is not None:
@@ -84,10 +85,10 @@ def _check_counts(surveys: RecordSurveys, options: ReadOptions) -> list[str]:
 
 def _inference(
     surveys: RecordSurveys,
-    sources: list[tuple[str, Schema]],
+    inputs: list[tuple[str, Schema]],
     options: ReadOptions,
 ) -> Inference:
-    """`sources` are the datasets among the inputs, each as one of its files and its Schema."""
+    """Types all records. `inputs` are the datasets among them, each as one file and a Schema."""
     wanted = options.wanted
     if wanted is not None and wanted.record == "raw":
         return Inference(wanted)
@@ -99,13 +100,13 @@ def _inference(
         if not p.detail and survey.evidence is not None
     ]
     inference = infer(((name, seen.unpack()) for name, seen in unlisted), wanted, options.columns)
-    if not sources or inference.conflict:
+    if not inputs or inference.conflict:
         return inference
     if first := next((name for name, seen in unlisted if seen.records), None):
-        sources.append((first, inference.schema))
+        inputs.append((first, inference.schema))
     try:
         return replace(
-            inference, schema=_with_target_units(_merged(sources, options), sources, options)
+            inference, schema=_with_target_units(_merged(inputs, options), inputs, options)
         )
     except TfshardError as error:
         if wanted is not None:
@@ -125,15 +126,15 @@ def _with_encoded_units(inferred: Schema, options: ReadOptions) -> Schema:
 
 
 def _with_target_units(
-    merged: Schema, sources: list[tuple[str, Schema]], options: ReadOptions
+    merged: Schema, inputs: list[tuple[str, Schema]], options: ReadOptions
 ) -> Schema:
-    """Takes the output's type where several inputs count a feature otherwise than it does.
+    """Takes the output's type for a feature that several inputs store in other units than it.
 
-    The widened type may hold less than that one, and plain files are meant in that one.
+    The widened type may hold less than the output's, and unindexed files are read in its units.
     """
-    if len(sources) < 2 or not options.targets:
+    if len(inputs) < 2 or not options.targets:
         return merged
-    written = [{f.name: f for f in schema} for _, schema in sources]
+    written = [{f.name: f for f in schema} for _, schema in inputs]
 
     def retyped(feature: Feature) -> Feature:
         target = options.targets.get(feature.name)
@@ -147,18 +148,18 @@ def _with_target_units(
     return replace(merged, features=tuple(map(retyped, merged)))
 
 
-def _merged(sources: list[tuple[str, Schema]], options: ReadOptions) -> Schema:
-    """A Schema that decodes the records of all of these."""
-    if all(schema == sources[0][1] for _, schema in sources):
-        return sources[0][1]
-    kinds = Counter(schema.record for _, schema in sources)
+def _merged(inputs: list[tuple[str, Schema]], options: ReadOptions) -> Schema:
+    """Returns a Schema that decodes the records of all of these."""
+    if all(schema == inputs[0][1] for _, schema in inputs):
+        return inputs[0][1]
+    kinds = Counter(schema.record for _, schema in inputs)
     if "raw" in kinds and len(kinds) > 1:
         raw, other = (
-            next(name for name, schema in sources if (schema.record == "raw") == is_raw)
+            next(name for name, schema in inputs if (schema.record == "raw") == is_raw)
             for is_raw in (True, False)
         )
         raise DataError(f"{raw} holds raw records, and {other} Examples. Convert them apart.")
-    named = [(name, schema.to_arrow()) for name, schema in sources]
+    named = [(name, schema.to_arrow()) for name, schema in inputs]
     features = tuple(
         declared_feature(column) or Feature(column.name, column.type, required=not column.nullable)
         for column in merge_columns(named, options.columns, missing_ok=True)
@@ -166,14 +167,14 @@ def _merged(sources: list[tuple[str, Schema]], options: ReadOptions) -> Schema:
     merged = Schema(features, "sequence" if "sequence" in kinds else next(iter(kinds)))
     if merged.record != "raw":
         check_schema(merged)
-        _require_same_encodings(merged, sources)
+        _require_same_encodings(merged, inputs)
     return merged
 
 
-def _require_same_encodings(merged: Schema, sources: list[tuple[str, Schema]]) -> None:
-    """Types that widen, such as int64 and float32, may still lie differently in a record."""
+def _require_same_encodings(merged: Schema, inputs: list[tuple[str, Schema]]) -> None:
+    """Refuses types that widen, such as int64 and float32, but are stored differently."""
     encodings = {feature.name: stored_keys(feature) for feature in merged}
-    for name, schema in sources:
+    for name, schema in inputs:
         for feature in schema:
             if not stored_keys(feature) <= encodings.get(feature.name, stored_keys(feature)):
                 raise DataError(

@@ -1,7 +1,7 @@
-"""Input files that are shards of a dataset: their manifest has their count and their schema."""
+"""Reads input files that are shards of a dataset, whose manifest has their count and schema."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 import numpy as np
@@ -10,7 +10,7 @@ from tfshard.codec import Block, RecordError
 from tfshard.errors import ChangedError, DataError, NotFoundError, StorageError
 from tfshard.format.manifest import Inputs, Manifest, Shard, holds_records
 from tfshard.format.names import MANIFEST_NAME
-from tfshard.format.selection import Selection, read_manifest
+from tfshard.format.selection import ShardSelection, read_manifest
 from tfshard.reader.indexed import IndexedRecords
 from tfshard.reader.shard_reader import SEE_VERIFY, ShardReader
 from tfshard.schemas import Schema
@@ -21,7 +21,7 @@ _ENTRIES_AT_ONCE = 1 << 16
 
 
 @dataclass(frozen=True)
-class Listed:
+class ListedShard:
     """A file's entry in the manifest beside it."""
 
     folder: str
@@ -29,33 +29,28 @@ class Listed:
     by_index: bool = False  # its Partitions count records, not bytes
 
 
-def find_listed(store: Store, file: FileInfo) -> tuple[Listed, Schema] | None:
+def find_listed(store: Store, file: FileInfo) -> tuple[ListedShard, Schema] | None:
+    """Returns a file's entry and schema from the manifest beside it, if that lists it."""
     folder = parent(file.url)
     try:
         manifest = store.stat(join(folder, MANIFEST_NAME))
-        entries = manifest and _entries(manifest, _Unkeyed(store))
+        entries = manifest and _entries(manifest, _UnkeyedStore(store))
     except (DataError, StorageError):
-        return None  # it was not asked for, and the file can be read without it
+        return None  # the user did not name the manifest, and the file can be read without it
     if not entries or (shard := entries[0].get(basename(file.url))) is None:
         return None
-    return Listed(folder, shard), entries[1]
+    return ListedShard(folder, shard), entries[1]
 
 
 @dataclass(frozen=True)
-class _Unkeyed:
+class _UnkeyedStore:
     """Passes a Store through a cache without being part of its key."""
 
-    store: Store
-
-    def __eq__(self, other: object) -> bool:
-        return True
-
-    def __hash__(self) -> int:
-        return 0
+    store: Store = field(compare=False)
 
 
 @lru_cache(4)  # each of a manifest's many shards asks for it; a FileInfo includes the version
-def _entries(file: FileInfo, through: _Unkeyed) -> tuple[dict[str, Shard], Schema] | None:
+def _entries(file: FileInfo, through: _UnkeyedStore) -> tuple[dict[str, Shard], Schema] | None:
     manifest = read_manifest(through.store, parent(file.url))
     if manifest is None or not holds_records(manifest):
         return None
@@ -63,6 +58,7 @@ def _entries(file: FileInfo, through: _Unkeyed) -> tuple[dict[str, Shard], Schem
 
 
 def schema_of(store: Store, file: FileInfo) -> Schema:
+    """Returns the schema of a file that `find_listed` has found before."""
     if found := find_listed(store, file):
         return found[1]
     raise ChangedError(
@@ -70,8 +66,8 @@ def schema_of(store: Store, file: FileInfo) -> Schema:
     )
 
 
-def indexed_bytes(store: Store, file: FileInfo, listed: Listed) -> tuple[int, bool] | None:
-    """The size of a shard's records, and whether it can be entered in the middle.
+def indexed_bytes(store: Store, file: FileInfo, listed: ListedShard) -> tuple[int, bool] | None:
+    """Returns the size of a shard's records, and whether a read can start in the middle.
 
     None if the index is of no use. The file is then scanned, which names any damage.
     """
@@ -85,15 +81,15 @@ def indexed_bytes(store: Store, file: FileInfo, listed: Listed) -> tuple[int, bo
 
 
 def read_indexed(
-    store: Store, listed: Listed, start: int, stop: int, block_bytes: int
+    store: Store, listed: ListedShard, start: int, stop: int, block_bytes: int
 ) -> Iterator[Block]:
-    """Records `start` to `stop` of a shard, each checked against its CRCs and its entry."""
+    """Yields records `start` to `stop` of a shard, each checked against its CRCs and entry."""
     records = _records(store, listed)
     reader = ShardReader.alone(store, listed.folder, listed.shard)
     for first in range(start, stop, _ENTRIES_AT_ONCE):
         last = min(stop, first + _ENTRIES_AT_ONCE)
-        stretches = reader.entries(first, last)["offset"] // np.uint64(block_bytes)
-        cuts = (first + 1 + np.flatnonzero(np.diff(stretches))).tolist()
+        block_numbers = reader.entries(first, last)["offset"] // np.uint64(block_bytes)
+        cuts = (first + 1 + np.flatnonzero(np.diff(block_numbers))).tolist()
         for low, high in zip([first, *cuts], [*cuts, last], strict=True):
             block = records.block(low, high)
             try:
@@ -104,8 +100,8 @@ def read_indexed(
             yield block
 
 
-def _records(store: Store, listed: Listed) -> IndexedRecords:
-    """The shard as a dataset of its own, which spares every worker the whole manifest."""
+def _records(store: Store, listed: ListedShard) -> IndexedRecords:
+    """Opens the shard as a dataset of its own, which spares every worker the whole manifest."""
     shard = listed.shard
     alone = Manifest(
         written_by="",
@@ -116,4 +112,6 @@ def _records(store: Store, listed: Listed) -> IndexedRecords:
         shards=(shard,),
         inputs=Inputs(0, "", 0, ()),
     )
-    return IndexedRecords(listed.folder, Selection(store, listed.folder, shard.split, [0], alone))
+    return IndexedRecords(
+        listed.folder, ShardSelection(store, listed.folder, shard.split, [0], alone)
+    )

@@ -31,7 +31,12 @@ from tfshard.sources.source import (
     record_origin,
 )
 from tfshard.sources.tfrecord.inference import DecodingPlan, RecordSurveys, infer_columns
-from tfshard.sources.tfrecord.listed_shards import Listed, find_listed, indexed_bytes, read_indexed
+from tfshard.sources.tfrecord.listed_shards import (
+    ListedShard,
+    find_listed,
+    indexed_bytes,
+    read_indexed,
+)
 from tfshard.storage import File, FileInfo
 from tfshard.storage.urls import display_url
 from tfshard.tfrecord.resync import next_header
@@ -44,39 +49,33 @@ _LARGEST_DECODED_NULL = 64 << 10
 _BAD_ROW_ADVICE = "Change the schema file to fit it"
 
 
-class TFRecordSource(RecordSource[Listed | None, Packed | None, DecodingPlan]):
+class TFRecordSource(RecordSource[ListedShard | None, Packed | None, DecodingPlan]):
     """Reads TFRecord files. A partition's detail is its file's entry in a manifest, if any."""
 
     has_hive_keys = False
 
     def partitions(
         self, file: FileInfo, options: ReadOptions
-    ) -> Iterator[Partition[Listed | None]]:
+    ) -> Iterator[Partition[ListedShard | None]]:
         listed = _listed(file, options)
         # Past damage, only a scan finds the intact records.
-        if (
-            listed
-            and not options.lenient
-            and (indexed := indexed_bytes(options.store, file, listed))
-        ):
-            size, splittable = indexed
-            count, detail = listed.shard.records, replace(listed, by_index=True)
-            partitions = (
-                max(1, min(count, -(-size // options.partition_bytes))) if splittable else 1
-            )
-            for start, stop in pairwise(count * at // partitions for at in range(partitions + 1)):
-                yield Partition(file, start, stop, size // partitions, detail=detail)
+        if listed and not options.lenient and (found := indexed_bytes(options.store, file, listed)):
+            size, splittable = found
+            records, detail = listed.shard.records, replace(listed, by_index=True)
+            count = max(1, min(records, -(-size // options.partition_bytes))) if splittable else 1
+            for start, stop in pairwise(records * at // count for at in range(count + 1)):
+                yield Partition(file, start, stop, size // count, detail=detail)
             return
-        partitions = 1
+        count = 1
         if file.size > options.partition_bytes:
             with options.store.open(file) as opened:
                 if compression_of(opened) == "none":
-                    partitions = -(-file.size // options.partition_bytes)
-        for start, stop in pairwise(file.size * at // partitions for at in range(partitions + 1)):
+                    count = -(-file.size // options.partition_bytes)
+        for start, stop in pairwise(file.size * at // count for at in range(count + 1)):
             yield Partition(file, start, stop, stop - start, exact=start == 0, detail=listed)
 
     def survey(
-        self, partition: Partition[Listed | None], options: ReadOptions
+        self, partition: Partition[ListedShard | None], options: ReadOptions
     ) -> Survey[Packed | None]:
         if partition.detail and partition.detail.by_index:
             return Survey(partition.start, partition.stop, partition.stop - partition.start, None)
@@ -95,7 +94,7 @@ class TFRecordSource(RecordSource[Listed | None, Packed | None, DecodingPlan]):
 
     def read(
         self,
-        partition: Partition[Listed | None],
+        partition: Partition[ListedShard | None],
         inferred: InferredColumns[DecodingPlan],
         options: ReadOptions,
     ) -> Iterator[Rows]:
@@ -107,19 +106,18 @@ class TFRecordSource(RecordSource[Listed | None, Packed | None, DecodingPlan]):
         for part in self.records(partition, options):
             for start in range(0, len(part.block), step):
                 block = part.block.slice(start, start + step)
-                faults = _strays(block) if plan.has_strays else []
+                faults = _stray_faults(block) if plan.has_strays else []
                 batch = _decode(codec, block, faults)
                 yield Rows(batch, partial(record_origin, partition.file, row), faults)
                 row += len(block)
             for origin, reason in part.damage:
-                batch = _spread(codec.decode(Block.empty()), np.ones(1, np.bool_))
+                batch = _with_null_rows(codec.decode(Block.empty()), np.ones(1, np.bool_))
                 yield Rows(batch, [origin].__getitem__, [Fault(0, None, reason)])
                 row += 1
 
     def records(
-        self, partition: Partition[Listed | None], options: ReadOptions
+        self, partition: Partition[ListedShard | None], options: ReadOptions
     ) -> Iterator[RecordBlock]:
-        """The records of a settled Partition, checked and unchanged."""
         if partition.detail and partition.detail.by_index:
             blocks = read_indexed(
                 options.store,
@@ -157,7 +155,8 @@ class TFRecordSource(RecordSource[Listed | None, Packed | None, DecodingPlan]):
 SOURCE = TFRecordSource()
 
 
-def _listed(file: FileInfo, options: ReadOptions) -> Listed | None:
+def _listed(file: FileInfo, options: ReadOptions) -> ListedShard | None:
+    """Returns a file's entry in the manifest beside it, unless a schema file overrules that."""
     listed, schema = find_listed(options.store, file) or (None, None)
     # A schema file can type the records that an earlier job had to leave raw.
     if schema is not None and schema.record == "raw" and options.wanted is not None:
@@ -165,7 +164,7 @@ def _listed(file: FileInfo, options: ReadOptions) -> Listed | None:
     return listed
 
 
-def _scan(file: File, partition: Partition[Listed | None], options: ReadOptions) -> FileScan:
+def _scan(file: File, partition: Partition[ListedShard | None], options: ReadOptions) -> FileScan:
     return FileScan(
         file,
         partition.start,
@@ -176,14 +175,14 @@ def _scan(file: File, partition: Partition[Listed | None], options: ReadOptions)
     )
 
 
-def _strays(block: Block) -> list[Fault]:
-    """Some of these would decode without complaint, as a row of nulls."""
+def _stray_faults(block: Block) -> list[Fault]:
+    """Returns a Fault for each record that is no Example. Some would decode as a row of nulls."""
     reason = "expected a tf.train.Example, found another kind of record"
     return [Fault(row, None, reason) for row in stray_rows(block)]
 
 
 def _decode(codec: Codec, block: Block, faults: list[Fault]) -> pa.RecordBatch:
-    """A row for each record. One that breaks the schema is null, and is added to `faults`."""
+    """Decodes a row for each record. One that breaks the schema is null, and joins `faults`."""
     bad = np.zeros(len(block), np.bool_)
     bad[[fault.row for fault in faults]] = True
     batches: list[pa.RecordBatch] = []
@@ -202,11 +201,11 @@ def _decode(codec: Codec, block: Block, faults: list[Fault]) -> pa.RecordBatch:
             faults.append(Fault(row, None, error.reason, _BAD_ROW_ADVICE))
             waiting += [(row + 1, stop), (start, row)]
     faults.sort(key=lambda fault: fault.row)
-    return _spread(pa.concat_batches(batches), bad) if faults else batches[0]
+    return _with_null_rows(pa.concat_batches(batches), bad) if faults else batches[0]
 
 
-def _spread(batch: pa.RecordBatch, bad: np.ndarray) -> pa.RecordBatch:
-    """The batch's rows, with a null row wherever `bad` says."""
+def _with_null_rows(batch: pa.RecordBatch, bad: np.ndarray) -> pa.RecordBatch:
+    """Returns the batch's rows, with a null row inserted wherever `bad` says."""
     if not batch.num_columns:
         return pa.RecordBatch.from_struct_array(pa.repeat(pa.scalar({}, pa.struct([])), len(bad)))
     return batch.take(pa.array(np.cumsum(~bad) - 1, mask=bad))

@@ -19,7 +19,7 @@ from tfshard.reader.shard_reader import ShardReader
 from tfshard.storage import File
 from tfshard.storage.urls import display_url
 from tfshard.tfrecord.compressed import UnreadableError
-from tfshard.tfrecord.stream import BLOCK_BYTES, Damage, Place, read_placed
+from tfshard.tfrecord.stream import BLOCK_BYTES, Damage, RecordPlace, read_placed
 
 _ENTRIES_AT_ONCE = 1 << 16
 _OTHER_RECORD = "this is not the record that was indexed"
@@ -51,16 +51,16 @@ def check_records(file: File, shard: Shard, reader: ShardReader | None) -> list[
         else:
             records, offset = place.record + len(item), place.offset + item.nbytes
             # Once the file has strayed from its index, every later record would differ too.
-            if reader and not problems and (row := _first_stranger(reader, place, item)) >= 0:
+            if reader and not problems and (row := _first_mismatch(reader, place, item)) >= 0:
                 at = place.offset + int(item.offsets[row])
-                stranger = Place(file.url, place.record + row, at, shard.compression)
-                problems.append(f"{stranger}: {_OTHER_RECORD}.")
+                mismatch = RecordPlace(file.url, place.record + row, at, shard.compression)
+                problems.append(f"{mismatch}: {_OTHER_RECORD}.")
         if problems and reader and addressable:
             if listed := list(_damage_lines(reader)):
                 return listed
             addressable = False
     if not problems and records != shard.records:
-        end = Place(file.url, records, offset, shard.compression)
+        end = RecordPlace(file.url, records, offset, shard.compression)
         problems.append(f"{end}: the file ends here, but should hold {shard.records:,} records.")
     if reader and not problems and offset != reader.header.stream_bytes:
         problems.append(
@@ -73,7 +73,8 @@ def check_records(file: File, shard: Shard, reader: ShardReader | None) -> list[
     return problems
 
 
-def _first_stranger(reader: ShardReader, place: Place, block: Block) -> int:
+def _first_mismatch(reader: ShardReader, place: RecordPlace, block: Block) -> int:
+    """Returns the first row of a block that is not what the index says, or else -1."""
     count = max(0, min(len(block), reader.shard.records - place.record))
     entries = reader.entries(place.record, place.record + count + 1)
     offsets = entries["offset"].astype(np.int64) - place.offset
@@ -85,7 +86,7 @@ def _first_stranger(reader: ShardReader, place: Place, block: Block) -> int:
 
 
 def _damage_lines(reader: ShardReader) -> Iterator[str]:
-    """One line for each run of damaged records that follow each other."""
+    """Yields one line for each run of consecutive damaged records."""
 
     def line(first: int, last: int, reason: str) -> str:
         more = f"; all records up to {last:,} are damaged too" if last > first else ""
@@ -104,6 +105,7 @@ def _damage_lines(reader: ShardReader) -> Iterator[str]:
 
 
 def _damaged_records(reader: ShardReader) -> Iterator[tuple[int, str]]:
+    """Yields the number of each damaged record with the reason, reading through the index."""
     for first in range(0, reader.shard.records, _ENTRIES_AT_ONCE):
         last = min(first + _ENTRIES_AT_ONCE, reader.shard.records)
         entries = reader.entries(first, last + 1)
@@ -125,6 +127,7 @@ def _damaged_records(reader: ShardReader) -> Iterator[tuple[int, str]]:
 def _damaged_among(
     reader: ShardReader, first: int, entries: NDArray[np.void]
 ) -> Iterator[tuple[int, str]]:
+    """Does that for the records of `entries`, halving them where they do not inflate."""
     offsets, count = entries["offset"].astype(np.int64), len(entries) - 1
     block = Block(allocate(int(offsets[-1] - offsets[0])), offsets - offsets[0])
     try:
@@ -137,8 +140,8 @@ def _damaged_among(
             yield from _damaged_among(reader, first + count // 2, entries[count // 2 :])
         return
     checks = entry_checks(block.payload_crcs(), first + np.arange(count), reader.shard.crc32c)
-    strangers = np.flatnonzero(checks != entries["check"][:-1]).tolist()
-    reasons, row = dict.fromkeys(strangers, _OTHER_RECORD), 0
+    mismatches = np.flatnonzero(checks != entries["check"][:-1]).tolist()
+    reasons, row = dict.fromkeys(mismatches, _OTHER_RECORD), 0
     while row < count:
         stop = min(count, row + 256)
         try:
