@@ -147,10 +147,6 @@ class Dataset:
             for at in range(0, len(block), most):
                 yield block.slice(at, at + most), numbers[at:]
 
-    # For callers that do not use `reader_of` yet.
-    _take_block = property(lambda self: self._reader.take_block)
-    _head_batches = property(lambda self: self._reader.head_batches)
-
 
 def reader_of(dataset: Dataset) -> DatasetReader:
     """Returns a Dataset's reader, which is all that tfshard's adapters may use beyond its API."""

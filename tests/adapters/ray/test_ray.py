@@ -128,12 +128,12 @@ def test_a_task_reads_by_the_index_when_small_records_come_first(in_ray, tmp_pat
 def test_nulls_are_decoded_in_parts_of_the_room_that_they_take(in_ray):
     def work():
         from tfshard.codec import Codec
-        from tfshard.ray import _parts
+        from tfshard.ray import _bounded_ranges
         from tfshard.schemas import Feature, Schema
 
         schema = Schema((Feature("x", pa.list_(pa.float32(), 2500)),))
         block = Codec(schema).encode(pa.record_batch({"x": pa.nulls(25, schema.features[0].type)}))
-        return list(_parts(block, schema, 100_000))
+        return list(_bounded_ranges(block, schema, 100_000))
 
     assert in_ray(work) == [(0, 10), (10, 20), (20, 25)]
 
