@@ -46,7 +46,7 @@ def main(folder: Path) -> keras.callbacks.History:
     # The batches also hold frames_length and tokens_length, which this model has no use for.
     history = make_model().fit(batches, epochs=3, shuffle=False, verbose=2)
 
-    # The same samples as SequenceExamples: a list has a step for each item, an ndarray stays whole.
+    # The same samples as SequenceExamples, in which a list has a step for each item.
     lists = ({name: np.asarray(x).tolist() for name, x in sample.items()} for sample in samples())
     tfshard.write(lists, folder / "sequences", record="sequence")
     records = tf.data.TFRecordDataset(sorted(map(str, folder.glob("sequences/train-*"))))
