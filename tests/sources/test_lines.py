@@ -10,7 +10,7 @@ from support.archives import zipped
 from support.jobs import columns, small_pieces, text_file
 from support.read_files import read_files
 from tfshard.errors import DataError
-from tfshard.sources import lines as lines_format
+from tfshard.sources import lines as lines_source
 
 LINES = ["Zoë, 1", "", '  "as\tit is" ', "007", "NA", "a\rb\x0cc", ""]
 TEXT = "".join(f"{line}\n" for line in LINES)
@@ -22,7 +22,7 @@ def read(tmp_path_factory):
 
     def read(content, **options):
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_files(lines_format.SOURCE, [path], **options)
+        return read_files(lines_source.SOURCE, [path], **options)
 
     return read
 
@@ -51,7 +51,7 @@ def test_each_line_is_a_row_as_it_stands(read, form, size):
 
 @settings(max_examples=100)
 @given(st.text("aé\r\n\u2028", max_size=20), st.integers(1, 9), st.integers(1, 9))
-def test_neither_pieces_nor_batches_change_the_lines(read, text, partition_bytes, batch_bytes):
+def test_neither_partitions_nor_batches_change_the_lines(read, text, partition_bytes, batch_bytes):
     expected = text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else []
     assert texts(read(text, partition_bytes=partition_bytes, batch_bytes=batch_bytes)) == expected
 
@@ -65,7 +65,7 @@ def test_other_encodings_are_assumed_with_a_warning_or_named(read):
 
 
 def test_a_broken_character_spoils_only_its_line(read, monkeypatch):
-    monkeypatch.setattr(lines_format, "_BATCH_ROWS", 2)
+    monkeypatch.setattr(lines_source, "_BATCH_ROWS", 2)
     result = read("é\n".encode() * 13 + b"a\xc3\nb", partition_bytes=25, lenient=True)
     ((row, fault, origin),) = result.bad
     assert (row, origin.place, origin.text, texts(result)[-1]) == (13, "line 14", "a\\xc3", "b")
@@ -81,7 +81,7 @@ def test_html_is_text_too(read):
 
 
 def test_a_line_past_the_limit_is_refused(read, monkeypatch):
-    monkeypatch.setattr(lines_format, "MAX_LINE_BYTES", 20)
+    monkeypatch.setattr(lines_source, "MAX_LINE_BYTES", 20)
     with pytest.raises(DataError, match=r"line 3: .* limit of 20 bytes"):
         read("a\nb\n" + "x" * 21 + "\n", batch_bytes=7)
 

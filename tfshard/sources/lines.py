@@ -39,25 +39,25 @@ _BATCH_ROWS = 1 << 16  # a blank line is one byte here, and thirty as a record
 
 
 @dataclass(frozen=True)
-class _Evidence:
+class _LinesEvidence:
     encoding: EncodingEvidence
-    has_inner_cr: bool  # in its only line
+    has_inner_cr: bool  # the partition has one line, with a CR inside it
 
 
-class LinesSource(Source[stream.Coding, _Evidence, DetectedEncodings]):
+class LinesSource(Source[stream.TextCoding, _LinesEvidence, DetectedEncodings]):
     """Reads each line as one row."""
 
     text_options = ("encoding",)
 
     def partitions(
         self, file: FileInfo, options: ReadOptions
-    ) -> Iterator[Partition[stream.Coding]]:
-        coding = stream.detect(file, options, allow_html=True)
+    ) -> Iterator[Partition[stream.TextCoding]]:
+        coding = stream.detect_coding(file, options, allow_html=True)
         return stream.even_partitions(file, coding.splittable, coding, options)
 
     def survey(
-        self, partition: Partition[stream.Coding], options: ReadOptions
-    ) -> Survey[_Evidence]:
+        self, partition: Partition[stream.TextCoding], options: ReadOptions
+    ) -> Survey[_LinesEvidence]:
         start, stop = stream.line_range(partition, options)
         lines, encoding, has_inner_cr = 0, EncodingEvidence(), False
         for text, count in _whole_lines(replace(partition, start=start, stop=stop), options):
@@ -65,10 +65,10 @@ class LinesSource(Source[stream.Coding, _Evidence, DetectedEncodings]):
             has_inner_cr = lines == 1 and b"\r" in text.rstrip(b"\r")
             if partition.detail.encoding is None:
                 encoding += EncodingEvidence.of(text)
-        return Survey(start, stop, lines, _Evidence(encoding, has_inner_cr), lines)
+        return Survey(start, stop, lines, _LinesEvidence(encoding, has_inner_cr), lines)
 
     def infer_columns(
-        self, surveys: Surveys[stream.Coding, _Evidence], options: ReadOptions
+        self, surveys: Surveys[stream.TextCoding, _LinesEvidence], options: ReadOptions
     ) -> InferredColumns[DetectedEncodings]:
         encodings = DetectedEncodings.of((p.file, found.evidence.encoding) for p, found in surveys)
         unsplit = [
@@ -81,7 +81,7 @@ class LinesSource(Source[stream.Coding, _Evidence, DetectedEncodings]):
 
     def read(
         self,
-        partition: Partition[stream.Coding],
+        partition: Partition[stream.TextCoding],
         inferred: InferredColumns[DetectedEncodings],
         options: ReadOptions,
     ) -> Iterator[Rows]:
@@ -100,9 +100,9 @@ SOURCE = LinesSource()
 
 
 def _whole_lines(
-    partition: Partition[stream.Coding], options: ReadOptions
+    partition: Partition[stream.TextCoding], options: ReadOptions
 ) -> Iterator[tuple[bytes, int]]:
-    """Runs of lines, joined by LF and without the last one's end, each with their number."""
+    """Yield runs of lines, joined by LF and without the last line end, and the count of each."""
     held: list[bytes] = []
     held_bytes, line = 0, partition.first_line + 1
     chunks = stream.byte_chunks(
@@ -130,7 +130,7 @@ def _whole_lines(
 
 
 def _decode(text: bytes, encoding: str) -> tuple[pa.Array, list[Fault]]:
-    """The lines as strings. In a bad one, the bytes that break the encoding are escaped."""
+    """Return the lines as strings, and a fault for each that breaks the encoding."""
     faults = []
     if encoding != "utf-8" or not is_utf8(text):
         try:

@@ -17,7 +17,7 @@ from support.csv_files import read_paths
 from support.jobs import columns, small_pieces, text_file
 from tfshard.errors import DataError, UsageError
 from tfshard.options import Options
-from tfshard.sources.csv import source as csv_format
+from tfshard.sources.csv import source as csv_source
 from tfshard.sources.read_options import ReadOptions, TextOptions
 
 TEXTS = dict.fromkeys("ab", pa.string())
@@ -91,8 +91,8 @@ def test_guessed_starts_are_right_in_each_dialect(tmp_path, row, options):
     rows = (f"{i},{row},z\n" if row else f"{i}\n" for i in range(100, 1100))
     path = text_file(tmp_path / "a.csv", "a,b,c\n" + "".join(rows))
     options = ReadOptions(text=TextOptions(**options), partition_bytes=509)
-    partitions = list(csv_format.SOURCE.partitions(options.store.stat(str(path)), options))
-    surveys = [csv_format.SOURCE.survey(partition, options) for partition in partitions]
+    partitions = list(csv_source.SOURCE.partitions(options.store.stat(str(path)), options))
+    surveys = [csv_source.SOURCE.survey(partition, options) for partition in partitions]
     assert len(partitions) > 5
     assert [survey.start for survey in surveys[1:]] == [survey.stop for survey in surveys[:-1]]
 
@@ -186,7 +186,7 @@ def test_each_line_that_a_quote_swallows_counts_as_a_bad_row(tmp_path, monkeypat
 
 
 @pytest.mark.parametrize("quote", ["", '"'])
-def test_each_line_that_a_stray_escape_joins_counts_too(read_csv, quote):
+def test_each_line_that_a_stray_escape_joins_counts_as_a_bad_row(read_csv, quote):
     path = "C:\\one\\"
     content = f'n,path\n1,{quote}{path}{quote}\n2,"x"\n'
     result = read_csv(content + "3,y\n", escape="\\", lenient=True)
@@ -218,11 +218,11 @@ def test_filling_leaves_long_rows_bad_and_widens_a_file_with_no_header(read_csv)
 def test_filled_rows_come_in_batches_of_bounded_size(tmp_path):
     path = text_file(tmp_path / "a.csv", ",".join(f"c{i}" for i in range(50)) + "\n1" * 5000)
     options = ReadOptions(text=TextOptions(fill_short_rows=True), batch_bytes=5000)
-    [partition] = csv_format.SOURCE.partitions(options.store.stat(str(path)), options)
-    inferred = csv_format.SOURCE.infer_columns(
-        [(partition, csv_format.SOURCE.survey(partition, options))], options
+    [partition] = csv_source.SOURCE.partitions(options.store.stat(str(path)), options)
+    inferred = csv_source.SOURCE.infer_columns(
+        [(partition, csv_source.SOURCE.survey(partition, options))], options
     )
-    parts = list(csv_format.SOURCE.read(partition, inferred, options))
+    parts = list(csv_source.SOURCE.read(partition, inferred, options))
     assert max(len(rows.batch) for rows in parts) < 1000
     assert sum(len(rows.batch) for rows in parts) == 5000
     assert parts[-1].origin(len(parts[-1].batch) - 1).place == "line 5,001"
@@ -292,7 +292,7 @@ def test_a_first_line_that_may_be_data_earns_a_warning(read_csv, content, flags)
     assert len(read_csv(content, header=False).table) == content.count("\n")
 
 
-def test_a_list_of_words_that_is_not_named_as_a_table_earns_it_too(tmp_path):
+def test_a_word_list_with_no_table_extension_gets_the_header_warning(tmp_path):
     [warning] = read_paths(text_file(tmp_path / "words.txt", "apple\npear\n")).warnings
     assert "--no-header" in warning and "--format lines" in warning
 

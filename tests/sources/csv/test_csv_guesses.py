@@ -166,7 +166,7 @@ def test_amounts_and_lists_stay_text_with_a_note(read_csv, cells, note, size):
     assert [note in warning for warning in result.warnings] == [True] * bool(note)
 
 
-def test_long_lists_get_the_note_too(read_csv):
+def test_long_lists_stay_text_with_a_note(read_csv):
     assert "look like lists" in read_csv(column([str([0.125] * 500)])).warnings[0]
 
 

@@ -125,7 +125,7 @@ def test_repeated_and_empty_names_get_stable_ones(read_csv):
         ('y\n1\n""\n2\n', [1, None, 2]),
     ],
 )
-def test_a_single_column(read_csv, content, values):
+def test_a_single_column_is_read(read_csv, content, values):
     assert read_csv(content).columns == {"y": values}
 
 

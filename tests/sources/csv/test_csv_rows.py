@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from tfshard.errors import DataError
 from tfshard.sources.csv import rows
-from tfshard.sources.csv import source as csv_format
+from tfshard.sources.csv import source as csv_source
 from tfshard.sources.read_options import ReadOptions
 
 TEXTS = dict.fromkeys("ab", pa.string())
@@ -69,15 +69,15 @@ def test_rows_end_where_the_standard_library_ends_them(text):
     text += 'x"x\n'  # closes any quote that is open
     reader = csv.reader(io.StringIO(text, newline=""))
     last_lines = [reader.line_num for _ in reader]
-    stretch = rows.scan(text.encode(), rows.Dialect(b","), final=True)
-    assert [stretch.lines_before(end) for end in stretch.offsets[1:]] == last_lines
+    buffer = rows.scan_rows(text.encode(), rows.Dialect(b","), final=True)
+    assert [buffer.lines_before(end) for end in buffer.offsets[1:]] == last_lines
 
 
 def test_the_core_follows_quotes_as_the_whole_grammar_does():
     def found(text):
-        stretch = rows.scan(text, rows.Dialect(b","), final=True)
-        lists = (array.tolist() for array in (stretch.offsets, stretch.edges, stretch.loose))
-        return stretch.irregular_edges is None, (stretch.open_quote, *lists)
+        buffer = rows.scan_rows(text, rows.Dialect(b","), final=True)
+        lists = (array.tolist() for array in (buffer.offsets, buffer.edges, buffer.loose))
+        return buffer.irregular_edges is None, (buffer.open_quote, *lists)
 
     every = (bytes(text) for size in range(7) for text in itertools.product(b'x,"\n', repeat=size))
     results = {text: found(text) for text in every if b'"' in text}
@@ -94,9 +94,9 @@ def test_guessed_starts_are_right_in_ordinary_files(tmp_path, cell):
     (tmp_path / "a.csv").write_text("a,b\n" + "".join(f"{i},{cell}\n" for i in range(2000)))
     options = ReadOptions(partition_bytes=1009)
     partitions = list(
-        csv_format.SOURCE.partitions(options.store.stat(str(tmp_path / "a.csv")), options)
+        csv_source.SOURCE.partitions(options.store.stat(str(tmp_path / "a.csv")), options)
     )
-    surveys = [csv_format.SOURCE.survey(partition, options) for partition in partitions]
+    surveys = [csv_source.SOURCE.survey(partition, options) for partition in partitions]
     assert len(partitions) > 15
     assert [survey.start for survey in surveys[1:]] == [survey.stop for survey in surveys[:-1]]
     assert sum(survey.rows for survey in surveys) == 2000
@@ -154,7 +154,7 @@ def test_an_unclosed_quote_is_found_without_holding_the_file(read_csv, monkeypat
     assert peak < 8 << 20
 
 
-def test_a_cell_may_span_many_pieces(read_csv):
+def test_a_cell_may_span_many_partitions(read_csv):
     text = 'some "text", with\nlines ' * 200_000
     cell = text.replace('"', '""')
     result = read_csv(f'a,b\n1,"{cell}"\n2,x\n', partition_bytes=1 << 20, batch_bytes=1 << 18)

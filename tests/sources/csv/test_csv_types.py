@@ -232,13 +232,13 @@ STAMPS = st.from_regex(
 @given(
     st.one_of(NUMBERS, STAMPS, st.sampled_from(["NA", "nan", "inf", "1.234", "-12.345", "0.123"]))
 )
-def test_the_quick_ways_see_the_kinds_that_the_long_way_sees(cell):
+def test_fast_and_slow_classification_find_the_same_kinds(cell):
     def kinds(expected):
         found = csv_kinds.classify(string_array([cell]), expected)
         return {bit for kind, mask in found if mask[0] for bit in range(63) if kind >> bit & 1}
 
-    kind = csv_kinds.Kind
-    for quick in (kind.NUMBER, kind.NUMBER | kind.MARKER, kind.MOMENT | kind.NO_NUMBER):
+    kind = csv_kinds.CellKind
+    for quick in (kind.NUMBER, kind.NUMBER | kind.MARKER, kind.TIMESTAMP | kind.NO_NUMBER):
         assert kinds(quick) == kinds(0)
 
 

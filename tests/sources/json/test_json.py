@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from support.read_files import read_files
 from tfshard.errors import DataError
 from tfshard.schemas import Feature, Schema
-from tfshard.sources.json import cutting, fast_path, values
-from tfshard.sources.json import source as json_format
+from tfshard.sources.json import fast_path, values
+from tfshard.sources.json import rows as json_rows
+from tfshard.sources.json import source as json_source
 
 ROWS = [
     {"id": 1, "name": 'Zoë "}{", \\', "tags": ["a", "]"], "at": {"x": 0.5}},
@@ -30,7 +31,7 @@ def read(tmp_path_factory):
         paths = [folder / f"part-{number}.jsonl" for number in range(len(contents))]
         for path, content in zip(paths, contents, strict=True):
             path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_files(json_format.SOURCE, paths, **options)
+        return read_files(json_source.SOURCE, paths, **options)
 
     return read
 
@@ -123,7 +124,7 @@ TYPED = [
 
 
 @pytest.mark.parametrize(("texts", "type", "values"), TYPED)
-def test_the_last_row_has_its_say_in_the_type(read, texts, type, values):
+def test_the_last_row_counts_towards_the_type(read, texts, type, values):
     many, last = column(*texts[:1] * 300), column(texts[1])
     for result in (read(many + last), read(many, last)):
         assert result.table["a"].type == type
@@ -247,7 +248,7 @@ def test_an_array_whose_rows_cannot_be_counted_is_an_error(read, content, messag
 
 
 def test_a_row_past_the_size_limit_is_refused(read, monkeypatch):
-    monkeypatch.setattr(cutting, "MAX_ROW_BYTES", 100)
+    monkeypatch.setattr(json_rows, "MAX_ROW_BYTES", 100)
     with pytest.raises(DataError, match=r"line 2: .*limit of 100 bytes"):
         read(column(1, list(range(99))), batch_bytes=10)
 
@@ -318,7 +319,7 @@ def test_ordinary_rows_are_not_parsed_in_python(read, monkeypatch, content, colu
 def test_real_files_equal_what_python_reads(corpus, name):
     path = corpus / "tables" / name
     expected = [json.loads(line) for line in path.read_bytes().splitlines()]
-    assert read_files(json_format.SOURCE, [path], partition_bytes=50_000).rows == expected
+    assert read_files(json_source.SOURCE, [path], partition_bytes=50_000).rows == expected
 
 
 NUMBERS = ["0", "-0", "7", "16777217", "9007199254740993", "18446744073709551616", "2.0", "0.1"]
@@ -358,7 +359,7 @@ def outcome(result):
     st.sampled_from(["lines", "array", "damaged"]),
     st.data(),
 )
-def test_neither_pieces_nor_the_fast_path_change_the_result(
+def test_neither_partitions_nor_the_fast_path_change_the_result(
     read, rows, partition_bytes, batch_bytes, columns, form, data
 ):
     content = "[" + ",\n".join(rows) + "]" if form == "array" else "\n".join(rows)
@@ -373,7 +374,7 @@ def test_neither_pieces_nor_the_fast_path_change_the_result(
         raise fast_path.DeclinedError
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(json_format, "_FEW_ROWS", 1)
+        patch.setattr(json_source, "_FEW_ROWS", 1)
         found = read(content, partition_bytes=partition_bytes, batch_bytes=batch_bytes, **options)
         patch.setattr(fast_path, "parse", decline)
         expected = read(content, **options)

@@ -14,8 +14,9 @@ import tfshard
 from support.jobs import columns, text_file
 from support.read_files import read_files
 from tfshard.errors import DataError
-from tfshard.sources.json import cutting, fast_path
-from tfshard.sources.json import source as json_format
+from tfshard.sources.json import fast_path
+from tfshard.sources.json import rows as json_rows
+from tfshard.sources.json import source as json_source
 from tfshard.sources.read_options import ReadOptions, TextOptions
 
 ROWS = [{"n": 1, "s": 'a"]}'}, {"n": 2, "s": "\\"}]
@@ -29,7 +30,7 @@ def read(tmp_path_factory):
     def read(content, name="a.json", **options):
         text = content if isinstance(content, str | bytes) else json.dumps(content, indent=1)
         (folder / name).write_bytes(text.encode() if isinstance(text, str) else text)
-        return read_files(json_format.SOURCE, [folder / name], **options)
+        return read_files(json_source.SOURCE, [folder / name], **options)
 
     return read
 
@@ -115,16 +116,16 @@ def test_rows_at_finds_the_list_among_any_other_keys(read, levels, size):
 
 
 def test_rows_at_holds_neither_the_list_nor_what_it_passes_over(tmp_path, monkeypatch):
-    monkeypatch.setattr(cutting, "MAX_ROW_BYTES", 50_000)
+    monkeypatch.setattr(json_rows, "MAX_ROW_BYTES", 50_000)
     rows = [{"text": "x" * 100}] * 30_000
     content = json.dumps({"before": [0] * 300_000, "rows": rows, "after": rows}, indent=1)
     options = ReadOptions(text=TextOptions(rows_at="rows"), batch_bytes=20_000)
     file = options.store.stat(str(text_file(tmp_path / "a.json", content)))
-    [partition] = json_format.SOURCE.partitions(file, options)
-    json_format.SOURCE.survey(partition, options)  # what is imported on first use does not count
+    [partition] = json_source.SOURCE.partitions(file, options)
+    json_source.SOURCE.survey(partition, options)  # what is imported on first use does not count
     tracemalloc.start()
     try:
-        assert json_format.SOURCE.survey(partition, options).rows == len(rows)
+        assert json_source.SOURCE.survey(partition, options).rows == len(rows)
         assert tracemalloc.get_traced_memory()[1] < len(content) / 8
     finally:
         tracemalloc.stop()
@@ -155,7 +156,7 @@ def test_a_first_line_that_was_cut_short_is_one_bad_row_of_a_large_file(read, fi
 
 
 def test_an_object_past_the_limit_of_a_row_names_the_option(read, monkeypatch):
-    monkeypatch.setattr(cutting, "MAX_ROW_BYTES", 100)
+    monkeypatch.setattr(json_rows, "MAX_ROW_BYTES", 100)
     with pytest.raises(DataError, match="--rows-at KEY"):
         read({"rows": ROWS * 9}, batch_bytes=10)
 
@@ -196,7 +197,7 @@ def test_objects_in_a_list_with_few_of_many_keys_get_a_warning(read, partition_b
     assert read(tools(128, 20) + full * 400, partition_bytes=partition_bytes).warnings == ()
 
 
-def test_the_advice_for_such_objects_keeps_them_small_and_as_written(tmp_path):
+def test_the_advice_for_sparse_objects_keeps_them_small_and_as_written(tmp_path):
     source = text_file(tmp_path / "a.jsonl", tools(50, 50))
     schema = text_file(tmp_path / "s.yaml", "features:\n- {name: tools, type: string}")
     done = tfshard.convert(source, tmp_path / "o", schema=schema)

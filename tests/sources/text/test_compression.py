@@ -24,7 +24,7 @@ def chunks_of(tmp_path):
         (tmp_path / "a").write_bytes(content)
         options = ReadOptions(batch_bytes=size)
         file = options.store.stat(str(tmp_path / "a"))
-        return list(stream.byte_chunks(file, stream.detect(file, options), 0, None, options))
+        return list(stream.byte_chunks(file, stream.detect_coding(file, options), 0, None, options))
 
     return chunks_of
 

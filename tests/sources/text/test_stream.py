@@ -28,7 +28,7 @@ def text_of(tmp_path):
         (tmp_path / "a.txt").write_bytes(content)
         options = ReadOptions(text=TextOptions(encoding=encoding), batch_bytes=batch_bytes)
         file = options.store.stat(str(tmp_path / "a.txt"))
-        coding = stream.detect(file, options)
+        coding = stream.detect_coding(file, options)
         if coding.encoding is None:
             found = EncodingEvidence.of(
                 b"".join(stream.byte_chunks(file, coding, 0, None, options))
@@ -93,6 +93,6 @@ def test_an_unknown_encoding_is_a_usage_error(text_of, name):
         (b"<!DOCTYPE html>\n<html>\n", "Download the file again"),
     ],
 )
-def test_what_often_stands_in_for_a_table_is_recognised(text_of, content, advice):
+def test_a_workbook_lfs_pointer_or_web_page_is_refused_by_name(text_of, content, advice):
     with pytest.raises(DataError, match=advice):
         text_of(content)

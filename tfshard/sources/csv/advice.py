@@ -1,4 +1,4 @@
-"""What to tell the user about a row that is broken: above all, the option that would read it."""
+"""Advice for a broken row: above all, the option that would read it."""
 
 import re
 
@@ -14,7 +14,7 @@ _SEARCHED_BYTES = 1 << 20  # of a row, in which to look for the cause
 
 
 def open_quote_advice(row: bytes, dialect: Dialect) -> str:
-    """For a quote that is not closed where its cell ends, or lines that became one row."""
+    """Return advice for a quote that is left open, or for lines that became one row."""
     if not dialect.escape and b"\\" + dialect.quote in row[:_SEARCHED_BYTES]:
         return ESCAPE_ADVICE
     if dialect.escape and _escapes_line_end(row[:_SEARCHED_BYTES], dialect):
@@ -29,7 +29,10 @@ def _escapes_line_end(row: bytes, dialect: Dialect) -> bool:
 
 
 def cell_count_advice(row: bytes, dialect: Dialect, found: int, widths: range, lines: bool) -> str:
-    """For a row with too few or too many cells. With `lines`, the file may be no table at all."""
+    """Return advice for a row with too few or too many cells.
+
+    With `lines`, the file may be no table at all.
+    """
     row, delimiter = row[:_SEARCHED_BYTES], re.escape(dialect.delimiter)
     escaped = rb"\\(?:%b|%b|\Z)" % (delimiter, re.escape(dialect.quote or b'"'))
     single_quoted = rb"(?:^|%b) *'[^']*%b[^']*'" % (delimiter, delimiter)

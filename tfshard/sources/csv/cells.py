@@ -7,18 +7,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from tfshard.codec.buffers import (
-    Flags,
-    string_array,
-    take,
-)
+from tfshard.codec.buffers import Flags, string_array, take
 from tfshard.errors import Fault
 from tfshard.sources.csv import arrays
 from tfshard.sources.csv.advice import cell_count_advice, open_quote_advice
 from tfshard.sources.csv.arrays import Ints
-from tfshard.sources.csv.layout import Layout
+from tfshard.sources.csv.layout import CsvLayout
 from tfshard.sources.csv.quoting import spanned_lines
-from tfshard.sources.csv.rows import Stretch, find, is_any, runs, text_stops
+from tfshard.sources.csv.rows import CsvBuffer, find_bytes, is_any, runs, text_stops
 from tfshard.sources.text.encoding import (
     ENCODING_ADVICE,
     decode_provisionally,
@@ -26,89 +22,89 @@ from tfshard.sources.text.encoding import (
     is_utf8,
 )
 
-_Bad = dict[int, tuple[str, str]]  # the reason and the advice, by row of the Stretch
+_BadRows = dict[int, tuple[str, str]]  # the reason and the advice, by row of the CsvBuffer
 
 
 @dataclass(frozen=True)
 class Cells:
-    """The rows of a Stretch that are not blank. An empty cell is null, unless it is quoted.
+    """The cells of a buffer's rows, blank rows aside. An empty cell is null, unless it is quoted.
 
     Where a stray quote has made one bad row of many lines, each line counts as a row.
     """
 
     columns: list[pa.Array]
-    starts: Ints  # of each row's text in the Stretch
+    starts: Ints  # of each row's text in the CsvBuffer
     stops: Ints
-    rows: Ints  # the number of each in the Stretch
-    bad: _Bad  # their cells are null
-    emptied: int  # blank rows that might have been meant as rows of missing values
+    rows: Ints  # the number of each in the CsvBuffer
+    bad: _BadRows  # their cells are null
+    skipped_blanks: int  # blank rows that might have been meant as rows of missing values
 
     def faults(self) -> Iterator[Fault]:
         for row in sorted(self.bad):
-            for place in range(*np.searchsorted(self.rows, [row, row + 1])):
-                yield Fault(place, None, *self.bad[row])
+            for position in range(*np.searchsorted(self.rows, [row, row + 1])):
+                yield Fault(position, None, *self.bad[row])
 
 
 def split_cells(
-    stretch: Stretch, layout: Layout, columns: Sequence[int], encoding: str | None
+    buffer: CsvBuffer, layout: CsvLayout, columns: Sequence[int], encoding: str | None
 ) -> Cells:
-    """Parses these columns. With no encoding, any bytes pass as some text."""
-    starts, stops = stretch.offsets[:-1], text_stops(stretch.view, stretch.offsets)
-    blank = _only_filler(stretch, starts, stops, layout)
+    """Return the cells of these columns. With no encoding, no row is bad for its bytes."""
+    starts, stops = buffer.offsets[:-1], text_stops(buffer.view, buffer.offsets)
+    blank = _only_filler(buffer, starts, stops, layout)
     rows = np.flatnonzero(~blank)
     filled = blank & (stops > starts)
-    emptied = _count_emptied(stretch, blank if layout.width == 1 else filled, layout)
-    bad = _undecodable(stretch, encoding)
+    skipped_blanks = _count_skipped_blanks(buffer, blank if layout.width == 1 else filled, layout)
+    bad = _undecodable(buffer, encoding)
     dialect = layout.dialect
-    plain_escapes = dialect.escape and dialect.escape in stretch.skeleton
-    if not (bad or filled.any() or len(stretch.loose) or dialect.padded or plain_escapes):
+    plain_escapes = dialect.escape and dialect.escape in buffer.skeleton
+    if not (bad or filled.any() or len(buffer.loose) or dialect.padded or plain_escapes):
         try:
-            text = memoryview(stretch.data)[: stretch.size]
-            parsed = _parse(text, layout, columns, encoding, len(rows), stretch.data.isascii())
-            return Cells(parsed, starts[rows], stops[rows], rows, {}, emptied)
+            text = memoryview(buffer.data)[: buffer.size]
+            parsed = _parse(text, layout, columns, encoding, len(rows), buffer.data.isascii())
+            return Cells(parsed, starts[rows], stops[rows], rows, {}, skipped_blanks)
         except pa.ArrowInvalid:
             pass  # some row has another number of cells
 
-    edits = _Edits(stretch)
-    delimiters = stretch.delimiters(dialect)
+    edits = _TextEdits(buffer)
+    delimiters = buffer.delimiters(dialect)
     left_open = _requote(edits, delimiters, stops, layout)
-    bad |= _even_out(edits, delimiters, stops, blank, layout) | left_open
+    bad |= _mend_cell_counts(edits, delimiters, stops, blank, layout) | left_open
     if dialect.padded:
         _unpad(edits, layout)
     if plain_escapes:  # pyarrow would drop them, so each is escaped in its turn
-        places = find(stretch.view, dialect.escape)
-        edits.additions.append((stretch.row_at(places), places, dialect.escape[0]))
-    is_bad = np.zeros(len(stretch), bool)
+        positions = find_bytes(buffer.view, dialect.escape)
+        edits.insertions.append((buffer.row_at(positions), positions, dialect.escape[0]))
+    is_bad = np.zeros(len(buffer), bool)
     is_bad[list(bad)] = True
     dropped = blank | is_bad
     parsed = _parse(edits.apply(dropped), layout, columns, encoding, (~dropped).sum(), False)
-    cells = Cells(parsed, starts[rows], stops[rows], rows, bad, emptied)
+    cells = Cells(parsed, starts[rows], stops[rows], rows, bad, skipped_blanks)
     if not bad:
         return cells
-    cells = _count_swallowed_lines(cells, stretch, layout, is_bad, list(left_open))
+    cells = _count_swallowed_lines(cells, buffer, layout, is_bad, list(left_open))
     good = ~is_bad[cells.rows]
     return replace(cells, columns=[take(c, np.cumsum(good) - 1, good) for c in parsed])
 
 
 def _count_swallowed_lines(
-    cells: Cells, stretch: Stretch, layout: Layout, is_bad: Flags, left_open: list[int]
+    cells: Cells, buffer: CsvBuffer, layout: CsvLayout, is_bad: Flags, left_open: list[int]
 ) -> Cells:
-    """Makes a bad row of each line that a stray quote or escape joined, so the limit counts it."""
-    lines = spanned_lines(stretch, layout, escaped_too=True)
+    """Make a bad row of each line that a stray quote or escape joined, so the limit counts it."""
+    lines = spanned_lines(buffer, layout, escaped_too=True)
     if lines is None:
         return cells
-    counts, full = lines.count_by_row(len(stretch))
+    counts, full = lines.count_by_row(len(buffer))
     spanning = is_bad & (counts > 1)
     swallowing = spanning & (2 * full > counts) & (layout.width > 1)
     swallowing[left_open] = spanning[left_open]
     bad = dict(cells.bad)
     for row in np.flatnonzero(spanning).tolist():
         reason, advice = bad[row]
-        start, stop = stretch.offsets[row : row + 2]
-        count = stretch.lines_before(stop - 1) - stretch.lines_before(start) + 1
+        start, stop = buffer.offsets[row : row + 2]
+        count = buffer.lines_before(stop - 1) - buffer.lines_before(start) + 1
         reason += f" ({count:,} lines were read as one row)"
         if swallowing[row]:
-            advice = open_quote_advice(stretch.text(row), layout.dialect)
+            advice = open_quote_advice(buffer.text(row), layout.dialect)
         bad[row] = reason, advice
     whole, parts = ~swallowing[cells.rows], swallowing[lines.rows]
     starts, stops, rows = (
@@ -123,119 +119,131 @@ def _count_swallowed_lines(
 
 
 @dataclass
-class _Edits:
-    stretch: Stretch
-    cuts: list[tuple[Ints, Ints]] = field(default_factory=list)  # each holds disjoint ranges
-    additions: list[tuple[Ints, Ints, int]] = field(default_factory=list)  # rows, places, byte
+class _TextEdits:
+    """Collects the bytes to remove and to insert, so that pyarrow can parse irregular rows."""
+
+    buffer: CsvBuffer
+    removals: list[tuple[Ints, Ints]] = field(default_factory=list)  # each holds disjoint ranges
+    insertions: list[tuple[Ints, Ints, int]] = field(default_factory=list)  # rows, places, byte
 
     def apply(self, dropped: Flags) -> memoryview:
-        offsets = self.stretch.offsets
-        view = np.frombuffer(self.stretch.data, np.uint8, self.stretch.size)
+        """Return the edited text, without the dropped rows."""
+        offsets = self.buffer.offsets
+        view = np.frombuffer(self.buffer.data, np.uint8, self.buffer.size)
         depth = np.zeros(len(view) + 1, np.int8)
-        for starts, stops in [*self.cuts, (offsets[:-1][dropped], offsets[1:][dropped])]:
+        for starts, stops in [*self.removals, (offsets[:-1][dropped], offsets[1:][dropped])]:
             depth[starts] += 1
             depth[stops] -= 1
         keep = np.cumsum(depth[:-1], out=depth[:-1]) == 0
-        added = [(places[~dropped[rows]], byte) for rows, places, byte in self.additions]
-        places = np.concatenate([places for places, _ in added])
-        if len(places):
+        added = [(positions[~dropped[rows]], byte) for rows, positions, byte in self.insertions]
+        positions = np.concatenate([positions for positions, _ in added])
+        if len(positions):
             values = np.concatenate([np.full(len(at), byte, np.uint8) for at, byte in added])
-            view = np.insert(view, places, values)
-            keep = np.insert(keep, places, True)
+            view = np.insert(view, positions, values)
+            keep = np.insert(keep, positions, True)
         return memoryview(view[keep].data)
 
 
-def _only_filler(stretch: Stretch, starts: Ints, stops: Ints, layout: Layout) -> Flags:
-    """Which of these ranges, in order and disjoint, hold nothing but delimiters and spaces."""
+def _only_filler(buffer: CsvBuffer, starts: Ints, stops: Ints, layout: CsvLayout) -> Flags:
+    """Return which of these ordered, disjoint ranges hold nothing but delimiters and spaces."""
     filler = layout.dialect.filler
-    likely = is_any(stretch.view, starts, filler) & is_any(stretch.view, stops - 1, filler)
+    likely = is_any(buffer.view, starts, filler) & is_any(buffer.view, stops - 1, filler)
     found: Flags = starts == stops
     doubtful = np.flatnonzero(likely & ~found)
     if len(doubtful):
         offsets = np.stack([starts[doubtful], stops[doubtful]], 1).ravel()
-        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(stretch.skeleton)]
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(buffer.skeleton)]
         ranges = pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
         pattern = "[" + "".join(f"\\x{byte:02x}" for byte in filler) + "]*"
         found[doubtful] = arrays.matches(ranges, pattern)[::2]
     return found
 
 
-def _count_emptied(stretch: Stretch, blank: Flags, layout: Layout) -> int:
+def _count_skipped_blanks(buffer: CsvBuffer, blank: Flags, layout: CsvLayout) -> int:
+    """Count the blank rows that may have been meant as rows of missing values."""
     if layout.width == 1 or not blank.any():
         return int(blank.sum())
-    counts = np.diff(np.searchsorted(find(stretch.view, layout.dialect.delimiter), stretch.offsets))
+    counts = np.diff(
+        np.searchsorted(find_bytes(buffer.view, layout.dialect.delimiter), buffer.offsets)
+    )
     return int((blank & (counts > 0)).sum())
 
 
-def _undecodable(stretch: Stretch, encoding: str | None) -> _Bad:
-    if encoding is None or stretch.data.isascii():
+def _undecodable(buffer: CsvBuffer, encoding: str | None) -> _BadRows:
+    if encoding is None or buffer.data.isascii():
         return {}
-    whole = stretch.data[: stretch.size]
+    whole = buffer.data[: buffer.size]
     if is_utf8(whole) if encoding == "utf-8" else decoding_fault(whole, encoding) is None:
         return {}
-    faults = {row: decoding_fault(stretch.text(row), encoding) for row in range(len(stretch))}
+    faults = {row: decoding_fault(buffer.text(row), encoding) for row in range(len(buffer))}
     return {row: (reason, ENCODING_ADVICE) for row, reason in faults.items() if reason}
 
 
-def _even_out(edits: _Edits, delimiters: Ints, stops: Ints, blank: Flags, layout: Layout) -> _Bad:
-    """Mends rows that differ from the header by trailing delimiters, and fills short ones."""
-    firsts = np.searchsorted(delimiters, edits.stretch.offsets)
+def _mend_cell_counts(
+    edits: _TextEdits, delimiters: Ints, stops: Ints, blank: Flags, layout: CsvLayout
+) -> _BadRows:
+    """Cut trailing delimiters and fill short rows. Return the rows that stay wrong."""
+    firsts = np.searchsorted(delimiters, edits.buffer.offsets)
     counts = np.diff(firsts) + 1
     wrong = (counts < layout.widths[0]) & ~blank
 
     short = np.flatnonzero((counts < layout.width) & ~wrong & ~blank)
     short = np.repeat(short, layout.width - counts[short])
-    edits.additions.append((short, stops[short], layout.dialect.delimiter[0]))
+    edits.insertions.append((short, stops[short], layout.dialect.delimiter[0]))
 
     long = np.flatnonzero((counts > layout.width) & ~blank)
     surplus = delimiters[firsts[long] + layout.width - 1]
-    edits.cuts.append((surplus, stops[long]))
-    wrong[long] = ~_only_filler(edits.stretch, surplus, stops[long], layout)
+    edits.removals.append((surplus, stops[long]))
+    wrong[long] = ~_only_filler(edits.buffer, surplus, stops[long], layout)
 
     expected = f"expected {layout.least_width:,} cell{'s' * (layout.least_width != 1)}"
     bad = {}
     for row in np.flatnonzero(wrong).tolist():
-        text, found = edits.stretch.text(row), int(counts[row])
+        text, found = edits.buffer.text(row), int(counts[row])
         advice = cell_count_advice(text, layout.dialect, found, layout.widths, layout.may_be_lines)
         bad[row] = f"{expected}, found {found:,}", advice
     return bad
 
 
-def _requote(edits: _Edits, delimiters: Ints, stops: Ints, layout: Layout) -> _Bad:
-    """Keeps every character of a cell like `"Yes" she said`, whose quotes pyarrow would drop."""
-    stretch = edits.stretch
-    if not len(stretch.loose):
+def _requote(edits: _TextEdits, delimiters: Ints, stops: Ints, layout: CsvLayout) -> _BadRows:
+    """Keep the quotes of a cell like `"Yes" she said`, which pyarrow would drop.
+
+    Return the rows in which such a quote runs on into a later line.
+    """
+    buffer = edits.buffer
+    if not len(buffer.loose):
         return {}
-    starts, closes = stretch.edges[stretch.loose - 1], stretch.edges[stretch.loose]
-    rows = stretch.row_at(starts)
-    following = np.append(delimiters, stretch.size)[np.searchsorted(delimiters, closes)]
+    starts, closes = buffer.edges[buffer.loose - 1], buffer.edges[buffer.loose]
+    rows = buffer.row_at(starts)
+    following = np.append(delimiters, buffer.size)[np.searchsorted(delimiters, closes)]
     ends = np.minimum(following, stops[rows])
-    quotes = find(stretch.view, b'"')
+    quotes = find_bytes(buffer.view, b'"')
     cell = np.searchsorted(starts, quotes, "right") - 1
     within = (cell >= 0) & (quotes < ends[cell])
-    places = np.concatenate([starts, quotes[within], ends])
+    positions = np.concatenate([starts, quotes[within], ends])
     owners = np.concatenate([rows, rows[cell[within]], rows])
-    edits.additions.append((owners, places, layout.dialect.quote[0]))
+    edits.insertions.append((owners, positions, layout.dialect.quote[0]))
     # Across lines, it is far more likely that a quote was left open and has swallowed rows.
-    spans_lines = np.searchsorted(stretch.breaks, starts) != np.searchsorted(stretch.breaks, closes)
+    spans_lines = np.searchsorted(buffer.breaks, starts) != np.searchsorted(buffer.breaks, closes)
     reason = "a quote is left open, and runs on into a later line"
     return {
-        row: (reason, open_quote_advice(stretch.text(row), layout.dialect))
+        row: (reason, open_quote_advice(buffer.text(row), layout.dialect))
         for row in np.unique(rows[spans_lines]).tolist()
     }
 
 
-def _unpad(edits: _Edits, layout: Layout) -> None:
-    view, separators = edits.stretch.view, layout.dialect.separators
-    starts, stops = runs(find(view, layout.dialect.spaces))
+def _unpad(edits: _TextEdits, layout: CsvLayout) -> None:
+    """Remove the spaces around cells, except within quotes."""
+    view, separators = edits.buffer.view, layout.dialect.separators
+    starts, stops = runs(find_bytes(view, layout.dialect.spaces))
     outer = is_any(view, starts - 1, separators) | is_any(view, stops, separators)
-    outer &= edits.stretch.unquoted(starts)
-    edits.cuts.append((starts[outer], stops[outer]))
+    outer &= edits.buffer.unquoted(starts)
+    edits.removals.append((starts[outer], stops[outer]))
 
 
 def _parse(
     text: memoryview,
-    layout: Layout,
+    layout: CsvLayout,
     columns: Sequence[int],
     encoding: str | None,
     rows: int,

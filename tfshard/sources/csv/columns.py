@@ -1,4 +1,4 @@
-"""Brings the surveys of all CSV files together: their columns, encodings and warnings."""
+"""Merges the surveys of all CSV files into their columns, encodings and warnings."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -12,45 +12,45 @@ from tfshard.errors import DataError
 from tfshard.schemas.tensors import is_list
 from tfshard.schemas.widening import missing_column
 from tfshard.sources.csv.arrays import Ints
-from tfshard.sources.csv.evidence import Evidence
-from tfshard.sources.csv.header import listed
-from tfshard.sources.csv.inference import Column, Decision
-from tfshard.sources.csv.layout import Layout
+from tfshard.sources.csv.evidence import CsvEvidence
+from tfshard.sources.csv.header import quoted_list
+from tfshard.sources.csv.inference import ColumnEvidence, TypeInference
+from tfshard.sources.csv.layout import CsvLayout
 from tfshard.sources.csv.quoting import QuoteCounts, quote_notes
-from tfshard.sources.csv.values import Reading, is_readable
+from tfshard.sources.csv.values import CellFormat, is_readable
 from tfshard.sources.read_options import ReadOptions, new_gaps, wanted_types
 from tfshard.sources.source import InferredColumns, Surveys
 from tfshard.sources.text.encoding import ENCODING_ADVICE, DetectedEncodings, EncodingEvidence
 from tfshard.sources.text.messages import files_warning, line_place
-from tfshard.sources.text.stream import Coding
+from tfshard.sources.text.stream import TextCoding
 from tfshard.storage.urls import display_url
 
-_Surveys = Surveys["Form", Evidence]
+_Surveys = Surveys["CsvHead", CsvEvidence]
 
 
 @dataclass(frozen=True)
-class Form:
-    """What the head of a file told: the detail of each of its Partitions."""
+class CsvHead:
+    """What the first rows of a file show. It is the detail of each of the file's partitions."""
 
-    coding: Coding
-    layout: Layout
+    coding: TextCoding
+    layout: CsvLayout
     encoding: EncodingEvidence  # of the text above the data, if no encoding is declared
     expected: Ints  # the Kinds in each column's first rows, if the file is large
-    null_words: Ints  # and the words for a missing value in them, as in Evidence
+    null_words: Ints  # and the words for a missing value in them, as in CsvEvidence
     prose: frozenset[int] = frozenset()  # columns that those rows show to be text
     multiline: bool = False  # those rows show that cells truly span lines
 
 
 @dataclass(frozen=True)
-class Plan:
+class CsvPlan:
     """How the rows of all CSV files are read."""
 
-    readings: dict[bytes, dict[str, Reading]]  # by delimiter and column
+    formats: dict[bytes, dict[str, CellFormat]]  # by delimiter and column
     encodings: DetectedEncodings
 
 
 def fixed_types(options: ReadOptions) -> dict[str, pa.DataType]:
-    """The types that cells are parsed straight into. Floats are narrowed later, with a note."""
+    """Return the types that cells are parsed straight into. Floats are narrowed later."""
     return {
         name: pa.float64()
         if pa.types.is_floating(type)
@@ -62,31 +62,34 @@ def fixed_types(options: ReadOptions) -> dict[str, pa.DataType]:
     }
 
 
-def infer_columns(surveys: _Surveys, options: ReadOptions) -> InferredColumns[Plan]:
+def infer_columns(surveys: _Surveys, options: ReadOptions) -> InferredColumns[CsvPlan]:
+    """Decide the name, type and cell format of every column, and gather the warnings."""
     files = [list(partitions) for _, partitions in groupby(surveys, lambda pair: pair[0].file.url)]
     gaps = new_gaps(options)
     names = _column_names(files, options, gaps)
     encodings = _detect_encodings(files)
     notes: dict[str, tuple[list[str], str]] = {}  # by kind, the files and the first one's note
     for partitions in files:
-        for kind, note in _notes(partitions, names).items():
+        for kind, note in _file_notes(partitions, names).items():
             notes.setdefault(kind, ([], note))[0].append(partitions[0][0].file.url)
 
-    decision, fixed = Decision(_merge(surveys), options.text), fixed_types(options)
-    readings: dict[bytes, dict[str, Reading]] = defaultdict(dict)
-    shared: dict[Reading, Reading] = {}  # columns with one Reading are converted together
+    inference, fixed = TypeInference(_merge_evidence(surveys), options.text), fixed_types(options)
+    formats: dict[bytes, dict[str, CellFormat]] = defaultdict(dict)
+    shared: dict[CellFormat, CellFormat] = {}  # columns with one CellFormat are converted together
     types = wanted_types(options).items()
     lists = {name for name, type in types if is_list(getattr(type, "storage_type", type))}
     fields = []
     for name in names:
-        for delimiter, reading in decision.readings(name, fixed.get(name)).items():
-            own = reading
+        for delimiter, format in inference.formats(name, fixed.get(name)).items():
+            own = format
             if name in options.kept or name in lists:
-                own = replace(reading, kept=name in options.kept, lists=name in lists)
-            readings[delimiter][name] = shared.setdefault(own, own)
-        fields.append(pa.field(name, reading.type))
-    warnings = (*starmap(files_warning, notes.values()), *encodings.warnings, *decision.warnings)
-    return InferredColumns(pa.schema(fields), Plan(dict(readings), encodings), warnings, gaps=gaps)
+                own = replace(format, kept=name in options.kept, lists=name in lists)
+            formats[delimiter][name] = shared.setdefault(own, own)
+        fields.append(pa.field(name, format.type))
+    warnings = (*starmap(files_warning, notes.values()), *encodings.warnings, *inference.warnings)
+    return InferredColumns(
+        pa.schema(fields), CsvPlan(dict(formats), encodings), warnings, gaps=gaps
+    )
 
 
 def _detect_encodings(files: Sequence[_Surveys]) -> DetectedEncodings:
@@ -106,7 +109,7 @@ def _detect_encodings(files: Sequence[_Surveys]) -> DetectedEncodings:
 def _column_names(
     files: Sequence[_Surveys], options: ReadOptions, gaps: dict[str, str] | None
 ) -> dict[str, str]:
-    """The columns in order, each with the first file that has it."""
+    """Return the column names in order, each with the first file that has it."""
     names: dict[str, str] = {}
     first = None
     for partitions in files:
@@ -114,7 +117,7 @@ def _column_names(
         if not layout.names:
             continue
         own = [name for name in layout.names if options.columns is None or name in options.columns]
-        vacant = _vacant(partitions)
+        vacant = _vacant_columns(partitions)
         first = first or url
         if not options.missing_ok and url != first and (odd := (names.keys() ^ own) - vacant):
             for name in filter(odd.__contains__, (*names, *own)):
@@ -126,68 +129,80 @@ def _column_names(
     return names
 
 
-def _vacant(partitions: _Surveys) -> set[str]:
-    """Columns with neither a name nor a value, as a trailing delimiter makes."""
-    form: Form = partitions[0][0].detail
-    if not form.layout.unnamed:
+def _vacant_columns(partitions: _Surveys) -> set[str]:
+    """Return the columns with neither a name nor a value, as a trailing delimiter makes."""
+    head: CsvHead = partitions[0][0].detail
+    if not head.layout.unnamed:
         return set()
     kinds = np.bitwise_or.reduce(
-        [form.expected, *(survey.evidence.kinds for _, survey in partitions)]
+        [head.expected, *(survey.evidence.kinds for _, survey in partitions)]
     )
-    empty = {name for name, seen in zip(form.layout.names, kinds, strict=True) if not seen}
+    empty = {name for name, seen in zip(head.layout.names, kinds, strict=True) if not seen}
     if not any(survey.rows for _, survey in partitions):
-        empty.discard(form.layout.names[0])  # pandas' index, in a table with no rows
-    return empty & form.layout.unnamed
+        empty.discard(head.layout.names[0])  # pandas' index, in a table with no rows
+    return empty & head.layout.unnamed
 
 
-def _notes(partitions: _Surveys, names: dict[str, str]) -> dict[str, str]:
-    form = partitions[0][0].detail
-    notes = dict(form.layout.notes)
-    if emptied := sum(survey.evidence.emptied for _, survey in partitions):
-        rows = "1 row with no value was" if emptied == 1 else f"{emptied:,} rows with no value were"
-        empty = 2 * form.layout.dialect.quote.decode() or "NA"
+def _file_notes(partitions: _Surveys, names: dict[str, str]) -> dict[str, str]:
+    """Return the warnings about one file, by their kind."""
+    head = partitions[0][0].detail
+    notes = dict(head.layout.notes)
+    if skipped_blanks := sum(survey.evidence.skipped_blanks for _, survey in partitions):
+        rows = (
+            "1 row with no value was"
+            if skipped_blanks == 1
+            else f"{skipped_blanks:,} rows with no value were"
+        )
+        empty = 2 * head.layout.dialect.quote.decode() or "NA"
         notes["blank"] = f"{rows} skipped. Write {empty} in a cell to keep such a row."
     merged = (
-        form.layout.lines + partition.first_line + survey.evidence.first_merged
+        head.layout.lines + partition.first_line + survey.evidence.first_merged
         for partition, survey in partitions
         if survey.evidence.first_merged
     )
     quotes = sum((survey.evidence.quotes for _, survey in partitions), QuoteCounts())
-    notes |= quote_notes(quotes, next(merged, None), form.layout)
-    if form.layout.unnamed:
-        unnamed = [name for name in form.layout.names[1:] if name in form.layout.unnamed]
+    notes |= quote_notes(quotes, next(merged, None), head.layout)
+    if head.layout.unnamed:
+        unnamed = [name for name in head.layout.names[1:] if name in head.layout.unnamed]
         if kept := [name for name in unnamed if name in names]:
-            notes["unnamed"] = f"columns with no name were called {listed(kept)}."
+            notes["unnamed"] = f"columns with no name were called {quoted_list(kept)}."
     return notes
 
 
-def _merge(surveys: _Surveys) -> dict[bytes, dict[str, Column]]:
-    """Adds up the Evidence: first as arrays, since thousands of files may share a header."""
-    totals: dict[tuple[bytes, tuple[str, ...]], Evidence] = {}
-    columns: dict[bytes, dict[str, Column]] = defaultdict(lambda: defaultdict(Column))
+def _merge_evidence(surveys: _Surveys) -> dict[bytes, dict[str, ColumnEvidence]]:
+    """Add up the evidence by delimiter and column.
+
+    It is added as arrays first, since thousands of files may share a header.
+    """
+    totals: dict[tuple[bytes, tuple[str, ...]], CsvEvidence] = {}
+    columns: dict[bytes, dict[str, ColumnEvidence]] = defaultdict(
+        lambda: defaultdict(ColumnEvidence)
+    )
     for partition, survey in surveys:
-        form: Form = partition.detail
-        names, found = form.layout.names, columns[form.layout.dialect.delimiter]
-        key = form.layout.dialect.delimiter, names
-        total = totals[key] = totals.get(key) or Evidence.empty(len(names))
+        head: CsvHead = partition.detail
+        names, found = head.layout.names, columns[head.layout.dialect.delimiter]
+        key = head.layout.dialect.delimiter, names
+        total = totals[key] = totals.get(key) or CsvEvidence.empty(len(names))
         for firsts in survey.evidence.firsts:
             for at in np.flatnonzero(total.kinds[firsts.columns] & firsts.kind == 0).tolist():
-                line = form.layout.lines + partition.first_line + firsts.lines[at]
+                line = head.layout.lines + partition.first_line + firsts.lines[at]
                 first = line_place(partition.file, line), firsts.texts[at].as_py()
                 found[names[firsts.columns[at]]].firsts.setdefault(firsts.kind, first)
         total.kinds |= survey.evidence.kinds
         total.counts += survey.evidence.counts
-        total.null_words |= survey.evidence.null_words | form.null_words
-        for index in form.prose:
+        total.null_words |= survey.evidence.null_words | head.null_words
+        for index in head.prose:
             found[names[index]].prose = True
-            found[names[index]].kinds |= int(form.expected[index])
+            found[names[index]].kinds |= int(head.expected[index])
     for (delimiter, names), total in totals.items():
         by_column = (array.tolist() for array in (total.kinds, total.null_words, total.counts.T))
-        for name, kinds, words, (numbers, moments, *others) in zip(names, *by_column, strict=True):
+        for name, kinds, words, (numbers, timestamps, *others) in zip(
+            names, *by_column, strict=True
+        ):
             column = columns[delimiter][name]
             column.kinds |= kinds
             column.null_words |= words
             column.numbers += numbers
-            column.moments += moments
+            column.timestamps += timestamps
             column.others += sum(others)
     return columns

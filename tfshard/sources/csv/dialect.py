@@ -8,7 +8,9 @@ from tfshard.sources.read_options import TextOptions
 
 @dataclass(frozen=True)
 class Dialect:
-    """An escape makes a delimiter, quote, line end or escape plain. Before all else it is text,
+    """The delimiter, quote and escape of one file.
+
+    An escape makes a delimiter, quote, line end or escape plain. Before anything else it is text,
     so that neither a Windows path nor a database's marker for null loses its backslash.
     """
 
@@ -27,11 +29,11 @@ class Dialect:
 
     @property
     def filler(self) -> bytes:
-        """What a blank row consists of. Old Windows programs end a file with Ctrl-Z."""
+        """The bytes that a blank row consists of. Old Windows programs end a file with Ctrl-Z."""
         return self.separators + b" \t\x1a"
 
     def skeleton(self, text: bytes) -> bytes:
-        """Text with the same length and structure in which `"` is the quote and nothing is escaped.
+        """Return text of the same length and structure, with `"` for the quote and no escapes.
 
         Rows and cells are found in this, so one grammar serves every dialect.
         """
@@ -44,7 +46,7 @@ class Dialect:
         return text
 
     def unescape(self, text: str, in_quotes: bool) -> str:
-        """What the text of one cell stands for."""
+        """Return the value of one cell, with its escapes and doubled quotes resolved."""
         if not self.escape:
             quote = self.quote.decode()
             return text.replace(2 * quote, quote) if in_quotes else text

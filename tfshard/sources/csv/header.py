@@ -18,28 +18,29 @@ _MISSING = frozenset((*MARKERS, *NANS, *PLACEHOLDERS))
 
 _MOST_TITLES = 5  # above a single column
 
-Table = list[list[str]]
+SampleRows = list[list[str]]
 
 
 def is_typed(cell: str) -> bool:
-    """Whether it looks like a number, a date or a boolean, which a name seldom does."""
+    """Return whether a cell looks like a number, a date or a boolean, as a name seldom does."""
     return _TYPED.fullmatch(cell) is not None
 
 
 def filled_width(cells: list[str]) -> int:
+    """Return the number of cells, not counting empty ones at the end."""
     width = len(cells)
     while width > 1 and not cells[width - 1]:
         width -= 1
     return width
 
 
-def listed(names: Sequence[str], most: int = 5) -> str:
+def quoted_list(names: Sequence[str], most: int = 5) -> str:
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(map(quoted, names[:most])) + more
 
 
-def count_titles(rows: Table, after_blank: list[bool]) -> int:
-    """How many rows stand above the table. In doubt none, which ends in an error, not a loss."""
+def count_titles(rows: SampleRows, after_blank: list[bool]) -> int:
+    """Count the rows above the table. In doubt none, which ends in an error and not a loss."""
     if len(rows) < 2:
         return 0
     width = Counter(map(len, reversed(rows[len(rows) // 2 :]))).most_common(1)[0][0]
@@ -62,7 +63,7 @@ def count_titles(rows: Table, after_blank: list[bool]) -> int:
     names = [cell for cell in cells if cell]
     if len(names) < 2:
         return 0
-    if _named(rows[index:], ()):
+    if _has_name_above_values(rows[index:], ()):
         return index
     # Among texts alone, only its looks tell a title from a header with too few names.
     evident = after_blank[index] or any(" " in title[0] for title in rows[:index])
@@ -70,15 +71,17 @@ def count_titles(rows: Table, after_blank: list[bool]) -> int:
 
 
 def has_header(
-    rows: Table, place: str, null: Sequence[str], named_as_table: bool
+    rows: SampleRows, place: str, null: Sequence[str], named_as_table: bool
 ) -> tuple[bool, str | None]:
-    """Whether the first row is a header, and a warning unless that is plain."""
+    """Return whether the first row is a header, and a warning if that is in doubt."""
     first = rows[0]
     typed = [cell for cell in first if is_typed(cell)]
-    shown = listed(first, 3)
+    shown = quoted_list(first, 3)
     doubt = f"the first row ({shown}) was taken as the header. Add --no-header if it is data."
     if not typed:
-        if _named(rows, null) or (len(rows) == 1 and all(map(str.isidentifier, first))):
+        if _has_name_above_values(rows, null) or (
+            len(rows) == 1 and all(map(str.isidentifier, first))
+        ):
             return True, None
         if len(first) == 1 and not (named_as_table and first[0].isidentifier()):
             return True, f"{doubt[:-1]}, or --format lines if each line is one text."
@@ -94,7 +97,7 @@ def has_header(
                 "Add --header or --no-header."
             )
         return True, None if names is not first else doubt
-    if _named(rows, null) or _are_periods(typed, rows):
+    if _has_name_above_values(rows, null) or _are_periods(typed, rows):
         return True, doubt
     return False, (
         f"the first row ({shown}) looks like data, so the columns were named column_1 and so on. "
@@ -102,15 +105,15 @@ def has_header(
     )
 
 
-def may_hold_cells(rows: Table) -> bool:
-    """Whether a table of one column may be one of several, with a delimiter that was not found."""
-    if len(rows[0]) > 1 or _named(rows, ()) or re.fullmatch(_DATE, rows[0][0]):
+def may_hold_cells(rows: SampleRows) -> bool:
+    """Return whether a table of one column may be several, with a delimiter that was not found."""
+    if len(rows[0]) > 1 or _has_name_above_values(rows, ()) or re.fullmatch(_DATE, rows[0][0]):
         return False
     return all(re.search(r"[^\w.,+-]", cells[0]) for cells in rows[:2])
 
 
 def _starts_with_data(cells: list[str]) -> bool:
-    """Whether a column starts with a statement, or it and half its cells are unlike names.
+    """Return whether a column starts with a statement, or it and half its cells are unlike names.
 
     Other first cells do not tell by themselves: `user.name` and `How old are you?` are names.
     """
@@ -120,22 +123,26 @@ def _starts_with_data(cells: list[str]) -> bool:
     return top and 2 * sum(below) >= len(below)
 
 
-def _titles_of_one_column(rows: Table, after_blank: list[bool]) -> int:
+def _titles_of_one_column(rows: SampleRows, after_blank: list[bool]) -> int:
     for index in range(1, len(rows)):
         comments = all(cells[0].startswith("#") for cells in rows[:index])
-        if (comments or after_blank[index]) and len(rows[index]) == 1 and _named(rows[index:], ()):
+        if (
+            (comments or after_blank[index])
+            and len(rows[index]) == 1
+            and _has_name_above_values(rows[index:], ())
+        ):
             return 0 if any(is_typed(cells[0]) for cells in rows[:index]) else index
         if index > _MOST_TITLES:
             break
     return 0
 
 
-def _column(rows: Table, index: int) -> list[str]:
+def _column(rows: SampleRows, index: int) -> list[str]:
     return [cells[index] for cells in rows[1:] if index < len(cells)]
 
 
-def _named(rows: Table, null: Sequence[str]) -> bool:
-    """Whether some column has a text on top of nothing but numbers, dates or booleans."""
+def _has_name_above_values(rows: SampleRows, null: Sequence[str]) -> bool:
+    """Return whether some column has a text on top of nothing but numbers, dates or booleans."""
     missing = _MISSING.union(null)
     for index, name in enumerate(rows[0]):
         if name not in missing and not is_typed(name):
@@ -145,8 +152,8 @@ def _named(rows: Table, null: Sequence[str]) -> bool:
     return False
 
 
-def _are_periods(typed: list[str], rows: Table) -> bool:
-    """Whether these are rising years, or dates above numbers: the names of a wide table."""
+def _are_periods(typed: list[str], rows: SampleRows) -> bool:
+    """Return whether these are rising years, or dates above numbers: a wide table's names."""
     if all(re.fullmatch(r"(19|20)\d\d", cell) for cell in typed):
         years = [
             cell for cells in rows[1:2] for cell in cells if re.fullmatch(r"(19|20)\d\d", cell)

@@ -1,4 +1,4 @@
-"""Says what kinds of value cells hold. A column's type follows from the kinds seen in it."""
+"""Classifies cells by the kinds of value they hold. A column's type follows from its kinds."""
 
 from collections.abc import Iterator
 from enum import IntFlag, auto
@@ -7,12 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfshard.codec.buffers import (
-    Flags,
-    numbers_of,
-    string_array,
-    take,
-)
+from tfshard.codec.buffers import Flags, numbers_of, string_array, take
 from tfshard.sources.csv import arrays, words
 from tfshard.sources.csv.numbers import (
     PLAIN,
@@ -26,14 +21,16 @@ from tfshard.sources.csv.numbers import (
 from tfshard.sources.csv.timestamps import (
     FAR_SECONDS,
     Timestamps,
-    look_like_moments,
+    look_like_timestamps,
     read_iso,
-    read_moments,
+    read_timestamps,
 )
 from tfshard.sources.text.column_types import rounded_by
 
 
-class Kind(IntFlag):
+class CellKind(IntFlag):
+    """Facts about the text of a cell. Those of a column are the union over its cells."""
+
     # Of a number read with a decimal point. `with_comma` gives their twins for a decimal comma.
     UNFIT = auto()  # a number only with the other decimal mark
     GROUPED = auto()  # has thousands separators
@@ -55,7 +52,7 @@ class Kind(IntFlag):
     PLUS = auto()
     MINUS = auto()
 
-    MOMENT = auto()
+    TIMESTAMP = auto()
     NOT_DMY = auto()
     NOT_MDY = auto()
     EITHER_ORDER = auto()  # 01/02/2024
@@ -89,31 +86,37 @@ class Kind(IntFlag):
     OTHER_WORD = auto()
     UNTIDY = auto()  # has to go through `tidy` first
     NO_NUMBER = auto()  # neither that nor missing
-    NO_MOMENT = auto()
+    NO_TIMESTAMP = auto()
 
 
-_COMMA_SHIFT = len(Kind)
-_BY_DECIMAL = Kind.NUMBER - 1
+_COMMA_SHIFT = len(CellKind)
+_BY_DECIMAL = CellKind.NUMBER - 1
 
-MISSING = Kind.MARKER | Kind.NAN
-# Cells of these kinds stop a cast, so where they have been seen the quick ways are not tried.
-SLOW = (
-    Kind.UNTIDY | Kind.UNFIT | Kind.GROUPED | Kind.PLACEHOLDER | Kind.WORD | Kind.TRUE | Kind.FALSE
+MISSING = CellKind.MARKER | CellKind.NAN
+# Cells of these kinds stop a cast, so where they have been seen the fast paths are not tried.
+UNCASTABLE = (
+    CellKind.UNTIDY
+    | CellKind.UNFIT
+    | CellKind.GROUPED
+    | CellKind.PLACEHOLDER
+    | CellKind.WORD
+    | CellKind.TRUE
+    | CellKind.FALSE
 )
 
-Kinds = Iterator[tuple[int, Flags]]  # some kinds, and the cells that have them
+KindMasks = Iterator[tuple[int, Flags]]  # some kinds, and the cells that have them
 
 _MARKERS, _NANS = string_array(words.MARKERS), string_array(words.NANS)
 _PLACEHOLDERS = string_array(words.PLACEHOLDERS)
 _BOOLEANS = {
-    word: family | value | (Kind.TRANSLATED if pair in words.TRUE_FALSE[1:] else 0)
+    word: family | value | (CellKind.TRANSLATED if pair in words.TRUE_FALSE[1:] else 0)
     for family, pairs in (
-        (Kind.TRUE_FALSE, words.TRUE_FALSE),
-        (Kind.YES_NO, words.YES_NO),
-        (Kind.T_F, words.T_F),
+        (CellKind.TRUE_FALSE, words.TRUE_FALSE),
+        (CellKind.YES_NO, words.YES_NO),
+        (CellKind.T_F, words.T_F),
     )
     for pair in pairs
-    for word, value in zip(pair, (Kind.TRUE, Kind.FALSE), strict=True)
+    for word, value in zip(pair, (CellKind.TRUE, CellKind.FALSE), strict=True)
 }
 _BOOLEAN_WORDS = string_array(_BOOLEANS)
 _BOOLEAN_KINDS = np.array([*_BOOLEANS.values()], np.int64)
@@ -124,51 +127,55 @@ _LIST = r"""(?s)\[\s*(?:(?:[-+]?\.?\d|['"\[]|np\.|True|False|None|true|false|nul
 
 
 def with_comma(kinds: int) -> int:
+    """Return the bits that stand for these kinds of number when a comma is the decimal mark."""
     return int(kinds) << _COMMA_SHIFT
 
 
-def by_decimal(kinds: int, decimal: str) -> Kind:
-    """The kinds as they are with this decimal mark."""
+def by_decimal(kinds: int, decimal: str) -> CellKind:
+    """Return the kinds as they are with this decimal mark."""
     numeric = kinds >> _COMMA_SHIFT if decimal == "," else kinds & _BY_DECIMAL
-    return Kind(kinds & ((1 << _COMMA_SHIFT) - 1 - _BY_DECIMAL) | numeric)
+    return CellKind(kinds & ((1 << _COMMA_SHIFT) - 1 - _BY_DECIMAL) | numeric)
 
 
 def tidy(cells: pa.Array) -> pa.Array:
-    """Removes spaces around values, and makes a typographic minus plain."""
+    """Remove spaces around values, and make a typographic minus plain."""
     cells = pc.utf8_trim_whitespace(cells)
     if arrays.bytes_of(cells)[0].max() > 127:
         cells = pc.replace_substring(cells, "\u2212", "-")
     return cells
 
 
-def classify(cells: pa.Array, expected: int) -> Kinds:
-    """`expected` holds the kinds seen in these columns so far. It only picks the quickest way."""
-    if expected and not expected & SLOW:
+def classify(cells: pa.Array, expected: int) -> KindMasks:
+    """Yield each combination of kinds, with the cells that have it.
+
+    `expected` holds the kinds seen in these columns so far. It only picks the fastest path.
+    """
+    if expected and not expected & UNCASTABLE:
         rest, missing = cells, []
         if expected & MISSING:
             missing = list(_missing(cells))
             rest = arrays.nullify(cells, missing[0][1] | missing[1][1])
-        if not expected & Kind.NO_NUMBER:
+        if not expected & CellKind.NO_NUMBER:
             numbers = read_plain(rest)
-            # Whatever is not finite, a NaN among others, is rare enough for the long way.
+            # Whatever is not finite, a NaN among others, is rare enough for the slow path.
             if numbers and np.isfinite(numbers.values[arrays.present(rest)]).all():
                 yield from (*missing, *_plain_kinds(rest, numbers))
                 return
-        elif moments := read_iso(rest):
-            yield from (*missing, *_moment_kinds(moments, moments))
+        elif timestamps := read_iso(rest):
+            yield from (*missing, *_timestamp_kinds(timestamps, timestamps))
             return
     lengths = np.diff(arrays.bytes_of(cells)[1])
     long = arrays.present(cells) & (lengths > _LONGEST_VALUE)
     if long.any():
-        listed = long & arrays.matches(cells, _LIST)
-        yield Kind.WORD | Kind.NO_NUMBER | Kind.NO_MOMENT, long
-        yield from ((Kind.LIST, listed), (Kind.OTHER_WORD, long & ~listed))
+        is_list = long & arrays.matches(cells, _LIST)
+        yield CellKind.WORD | CellKind.NO_NUMBER | CellKind.NO_TIMESTAMP, long
+        yield from ((CellKind.LIST, is_list), (CellKind.OTHER_WORD, long & ~is_list))
     encoded = arrays.nullify(cells, long).dictionary_encode()
     if len(encoded.dictionary):
         kinds = _classify_distinct(encoded.dictionary)
         kinds = np.append(kinds, 0)  # for nulls
-        indices = numbers_of(encoded.indices, np.int32)
-        by_cell = kinds[np.where(arrays.present(encoded), indices, -1)]
+        codes = numbers_of(encoded.indices, np.int32)
+        by_cell = kinds[np.where(arrays.present(encoded), codes, -1)]
         for combination in np.unique(kinds[:-1]).tolist():
             yield combination, by_cell == combination
 
@@ -177,105 +184,106 @@ def _classify_distinct(cells: pa.Array) -> arrays.Ints:
     tidied = tidy(cells)
     kinds = np.zeros(len(cells), np.int64)
 
-    def add(places: arrays.Ints, found: Kinds) -> None:
+    def add(indices: arrays.Ints, found: KindMasks) -> None:
         for kind, mask in found:
-            kinds[places[mask]] |= int(kind)
+            kinds[indices[mask]] |= int(kind)
 
-    def open_places(pattern: str | None = None) -> tuple[arrays.Ints, pa.Array]:
-        places = np.flatnonzero(kinds == 0)
-        rest = take(tidied, places)
+    def unclassified(pattern: str | None = None) -> tuple[arrays.Ints, pa.Array]:
+        indices = np.flatnonzero(kinds == 0)
+        rest = take(tidied, indices)
         if pattern is None:
-            return places, rest
-        places = places[arrays.matches(rest, pattern)]
-        return places, take(tidied, places)
+            return indices, rest
+        indices = indices[arrays.matches(rest, pattern)]
+        return indices, take(tidied, indices)
 
     add(np.arange(len(cells)), _missing(tidied))
-    places, rest = open_places(PLAIN)
-    if len(places):
-        add(places, _plain_kinds(rest, read_numbers(rest, ".")))
-    places, rest = open_places(SPELLED)
-    if len(places):
-        add(places, _spelled_kinds(rest))
-    places, rest = open_places()
-    if len(dated := places[look_like_moments(rest)]):
-        add(dated, _moment_kinds(**read_moments(take(tidied, dated))))
-    places, rest = open_places()
+    indices, rest = unclassified(PLAIN)
+    if len(indices):
+        add(indices, _plain_kinds(rest, read_numbers(rest, ".")))
+    indices, rest = unclassified(SPELLED)
+    if len(indices):
+        add(indices, _spelled_kinds(rest))
+    indices, rest = unclassified()
+    if len(dated := indices[look_like_timestamps(rest)]):
+        add(dated, _timestamp_kinds(**read_timestamps(take(tidied, dated))))
+    indices, rest = unclassified()
     booleans = pc.index_in(pc.ascii_lower(rest), _BOOLEAN_WORDS)
-    other = np.full(len(rest), int(Kind.WORD | Kind.OTHER_WORD))
-    other[arrays.among(rest, _PLACEHOLDERS)] = Kind.PLACEHOLDER
+    other = np.full(len(rest), int(CellKind.WORD | CellKind.OTHER_WORD))
+    other[arrays.among(rest, _PLACEHOLDERS)] = CellKind.PLACEHOLDER
     if len(rest):
-        other[arrays.matches(rest, _AMOUNT)] = Kind.WORD | Kind.AMOUNT
-        other[arrays.matches(rest, _LIST)] = Kind.WORD | Kind.LIST
+        other[arrays.matches(rest, _AMOUNT)] = CellKind.WORD | CellKind.AMOUNT
+        other[arrays.matches(rest, _LIST)] = CellKind.WORD | CellKind.LIST
     spelled = _BOOLEAN_KINDS.take(numbers_of(booleans, np.int32), mode="clip")
-    kinds[places] = np.where(arrays.present(booleans), spelled, other)
-    kinds[places] |= int(Kind.NO_NUMBER | Kind.NO_MOMENT)
-    kinds[arrays.true(pc.not_equal(cells, tidied))] |= int(Kind.UNTIDY)
+    kinds[indices] = np.where(arrays.present(booleans), spelled, other)
+    kinds[indices] |= int(CellKind.NO_NUMBER | CellKind.NO_TIMESTAMP)
+    kinds[arrays.true(pc.not_equal(cells, tidied))] |= int(CellKind.UNTIDY)
     return kinds
 
 
-def _missing(cells: pa.Array) -> Kinds:
-    yield Kind.MARKER, arrays.among(cells, _MARKERS)
-    yield Kind.NAN, arrays.among(cells, _NANS)
+def _missing(cells: pa.Array) -> KindMasks:
+    yield CellKind.MARKER, arrays.among(cells, _MARKERS)
+    yield CellKind.NAN, arrays.among(cells, _NANS)
 
 
-def _value_kinds(numbers: Numbers) -> Kinds:
-    yield Kind.DECIMALS, numbers.ok & ~numbers.integer
-    yield Kind.FRACTION, numbers.ok & ~numbers.whole & ~numbers.huge
-    yield Kind.PAST_INT64, numbers.huge
+def _value_kinds(numbers: Numbers) -> KindMasks:
+    yield CellKind.DECIMALS, numbers.ok & ~numbers.integer
+    yield CellKind.FRACTION, numbers.ok & ~numbers.whole & ~numbers.huge
+    yield CellKind.PAST_INT64, numbers.huge
     large = numbers.whole & (np.abs(numbers.values) >= 2**24)
     if large.any():
-        yield Kind.PAST_FLOAT32, large & rounded_by(numbers.ints, np.float32)
-        yield Kind.PAST_FLOAT64, large & rounded_by(numbers.ints, np.float64)
+        yield CellKind.PAST_FLOAT32, large & rounded_by(numbers.ints, np.float32)
+        yield CellKind.PAST_FLOAT64, large & rounded_by(numbers.ints, np.float64)
 
 
-def _plain_kinds(cells: pa.Array, numbers: Numbers) -> Kinds:
+def _plain_kinds(cells: pa.Array, numbers: Numbers) -> KindMasks:
     pointed, either = find_points(cells, numbers)
-    yield Kind.NUMBER | Kind.NO_MOMENT, numbers.ok
-    yield Kind.CODE, numbers.code
-    yield Kind.POINTED, pointed
-    yield Kind.UNPOINTED, numbers.ok & ~pointed
-    yield Kind.TINY, numbers.tiny
-    yield Kind.PLUS, numbers.plus
-    yield Kind.MINUS, numbers.minus
+    yield CellKind.NUMBER | CellKind.NO_TIMESTAMP, numbers.ok
+    yield CellKind.CODE, numbers.code
+    yield CellKind.POINTED, pointed
+    yield CellKind.UNPOINTED, numbers.ok & ~pointed
+    yield CellKind.TINY, numbers.tiny
+    yield CellKind.PLUS, numbers.plus
+    yield CellKind.MINUS, numbers.minus
     exponents = find_bare_exponents(cells, numbers, pointed)
-    yield from zip((Kind.BARE_EXPONENT, Kind.LIKE_ID), exponents, strict=True)
-    yield Kind.EITHER_POINT | with_comma(Kind.GROUPED), either
-    yield with_comma(Kind.UNFIT), pointed & ~either
+    yield from zip((CellKind.BARE_EXPONENT, CellKind.LIKE_ID), exponents, strict=True)
+    yield CellKind.EITHER_POINT | with_comma(CellKind.GROUPED), either
+    yield with_comma(CellKind.UNFIT), pointed & ~either
     for kind, mask in _value_kinds(numbers):
         yield kind, mask
         yield with_comma(kind), mask & ~pointed
 
 
-def _spelled_kinds(cells: pa.Array) -> Kinds:
+def _spelled_kinds(cells: pa.Array) -> KindMasks:
     point, comma = read_numbers(cells, "."), read_numbers(cells, ",")
-    yield Kind.NUMBER | Kind.NO_MOMENT | Kind.POINTED, point.ok | comma.ok
-    yield Kind.TINY, point.tiny | comma.tiny
-    yield Kind.CODE, point.code | comma.code
-    yield Kind.EITHER_COMMA, point.ok & comma.ok & arrays.true(pc.match_substring(cells, ","))
-    yield Kind.UNFIT, comma.ok & ~point.ok
-    yield with_comma(Kind.UNFIT), point.ok & ~comma.ok
-    yield Kind.GROUPED, point.ok
-    yield with_comma(Kind.GROUPED), comma.ok & ~arrays.matches(cells, r"[-+\d,eE]*")
+    yield CellKind.NUMBER | CellKind.NO_TIMESTAMP | CellKind.POINTED, point.ok | comma.ok
+    yield CellKind.TINY, point.tiny | comma.tiny
+    yield CellKind.CODE, point.code | comma.code
+    yield CellKind.EITHER_COMMA, point.ok & comma.ok & arrays.true(pc.match_substring(cells, ","))
+    yield CellKind.UNFIT, comma.ok & ~point.ok
+    yield with_comma(CellKind.UNFIT), point.ok & ~comma.ok
+    yield CellKind.GROUPED, point.ok
+    yield with_comma(CellKind.GROUPED), comma.ok & ~arrays.matches(cells, r"[-+\d,eE]*")
     yield from _value_kinds(point)
     yield from ((with_comma(kind), mask) for kind, mask in _value_kinds(comma))
 
 
-def _moment_kinds(dmy: Timestamps, mdy: Timestamps) -> Kinds:
+def _timestamp_kinds(dmy: Timestamps, mdy: Timestamps) -> KindMasks:
     ok = dmy.ok | mdy.ok
-    yield Kind.MOMENT | Kind.NO_NUMBER, ok
-    yield Kind.NOT_DMY, ok & ~dmy.ok
-    yield Kind.NOT_MDY, ok & ~mdy.ok
-    yield Kind.EITHER_ORDER, dmy.ok & mdy.ok & (dmy.seconds != mdy.seconds)
-    yield Kind.SHORT_YEAR, ok & dmy.short_year
-    yield Kind.TIMED, ok & dmy.timed
-    yield Kind.ZONED, ok & dmy.zoned
-    yield Kind.NAIVE, ok & ~dmy.zoned
+    yield CellKind.TIMESTAMP | CellKind.NO_NUMBER, ok
+    yield CellKind.NOT_DMY, ok & ~dmy.ok
+    yield CellKind.NOT_MDY, ok & ~mdy.ok
+    yield CellKind.EITHER_ORDER, dmy.ok & mdy.ok & (dmy.seconds != mdy.seconds)
+    yield CellKind.SHORT_YEAR, ok & dmy.short_year
+    yield CellKind.TIMED, ok & dmy.timed
+    yield CellKind.ZONED, ok & dmy.zoned
+    yield CellKind.NAIVE, ok & ~dmy.zoned
     unusual = dmy.unusual_year if dmy is mdy else dmy.unusual_year | mdy.unusual_year
-    yield Kind.UNUSUAL_YEAR, unusual
-    yield Kind.FAR_YEAR, unusual & (dmy.seconds >= FAR_SECONDS)
-    yield Kind.USUAL_YEAR, ok & ~unusual
-    yield Kind.BARE_HOUR, ok & dmy.bare_hour
-    yield Kind.RANGE_LIKE, ok & dmy.range_like
-    yield Kind.NO_RANGE, ok & dmy.zoned & ~(dmy.range_like & dmy.rising)
-    for kind, coarser in ((Kind.MILLIS, 10**9), (Kind.MICROS, 10**6), (Kind.NANOS, 10**3)):
-        yield kind, ok & (dmy.nanos % coarser != 0)
+    yield CellKind.UNUSUAL_YEAR, unusual
+    yield CellKind.FAR_YEAR, unusual & (dmy.seconds >= FAR_SECONDS)
+    yield CellKind.USUAL_YEAR, ok & ~unusual
+    yield CellKind.BARE_HOUR, ok & dmy.bare_hour
+    yield CellKind.RANGE_LIKE, ok & dmy.range_like
+    yield CellKind.NO_RANGE, ok & dmy.zoned & ~(dmy.range_like & dmy.rising)
+    yield CellKind.MILLIS, ok & (dmy.nanos % 10**9 != 0)
+    yield CellKind.MICROS, ok & (dmy.nanos % 10**6 != 0)
+    yield CellKind.NANOS, ok & (dmy.nanos % 10**3 != 0)

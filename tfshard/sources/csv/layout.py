@@ -1,4 +1,4 @@
-"""Tells from a file's first rows how it is laid out: delimiter, title, header and padding."""
+"""Finds a file's delimiter, title, header and padding from its first rows."""
 
 import re
 from collections import Counter
@@ -16,10 +16,10 @@ from tfshard.sources.csv.rows import (
     MAX_ROW_BYTES,
     TOO_MANY_CELLS,
     first_too_wide,
-    scan,
+    scan_rows,
 )
 from tfshard.sources.read_options import TextOptions
-from tfshard.sources.text.encoding import ENCODING_ADVICE, decode_provisionally
+from tfshard.sources.text.encoding import ENCODING_ADVICE, decode_provisionally, decoding_fault
 
 _DELIMITERS = (b"\t", b";", b",", b"|")  # the first wins a tie
 _FEW_ROWS, _MANY_ROWS = 10, 40
@@ -33,7 +33,9 @@ _TABLE_NAME = re.compile(r"\.([ctp]sv|tab)(\.\w+)?$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Layout:
+class CsvLayout:
+    """How one file sets out its table: the dialect, the column names and where rows start."""
+
     dialect: Dialect
     names: tuple[str, ...] = ()  # none in a file with no row at all
     unnamed: frozenset[str] = frozenset()  # these count as columns only if they hold a value
@@ -55,7 +57,26 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class _Row:
+class _HeadText:
+    """The text that has been read from the start of a file, and how to read it."""
+
+    data: bytes
+    start: int  # after the lines that are skipped
+    final: bool  # the file ends with it
+    name: str  # of the file, for messages
+    encoding: str | None
+    options: TextOptions
+
+    def line_at(self, offset: int) -> int:
+        above = self.data[:offset]
+        return 1 + above.count(b"\n") + above.count(b"\r") - above.count(b"\r\n")
+
+    def place(self, offset: int) -> str:
+        return f"{self.name}, line {self.line_at(offset):,}"
+
+
+@dataclass(frozen=True)
+class _SampleRow:
     raw: list[str]  # its cells as written, in the skeleton of the text
     cells: list[str]  # without padding and quotes
     start: int
@@ -64,15 +85,16 @@ class _Row:
 
 
 @dataclass(frozen=True)
-class _Sample:
+class _DelimiterTrial:
     """The first rows that are not blank, as one delimiter would split them."""
 
     delimiter: bytes
-    titles: list[_Row]
-    rows: list[_Row]
+    titles: list[_SampleRow]
+    rows: list[_SampleRow]
     endless: bool  # a further row began, and did not end
 
     def score(self) -> float:
+        """Return how much the rows look like a table: equal in width, and with typed cells."""
         widths = [len(row.cells) for row in self.rows]
         usual, agreeing = Counter(widths).most_common(1)[0]
         cells = [cell for row in self.rows[:10] for cell in row.cells[:50]]
@@ -82,45 +104,44 @@ class _Sample:
 
 def find_layout(
     chunks: Iterator[bytes], name: str, encoding: str | None, options: TextOptions
-) -> tuple[Layout, bytes, bool]:
-    """Also gives the text that it read, and whether that is all. `name` is for messages."""
-    head, final = b"", False
+) -> tuple[CsvLayout, bytes, bool]:
+    """Return the layout, the text that was read, and whether that is all of the file."""
+    data = b""
     while True:
-        head, final = _grow(head, chunks)
-        start, delimiter = _preamble(head, options)
+        data, final = _read_more(data, chunks)
+        start, delimiter = _preamble(data, options)
         if start is not None:
-            sample = _best_sample(head, start, delimiter, name, encoding, options, final)
-            enough = 1 if len(head) - start >= _SAMPLE_BYTES else _FEW_ROWS
-            if final or len(sample.titles) + len(sample.rows) >= enough:
-                return _lay_out(sample, head, start, name, encoding, options), head, final
-            if len(head) - start >= _FIRST_ROW_BYTES:
-                _refuse_too_wide(head, start, delimiter, name, options)
+            head = _HeadText(data, start, final, name, encoding, options)
+            trial = _best_trial(head, delimiter)
+            enough = 1 if len(data) - start >= _SAMPLE_BYTES else _FEW_ROWS
+            if final or len(trial.titles) + len(trial.rows) >= enough:
+                return _build_layout(trial, head), data, final
+            if len(data) - start >= _FIRST_ROW_BYTES:
+                _refuse_too_wide(head, delimiter)
         if final:
             raise DataError(f"{name} has fewer lines than --skip-rows {options.skip_rows}.")
-        if len(head) > MAX_ROW_BYTES:
+        if len(data) > MAX_ROW_BYTES:
             raise DataError(
                 f"{name}: no row ends within the first {MAX_ROW_BYTES >> 20} MiB. "
                 "Check that the file is CSV, and that no quote is left open in its first row."
             )
 
 
-def _refuse_too_wide(
-    head: bytes, start: int, delimiter: bytes | None, name: str, options: TextOptions
-) -> None:
-    for candidate in [delimiter] if delimiter else _candidates(head, options):
-        dialect = dialect_for(candidate, options, padded=True)
-        wide = first_too_wide(scan(head[start:], dialect, final=False), dialect, MAX_COLUMNS)
-        if wide is not None:
-            line = _count_lines(head[: start + wide]) + 1
-            raise DataError(f"{name}, line {line:,}: {TOO_MANY_CELLS}.")
+def _refuse_too_wide(head: _HeadText, delimiter: bytes | None) -> None:
+    for candidate in [delimiter] if delimiter else _candidates(head):
+        dialect = dialect_for(candidate, head.options, padded=True)
+        buffer = scan_rows(head.data[head.start :], dialect, final=False)
+        if (wide := first_too_wide(buffer, dialect, MAX_COLUMNS)) is not None:
+            raise DataError(f"{head.place(head.start + wide)}: {TOO_MANY_CELLS}.")
 
 
-def _candidates(head: bytes, options: TextOptions) -> list[bytes]:
-    taken = options.quote, options.escape
-    return [each for each in _DELIMITERS if each in head and each.decode() not in taken]
+def _candidates(head: _HeadText) -> list[bytes]:
+    taken = head.options.quote, head.options.escape
+    return [each for each in _DELIMITERS if each in head.data and each.decode() not in taken]
 
 
-def _grow(head: bytes, chunks: Iterator[bytes]) -> tuple[bytes, bool]:
+def _read_more(head: bytes, chunks: Iterator[bytes]) -> tuple[bytes, bool]:
+    """Return the head grown to about four times its size, and whether the text has ended."""
     parts, size = [head], len(head)
     for chunk in chunks:
         parts.append(chunk)
@@ -131,7 +152,7 @@ def _grow(head: bytes, chunks: Iterator[bytes]) -> tuple[bytes, bool]:
 
 
 def _preamble(head: bytes, options: TextOptions) -> tuple[int | None, bytes | None]:
-    """Where the text starts after --skip-rows and Excel's `sep=` line, and any stated delimiter."""
+    """Return where the text starts after --skip-rows and Excel's `sep=`, and any set delimiter."""
     start = 0
     for _ in range(options.skip_rows or 0):
         line = _LINE.match(head, start)
@@ -155,16 +176,11 @@ def _given_delimiter(options: TextOptions) -> bytes | None:
     return delimiter.encode()
 
 
-def _best_sample(
-    head: bytes,
-    start: int,
-    delimiter: bytes | None,
-    name: str,
-    encoding: str | None,
-    options: TextOptions,
-    final: bool,
-) -> _Sample:
-    def sample(delimiter: bytes) -> _Sample:
+def _best_trial(head: _HeadText, delimiter: bytes | None) -> _DelimiterTrial:
+    """Split the first rows by each possible delimiter, and return the likeliest result."""
+    name, options = head.name, head.options
+
+    def trial(delimiter: bytes) -> _DelimiterTrial:
         dialect = dialect_for(delimiter, options, padded=True)
         if delimiter in (dialect.quote, dialect.escape):
             flag = "--quote" if delimiter == dialect.quote else "--escape"
@@ -172,55 +188,55 @@ def _best_sample(
                 f"{name}: {flag} {quoted(delimiter)} is also the file's delimiter. "
                 f"Give {flag} another character, or add --delimiter."
             )
-        rows, endless = _first_rows(head, start, dialect, encoding, final)
+        rows, endless = _first_rows(head, dialect)
         titles = 0
         if options.skip_rows is None:
             titles = header.count_titles([r.cells for r in rows], [r.after_blank for r in rows])
-        return _Sample(delimiter, rows[:titles], rows[titles:], endless)
+        return _DelimiterTrial(delimiter, rows[:titles], rows[titles:], endless)
 
     if delimiter:
-        return sample(delimiter)
-    samples = {delimiter: sample(delimiter) for delimiter in _candidates(head, options)}
-    viable = [s for s in samples.values() if s.rows and len(s.rows[0].cells) > 1]
+        return trial(delimiter)
+    trials = {delimiter: trial(delimiter) for delimiter in _candidates(head)}
+    viable = [s for s in trials.values() if s.rows and len(s.rows[0].cells) > 1]
     if viable:
-        return max(viable, key=_Sample.score) if len(viable) > 1 else viable[0]
+        return max(viable, key=_DelimiterTrial.score) if len(viable) > 1 else viable[0]
     for taken in (options.quote, options.escape):
-        if taken and taken.encode() in _DELIMITERS and (final or b"\n" in head):
-            sample(taken.encode())  # is refused: no other delimiter splits the rows
+        if taken and taken.encode() in _DELIMITERS and (head.final or b"\n" in head.data):
+            trial(taken.encode())  # is refused: no other delimiter splits the rows
     # One column. Choose a delimiter that shows a stray cell, but leaves decimal commas whole.
     if re.search(r"\.(tsv|tab)(\.\w+)?$", name, re.IGNORECASE):
-        return sample(b"\t")
-    by_comma = samples.get(b",") or sample(b",")
+        return trial(b"\t")
+    by_comma = trials.get(b",") or trial(b",")
     values = [",".join(row.raw) for row in by_comma.rows[1:]]
     if any("," in value for value in values) and all(map(_COMMA_NUMBER.fullmatch, values)):
-        return sample(b";")
+        return trial(b";")
     return by_comma
 
 
-def _first_rows(
-    head: bytes, start: int, dialect: Dialect, encoding: str | None, final: bool
-) -> tuple[list[_Row], bool]:
-    stretch = scan(head[start:], dialect, final)
-    rows: list[_Row] = []
+def _first_rows(head: _HeadText, dialect: Dialect) -> tuple[list[_SampleRow], bool]:
+    """Return the first rows that are not blank, and whether a further one began and did not end."""
+    start, encoding = head.start, head.encoding
+    buffer = scan_rows(head.data[start:], dialect, head.final)
+    rows: list[_SampleRow] = []
     after_blank, filled = False, 0
-    for index in range(len(stretch)):
-        text = stretch.text(index)
+    for index in range(len(buffer)):
+        text = buffer.text(index)
         if not text.strip(dialect.filler):
             after_blank = True
             continue
         decoded = text.decode(encoding, "replace") if encoding else decode_provisionally(text)
         raw, cells = _split(decoded, dialect)
-        begin, end = stretch.offsets[index : index + 2].tolist()
-        rows.append(_Row(raw, cells, start + begin, start + end, after_blank))
+        begin, end = buffer.offsets[index : index + 2].tolist()
+        rows.append(_SampleRow(raw, cells, start + begin, start + end, after_blank))
         after_blank = False
         filled += len(cells) - cells.count("")
         if len(rows) >= (_MANY_ROWS if filled < _SAMPLE_CELLS else _FEW_ROWS):
             break
-    return rows, stretch.size < len(stretch.data)
+    return rows, buffer.size < len(buffer.data)
 
 
 def _split(text: str, dialect: Dialect) -> tuple[list[str], list[str]]:
-    """A _Row's `raw` and `cells`."""
+    """Return a row's cells as they are written, and without their padding and quotes."""
     delimiter, skeleton = dialect.delimiter.decode(), dialect.skeleton(text.encode()).decode()
     if '"' in skeleton:
         end, spaces = re.escape(delimiter), dialect.spaces.decode()
@@ -249,36 +265,34 @@ def _is_enclosed(cell: str, quote: str = '"') -> bool:
     return len(cell) > 1 and cell[0] == cell[-1] == quote
 
 
-def _lay_out(
-    sample: _Sample, head: bytes, start: int, name: str, encoding: str | None, options: TextOptions
-) -> Layout:
-    if not sample.rows:
-        if sample.endless:
-            line = _count_lines(head[: start + len(head[start:]) - len(head[start:].lstrip())]) + 1
-            advice = open_quote_advice(head[start:], dialect_for(sample.delimiter, options))
-            raise DataError(
-                f"{name}, line {line:,}: a quote opens here and is never closed. {advice}."
-            )
-        return Layout(dialect_for(sample.delimiter, options), start=len(head))
-    first, notes = sample.rows[0], {}
-    place = f"{name}, line {_count_lines(head[: first.start]) + 1:,}"
-    _check_first_row(first, head[first.start : first.stop], place, encoding)
-    if sample.titles:
+def _build_layout(trial: _DelimiterTrial, head: _HeadText) -> CsvLayout:
+    options = head.options
+    if not trial.rows:
+        dialect = dialect_for(trial.delimiter, options)
+        if trial.endless:
+            rest = head.data[head.start :].lstrip()
+            place, advice = head.place(len(head.data) - len(rest)), open_quote_advice(rest, dialect)
+            raise DataError(f"{place}: a quote opens here and is never closed. {advice}.")
+        return CsvLayout(dialect, start=len(head.data))
+    first, notes = trial.rows[0], {}
+    place = head.place(first.start)
+    _check_first_row(first, head.data[first.start : first.stop], place, head.encoding)
+    if trial.titles:
         notes["title"] = (
-            f"the text above line {_count_lines(head[: first.start]) + 1:,}, from "
-            f"{quoted(sample.titles[0].cells[0], 40)} on, was skipped as a title. "
+            f"the text above line {head.line_at(first.start):,}, from "
+            f"{quoted(trial.titles[0].cells[0], 40)} on, was skipped as a title. "
             "Add --skip-rows N to say how many lines are above the header."
         )
-    table = [row.cells for row in sample.rows]
-    if options.header is not False and _has_row_names(sample):
+    table = [row.cells for row in trial.rows]
+    if options.header is not False and _has_row_names(trial):
         table[0] = ["", *first.cells]
         notes["row names"] = (
             "the header has one name fewer than the rows have cells, so the first cell of each "
             'row became the column "index", as R writes row names. If another name is missing, '
             "add it to the header."
         )
-    notes |= _dialect_notes(sample, options)
-    has_header, named_as_table = options.header, bool(_TABLE_NAME.search(name))
+    notes |= _dialect_notes(trial, options)
+    has_header, named_as_table = options.header, bool(_TABLE_NAME.search(head.name))
     if has_header is None:
         has_header, doubt = header.has_header(table, place, options.null, named_as_table)
         notes |= {"header": doubt} if doubt else {}
@@ -293,27 +307,27 @@ def _lay_out(
         unnamed = list(range(least, len(given)))
     names, renamed = _unique_names(tuple(given))
     if renamed:
-        notes["names"] = f"repeated column names were changed to {header.listed(renamed)}."
-    padded = _is_padded(sample.rows, has_header, sample.delimiter)
+        notes["names"] = f"repeated column names were changed to {header.quoted_list(renamed)}."
+    padded = _is_padded(trial.rows, has_header, trial.delimiter)
     if padded:
         notes["padding"] = "spaces around cells were removed, except within quotes."
     start = first.stop if has_header else first.start
-    return Layout(
-        dialect_for(sample.delimiter, options, padded),
+    return CsvLayout(
+        dialect_for(trial.delimiter, options, padded),
         names,
         frozenset(names[index] for index in unnamed),
         least,
         start,
-        _count_lines(head[:start]),
+        head.line_at(start) - 1,
         notes,
         options.fill_short_rows,
         may_be_lines=len(names) == 1 or not named_as_table,
     )
 
 
-def _has_row_names(sample: _Sample) -> bool:
-    """Whether each row starts with a name of its own that the header leaves out, as in R."""
-    first, *rows = sample.rows
+def _has_row_names(trial: _DelimiterTrial) -> bool:
+    """Return whether each row starts with a name of its own that the header lacks, as in R."""
+    first, *rows = trial.rows
     if not all(first.cells) or any(map(header.is_typed, first.cells)):
         return False
     if any(len(row.cells) != len(first.cells) + 1 for row in rows):
@@ -324,43 +338,37 @@ def _has_row_names(sample: _Sample) -> bool:
         return False
     # A stray comma in every row is as likely, so only R's quotes or tabs make it evident.
     in_quotes = all(map(_is_enclosed, [*first.raw, *(row.raw[0] for row in rows)]))
-    return in_quotes or (sample.delimiter == b"\t" and len(first.cells) > 1 and len(rows) > 1)
+    return in_quotes or (trial.delimiter == b"\t" and len(first.cells) > 1 and len(rows) > 1)
 
 
-def _dialect_notes(sample: _Sample, options: TextOptions) -> dict[str, str]:
-    """Warnings for a file that seems to have a delimiter or a quote which is never guessed."""
+def _dialect_notes(trial: _DelimiterTrial, options: TextOptions) -> dict[str, str]:
+    """Return warnings if a file seems to have a delimiter or quote that is never guessed."""
     notes = {}
-    table = [row.cells for row in sample.rows]
+    table = [row.cells for row in trial.rows]
     if options.delimiter is None and header.may_hold_cells(table):
         notes["delimiter"] = (
             "no comma, semicolon, tab or | separates the cells, so the file was read as one "
             "column. Add --delimiter if another character does, such as --delimiter ' ', or "
             "--format lines if each line is one text."
         )
-    columns = zip(*(row.raw for row in sample.rows[1:]), strict=False)
+    columns = zip(*(row.raw for row in trial.rows[1:]), strict=False)
     if options.quote is None and any(all(_is_enclosed(c, "'") for c in cells) for cells in columns):
         notes["quote"] = f"single quotes around cells were kept as text. {SINGLE_QUOTE_ADVICE}."
     return notes
 
 
-def _check_first_row(row: _Row, text: bytes, place: str, encoding: str | None) -> None:
+def _check_first_row(row: _SampleRow, text: bytes, place: str, encoding: str | None) -> None:
     if len(row.cells) > MAX_COLUMNS:
         raise DataError(f"{place}: {TOO_MANY_CELLS}.")
     if b"\0" in text:
         raise DataError(f"{place}: expected text, found a zero byte. Check that the file is CSV.")
-    try:
-        text.decode(encoding or "latin-1")
-    except UnicodeDecodeError:
-        raise DataError(f"{place}: the text is not valid {encoding}. {ENCODING_ADVICE}.") from None
-
-
-def _count_lines(text: bytes) -> int:
-    return text.count(b"\n") + text.count(b"\r") - text.count(b"\r\n")
+    if encoding and (reason := decoding_fault(text, encoding)):
+        raise DataError(f"{place}: {reason}. {ENCODING_ADVICE}.")
 
 
 @lru_cache(8)  # so that thousands of files with one header also share one tuple
 def _unique_names(given: tuple[str, ...]) -> tuple[tuple[str, ...], list[str]]:
-    """A name for each column, and those that had to be numbered. The first of a name keeps it."""
+    """Return a name for each column, and those that had to be numbered because they repeat."""
     if given[0] == "Unnamed: 0":  # pandas' index, read and saved once more
         given = ("", *given[1:])
     taken, used = set(given), set[str]()
@@ -378,17 +386,24 @@ def _unique_names(given: tuple[str, ...]) -> tuple[tuple[str, ...], list[str]]:
     return tuple(names), renamed
 
 
-def _is_padded(rows: list[_Row], has_header: bool, delimiter: bytes) -> bool:
-    """A space on one side of a text is part of it, unless the file shows that it pads cells."""
+def _is_padded(rows: list[_SampleRow], has_header: bool, delimiter: bytes) -> bool:
+    """Return whether the file pads its cells. Otherwise a space beside a text is part of it."""
     spaces = Dialect(delimiter).spaces.decode()
     cells = [cell for row in rows for cell in row.raw if cell]
-    padded = {cell: bare for cell in cells if (bare := cell.strip(spaces)) != cell and bare}
+    padded = {
+        cell: stripped for cell in cells if (stripped := cell.strip(spaces)) != cell and stripped
+    }
     if not padded:
         return False
     names = set(rows[0].raw if has_header else ())
-    for cell, bare in padded.items():
+    for cell, stripped in padded.items():
         around = cell[0] in spaces and cell[-1] in spaces
-        if around or cell in names or header.is_typed(bare) or bare[0] == bare[-1] == '"':
+        if (
+            around
+            or cell in names
+            or header.is_typed(stripped)
+            or stripped[0] == stripped[-1] == '"'
+        ):
             return True
     mostly = sum(cell in padded for cell in cells) * 3 > len(cells)
     return mostly and len(rows[0].cells) > 1 and not any(map(header.is_typed, cells))

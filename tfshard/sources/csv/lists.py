@@ -8,12 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfshard.codec.buffers import (
-    Flags,
-    fixed_width_array,
-    string_array,
-    take,
-)
+from tfshard.codec.buffers import Flags, fixed_width_array, string_array, take
 from tfshard.sources.csv import arrays
 
 LIST_SYNTAX = "a list such as [1, 2], [1 2] or ['a', 'b']"
@@ -36,7 +31,7 @@ _parse_json = json.JSONDecoder(parse_int=str, parse_float=str).decode
 
 
 def lists_as_json(cells: pa.Array) -> tuple[pa.Array, Flags]:
-    """Also gives the cells that are no list, which become null. JSON is left as it is."""
+    """Return the cells as JSON, and which are no list. Those become null; JSON stays as it is."""
     others = arrays.present(cells) & ~arrays.matches(cells, _FLAT_JSON)
     unfit = np.zeros(len(cells), bool)
     if not others.any():
@@ -49,7 +44,7 @@ def lists_as_json(cells: pa.Array) -> tuple[pa.Array, Flags]:
 
 
 def _as_json(text: str) -> str:
-    """Empty for text that is no list."""
+    """Return a list as JSON, or an empty string for text that is no list."""
     for spell in (str, _respell):
         try:
             spelled = spell(text)
@@ -61,7 +56,7 @@ def _as_json(text: str) -> str:
 
 
 def _respell(text: str) -> str:
-    """Goes token by token, and leaves it to the JSON parser to check how they are arranged."""
+    """Respell a list token by token. The JSON parser then checks how they are arranged."""
     tokens = ["".join(groups) for groups in _TOKEN.findall(text.rstrip())]
     if not all(tokens) or tokens[:1] != ["["]:
         raise ValueError("not a list")

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from shlex import quote
 
 from tfshard.errors import quoted
-from tfshard.sources.csv.header import listed
+from tfshard.sources.csv.header import quoted_list
 from tfshard.sources.csv.timestamps import USUAL_YEARS
 from tfshard.sources.csv.words import NULL_WORDS
 from tfshard.sources.text.messages import IN_SCHEMA
@@ -49,7 +49,7 @@ NOTES = {
 
 
 def null_word_warnings(in_text: Mapping[str, int], read_as_missing: int) -> list[str]:
-    """For each word that stayed text in some columns, though it likely means a missing value.
+    """Warn of each word that stayed text, though it likely means a missing value.
 
     The numbers hold a bit for each of NULL_WORDS.
     """
@@ -60,8 +60,8 @@ def null_word_warnings(in_text: Mapping[str, int], read_as_missing: int) -> list
         if names and (read_as_missing >> bit & 1 or word == "\\N"):
             joint = "=" if word.startswith("-") else " "
             warnings.append(
-                f"{quoted(word)} stayed text in {listed(names)}, though it means a missing value "
-                f"among numbers. Add --null{joint}{quote(word)} to read it as missing in every "
-                "column, with or without quotes."
+                f"{quoted(word)} stayed text in {quoted_list(names)}, though it means a missing "
+                f"value among numbers. Add --null{joint}{quote(word)} to read it as missing in "
+                "every column, with or without quotes."
             )
     return warnings

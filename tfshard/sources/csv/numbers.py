@@ -7,11 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tfshard.codec.buffers import (
-    Flags,
-    numbers_of,
-    take,
-)
+from tfshard.codec.buffers import Flags, numbers_of, take
 from tfshard.sources.csv import arrays
 from tfshard.sources.csv.arrays import Ints
 
@@ -29,7 +25,7 @@ _PLUS, _MINUS, _POINT, _ZERO, _NINE = b"+-.09"
 
 @dataclass(frozen=True)
 class Numbers:
-    """What each cell is. Every mask is false for a cell that is no number."""
+    """Cells read as numbers, with an entry for each. Every flag is false for one that is none."""
 
     ok: Flags
     values: NDArray[np.float64]
@@ -44,6 +40,7 @@ class Numbers:
 
 
 def read_numbers(cells: pa.Array, decimal: str) -> Numbers:
+    """Read cells that are spelled with this decimal mark and any thousands separators."""
     numbers = read_plain(cells) if decimal == "." else None
     numbers = numbers or read_plain(to_plain(cells, decimal))
     assert numbers is not None
@@ -51,7 +48,7 @@ def read_numbers(cells: pa.Array, decimal: str) -> Numbers:
 
 
 def to_plain(cells: pa.Array, decimal: str) -> pa.Array:
-    """Respells numbers with a point and without thousands separators. Other cells become null."""
+    """Respell numbers with a point and without thousands separators. Other cells become null."""
     thousands = "," if decimal == "." else "."
     groups = [rf"[1-9]\d{{0,2}}(?:[{mark}]\d{{3}})+" for mark in (thousands, _GAPS)]
     if decimal == ".":
@@ -69,7 +66,7 @@ def to_plain(cells: pa.Array, decimal: str) -> pa.Array:
 
 
 def read_plain(cells: pa.Array) -> Numbers | None:
-    """The quick way, for cells that are all null or PLAIN. Otherwise None."""
+    """Read cells by one fast cast, or return None unless all are null or PLAIN."""
     floats = arrays.try_cast(cells, pa.float64())
     if floats is None:
         return None
@@ -90,14 +87,14 @@ def read_plain(cells: pa.Array) -> Numbers | None:
     integer = ok & arrays.true(pc.ascii_is_decimal(cells))
     tiny = _find_tiny(cells, ok & (values == 0) & (lengths >= len("1e-324")))
     rounded &= ~tiny
-    if len(places := np.flatnonzero(rounded & signed)):
-        digits = pc.ascii_ltrim(take(cells, places), "+-")
-        integer[places] = arrays.true(pc.ascii_is_decimal(digits))
+    if len(indices := np.flatnonzero(rounded & signed)):
+        digits = pc.ascii_ltrim(take(cells, indices), "+-")
+        integer[indices] = arrays.true(pc.ascii_is_decimal(digits))
 
     whole, huge = rounded & (np.abs(values) < 2.0**53), np.zeros(len(cells), bool)
-    if len(places := np.flatnonzero(rounded & (lengths > _EXACT_DIGITS))):
-        whole[places], ints[places], huge[places] = _read_long(
-            take(cells, places), whole[places], ints[places], bool(integer[places].all())
+    if len(indices := np.flatnonzero(rounded & (lengths > _EXACT_DIGITS))):
+        whole[indices], ints[indices], huge[indices] = _read_long(
+            take(cells, indices), whole[indices], ints[indices], bool(integer[indices].all())
         )
 
     code = integer & plus & (lengths > 7)
@@ -108,24 +105,24 @@ def read_plain(cells: pa.Array) -> Numbers | None:
 
 
 def find_bare_exponents(cells: pa.Array, numbers: Numbers, pointed: Flags) -> tuple[Flags, Flags]:
-    """Which plain numbers no program would print so, and which of those look like ids.
+    """Return which numbers have an exponent as no program prints it, and which look like ids.
 
     1e5, 25e-4 and an engineer's 50e6 are likely typed by hand. 12e4 and 12e-456 are likelier ids
     in hexadecimal.
     """
     bare = numbers.ok & ~numbers.integer & ~pointed
     like_id = np.zeros(len(cells), bool)
-    if len(places := np.flatnonzero(bare)):
-        picked = take(cells, places)
+    if len(indices := np.flatnonzero(bare)):
+        picked = take(cells, indices)
         by_hand = arrays.matches(picked, r"[1-9][eE]\d+|0[eE]0|[1-9]\d\d?[eE][369]")
         unsigned = arrays.matches(picked, r"\d+[eE]\d+")
-        like_id[places] = numbers.tiny[places] | (unsigned & ~by_hand)
-        bare[places] = like_id[places] | unsigned | arrays.matches(picked, r"\d\d+[eE]-\d+")
+        like_id[indices] = numbers.tiny[indices] | (unsigned & ~by_hand)
+        bare[indices] = like_id[indices] | unsigned | arrays.matches(picked, r"\d\d+[eE]-\d+")
     return bare, like_id
 
 
 def find_points(cells: pa.Array, numbers: Numbers) -> tuple[Flags, Flags]:
-    """Which plain numbers have a point, and where it could separate thousands, as in 1.234."""
+    """Return which plain numbers have a point, and where it may separate thousands (1.234)."""
     pointed = numbers.ok & ~numbers.integer
     either = np.zeros(len(cells), bool)
     if not pointed.any():
@@ -137,13 +134,13 @@ def find_points(cells: pa.Array, numbers: Numbers) -> tuple[Flags, Flags]:
     size = np.abs(numbers.values)
     likely = pointed & (size >= 1) & (size < 1000) & ~numbers.code
     likely[lettered] = False
-    places = np.flatnonzero(likely & (np.diff(offsets) > 4))
-    either[places] = data[offsets[places + 1] - 4] == _POINT
+    indices = np.flatnonzero(likely & (np.diff(offsets) > 4))
+    either[indices] = data[offsets[indices + 1] - 4] == _POINT
     return pointed, either
 
 
 def _find_tiny(cells: pa.Array, zeros: Flags) -> Flags:
-    """Which of these cells, all 0 as floats, have a digit that says otherwise."""
+    """Return which of the cells that are 0 as floats have a digit other than 0."""
     tiny = np.zeros(len(cells), bool)
     if not zeros.any():
         return tiny
@@ -152,8 +149,8 @@ def _find_tiny(cells: pa.Array, zeros: Flags) -> Flags:
     likely = np.diff(offsets) > 200
     if data[offsets[0] : offsets[-1]].max() > _NINE:
         likely |= _is_digit(data.take(offsets[1:] - 3, mode="clip"))
-    if len(places := np.flatnonzero(zeros & likely)):
-        tiny[places] = arrays.matches(take(cells, places), r"[-+0.]*[1-9].*")
+    if len(indices := np.flatnonzero(zeros & likely)):
+        tiny[indices] = arrays.matches(take(cells, indices), r"[-+0.]*[1-9].*")
     return tiny
 
 
@@ -164,7 +161,7 @@ def _is_digit(data: NDArray[np.uint8]) -> Flags:
 def _read_long(
     cells: pa.Array, whole: Flags, ints: Ints, integers: bool
 ) -> tuple[Flags, Ints, Flags]:
-    """Goes by the digits, for cells that look whole in float64 but may have been rounded."""
+    """Return `whole`, `ints` and `huge` by the digits, for cells that float64 may have rounded."""
     if integers and (exact := arrays.try_cast(cells, pa.int64())) is not None:
         everywhere = np.ones(len(cells), bool)
         return everywhere, numbers_of(exact, np.int64), ~everywhere

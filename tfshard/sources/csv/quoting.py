@@ -1,22 +1,20 @@
-"""Signs that a file's quotes were not meant as they were read, and the warnings that they earn."""
+"""Finds signs that a file's quotes were misread, and words the warnings about them."""
 
 from dataclasses import astuple, dataclass
 from operator import add
 
 import numpy as np
 
-from tfshard.codec.buffers import (
-    Flags,
-)
+from tfshard.codec.buffers import Flags
 from tfshard.sources.csv.advice import ESCAPE_ADVICE, NO_QUOTE_ADVICE
 from tfshard.sources.csv.arrays import Ints
-from tfshard.sources.csv.layout import Layout
-from tfshard.sources.csv.rows import Stretch, find, is_any, text_stops
+from tfshard.sources.csv.layout import CsvLayout
+from tfshard.sources.csv.rows import CsvBuffer, find_bytes, is_any, text_stops
 
 
 @dataclass(frozen=True)
-class Lines:
-    """The lines, other than empty ones, of the rows of a Stretch that span several."""
+class SpannedLines:
+    """The lines, other than empty ones, of those rows of a buffer that span several."""
 
     rows: Ints  # the row of each
     starts: Ints
@@ -24,32 +22,37 @@ class Lines:
     full: Flags  # with quotes taken as text, it has the cells of a whole row
 
     def count_by_row(self, row_count: int) -> tuple[Ints, Ints]:
-        """How many of them each row has, and how many full ones."""
+        """Return how many lines each row has, and how many full ones."""
         return (
             np.bincount(self.rows, minlength=row_count),
             np.bincount(self.rows[self.full], minlength=row_count),
         )
 
 
-def spanned_lines(stretch: Stretch, layout: Layout, escaped_too: bool = False) -> Lines | None:
-    """None if each row is one line. An escaped line end counts only with `escaped_too`."""
-    breaks = stretch.breaks[: np.searchsorted(stretch.breaks, stretch.size - 1)]
+def spanned_lines(
+    buffer: CsvBuffer, layout: CsvLayout, escaped_too: bool = False
+) -> SpannedLines | None:
+    """Return the lines of rows that span several, or None if no row does.
+
+    An escaped line end counts only with `escaped_too`.
+    """
+    breaks = buffer.breaks[: np.searchsorted(buffer.breaks, buffer.size - 1)]
     if layout.dialect.escape and not escaped_too:
-        breaks = breaks[is_any(stretch.view, breaks, b"\r\n")]
-    if len(breaks) < len(stretch) or not len(stretch):
+        breaks = breaks[is_any(buffer.view, breaks, b"\r\n")]
+    if len(breaks) < len(buffer) or not len(buffer):
         return None
-    offsets = np.concatenate([[0], breaks + 1, [stretch.size]])
-    starts, stops = offsets[:-1], text_stops(np.frombuffer(stretch.data, np.uint8), offsets)
-    rows = stretch.row_at(starts)
+    offsets = np.concatenate([[0], breaks + 1, [buffer.size]])
+    starts, stops = offsets[:-1], text_stops(np.frombuffer(buffer.data, np.uint8), offsets)
+    rows = buffer.row_at(starts)
     kept = (np.bincount(rows)[rows] > 1) & (stops > starts)
-    delimiters = find(stretch.view, layout.dialect.delimiter)
+    delimiters = find_bytes(buffer.view, layout.dialect.delimiter)
     if layout.dialect.delimiter in b",;" and not layout.dialect.padded:
         # Before a space it is punctuation, as in the lines of an address.
-        delimiters = delimiters[stretch.view.take(delimiters + 1, mode="clip") != ord(" ")]
+        delimiters = delimiters[buffer.view.take(delimiters + 1, mode="clip") != ord(" ")]
     cells = np.diff(np.searchsorted(delimiters, offsets)) + 1
     least = min(2, layout.width) if layout.fills_short_rows else layout.least_width
     full = (cells >= least) & (cells <= layout.width)
-    return Lines(rows[kept], starts[kept], stops[kept], full[kept])
+    return SpannedLines(rows[kept], starts[kept], stops[kept], full[kept])
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,7 @@ class QuoteCounts:
 
     @property
     def mostly_merged(self) -> bool:
-        """Among many true cells of several lines, a few have the commas of a row by chance."""
+        """Whether most spanning rows look merged. A few true cells do so by chance."""
         return 2 * self.merged > self.spanning
 
     def __add__(self, other: "QuoteCounts") -> "QuoteCounts":
@@ -75,28 +78,28 @@ class QuoteCounts:
 
 
 def count_quotes(
-    stretch: Stretch, lines: Lines | None, bad_rows: list[int]
+    buffer: CsvBuffer, lines: SpannedLines | None, bad_rows: list[int]
 ) -> tuple[QuoteCounts, Ints]:
-    """Also gives the rows that look like several rows joined by quotes."""
-    loose, after_backslash = len(stretch.loose), 0
-    if stretch.irregular_edges is None:
-        enclosing = stretch.skeleton.find(b'"', 0, stretch.size) >= 0
+    """Count how quotes are used, and return also the rows that look like several joined."""
+    loose, after_backslash = len(buffer.loose), 0
+    if buffer.irregular_edges is None:
+        enclosing = buffer.skeleton.find(b'"', 0, buffer.size) >= 0
     else:
-        enclosing = int(np.searchsorted(stretch.edges, stretch.size)) > 2 * loose
-        closes = stretch.edges[stretch.loose]
-        after_backslash = int(is_any(stretch.view, closes - 1, b"\\").sum())
+        enclosing = int(np.searchsorted(buffer.edges, buffer.size)) > 2 * loose
+        closes = buffer.edges[buffer.loose]
+        after_backslash = int(is_any(buffer.view, closes - 1, b"\\").sum())
     if lines is None:
         return QuoteCounts(enclosing, loose, after_backslash), np.empty(0, np.int64)
-    counts, full = lines.count_by_row(len(stretch))
-    bad = np.isin(np.arange(len(stretch)), bad_rows)
+    counts, full = lines.count_by_row(len(buffer))
+    bad = np.isin(np.arange(len(buffer)), bad_rows)
     spanning = (counts > 1) & ~bad
     merged = spanning & (10 * full >= 9 * counts)
     sums = spanning.sum(), merged.sum(), counts[merged].sum(), counts[bad & (counts > 1)].sum()
     return QuoteCounts(enclosing, loose, after_backslash, *map(int, sums)), np.flatnonzero(merged)
 
 
-def quote_notes(counts: QuoteCounts, first_merged: int | None, layout: Layout) -> dict[str, str]:
-    """The warnings for one file, by their kind. `first_merged` is a line."""
+def quote_notes(counts: QuoteCounts, first_merged: int | None, layout: CsvLayout) -> dict[str, str]:
+    """Return the warnings for one file, by their kind. `first_merged` is a line number."""
     notes = {}
     tabs = layout.dialect.delimiter == b"\t"
     backslashes = counts.after_backslash and not layout.dialect.escape

@@ -12,10 +12,7 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from tfshard.codec.buffers import (
-    Bytes,
-    Flags,
-)
+from tfshard.codec.buffers import Bytes, Flags
 from tfshard.codec.quotes import follow_quotes
 from tfshard.sources.csv.advice import open_quote_advice
 from tfshard.sources.csv.arrays import Ints
@@ -36,8 +33,8 @@ _STEP = 256 << 10  # compared at a time, so that the mask stays in the cache
 
 
 @dataclass(frozen=True)
-class Stretch:
-    """Whole rows, blank ones included, at the start of `data`."""
+class CsvBuffer:
+    """Text that starts with whole rows, blank ones included, and the offsets of those rows."""
 
     data: bytes
     skeleton: bytes  # `data` itself, in the usual Dialect
@@ -62,48 +59,50 @@ class Stretch:
 
     @cached_property
     def edges(self) -> Ints:
-        """By turns, the quote that opens a quoted part and the one that closes it.
+        """The offsets of the quotes that open and close quoted parts, by turns.
 
         Listing them is slow, and well-formed rows never need it.
         """
         if self.irregular_edges is not None:
             return self.irregular_edges
-        return _without_doubled(find(np.frombuffer(self.skeleton, np.uint8), b'"'))
+        return _without_doubled(find_bytes(np.frombuffer(self.skeleton, np.uint8), b'"'))
 
-    def lines_before(self, place: int) -> int:
-        return self.line + int(np.searchsorted(self.breaks, place))
+    def lines_before(self, position: int) -> int:
+        return self.line + int(np.searchsorted(self.breaks, position))
 
-    def lines_at(self, places: Ints) -> Ints:
-        return self.line + 1 + np.searchsorted(self.breaks, places)
+    def lines_at(self, positions: Ints) -> Ints:
+        return self.line + 1 + np.searchsorted(self.breaks, positions)
 
     def text(self, row: int) -> bytes:
         start, stop = self.offsets[row : row + 2]
         return self.data[start : start + len(self.skeleton[start:stop].rstrip(b"\r\n"))]
 
-    def row_at(self, places: Ints) -> Ints:
-        return np.searchsorted(self.offsets, places, "right") - 1
+    def row_at(self, positions: Ints) -> Ints:
+        return np.searchsorted(self.offsets, positions, "right") - 1
 
-    def unquoted(self, places: Ints) -> Flags:
-        return _unquoted(self.edges, places)
+    def unquoted(self, positions: Ints) -> Flags:
+        """Return which positions lie outside quotes."""
+        return _unquoted(self.edges, positions)
 
     def delimiters(self, dialect: Dialect) -> Ints:
-        places = find(self.view, dialect.delimiter)
-        return places[self.unquoted(places)] if len(self.edges) else places
+        positions = find_bytes(self.view, dialect.delimiter)
+        return positions[self.unquoted(positions)] if len(self.edges) else positions
 
-    def head(self, rows: int) -> "Stretch":
+    def head(self, rows: int) -> "CsvBuffer":
+        """Return the buffer with only its first rows."""
         loose = self.loose
         if len(loose):
             loose = loose[self.edges[loose] < self.offsets[rows]]
         return replace(self, offsets=self.offsets[: rows + 1], loose=loose)
 
 
-def scan(data: bytes, dialect: Dialect, final: bool) -> Stretch:
-    """The whole rows of text that starts at a row. If `final`, the last needs no line end."""
+def scan_rows(data: bytes, dialect: Dialect, final: bool) -> CsvBuffer:
+    """Find the whole rows of text that starts at a row. If `final`, the last needs no line end."""
     view = np.frombuffer(data, np.uint8)
-    breaks = find(view, b"\n")
+    breaks = find_bytes(view, b"\n")
     if b"\r" in data:
-        # A CR in the last place may yet turn out to be half of a CRLF.
-        returns = find(view if final else view[:-1], b"\r")
+        # A CR as the last byte may yet turn out to be half of a CRLF.
+        returns = find_bytes(view if final else view[:-1], b"\r")
         alone = returns[view.take(returns + 1, mode="clip") != LF]
         breaks = np.sort(np.concatenate([breaks, alone])) if len(alone) else breaks
     skeleton = dialect.skeleton(data)
@@ -119,96 +118,103 @@ def scan(data: bytes, dialect: Dialect, final: bool) -> Stretch:
     offsets = np.concatenate([[0], breaks[ends_row] + 1])
     if final and offsets[-1] < len(data) and open_quote is None:
         offsets = np.append(offsets, len(data))
-    return Stretch(data, skeleton, offsets, breaks, open_quote, edges, loose).head(len(offsets) - 1)
+    return CsvBuffer(data, skeleton, offsets, breaks, open_quote, edges, loose).head(
+        len(offsets) - 1
+    )
 
 
-def stretches(chunks: Iterable[bytes], dialect: Dialect, limit: int | None) -> Iterator[Stretch]:
-    """Regroups text into whole rows, up to the last one that starts within `limit` bytes."""
+def row_buffers(
+    chunks: Iterable[bytes], dialect: Dialect, limit: int | None
+) -> Iterator[CsvBuffer]:
+    """Regroup text into whole rows, up to the last one that starts within `limit` bytes."""
     source = iter(chunks)
     rest, position, line, at_least = b"", 0, 0, 0
     quote_line = None  # where a quote opened that is still open at the end of `rest`
     while limit is None or position < limit:
         data, final = _extend(rest, source, dialect, quote_line is not None, at_least)
         if data is None:
-            raise _endless(rest, dialect, line, quote_line, too_long=not final)
-        stretch = replace(scan(data, dialect, final), position=position, line=line)
-        wide = first_too_wide(stretch, dialect, _MAX_BAD_ROW_CELLS)
+            raise _endless_row_error(rest, dialect, line, quote_line, too_long=not final)
+        buffer = replace(scan_rows(data, dialect, final), position=position, line=line)
+        wide = first_too_wide(buffer, dialect, _MAX_BAD_ROW_CELLS)
         if wide is not None and (limit is None or position + wide < limit):
-            raise RowBoundaryError(stretch.lines_before(wide) + 1, TOO_MANY_CELLS)
-        if limit is not None and position + stretch.size >= limit:
-            yield stretch.head(int(np.searchsorted(stretch.offsets, limit - position)))
+            raise RowBoundaryError(buffer.lines_before(wide) + 1, TOO_MANY_CELLS)
+        if limit is not None and position + buffer.size >= limit:
+            yield buffer.head(int(np.searchsorted(buffer.offsets, limit - position)))
             return
-        if len(stretch):
-            yield stretch
-        rest, quote_line = data[stretch.size :], _open_quote_line(stretch)
+        if len(buffer):
+            yield buffer
+        rest, quote_line = data[buffer.size :], _open_quote_line(buffer)
         if final and not rest:
             return
-        position, line = position + stretch.size, stretch.lines_before(stretch.size)
+        position, line = position + buffer.size, buffer.lines_before(buffer.size)
         if len(rest) > MAX_ROW_BYTES:
-            raise _endless(rest, dialect, line, quote_line, too_long=True)
+            raise _endless_row_error(rest, dialect, line, quote_line, too_long=True)
         # Doubling keeps the work on a very long row in proportion to its length.
-        at_least = 0 if len(stretch) else 2 * len(rest)
-        del data, stretch  # a long row's may be hundreds of megabytes
+        at_least = 0 if len(buffer) else 2 * len(rest)
+        del data, buffer  # a long row's may be hundreds of megabytes
 
 
-def first_too_wide(stretch: Stretch, dialect: Dialect, most: int) -> int | None:
-    """Where the first row starts, ended or not, that has over `most` cells. None is listed."""
-    offsets = np.append(stretch.offsets, len(stretch.data))
+def first_too_wide(buffer: CsvBuffer, dialect: Dialect, most: int) -> int | None:
+    """Return where the first row with over `most` cells starts, whether it ends or not.
+
+    The cells are never listed, which would take too much memory.
+    """
+    offsets = np.append(buffer.offsets, len(buffer.data))
     end = re.escape(dialect.delimiter)
     opening = b'[%b]*+"' % dialect.spaces if dialect.padded else b'"'
     cell = rb'(?:%b[^"]*+"(?:"[^"]*+")*+(?!")|(?!%b))[^%b]*+%b' % (opening, opening, end, end)
     for row in np.flatnonzero(np.diff(offsets) > most).tolist():
         start, stop = offsets[row : row + 2].tolist()
-        if stretch.skeleton.count(dialect.delimiter, start, stop) > most:
+        if buffer.skeleton.count(dialect.delimiter, start, stop) > most:
             too_many = re.compile(b"(?:%b){%d}+" % (cell, most + 1))
-            if too_many.match(stretch.skeleton, start, stop):
+            if too_many.match(buffer.skeleton, start, stop):
                 return int(start)
     return None
 
 
-def in_parts(stretch: Stretch, dialect: Dialect, most_rows: int) -> Iterator[Stretch]:
-    """The same rows, in Stretches of at most so many."""
-    if len(stretch) <= most_rows:
-        yield stretch
+def split_buffer(buffer: CsvBuffer, dialect: Dialect, most_rows: int) -> Iterator[CsvBuffer]:
+    """Yield the same rows in buffers of at most `most_rows`."""
+    if len(buffer) <= most_rows:
+        yield buffer
         return
-    for row in range(0, len(stretch), most_rows):
-        start, stop = stretch.offsets[[row, min(row + most_rows, len(stretch))]].tolist()
-        part = scan(stretch.data[start:stop], dialect, final=True)
-        yield replace(part, position=stretch.position + start, line=stretch.lines_before(start))
+    for row in range(0, len(buffer), most_rows):
+        start, stop = buffer.offsets[[row, min(row + most_rows, len(buffer))]].tolist()
+        part = scan_rows(buffer.data[start:stop], dialect, final=True)
+        yield replace(part, position=buffer.position + start, line=buffer.lines_before(start))
 
 
 def guess_start(window: bytes, dialect: Dialect, widths: range, final: bool) -> int | None:
-    """Where the first row starts, in text that may begin inside quotes. None: not evident."""
+    """Return where the first row starts in text that may begin inside quotes, if evident."""
     best, best_share = None, 0.5
-    # The window may begin within a bare cell, within a quoted one, or with an opening quote.
+    # The window may begin within an unquoted cell, within a quoted one, or with an opening quote.
     prefixes = (b"x", dialect.quote + b"x", b"")[: 2 + window.startswith(dialect.quote)]
     for prefix in prefixes if dialect.quote else prefixes[:1]:
-        stretch = scan(prefix + window, dialect, final)
-        if len(stretch) < 2:
+        buffer = scan_rows(prefix + window, dialect, final)
+        if len(buffer) < 2:
             continue
-        cells = np.diff(np.searchsorted(stretch.delimiters(dialect), stretch.offsets)) + 1
-        fits = ((cells >= widths[0]) & (cells <= widths[-1] + 1)) | (np.diff(stretch.offsets) <= 2)
-        fits[stretch.row_at(stretch.edges[stretch.loose])] = False
+        cells = np.diff(np.searchsorted(buffer.delimiters(dialect), buffer.offsets)) + 1
+        fits = ((cells >= widths[0]) & (cells <= widths[-1] + 1)) | (np.diff(buffer.offsets) <= 2)
+        fits[buffer.row_at(buffer.edges[buffer.loose])] = False
         # Read the wrong way round, a closing quote looks like a stray one or opens a cell.
-        quotes = find(stretch.view, b'"')
-        quotes = quotes[quotes >= stretch.offsets[1]]
-        strays = stretch.unquoted(quotes) & stretch.unquoted(quotes + 1)
-        share = fits[1:].mean() - 0.25 * (strays.any() or len(stretch.loose) > 0)
+        quotes = find_bytes(buffer.view, b'"')
+        quotes = quotes[quotes >= buffer.offsets[1]]
+        strays = buffer.unquoted(quotes) & buffer.unquoted(quotes + 1)
+        share = fits[1:].mean() - 0.25 * (strays.any() or len(buffer.loose) > 0)
         if share > best_share:
-            best, best_share = int(stretch.offsets[1]) - len(prefix), share
+            best, best_share = int(buffer.offsets[1]) - len(prefix), share
     return best
 
 
 def text_stops(view: Bytes, offsets: Ints) -> Ints:
-    """Where the text of each row or line ends, before its line end."""
+    """Return where the text of each row or line ends, before its line end."""
     starts, stops = offsets[:-1], offsets[1:]
     for byte in (LF, CR):
         stops = stops - ((view[stops - 1] == byte) & (stops > starts))
     return stops
 
 
-def find(view: Bytes, wanted: bytes) -> Ints:
-    """The places of any of these few bytes."""
+def find_bytes(view: Bytes, wanted: bytes) -> Ints:
+    """Return the positions of any of these few bytes."""
     found = [np.empty(0, np.int32)]  # half the size, until they are joined
     for at in range(0, len(view), _STEP):
         part = view[at : at + _STEP]
@@ -219,41 +225,41 @@ def find(view: Bytes, wanted: bytes) -> Ints:
     return np.concatenate(found, dtype=np.int64)
 
 
-def runs(places: Ints) -> tuple[Ints, Ints]:
-    """The starts and stops of the runs of consecutive places."""
-    if not len(places):
+def runs(positions: Ints) -> tuple[Ints, Ints]:
+    """Return the starts and stops of the runs of consecutive positions."""
+    if not len(positions):
         return _NONE, _NONE
-    gaps = np.flatnonzero(np.diff(places) != 1)
-    return places[np.append(0, gaps + 1)], places[np.append(gaps, -1)] + 1
+    gaps = np.flatnonzero(np.diff(positions) != 1)
+    return positions[np.append(0, gaps + 1)], positions[np.append(gaps, -1)] + 1
 
 
-def is_any(view: Bytes, places: Ints, wanted: bytes) -> Flags:
-    """Whether each place holds one of these bytes, or lies beyond either end."""
-    found: Flags = _table(wanted).take(view.take(places, mode="clip"))
-    return found | (places < 0) | (places >= len(view))
+def is_any(view: Bytes, positions: Ints, wanted: bytes) -> Flags:
+    """Return which positions hold one of these bytes, or lie beyond either end."""
+    found: Flags = _byte_table(wanted).take(view.take(positions, mode="clip"))
+    return found | (positions < 0) | (positions >= len(view))
 
 
 @cache
-def _table(members: bytes) -> Flags:
+def _byte_table(members: bytes) -> Flags:
     table = np.zeros(256, bool)
     table[list(members)] = True
     return table
 
 
-def _unquoted(edges: Ints, places: Ints) -> Flags:
-    outside: Flags = np.searchsorted(edges, places) & 1 == 0
+def _unquoted(edges: Ints, positions: Ints) -> Flags:
+    outside: Flags = np.searchsorted(edges, positions) & 1 == 0
     return outside
 
 
 def _quoted_parts(view: Bytes, dialect: Dialect) -> tuple[Ints, Ints]:
-    """A Stretch's `edges` and `loose`, for any text that holds a quote."""
-    starts, stops = runs(find(view, b'"'))
+    """Return a buffer's `edges` and `loose`, for any text that holds a quote."""
+    starts, stops = runs(find_bytes(view, b'"'))
     before, after = starts, stops
     if dialect.padded:
-        space_starts, space_stops = runs(find(view, dialect.spaces))
+        space_starts, space_stops = runs(find_bytes(view, dialect.spaces))
         before, after = (
-            _jump(starts, space_stops, space_starts),
-            _jump(stops, space_starts, space_stops),
+            _move_to_targets(starts, space_stops, space_starts),
+            _move_to_targets(stops, space_starts, space_stops),
         )
     leading = is_any(view, before - 1, dialect.separators)
     # An even run of quotes leaves the state as it is. An odd one flips it at a cell's start, and
@@ -269,7 +275,7 @@ def _quoted_parts(view: Bytes, dialect: Dialect) -> tuple[Ints, Ints]:
 
 
 def _without_doubled(quotes: Ints) -> Ints:
-    """Joins the quoted parts on either side of each doubled quote."""
+    """Join the quoted parts on either side of each doubled quote."""
     doubled = quotes[1:-1:2] + 1 == quotes[2::2]
     if not doubled.any():
         return quotes
@@ -278,19 +284,19 @@ def _without_doubled(quotes: Ints) -> Ints:
     return quotes[keep]
 
 
-def _jump(places: Ints, sources: Ints, targets: Ints) -> Ints:
-    """Moves each place that is among the sources to that source's target."""
+def _move_to_targets(positions: Ints, sources: Ints, targets: Ints) -> Ints:
+    """Move each position that is among the sources to that source's target."""
     if not len(sources):
-        return places
-    nearest = np.searchsorted(sources, places).clip(max=len(sources) - 1)
-    return np.where(sources[nearest] == places, targets[nearest], places)
+        return positions
+    nearest = np.searchsorted(sources, positions).clip(max=len(sources) - 1)
+    return np.where(sources[nearest] == positions, targets[nearest], positions)
 
 
-def _open_quote_line(stretch: Stretch) -> int | None:
-    return None if stretch.open_quote is None else stretch.lines_before(stretch.open_quote) + 1
+def _open_quote_line(buffer: CsvBuffer) -> int | None:
+    return None if buffer.open_quote is None else buffer.lines_before(buffer.open_quote) + 1
 
 
-def _endless(
+def _endless_row_error(
     row: bytes, dialect: Dialect, lines_before: int, quote_line: int | None, too_long: bool
 ) -> RowBoundaryError:
     limit = f"{MAX_ROW_BYTES >> 20} MiB, the limit for a row"
@@ -305,9 +311,9 @@ def _endless(
 def _extend(
     rest: bytes, source: Iterator[bytes], dialect: Dialect, in_quotes: bool, at_least: int
 ) -> tuple[bytes | None, bool]:
-    """Adds chunks until the row that `rest` begins may have ended. Says if the text has.
+    """Add chunks until the row that `rest` begins may have ended, and say if the text has.
 
-    Gives None for a row that cannot end, which saves joining and scanning all that follows it.
+    Return None for a row that cannot end, which saves joining and scanning all that follows it.
     """
     parts = [rest] if rest else []  # joining a single part does not copy it
     size, may_end, delimiters = len(rest), rest.endswith(b"\r") and not in_quotes, 0

@@ -12,17 +12,11 @@ import pyarrow as pa
 from tfshard.errors import DataError
 from tfshard.sources.csv.arrays import Ints
 from tfshard.sources.csv.cells import Cells, split_cells
-from tfshard.sources.csv.columns import Form, Plan, fixed_types, infer_columns
-from tfshard.sources.csv.evidence import Evidence, without_nulls
+from tfshard.sources.csv.columns import CsvHead, CsvPlan, fixed_types, infer_columns
+from tfshard.sources.csv.evidence import CsvEvidence, without_nulls
 from tfshard.sources.csv.layout import find_layout
 from tfshard.sources.csv.quoting import count_quotes, spanned_lines
-from tfshard.sources.csv.rows import (
-    Stretch,
-    guess_start,
-    in_parts,
-    scan,
-    stretches,
-)
+from tfshard.sources.csv.rows import CsvBuffer, guess_start, row_buffers, scan_rows, split_buffer
 from tfshard.sources.csv.values import read_values
 from tfshard.sources.read_options import ReadOptions
 from tfshard.sources.source import (
@@ -37,16 +31,16 @@ from tfshard.sources.source import (
 from tfshard.sources.text.column_types import is_text
 from tfshard.sources.text.encoding import EncodingEvidence
 from tfshard.sources.text.messages import RowBoundaryError, bad_row_error, line_origin, line_place
-from tfshard.sources.text.stream import byte_chunks, detect, even_partitions, skip_bytes
+from tfshard.sources.text.stream import byte_chunks, detect_coding, even_partitions, skip_bytes
 from tfshard.storage import FileInfo
 from tfshard.storage.urls import display_url
 
-_GLANCE_BYTES = 32 << 10
+_HEAD_BYTES = 32 << 10
 _MOST_GUESS_BYTES = 8 << 20
 _EVIDENT_ROWS = 3
 
 
-class CsvSource(Source[Form, Evidence, Plan]):
+class CsvSource(Source[CsvHead, CsvEvidence, CsvPlan]):
     """Reads delimited text. A partition is a range of bytes, or the whole of a packed file."""
 
     text_options = (
@@ -54,52 +48,55 @@ class CsvSource(Source[Form, Evidence, Plan]):
         *("fill_short_rows", "encoding", "null"),
     )
 
-    def partitions(self, file: FileInfo, options: ReadOptions) -> Iterator[Partition[Form]]:
-        form = _glance(file, options)
-        above_rows = form.coding.bom + form.layout.start
-        return even_partitions(file, form.coding.splittable, form, options, above_rows)
+    def partitions(self, file: FileInfo, options: ReadOptions) -> Iterator[Partition[CsvHead]]:
+        head = _read_head(file, options)
+        above_rows = head.coding.bom + head.layout.start
+        return even_partitions(file, head.coding.splittable, head, options, above_rows)
 
-    def survey(self, partition: Partition[Form], options: ReadOptions) -> Survey[Evidence]:
-        form: Form = partition.detail
+    def survey(self, partition: Partition[CsvHead], options: ReadOptions) -> Survey[CsvEvidence]:
+        head: CsvHead = partition.detail
         if not partition.exact:
             partition = replace(partition, start=_guess_start(partition, options))
-        evidence, columns = Evidence.empty(form.layout.width), _columns_to_examine(form, options)
+        evidence, columns = CsvEvidence.empty(head.layout.width), _columns_to_examine(head, options)
         size = rows = lines = 0
-        for stretch in _stretches(partition, options):
-            cells = _examine(stretch, form, columns, evidence, options)
+        for buffer in _row_buffers(partition, options):
+            cells = _examine(buffer, head, columns, evidence, options)
             if not options.lenient and (fault := next(cells.faults(), None)):
-                line = _file_line(partition, stretch.lines_before(cells.starts[fault.row]) + 1)
+                line = _file_line(partition, buffer.lines_before(cells.starts[fault.row]) + 1)
                 raise bad_row_error(line_place(partition.file, line), fault)
-            _examine_quotes(stretch, form, cells, evidence)
-            if form.coding.encoding is None and not stretch.data.isascii():
-                evidence.encoding += EncodingEvidence.of(stretch.data[: stretch.size])
-            evidence.emptied += cells.emptied
+            _examine_quotes(buffer, head, cells, evidence)
+            if head.coding.encoding is None and not buffer.data.isascii():
+                evidence.encoding += EncodingEvidence.of(buffer.data[: buffer.size])
+            evidence.skipped_blanks += cells.skipped_blanks
             rows += len(cells.rows)
-            size, lines = stretch.position + stretch.size, stretch.lines_before(stretch.size)
-            del stretch, cells  # before the next is read, since rows may be huge
-        stop = _first_byte(partition) + size if form.coding.splittable else partition.stop
+            size, lines = buffer.position + buffer.size, buffer.lines_before(buffer.size)
+            del buffer, cells  # before the next is read, since rows may be huge
+        stop = _first_byte(partition) + size if head.coding.splittable else partition.stop
         return Survey(partition.start, stop, rows, evidence, lines)
 
     def infer_columns(
-        self, surveys: Surveys[Form, Evidence], options: ReadOptions
-    ) -> InferredColumns[Plan]:
+        self, surveys: Surveys[CsvHead, CsvEvidence], options: ReadOptions
+    ) -> InferredColumns[CsvPlan]:
         return infer_columns(surveys, options)
 
     def read(
-        self, partition: Partition[Form], inferred: InferredColumns[Plan], options: ReadOptions
+        self,
+        partition: Partition[CsvHead],
+        inferred: InferredColumns[CsvPlan],
+        options: ReadOptions,
     ) -> Iterator[Rows]:
-        form: Form = partition.detail
-        plan: Plan = inferred.plan
-        encoding = form.coding.chunk_encoding or plan.encodings.for_file(partition.file)
-        places = {name: index for index, name in enumerate(form.layout.names)}
+        head: CsvHead = partition.detail
+        plan: CsvPlan = inferred.plan
+        encoding = head.coding.chunk_encoding or plan.encodings.for_file(partition.file)
+        indices = {name: index for index, name in enumerate(head.layout.names)}
         all_names = inferred.schema.names
-        names = [name for name in all_names if name in places]
-        readings = [plan.readings[form.layout.dialect.delimiter][name] for name in names]
-        for stretch in _stretches(partition, options):
-            cells = split_cells(stretch, form.layout, [places[name] for name in names], encoding)
+        names = [name for name in all_names if name in indices]
+        formats = [plan.formats[head.layout.dialect.delimiter][name] for name in names]
+        for buffer in _row_buffers(partition, options):
+            cells = split_cells(buffer, head.layout, [indices[name] for name in names], encoding)
             if not (rows := len(cells.rows)):
                 continue
-            values, faults = read_values(cells.columns, names, readings, options.text.null)
+            values, faults = read_values(cells.columns, names, formats, options.text.null)
             if len(names) < len(all_names):
                 found = dict(zip(names, values, strict=True))
                 values = [found.get(f.name) or pa.nulls(rows, f.type) for f in inferred.schema]
@@ -109,7 +106,7 @@ class CsvSource(Source[Form, Evidence, Plan]):
                 batch = pa.record_batch([pa.nulls(rows)], ["rows"]).select([])
             yield Rows(
                 batch,
-                partial(_origin, partition, stretch, cells.starts, cells.stops, encoding),
+                partial(_origin, partition, buffer, cells.starts, cells.stops, encoding),
                 sorted([*cells.faults(), *faults], key=lambda fault: fault.row),
             )
 
@@ -117,27 +114,28 @@ class CsvSource(Source[Form, Evidence, Plan]):
 SOURCE = CsvSource()
 
 
-def _glance(file: FileInfo, options: ReadOptions) -> Form:
-    coding = detect(file, options)
-    with closing(byte_chunks(file, coding, 0, None, options, _GLANCE_BYTES)) as chunks:
-        layout, head, whole = find_layout(
+def _read_head(file: FileInfo, options: ReadOptions) -> CsvHead:
+    """Find a file's coding and layout. For a large file, also examine its first rows."""
+    coding = detect_coding(file, options)
+    with closing(byte_chunks(file, coding, 0, None, options, _HEAD_BYTES)) as chunks:
+        layout, head_text, whole = find_layout(
             chunks, display_url(file.url), coding.chunk_encoding, options.text
         )
     nothing = np.zeros(layout.width, np.int64)
-    above = EncodingEvidence.of(b"" if coding.encoding else head[: layout.start])
-    form = Form(coding, layout, above, nothing, nothing)
-    if whole or (form.coding.splittable and file.size <= 4 * _GLANCE_BYTES):
-        return form
+    above = EncodingEvidence.of(b"" if coding.encoding else head_text[: layout.start])
+    head = CsvHead(coding, layout, above, nothing, nothing)
+    if whole or (head.coding.splittable and file.size <= 4 * _HEAD_BYTES):
+        return head
     # The first rows tell the survey which columns need no look, and the quick way for the others.
-    evidence = Evidence.empty(layout.width)
-    stretch = scan(head[layout.start :][: 64 * _GLANCE_BYTES], layout.dialect, final=False)
-    cells = _examine(stretch, form, _columns_to_examine(form, options), evidence, options)
-    _examine_quotes(stretch, form, cells, evidence)
+    evidence = CsvEvidence.empty(layout.width)
+    buffer = scan_rows(head_text[layout.start :][: 64 * _HEAD_BYTES], layout.dialect, final=False)
+    cells = _examine(buffer, head, _columns_to_examine(head, options), evidence, options)
+    _examine_quotes(buffer, head, cells, evidence)
     multiline = evidence.quotes.spanning >= _EVIDENT_ROWS and not evidence.quotes.mostly_merged
     fixed = fixed_types(options)
     prose = frozenset(column for column in evidence.prose() if layout.names[column] not in fixed)
     return replace(
-        form,
+        head,
         expected=evidence.kinds,
         null_words=evidence.null_words,
         prose=prose,
@@ -145,48 +143,54 @@ def _glance(file: FileInfo, options: ReadOptions) -> Form:
     )
 
 
-def _columns_to_examine(form: Form, options: ReadOptions) -> list[int]:
+def _columns_to_examine(head: CsvHead, options: ReadOptions) -> list[int]:
     texts = {name for name, type in fixed_types(options).items() if is_text(type)}
-    texts -= form.layout.unnamed
+    texts -= head.layout.unnamed
     return [
         column
-        for column, name in enumerate(form.layout.names)
+        for column, name in enumerate(head.layout.names)
         if (options.columns is None or name in options.columns)
         and name not in texts
-        and column not in form.prose
+        and column not in head.prose
     ]
 
 
 def _examine(
-    stretch: Stretch, form: Form, columns: list[int], evidence: Evidence, options: ReadOptions
+    buffer: CsvBuffer,
+    head: CsvHead,
+    columns: list[int],
+    evidence: CsvEvidence,
+    options: ReadOptions,
 ) -> Cells:
+    """Add a buffer's cells to the evidence, and return them."""
     # Prose is worth a look only in a file that writes missing values as words.
-    prose = sorted(form.prose) if (form.null_words | evidence.null_words).any() else []
-    cells = split_cells(stretch, form.layout, columns + prose, form.coding.chunk_encoding)
+    prose = sorted(head.prose) if (head.null_words | evidence.null_words).any() else []
+    cells = split_cells(buffer, head.layout, columns + prose, head.coding.chunk_encoding)
     for column, texts in zip(prose, cells.columns[len(columns) :], strict=True):
         if len(texts):
             evidence.find_null_words(without_nulls(texts, options.text.null), np.array([column]))
     evidence.examine(
         cells.columns[: len(columns)],
         columns,
-        form.expected,
+        head.expected,
         options.text.null,
-        lambda rows: stretch.lines_at(cells.starts[rows]),
+        lambda rows: buffer.lines_at(cells.starts[rows]),
     )
     return cells
 
 
-def _examine_quotes(stretch: Stretch, form: Form, cells: Cells, evidence: Evidence) -> None:
-    lines = None if form.multiline and not cells.bad else spanned_lines(stretch, form.layout)
-    counts, merged = count_quotes(stretch, lines, list(cells.bad))
+def _examine_quotes(buffer: CsvBuffer, head: CsvHead, cells: Cells, evidence: CsvEvidence) -> None:
+    lines = None if head.multiline and not cells.bad else spanned_lines(buffer, head.layout)
+    counts, merged = count_quotes(buffer, lines, list(cells.bad))
     evidence.quotes += counts
     if len(merged) and evidence.first_merged is None:
-        evidence.first_merged = stretch.lines_before(stretch.offsets[merged[0]]) + 1
+        evidence.first_merged = buffer.lines_before(buffer.offsets[merged[0]]) + 1
 
 
-def _guess_start(partition: Partition[Form], options: ReadOptions) -> int:
+def _guess_start(partition: Partition[CsvHead], options: ReadOptions) -> int:
+    """Return where the first row of a partition seems to start."""
     layout = partition.detail.layout
-    before, size = partition.start - 1, _GLANCE_BYTES  # a row may start at the very first byte
+    before, size = partition.start - 1, _HEAD_BYTES  # a row may start at the very first byte
     with options.store.open(partition.file) as file:
         while True:
             window = file.read(before, before + size)
@@ -199,30 +203,30 @@ def _guess_start(partition: Partition[Form], options: ReadOptions) -> int:
             size *= 4
 
 
-def _first_byte(partition: Partition[Form]) -> int:
-    form: Form = partition.detail
-    return max(partition.start, form.coding.bom + form.layout.start)
+def _first_byte(partition: Partition[CsvHead]) -> int:
+    head: CsvHead = partition.detail
+    return max(partition.start, head.coding.bom + head.layout.start)
 
 
-def _stretches(partition: Partition[Form], options: ReadOptions) -> Iterator[Stretch]:
-    """The rows that start within a Partition."""
-    form: Form = partition.detail
+def _row_buffers(partition: Partition[CsvHead], options: ReadOptions) -> Iterator[CsvBuffer]:
+    """Yield the rows that start within a partition."""
+    head: CsvHead = partition.detail
     file, start = partition.file, _first_byte(partition)
-    size = max(options.batch_bytes, min(form.layout.width * 4096, 4 * options.batch_bytes))
-    if form.coding.splittable:
-        own = byte_chunks(file, form.coding, start, partition.stop, options, size)
+    size = max(options.batch_bytes, min(head.layout.width * 4096, 4 * options.batch_bytes))
+    if head.coding.splittable:
+        own = byte_chunks(file, head.coding, start, partition.stop, options, size)
         # The last row runs on past the stop, usually by little.
-        beyond = byte_chunks(file, form.coding, partition.stop, None, options, 8 * _GLANCE_BYTES)
-        rows = stretches(chain(own, beyond), form.layout.dialect, partition.stop - start)
+        beyond = byte_chunks(file, head.coding, partition.stop, None, options, 8 * _HEAD_BYTES)
+        rows = row_buffers(chain(own, beyond), head.layout.dialect, partition.stop - start)
         sources = [own, beyond]
     else:
-        sources = [byte_chunks(file, form.coding, 0, None, options, size)]
-        rows = stretches(skip_bytes(sources[0], form.layout.start), form.layout.dialect, None)
+        sources = [byte_chunks(file, head.coding, 0, None, options, size)]
+        rows = row_buffers(skip_bytes(sources[0], head.layout.start), head.layout.dialect, None)
     try:
-        for stretch in rows if form.layout.names else ():
+        for buffer in rows if head.layout.names else ():
             # Short rows have far more cells than bytes, once they are as wide as the header.
-            yield from in_parts(stretch, form.layout.dialect, 1 + 2 * size // form.layout.width)
-            del stretch  # before the next is read, since rows may be huge
+            yield from split_buffer(buffer, head.layout.dialect, 1 + 2 * size // head.layout.width)
+            del buffer  # before the next is read, since rows may be huge
     except RowBoundaryError as error:
         place = line_place(file, _file_line(partition, error.line))
         raise DataError(f"{place}: {error.reason}.") from None
@@ -231,13 +235,18 @@ def _stretches(partition: Partition[Form], options: ReadOptions) -> Iterator[Str
             source.close()
 
 
-def _file_line(partition: Partition[Form], line: int) -> int:
+def _file_line(partition: Partition[CsvHead], line: int) -> int:
     """Turn a line's number within a partition into its number within the file."""
     return partition.detail.layout.lines + partition.first_line + line
 
 
 def _origin(
-    partition: Partition[Form], stretch: Stretch, starts: Ints, stops: Ints, encoding: str, row: int
+    partition: Partition[CsvHead],
+    buffer: CsvBuffer,
+    starts: Ints,
+    stops: Ints,
+    encoding: str,
+    row: int,
 ) -> RowOrigin:
-    line = _file_line(partition, stretch.lines_before(starts[row]) + 1)
-    return line_origin(partition.file, line, stretch.data[starts[row] : stops[row]], encoding)
+    line = _file_line(partition, buffer.lines_before(starts[row]) + 1)
+    return line_origin(partition.file, line, buffer.data[starts[row] : stops[row]], encoding)

@@ -6,11 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfshard.codec.buffers import (
-    Flags,
-    numbers_of,
-    string_array,
-)
+from tfshard.codec.buffers import Flags, numbers_of, string_array
 from tfshard.sources.csv import arrays
 from tfshard.sources.csv.arrays import Ints
 
@@ -65,7 +61,7 @@ _DATE_LENGTH, _HOUR_LENGTH, _MINUTE_LENGTH = 10, 13, 16  # of ISO 8601, up to th
 
 @dataclass(frozen=True)
 class Timestamps:
-    """What each cell is. Where `ok` is false, the rest means nothing."""
+    """Cells read as dates and times, with an entry for each. It counts only where `ok` is true."""
 
     ok: Flags
     seconds: Ints  # since 1970, in UTC where the cell gives a zone
@@ -79,14 +75,14 @@ class Timestamps:
 
     @property
     def unusual_year(self) -> Flags:
-        """Which are a date alone, in a year that makes a code such as 4567-10-11 likelier."""
+        """Which cells are a date alone, in a year that makes a code like 4567-10-11 likelier."""
         far: Flags = (self.seconds < _USUAL_START) | (self.seconds >= _USUAL_STOP)
         far &= self.ok & ~self.timed
         return far & ~np.isin(self.seconds, _OPEN_ENDS) if far.any() else far
 
 
 def read_iso(cells: pa.Array) -> Timestamps | None:
-    """The quick way, for cells that are all null or ISO 8601. Otherwise None."""
+    """Read cells by one fast cast, or return None unless all are null or ISO 8601."""
     for zone in (None, "UTC"):
         if (stamps := arrays.try_cast(cells, pa.timestamp("us", zone))) is not None:
             if _has_doubtful_time(cells, bool(zone)):
@@ -101,7 +97,7 @@ def read_iso(cells: pa.Array) -> Timestamps | None:
 
 
 def _has_doubtful_time(cells: pa.Array, zoned: bool) -> bool:
-    """Whether any of these ISO cells may be `bare_hour` or `range_like`."""
+    """Return whether any of these ISO cells may be `bare_hour` or `range_like`."""
     data, offsets = arrays.bytes_of(cells)
     starts, lengths = offsets[:-1], np.diff(offsets)
     if zoned:
@@ -113,17 +109,17 @@ def _has_doubtful_time(cells: pa.Array, zoned: bool) -> bool:
     return bool((data[starts + _DATE_LENGTH] == ord(" ")).any())
 
 
-def look_like_moments(cells: pa.Array) -> Flags:
+def look_like_timestamps(cells: pa.Array) -> Flags:
     # The short pattern saves compiling the long one for the many files that hold no date.
     likely = arrays.matches(cells, r".*\d.?.?.?[-/., ].*\d.*")
     return arrays.matches(cells, _SHAPE) if likely.any() else likely
 
 
-def read_moments(cells: pa.Array) -> dict[str, Timestamps]:
-    """By date order, "dmy" and "mdy". They agree on cells whose year or month is evident."""
+def read_timestamps(cells: pa.Array) -> dict[str, Timestamps]:
+    """Read cells in both date orders, "dmy" and "mdy". They agree where the month is evident."""
     if iso := read_iso(cells):
         return {"dmy": iso, "mdy": iso}
-    shaped = look_like_moments(cells)
+    shaped = look_like_timestamps(cells)
     found = pc.extract_regex(pc.ascii_lower(arrays.nullify(cells, ~shaped)), _PARTS)
     parts = dict(zip(found.type.names, found.flatten(), strict=True))
     shaped &= arrays.present(found)
@@ -134,7 +130,7 @@ def read_moments(cells: pa.Array) -> dict[str, Timestamps]:
     year = np.where(year_first, a, c + short_year * np.where(c < 69, 2000, 1900))
     time_ok, time, nanos = _time_of_day(parts)
     timed, zoned = _lengths(parts["hour"]) > 0, _lengths(parts["zone"]) > 0
-    bare_hour, range_like, rising = _doubts(parts)
+    bare_hour, range_like, rising = _doubtful_times(parts)
     # No zone lies more than 12 hours west, or at odd minutes: 09:00-17:10 can only be a range.
     west = _number(parts["zone_hour"]) * 60 + _number(parts["zone_minute"])
     time_ok &= ~range_like | ((west <= 12 * 60) & (west % 30 == 0))
@@ -160,6 +156,7 @@ def read_moments(cells: pa.Array) -> dict[str, Timestamps]:
 
 
 def _time_of_day(parts: dict[str, pa.Array]) -> tuple[Flags, Ints, Ints]:
+    """Return which times are valid, their seconds from midnight in UTC, and their nanoseconds."""
     hour, minute, second, zone_hour, zone_minute = (
         _number(parts[name]) for name in ("hour", "minute", "second", "zone_hour", "zone_minute")
     )
@@ -173,8 +170,8 @@ def _time_of_day(parts: dict[str, pa.Array]) -> tuple[Flags, Ints, Ints]:
     return ok, minutes * 60 + second, nanos
 
 
-def _doubts(parts: dict[str, pa.Array]) -> tuple[Flags, Flags, Flags]:
-    """The `bare_hour`, `range_like` and `rising` of Timestamps."""
+def _doubtful_times(parts: dict[str, pa.Array]) -> tuple[Flags, Flags, Flags]:
+    """Return the `bare_hour`, `range_like` and `rising` of Timestamps."""
     has = {name: _lengths(cells) > 0 for name, cells in parts.items()}
     informal = has["hour"] & ~has["t"] & ~has["second"]
     bare_hour = informal & ~(has["minute"] | has["half"] | has["zone"])
@@ -194,7 +191,7 @@ def _lengths(cells: pa.Array) -> Ints:
 
 
 def _number(cells: pa.Array) -> Ints:
-    """Zero for a part that is left out."""
+    """Return the digits of each part as an integer, and 0 for a part that is left out."""
     digits = arrays.true(pc.ascii_is_decimal(cells))
     values = arrays.nullify(cells, ~digits).cast(pa.int64())
     return np.where(digits, numbers_of(values, np.int64), 0)

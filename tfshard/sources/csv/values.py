@@ -9,11 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfshard.codec.buffers import (
-    Flags,
-    fixed_width_array,
-    string_array,
-)
+from tfshard.codec.buffers import Flags, fixed_width_array, string_array
 from tfshard.codec.values import decimals_or_null
 from tfshard.errors import Fault, printable, quoted
 from tfshard.schemas.mapping import KEPT_ADVICE
@@ -23,7 +19,7 @@ from tfshard.sources.csv.evidence import without_nulls
 from tfshard.sources.csv.kinds import tidy
 from tfshard.sources.csv.lists import LIST_SYNTAX, lists_as_json
 from tfshard.sources.csv.numbers import read_numbers, to_plain
-from tfshard.sources.csv.timestamps import DAY, NANOS, Timestamps, read_iso, read_moments
+from tfshard.sources.csv.timestamps import DAY, NANOS, Timestamps, read_iso, read_timestamps
 from tfshard.sources.text.column_types import is_text
 
 _MARKERS = string_array(words.MARKERS)
@@ -33,8 +29,8 @@ _TRUE, _FALSE = map(string_array, zip(*_PAIRS, strict=True))
 
 
 @dataclass(frozen=True)
-class Reading:
-    """How a column's cells become values."""
+class CellFormat:
+    """The type of a column's values, and how its cells spell them."""
 
     type: pa.DataType
     decimal: str = "."
@@ -49,46 +45,48 @@ def is_number(type: pa.DataType) -> bool:
     return any(check(type) for check in checks)
 
 
-def is_moment(type: pa.DataType) -> bool:
+def is_temporal(type: pa.DataType) -> bool:
     return bool(pa.types.is_date(type) or pa.types.is_timestamp(type))
 
 
 def is_readable(type: pa.DataType) -> bool:
+    """Return whether cells can be parsed straight into this type."""
     others = type == pa.bool_() or pa.types.is_time(type)
-    return is_text(type) or is_number(type) or is_moment(type) or others
+    return is_text(type) or is_number(type) or is_temporal(type) or others
 
 
 def read_values(
     cells: Sequence[pa.Array],
     names: Sequence[str],
-    readings: Sequence[Reading],
+    formats: Sequence[CellFormat],
     null: Sequence[str],
 ) -> tuple[list[pa.Array], list[Fault]]:
-    """Cells that do not fit become null, and the first of each row is a Fault."""
+    """Convert columns of cells. A cell that does not fit becomes null, and its row gets a Fault."""
     values = list(cells)
     faults: dict[int, tuple[int, Fault]] = {}  # by row, with the column
     groups = defaultdict(list)
-    for column, reading in enumerate(readings):
-        groups[id(reading)].append(column)
+    for column, format in enumerate(formats):
+        groups[id(format)].append(column)
     for columns in groups.values():
-        reading, rows = readings[columns[0]], len(cells[0])
-        if is_text(reading.type) and not reading.lists:
-            for column in columns if null or reading.type != pa.string() else ():
-                values[column] = without_nulls(cells[column], null).cast(reading.type)
+        format, rows = formats[columns[0]], len(cells[0])
+        if is_text(format.type) and not format.lists:
+            for column in columns if null or format.type != pa.string() else ():
+                values[column] = without_nulls(cells[column], null).cast(format.type)
             continue
         # Joined, so that wide tables cost no more than long ones.
         joined = without_nulls(arrays.join([cells[column] for column in columns]), null)
-        converted, unfit = _convert(joined, reading)
+        converted, unfit = _convert(joined, format)
         for member, column in enumerate(columns):
             values[column] = converted.slice(member * rows, rows)
-        for place in () if unfit is None else np.flatnonzero(unfit).tolist():
-            column, row = columns[place // rows], place % rows
+        for index in () if unfit is None else np.flatnonzero(unfit).tolist():
+            column, row = columns[index // rows], index % rows
             if row not in faults or column < faults[row][0]:
-                faults[row] = column, _fault(row, names[column], joined[place].as_py(), reading)
+                faults[row] = column, _fault(row, names[column], joined[index].as_py(), format)
     return values, [fault for _, fault in faults.values()]
 
 
 def cell_advice(text: str, kept: bool = False) -> str:
+    """Return advice for a cell that does not fit its column's type."""
     if len(text) > 20 or any(map(str.isdigit, text)):  # so it hardly means "missing"
         if kept:
             return KEPT_ADVICE
@@ -97,26 +95,27 @@ def cell_advice(text: str, kept: bool = False) -> str:
     return f"Add --null{joint}{printable(quote(text))} to read it as missing"
 
 
-def _convert(cells: pa.Array, reading: Reading) -> tuple[pa.Array, Flags | None]:
-    type = reading.type
+def _convert(cells: pa.Array, format: CellFormat) -> tuple[pa.Array, Flags | None]:
+    """Return the cells as values, and which do not fit, or None if all do."""
+    type = format.type
     if type == pa.null():
         return pa.nulls(len(cells)), None
-    if reading.lists:
+    if format.lists:
         return lists_as_json(cells)
-    if reading.plain and (values := arrays.try_cast(cells, type)) is not None:
+    if format.plain and (values := arrays.try_cast(cells, type)) is not None:
         return values, None
     cells = tidy(cells)
     missing = _MARKERS if pa.types.is_floating(type) else _MISSING
     cells = arrays.nullify(cells, arrays.among(cells, missing))
     if pa.types.is_floating(type):
-        numbers = read_numbers(cells, reading.decimal)
+        numbers = read_numbers(cells, format.decimal)
         values = fixed_width_array(numbers.values, type, numbers.ok)
     elif pa.types.is_decimal(type):
-        values = decimals_or_null(to_plain(cells, reading.decimal), type)
+        values = decimals_or_null(to_plain(cells, format.decimal), type)
     elif is_number(type):
-        values = _integers(cells, reading)
-    elif is_moment(type):
-        values = _moments(cells, reading)
+        values = _integers(cells, format)
+    elif is_temporal(type):
+        values = _timestamps(cells, format)
     elif pa.types.is_time(type):
         values = _times(cells, type)
     else:
@@ -130,46 +129,46 @@ def _dtype(type: pa.DataType) -> str:
     return f"{'u' if pa.types.is_unsigned_integer(type) else 'i'}{type.bit_width // 8}"
 
 
-def _integers(cells: pa.Array, reading: Reading) -> pa.Array:
-    numbers = read_numbers(cells, reading.decimal)
-    if reading.type == pa.uint64() and numbers.huge.any():
-        digits = pc.replace_substring_regex(to_plain(cells, reading.decimal), r"^\+|\.0*$", "")
-        return _cast_each(digits, reading.type)
-    limits = np.iinfo(_dtype(reading.type))
+def _integers(cells: pa.Array, format: CellFormat) -> pa.Array:
+    numbers = read_numbers(cells, format.decimal)
+    if format.type == pa.uint64() and numbers.huge.any():
+        digits = pc.replace_substring_regex(to_plain(cells, format.decimal), r"^\+|\.0*$", "")
+        return _cast_each(digits, format.type)
+    limits = np.iinfo(_dtype(format.type))
     ok = numbers.whole & (numbers.ints >= limits.min) & (numbers.ints <= limits.max)
-    return fixed_width_array(numbers.ints.astype(limits.dtype), reading.type, ok)
+    return fixed_width_array(numbers.ints.astype(limits.dtype), format.type, ok)
 
 
-def _moments(cells: pa.Array, reading: Reading) -> pa.Array:
+def _timestamps(cells: pa.Array, format: CellFormat) -> pa.Array:
     if iso := read_iso(cells):
-        return _moments_as(iso, reading.type)
+        return _timestamps_as(iso, format.type)
     encoded = cells.dictionary_encode()  # other spellings are slow to read, so each is read once
-    moments = read_moments(encoded.dictionary)[reading.date_order]
-    return _moments_as(moments, reading.type).take(encoded.indices)
+    timestamps = read_timestamps(encoded.dictionary)[format.date_order]
+    return _timestamps_as(timestamps, format.type).take(encoded.indices)
 
 
-def _moments_as(moments: Timestamps, type: pa.DataType) -> pa.Array:
-    ok = moments.ok & (moments.zoned == bool(getattr(type, "tz", None)))
+def _timestamps_as(timestamps: Timestamps, type: pa.DataType) -> pa.Array:
+    ok = timestamps.ok & (timestamps.zoned == bool(getattr(type, "tz", None)))
     if pa.types.is_date(type):
-        ok &= (moments.seconds % DAY == 0) & (moments.nanos == 0)
-        ticks = moments.seconds // DAY if type == pa.date32() else moments.seconds * 1000
+        ok &= (timestamps.seconds % DAY == 0) & (timestamps.nanos == 0)
+        ticks = timestamps.seconds // DAY if type == pa.date32() else timestamps.seconds * 1000
     else:
         per_second = NANOS["s"] // NANOS[type.unit]
-        ok &= moments.nanos % NANOS[type.unit] == 0
-        ok &= np.abs(moments.seconds) < (2**63 - 1) // per_second
-        ticks = moments.seconds * per_second + moments.nanos // NANOS[type.unit]
+        ok &= timestamps.nanos % NANOS[type.unit] == 0
+        ok &= np.abs(timestamps.seconds) < (2**63 - 1) // per_second
+        ticks = timestamps.seconds * per_second + timestamps.nanos // NANOS[type.unit]
     return fixed_width_array(ticks.astype(_dtype(type)), type, ok)
 
 
 def _times(cells: pa.Array, type: pa.DataType) -> pa.Array:
-    moments = read_moments(pc.binary_replace_slice(cells, 0, 0, "1970-01-01 "))["dmy"]
-    ticks, rest = np.divmod(moments.seconds * NANOS["s"] + moments.nanos, NANOS[type.unit])
-    ok = moments.ok & moments.timed & ~moments.zoned & (rest == 0)
+    timestamps = read_timestamps(pc.binary_replace_slice(cells, 0, 0, "1970-01-01 "))["dmy"]
+    ticks, rest = np.divmod(timestamps.seconds * NANOS["s"] + timestamps.nanos, NANOS[type.unit])
+    ok = timestamps.ok & timestamps.timed & ~timestamps.zoned & (rest == 0)
     return fixed_width_array(ticks.astype(_dtype(type)), type, ok)
 
 
 def _cast_each(cells: pa.Array, type: pa.DataType) -> pa.Array:
-    """Null for each cell that the cast refuses, found by halving."""
+    """Cast the cells, with a null for each that the cast refuses. Those are found by halving."""
     if (values := arrays.try_cast(cells, type)) is not None:
         return values
     if len(cells) == 1:
@@ -178,9 +177,9 @@ def _cast_each(cells: pa.Array, type: pa.DataType) -> pa.Array:
     return pa.concat_arrays([_cast_each(cells[:half], type), _cast_each(cells[half:], type)])
 
 
-def _fault(row: int, column: str, text: str, reading: Reading) -> Fault:
-    type = reading.type
-    if reading.lists:
+def _fault(row: int, column: str, text: str, format: CellFormat) -> Fault:
+    type = format.type
+    if format.lists:
         expected = LIST_SYNTAX
     elif pa.types.is_floating(type):
         expected = "a number"
@@ -196,5 +195,5 @@ def _fault(row: int, column: str, text: str, reading: Reading) -> Fault:
         expected = (
             "a date" if pa.types.is_date(type) else f"a time of day that fits {type_name(type)}"
         )
-    advice = cell_advice(text, reading.kept)
+    advice = cell_advice(text, format.kept)
     return Fault(row, column, f"expected {expected}, found {quoted(text)}", advice)

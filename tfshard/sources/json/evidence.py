@@ -1,4 +1,4 @@
-"""What the values at each place in JSON rows have been, which is all that decides their types."""
+"""Collects what the values of each key in JSON rows have been, which decides their types."""
 
 import math
 import re
@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tfshard.sources.json.values import KINDS, Kind, Number
+from tfshard.sources.json.values import KINDS, NumberText, ValueKind
 from tfshard.sources.text.column_types import is_text, rounded_by
 
 MAX_KEYS = 10_000
@@ -22,26 +22,28 @@ LARGE = 1e15
 _SIXTEEN_DIGITS = re.compile(r"-?\d{16}")
 _FLOAT32 = Struct("f")
 
-Trait = Literal[
+NumberTrait = Literal[
     "pointed",  # written with a decimal point or an exponent
     "real",  # a measurement and not an id: it has a fraction, or is like 1e30 or NaN
     "beyond float32",  # whole, and float32 would change it
     "beyond float64",
     "beyond int64",
 ]
-# A Partition's number among all Partitions, and a line within that Partition.
-Place = tuple[int, int]
+# A partition's number among all partitions, and a line within that partition.
+PartitionLine = tuple[int, int]
 
 
 @dataclass
-class Node:
-    """The values of one key, or the items of one key's lists."""
+class KeyEvidence:
+    """What was seen of the values of one key, or of the items of one key's lists."""
 
-    seen: dict[Kind | Trait, Place] = field(default_factory=dict)  # each at its first place
-    keys: dict[str, "Node"] = field(default_factory=dict)  # in the order of first appearance
-    item: "Node | None" = None
+    seen: dict[ValueKind | NumberTrait, PartitionLine] = field(
+        default_factory=dict
+    )  # and where first
+    keys: dict[str, "KeyEvidence"] = field(default_factory=dict)  # in the order of first appearance
+    item: "KeyEvidence | None" = None
     count: int = 0  # of the values that are not null
-    latest: Kind | None = None  # the best guess at the next value's kind
+    latest: ValueKind | None = None  # the best guess at the next value's kind
     # What a schema asks for. Text is not looked into, and a map's values share `item`.
     wanted: pa.DataType | None = None
 
@@ -51,19 +53,24 @@ class Node:
             is_text(self.wanted) or pa.types.is_decimal(self.wanted)
         )
 
-    def member(self, key: str) -> "Node":
+    def member(self, key: str) -> "KeyEvidence":
+        """Return the evidence for a key of these objects, and add it if it is new."""
         if key not in self.keys:
             known = isinstance(self.wanted, pa.StructType) and self.wanted.get_field_index(key) >= 0
-            self.keys[key] = Node(wanted=self.wanted[key].type if self.wanted and known else None)
+            self.keys[key] = KeyEvidence(
+                wanted=self.wanted[key].type if self.wanted and known else None
+            )
         return self.keys[key]
 
-    def items(self) -> "Node":
+    def items(self) -> "KeyEvidence":
+        """Return the evidence for the items of these lists or maps, and add it if it is new."""
         if self.item is None:
             name = "item_type" if self.is_map else "value_type"
-            self.item = Node(wanted=getattr(self.wanted, name, None))
+            self.item = KeyEvidence(wanted=getattr(self.wanted, name, None))
         return self.item
 
-    def walk(self, path: str = "") -> Iterator[tuple[str, "Node"]]:
+    def walk(self, path: str = "") -> Iterator[tuple[str, "KeyEvidence"]]:
+        """Yield this node and all below it, each with its path."""
         yield path, self
         for key, child in self.keys.items():
             yield from child.walk(f"{path}/{key}" if path else key)
@@ -71,12 +78,12 @@ class Node:
             yield from self.item.walk(path)
 
     def keys_outside_lists(self) -> int:
-        """How many values a row has in Arrow, even where it lacks their keys."""
+        """Count the values that a row has in Arrow, even where it lacks their keys."""
         return len(self.keys) + sum(child.keys_outside_lists() for child in self.keys.values())
 
 
-def observe(node: Node, value: Any, place: Place, nulls: frozenset[str]) -> int:
-    """Takes one value into account, and returns how many new keys it brought."""
+def observe(node: KeyEvidence, value: Any, place: PartitionLine, nulls: frozenset[str]) -> int:
+    """Add one value to the evidence, and return how many new keys it brought."""
     if value is None or node.is_text:
         return 0
     node.count += 1
@@ -90,7 +97,7 @@ def observe(node: Node, value: Any, place: Place, nulls: frozenset[str]) -> int:
     node.seen.setdefault(kind, place)
     added = 0
     if kind == "numbers":
-        for trait in _traits(value):
+        for trait in _traits_of_text(value):
             node.seen.setdefault(trait, place)
     elif kind == "lists" or (kind == "objects" and node.is_map):
         items = node.items()
@@ -103,8 +110,8 @@ def observe(node: Node, value: Any, place: Place, nulls: frozenset[str]) -> int:
     return added
 
 
-def merge(node: Node, other: Node, partition: int) -> int:
-    """Adds the evidence of a later Partition, and returns how many new keys it brought."""
+def merge(node: KeyEvidence, other: KeyEvidence, partition: int) -> int:
+    """Add the evidence of a later partition, and return how many new keys it brought."""
     for fact, (_, line) in other.seen.items():
         node.seen.setdefault(fact, (partition, line))
     node.count += other.count
@@ -116,7 +123,7 @@ def merge(node: Node, other: Node, partition: int) -> int:
     return added
 
 
-def _traits(text: Number) -> Iterator[Trait]:
+def _traits_of_text(text: NumberText) -> Iterator[NumberTrait]:
     value = float(text)
     if not text.lstrip("-").isdigit():
         yield "pointed"
@@ -130,7 +137,7 @@ def _traits(text: Number) -> Iterator[Trait]:
         yield "beyond float32"
 
 
-def _large_traits(text: Number, value: float) -> Iterator[Trait]:
+def _large_traits(text: NumberText, value: float) -> Iterator[NumberTrait]:
     if math.isinf(value):
         yield from ("beyond int64", "beyond float64")
         return
@@ -146,8 +153,8 @@ def _large_traits(text: Number, value: float) -> Iterator[Trait]:
         yield "beyond float32"
 
 
-def number_traits(values: NDArray[Any]) -> Iterator[tuple[Trait, NDArray[np.bool_]]]:
-    """Which of many numbers have each trait. Any float from LARGE up has an exponent."""
+def number_traits(values: NDArray[Any]) -> Iterator[tuple[NumberTrait, NDArray[np.bool_]]]:
+    """Yield each trait with the numbers that have it. Any float from LARGE up has an exponent."""
     if values.dtype.kind == "i":
         yield "beyond float64", rounded_by(values, np.float64)
         yield "beyond float32", rounded_by(values, np.float32)

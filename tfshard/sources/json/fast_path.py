@@ -2,7 +2,7 @@
 
 It is never left to infer. Its inference turns text into timestamps and long integers into floats,
 gives a broken array for a list that starts with null, and takes memory for every key in every row.
-Each function here declines rows whose reading might differ from that of `json_values`.
+Each function here declines rows whose reading might differ from that of `values.parse_row`.
 """
 
 from collections.abc import Iterator
@@ -14,14 +14,10 @@ import pyarrow.compute as pc
 import pyarrow.json
 from numpy.typing import NDArray
 
-from tfshard.codec.buffers import (
-    numbers_of,
-    offsets_of,
-    validity_of,
-)
-from tfshard.sources.json.cutting import Cut
-from tfshard.sources.json.evidence import LARGE, Node, Trait, number_traits
-from tfshard.sources.json.inference import Plan
+from tfshard.codec.buffers import numbers_of, offsets_of, validity_of
+from tfshard.sources.json.evidence import LARGE, KeyEvidence, NumberTrait, number_traits
+from tfshard.sources.json.inference import ValuePlan
+from tfshard.sources.json.rows import JsonBuffer
 from tfshard.sources.text.encoding import is_utf8
 
 # Where only null has been seen: pyarrow miscounts the items of a list of the null type.
@@ -33,10 +29,11 @@ class DeclinedError(Exception):
     """Some of these rows need the slow path."""
 
 
-def parse(cut: Cut, type: pa.DataType, skip_others: bool) -> pa.StructArray:
-    text = memoryview(cut.data)[cut.starts[0] : cut.stops[-1]]
+def parse(buffer: JsonBuffer, type: pa.DataType, skip_others: bool) -> pa.StructArray:
+    """Parse the rows into this struct type, or raise DeclinedError."""
+    text = memoryview(buffer.data)[buffer.starts[0] : buffer.stops[-1]]
     # Braces at both ends, and as many values as rows, prove that each row is exactly one object.
-    if not cut.all_in_braces() or not is_utf8(cast(bytes, text)):
+    if not buffer.all_in_braces() or not is_utf8(cast(bytes, text)):
         raise DeclinedError
     try:
         table = pyarrow.json.read_json(
@@ -49,13 +46,13 @@ def parse(cut: Cut, type: pa.DataType, skip_others: bool) -> pa.StructArray:
         )
     except pa.ArrowInvalid:
         raise DeclinedError from None
-    if table.num_rows != len(cut):
+    if table.num_rows != len(buffer):
         raise DeclinedError
     return table.to_batches()[0].to_struct_array()
 
 
-def guessed_type(node: Node) -> pa.DataType:
-    """A type that only values of kinds already seen can have."""
+def guessed_type(node: KeyEvidence) -> pa.DataType:
+    """Return a type that only values of kinds already seen can have."""
     if node.is_text or node.latest == "text":
         return pa.string()
     if node.latest == "numbers":
@@ -67,29 +64,31 @@ def guessed_type(node: Node) -> pa.DataType:
     return _STAND_IN
 
 
-def new_traits(node: Node, values: pa.Array, cut: Cut) -> Iterator[tuple[Node, Trait, int]]:
-    """What an array of the guessed type adds to the evidence, each with its first index."""
+def new_traits(
+    node: KeyEvidence, values: pa.Array, buffer: JsonBuffer
+) -> Iterator[tuple[KeyEvidence, NumberTrait, int]]:
+    """Yield what an array of the guessed type adds to the evidence, each with its first index."""
     if values.null_count == len(values) or node.is_text:
         return
     if node.latest is None:
         raise DeclinedError
     if node.latest == "numbers":
-        numbers = _numbers(values, cut)
+        numbers = _numbers(values, buffer)
         if "real" not in node.seen or numbers.dtype.kind == "i":
             for trait, found in number_traits(numbers):
                 if trait not in node.seen and found.any():
                     yield node, trait, int(found.argmax())
     elif node.latest == "lists":
-        for inner, trait, index in new_traits(node.items(), values.values, cut):
+        for inner, trait, index in new_traits(node.items(), values.values, buffer):
             yield inner, trait, int(np.searchsorted(offsets_of(values), index, side="right")) - 1
     elif node.latest == "objects":
         for index, member in enumerate(values.type):
             if member.name in node.keys:
-                yield from new_traits(node.keys[member.name], values.field(index), cut)
+                yield from new_traits(node.keys[member.name], values.field(index), buffer)
 
 
-def count_values(node: Node, values: pa.Array) -> None:
-    """Adds an array of the guessed type to the counts, once `new_traits` has accepted it."""
+def count_values(node: KeyEvidence, values: pa.Array) -> None:
+    """Add an array of the guessed type to the counts, once `new_traits` has accepted it."""
     if values.null_count == len(values) or node.is_text:
         return
     node.count += len(values) - values.null_count
@@ -101,8 +100,9 @@ def count_values(node: Node, values: pa.Array) -> None:
                 count_values(node.keys[member.name], values.field(index))
 
 
-def parsed_type(plan: Plan) -> pa.DataType:
-    match plan.form:
+def parsed_type(plan: ValuePlan) -> pa.DataType:
+    """Return the type that pyarrow parses into, from which `finish` makes the planned one."""
+    match plan.conversion:
         case "null" | "map":
             return _STAND_IN
         case "id":
@@ -114,28 +114,30 @@ def parsed_type(plan: Plan) -> pa.DataType:
     return plan.type
 
 
-def finish(values: pa.Array, plan: Plan, cut: Cut, nulls: frozenset[str]) -> pa.Array:
-    """From the parsed type to the planned one."""
+def finish(
+    values: pa.Array, plan: ValuePlan, buffer: JsonBuffer, nulls: frozenset[str]
+) -> pa.Array:
+    """Convert values from the parsed type to the planned one."""
     if values.null_count == len(values):
         return pa.nulls(len(values), plan.type)
-    match plan.form:
+    match plan.conversion:
         case "null" | "map":
             raise DeclinedError
         case "id":
-            _numbers(values, cut)
+            _numbers(values, buffer)
             return values.cast(pa.int64())
         case "float":
-            _numbers(values, cut)
-        case "text" | "numeral" if nulls or plan.form == "numeral":
-            markers = nulls | {"NA"} if plan.form == "numeral" else nulls
+            _numbers(values, buffer)
+        case "text" | "numeral" if nulls or plan.conversion == "numeral":
+            markers = nulls | {"NA"} if plan.conversion == "numeral" else nulls
             marked = pc.is_in(values, pa.array(sorted(markers), pa.string()))
             return pc.if_else(marked, pa.nulls(len(values), pa.string()), values)
         case "list":
-            items = finish(values.values, plan.children["item"], cut, nulls)
+            items = finish(values.values, plan.children["item"], buffer, nulls)
             return _rebuilt(values, pa.list_(items.type), [items])
         case "struct":
             members = {
-                key: finish(values.field(index), child, cut, nulls)
+                key: finish(values.field(index), child, buffer, nulls)
                 for index, (key, child) in enumerate(plan.children.items())
             }
             type = pa.struct({key: member.type for key, member in members.items()})
@@ -148,14 +150,14 @@ def _rebuilt(values: pa.Array, type: pa.DataType, children: list[pa.Array]) -> p
     return pa.Array.from_buffers(type, len(values), buffers, children=children)
 
 
-def _numbers(values: pa.Array, cut: Cut) -> NDArray[Any]:
-    """The numbers, with 0 for null, once it is clear that float64 has lost nothing of them."""
+def _numbers(values: pa.Array, buffer: JsonBuffer) -> NDArray[Any]:
+    """Return the numbers with 0 for null, or decline if float64 may have changed any."""
     dtype = np.float64 if values.type == pa.float64() else np.int64
     numbers = numbers_of(values, dtype)
     if (valid := validity_of(values)) is not None:
         numbers = np.where(valid, numbers, 0)
     if dtype is np.float64 and not np.abs(numbers).max() < LARGE:
-        text = cut.text()
+        text = buffer.text()
         if np.isinf(numbers).any() or (np.isnan(numbers).any() and b"-NaN" in text):
             raise DeclinedError  # pyarrow takes "Inf", and overflows to it
         if (np.abs(numbers) >= LARGE).any() and b"x" + b"0" * 16 in text.translate(_DIGITS):

@@ -1,4 +1,4 @@
-"""Turns the evidence of all rows into a plan for each column, and follows it for single values."""
+"""Turns the evidence of all rows into a plan for each column, and converts single values by it."""
 
 import re
 from collections import defaultdict
@@ -12,14 +12,16 @@ import pyarrow as pa
 
 from tfshard.errors import quoted
 from tfshard.schemas.tensors import is_list
-from tfshard.sources.json.evidence import LARGE, Node, Place
-from tfshard.sources.json.values import KINDS, BadRowError, Kind, Number, as_text
+from tfshard.sources.json.evidence import LARGE, KeyEvidence, PartitionLine
+from tfshard.sources.json.values import KINDS, BadRowError, NumberText, ValueKind, as_text
 from tfshard.sources.text.column_types import whole_number_type
 
-Form = Literal["null", "bool", "int", "id", "float", "text", "numeral", "list", "struct", "map"]
+Conversion = Literal[
+    "null", "bool", "int", "id", "float", "text", "numeral", "list", "struct", "map"
+]
 
 _ZERO_FRACTION = re.compile(r"\.0+$")
-_SCALAR_TYPES: dict[Form, pa.DataType] = {
+_SCALAR_TYPES: dict[Conversion, pa.DataType] = {
     "null": pa.null(),
     "bool": pa.bool_(),
     "int": pa.int64(),
@@ -31,40 +33,47 @@ _SCALAR_TYPES: dict[Form, pa.DataType] = {
 
 
 @dataclass(frozen=True)
-class Plan:
-    """How the values at one place are read. The items of a list or map are the child "item"."""
+class ValuePlan:
+    """How the values of one key are read. The items of a list or map are the child "item"."""
 
-    form: Form
-    children: Mapping[str, "Plan"] = field(default_factory=dict)
+    conversion: Conversion
+    children: Mapping[str, "ValuePlan"] = field(default_factory=dict)
 
     @cached_property
     def type(self) -> pa.DataType:
-        if self.form == "list":
+        if self.conversion == "list":
             return pa.list_(self.children["item"].type)
-        if self.form == "map":
+        if self.conversion == "map":
             return pa.map_(pa.string(), self.children["item"].type)
-        if self.form == "struct":
+        if self.conversion == "struct":
             return pa.struct({key: child.type for key, child in self.children.items()})
-        return _SCALAR_TYPES[self.form]
+        return _SCALAR_TYPES[self.conversion]
 
 
-def plan_of(node: Node) -> Plan:
+def plan_of(node: KeyEvidence) -> ValuePlan:
+    """Return the plan that holds every value that was seen."""
     kinds = kinds_of(node)
     if node.is_text or len(kinds) > 1 or kinds == ["text"]:
         return _text_plan(node)
     if kinds == ["numbers"]:
-        return _text_plan(node) if (form := _number_form(node)) == "text" else Plan(form)
+        return (
+            _text_plan(node)
+            if (conversion := _number_conversion(node)) == "text"
+            else ValuePlan(conversion)
+        )
     if kinds == ["booleans"]:
-        return Plan("bool")
+        return ValuePlan("bool")
     if not kinds:
-        return Plan("null")
+        return ValuePlan("null")
     if node.item:
-        return Plan("map" if node.is_map else "list", {"item": plan_of(node.item)})
-    return Plan("struct", {key: plan_of(child) for key, child in node.keys.items()})
+        return ValuePlan("map" if node.is_map else "list", {"item": plan_of(node.item)})
+    return ValuePlan("struct", {key: plan_of(child) for key, child in node.keys.items()})
 
 
-def warnings_of(node: Node, path: str, where: Callable[[Place], str]) -> Iterator[str]:
-    """Tells of every column that is not read as its values are written, unless a schema asked."""
+def warnings_of(
+    node: KeyEvidence, path: str, where: Callable[[PartitionLine], str]
+) -> Iterator[str]:
+    """Yield a warning for each column that is not read as it is written, unless a schema asked."""
     kinds, column = kinds_of(node), f"column {quoted(path)}"
     if len(kinds) > 1:
         if node.wanted is None:
@@ -75,7 +84,7 @@ def warnings_of(node: Node, path: str, where: Callable[[Place], str]) -> Iterato
             yield f"{column} holds {held}, so all of its values are kept as text.{advice}"
         return
     if kinds == ["numbers"] and node.wanted is None:
-        if _number_form(node) == "text":
+        if _number_conversion(node) == "text":
             limit: Any = "beyond float64" if "real" in node.seen else "beyond int64"
             place = where(node.seen[limit])
             yield f"{column} has a number {limit} ({place}), so it is kept as exact text."
@@ -88,21 +97,21 @@ def warnings_of(node: Node, path: str, where: Callable[[Place], str]) -> Iterato
         yield from warnings_of(node.item, path, where)
 
 
-def _text_plan(node: Node) -> Plan:
+def _text_plan(node: KeyEvidence) -> ValuePlan:
     wanted = node.wanted
     numeric = wanted is not None and (pa.types.is_integer(wanted) or pa.types.is_floating(wanted))
-    return Plan("numeral" if numeric else "text")
+    return ValuePlan("numeral" if numeric else "text")
 
 
-def kinds_of(node: Node) -> list[Kind]:
-    """The kinds of value that were seen, apart from an "NA" that means missing."""
+def kinds_of(node: KeyEvidence) -> list[ValueKind]:
+    """Return the kinds of value that were seen, apart from an "NA" that means missing."""
     kinds = [kind for kind in KINDS.values() if kind in node.seen]
     if "NA" in node.seen and "text" not in kinds and kinds != ["numbers"]:
         kinds.append("text")
     return kinds
 
 
-def _number_form(node: Node) -> Form:
+def _number_conversion(node: KeyEvidence) -> Conversion:
     seen = node.seen
     if "real" in seen or (node.wanted is not None and pa.types.is_floating(node.wanted)):
         return "text" if "beyond float64" in seen else "float"
@@ -113,7 +122,7 @@ def _number_form(node: Node) -> Form:
 
 
 def check_nesting(value: Any, wanted: pa.DataType, column: str, nulls: frozenset[str]) -> None:
-    """Refuses a value that is no list or object where a schema asks for one."""
+    """Refuse a value that is no list or object where a schema asks for one."""
     if value is None or (type(value) is str and value in nulls):
         return
     expected = list if is_list(wanted) else dict
@@ -133,9 +142,9 @@ def check_nesting(value: Any, wanted: pa.DataType, column: str, nulls: frozenset
         check_nesting(item, item_type, column, nulls)
 
 
-def to_array(values: list[Any], plan: Plan) -> pa.Array:
-    """Converted values as Arrow. Objects cost by the keys that they have, not by all there are."""
-    if plan.form != "struct" or not plan.children:
+def to_array(values: list[Any], plan: ValuePlan) -> pa.Array:
+    """Return converted values as Arrow. An object costs by its own keys, not by all there are."""
+    if plan.conversion != "struct" or not plan.children:
         return pa.array(values, plan.type)
     columns: defaultdict[str, list[Any]] = defaultdict(lambda: [None] * len(values))
     for row, members in enumerate(values):
@@ -150,18 +159,18 @@ def to_array(values: list[Any], plan: Plan) -> pa.Array:
     return pa.StructArray.from_arrays(children, fields=list(plan.type), mask=mask)
 
 
-def convert(value: Any, plan: Plan, nulls: frozenset[str]) -> Any:
-    """A parsed value as pyarrow takes it for the plan's type."""
+def convert(value: Any, plan: ValuePlan, nulls: frozenset[str]) -> Any:
+    """Return a parsed value as pyarrow takes it for the plan's type."""
     if value is None or (type(value) is str and value in nulls):
         return None
-    match plan.form:
+    match plan.conversion:
         case "numeral" if value == "NA":
             return None
-        case "numeral" if isinstance(value, Number):
+        case "numeral" if isinstance(value, NumberText):
             return _ZERO_FRACTION.sub("", str(value))
         case "text" | "numeral":
             return value if type(value) is str else as_text(value)
-        case "int" | "id" | "float" if not isinstance(value, Number):
+        case "int" | "id" | "float" if not isinstance(value, NumberText):
             return None  # "NA"
         case "int":
             return int(value)

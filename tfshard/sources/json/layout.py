@@ -1,4 +1,4 @@
-"""Tells how a JSON file sets out its rows, from its start."""
+"""Finds how a JSON file sets out its rows, from its start."""
 
 import json
 import re
@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Literal
 
 # One row a line; the items of an array; or objects that follow each other over many lines.
-Layout = Literal["lines", "array", "objects"]
+JsonLayout = Literal["lines", "array", "objects"]
 
 HEAD_BYTES = 64 << 10
 
@@ -16,7 +16,7 @@ _NOT_BLANK = re.compile(r"[^ \t\r\n]")
 
 
 def read_head(chunks: Iterable[bytes]) -> bytes:
-    """The first 64 KiB; after a longer first line, that line and 64 KiB more."""
+    """Return the first 64 KiB; after a longer first line, that line and 64 KiB more."""
     head, wanted = bytearray(), HEAD_BYTES
     for chunk in chunks:
         head += chunk if head else chunk.lstrip()
@@ -27,8 +27,8 @@ def read_head(chunks: Iterable[bytes]) -> bytes:
     return bytes(head[:wanted])
 
 
-def layout_of(head: bytes) -> Layout:
-    """Tells the layout from the start of a file, even where its first line is a bad row."""
+def layout_of(head: bytes) -> JsonLayout:
+    """Return the layout that the start of a file shows, even where its first line is a bad row."""
     text = head.decode(errors="replace")
     if not text.startswith(("{", "[")):  # a title, a comment or a Markdown fence
         found = re.search(r"^[{\[]", text, re.MULTILINE)
@@ -45,7 +45,7 @@ def layout_of(head: bytes) -> Layout:
 
 
 def _leading_values(text: str, goes_on: bool) -> list[tuple[int, int]]:
-    """Where the first values lie. If the file goes on, one that is sound so far counts too."""
+    """Return where the first values lie. If the file goes on, one that is sound so far counts."""
     spans: list[tuple[int, int]] = []
     decoder, stop = json.JSONDecoder(parse_int=str), 0
     while len(spans) < 20 and (found := _NOT_BLANK.search(text, stop)):

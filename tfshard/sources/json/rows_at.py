@@ -22,12 +22,12 @@ _MOST_EXPLORED_OBJECTS = 10_000  # off the way to the key, in search of lists to
 
 
 def option_for(key: str) -> str:
-    """The option as it has to be typed in a shell."""
+    """Return the option as it has to be typed in a shell."""
     return f"--rows-at {printable(shlex.quote(key))}"
 
 
 def lists_at(key: str, chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """The list at `key` of each top-level object. Of all else, only the line breaks are left."""
+    """Yield the list at `key` of each top-level object, and of all else only the line breaks."""
     finder = _ListFinder(key)
     for chunk in filter(None, chunks):
         yield finder.pick(chunk)
@@ -43,6 +43,8 @@ class _PassedValue:
 
 
 class _ListFinder:
+    """Follows the keys of nested objects from chunk to chunk, and keeps the list at one key."""
+
     def __init__(self, key: str) -> None:
         self._key = key
         self._scanner = BracketScanner()
@@ -55,13 +57,14 @@ class _ListFinder:
         self._explored = 0
 
     def pick(self, chunk: bytes) -> bytes:
+        """Return what is kept of the next chunk."""
         scanned = self._scanner.scan(chunk)
         brackets = np.flatnonzero(scanned.steps)
-        places, depths = scanned.places[brackets], scanned.depths[brackets]
+        positions, depths = scanned.positions[brackets], scanned.depths[brackets]
         ends: dict[int, Positions] = {}  # by depth, the brackets that lead to it
         text, parts = self._tail + chunk, []
         index = done = 0
-        while index < len(places):
+        while index < len(positions):
             if self._passed:
                 depth = self._passed.outer_depth
                 if depth not in ends:
@@ -69,18 +72,18 @@ class _ListFinder:
                 if (at := ends[depth].searchsorted(index)) == len(ends[depth]):
                     break
                 index = int(ends[depth][at])
-            place = int(places[index])
-            parts.append(self._kept(chunk, done, place + bool(self._passed), scanned))
-            done = place + bool(self._passed)
+            position = int(positions[index])
+            parts.append(self._kept(chunk, done, position + bool(self._passed), scanned))
+            done = position + bool(self._passed)
             if self._passed:
                 self._passed = None
-            elif chunk[place] in b"}]":
+            elif chunk[position] in b"}]":
                 self._close_object()
                 done += 1
             else:
-                stop = len(self._tail) + place
+                stop = len(self._tail) + position
                 before = text[max(0, stop - _KEY_BYTES) : stop]
-                self._open(chunk[place] == ord("["), before, scanned.line_at(place))
+                self._open(chunk[position] == ord("["), before, scanned.line_at(position))
             index += 1
         parts.append(self._kept(chunk, done, len(chunk), scanned))
         self._tail = text[-_KEY_BYTES:]
@@ -90,7 +93,7 @@ class _ListFinder:
         self._scanner.require_closed(self._top_line)
 
     def _kept(self, chunk: bytes, start: int, stop: int, scanned: ScannedChunk) -> bytes:
-        """What is left of a stretch of text, within which the state does not change."""
+        """Return what is kept of a range of the chunk, within which the state does not change."""
         if self._passed and self._passed.holds_rows:
             return chunk[start:stop]
         if not (self._passed or self._prefixes) and (
@@ -156,7 +159,7 @@ class _ListFinder:
 
 
 def _key_ending(text: bytes) -> str | None:
-    """The key of the value that follows this text. None if it is too long, or is no JSON."""
+    """Return the key of the value that follows this text, or None if it is too long or no JSON."""
     if (backwards := _KEY_BACKWARDS.match(text[::-1])) is None:
         return None
     try:

@@ -21,16 +21,16 @@ _STEP[list(b"{[")], _STEP[list(b"}]")] = 1, -1
 class ScannedChunk:
     """The quotes, backslashes, brackets, commas and line breaks of one chunk."""
 
-    places: Positions
-    marks: NDArray[np.uint8]  # the byte at each place
+    positions: Positions
+    marks: NDArray[np.uint8]  # the byte at each position
     in_string: NDArray[np.bool_]
     steps: NDArray[np.int8]  # 1 for a bracket that opens, -1 for one that closes, else 0
     depths: NDArray[np.signedinteger]  # after each mark
     breaks: Positions
     first_line: int
 
-    def line_at(self, place: int) -> int:
-        return self.first_line + int(self.breaks.searchsorted(place))
+    def line_at(self, position: int) -> int:
+        return self.first_line + int(self.breaks.searchsorted(position))
 
 
 class BracketScanner:
@@ -43,38 +43,38 @@ class BracketScanner:
         self._escaped = False
 
     def require_closed(self, line: int) -> None:
-        """Raises for a stream that ends within the value that starts on this line."""
+        """Raise if the stream ends within the value that starts on this line."""
         if self._depth or self._in_string:
             reason = "the file ends before every bracket is closed, so it may have been cut short."
             raise RowBoundaryError(line, reason)
 
     def scan(self, chunk: bytes) -> ScannedChunk:
         view = np.frombuffer(chunk, np.uint8)
-        places = np.flatnonzero(np.frombuffer(chunk.translate(_IS_MARK), np.bool_))
-        marks = view[places]
+        positions = np.flatnonzero(np.frombuffer(chunk.translate(_IS_MARK), np.bool_))
+        marks = view[positions]
         quotes = marks == _QUOTE
         if self._escaped or b"\\" in chunk:
-            escaped = self._escaped_places(places[marks == _BACKSLASH], len(chunk))
-            quotes[np.searchsorted(places, escaped[view[escaped] == _QUOTE])] = False
+            escaped = self._escaped_positions(positions[marks == _BACKSLASH], len(chunk))
+            quotes[np.searchsorted(positions, escaped[view[escaped] == _QUOTE])] = False
         inside = np.bitwise_xor.accumulate(quotes) ^ self._in_string
         steps = _STEP[marks] * ~inside
         depths = self._depth + np.cumsum(steps)
-        breaks = places[marks == _NEWLINE]
-        scanned = ScannedChunk(places, marks, inside, steps, depths, breaks, self._line)
+        breaks = positions[marks == _NEWLINE]
+        scanned = ScannedChunk(positions, marks, inside, steps, depths, breaks, self._line)
 
         unclosed = inside & (marks == _NEWLINE)
         if (broken := unclosed | (depths < 0)).any():
             first = int(broken.argmax())
             what = "a quote is never closed" if unclosed[first] else "a bracket closes nothing"
             reason = f"{what}, so the rows after it cannot be told apart."
-            raise RowBoundaryError(scanned.line_at(places[first]), reason)
-        if len(places):
+            raise RowBoundaryError(scanned.line_at(positions[first]), reason)
+        if len(positions):
             self._in_string, self._depth = bool(inside[-1]), int(depths[-1])
         self._line += len(breaks)
         return scanned
 
-    def _escaped_places(self, slashes: Positions, size: int) -> Positions:
-        """The places that follow an odd run of backslashes."""
+    def _escaped_positions(self, slashes: Positions, size: int) -> Positions:
+        """Return the positions that follow an odd run of backslashes."""
         if self._escaped:
             slashes = np.concatenate([[-1], slashes])
         order = np.arange(len(slashes))

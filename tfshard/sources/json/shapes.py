@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tfshard.errors import quoted
-from tfshard.sources.json.evidence import Node
+from tfshard.sources.json.evidence import KeyEvidence
 from tfshard.sources.json.inference import kinds_of
 from tfshard.sources.json.rows_at import option_for
 from tfshard.sources.text.messages import IN_SCHEMA
@@ -13,8 +13,8 @@ _LOW_FILL = 0.1  # the share of all keys that an object has, on average
 _MOST_NAMED_KEYS = 5
 
 
-def one_object_warning(root: Node) -> str | None:
-    """For an input of one row: how to get a record for each row of a table inside it."""
+def one_object_warning(root: KeyEvidence) -> str | None:
+    """Return a warning if the only row of the input seems to hold a table."""
     opening = "the JSON input is one object, so it gives one record."
     if keys := [key for key in _lists_of_objects(root, "") if key]:
         choices = " or ".join(map(option_for, keys[:_MOST_NAMED_KEYS]))
@@ -28,8 +28,8 @@ def one_object_warning(root: Node) -> str | None:
     return None
 
 
-def sparse_object_warnings(root: Node) -> Iterator[str]:
-    """Inside a list, a record stores a null for each key that only other objects have."""
+def sparse_object_warnings(root: KeyEvidence) -> Iterator[str]:
+    """Warn of lists of objects with few of many keys, since records store a null for the rest."""
     for column, top in root.keys.items():
         if found := next(_sparse_objects(top, column, in_list=False), None):
             path, node = found
@@ -41,14 +41,16 @@ def sparse_object_warnings(root: Node) -> Iterator[str]:
             )
 
 
-def _lists_of_objects(node: Node, prefix: str) -> Iterator[str]:
+def _lists_of_objects(node: KeyEvidence, prefix: str) -> Iterator[str]:
     for key, child in node.keys.items():
         if child.item and not child.is_map and "objects" in child.item.seen:
             yield prefix + key
         yield from _lists_of_objects(child, f"{prefix}{key}.")
 
 
-def _sparse_objects(node: Node, path: str, in_list: bool) -> Iterator[tuple[str, Node]]:
+def _sparse_objects(
+    node: KeyEvidence, path: str, in_list: bool
+) -> Iterator[tuple[str, KeyEvidence]]:
     if len(kinds_of(node)) > 1:  # kept as text already
         return
     if in_list and len(node.keys) >= _MANY_KEYS and node.wanted is None:

@@ -9,28 +9,28 @@ from tfshard.schemas.type_names import MAX_DEPTH
 from tfshard.sources.text.encoding import ENCODING_ADVICE, EncodingEvidence, decoding_fault
 
 # "NA" is a kind of its own: it is missing among numbers, and text among text.
-Kind = Literal["booleans", "numbers", "text", "NA", "lists", "objects"]
+ValueKind = Literal["booleans", "numbers", "text", "NA", "lists", "objects"]
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 _TOO_DEEP = f"it nests deeper than the limit of {MAX_DEPTH} levels"
 
 
-class Number(str):
+class NumberText(str):
     """A number's exact text."""
 
     __slots__ = ()
 
 
-class _Ambiguous(dict[str, Any]):
+class _AmbiguousObject(dict[str, Any]):
     """An object that gives some keys two different values."""
 
     repeated: list[str]
 
 
-KINDS: dict[type, Kind] = {
+KINDS: dict[type, ValueKind] = {
     bool: "booleans",
-    Number: "numbers",
+    NumberText: "numbers",
     str: "text",
     list: "lists",
     dict: "objects",
@@ -38,8 +38,10 @@ KINDS: dict[type, Kind] = {
 
 
 class BadRowError(Exception):
+    """A row cannot be read. The arguments are the fields of a Fault, after its row."""
+
     def __init__(self, column: str | None, reason: str, advice: str = "") -> None:
-        super().__init__(column, reason, advice)  # the fields of a Fault, after its row
+        super().__init__(column, reason, advice)
 
 
 def decode(data: bytes, may_be_1252: bool) -> str:
@@ -54,7 +56,7 @@ def decode(data: bytes, may_be_1252: bool) -> str:
 
 
 def parse_row(text: str, columns: frozenset[str] | None) -> dict[str, Any]:
-    """The row's values in these columns."""
+    """Return the row's values in these columns, or raise BadRowError."""
     try:
         row = _DECODER.decode(text)
     except json.JSONDecodeError as error:
@@ -76,13 +78,13 @@ def parse_row(text: str, columns: frozenset[str] | None) -> dict[str, Any]:
     escapes = _SURROGATE_ESCAPE.search(text) is not None
     for key, value in chosen.items():
         if escapes or isinstance(value, dict | list):
-            _check([key, value], key, 0, escapes)
+            _check_value([key, value], key, 0, escapes)
     return dict(chosen)
 
 
 def as_text(value: Any) -> str:
-    """A value as JSON again, with its numbers as they were written."""
-    if isinstance(value, Number):
+    """Return a value as JSON again, with its numbers as they were written."""
+    if isinstance(value, NumberText):
         return str(value)
     if isinstance(value, list):
         return f"[{','.join(map(as_text, value))}]"
@@ -91,16 +93,17 @@ def as_text(value: Any) -> str:
     return _ENCODER.encode(value)
 
 
-def _check(value: Any, column: str, depth: int, escapes: bool) -> None:
+def _check_value(value: Any, column: str, depth: int, escapes: bool) -> None:
+    """Refuse a value that nests too deep, repeats a key or holds half a surrogate pair."""
     if isinstance(value, dict | list):
         if depth > MAX_DEPTH:
             raise BadRowError(column, _TOO_DEEP)
-        if isinstance(value, _Ambiguous):
+        if isinstance(value, _AmbiguousObject):
             key = quoted(value.repeated[0])
             raise BadRowError(column, f"the key {key} is there twice, with different values")
         for item in [*value, *value.values()] if isinstance(value, dict) else value:
             if escapes or isinstance(item, dict | list):
-                _check(item, column, depth + 1, escapes)
+                _check_value(item, column, depth + 1, escapes)
     elif isinstance(value, str) and (half := _SURROGATE.search(value)):
         reason = f"{quoted(half[0])} is half of a surrogate pair, which UTF-8 cannot hold"
         raise BadRowError(column, reason)
@@ -113,12 +116,15 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     repeated = [k for k, v in pairs if v is not members[k] and as_text(v) != as_text(members[k])]
     if not repeated:
         return members
-    ambiguous = _Ambiguous(members)
+    ambiguous = _AmbiguousObject(members)
     ambiguous.repeated = repeated
     return ambiguous
 
 
 _DECODER = json.JSONDecoder(
-    parse_int=Number, parse_float=Number, parse_constant=Number, object_pairs_hook=_object
+    parse_int=NumberText,
+    parse_float=NumberText,
+    parse_constant=NumberText,
+    object_pairs_hook=_object,
 )
 _ENCODER = json.JSONEncoder(ensure_ascii=False)

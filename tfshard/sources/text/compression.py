@@ -21,7 +21,7 @@ _SIGNATURES = {
     "zip": rb"PK(\x03\x04|\x05\x06)",  # the second is an empty archive
 }
 # zipfile takes a damaged version number or offset at its word, and raises the last two.
-_DAMAGE = (
+_DAMAGE_ERRORS = (
     OSError,
     EOFError,
     lzma.LZMAError,
@@ -38,13 +38,13 @@ _ENCRYPTED_FLAG = 1
 
 
 def compression_of(head: bytes) -> str | None:
-    """The compression of a file that starts so: "gzip", "zstd", "bz2", "xz" or "zip"."""
+    """Return "gzip", "zstd", "bz2", "xz" or "zip" if a file starts with that signature."""
     return next((name for name, start in _SIGNATURES.items() if re.match(start, head)), None)
 
 
 def decompress(file: File, compression: str, size: int) -> Generator[bytes, None, None]:
-    """A file's content in chunks of `size` bytes. Only the last one is shorter."""
-    with _explained(file, compression):
+    """Yield a file's content in chunks of `size` bytes. Only the last one is shorter."""
+    with _explaining_damage(file, compression):
         if compression == "xz":
             yield from _xz_chunks(file, size)
         elif compression == "zip":
@@ -61,21 +61,26 @@ def decompress(file: File, compression: str, size: int) -> Generator[bytes, None
 
 
 def decompressed_head(file: File, compression: str, size: int) -> bytes:
+    """Return the first `size` bytes of a file's content."""
     with closing(decompress(file, compression, size)) as chunks:
         return next(chunks, b"")
 
 
 def zipped_name(file: File) -> str:
-    """The name of the one file in a ZIP archive."""
-    with _explained(file, "zip"), file.stream() as stream, zipfile.ZipFile(stream) as archive:
+    """Return the name of the one file in a ZIP archive."""
+    with (
+        _explaining_damage(file, "zip"),
+        file.stream() as stream,
+        zipfile.ZipFile(stream) as archive,
+    ):
         return _only_member(archive, file).filename
 
 
 @contextmanager
-def _explained(file: File, compression: str) -> Iterator[None]:
+def _explaining_damage(file: File, compression: str) -> Iterator[None]:
     try:
         yield
-    except _DAMAGE as error:
+    except _DAMAGE_ERRORS as error:
         file.check()  # a file that was replaced meanwhile looks damaged too
         raise DataError(
             f"{display_url(file.url)}: the {compression} data is damaged or cut short "
@@ -84,7 +89,7 @@ def _explained(file: File, compression: str) -> Iterator[None]:
 
 
 def _xz_chunks(file: File, size: int) -> Iterator[bytes]:
-    """lzma.open would silently drop a later stream that is damaged, or that follows padding."""
+    """Inflate every xz stream. lzma.open silently drops one that is damaged or follows padding."""
     decompressor, chunk = lzma.LZMADecompressor(lzma.FORMAT_XZ), bytearray()
     for start in range(0, file.size, _XZ_READ_BYTES):
         data = file.read(start, start + _XZ_READ_BYTES)
@@ -105,6 +110,7 @@ def _xz_chunks(file: File, size: int) -> Iterator[bytes]:
 
 
 def _only_member(archive: zipfile.ZipFile, file: File) -> zipfile.ZipInfo:
+    """Return an archive's one file, or raise an error that says why it cannot be read."""
     members = [
         member
         for member in archive.infolist()

@@ -1,4 +1,4 @@
-"""The text of a file, whatever its compression and encoding."""
+"""Streams the text of a file, whatever its compression and encoding."""
 
 import codecs
 from collections.abc import Generator, Iterable, Iterator
@@ -31,11 +31,11 @@ _ASCII_SAFE = ("utf-8", "ascii", "iso8859-", "cp125", "koi8-", "mac-roman", "cp4
 
 
 @dataclass(frozen=True)
-class Coding:
-    """How a file's text is stored."""
+class TextCoding:
+    """The compression and encoding of a text file, as its first bytes or an option give them."""
 
     compression: str | None  # as `compression_of` names it
-    encoding: str | None  # None: UTF-8 or Windows-1252, as the Tally of all its bytes decides
+    encoding: str | None  # None: it is detected from all the rows, once they are surveyed
     bom: int = 0  # the length of its byte order mark
 
     @property
@@ -54,8 +54,8 @@ class Coding:
         return self.compression is None and not self.transcoded
 
 
-def detect(file: FileInfo, options: ReadOptions, *, allow_html: bool = False) -> Coding:
-    """Tells a file's compression and encoding from its first bytes, since names lie."""
+def detect_coding(file: FileInfo, options: ReadOptions, *, allow_html: bool = False) -> TextCoding:
+    """Return a file's compression and encoding from its first bytes, since names can be wrong."""
     with options.store.open(file) as opened:
         head = opened.read(0, _PROBE_BYTES)
         compression = compression_of(head)
@@ -68,24 +68,25 @@ def detect(file: FileInfo, options: ReadOptions, *, allow_html: bool = False) ->
     _require_text(file, head, compression, allow_html)
     for encoding, bom in _BOMS.items():
         if head.startswith(bom):
-            return Coding(compression, encoding, len(bom))
+            return TextCoding(compression, encoding, len(bom))
     named = options.text.encoding and _codec_name(options.text.encoding)
     if named and named != "utf-16":
-        return Coding(compression, named)
-    return Coding(compression, detect_utf16(head) or ("utf-16-le" if named else None))
+        return TextCoding(compression, named)
+    return TextCoding(compression, detect_utf16(head) or ("utf-16-le" if named else None))
 
 
 def byte_chunks(
     file: FileInfo,
-    coding: Coding,
+    coding: TextCoding,
     start: int,
     stop: int | None,
     options: ReadOptions,
     size: int | None = None,
 ) -> Generator[bytes, None, None]:
-    """Text in which ASCII stands for itself, without its BOM, in chunks of about `size` bytes.
+    """Yield the text without its BOM, in chunks of about `size` bytes.
 
-    `start` and `stop` are places in a splittable file. Any other file is read whole.
+    A byte below 128 in them is always ASCII. `start` and `stop` are offsets in a splittable file.
+    Any other file is read whole.
     """
     size = size or options.batch_bytes
     with options.store.open(file) as opened:
@@ -104,9 +105,9 @@ def byte_chunks(
 
 
 def utf8_chunks(
-    file: FileInfo, coding: Coding, start: int, stop: int | None, options: ReadOptions
+    file: FileInfo, coding: TextCoding, start: int, stop: int | None, options: ReadOptions
 ) -> Generator[bytes, None, None]:
-    """As `byte_chunks`, in valid UTF-8."""
+    """Yield what `byte_chunks` does, as valid UTF-8."""
     with closing(byte_chunks(file, coding, start, stop, options)) as chunks:
         if coding.transcoded:
             yield from chunks
@@ -115,7 +116,7 @@ def utf8_chunks(
 
 
 def line_range(partition: Partition[object], options: ReadOptions) -> tuple[int, int]:
-    """The bytes of the whole lines that start within a Partition."""
+    """Return the byte range of the whole lines that start within a partition."""
     with options.store.open(partition.file) as file:
         start = partition.start if partition.exact else _line_start(file, partition.start)
         return start, max(start, _line_start(file, partition.stop))
@@ -133,7 +134,7 @@ def even_partitions(
 
 
 def _line_start(file: File, position: int) -> int:
-    """The first place at or after `position` where a line starts, or the end of the file."""
+    """Return the first offset from `position` on where a line starts, or the file's size."""
     if position >= file.size:
         return file.size
     for start in range(position - 1, file.size, _SEARCH_BYTES):
@@ -143,7 +144,7 @@ def _line_start(file: File, position: int) -> int:
 
 
 def _require_text(file: FileInfo, head: bytes, compression: str | None, allow_html: bool) -> None:
-    """Refuses a file whose first bytes, or those inside its compression, are a known other kind."""
+    """Refuse a file whose first bytes, once decompressed, are those of another known format."""
     kind = "TFRecord data" if sniff.starts_with_header(head) else sniff.foreign_kind(head)
     is_binary = kind is not None and b"\0" in head
     if allow_html and kind == sniff.HTML_PAGE:
@@ -180,6 +181,7 @@ def _read(file: File, start: int, stop: int | None, size: int) -> Generator[byte
 
 
 def skip_bytes(chunks: Generator[bytes, None, None], count: int) -> Generator[bytes, None, None]:
+    """Yield the chunks without their first `count` bytes."""
     with closing(chunks):
         for chunk in chunks:
             if count < len(chunk):
@@ -188,7 +190,7 @@ def skip_bytes(chunks: Generator[bytes, None, None], count: int) -> Generator[by
 
 
 def _transcode(
-    chunks: Iterable[bytes], file: FileInfo, coding: Coding, position: int
+    chunks: Iterable[bytes], file: FileInfo, coding: TextCoding, position: int
 ) -> Iterator[bytes]:
     encoding = coding.encoding or "utf-8"
     decoder = codecs.getincrementaldecoder(encoding)()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tfshard.sources.json.layout import Layout
+from tfshard.sources.json.layout import JsonLayout
 from tfshard.sources.json.scanning import BLANK, BracketScanner, Positions
 from tfshard.sources.text.messages import RowBoundaryError
 
@@ -19,8 +19,8 @@ _TOO_LONG_ADVICE = (
 
 
 @dataclass(frozen=True)
-class Cut:
-    """Consecutive rows, with nothing but white space between them."""
+class JsonBuffer:
+    """Text that holds consecutive rows with only white space between them, and their offsets."""
 
     data: bytes
     starts: Positions
@@ -36,20 +36,20 @@ class Cut:
     def text(self) -> bytes:
         return self.data[self.starts[0] : self.stops[-1]]
 
-    def parts(self, rows: int) -> Iterator["Cut"]:
+    def parts(self, rows: int) -> Iterator["JsonBuffer"]:
         for first in range(0, len(self), rows):
             part = slice(first, first + rows)
-            yield Cut(self.data, self.starts[part], self.stops[part], self.lines[part])
+            yield JsonBuffer(self.data, self.starts[part], self.stops[part], self.lines[part])
 
     def all_in_braces(self) -> bool:
         view = np.frombuffer(self.data, np.uint8)
         return bool(((view[self.starts] == ord("{")) & (view[self.stops - 1] == ord("}"))).all())
 
 
-class Cutter:
-    """Cuts one stream of UTF-8 into rows. Afterwards, `line` is the line on which it ended."""
+class RowSplitter:
+    """Splits one stream of UTF-8 into rows. Afterwards, `line` is the line on which it ended."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: JsonLayout) -> None:
         self.line = 1  # of the first byte that is held back
         # Where the first array of rows starts and ends, and where a second one starts.
         self.array_lines: list[int] = []
@@ -57,7 +57,7 @@ class Cutter:
         self._scanner = BracketScanner()
         self._held: list[bytes] = []  # the start of a row whose end has not come yet
 
-    def cuts(self, chunks: Iterable[bytes]) -> Iterator[Cut]:
+    def buffers(self, chunks: Iterable[bytes]) -> Iterator[JsonBuffer]:
         held_bytes = 0
         for chunk in filter(None, chunks):
             if self._layout == "lines":
@@ -76,16 +76,18 @@ class Cutter:
                     self._held, held_bytes = [], 0
                 continue
             end = int(bounds[-1])
-            cut = self._cut(b"".join([*self._held, memoryview(chunk)[:end]]), bounds + held_bytes)
+            buffer = self._buffer(
+                b"".join([*self._held, memoryview(chunk)[:end]]), bounds + held_bytes
+            )
             self._held, held_bytes = [chunk[end:]], len(chunk) - end
-            if len(cut):
-                yield cut
+            if len(buffer):
+                yield buffer
         self._scanner.require_closed(self._held_line())
-        if len(cut := self._cut(b"".join(self._held), np.array([held_bytes]))):
-            yield cut
+        if len(buffer := self._buffer(b"".join(self._held), np.array([held_bytes]))):
+            yield buffer
 
     def _held_line(self) -> int:
-        """The line on which the unfinished row starts."""
+        """Return the line on which the unfinished row starts."""
         held = next((i for i, part in enumerate(self._held) if part.strip(BLANK)), -1)
         before = self._held[:held] if held >= 0 else []
         if held >= 0:
@@ -93,37 +95,36 @@ class Cutter:
             before.append(part[: len(part) - len(part.lstrip(BLANK))])
         return self.line + sum(part.count(b"\n") for part in before)
 
-    def _cut(self, data: bytes, bounds: Positions) -> Cut:
+    def _buffer(self, data: bytes, bounds: Positions) -> JsonBuffer:
         view = np.frombuffer(data, np.uint8)
         starts, stops = _trimmed(data, np.concatenate([[0], bounds[:-1]]), bounds)
         breaks = np.flatnonzero(view == _NEWLINE)
         lines = self.line + np.searchsorted(breaks, starts)
         self.line += len(breaks)
-        return Cut(data, starts, stops, lines)
+        return JsonBuffer(data, starts, stops, lines)
 
     def _scan(self, chunk: bytes) -> tuple[bytes, Positions]:
-        """The chunk with its separators blanked, and the places at which one row ends and
-        another may start."""
+        """Return the chunk with its separators blanked, and the positions between its rows."""
         scanned = self._scanner.scan(chunk)
         level = 1 if self._layout == "array" else 0
         # The depth around a bracket, whether it opens or closes.
         outer = scanned.depths - (scanned.steps > 0)
         near = np.flatnonzero((outer <= level) & ~scanned.in_string)
-        places, marks, steps = scanned.places[near], scanned.marks[near], scanned.steps[near]
+        positions, marks, steps = scanned.positions[near], scanned.marks[near], scanned.steps[near]
         encloses_rows = (steps != 0) & (outer[near] < level)
         if (stray := encloses_rows & (marks == ord("{"))).any():
-            line = scanned.line_at(places[stray][0])
+            line = scanned.line_at(positions[stray][0])
             raise RowBoundaryError(line, "an object follows the end of the file's array.")
-        first_brackets = places[encloses_rows][: 3 - len(self.array_lines)]
+        first_brackets = positions[encloses_rows][: 3 - len(self.array_lines)]
         self.array_lines += map(scanned.line_at, first_brackets)
         separates = (marks == _COMMA) | encloses_rows
         blanked = np.frombuffer(chunk, np.uint8).copy()
-        blanked[places[separates]] = ord(" ")
-        return blanked.tobytes(), (places + (steps < 0))[separates | (steps != 0)]
+        blanked[positions[separates]] = ord(" ")
+        return blanked.tobytes(), (positions + (steps < 0))[separates | (steps != 0)]
 
 
 def _trimmed(data: bytes, starts: Positions, stops: Positions) -> tuple[Positions, Positions]:
-    """The same stretches without their outer white space, and without those that are blank."""
+    """Return the same ranges without their outer white space, and without the blank ones."""
     view = np.frombuffer(data, np.uint8)
     for _ in range(12):
         filled = starts < stops
