@@ -25,7 +25,7 @@ def faults(column, rows, record="example"):
     return {fault.row: fault.reason for fault in caught.value.faults}
 
 
-def test_lists_that_are_no_tensor():
+def test_lists_that_are_no_tensor_are_bad_rows():
     type = pa.list_(LIST)
     rows = [[[1], [2]], [[1], [2, 3]], None, [[1], None], [[None]], []]
     assert faults(Feature("x", type, tensor_of(type)), rows) == {
@@ -35,14 +35,14 @@ def test_lists_that_are_no_tensor():
     }
 
 
-def test_a_list_of_another_length_than_its_shape():
+def test_a_list_of_another_length_than_its_shape_is_a_bad_row():
     assert faults(Feature("x", LIST, Tensor("int8", (2,))), [[1, 2], None, [], [1, 2, 3]]) == {
         2: "expected a tensor with 2 items along axis 0, found 0",
         3: "expected a tensor with 2 items along axis 0, found 3",
     }
 
 
-def test_shapes_that_do_not_fit():
+def test_shapes_that_do_not_fit_are_bad_rows():
     pairs = [([1, 2], [1, 2]), ([1], [1, 2]), ([1, 2], [2, 1]), ([1], []), ([1, 2], [-1, -2])]
     pairs += [([], [2**62, 2**62, 0]), (None, [1, 2]), ([1], [1] * 255)]
     rows = [{"data": data, "shape": shape} for data, shape in pairs]
@@ -72,7 +72,7 @@ def test_shapes_that_do_not_fit():
         ),
     ],
 )
-def test_a_null_where_none_may_be(column, rows, record):
+def test_a_null_where_none_may_be_is_a_bad_row(column, rows, record):
     found = faults(column, rows, record)
     assert list(found) == [1]
     assert "null" in found[1]
@@ -90,7 +90,7 @@ def test_text_that_is_not_utf8_is_listed_with_the_other_bad_rows():
     assert list(faults(Feature("x", lists.type, sequence=True), lists, "sequence")) == [1]
 
 
-def test_a_decimal_past_its_precision():
+def test_a_decimal_past_its_precision_is_a_bad_row():
     decimals = pa.array([99, 100, None], pa.int32()).view(pa.decimal32(2, 0))
     expected = "expected decimal32[2, 0], found more digits"
     assert faults(Feature("x", decimals.type), decimals) == {1: expected}

@@ -44,7 +44,7 @@ def test_tensorflow_writes_the_same_frames(tf, tmp_path):
     assert Block.frame(PAYLOADS).data.tobytes() == (tmp_path / "file").read_bytes()
 
 
-def test_slicing_taking_and_joining():
+def test_blocks_can_be_sliced_taken_from_and_joined():
     block = Block.frame(pa.array([b"skipped", *PAYLOADS]).slice(1))
     assert (len(block), block.nbytes, block.record(-1)) == (4, len(STREAM), b"last")
     assert block.slice(1, 99).payloads().to_pylist() == PAYLOADS[1:]
@@ -99,13 +99,13 @@ def test_a_length_past_the_limit_is_a_fault_and_no_allocation():
         assert "limit of 2 GiB" in scan(header(length)).fault
 
 
-def test_find_header():
+def test_find_header_finds_the_next_sound_header():
     assert [find_header(b"junk" + STREAM, start) for start in (0, 4, 5)] == [4, 4, 25]
     assert find_header(STREAM[:12], 0) == 0
     assert find_header(STREAM[:11], 0) == find_header(STREAM, 10**9) == find_header(bytes(99)) == -1
 
 
-def test_read_ranges(tmp_path):
+def test_read_ranges_puts_each_range_in_its_place(tmp_path):
     (tmp_path / "file").write_bytes(b"0123456789")
     out = np.full(8, ord("."), np.uint8)
     with open(tmp_path / "file", "rb") as file:

@@ -32,7 +32,7 @@ def test_the_output_does_not_depend_on_the_calls(step):
 
 
 def test_the_output_does_not_depend_on_the_compressors_address(monkeypatch):
-    # The fault shows in about one stretch of 10,000 whose third byte starts a later match.
+    # The fault shows in about one chunk of 10,000 whose third byte starts a later match.
     heads = np.random.default_rng(0).integers(0, 256, (60_000, 24), np.uint8)
     data = b"".join(head + b"." + head[2:8] + b"x" * 481 for head in map(bytes, heads))
     monkeypatch.setattr(compression, "FLUSH_BYTES", 512)
@@ -52,7 +52,7 @@ def test_inflating_starts_at_every_flush_point():
         assert inflate(data[points[at] : points[at + 1]], len(expected)) == expected
 
 
-def test_damage_and_a_short_stretch_are_errors():
+def test_damaged_or_truncated_data_is_an_error():
     data, points = deflated(TEXT)
     with pytest.raises(InflateError, match="ends too early"):
         inflate(data[points[0] : points[0] + 100], FLUSH_BYTES)

@@ -73,7 +73,7 @@ FORMS = {
 
 
 @pytest.mark.parametrize(("type", "payload", "expected"), FORMS.values(), ids=FORMS)
-def test_every_legal_form(type, payload, expected):
+def test_every_legal_form_of_a_record_is_decoded(type, payload, expected):
     assert decode(type, [payload]) == [expected] == [by_protobuf(payload)]
 
 

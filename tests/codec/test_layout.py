@@ -22,7 +22,7 @@ def records(columns):
 
 
 @pytest.mark.parametrize("line", EXAMPLES)
-def test_the_documented_records(line):
+def test_records_have_the_documented_layout(line):
     type, value, *keys = re.findall("`(.*?)`", line)
     type, value = parse_type(type), json.loads(value)
     if pa.types.is_map(type):
@@ -32,7 +32,7 @@ def test_the_documented_records(line):
     assert {f"{key}: {list(found[key].int64_list.value)}" for key in found} == set(keys)
 
 
-def test_the_documented_parser(tf):
+def test_the_documented_parser_reads_the_records(tf):
     exec(re.search("```python\n(.*?)```", PAGE, re.DOTALL)[1], names := {})
     rows = {"x": [[[1, 2], []]], "boxes": [[[1.0, 2.0, 3.0, 4.0]]]}
     boxes = pa.array(rows["boxes"], parse_type("list<list<float32, 4>>"))

@@ -76,7 +76,7 @@ CASES = [
 
 
 @pytest.mark.parametrize(("array", "options", "expected"), CASES)
-def test_each_kind_of_feature(array, options, expected):
+def test_each_kind_of_feature_has_its_statistics(array, options, expected):
     found = measure(array, **options)
     assert found == Statistics(bytes=found.bytes, null_items=found.null_items, **expected)
 

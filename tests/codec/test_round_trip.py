@@ -49,7 +49,7 @@ def check_rows(rng, schema, rows):
 
 
 @pytest.mark.parametrize("type", SCALARS, ids=str)
-def test_each_scalar_alone_and_in_lists(type):
+def test_each_scalar_round_trips_alone_and_in_lists(type):
     types = {
         "one": type,
         "list": pa.list_(type),
@@ -62,7 +62,7 @@ def test_each_scalar_alone_and_in_lists(type):
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_random_nested_schemas(seed):
+def test_random_nested_schemas_round_trip(seed):
     rng = random.Random(seed)
     for _ in range(30):
         types = [random_type(rng) for _ in range(rng.randint(1, 3))]
@@ -74,7 +74,7 @@ def test_random_nested_schemas(seed):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_random_sequence_schemas(seed):
+def test_random_sequence_schemas_round_trip(seed):
     rng = random.Random(seed)
     for _ in range(30):
         steps = rng.choice([pa.list_, pa.large_list, lambda t: pa.list_(t, 2)])(random_type(rng, 2))
@@ -91,7 +91,7 @@ def test_random_sequence_schemas(seed):
 
 
 @pytest.mark.parametrize("type", INTEGERS, ids=str)
-def test_integer_lists_of_every_length_with_each_set_of_kernels(cpu_level, type):
+def test_integer_lists_of_every_length_round_trip_with_each_set_of_kernels(cpu_level, type):
     rng = random.Random(1)
     pool = [random_integer(rng, type) for _ in range(2000)]
     short = [number for number in pool if 0 <= number < 2**56]
@@ -103,7 +103,7 @@ def test_integer_lists_of_every_length_with_each_set_of_kernels(cpu_level, type)
     check_rows(rng, Schema((Feature("x", pa.list_(type)),)), rows)
 
 
-def test_lengths_on_both_sides_of_each_varint_size():
+def test_lengths_on_both_sides_of_each_varint_size_round_trip():
     keys = ["", "k", "k" * 13, "k" * 14, "k" * 15, "é" * 55, "k" * 127, "k" * 128, "k" * 20_000]
     sizes = [*range(140), *range(16_360, 16_390), *range(2**21 - 2, 2**21 + 1)]
     for key in keys:
@@ -114,7 +114,7 @@ def test_lengths_on_both_sides_of_each_varint_size():
         check_rows(random.Random(0), schema, rows)
 
 
-def test_two_thousand_columns_with_similar_names():
+def test_two_thousand_columns_with_similar_names_round_trip():
     names = [f"sensor_reading_{i:04}_value" for i in range(2000)]
     check(random.Random(0), Schema(tuple(Feature(name, pa.int16()) for name in names)), 3)
 
@@ -141,7 +141,7 @@ def test_required_fields_of_a_null_struct_come_back_as_parquet_wants_them():
     assert pq.read_table(file).to_pylist() == table.to_pylist()
 
 
-def test_a_200_mb_record():
+def test_a_200_mb_record_round_trips():
     blob = np.random.default_rng(0).bytes(1_000_003) * 150
     numbers = np.arange(15_000_000, dtype=np.int32)
     lists = pa.ListArray.from_arrays([0, 0, len(numbers)], numbers)

@@ -108,7 +108,7 @@ def lists_of(type, *sizes):
     ],
     ids=str,
 )
-def test_each_kind_of_tensor_column(tf, type, rows, shapes):
+def test_tensorflow_parses_each_kind_of_tensor_column(tf, type, rows, shapes):
     column = Feature("t", type, tensor_of(type))
     codec = Codec(Schema((column,)))
     batch = pa.record_batch({"t": odd_array(random.Random(0), type, rows)})
@@ -198,7 +198,7 @@ def test_tensorflow_finds_the_nulls_inside_a_list(tf):
     assert parsed == {"x": [[1, 0, 0, 0], [2], []], "x$nulls_1": [[1, 3], [], []]}
 
 
-def test_sequence_examples(tf):
+def test_tensorflow_parses_sequence_examples(tf):
     features = [
         Feature("id", pa.int32()),
         Feature("word", pa.list_(pa.string()), sequence=True),

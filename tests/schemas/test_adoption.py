@@ -50,7 +50,7 @@ def index(adopted, tmp_path):
         ("type: 'tensor<int32, 2, 3>'", (2, 3)),
     ],
 )
-def test_a_tensor_entry_is_heeded(index, entry, shape):
+def test_a_tensor_entry_is_applied(index, entry, shape):
     adoption = index(f"{{name: grid, {entry}}}")
     assert adoption.schema["grid"].tensor == Tensor("int32", shape)
     assert adoption.warnings == ()
@@ -94,7 +94,7 @@ def test_a_record_kind_without_effect_gets_a_warning(index):
     assert "`record: sequence` had no effect" in warning
 
 
-def test_type_key_and_required_are_heeded_together(index):
+def test_type_key_and_required_are_applied_together(index):
     pair = "{name: pair, type: 'struct<a: int64>', required: true}"
     adoption = index(f"{{name: label, key: n, type: int8, required: true}}, {pair}")
     assert adoption.schema["label"] == tfshard.Feature("label", pa.int8(), key="n", required=True)

@@ -86,7 +86,7 @@ def test_unpacked_numbers_and_several_runs_are_counted():
     assert batch.to_pylist() == [{"x": [1, 2, 3]}]
 
 
-def test_unknown_fields_beside_features_are_told_of():
+def test_unknown_fields_beside_features_get_a_note():
     inference = inferred(example(x=1), example(x=2) + field(9, b"more"))
     assert inference.schema.names == ["x"]
     assert "file, record 1" in inference.notes[0]

@@ -280,14 +280,14 @@ def test_a_shard_cut_between_records_is_an_error(load, tf, tmp_path):
         list(load(tmp_path))
 
 
-def test_raw_records_and_an_empty_split(both, load, tmp_path):
+def test_raw_records_and_an_empty_split_load(both, load, tmp_path):
     raw = pa.record_batch({"record": [b"\0a", b""]}, RAW.to_arrow())
     write_dataset(tmp_path, {"train": raw, "test": raw.slice(0, 0)}, RAW)
     assert both(tmp_path, split="train")[0] == {"record": [b"\0a", b""]}
     assert list(load(tmp_path, "test", shuffle=True)) == []
 
 
-def test_bare_files_as_other_programs_write_them(both, tf, tmp_path):
+def test_unindexed_files_of_other_programs_load(both, tf, tmp_path):
     typed = tf.make_tensor_proto(7, "int32", [2]).SerializeToString()  # int_val, not the raw bytes
     usual = tf.io.serialize_tensor([1, 2]).numpy()
     one = tf.io.serialize_tensor([3]).numpy()
@@ -317,7 +317,7 @@ def test_a_store_that_tensorflow_lacks_is_read_through_ours(load, tmp_path):
     assert rows_by_column(load(url, batch_size=6))["id"] == list(range(20))
 
 
-def test_steps_that_are_tensors(both, tmp_path):
+def test_steps_that_are_tensors_load(both, tmp_path):
     feature = Feature("x", pa.list_(pa.list_(pa.int16())), Tensor("int16", (None,)), sequence=True)
     rows = [[[1, 2], []], [], [[3]]]
     batch = pa.record_batch({"x": pa.array(rows, feature.type)})

@@ -66,7 +66,7 @@ def test_a_large_dataset_is_never_read_for_this(load, tmp_path, monkeypatch):
     load(tmp_path, defaults={"messages/role": "", "messages/content": ""})
 
 
-def test_other_programs_lists_of_text_need_no_look(load, tmp_path, monkeypatch):
+def test_other_programs_lists_of_text_are_not_scanned(load, tmp_path, monkeypatch):
     monkeypatch.setattr("tfshard.tensorflow.null_items._MOST_SCANNED_BYTES", 0)
     foreign.write(tmp_path / "a.tfrecord", [foreign.example(w=[b"a"] * n) for n in (1, 2)])
     assert rows_by_column(load(tmp_path)) == {"w": [[b"a"], [b"a", b"a"]]}

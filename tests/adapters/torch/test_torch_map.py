@@ -225,7 +225,7 @@ def test_a_collate_function_may_change_and_sort_its_rows(t, sequences, name):
     assert [row["x"].tolist() for row in rows] == [[1, 2], [], [3]]
 
 
-def test_bare_tfrecords_load_too(t, tmp_path):
+def test_unindexed_tfrecords_load_too(t, tmp_path):
     payloads = [foreign.example(id=[i], x=[0.5] * (1 + i % 3)) for i in range(30)]
     foreign.write(tmp_path / "a.tfrecord", payloads)
     batch = whole(t, t.MapDataset(tmp_path / "a.tfrecord"), collate_fn=t.pad_collate, num_workers=1)

@@ -8,7 +8,7 @@
 /* after_zeros[n][b] is the state after the byte b and then n zero bytes. */
 static uint32_t after_zeros[8][256];
 
-/* The instruction takes three cycles but can start every cycle, so three stretches of the data
+/* The instruction takes three cycles but can start every cycle, so three sections of the data
  * (lanes) are summed at once. A lane's table moves a state past that many zero bytes. */
 enum { LANES = 3 };
 static const size_t lane_bytes[LANES] = {2048, 256, 64};

@@ -8,7 +8,7 @@
 /* These, and the layout of KeyFigures, are repeated in schemas/observation.py. */
 enum { OBSERVED_KEYS = 1 << 16, OBSERVED_RANK = 8 };
 
-/* A minimum of nothing is INT64_MAX, and a maximum of nothing is -1. */
+/* Over no values, a minimum is INT64_MAX and a maximum is -1. */
 typedef struct {
     int64_t records, value_bytes, control_bytes, not_utf8, not_tensor;
     int64_t first[KIND_INT64]; /* the first row with a value of each kind */

@@ -1,7 +1,8 @@
 /* Gathers ranges of memory-mapped files, with one system call for a thousand of them.
  *
  * The kernel does the copying, from this process to itself. Where a file has shrunk or its disk
- * fails, it returns an error; memcpy would end the process with SIGBUS. */
+ * fails, it returns an error; memcpy would end the process with SIGBUS. The benchmark's
+ * `shortcuts` section measures the gain over a read for each record. */
 #include "py_views.h"
 
 #include <errno.h>

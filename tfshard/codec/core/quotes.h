@@ -1,4 +1,4 @@
-/* The quotes of well-formed CSV. sources/text/csv_rows.py has the whole grammar. */
+/* The quotes of well-formed CSV. sources/csv/rows.py has the whole grammar. */
 #ifndef TFSHARD_QUOTES_H
 #define TFSHARD_QUOTES_H
 

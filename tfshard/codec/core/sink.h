@@ -40,7 +40,7 @@ typedef struct {
 
 typedef enum { PROBLEM_NONE, PROBLEM_RECORD, PROBLEM_TOO_MUCH, PROBLEM_NO_MEMORY } Problem;
 
-/* The caller's: why decoding stopped, and what all Sinks of one block share. */
+/* Why decoding stopped, and what all Sinks of one block share. The caller owns it. */
 typedef struct {
     Problem problem;
     size_t row;
