@@ -26,7 +26,7 @@ from tfshard.sources.input_file import InputFile
 from tfshard.sources.listing.own_output import OwnOutput
 from tfshard.storage import FileInfo
 from tfshard.tfrecord.discover import Found, find_shards
-from tfshard.transforms.each import for_each
+from tfshard.transforms.for_each import for_each
 from tfshard.transforms.writing import COUNTERS
 from tfshard.writer import commit, dali, repair
 from tfshard.writer.adopt import Adopted, adopt_file, settle

@@ -19,12 +19,12 @@ from tfshard.job.spool import SPLIT_METADATA
 from tfshard.job.start import InputList, find_inputs
 from tfshard.job.survey import Segment
 from tfshard.job.table_reader import read_segment
-from tfshard.options import DEFAULT_SPLIT, Options, paths
+from tfshard.options import DEFAULT_SPLIT, Options, parse_paths
 from tfshard.sources.input_file import InputFile
 from tfshard.sources.read_options import TEXT_OPTIONS
 from tfshard.sources.source import RecordSource
 from tfshard.storage.urls import display_url
-from tfshard.transforms.each import for_each
+from tfshard.transforms.for_each import for_each
 from tfshard.transforms.seeds import CreatePaths
 from tfshard.transforms.surveying import JobPlan, SurveyInputs
 
@@ -37,13 +37,15 @@ _READ_OPTIONS = (
 
 
 class _Read(beam.PTransform):
+    """The listing and surveying that both reading transforms start with."""
+
     def __init__(
         self, inputs: Path | Iterable[Path], split: str | None, options: Mapping[str, Any]
     ) -> None:
         super().__init__()
         self._split = split
         try:
-            self._paths = [storage.normalize(path) for path in paths(inputs)]
+            self._paths = [storage.normalize(path) for path in parse_paths(inputs)]
         except ValueError as error:
             raise UsageError(f"inputs: expected {error}.") from None
         self._context = JobContext.of(Options.of(options))

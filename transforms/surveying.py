@@ -14,7 +14,7 @@ from tfshard.job.start import JobStart, start_job
 from tfshard.job.steps import reading_step
 from tfshard.job.survey import FileGroup, Segment, SurveyedSegment, cut_segments, survey_segment
 from tfshard.sources.input_file import InputFile
-from tfshard.transforms.each import for_each
+from tfshard.transforms.for_each import for_each
 from tfshard.writer.commit import Attempt
 
 Given = TypeVar("Given")  # how a job is given its inputs: as paths, or as spooled files

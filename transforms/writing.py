@@ -19,21 +19,21 @@ from tfshard.job.staging import stage_segment
 from tfshard.job.steps import writing_step
 from tfshard.job.survey import Segment
 from tfshard.options import Options
-from tfshard.transforms.each import for_each
+from tfshard.transforms.for_each import for_each
 from tfshard.transforms.surveying import Given, InputFinder, JobPlan, SurveyInputs
 from tfshard.writer import shuffle
 from tfshard.writer.commit import Attempt
 from tfshard.writer.formats.shard_format import ShardFormat
 from tfshard.writer.history import with_history
 from tfshard.writer.new_manifest import build_manifest
-from tfshard.writer.runs import Part, RunFolder
+from tfshard.writer.runs import RunFolder, RunPart
 from tfshard.writer.shard_plan import ShardPlan, finished_shard, planned_files, write_planned_shard
 from tfshard.writer.staged_shards import plan_staged_shards
 from tfshard.writer.summary import SegmentSummary, Totals, add_up
 
 COUNTERS = "tfshard"  # the namespace of the Beam counters
 
-StagedParts = Sequence[Part]  # those of one Run
+StagedParts = Sequence[RunPart]  # those of one Run
 Bucket = tuple[str, Iterable[StagedParts]]  # of a shuffle, by its name
 
 
@@ -92,7 +92,7 @@ class Convert(beam.PTransform):
 
 
 class Shuffle(beam.PTransform):
-    """Sorts staged records by their keys. Only references to their Parts pass through Beam."""
+    """Sorts staged records by their keys. Only references to their parts pass through Beam."""
 
     def __init__(self, job: AsSingleton, context: JobContext) -> None:
         super().__init__()
@@ -146,7 +146,7 @@ def _runs(job: JobPlan) -> RunFolder:
 def encode_step(
     segment: Segment, job: JobPlan, context: JobContext
 ) -> list[_EncodedSegment | TaggedOutput]:
-    """Stages a segment's records. Returns its summary, and apart from that its Parts."""
+    """Stages a segment's records. Returns its summary, and apart from that its parts."""
     if job.encoding is None or segment.table:  # a --zip table is read by the others
         return []
     run = stage_segment(segment, job.encoding, context, _runs(job))
@@ -156,7 +156,7 @@ def encode_step(
 
 def spread_step(
     task: shuffle.BucketTask, job: JobPlan, context: JobContext
-) -> list[tuple[str, list[Part]]]:
+) -> list[tuple[str, list[RunPart]]]:
     """Cuts a bucket into smaller ones if it is too large to sort."""
     if task.depth == task.parts[0].depth:
         return shuffle.by_bucket(task.parts)
@@ -227,7 +227,7 @@ def commit_step(
     for commit in pending:
         context.advance("commit", 0)
         for attempt in _check_inputs(commit, job.started.inputs):
-            attempt.publish(partial(_manifest, job, commit, shards, context.options))
+            attempt.publish(partial(_build_manifest_after, job, commit, shards, context.options))
     return output
 
 
@@ -238,13 +238,14 @@ def _check_inputs(commit: _PendingCommit, inputs: Inputs) -> list[Attempt]:
     return [commit.attempt]
 
 
-def _manifest(
+def _build_manifest_after(
     job: JobPlan,
     commit: _PendingCommit,
     shards: Sequence[Shard],
     options: Options,
     parent: Manifest | None,
 ) -> Manifest:
+    """Returns the manifest that follows `parent`, if every planned shard was written."""
     if len(shards) != commit.shard_count:
         raise DataError(
             f"{len(shards):,} of {commit.shard_count:,} shards were written. Run it again."

@@ -58,6 +58,7 @@ class BadRowCollector:
         return self._drop(GoodRows.all(rows.batch, rows.origin), rows.faults)
 
     def _drop(self, good: GoodRows, faults: Sequence[Fault]) -> GoodRows:
+        """Sets each faulty row aside for its first fault, and returns the others."""
         if not faults:
             return good
         first_of_row = {fault.row: fault for fault in reversed(faults)}

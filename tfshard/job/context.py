@@ -96,8 +96,8 @@ class JobContext:
         return tuple(dict.fromkeys([*chosen, *self.split_columns])) if chosen else None
 
     @property
-    def keeps_records(self) -> bool:
-        """Whether TFRecord inputs pass through with their bytes unchanged."""
+    def may_keep_records(self) -> bool:
+        """Whether the options let TFRecord inputs pass through with their bytes unchanged."""
         options = self.options
         changes = (options.columns, options.tensor, options.zip, options.embed)
         return not (self.declared or self.transform or any(changes))

@@ -70,9 +70,8 @@ class SegmentEncoder:
         assert context.transform
         inputs = transform_inputs(self._segment, encoding.layout, context, self.bad_rows)
         outputs_from: Counter[int] = Counter()  # rows so far, by their batch's first row
-        for outputs, place, (row, count) in user_transform.apply(
-            context.transform, inputs, context.workers
-        ):
+        results = user_transform.apply(context.transform, inputs, context.workers)
+        for outputs, place, (row, count) in results:
             self._count_rows(count)
             # Output rows have no id of their own, so they count on from a hash of the batch's.
             first = np.array([encoding.first_row_id + row], np.uint64)
@@ -82,13 +81,13 @@ class SegmentEncoder:
                 batch = conform_output(output, encoding.columns, place)
                 origin = partial(output_origin, context.transform.name, place, done)
                 good = GoodRows.all(batch, origin)
-                yield from self.bad_rows.retry_without_bad(
-                    good, partial(self._encode_batch, base + done)
-                )
+                work = partial(self._encode_batch, base + done)
+                yield from self.bad_rows.retry_without_bad(good, work)
                 done += len(output)
             outputs_from[row] += done
 
     def _encode_batch(self, first_row_id: int, good: GoodRows) -> list[EncodedBlock]:
+        """Encodes rows into a block for each split. Raises RowsError for those that are bad."""
         if not len(good.batch):
             return []
         conformed = self._conform(good.batch)
@@ -137,9 +136,8 @@ class SegmentEncoder:
                 origin = partial(record_origin, partition.file, row)
                 # A batch of no columns keeps count of the records that are still in.
                 good = GoodRows.all(batch_of([], pa.schema([]), len(records.block)), origin)
-                yield from self.bad_rows.retry_without_bad(
-                    good, partial(self._split_records, records.block, row_id)
-                )
+                work = partial(self._split_records, records.block, row_id)
+                yield from self.bad_rows.retry_without_bad(good, work)
                 for where, reason in records.damage:
                     self.bad_rows.add(where, Fault(0, None, reason))
                 row, row_id = row + count, row_id + count

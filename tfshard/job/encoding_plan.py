@@ -29,7 +29,7 @@ class EncodingPlan:
     mapping: Mapping
     columns: pa.Schema  # of the batches that are encoded, which is after any transform
     keeps_records: bool  # the input's records are passed on as they are
-    depth: int | None  # bits of the shuffle's first buckets
+    bucket_bits: int | None  # of the shuffle's first round; None without a shuffle
     first_row_id: int  # an append's rows count on from those of earlier commits
 
 
@@ -45,9 +45,9 @@ def plan_encoding(
     if (schema := _schema_of_unchanged_records(layout, context)) is not None:
         mapping, columns = Mapping(schema, tuple(schema.names), {}), schema.to_arrow()
     else:
-        columns = (
-            first_output_columns(segments, layout, context) if context.transform else layout.columns
-        )
+        columns = layout.columns
+        if context.transform:
+            columns = first_output_columns(segments, layout, context)
         mapping = map_columns(columns, options, context.declared, layout.previous)
     keeps_records = schema is not None
     flag = "--split-column" if options.split_column else "--split-key"
@@ -58,8 +58,8 @@ def plan_encoding(
         raise UsageError("--label-from-folder is for a folder of small files. Add --format files.")
     context.shard_format(mapping.schema)  # refuses what the output cannot hold
     size = sum(segment.size * (1 if keeps_records else _GROWTH) for segment in segments)
-    depth = shuffle.bits_for(size) if options.shuffle else None
-    return EncodingPlan(layout, mapping, columns, keeps_records, depth, first_row_id)
+    bucket_bits = shuffle.bits_for(size) if options.shuffle else None
+    return EncodingPlan(layout, mapping, columns, keeps_records, bucket_bits, first_row_id)
 
 
 def _schema_of_unchanged_records(layout: InputLayout, context: JobContext) -> Schema | None:
@@ -69,7 +69,7 @@ def _schema_of_unchanged_records(layout: InputLayout, context: JobContext) -> Sc
     for format, inferred in layout.table.inferred.items():
         if not isinstance(source := source_named(format), RecordSource):
             continue
-        may_keep = len(layout.table.inferred) == 1 and context.keeps_records
+        may_keep = len(layout.table.inferred) == 1 and context.may_keep_records
         if options.record == "raw":
             schema = RAW_SCHEMA if may_keep else None
             continue

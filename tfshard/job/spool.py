@@ -49,6 +49,7 @@ class Spool:
 
     @staticmethod
     def at(store: Store, output: str) -> "Spool":
+        """Returns a new Spool in the output's staging folder."""
         manifest, token = read_current(store, output)
         name = commit_after(manifest, uuid.uuid4().hex)
         return Spool(Attempt(store, output, name, parent_token=token))

@@ -21,7 +21,8 @@ def stage_segment(
     rows = encoding.layout.places[segment.key].rows
 
     def write(out: Writer) -> Run:
-        writer = RunWriter(out, name, encoding.depth, bool(options.split or options.split_column))
+        mixes_splits = bool(options.split or options.split_column)
+        writer = RunWriter(out, name, encoding.bucket_bits, gather=mixes_splits)
         encoder = SegmentEncoder(segment, encoding, context)
         statistics: dict[str, dict[str, Statistics]] = {}
         changed_ids: dict[str, None] = {}

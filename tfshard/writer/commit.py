@@ -148,6 +148,7 @@ class Attempt:
             replace(self, replaced=tuple(sorted(unused)))._swap_manifest(manifest)
 
     def _swap_manifest(self, manifest: Manifest) -> None:
+        """Puts the files into place, then swaps the manifest unless another job has done so."""
         url, swapped = self.final(MANIFEST_NAME), False
         needed = ownership.referenced(manifest)
         with self.suppress_if_committed():
@@ -164,6 +165,7 @@ class Attempt:
             )
 
     def _put_into_place(self, paths: Iterable[str]) -> None:
+        """Gives staged files their final names. A twin may have moved some already."""
         if not storage.is_local(self.output):
             for path in paths:
                 if path.startswith(_ALWAYS_STAGED):

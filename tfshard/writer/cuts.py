@@ -1,4 +1,4 @@
-"""Decides where each split is cut into shards, from the totals of its Parts."""
+"""Decides where each split is cut into shards, from the totals of its parts."""
 
 import math
 from bisect import bisect_right
@@ -10,17 +10,17 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tfshard.writer.runs import Part
+from tfshard.writer.runs import RunPart
 
-OffsetsOf = Callable[[Part], NDArray[np.int64]]
+OffsetsOf = Callable[[RunPart], NDArray[np.int64]]
 
 _SAMPLES = 8
 
 
 class RecordRange(NamedTuple):
-    """Consecutive records of one Part."""
+    """Consecutive records of one RunPart."""
 
-    part: Part
+    part: RunPart
     first: int
     stop: int
 
@@ -29,9 +29,9 @@ ShardRanges = tuple[RecordRange, ...]  # the records of one shard
 
 
 class SplitRecords:
-    """The Parts of one split, seen as one sequence of records."""
+    """The parts of one split, seen as one sequence of records."""
 
-    def __init__(self, parts: Sequence[Part], offsets_of: OffsetsOf) -> None:
+    def __init__(self, parts: Sequence[RunPart], offsets_of: OffsetsOf) -> None:
         self._parts, self._offsets_of = parts, offsets_of
         self._records = [0, *accumulate(part.records for part in parts)]
         self._bytes = [0, *accumulate(part.size for part in parts)]

@@ -15,6 +15,7 @@ from tfshard.format.names import DALI_INDEXES
 from tfshard.storage import File, FileInfo, Store
 from tfshard.storage.urls import display_url
 from tfshard.tfrecord.stream import compression_of
+from tfshard.tfrecord.watched_file import ChecksummedFile
 
 _ENTRIES_AT_ONCE = 1 << 18
 
@@ -70,8 +71,7 @@ def checksum_of(store: Store, url: str) -> int | None:
     if (info := store.stat(url)) is None:
         return None
     with store.open(info) as file:
-        stream = file.stream()
-        return _crc32c(iter(lambda: stream.read(1 << 20), b""))
+        return ChecksummedFile(file).finish()
 
 
 def _crc32c(chunks: Iterable[bytes]) -> int:

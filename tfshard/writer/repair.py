@@ -12,7 +12,7 @@ from tfshard.reader.shard_reader import ShardReader, locate_file, missing_shard
 from tfshard.storage import File, Store
 from tfshard.storage.urls import display_url
 from tfshard.tfrecord.stream import read_blocks
-from tfshard.tfrecord.watched_file import watched
+from tfshard.tfrecord.watched_file import ChecksummedFile
 
 _HEADER_BYTES = {"gzip": 10, "zlib": 2}  # as the Deflater writes them
 _FLUSH_MARK = b"\0\0\xff\xff"  # ends every flush, and may also occur by chance
@@ -44,23 +44,18 @@ def has_sound_index(store: Store, folder: str, shard: Shard) -> bool:
 
 def rebuild_index(store: Store, folder: str, shard: Shard, adopted: bool) -> None:
     """Writes the index that the shard had, if the shard is still what the manifest says."""
-    from crc32c import crc32c
-
-    url, crc = locate_file(folder, shard.path), 0
+    url = locate_file(folder, shard.path)
     if shard.index is None or not may_be_ours(shard.index):
         raise DataError(
             f"{display_url(folder)}: its manifest gives {display_url(shard.path)} no index of "
             "tfshard's own. Index the files into another folder, with -o."
         )
-
-    def add_to_crc(data: memoryview) -> None:
-        nonlocal crc
-        crc = crc32c(data, crc)
-
     flushed = shard.compression != "none" and not adopted
     with store.open(url) as file, IndexWriter(shard.compression, FLUSH_BYTES * flushed) as index:
-        for block in read_blocks(watched(file, add_to_crc), shard.compression):
+        summed = ChecksummedFile(file)
+        for block in read_blocks(summed, shard.compression):
             index.add(block.offsets, block.payload_crcs())
+        crc = summed.finish()
         if (index.records, file.size, crc) != (shard.records, shard.bytes, shard.crc32c):
             raise DataError(
                 f"{display_url(url)} is not the file that the manifest describes, so its index "
@@ -93,5 +88,5 @@ def _size_to_flush_point(data: bytes, inflated_bytes: int) -> int | None:
         inflated += len(inflater.decompress(data[end : mark + len(_FLUSH_MARK)]))
         end = mark + len(_FLUSH_MARK)
         if inflated == inflated_bytes and not inflater.eof:
-            size = end  # a very short last chunk has two flushes after its last byte
+            size = end  # a very short last interval has two flushes after its last byte
     return size

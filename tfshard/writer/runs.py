@@ -1,6 +1,6 @@
 """Runs: staging files of finished records, which are also the checkpoints of a rerun.
 
-A Run is its Parts, then a footer that describes them. A Part is its records, then where each one
+A Run is its parts, then a footer that describes them. A part is its records, then where each one
 ends, then each one's shuffle key if it has one.
 """
 
@@ -35,7 +35,7 @@ _READ_TRIES = 5  # a step that runs twice may replace a Run by an equal one whil
 _TRAILER = struct.Struct("<QI")  # the footer's size and CRC32C
 
 
-class Part(msgspec.Struct, frozen=True, array_like=True, gc=False):
+class RunPart(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """Consecutive records of one split and shuffle bucket."""
 
     run: str
@@ -48,8 +48,8 @@ class Part(msgspec.Struct, frozen=True, array_like=True, gc=False):
     crc: int  # of the ends and keys; the records have their own
 
 
-def in_record_order(parts: Iterable[Part]) -> list[Part]:
-    """Sorts Parts by their Runs' names, which follow the input or the shuffle's keys."""
+def in_record_order(parts: Iterable[RunPart]) -> list[RunPart]:
+    """Sorts parts by their Runs' names, which follow the input or the shuffle's keys."""
     return sorted(parts, key=lambda part: (part.run, part.start))
 
 
@@ -57,7 +57,7 @@ class Run(msgspec.Struct, frozen=True):
     """A staging file. Its footer keeps a segment's summary too, so that a rerun can reuse both."""
 
     name: str
-    parts: tuple[Part, ...]
+    parts: tuple[RunPart, ...]
     summary: SegmentSummary | None  # None for the Runs that a shuffle makes of others
     reused: bool = False
 
@@ -79,14 +79,15 @@ class RunWriter:
 
     def __init__(self, out: Writer, name: str, depth: int | None = None, gather: bool = False):
         self._out, self._name, self._depth = out, name, depth
-        # Records for several Parts wait in memory, or each batch would make tiny Parts.
+        # Records for several parts wait in memory, or each batch would make tiny parts.
         self._gather = gather or bool(depth)
         self._waiting: dict[tuple[str, int], list[tuple[Block, Keys | None]]] = {}
         self._waiting_bytes = 0
         self._open: _OpenPart | None = None
-        self._parts: list[Part] = []
+        self._parts: list[RunPart] = []
 
     def add(self, split: str, block: Block, keys: Keys | None = None) -> None:
+        """Adds records of one split, with their shuffle keys if the job shuffles."""
         if not len(block):
             return
         if keys is not None and self._depth:
@@ -114,6 +115,7 @@ class RunWriter:
         return run
 
     def _flush(self) -> None:
+        """Writes the waiting records, in a new part for each split and bucket."""
         for group, waiting in self._waiting.items():
             part = self._open
             if part is None or part.group != group or self._out.size - part.start >= _PART_BYTES:
@@ -134,7 +136,7 @@ class RunWriter:
             split, bucket = part.group
             size, crc = int(ends[-1]), crc32c(tail)
             self._parts.append(
-                Part(self._name, part.start, size, len(ends), split, self._depth, bucket, crc)
+                RunPart(self._name, part.start, size, len(ends), split, self._depth, bucket, crc)
             )
         self._open = None
 
@@ -161,6 +163,7 @@ class RunFolder:
             return write(out)
 
     def _read_finished(self, name: str) -> Run | None:
+        """Returns the Run of this name, if it is there and every byte passes its checksum."""
         info = self.store.stat(self.url(name))
         if info is None or info.size < _TRAILER.size:
             return None
@@ -182,7 +185,7 @@ class RunFolder:
             return None
         return run
 
-    def _with_file(self, part: Part, use: Callable[[File], T]) -> T:
+    def _with_file(self, part: RunPart, use: Callable[[File], T]) -> T:
         for _ in range(_READ_TRIES):
             try:
                 with self.store.open(self.url(part.run)) as file:
@@ -191,12 +194,12 @@ class RunFolder:
                 changed = error
         raise changed
 
-    def offsets(self, part: Part) -> NDArray[np.int64]:
-        """Returns where each of a Part's records starts, and where the last ends."""
+    def offsets(self, part: RunPart) -> NDArray[np.int64]:
+        """Returns where each of a part's records starts, and where the last ends."""
         return self._with_file(part, lambda file: _read_offsets_and_keys(file, part)[0])
 
-    def blocks(self, part: Part, first: int, stop: int) -> Iterator[Block]:
-        """Streams a range of a Part's records, and checks them."""
+    def blocks(self, part: RunPart, first: int, stop: int) -> Iterator[Block]:
+        """Streams a range of a part's records, and checks them."""
         offsets = self.offsets(part)
         for attempts_left in reversed(range(_READ_TRIES)):
             try:
@@ -209,12 +212,12 @@ class RunFolder:
                 if not attempts_left:
                     raise
 
-    def load(self, parts: Sequence[Part]) -> tuple[Block, Keys]:
-        """Reads whole Parts into one Block, with their keys. The records are not checked yet."""
+    def load(self, parts: Sequence[RunPart]) -> tuple[Block, Keys]:
+        """Reads whole parts into one Block, with their keys. The records are not checked yet."""
         starts = np.cumsum([0, *(part.size for part in parts)])
         data = allocate(int(starts[-1]))
 
-        def load_one(part: Part, start: int) -> tuple[NDArray[np.int64], Keys]:
+        def load_one(part: RunPart, start: int) -> tuple[NDArray[np.int64], Keys]:
             def read(file: File) -> tuple[NDArray[np.int64], Keys]:
                 file.read_into(part.start, data[start : start + part.size].data)
                 offsets, keys = _read_offsets_and_keys(file, part)
@@ -234,7 +237,7 @@ def _damaged(file: File, reason: str) -> DamagedRunError:
     )
 
 
-def _read_offsets_and_keys(file: File, part: Part) -> tuple[NDArray[np.int64], Keys]:
+def _read_offsets_and_keys(file: File, part: RunPart) -> tuple[NDArray[np.int64], Keys]:
     start = part.start + part.size
     tail = file.read(start, start + part.records * (8 if part.depth is None else 16))
     if crc32c(tail) != part.crc:
@@ -253,7 +256,7 @@ def record_chunks(offsets: NDArray[np.int64], first: int, stop: int, size: int) 
 
 
 def _read_blocks(
-    file: File, part: Part, offsets: NDArray[np.int64], first: int, stop: int
+    file: File, part: RunPart, offsets: NDArray[np.int64], first: int, stop: int
 ) -> Iterator[Block]:
     size = _REMOTE_CHUNK_BYTES if file.fileno is None else CHUNK_BYTES
     for rows in record_chunks(offsets, first, stop, size):
@@ -266,3 +269,6 @@ def _read_blocks(
         except RecordError as error:
             raise _damaged(file, error.reason) from None
         yield block
+
+
+Part = RunPart  # RENAME

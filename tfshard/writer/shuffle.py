@@ -16,16 +16,16 @@ from tfshard.storage import Writer
 from tfshard.writer.keys import Keys, mix
 from tfshard.writer.runs import (
     CHUNK_BYTES,
-    Part,
     Run,
     RunFolder,
+    RunPart,
     RunWriter,
     in_record_order,
     record_chunks,
 )
 
 BUCKET_BYTES = 128 << 20  # the most that one worker sorts in memory
-_MOST_BITS = 8  # a round makes up to 256 buckets, so that their Parts stay large
+_MOST_BITS = 8  # a round makes up to 256 buckets, so that their parts stay large
 _BYTES_PER_RECORD = 48  # of keys, offsets and order, while it is sorted
 ROUNDS = 2  # after the one that encoding does; together they reach 2**24 buckets
 
@@ -43,9 +43,9 @@ def bits_for(size: int) -> int:
 
 @dataclass(frozen=True)
 class BucketTask:
-    """Parts of one bucket, to be spread over buckets of `depth` bits. None: to be sorted."""
+    """The parts of one bucket, to spread over buckets of `depth` bits, or to sort if None."""
 
-    parts: tuple[Part, ...]
+    parts: tuple[RunPart, ...]
     depth: int | None
 
     @property
@@ -57,19 +57,19 @@ class BucketTask:
         return f"{'sorted' if self.depth is None else 'spread'}-{start:016x}-{digest}"
 
 
-def by_bucket(parts: Iterable[Part]) -> list[tuple[str, list[Part]]]:
-    """Groups Parts under the names of their buckets."""
-    buckets: dict[str, list[Part]] = {}
+def by_bucket(parts: Iterable[RunPart]) -> list[tuple[str, list[RunPart]]]:
+    """Groups parts under the names of their buckets."""
+    buckets: dict[str, list[RunPart]] = {}
     for part in parts:
         buckets.setdefault(f"{part.split}/{part.depth}/{part.bucket}", []).append(part)
     return list(buckets.items())
 
 
-def _sorting_bytes(parts: Iterable[Part]) -> int:
+def _sorting_bytes(parts: Iterable[RunPart]) -> int:
     return sum(part.size + _BYTES_PER_RECORD * part.records for part in parts)
 
 
-def plan_round(bucket: Iterable[Part]) -> list[BucketTask]:
+def plan_round(bucket: Iterable[RunPart]) -> list[BucketTask]:
     """Returns the tasks that spread a bucket over smaller ones.
 
     A bucket that is small enough to sort gets one task of its own depth, which needs no work.
@@ -87,7 +87,7 @@ def plan_round(bucket: Iterable[Part]) -> list[BucketTask]:
     return [BucketTask(tuple(parts[a:b]), depth) for a, b in pairwise([*edges, len(parts)])]
 
 
-def plan_sort(bucket: Iterable[Part]) -> BucketTask:
+def plan_sort(bucket: Iterable[RunPart]) -> BucketTask:
     return BucketTask(tuple(in_record_order(bucket)), None)
 
 

@@ -60,6 +60,7 @@ def _with_decimal_point(digits: pa.Array, scale: int) -> pa.Array:
 
 
 def hash_keys(columns: Sequence[pa.Array]) -> Keys:
+    """Hashes each row's --split-key values."""
     hashes = np.zeros(len(columns[0]), np.uint64)
     for column in columns:
         hashes = hash_bytes(key_text(column), hashes)
@@ -67,6 +68,7 @@ def hash_keys(columns: Sequence[pa.Array]) -> Keys:
 
 
 def hash_row_ids(row_ids: Keys) -> Keys:
+    """Hashes each row's id, for a split that has no key."""
     return mix(row_ids + np.uint64(0x9E3779B97F4A7C15))
 
 

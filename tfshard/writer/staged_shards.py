@@ -16,13 +16,13 @@ from tfshard.writer.cuts import (
     estimate_shard_count,
 )
 from tfshard.writer.formats.shard_format import ShardFormat
-from tfshard.writer.runs import Part, RunFolder, in_record_order
+from tfshard.writer.runs import RunFolder, RunPart, in_record_order
 from tfshard.writer.shard_plan import ShardPlan
 
 
 @dataclass(frozen=True)
 class StagedRecords:
-    """Ranges of staged Parts, which are copied without being decoded."""
+    """Ranges of staged parts, which are copied without being decoded."""
 
     runs: RunFolder
     ranges: ShardRanges
@@ -36,7 +36,7 @@ class StagedRecords:
 
 
 def plan_staged_shards(
-    parts: Iterable[Part], runs: RunFolder, commit: str, format: ShardFormat, options: Options
+    parts: Iterable[RunPart], runs: RunFolder, commit: str, format: ShardFormat, options: Options
 ) -> list[ShardPlan]:
     """Cuts each split into even shards."""
     by_split = defaultdict(list)
@@ -44,14 +44,14 @@ def plan_staged_shards(
         by_split[part.split].append(part)
     plans = []
     for split, split_parts in by_split.items():
-        shards = _cut(SplitRecords(split_parts, runs.offsets), format, runs, options)
+        shards = _cut_split(SplitRecords(split_parts, runs.offsets), format, runs, options)
         for number, ranges in enumerate(shards):
             name = names.shard_name(split, commit, number, len(shards), format.extension)
             plans.append(ShardPlan(name, split, StagedRecords(runs, ranges)))
     return plans
 
 
-def _cut(
+def _cut_split(
     records: SplitRecords, format: ShardFormat, runs: RunFolder, options: Options
 ) -> list[ShardRanges]:
     if options.num_shards:

@@ -45,6 +45,7 @@ def write_identities(store: Store, url: str, inputs: Iterable[InputFile]) -> Non
 
 
 def read_identities(store: Store, url: str) -> Iterator[Identity]:
+    """Streams one commit's list of inputs."""
     with store.open(url) as file:
         try:
             for line in gzip.GzipFile(fileobj=file.stream()):

@@ -76,7 +76,7 @@ class _SeenInputs:
         self._listed[positions[found]] = True
         return found
 
-    def have(self, identities: Sequence[Identity]) -> np.ndarray:
+    def have_identity(self, identities: Sequence[Identity]) -> np.ndarray:
         return _are_among(self._identities, map(repr, identities))
 
     def have_size_and_version(self, identities: Sequence[Identity]) -> np.ndarray:
@@ -105,10 +105,8 @@ def select_new_inputs(
     An append refuses one that has changed or moved. Any other job reads it, with a warning.
     """
     refuse = partial(_refuse_or_warn, None if is_append else warnings)
-    seen, real_url = (
-        _SeenInputs(read_seen_inputs(store, output, manifest)),
-        storage.real_url_finder(),
-    )
+    read_seen = partial(read_seen_inputs, store, output, manifest)
+    seen, real_url = _SeenInputs(read_seen()), storage.real_url_finder()
     suspects: list[InputFile] = []
     new_commits: dict[str, set[str]] = defaultdict(set)
     told_of_link = told_of_compression = False
@@ -116,10 +114,10 @@ def select_new_inputs(
     while chunk := list(islice(remaining, _CHUNK)):
         given = [input.identity for input in chunk]
         real = [real_identity(input, real_url) for input in chunk]
-        named, held = seen.have_url(given), seen.have(given)
+        named, held = seen.have_url(given), seen.have_identity(given)
         held_by_target = held
         if real != given:
-            named, held_by_target = named | seen.have_url(real), seen.have(real)
+            named, held_by_target = named | seen.have_url(real), seen.have_identity(real)
         alike = seen.have_size_and_version(given)
         for at in np.flatnonzero(~held).tolist():
             input = chunk[at]
@@ -129,9 +127,8 @@ def select_new_inputs(
                 told_of_link = True
                 continue
             if named[at]:
-                refuse(
-                    ChangedError, f"{display_url(input.file.url)}: this file {_CHANGED}", _OVERWRITE
-                )
+                fact = f"{display_url(input.file.url)}: this file {_CHANGED}"
+                refuse(ChangedError, fact, _OVERWRITE)
             # A folder that has moved shows in its first files, so the rest need not be held.
             elif alike[at] and not input.alias and len(suspects) < MOST_RECHECKED:
                 suspects.append(input)
@@ -142,14 +139,12 @@ def select_new_inputs(
                     warnings.append(f"{display_url(input.file.url)} {_OTHER_COMPRESSION}")
                     told_of_compression = True
             yield input
-    for folder, change in changed_datasets(
-        store, new_commits, read_seen_inputs(store, output, manifest)
-    ):
+    for folder, change in changed_datasets(store, new_commits, read_seen()):
         if change == "rewritten":
             refuse(ChangedError, f"{display_url(folder)}: this input {_CHANGED}", _OVERWRITE)
         else:
             warnings.append(f"{display_url(folder)} {_REPLACED}")
-    known = read_seen_inputs(store, output, manifest) if suspects else ()
+    known = read_seen() if suspects else ()
     for file, url in find_moved(suspects, known, seen.is_listed, store, warnings):
         fact = (
             f"{display_url(file.url)}: this seems to be {display_url(url)}, "

@@ -47,6 +47,7 @@ class OverwriteCheck:
         return []
 
     def _check_inputs(self, path: str, formats: Collection[str]) -> list[str]:
+        """Refuses the job if an old input is neither read again nor gone. Warns of gone ones."""
         output = self._output
         assert output.manifest
         gone: list[str] = []

@@ -32,7 +32,7 @@ class ShardFormat(ABC):
     sample_bytes: ClassVar[int]  # of records, enough to tell how well they pack
 
     def __init__(self, schema: Schema, compression: Compression, with_nulls: frozenset[str]):
-        """`with_nulls` names the features that are null in some record."""
+        """Takes in `with_nulls` the names of the features that are null in some record."""
         self.schema, self.compression = schema, compression
 
     @property

@@ -1,4 +1,4 @@
-"""The one way in which our steps run: a plain function, applied to each element."""
+"""Runs a job's step, a plain function, on each element of a PCollection."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
