@@ -79,7 +79,7 @@ def test_heavy_libraries_stay_in_their_parts():
     ] == []
 
 
-def test_only_the_sources_ask_for_a_formats_name():
+def test_no_module_compares_a_format_with_a_literal_name():
     formats = {*SOURCES, *INTERNAL_SOURCES, *SHARD_FORMATS}
     asking = {
         module
@@ -89,4 +89,4 @@ def test_only_the_sources_ask_for_a_formats_name():
         and any(word in ast.unparse(comparison.left) for word in ("format", ".to", "kinds"))
         and formats & {getattr(node, "value", None) for node in ast.walk(comparison)}
     }
-    assert {module[1] for module in asking} == {"sources"}
+    assert asking == set()
