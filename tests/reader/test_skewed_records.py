@@ -100,10 +100,10 @@ def test_a_batch_that_is_larger_than_a_read_comes_whole(tmp_path, reads):
 
 @pytest.fixture
 def decoded_rows(monkeypatch):
-    counts, decode = [], DatasetReader.decode_parts
+    counts, decode = [], DatasetReader.decode_mixed
     monkeypatch.setattr(
         DatasetReader,
-        "decode_parts",
+        "decode_mixed",
         lambda ds, block, *rest: counts.append(len(block)) or decode(ds, block, *rest),
     )
     return counts

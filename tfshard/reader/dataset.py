@@ -62,7 +62,7 @@ class Dataset:
             start, stop, step = key.indices(len(self))
             if step == 1:
                 block = reader.records.block(start, stop)
-                return reader.columnar().convert(reader.decode_parts(block, range(start, stop)))
+                return reader.columnar().convert(reader.decode_mixed(block, range(start, stop)))
             return self.take(np.arange(start, stop, step))
         if isinstance(key, list | range) or (isinstance(key, np.ndarray) and key.ndim):
             return self.take(key)
@@ -75,7 +75,7 @@ class Dataset:
 
     def take(self, indices: ArrayLike | Iterable[int]) -> Columns:
         """Returns these records, in this order, as a dict of columns."""
-        return self._reader.columnar().convert(self._reader.take_parts(indices))
+        return self._reader.columnar().convert(self._reader.take_mixed(indices))
 
     def batches(
         self, size: int, start: int = 0, shuffle: bool = False, seed: int = 0, pad: Any = None
@@ -92,7 +92,7 @@ class Dataset:
         return (
             columns
             for block, numbers in self._blocks(start, size, order)
-            for columns in columnar.split(self._reader.decode_parts(block, numbers), size)
+            for columns in columnar.split(self._reader.decode_mixed(block, numbers), size)
         )
 
     def record(self, index: SupportsIndex) -> bytes:

@@ -19,9 +19,9 @@ from tfshard.errors import DataError
 from tfshard.reader.record_ranges import most_records, null_row_bytes, read_bounded, read_limit
 from tfshard.reader.records import ReadLimit, Records
 from tfshard.reader.shard_reader import SEE_VERIFY
-from tfshard.reader.values.columns import Columnar
+from tfshard.reader.values.columns import ColumnConverter
 from tfshard.reader.values.rows import row_scalars, to_rows
-from tfshard.reader.values.scalars import Parts, Scalars
+from tfshard.reader.values.scalars import MixedBatch, ScalarDecoder
 from tfshard.schemas import Schema
 from tfshard.schemas.statistics import Statistics, add_statistics
 
@@ -80,10 +80,10 @@ class DatasetReader:
         numbers = self._numbers(indices)
         return self.checked(self.records.take(numbers, limit), numbers)
 
-    def take_parts(self, indices: ArrayLike | Iterable[int]) -> Parts | pa.RecordBatch:
-        """Returns the records at a user's indices, as `decode_parts` gives them."""
+    def take_mixed(self, indices: ArrayLike | Iterable[int]) -> MixedBatch | pa.RecordBatch:
+        """Returns the records at a user's indices, as `decode_mixed` gives them."""
         numbers = self._numbers(indices)
-        return self.decode_parts(self.records.take(numbers), numbers)
+        return self.decode_mixed(self.records.take(numbers), numbers)
 
     def read_blocks(
         self, start: int, stop: int, step: int, order: Callable[[Offsets], Offsets] | None = None
@@ -138,7 +138,7 @@ class DatasetReader:
                 "leave the feature out with columns=, or get the bytes with record()."
             ) from None
 
-    def decode_parts(self, block: Block, numbers: RecordNumbers) -> Parts | pa.RecordBatch:
+    def decode_mixed(self, block: Block, numbers: RecordNumbers) -> MixedBatch | pa.RecordBatch:
         """Checks and decodes records for any `columnar`, with scalars kept out of Arrow."""
         parts = self._unpadded.scalars.decode(self._codec, block, self.columns)
         return parts or self.decode(block, numbers)
@@ -148,14 +148,14 @@ class DatasetReader:
         parts = self._row_scalars.decode_lists(self._codec, block, self.columns)
         return to_rows(parts or self.decode(block, numbers), self.schema)
 
-    def columnar(self, pad: Any = None) -> Columnar:
+    def columnar(self, pad: Any = None) -> ColumnConverter:
         """Returns what turns decoded records into NumPy columns, padded as `pad` says."""
         if pad is None:
             return self._unpadded
-        return Columnar(self.schema, self.statistics, pad, self.records.schema.names)
+        return ColumnConverter(self.schema, self.statistics, pad, self.records.schema.names)
 
     @cached_property
-    def _row_scalars(self) -> Scalars:
+    def _row_scalars(self) -> ScalarDecoder:
         return row_scalars(self.schema)
 
     @cached_property
@@ -163,8 +163,8 @@ class DatasetReader:
         return Codec(self.records.schema)
 
     @cached_property
-    def _unpadded(self) -> Columnar:
-        return Columnar(self.schema, self.statistics, None, [])
+    def _unpadded(self) -> ColumnConverter:
+        return ColumnConverter(self.schema, self.statistics, None, [])
 
     def _numbers(self, indices: Any) -> Offsets:
         """Returns a user's indices as record numbers. Negative ones count from the end."""

@@ -50,13 +50,13 @@ class MapDataset(data.Dataset):
 
     def __getitem__(self, index: SupportsIndex) -> dict[str, Any]:
         number, block = self._reader.read_one(index)
-        row: dict[str, Any] = Rows(self._source, self._reader.decode_parts(block, [number]))[0]
+        row: dict[str, Any] = Rows(self._source, self._reader.decode_mixed(block, [number]))[0]
         return row
 
     def __getitems__(self, indices: Sequence[int]) -> Sequence[dict[str, Any]]:
         if _has_own_getitem(type(self)):
             return [self[index] for index in indices]
-        return Rows(self._source, self._reader.take_parts(indices))
+        return Rows(self._source, self._reader.take_mixed(indices))
 
 
 def _has_own_getitem(kind: type[MapDataset]) -> bool:
