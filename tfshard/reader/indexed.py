@@ -6,7 +6,6 @@ shards at once, so a shard costs only two Python calls.
 
 import os
 import threading
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
@@ -28,11 +27,10 @@ from tfshard.reader.records import Overview, ReadLimit
 from tfshard.reader.shard_reader import TRUSTED_RECORD_BYTES, ShardReader
 from tfshard.schemas import Schema
 from tfshard.storage import is_local
-from tfshard.tfrecord.compressed import SlowSeekWarning, UnreadableError
+from tfshard.tfrecord.compressed import InflateCursors, SlowSeekWarning, UnreadableError
 from tfshard.tfrecord.open_files import OpenFiles
 
 _SHARDS_AT_ONCE = 32
-_MAX_CURSORS = 16
 # Remote indexes this small are fetched whole, which spares later look-ups a round trip.
 _KEPT_INDEX_BYTES = 8 << 20
 _KEPT_INDEXES_BYTES = 128 << 20
@@ -51,13 +49,13 @@ class _ShardRows(NamedTuple):
 class _ShardCache:
     """One process's open files, readers and locks, which a fork or a pickle must not inherit."""
 
-    def __init__(self, selection: ShardSelection) -> None:
+    def __init__(self, selection: ShardSelection, slow_seek: SlowSeekWarning) -> None:
         self.pid = os.getpid()
         self.folder, self.shards = selection.folder, selection.shards
         self.firsts = offsets_from(np.array([shard.records for shard in self.shards], np.int64))
         self.files = OpenFiles(selection.store)
         self.readers: dict[int, ShardReader] = {}
-        self.cursors: deque[ShardReader] = deque()
+        self.cursors = InflateCursors(slow_seek.warn)
         self._taken = 0
         self._counting = threading.Lock()
         self._local: LocalTake | None = None
@@ -82,8 +80,10 @@ class _ShardCache:
     def reader(self, position: int) -> ShardReader:
         if position not in self.readers:
             shard = self.shards[position]
-            keep = self.keeps_index(shard)
-            self.readers.setdefault(position, ShardReader(self.files, self.folder, shard, keep))
+            reader = ShardReader(
+                self.files, self.cursors, self.folder, shard, self.keeps_index(shard)
+            )
+            self.readers.setdefault(position, reader)
         return self.readers[position]
 
     def parts(self, numbers: Offsets) -> tuple[list[_ShardRows], Offsets]:
@@ -135,7 +135,7 @@ class IndexedRecords:
             pairs = _consecutive_pairs(parts, records)
             if limit and (count := limit(_sizes(pairs))) < len(pairs):
                 return self.block(start, start + count)
-            return self._fetch(cache, parts, records, pairs, consecutive=True)
+            return self._fetch(parts, records, pairs, consecutive=True)
 
     def take(self, numbers: Offsets, limit: ReadLimit | None = None) -> Block:
         if not len(numbers):
@@ -155,7 +155,7 @@ class IndexedRecords:
             pairs = (_consecutive_pairs if consecutive else _scattered_pairs)(parts, records)
             if limit and (count := limit(_sizes(pairs)[order])) < len(numbers):
                 return self.take(numbers[:count])
-            return self._fetch(cache, parts, records, pairs, consecutive).take(order)
+            return self._fetch(parts, records, pairs, consecutive).take(order)
 
     def head(self, start: int, count: int, step: int) -> Iterator[tuple[Block, Schema]]:
         stop, limit = start + count, read_limit(1, remote=False)
@@ -200,7 +200,7 @@ class IndexedRecords:
         """Gives this process's cache, and drops it if the read fails."""
         cache = self._cache
         if cache is None or cache.pid != os.getpid():
-            cache = self._cache = _ShardCache(self.selection)
+            cache = self._cache = _ShardCache(self.selection, self._slow_seek)
         try:
             yield cache
         except TfshardError as error:
@@ -211,12 +211,7 @@ class IndexedRecords:
             raise
 
     def _fetch(
-        self,
-        cache: _ShardCache,
-        parts: list[_ShardRows],
-        records: Offsets,
-        pairs: NDArray[np.void],
-        consecutive: bool,
+        self, parts: list[_ShardRows], records: Offsets, pairs: NDArray[np.void], consecutive: bool
     ) -> Block:
         """Reads the records that `pairs` describe, and proves that they are the ones indexed."""
         counts = [rows.stop - rows.start for _, rows in parts]
@@ -235,14 +230,6 @@ class IndexedRecords:
         offsets = offsets_from(sizes)
         block = Block(allocate(int(offsets[-1])), offsets)
 
-        def on_restart(reader: ShardReader, wasteful: bool) -> None:
-            if reader not in cache.cursors.copy():
-                cache.cursors.append(reader)
-            if len(cache.cursors) > _MAX_CURSORS:
-                cache.cursors.popleft().drop_cursor()
-            if wasteful:
-                self._slow_seek.warn(reader.url)
-
         def read_records(reader: ShardReader, rows: slice) -> None:
             firsts = lasts = rows
             if consecutive:
@@ -250,7 +237,7 @@ class IndexedRecords:
             elif reader.is_streamed:
                 self._slow_seek.warn(reader.url)
             try:
-                reader.read(starts[firsts], stops[lasts], block.data, offsets[firsts], on_restart)
+                reader.read(starts[firsts], stops[lasts], block.data, offsets[firsts])
             except UnreadableError as error:
                 raise reader.unreadable(error) from None
 

@@ -4,7 +4,6 @@ import os
 import struct
 import threading
 from bisect import bisect_right
-from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
@@ -20,7 +19,7 @@ from tfshard.format.manifest import Shard
 from tfshard.storage import File, Store, is_local, resolve
 from tfshard.storage.urls import display_url, scheme, split_root
 from tfshard.tfrecord import sniff
-from tfshard.tfrecord.compressed import InflateCursor, UnreadableError, read_flushed
+from tfshard.tfrecord.compressed import InflateCursors, UnreadableError, read_flushed
 from tfshard.tfrecord.open_files import OpenFiles, gather
 from tfshard.tfrecord.stream import RecordPlace
 
@@ -56,7 +55,9 @@ class ShardReader:
     The ranges that it is given are in ascending order and do not overlap.
     """
 
-    def __init__(self, files: OpenFiles, folder: str, shard: Shard, keep_index: bool = False):
+    def __init__(
+        self, files: OpenFiles, cursors: InflateCursors, folder: str, shard: Shard, keep_index: bool
+    ) -> None:
         if shard.index is None:
             raise DataError(
                 f"{display_url(folder)}: the manifest gives {display_url(shard.path)} no index."
@@ -65,20 +66,18 @@ class ShardReader:
         self.url = locate_file(folder, shard.path)
         self.index_url = locate_file(folder, shard.index)
         self.is_remote = not (is_local(self.url) and is_local(self.index_url))
-        self._files = files
+        self._files, self._cursors = files, cursors
         self._keep_index = keep_index and not is_local(self.index_url)
         self._kept: Bytes | None = None
         self._header: IndexHeader | None = None
         self._index_is_sound = False
-        self._cursor: InflateCursor | None = None
-        self._cursor_lock = threading.Lock()
         # Threads that begin on a remote shard together would each make its first requests.
         self._opening = threading.RLock()
 
     @classmethod
     def alone(cls, store: Store, folder: str, shard: Shard) -> "ShardReader":
         """Returns a reader that shares its open files with no other."""
-        return cls(OpenFiles(store), folder, shard)
+        return cls(OpenFiles(store), InflateCursors(), folder, shard, keep_index=False)
 
     @property
     def header(self) -> IndexHeader:
@@ -147,36 +146,15 @@ class ShardReader:
         else:
             gather(file, positions, positions + _PAIR_BYTES, out, targets)
 
-    def read(
-        self,
-        starts: Offsets,
-        stops: Offsets,
-        out: Bytes,
-        targets: Offsets,
-        on_restart: Callable[["ShardReader", bool], None] | None = None,
-    ) -> None:
-        """Reads ranges of the stream of records. Raises UnreadableError where it cannot inflate.
-
-        `on_restart` hears when a streamed shard is inflated from its start, and if that is a waste.
-        """
+    def read(self, starts: Offsets, stops: Offsets, out: Bytes, targets: Offsets) -> None:
+        """Reads ranges of the record stream. Raises UnreadableError where it cannot inflate."""
         file = self.file()
         if self.shard.compression == "none":
             gather(file, starts, stops, out, targets)
         elif not self.is_streamed:
             read_flushed(file, self._index(), self.header, starts, stops, out, targets)
         else:
-            with self._cursor_lock:
-                # Taken away while in use, so that one that fails is never used again.
-                cursor, self._cursor = self._cursor, None
-                if cursor is None or cursor.position > starts[0]:
-                    if on_restart:
-                        on_restart(self, cursor is not None and starts[0] > 0)
-                    cursor = InflateCursor(file, self.shard.compression)
-                cursor.read(starts, stops, out, targets)
-                self._cursor = cursor
-
-    def drop_cursor(self) -> None:
-        self._cursor = None
+            self._cursors.read(file, self.shard.compression, starts, stops, out, targets)
 
     def place(self, record: int) -> RecordPlace:
         return RecordPlace(self.url, record, self._offset(record), self.shard.compression)

@@ -19,10 +19,10 @@ from tfshard.reader.extents import FileExtents
 from tfshard.reader.records import Overview, ReadLimit
 from tfshard.schemas import Schema
 from tfshard.schemas.infer import Inference, infer
-from tfshard.storage import FileInfo, Store, is_local
-from tfshard.storage.files import changed
+from tfshard.storage import Store, is_local
+from tfshard.storage.files import changed_error
 from tfshard.storage.urls import display_url
-from tfshard.tfrecord.compressed import InflateCursor, SlowSeekWarning, UnreadableError
+from tfshard.tfrecord.compressed import InflateCursors, SlowSeekWarning, UnreadableError
 from tfshard.tfrecord.discover import CandidateFiles, FoundShards, find_shards
 from tfshard.tfrecord.open_files import gather
 from tfshard.tfrecord.parallel import Progress, occasional_progress
@@ -30,7 +30,6 @@ from tfshard.tfrecord.scan import ScannedFile, scan_files
 from tfshard.tfrecord.stream import BLOCK_BYTES, RecordPlace, read_placed
 
 _OPEN_FILES = 32
-_CURSORS = 16
 _HEAD_READ_BYTES = 64 << 10
 _QUIET_SCAN_BYTES = 64 << 20  # a smaller scan is over before advice would help
 
@@ -79,11 +78,11 @@ class _ScannedSplit:
 class _FileCache:
     """One process's open files, cursors and locks, which a fork or a pickle must not inherit."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, slow_seek: SlowSeekWarning) -> None:
         self.pid = os.getpid()
         self.open = lru_cache(_OPEN_FILES)(store.open)
-        self.scanning, self.inflating = threading.Lock(), threading.Lock()
-        self.cursors: dict[FileInfo, InflateCursor] = {}
+        self.scanning = threading.Lock()
+        self.cursors = InflateCursors(slow_seek.warn)
 
 
 class UnindexedRecords:
@@ -104,8 +103,8 @@ class UnindexedRecords:
         self._store, self._found, self._columns = store, found, columns
         self._files = [f for f, of in zip(found.files, found.splits, strict=True) if of == split]
         self._scanned_split: _ScannedSplit | None = None
-        self._cache: _FileCache | None = _FileCache(store)
         self._slow_seek = SlowSeekWarning(url)
+        self._cache: _FileCache | None = _FileCache(store, self._slow_seek)
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_cache": None}
@@ -186,7 +185,7 @@ class UnindexedRecords:
     def _file_cache(self) -> _FileCache:
         cache = self._cache
         if cache is None or cache.pid != os.getpid():
-            cache = self._cache = _FileCache(self._store)
+            cache = self._cache = _FileCache(self._store, self._slow_seek)
         return cache
 
     def _scanned(self) -> _ScannedSplit:
@@ -265,20 +264,10 @@ class UnindexedRecords:
             if opened.fileno is not None:  # other reads check the version themselves
                 opened.check()
             return
-        with cache.inflating:
-            # Taken away while in use, so that one that fails is never used again.
-            cursor = cache.cursors.pop(file.info, None)
-            if cursor is None or cursor.position > starts[0]:
-                if cursor and starts[0]:
-                    self._slow_seek.warn(file.url)
-                cursor = InflateCursor(opened, file.compression)
-            try:
-                cursor.read(starts, stops, out, targets)
-            except UnreadableError:
-                raise changed(file.url) from None  # it was whole when it was scanned
-            cache.cursors[file.info] = cursor
-            if len(cache.cursors) > _CURSORS:
-                del cache.cursors[next(iter(cache.cursors))]
+        try:
+            cache.cursors.read(opened, file.compression, starts, stops, out, targets)
+        except UnreadableError:
+            raise changed_error(file.url) from None  # it was whole when it was scanned
 
 
 @dataclass(frozen=True)

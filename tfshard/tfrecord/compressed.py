@@ -3,8 +3,9 @@
 Ranges are in ascending order and do not overlap.
 """
 
+import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from tfshard.tfrecord import inflate as whole_file
 from tfshard.tfrecord.open_files import gather
 
 _INTERVALS_AT_ONCE = 512
+_MAX_CURSORS = 16
 
 
 class UnreadableError(Exception):
@@ -108,6 +110,39 @@ class InflateCursor:
             raise UnreadableError(wanted, str(error)) from None
         self.position += len(self._held) - len(self._newest)
         self._held, self._newest = memoryview(self._newest + chunk), chunk
+
+
+class InflateCursors:
+    """Keeps a cursor in each of the most recently read files. Any number of threads may read.
+
+    `on_rewind` is given a file's URL when a read out of order inflates it from its start again.
+    """
+
+    def __init__(self, on_rewind: Callable[[str], None] | None = None) -> None:
+        self._on_rewind = on_rewind
+        self._cursors: dict[str, InflateCursor] = {}
+        self._locks: dict[str, threading.Lock] = {}
+
+    def read(
+        self,
+        file: File,
+        compression: Compression,
+        starts: Offsets,
+        stops: Offsets,
+        out: Bytes,
+        targets: Offsets,
+    ) -> None:
+        with self._locks.setdefault(file.url, threading.Lock()):
+            # Taken away while in use, so that one that fails is never used again.
+            cursor = self._cursors.pop(file.url, None)
+            if cursor is None or cursor.position > starts[0]:
+                if cursor and starts[0] and self._on_rewind:
+                    self._on_rewind(file.url)
+                cursor = InflateCursor(file, compression)
+            cursor.read(starts, stops, out, targets)
+            self._cursors[file.url] = cursor
+        for url in list(self._cursors)[:-_MAX_CURSORS]:
+            self._cursors.pop(url, None)
 
 
 class SlowSeekWarning:

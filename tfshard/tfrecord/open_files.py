@@ -7,7 +7,7 @@ from tfshard.codec import read_ranges
 from tfshard.codec.buffers import Bytes, Offsets
 from tfshard.errors import StorageError
 from tfshard.storage import File, Store, is_local
-from tfshard.storage.files import changed
+from tfshard.storage.files import changed_error
 from tfshard.storage.urls import display_url
 
 MAX_LOCAL_FILES = 512
@@ -39,6 +39,6 @@ def gather(file: File, starts: Offsets, stops: Offsets, out: Bytes, targets: Off
     try:
         read_ranges(file.fileno, starts, stops, out, targets)
     except EOFError:
-        raise changed(file.url) from None
+        raise changed_error(file.url) from None
     except OSError as error:
         raise StorageError(f"{display_url(file.url)}: cannot read: {error.strerror}.") from error

@@ -16,7 +16,7 @@ from tfshard.format.manifest import Compression
 from tfshard.schemas.infer import Inference, infer
 from tfshard.schemas.observation import Observation
 from tfshard.storage import File, FileInfo, Store
-from tfshard.storage.threads import overlapped
+from tfshard.storage.threads import map_concurrently
 from tfshard.storage.urls import display_url
 from tfshard.tfrecord.discover import FoundShards
 from tfshard.tfrecord.parallel import Progress, map_files
@@ -79,7 +79,9 @@ class FileScan:
                     on_block(item)
                 yield item
 
-        parts = overlapped(_observe, items(), threads) if threads > 1 else map(_observe, items())
+        parts = (
+            map_concurrently(_observe, items(), threads) if threads > 1 else map(_observe, items())
+        )
         return sum(parts, Observation())
 
 

@@ -17,21 +17,21 @@ from tfshard.reader.opening import open as open_dataset
 from tfshard.reader.values.columns import Columns
 from tfshard.reader.windows import read_windows
 from tfshard.torch.collate import to_batch
-from tfshard.torch.rows import Rows, Source
+from tfshard.torch.rows import FilledDataset, LazyRows
 
 Collate = Callable[[Sequence[dict[str, Any]]], Any]
 
 _LEAST_BUFFER_BYTES = 64_000
 
 
-def _source(source: Dataset | str | os.PathLike[str], fill: Any) -> Source:
+def _source(source: Dataset | str | os.PathLike[str], fill: Any) -> FilledDataset:
     if isinstance(source, Dataset) and type(source).__getitem__ is not Dataset.__getitem__:
         warnings.warn(
             f"{type(source).__name__}.__getitem__ is not called, because records are read a batch "
             "at a time. To change them, subclass MapDataset instead, or pass a collate_fn.",
             stacklevel=3,
         )
-    return Source(source if isinstance(source, Dataset) else open_dataset(source), fill)
+    return FilledDataset(source if isinstance(source, Dataset) else open_dataset(source), fill)
 
 
 class MapDataset(data.Dataset):
@@ -50,13 +50,13 @@ class MapDataset(data.Dataset):
 
     def __getitem__(self, index: SupportsIndex) -> dict[str, Any]:
         number, block = self._reader.read_one(index)
-        row: dict[str, Any] = Rows(self._source, self._reader.decode_mixed(block, [number]))[0]
+        row: dict[str, Any] = LazyRows(self._source, self._reader.decode_mixed(block, [number]))[0]
         return row
 
     def __getitems__(self, indices: Sequence[int]) -> Sequence[dict[str, Any]]:
         if _has_own_getitem(type(self)):
             return [self[index] for index in indices]
-        return Rows(self._source, self._reader.take_mixed(indices))
+        return LazyRows(self._source, self._reader.take_mixed(indices))
 
 
 def _has_own_getitem(kind: type[MapDataset]) -> bool:
@@ -144,7 +144,7 @@ class _EpochIterator:
     """Yields one worker's batches. torchdata's StatefulDataLoader saves and restores its state."""
 
     def __init__(
-        self, source: Source, collate: Collate | None, plan: EpochPlan, rank: int, epoch: int
+        self, source: FilledDataset, collate: Collate | None, plan: EpochPlan, rank: int, epoch: int
     ) -> None:
         self._source, self._collate, self._plan, self._rank = source, collate, plan, rank
         info = data.get_worker_info()
@@ -199,12 +199,12 @@ class _EpochIterator:
 
 
 def _batches(
-    source: Source, windows: Iterator[EpochWindow], as_rows: bool
-) -> Iterator[Columns | Rows]:
+    source: FilledDataset, windows: Iterator[EpochWindow], as_rows: bool
+) -> Iterator[Columns | LazyRows]:
     for records, size in read_windows(reader_of(source.dataset), windows):
         if as_rows:
             for start in range(0, records.num_rows, size):
-                yield Rows(source, records.slice(start, size))
+                yield LazyRows(source, records.slice(start, size))
         else:
             yield from source.split(records, size)
 

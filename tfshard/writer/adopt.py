@@ -10,7 +10,7 @@ from tfshard.format.manifest import Compression, Shard
 from tfshard.schemas import Schema
 from tfshard.schemas.adoption import apply_entries
 from tfshard.schemas.infer import infer
-from tfshard.schemas.observation import Observation, Packed
+from tfshard.schemas.observation import Observation, PackedObservation
 from tfshard.schemas.schema_file import SchemaFile
 from tfshard.storage import FileInfo, Store
 from tfshard.storage.urls import display_url
@@ -26,7 +26,7 @@ class AdoptedFile:
     index_url: str
     compression: Compression
     crc32c: int
-    observation: Packed
+    observation: PackedObservation
 
 
 @dataclass(frozen=True)

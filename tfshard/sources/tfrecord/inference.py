@@ -8,7 +8,7 @@ from tfshard.errors import DataError, TfshardError, quoted
 from tfshard.schemas import Feature, Schema
 from tfshard.schemas.infer import RAW_SCHEMA, Inference, infer
 from tfshard.schemas.layout import check_schema
-from tfshard.schemas.observation import Packed
+from tfshard.schemas.observation import PackedObservation
 from tfshard.schemas.schema import declared_feature
 from tfshard.schemas.stored_form import counts_differently, is_misread, stored_keys
 from tfshard.schemas.widening import merge_columns
@@ -17,7 +17,9 @@ from tfshard.sources.source import InferredColumns, Surveys
 from tfshard.sources.tfrecord.listed_shards import ListedShard, schema_of
 from tfshard.storage.urls import display_url
 
-RecordSurveys = Surveys[ListedShard | None, Packed | None]  # no evidence where an index was read
+RecordSurveys = Surveys[
+    ListedShard | None, PackedObservation | None
+]  # no evidence where an index was read
 
 
 @dataclass(frozen=True)

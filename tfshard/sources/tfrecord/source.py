@@ -16,7 +16,7 @@ from tfshard.codec import Block, Codec, RecordError
 from tfshard.codec.observe import stray_rows
 from tfshard.errors import DataError, Fault
 from tfshard.schemas import Schema
-from tfshard.schemas.observation import Packed
+from tfshard.schemas.observation import PackedObservation
 from tfshard.schemas.padding import null_bytes, unpadded_type
 from tfshard.schemas.stored_form import is_misread
 from tfshard.sources.read_options import ReadOptions
@@ -49,7 +49,7 @@ _LARGEST_DECODED_NULL = 64 << 10
 _BAD_ROW_ADVICE = "Change the schema file to fit it"
 
 
-class TFRecordSource(RecordSource[ListedShard | None, Packed | None, DecodingPlan]):
+class TFRecordSource(RecordSource[ListedShard | None, PackedObservation | None, DecodingPlan]):
     """Reads TFRecord files. A partition's detail is its file's entry in a manifest, if any."""
 
     has_hive_keys = False
@@ -76,7 +76,7 @@ class TFRecordSource(RecordSource[ListedShard | None, Packed | None, DecodingPla
 
     def survey(
         self, partition: Partition[ListedShard | None], options: ReadOptions
-    ) -> Survey[Packed | None]:
+    ) -> Survey[PackedObservation | None]:
         if partition.detail and partition.detail.by_index:
             return Survey(partition.start, partition.stop, partition.stop - partition.start, None)
         with options.store.open(partition.file) as file:
