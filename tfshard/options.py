@@ -418,11 +418,3 @@ _REQUIRES = [("split_key", "split"), ("seed", "shuffle"), ("allow_duplicates", "
 
 def flag_name(name: str) -> str:
     return "--" + name.replace("_", "-")
-
-
-Check = Parser  # RENAME
-flag = parse_switch  # RENAME
-one_of = choice_parser  # RENAME
-paths = parse_paths  # RENAME
-size = parse_size  # RENAME
-whole = integer_parser  # RENAME
