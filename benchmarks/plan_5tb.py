@@ -40,7 +40,7 @@ from tfshard.storage import FileInfo, Store
 from tfshard.writer import commit, shuffle
 from tfshard.writer.formats.tfrecord import TFRecordShards
 from tfshard.writer.new_manifest import build_manifest
-from tfshard.writer.runs import Part, Run, RunFolder
+from tfshard.writer.runs import Run, RunFolder, RunPart
 from tfshard.writer.shard_plan import planned_files
 from tfshard.writer.staged_shards import plan_staged_shards
 from tfshard.writer.summary import SegmentSummary, add_up
@@ -87,7 +87,7 @@ def make_runs(folder: str, prefix: str, count: int) -> list[Run]:
         if number and number % 30_000 == 0:  # a file can have only so many links
             template = sparse_copy(template, parts, Path(folder, f"{name}-template"))
         os.link(template, Path(folder, name))
-        runs.append(Run(name, tuple(Part(name, *part) for part in parts), summary))
+        runs.append(Run(name, tuple(RunPart(name, *part) for part in parts), summary))
     return runs
 
 

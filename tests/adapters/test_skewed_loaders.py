@@ -47,9 +47,9 @@ def test_a_stream_stays_near_its_buffer_size(folder, block_sizes, monkeypatch, s
 def test_records_that_python_hands_to_tensorflow_come_in_bounded_blocks(
     tf, folder, block_sizes, monkeypatch
 ):
-    from tfshard import tensorflow
+    from tfshard.tensorflow import loading
 
-    monkeypatch.setattr(tensorflow, "_tensorflow_reaches", lambda *_: False)
-    batches = tensorflow.load(folder, batch_size=100)
+    monkeypatch.setattr(loading, "_tensorflow_reaches", lambda *_: False)
+    batches = loading.load(folder, batch_size=100)
     assert np.concatenate([batch["id"] for batch in batches]).tolist() == list(range(COUNT))
     assert max(block_sizes) <= 2 * BLOCK_BYTES < 40e6
