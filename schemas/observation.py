@@ -123,6 +123,3 @@ class PackedObservation:
 
 def _too_many(keys: tuple[FeatureKey, ...]) -> bool:
     return len(keys) > MAX_KEYS or sum(len(key.name) for key in keys) > _MAX_KEY_BYTES
-
-
-Packed = PackedObservation  # RENAME

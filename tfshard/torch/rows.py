@@ -197,7 +197,3 @@ def _item(value: Any) -> Any:
             return None
         return value if value.mask.any() else value.data
     return value
-
-
-Source = FilledDataset  # RENAME
-Rows = LazyRows  # RENAME

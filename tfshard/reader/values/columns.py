@@ -187,6 +187,3 @@ def _masked_if_nullable(form: _ColumnForm, values: Array, nulls: Array | None) -
     if nulls is None and not form.nullable:
         return values
     return with_nulls(values, np.zeros(values.shape, np.bool_) if nulls is None else nulls)
-
-
-Columnar = ColumnConverter  # RENAME

@@ -93,7 +93,3 @@ def _target_spec(feature: Feature, nullable: bool) -> _TargetSpec | None:
     if feature.required or dtype.kind == "b":
         return None
     return _TargetSpec(dtype, None, filler_of(dtype).tobytes())
-
-
-Parts = MixedBatch  # RENAME
-Scalars = ScalarDecoder  # RENAME
