@@ -37,6 +37,8 @@ test-full: $(VENV)/.has-test-all install
 # The smoke test on the oldest Python and the lowest versions that pyproject.toml allows.
 # The dataflow extra is left out: it only adds to Beam, and would raise protobuf above its floor.
 test-floors: EXTRAS := ray,s3,tensorflow,torch
+# The google-api-core that goes with this protobuf announces the end of Python 3.11 on stderr.
+test-floors: export PYTHONWARNINGS := ignore:You are using a Python version:FutureWarning
 test-floors: $(BIN)/uv
 	.ci/make-venv $(BIN)/uv $(OLDEST_PYTHON) $(VENV)/floors
 	$(BIN)/uv pip compile --quiet --python $(VENV)/floors --resolution lowest-direct --no-deps \
