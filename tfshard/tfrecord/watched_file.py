@@ -60,6 +60,3 @@ class ChecksummedFile(WatchedFile):
         self._crc32c = crc32c(data, self._crc32c)
         if self._advance:
             self._advance(len(data))
-
-
-watched = WatchedFile  # RENAME
