@@ -44,6 +44,7 @@ SOURCES = {
     "lines": Registration("tfshard.sources.lines", mixes=True, is_text=True),
     "arrow": Registration("tfshard.sources.arrow_ipc", "arrow arrows feather ipc", mixes=True),
     "npy": Registration("tfshard.sources.npy.source", "npy npz", mixes=True),
+    "orc": Registration("tfshard.sources.orc", "orc"),
     TFRECORD: Registration("tfshard.sources.tfrecord.source", mixes=True),
     SMALL_FILES: Registration(
         "tfshard.sources.small_files",
