@@ -22,6 +22,7 @@ from tfshard.job.output import claim_output
 from tfshard.job.start import InputList
 from tfshard.job.steps import writing_step
 from tfshard.reader.shard_reader import locate_file
+from tfshard.registry import TFRECORD
 from tfshard.sources.input_file import InputFile
 from tfshard.sources.listing.own_output import OwnOutput
 from tfshard.storage import FileInfo
@@ -29,7 +30,7 @@ from tfshard.tfrecord.discover import Found, find_shards
 from tfshard.transforms.for_each import for_each
 from tfshard.transforms.writing import COUNTERS
 from tfshard.writer import commit, dali, repair
-from tfshard.writer.adopt import Adopted, adopt_file, settle
+from tfshard.writer.adopt import AdoptedFile, adopt_file, build_adoption
 from tfshard.writer.commit import Attempt
 from tfshard.writer.history import History, with_history
 
@@ -54,7 +55,7 @@ class _AdoptionTask:
 @dataclass(frozen=True)
 class _IndexedFile:
     number: int
-    adopted: Adopted
+    adopted: AdoptedFile
     dali: dict[str, int]  # the CRC32C of the DALI index that was written, by its path
 
 
@@ -107,7 +108,7 @@ def list_step(path: str, output: str, with_dali: bool, context: JobContext) -> I
         yield from _plan_repairs(output, manifest, manifest.shards, with_dali, context)
         return
     found = find_shards(store, path, output)
-    listing = InputList(InputFile(file, "tfrecord") for file in found.files)
+    listing = InputList(InputFile(file, TFRECORD) for file in found.files)
     job = _job_digest(with_dali, context, listing.digest)
     if manifest and is_adopted(manifest):
         # Adopting again, just to record the DALI indexes, would lose the declared types.
@@ -231,9 +232,9 @@ def commit_step(
     if attempt.reconcile():
         return attempt.output
     in_order = sorted(indexed, key=lambda file: file.number)
-    wanted = context.read_options("tfrecord").wanted
+    wanted = context.read_options(TFRECORD).wanted
     files = [file.adopted for file in in_order]
-    adoption = settle(files, started.splits, attempt.output, wanted, context.declared)
+    adoption = build_adoption(files, started.splits, attempt.output, wanted, context.declared)
     dali_indexes = {**started.dali, **{p: crc for file in in_order for p, crc in file.dali.items()}}
     manifest = Manifest(
         written_by=f"tfshard {VERSION}",

@@ -20,6 +20,7 @@ from tfshard.job.start import InputList, find_inputs
 from tfshard.job.survey import Segment
 from tfshard.job.table_reader import read_segment
 from tfshard.options import DEFAULT_SPLIT, Options, parse_paths
+from tfshard.registry import TFRECORD
 from tfshard.sources.input_file import InputFile
 from tfshard.sources.read_options import TEXT_OPTIONS
 from tfshard.sources.source import RecordSource
@@ -88,7 +89,7 @@ class ReadTFRecords(_Read):
         *,
         split: str | None = None,
     ) -> None:
-        super().__init__(inputs, split, {"format": "tfrecord", "storage_options": storage_options})
+        super().__init__(inputs, split, {"format": TFRECORD, "storage_options": storage_options})
 
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
         segments, job = self._segments(begin)

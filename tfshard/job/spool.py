@@ -17,6 +17,7 @@ from tfshard.format.commits import commit_after, digest_of, read_current
 from tfshard.job.context import JobContext
 from tfshard.job.history.input_lists import SPOOLED_SCHEME
 from tfshard.options import SPLIT_NAME
+from tfshard.registry import TFRECORD
 from tfshard.sources.input_file import InputFile
 from tfshard.sources.memory.objects import to_batches
 from tfshard.sources.registered import source_named
@@ -73,7 +74,7 @@ class Spool:
 
     def add_records(self, payloads: list[bytes]) -> InputFile:
         """Saves serialized records as one TFRecord file."""
-        return self._save(Block.frame(payloads).data.data, "tfrecord")
+        return self._save(Block.frame(payloads).data.data, TFRECORD)
 
     def _save(self, data: pa.Buffer | memoryview, format: str) -> InputFile:
         store = self.attempt.store
