@@ -37,6 +37,8 @@ def read(request, tmp_path):
         ["LÉVÊQUE", "BÈGUE", "ÉTIENNE"],
         ["Etta Borzomì", "Niccolò"],
         ["café €"],
+        ["¥ 3", "É 3"],
+        ["CRIAÇÃO", "Þórður", "dit\xa0«\xa0ok"],
         ["½ cup", "5°C", "it\u2019s", "§ a"],
         ["Müller"] * 200 + ["plain"] * 200,
     ],
@@ -76,6 +78,7 @@ def test_utf8_far_below_broken_rows_is_not_garbled(read):
     [
         ("Москва и Петербург", "cp1251"),
         ("Москва и Петербург", "koi8-r"),
+        ("РОМАНОВ СТЕПАНОВ ДМИТРИЕВ", "cp1251"),
         ("Θεσσαλονίκη και Αθήνα", "cp1253"),
         ("東京都の表", "shift_jis"),
         ("北京是中国的首都", "gbk"),

@@ -28,8 +28,9 @@ _OTHER_SCRIPTS = (
     *("cp1251", "koi8-r", "cp866", "cp1253", "cp1255", "cp1256", "cp874"),
     *("cp932", "euc-jp", "gb18030", "big5", "cp949"),
 )
-# Given a few accents or symbols, chardet ranks another script first by up to half of this.
-_CLEAR_LEAD = 0.05
+# Given a few accents or symbols, chardet often ranks another script first. So that one must be
+# this many times as likely as Windows-1252, and above the scores that any bytes get.
+_CLEAR_LEAD, _NOISE = 15, 0.005
 # Windows-1252 forms valid UTF-8 now and then, as in NESCAFÉ®, but this much more rarely than not.
 _INVALID_PER_ACCIDENT = 50
 _SAMPLE_BYTES = 2048
@@ -65,10 +66,14 @@ class EncodingEvidence:
         # chardet rules out UTF-8 for one broken byte, which would garble all the intact rows.
         if self.invalid <= _INVALID_PER_ACCIDENT * self.valid:
             return False
+        # It also takes a lone ¥ or É for another script, whose words have runs of such bytes.
+        if not re.search(rb"[\x80-\xff]{3}", self.sample):
+            return True
         printable = re.sub(rb"[\0-\t\v-\x1f]", b" ", self.sample)  # or chardet calls it binary
         scores = _detect(printable, (*_WESTERN, *_OTHER_SCRIPTS))
         western = max(scores.get(name, 0) for name in _WESTERN)
-        return all(scores.get(name, 0) <= western + _CLEAR_LEAD for name in _OTHER_SCRIPTS)
+        other = max(scores.get(name, 0) for name in _OTHER_SCRIPTS)
+        return other <= _CLEAR_LEAD * western + _NOISE
 
 
 @dataclass(frozen=True)
@@ -101,8 +106,9 @@ def detect_utf16(head: bytes) -> str | None:
 
 def decode_provisionally(data: bytes) -> str:
     """Decode text for a survey, which comes before the encoding of the whole file is known."""
-    found = EncodingEvidence.of(data)
-    return data.decode("cp1252" if found.invalid > found.valid else "utf-8", "replace")
+    invalid = _count_invalid(data)
+    is_mostly_invalid = invalid and invalid > EncodingEvidence.of(data).valid
+    return data.decode("cp1252" if is_mostly_invalid else "utf-8", "replace")
 
 
 def decoding_fault(text: bytes, encoding: str) -> str | None:
