@@ -107,3 +107,10 @@ def test_stray_zero_bytes_do_not_make_a_file_utf16(read_csv):
 )
 def test_types_are_inferred_from_the_decoded_cells(read_csv, content):
     assert read_csv(content, lenient=True).columns["n"][0] == 1234
+
+
+def test_a_broken_byte_in_a_cell_of_several_lines_makes_one_bad_row(read_csv):
+    result = read_csv("a,b\n1,é\n".encode() + b'2,"x\xe9,1\ny,2\nz,3"\n3,ok\n', lenient=True)
+    [(_, origin, fault)] = result.faults
+    assert (origin.place, result.good_rows) == ("line 3", [(1, "é"), (3, "ok")])
+    assert "--encoding" in fault.advice

@@ -68,7 +68,8 @@ def split_cells(
     edits = _TextEdits(buffer)
     delimiters = buffer.delimiters(dialect)
     left_open = _requote(edits, delimiters, stops, layout)
-    bad |= _mend_cell_counts(edits, delimiters, stops, blank, layout) | left_open
+    misshapen = _mend_cell_counts(edits, delimiters, stops, blank, layout) | left_open
+    bad |= misshapen
     if dialect.padded:
         _unpad(edits, layout)
     if plain_escapes:  # pyarrow would drop them, so each is escaped in its turn
@@ -81,20 +82,21 @@ def split_cells(
     cells = Cells(parsed, starts[rows], stops[rows], rows, bad, skipped_blanks)
     if not bad:
         return cells
-    cells = _count_swallowed_lines(cells, buffer, layout, is_bad, list(left_open))
+    cells = _count_swallowed_lines(cells, buffer, layout, list(misshapen), list(left_open))
     good = ~is_bad[cells.rows]
     return replace(cells, columns=[take(c, np.cumsum(good) - 1, good) for c in parsed])
 
 
 def _count_swallowed_lines(
-    cells: Cells, buffer: CsvBuffer, layout: CsvLayout, is_bad: Flags, left_open: list[int]
+    cells: Cells, buffer: CsvBuffer, layout: CsvLayout, misshapen: list[int], left_open: list[int]
 ) -> Cells:
     """Make a bad row of each line that a stray quote or escape joined, so the limit counts it."""
     lines = spanned_lines(buffer, layout, escaped_too=True)
     if lines is None:
         return cells
     counts, full = lines.count_by_row(len(buffer))
-    spanning = is_bad & (counts > 1)
+    # A row that is bad only for its bytes stays one row: the survey may not know the encoding.
+    spanning = np.isin(np.arange(len(buffer)), misshapen) & (counts > 1)
     swallowing = spanning & (2 * full > counts) & (layout.width > 1)
     swallowing[left_open] = spanning[left_open]
     bad = dict(cells.bad)
