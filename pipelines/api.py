@@ -10,11 +10,11 @@ from typing import Any, TypeVar, Unpack
 from tfshard.errors import UsageError
 from tfshard.format.manifest import Manifest
 from tfshard.options import StrPath
-from tfshard.pipelines import jobs
+from tfshard.pipelines import launch
+from tfshard.pipelines.dry_run import Preview
+from tfshard.pipelines.dry_run import preview as preview_job
 from tfshard.pipelines.job import CONVERT_KEYWORDS, INDEX_KEYWORDS, Job
 from tfshard.pipelines.keywords import ConvertKeywords, IndexKeywords
-from tfshard.pipelines.preview import Preview
-from tfshard.pipelines.preview import preview as preview_job
 from tfshard.pipelines.progress import python_progress
 from tfshard.storage import Store
 
@@ -66,7 +66,7 @@ def convert(
     """
     job = _job(options, inputs=inputs, output=output)
     with python_progress(progress) as listener:
-        outcome = jobs.run_convert(job, listener)
+        outcome = launch.run_convert(job, listener)
     return _manifest(outcome)
 
 
@@ -102,7 +102,7 @@ def write(
         raise UsageError("tfshard.write takes data in memory. For files, call tfshard.convert.")
     job = _job(options, output=output)
     with python_progress(progress) as listener:
-        outcome = jobs.run_write(data, job, listener)
+        outcome = launch.run_write(data, job, listener)
     return _manifest(outcome)
 
 
@@ -123,10 +123,10 @@ def index(
     """
     if unknown := [name for name in options if name not in INDEX_KEYWORDS]:
         raise UsageError(f"index has no option {unknown[0]}. It has: {', '.join(INDEX_KEYWORDS)}.")
-    output = output or jobs.index_folder(os.fspath(path), Store(options.get("storage_options")))
+    output = output or launch.index_folder(os.fspath(path), Store(options.get("storage_options")))
     job = _job(options, inputs=path, output=output)
     with python_progress(progress) as listener:
-        outcome = jobs.run_index(job, dali, listener)
+        outcome = launch.run_index(job, dali, listener)
     return _manifest(outcome)
 
 
@@ -143,7 +143,7 @@ def _job(options: Mapping[str, Any], **paths: Any) -> Job:
     return job
 
 
-def _manifest(outcome: jobs.JobOutcome) -> Manifest:
+def _manifest(outcome: launch.JobOutcome) -> Manifest:
     assert outcome.manifest
     _log_warnings(outcome.new_warnings)
     return outcome.manifest

@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfshard.errors import DataError, Fault, RowsError, quoted
+from tfshard.errors import DataError, RowFault, RowsError, quoted
 from tfshard.schemas.casting import CAST_ERRORS, Narrowing, OverflowsError, cast, failing_rows
 from tfshard.schemas.mapping import KEPT_ADVICE, ColumnMapping
-from tfshard.schemas.padding import (
+from tfshard.schemas.null_sizes import (
     MAX_BATCH_PADDING,
     check_null,
     check_padding,
@@ -36,22 +36,22 @@ def display_value(value: pa.Scalar) -> Any:
 
 def _faults(
     array: pa.Array, convert: Callable[[pa.Array], object], name: str, expected: str, most: int
-) -> list[Fault]:
+) -> list[RowFault]:
     faults = []
     for row, error in islice(failing_rows(array, convert), most):
         # Without extension types, whose scalars may run code: Ray's objects unpickle themselves.
         found = quoted(display_value(cast(array.slice(row, 1), plain_type(array.type))[0]))
         if isinstance(error, OverflowsError):
             reason = f"{found} would become infinite as {expected}"
-            faults.append(Fault(row, name, reason, "Add --lossless to keep float64 exact"))
+            faults.append(RowFault(row, name, reason, "Add --lossless to keep float64 exact"))
         else:
-            faults.append(Fault(row, name, f"expected {expected}, found {found}"))
+            faults.append(RowFault(row, name, f"expected {expected}, found {found}"))
     return faults
 
 
 def align(
     batch: pa.RecordBatch, schema: pa.Schema, most: int
-) -> tuple[pa.RecordBatch, list[Fault]]:
+) -> tuple[pa.RecordBatch, list[RowFault]]:
     """Give a file's batch the column order and widened types of all files.
 
     Values that do not fit become null, and up to `most` for each column come back as faults.
@@ -144,7 +144,7 @@ class Conformer:
                 if feature.name in mapping.kept:
                     advice = KEPT_ADVICE
                 faults += [
-                    Fault(row, name, "expected a value, found none", advice)
+                    RowFault(row, name, "expected a value, found none", advice)
                     for row in pc.indices_nonzero(array.is_null())[: self._most].to_pylist()
                 ]
             columns.append(array)

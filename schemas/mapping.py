@@ -369,6 +369,3 @@ def _default(entry: Entry, feature: Feature) -> Any:
             f"feature {quoted(entry.name)}: its default, {quoted(entry.default)}, is not "
             f"{type_name(feature.type)}. Correct the schema file."
         ) from None
-
-
-Mapping = ColumnMapping  # RENAME

@@ -16,7 +16,7 @@ from tfshard.errors import (
 if TYPE_CHECKING:
     from tfshard.format.manifest import Manifest
     from tfshard.pipelines.api import convert, index, preview, write
-    from tfshard.pipelines.preview import Preview
+    from tfshard.pipelines.dry_run import Preview
     from tfshard.reader.dataset import Dataset
     from tfshard.reader.opening import open
     from tfshard.schemas import Feature, Schema
@@ -46,7 +46,7 @@ _LAZY_MODULES = {
     "Dataset": "tfshard.reader.dataset",
     "Feature": "tfshard.schemas",
     "Manifest": "tfshard.format.manifest",
-    "Preview": "tfshard.pipelines.preview",
+    "Preview": "tfshard.pipelines.dry_run",
     "Schema": "tfshard.schemas",
     "convert": "tfshard.pipelines.api",
     "index": "tfshard.pipelines.api",

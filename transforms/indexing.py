@@ -26,7 +26,7 @@ from tfshard.registry import TFRECORD
 from tfshard.sources.input_file import InputFile
 from tfshard.sources.listing.own_output import OwnOutput
 from tfshard.storage import FileInfo
-from tfshard.tfrecord.discover import Found, find_shards
+from tfshard.tfrecord.discover import FoundShards, find_shards
 from tfshard.transforms.for_each import for_each
 from tfshard.transforms.writing import COUNTERS
 from tfshard.writer import commit, dali, repair
@@ -169,7 +169,7 @@ def _count_written(_: str) -> None:
 def _start_adoption(
     attempt: Attempt,
     own: OwnOutput,
-    found: Found,
+    found: FoundShards,
     listing: InputList,
     with_dali: bool,
     context: JobContext,

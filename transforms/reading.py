@@ -26,7 +26,7 @@ from tfshard.sources.read_options import TEXT_OPTIONS
 from tfshard.sources.source import RecordSource
 from tfshard.storage.urls import display_url
 from tfshard.transforms.for_each import for_each
-from tfshard.transforms.seeds import CreatePaths
+from tfshard.transforms.job_inputs import CreatePaths
 from tfshard.transforms.surveying import JobPlan, SurveyInputs
 
 Path = str | os.PathLike[str]

@@ -12,7 +12,7 @@ from tfshard.options import Options
 from tfshard.schemas import Schema
 from tfshard.schemas.conform import Conformer
 from tfshard.schemas.layout import check_schema
-from tfshard.schemas.mapping import Mapping, map_columns
+from tfshard.schemas.mapping import ColumnMapping, map_columns
 from tfshard.schemas.schema import require_columns
 from tfshard.schemas.widening import merge_columns
 from tfshard.transforms.shipping import ship_package
@@ -43,7 +43,7 @@ class EncodeRecords(beam.PTransform):
 
     def expand(self, batches: beam.PCollection) -> beam.PCollection:
         ship_package(batches.pipeline)
-        conform = Conformer(Mapping(self._schema, tuple(self._schema.names), {}), 1)
+        conform = Conformer(ColumnMapping(self._schema, tuple(self._schema.names), {}), 1)
         records = batches | beam.FlatMap(_encode, conform, Codec(self._schema), self._schema.names)
         records.tfshard_schema = self._schema  # bytes cannot carry it to WriteDataset
         return records

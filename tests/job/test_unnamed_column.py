@@ -5,8 +5,8 @@ import pytest
 
 import tfshard
 from support.jobs import columns, parquet, text_file
+from tfshard.pipelines.dry_run import preview
 from tfshard.pipelines.job import Job
-from tfshard.pipelines.preview import preview
 
 
 @pytest.fixture

@@ -12,8 +12,8 @@ import pytest
 
 import tfshard
 from support.jobs import columns, parquet, small_pieces, table, text_file
+from tfshard.pipelines.dry_run import preview
 from tfshard.pipelines.job import Job
-from tfshard.pipelines.preview import preview
 from tfshard.schemas.widening import merge_columns
 from tfshard.storage import Store
 

@@ -158,7 +158,7 @@ def test_the_request_for_a_million_paths_is_as_small_as_for_a_folder(cloud):
     script = """
 import sys
 from tfshard.pipelines.job import Job
-from tfshard.pipelines.jobs import run_convert
+from tfshard.pipelines.launch import run_convert
 paths = [f"gs://data/clips/{number * 2654435761:x}.flac" for number in range(1_000_000)]
 half = len(sys.argv) // 2 + 1
 for inputs, beam in (paths, sys.argv[1:half]), ("gs://data/clips", sys.argv[half:]):

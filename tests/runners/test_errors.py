@@ -6,7 +6,7 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from tfshard.errors import (
     ConflictError,
     DataError,
-    Fault,
+    RowFault,
     RowsError,
     TfshardError,
     TransformError,
@@ -51,7 +51,7 @@ def test_our_error_comes_back_as_it_was_raised(error):
 
 
 def test_an_error_that_holds_rows_comes_back_as_a_data_error():
-    error = RowsError([Fault(2, "price", "expected a number")])
+    error = RowsError([RowFault(2, "price", "expected a number")])
     found = error_from_report(report_of(error), "Flink")
     assert (type(found), str(found)) == (DataError, str(error))
 

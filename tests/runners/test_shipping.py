@@ -17,7 +17,7 @@ from tfshard.errors import NotFoundError, TfshardError, UsageError
 from tfshard.job.spool import Spool, as_inputs
 from tfshard.storage import Store
 from tfshard.transforms import DecodeRecords, EncodeRecords, ReadTables, WriteDataset
-from tfshard.transforms.seeds import stage_list
+from tfshard.transforms.job_inputs import stage_list
 from tfshard.transforms.worker_package import write_package
 
 # Graphs are only built here. Beam looks for no credentials where the endpoint is localhost.

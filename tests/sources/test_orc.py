@@ -266,7 +266,7 @@ def test_the_command_reports_damage_without_a_traceback(tmp_path, out):
     assert "Traceback" not in done.stderr
 
 
-@pytest.mark.xfail(reason="pyarrow 26 trusts a string's length, and crashes on a negative one")
+@pytest.mark.xfail(strict=True, reason="pyarrow 26 crashes on a string of negative length")
 def test_a_damaged_string_length_does_not_crash_the_command(tmp_path, out):
     path = orc_file(tmp_path / "a.orc", {"text": ["a", "bb", "ccc", "dddd"]})
     replace_once(path, b"\xc0\x03\x01\x02", b"\xc0\x03\x01\x01")  # lengths now step by -1

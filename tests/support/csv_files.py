@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 import pytest
 
-from tfshard.job.survey import Segment, settle, survey_segment
+from tfshard.job.survey import Segment, settle_boundaries, survey_segment
 from tfshard.schemas import Feature, Schema
 from tfshard.sources.csv import source
 from tfshard.sources.read_options import ReadOptions, TextOptions
@@ -15,7 +15,7 @@ from tfshard.sources.read_options import ReadOptions, TextOptions
 class Result:
     table: pa.Table
     warnings: tuple
-    faults: list  # of (row of the table, Origin, Fault without its row)
+    faults: list  # of (row of the table, Origin, RowFault without its row)
     partitions: list
 
     @property
@@ -36,7 +36,7 @@ def read_paths(*paths, wanted=None, **options):
     partitions = tuple(
         partition for file in files for partition in source.SOURCE.partitions(file, options)
     )
-    [settled] = settle(
+    [settled] = settle_boundaries(
         [survey_segment(Segment((0, 0), "csv", partitions), options)], lambda _: options
     )
     surveys = list(zip(settled.segment.partitions, settled.surveys, strict=True))

@@ -14,7 +14,7 @@ from tfshard.sources.read_options import ReadOptions, TextOptions
 class Result:
     table: pa.Table
     warnings: tuple
-    bad: list  # (row, Fault, Origin)
+    bad: list  # (row, RowFault, Origin)
     partitions: int
     batches: list
 

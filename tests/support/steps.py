@@ -7,7 +7,7 @@ from apache_beam.pvalue import TaggedOutput
 
 from tfshard import storage
 from tfshard.job.start import find_inputs
-from tfshard.pipelines import jobs
+from tfshard.pipelines import launch
 from tfshard.pipelines.job import Job
 from tfshard.transforms import indexing, surveying, writing
 from tfshard.writer import shuffle
@@ -20,7 +20,7 @@ def once(step):
 def convert(inputs, output, run=once, **options):
     """`run` is handed each step as a function without arguments, and gives its result."""
     job = Job.of(options | {"inputs": inputs, "output": output, "workers": 1})
-    context, output = jobs._prepare(job, None), storage.normalize(job.output)
+    context, output = launch._prepare(job, None), storage.normalize(job.output)
 
     def call(step, *arguments):
         return run(lambda: _finished(step(*arguments)))
@@ -28,7 +28,7 @@ def convert(inputs, output, run=once, **options):
     def each(step, keyed, *arguments):
         return [result for _, value in keyed for result in call(step, value, *arguments, context)]
 
-    with jobs._tidy(output, context):
+    with launch._tidy(output, context):
         paths = [storage.normalize(path) for path in job.inputs]
         listed = call(surveying.list_step, paths, find_inputs, output, context)
         (started,) = _tagged(listed, "started")
@@ -52,10 +52,10 @@ def convert(inputs, output, run=once, **options):
 
 def index(path, output=None, dali=False, **options):
     """The steps of `tfshard index`. Gives the index files that a repair wrote."""
-    output = output or jobs.index_folder(str(path), storage.Store(options.get("storage_options")))
+    output = output or launch.index_folder(str(path), storage.Store(options.get("storage_options")))
     job = Job.of(options | {"inputs": path, "output": output, "workers": 1})
-    context, output = jobs._prepare(job, None), storage.normalize(job.output)
-    with jobs._tidy(output, context, resumable=False):
+    context, output = launch._prepare(job, None), storage.normalize(job.output)
+    with launch._tidy(output, context, resumable=False):
         listed = list(indexing.list_step(storage.normalize(path), output, dali, context))
         for started in _tagged(listed, "started"):
             steps = (indexing.adopt_step(task, started, context) for _, task in _main(listed))

@@ -8,7 +8,7 @@ import pytest
 import tfshard
 from support.jobs import columns, files_in, parquet, small_pieces, table, text_file
 from tfshard.pipelines.job import Job
-from tfshard.pipelines.jobs import run_convert
+from tfshard.pipelines.launch import run_convert
 from tfshard.transforms import writing
 
 

@@ -30,7 +30,7 @@ class DatasetDescription:
     notes: list[str] = field(default_factory=list)
     conflict: str | None = None
     statistics: dict[str, dict[str, Statistics]] = field(default_factory=dict)
-    bare_urls: list[str] = field(default_factory=list)  # one for each shard, not redacted
+    unindexed_urls: list[str] = field(default_factory=list)  # one for each shard, not redacted
     folder: str = ""  # of the manifest
 
     def splits(self) -> dict[str, list[dict[str, Any]]]:
@@ -44,7 +44,7 @@ class DatasetDescription:
         return found
 
     @property
-    def form(self) -> str:
+    def format_text(self) -> str:
         """The kind of record or file, and the shards' compression: `Example, gzip`."""
         kinds = {"example": "Example", "sequence": "SequenceExample", "raw": "raw"}
         compressions = sorted({shard["compression"] for shard in self.shards} - {"none"})
@@ -155,6 +155,3 @@ def _time_text(ticks: int, type: pa.DataType) -> str:
     if pa.types.is_duration(type):
         return text.rstrip("0") if "." in text else text
     return re.sub(r"\.\d+", "", text)
-
-
-Description = DatasetDescription  # RENAME

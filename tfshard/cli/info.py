@@ -5,7 +5,7 @@ from typing import Any
 from tfshard import storage
 from tfshard.amounts import counted, size_text
 from tfshard.checks import description as descriptions
-from tfshard.checks.description import Description, feature_cells, number_text, totals_of
+from tfshard.checks.description import DatasetDescription, feature_cells, number_text, totals_of
 from tfshard.cli.output import show, warn
 from tfshard.errors import TfshardError
 from tfshard.pipelines.progress import show_scan_progress
@@ -19,7 +19,7 @@ _FEATURE_TITLES = ("feature", "type", "stored as")
 _STATISTICS_TITLES = ("nulls", "NaNs", "min", "max", "mean", "length", "bytes")
 
 
-def describe(path: str, storage_options: Any) -> Description:
+def describe(path: str, storage_options: Any) -> DatasetDescription:
     store, url = Store(storage_options), storage.normalize(path)
     with show_scan_progress() as progress:
         return descriptions.describe(store, url, progress)
@@ -55,13 +55,13 @@ def _statistics_cells(feature: Feature, figures: Statistics, records: int, total
     ]
 
 
-def show_description(description: Description) -> None:
+def show_description(description: DatasetDescription) -> None:
     schema, manifest, splits = description.schema, description.manifest, description.splits()
     totals = totals_of(description.shards)
     shards = counted(len(description.shards), "shard")
     show(storage.redact(description.url))
     show(
-        f"{counted(totals['records'], 'record')} ({description.form}) in {shards}, "
+        f"{counted(totals['records'], 'record')} ({description.format_text}) in {shards}, "
         f"{size_text(totals['bytes'])}\n"
     )
     rows = []

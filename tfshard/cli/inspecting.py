@@ -75,8 +75,8 @@ def schema(path: str, emit: str, split: str | None, storage_options: Any) -> Non
     from tfshard.schemas.schema_file import dump_schema
 
     if holds_tables(path, storage_options):
+        from tfshard.pipelines.dry_run import preview
         from tfshard.pipelines.job import Job
-        from tfshard.pipelines.preview import preview
 
         job = Job.of({"inputs": path, "dry_run": True, "storage_options": storage_options})
         sample = preview(job)

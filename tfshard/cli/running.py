@@ -17,7 +17,7 @@ from tfshard.pipelines.job import INDEX_KEYWORDS, Job
 from tfshard.pipelines.progress import show_progress
 
 if TYPE_CHECKING:
-    from tfshard.pipelines.jobs import JobOutcome
+    from tfshard.pipelines.launch import JobOutcome
 
 _output_flag = click.option("-o", "--output", metavar="OUTPUT", help="The dataset's folder or URL.")
 _json_flag = click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
@@ -71,7 +71,7 @@ def index(path: str, output: str | None, dali: bool, as_json: bool, **flags: Any
     No data file changes.
     """
     with _reporting_failure(output, as_json):
-        from tfshard.pipelines.jobs import index_folder, run_index
+        from tfshard.pipelines.launch import index_folder, run_index
         from tfshard.storage import Store
 
         output = output or index_folder(path, Store(flags["storage_options"]))
@@ -98,7 +98,7 @@ def _reporting_failure(output: str | None, as_json: bool) -> Iterator[None]:
 
 def _convert(job: Job, as_json: bool) -> None:
     def start(listener: ProgressListener) -> "JobOutcome":
-        from tfshard.pipelines.jobs import run_convert
+        from tfshard.pipelines.launch import run_convert
 
         return run_convert(job, listener)
 
@@ -153,7 +153,7 @@ def _show_outcome(outcome: "JobOutcome", output: str, verb: str) -> None:
 
 def _show_preview(job: Job, as_json: bool) -> None:
     with _reporting_failure(job.output, as_json):
-        from tfshard.pipelines.preview import preview
+        from tfshard.pipelines.dry_run import preview
 
         found = preview(job)
     for warning in found.warnings:

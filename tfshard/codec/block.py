@@ -18,7 +18,7 @@ from tfshard.codec.buffers import (
     offsets_from,
     validity_of,
 )
-from tfshard.errors import DataError, Fault, RowsError
+from tfshard.errors import DataError, RowFault, RowsError
 
 MAX_RECORD_BYTES = 2**31 - 1  # of a payload: protobuf refuses a larger message
 
@@ -78,7 +78,7 @@ class Block:
             source, starts, stops = byte_ranges(payloads)
             if (valid := validity_of(payloads)) is not None:
                 reason = "expected the bytes of a record, found null"
-                faults = [Fault(row, None, reason) for row in np.flatnonzero(~valid).tolist()]
+                faults = [RowFault(row, None, reason) for row in np.flatnonzero(~valid).tolist()]
         else:
             bounds = offsets_from(np.fromiter(map(len, payloads), np.int64, len(payloads)))
             source, starts, stops = b"".join(payloads), bounds[:-1], bounds[1:]
@@ -131,13 +131,13 @@ class Block:
         return data, offsets
 
 
-def oversized(offsets: Offsets) -> list[Fault]:
-    """Return a Fault for each record that would be larger than protobuf allows."""
+def oversized(offsets: Offsets) -> list[RowFault]:
+    """Return a RowFault for each record that would be larger than protobuf allows."""
     if offsets[-1] <= MAX_RECORD_BYTES:
         return []
     sizes = np.diff(offsets) - FRAME_BYTES
     return [
-        Fault(row, None, f"its record would take {sizes[row]:,} bytes, past the limit of 2 GiB")
+        RowFault(row, None, f"its record would take {sizes[row]:,} bytes, past the limit of 2 GiB")
         for row in np.flatnonzero(sizes > MAX_RECORD_BYTES).tolist()
     ]
 

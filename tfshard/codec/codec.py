@@ -12,7 +12,7 @@ from tfshard.codec.measure import measure_columns
 from tfshard.codec.sinks import Target
 from tfshard.schemas import Schema
 from tfshard.schemas.layout import check_schema
-from tfshard.schemas.padding import rows_at_once
+from tfshard.schemas.null_sizes import rows_at_once
 from tfshard.schemas.statistics import Statistics, add_statistics
 
 

@@ -16,7 +16,7 @@ from tfshard.codec.values import plain_value_type
 from tfshard.errors import DataError, quoted
 from tfshard.schemas import Schema
 from tfshard.schemas.layout import layout_of
-from tfshard.schemas.padding import MAX_NULL_BYTES, check_null, null_bytes
+from tfshard.schemas.null_sizes import MAX_NULL_BYTES, check_null, null_bytes
 
 _RECORD_BYTES = DecodedSink._fields.index("record_bytes")
 _MAX_GROWTH = 8  # from a varint of one byte to an int64

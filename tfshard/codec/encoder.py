@@ -15,10 +15,10 @@ from tfshard.codec.columns import FlatColumn
 from tfshard.codec.flatten import ColumnFlattener
 from tfshard.codec.lists import damaged_offsets_error, owner
 from tfshard.codec.values import Bitmap, ValueBuffers, plain_value_type, to_values
-from tfshard.errors import DataError, Fault, RowsError, quoted
+from tfshard.errors import DataError, RowFault, RowsError, quoted
 from tfshard.schemas import Schema
 from tfshard.schemas.layout import layout_of
-from tfshard.schemas.padding import unpadded_type
+from tfshard.schemas.null_sizes import unpadded_type
 from tfshard.schemas.type_names import type_name
 
 
@@ -69,7 +69,7 @@ class Encoder:
                 )
 
     def _encode(self, arrays: list[pa.Array], rows: int) -> EncodedBatch:
-        faults: list[Fault] = []
+        faults: list[RowFault] = []
         columns: list[FlatColumn] = []
         features: list[int] = []  # which one each FlatColumn belongs to
         plain: list[tuple[ValueBuffers, Bitmap] | None] = [None] * len(arrays)
@@ -105,8 +105,8 @@ class Encoder:
         return EncodedBatch(Block(data[: offsets[-1]], offsets), arrays, sizes, plain)
 
 
-def _bad_text(column: FlatColumn, name: str) -> Iterator[Fault]:
-    """Yield a Fault for each text that is not UTF-8. Parquet can hold such text."""
+def _bad_text(column: FlatColumn, name: str) -> Iterator[RowFault]:
+    """Yield a RowFault for each text that is not UTF-8. Parquet can hold such text."""
     values, present = column.values, column.present
     width = values.type[1]
     bounds = np.frombuffer(values.items, f"i{width}", values.size + 1, values.start * width)
@@ -121,4 +121,4 @@ def _bad_text(column: FlatColumn, name: str) -> Iterator[Fault]:
                 row = cell if column.steps is None else owner(column.steps, cell)
                 found = quoted(bytes(data[start:stop][:400]))
                 advice = "Give the column the type binary in a schema file to keep its bytes"
-                yield Fault(row, name, f"expected UTF-8 text, found {found}", advice)
+                yield RowFault(row, name, f"expected UTF-8 text, found {found}", advice)

@@ -21,7 +21,7 @@ from tfshard.codec.values import (
     value_type,
     with_placeholders,
 )
-from tfshard.errors import Fault
+from tfshard.errors import RowFault
 from tfshard.schemas import Feature
 from tfshard.schemas.layout import LayoutNode, Leaf
 from tfshard.schemas.tensors import DTYPE_NUMBERS
@@ -41,7 +41,7 @@ class _CellItems:
 class ColumnFlattener:
     """Flattens one Feature's column. It adds to `faults`, which may name a row several times."""
 
-    def __init__(self, feature: Feature, faults: list[Fault]) -> None:
+    def __init__(self, feature: Feature, faults: list[RowFault]) -> None:
         self.feature = feature
         self.faults = faults
         self.columns: list[FlatColumn] = []
@@ -59,12 +59,12 @@ class ColumnFlattener:
         return self.columns
 
     def reject(self, cells: Offsets, reason: Callable[[int], str]) -> None:
-        """Add a Fault for the row of each of these cells."""
+        """Add a RowFault for the row of each of these cells."""
         if len(cells):
             cells = np.unique(cells)
             rows = cells if self.steps is None else owners(self.steps, cells)
             for row, cell in zip(rows.tolist(), cells.tolist(), strict=True):
-                self.faults.append(Fault(row, self.feature.name, reason(cell)))
+                self.faults.append(RowFault(row, self.feature.name, reason(cell)))
 
     def _reject_digits(self, cells: Offsets, leaf: Leaf) -> None:
         self.reject(cells, lambda _: f"expected {type_name(leaf.type)}, found more digits")

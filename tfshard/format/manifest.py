@@ -1,7 +1,7 @@
 """The manifest: the one file that says what a dataset is. docs/format.md specifies it."""
 
 from functools import cached_property
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 
@@ -13,7 +13,10 @@ from tfshard.schemas.statistics import Statistics
 FORMAT_VERSION = 1
 
 Compression = Literal["none", "gzip", "zlib"]
-FormatName = Literal["tfrecord", "parquet"]
+if TYPE_CHECKING:
+    FormatName = str
+else:
+    FormatName = Literal[*SHARD_FORMATS]  # so that decoding refuses any other
 
 
 class Shard(msgspec.Struct, frozen=True):

@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tfshard import storage
-from tfshard.errors import DataError, Fault, RowsError, printable, quoted
+from tfshard.errors import DataError, RowFault, RowsError, printable, quoted
 from tfshard.schemas.conform import display_value
 from tfshard.sources.source import RowOrigin, Rows
 
@@ -37,7 +37,7 @@ class BadRowCollector:
         self._allowed = allowed
         self.lines: list[bytes] = []
 
-    def add(self, origin: RowOrigin, fault: Fault) -> None:
+    def add(self, origin: RowOrigin, fault: RowFault) -> None:
         """Sets a row aside, or raises DataError if no more are allowed."""
         file = printable(storage.redact(origin.file))
         if len(self.lines) >= self._allowed:
@@ -57,7 +57,7 @@ class BadRowCollector:
         """Sets aside the rows in which the source found a fault, and returns the others."""
         return self._drop(GoodRows.all(rows.batch, rows.origin), rows.faults)
 
-    def _drop(self, good: GoodRows, faults: Sequence[Fault]) -> GoodRows:
+    def _drop(self, good: GoodRows, faults: Sequence[RowFault]) -> GoodRows:
         """Sets each faulty row aside for its first fault, and returns the others."""
         if not faults:
             return good

@@ -8,7 +8,7 @@ from typing import Any, Self
 import pyarrow as pa
 
 from tfshard import storage
-from tfshard.job.monitor import Listener, Monitor
+from tfshard.job.monitor import Monitor, ProgressListener
 from tfshard.job.run_state import RunState, StoppedError
 from tfshard.job.user_transform import UserTransform, load_transform
 from tfshard.job.workers import LocalWorkers
@@ -43,7 +43,7 @@ class JobContext:
     encoded_as: Schema | None = None  # of records that come straight from EncodeRecords
 
     @classmethod
-    def of(cls, given: Options, workers: int = 1, listener: Listener | None = None) -> Self:
+    def of(cls, given: Options, workers: int = 1, listener: ProgressListener | None = None) -> Self:
         """Loads what the options name, and computes the digest by which the job is known again."""
         store = Store(given.storage_options)
         options = Options(**{name: getattr(given, name) for name in Options.declared()})

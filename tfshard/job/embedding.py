@@ -7,7 +7,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from tfshard import storage
-from tfshard.errors import ChangedError, Fault, NotFoundError, StorageError, UsageError, quoted
+from tfshard.errors import ChangedError, NotFoundError, RowFault, StorageError, UsageError, quoted
 from tfshard.schemas.schema import require_columns
 from tfshard.schemas.type_names import type_name
 from tfshard.sources.batch_parts import LaterPart, as_part, slice_part
@@ -65,7 +65,7 @@ def _embed_rows(rows: Rows, columns: Sequence[str], folder: str, store: Store) -
         faults, size = [], 0
         for row, cells in enumerate(zip(*files, strict=True)):
             for column_contents, cell in zip(contents, cells, strict=True):
-                if isinstance(cell, Fault):
+                if isinstance(cell, RowFault):
                     faults.append(replace(cell, row=row))
                     column_contents.append(None)
                 else:
@@ -83,7 +83,7 @@ def _embed_rows(rows: Rows, columns: Sequence[str], folder: str, store: Store) -
 
 def _read_paths(
     paths: list[str | None], column: str, folder: str, store: Store
-) -> Iterator[bytes | Fault | None]:
+) -> Iterator[bytes | RowFault | None]:
     """Yields each path's bytes, or what is wrong with it. Files are read only as needed."""
     urls = {}
     for row, path in enumerate(paths):
@@ -99,9 +99,9 @@ def _read_paths(
         if not path:
             yield None
         elif row not in urls:
-            yield Fault(row, column, f"{quoted(path)} is no path in the table's store")
+            yield RowFault(row, column, f"{quoted(path)} is no path in the table's store")
         elif isinstance(content := next(contents), StorageError):
-            yield Fault(row, column, *_blame_path(content, path, urls[row], store))
+            yield RowFault(row, column, *_blame_path(content, path, urls[row], store))
         else:
             yield content
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfshard.codec import Block, Codec, RecordError
-from tfshard.errors import Fault, RowsError
+from tfshard.errors import RowFault, RowsError
 from tfshard.job import user_transform
 from tfshard.job.bad_rows import BadRowCollector, GoodRows
 from tfshard.job.context import JobContext
@@ -44,7 +44,9 @@ class SegmentEncoder:
         self._most_faults = context.options.max_bad_rows + 1
         self._codec = Codec(encoding.mapping.schema)
         self._conform = Conformer(encoding.mapping, self._most_faults)
-        self._first_row_id = encoding.first_row_id + encoding.layout.places[segment.key].first_row
+        self._first_row_id = (
+            encoding.first_row_id + encoding.layout.segment_positions[segment.key].first_row
+        )
         self.bad_rows = BadRowCollector(context.options.max_bad_rows)
         self.rows_read = 0
 
@@ -139,7 +141,7 @@ class SegmentEncoder:
                 work = partial(self._split_records, records.block, row_id)
                 yield from self.bad_rows.retry_without_bad(good, work)
                 for where, reason in records.damage:
-                    self.bad_rows.add(where, Fault(0, None, reason))
+                    self.bad_rows.add(where, RowFault(0, None, reason))
                 row, row_id = row + count, row_id + count
 
     def _split_records(self, whole: Block, first_row_id: int, good: GoodRows) -> list[EncodedBlock]:
@@ -158,5 +160,5 @@ class SegmentEncoder:
                 encoded.append(EncodedBlock(split, own, ids, self._codec.measure(own)))
         except RecordError as error:
             row = error.row if rows is None else int(rows[error.row])
-            raise RowsError([Fault(row, None, error.reason)]) from None
+            raise RowsError([RowFault(row, None, error.reason)]) from None
         return encoded

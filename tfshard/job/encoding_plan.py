@@ -12,7 +12,7 @@ from tfshard.job.survey import SurveyedSegment
 from tfshard.job.transform_batches import first_output_columns
 from tfshard.schemas import Schema
 from tfshard.schemas.infer import RAW_SCHEMA
-from tfshard.schemas.mapping import Mapping, extend, map_columns
+from tfshard.schemas.mapping import ColumnMapping, extend, map_columns
 from tfshard.schemas.schema import require_columns
 from tfshard.sources.registered import source_named
 from tfshard.sources.source import RecordSource
@@ -26,7 +26,7 @@ class EncodingPlan:
     """How every segment of a job becomes records."""
 
     layout: InputLayout
-    mapping: Mapping
+    mapping: ColumnMapping
     columns: pa.Schema  # of the batches that are encoded, which is after any transform
     keeps_records: bool  # the input's records are passed on as they are
     bucket_bits: int | None  # of the shuffle's first round; None without a shuffle
@@ -43,7 +43,7 @@ def plan_encoding(
     options = context.options
     segments = [surveyed.segment for surveyed in settled if surveyed.segment.table == 0]
     if (schema := _schema_of_unchanged_records(layout, context)) is not None:
-        mapping, columns = Mapping(schema, tuple(schema.names), {}), schema.to_arrow()
+        mapping, columns = ColumnMapping(schema, tuple(schema.names), {}), schema.to_arrow()
     else:
         columns = layout.columns
         if context.transform:

@@ -69,7 +69,7 @@ class InputLayout:
 
     table: InputTable
     zipped: tuple[ZippedTable, ...]
-    places: dict[tuple[int, int], SegmentPosition]  # by the keys of the main input's segments
+    segment_positions: dict[tuple[int, int], SegmentPosition]  # by main input segment keys
     columns: pa.Schema  # of the rows that are read: zipped, embedded and selected
     rows: int
     warnings: tuple[str, ...]
@@ -77,7 +77,7 @@ class InputLayout:
 
     def partitions_of(self, segment: Segment) -> list[Partition[object]]:
         """Returns a segment's partitions with their settled bounds."""
-        bounds = self.places[segment.key].bounds
+        bounds = self.segment_positions[segment.key].bounds
         return [
             replace(partition, start=start, stop=stop, first_row=row, first_line=line, exact=True)
             for partition, (start, stop, row, line) in zip(segment.partitions, bounds, strict=True)

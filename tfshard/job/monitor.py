@@ -30,6 +30,3 @@ class Monitor(ProcessLocal):
             self._done[stage] += amount
             if self._listener:
                 self._listener(stage, self._done[stage], self._totals.get(stage))
-
-
-Listener = ProgressListener  # RENAME

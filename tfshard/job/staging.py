@@ -18,7 +18,7 @@ def stage_segment(
 ) -> Run:
     """Returns a segment's Run, with its summary. One that an earlier try finished is reused."""
     options, name = context.options, "run-{:09}-{:07}".format(*segment.key)
-    rows = encoding.layout.places[segment.key].rows
+    rows = encoding.layout.segment_positions[segment.key].rows
 
     def write(out: Writer) -> Run:
         mixes_splits = bool(options.split or options.split_column)

@@ -157,6 +157,3 @@ def settle_boundaries(
         partitions, surveys = zip(*pairs, strict=True)
         settled.append(SurveyedSegment(replace(segment, partitions=partitions), surveys))
     return settled
-
-
-settle = settle_boundaries  # RENAME

@@ -8,7 +8,7 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfshard.errors import ChangedError, Fault, quoted
+from tfshard.errors import ChangedError, RowFault, quoted
 from tfshard.job import hive
 from tfshard.job.context import JobContext
 from tfshard.job.embedding import embed
@@ -24,7 +24,7 @@ from tfshard.storage.urls import display_url
 
 def read_segment(segment: Segment, layout: InputLayout, context: JobContext) -> Iterator[Rows]:
     """Streams a segment's rows with the layout's columns, and checks that all are still there."""
-    position = layout.places[segment.key]
+    position = layout.segment_positions[segment.key]
     cursors = [_ZipCursor(table, position.first_row, layout, context) for table in layout.zipped]
     names, embedded = layout.columns.names, context.options.embed
     row = position.first_row
@@ -147,7 +147,7 @@ def _join_columns(left: Rows, right: Rows, zipped: ZippedTable) -> Rows:
     return as_part(joined, isinstance(left, LaterPart) and isinstance(right, LaterPart))
 
 
-def _unequal_labels(ours: pa.Array, theirs: pa.Array, table: str) -> list[Fault]:
+def _unequal_labels(ours: pa.Array, theirs: pa.Array, table: str) -> list[RowFault]:
     """Returns a fault for each row whose labels differ: the tables are not in the same order."""
     try:
         unequal = pc.not_equal(ours, theirs)
@@ -156,7 +156,7 @@ def _unequal_labels(ours: pa.Array, theirs: pa.Array, table: str) -> list[Fault]
     unequal = pc.or_kleene(unequal, pc.xor(ours.is_null(), theirs.is_null()))
     advice = "Put both tables in the same order, or drop the index column from one"
     return [
-        Fault(
+        RowFault(
             row, INDEX, f"it is {quoted(ours[row])}, but {quoted(theirs[row])} in {table}", advice
         )
         for row in pc.indices_nonzero(unequal).to_pylist()

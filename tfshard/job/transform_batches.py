@@ -50,7 +50,7 @@ def transform_inputs(
 
     The parts of a batch that was too large to hold all have the first row of the whole.
     """
-    first = row = layout.places[segment.key].first_row
+    first = row = layout.segment_positions[segment.key].first_row
     for rows in recut(read_segment(segment, layout, context), user_transform.BATCH_ROWS):
         first = first if isinstance(rows, LaterPart) else row
         if len(batch := bad.good_rows(rows).batch):

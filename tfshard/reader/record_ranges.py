@@ -9,7 +9,7 @@ from tfshard.codec.buffers import Offsets
 from tfshard.reader.records import ReadLimit
 from tfshard.schemas import Schema
 from tfshard.schemas.layout import element_type
-from tfshard.schemas.padding import null_bytes
+from tfshard.schemas.null_sizes import null_bytes
 from tfshard.schemas.statistics import Statistics
 
 _LOCAL_BYTES, _LOCAL_RECORDS = 8 << 20, 1 << 14

@@ -5,7 +5,7 @@ from importlib.resources import files
 
 from tfshard._version import VERSION
 from tfshard.amounts import counted, size_text
-from tfshard.checks.description import Description, totals_of
+from tfshard.checks.description import DatasetDescription, totals_of
 from tfshard.report import charts
 from tfshard.report.features import features_section, missing_values_section
 from tfshard.report.markup import Content, Html, note, percent, table, tag
@@ -22,7 +22,9 @@ _CONTENT_SECURITY_POLICY = (
 _MAX_SPLITS = 100
 
 
-def render_page(store: Store, description: Description, splits: Sequence[SplitSample]) -> str:
+def render_page(
+    store: Store, description: DatasetDescription, splits: Sequence[SplitSample]
+) -> str:
     schema, manifest = description.schema, description.manifest
     sampled, measured = any(s.sample for s in splits), any(s.measured for s in splits)
     contents: dict[str, Content] = {
@@ -51,7 +53,7 @@ def render_page(store: Store, description: Description, splits: Sequence[SplitSa
         "body",
         tag(
             "header",
-            tag("div", tag("h1", name), note(f"Format: {description.form} · {origin}")),
+            tag("div", tag("h1", name), note(f"Format: {description.format_text} · {origin}")),
             tag("nav", (tag("a", title, href=f"#{_anchor(title)}") for title in sections)),
         ),
         tag(
@@ -68,7 +70,7 @@ def _anchor(title: str) -> str:
     return title.lower().replace(" ", "-")
 
 
-def _overview(description: Description) -> Html:
+def _overview(description: DatasetDescription) -> Html:
     totals = totals_of(description.shards)
     counts = {
         "record": totals["records"],
@@ -81,7 +83,7 @@ def _overview(description: Description) -> Html:
     return tag("div.tiles", (tag("div.panel", tag("b", big), " ", small) for big, small in tiles))
 
 
-def _shards_section(description: Description, splits: Sequence[SplitSample]) -> Content:
+def _shards_section(description: DatasetDescription, splits: Sequence[SplitSample]) -> Content:
     colours = {split.name: split.colour for split in splits}
     by_split, records = description.splits(), totals_of(description.shards)["records"]
     rows: list[list[Content]] = []
@@ -107,7 +109,7 @@ def _shards_section(description: Description, splits: Sequence[SplitSample]) -> 
     )
 
 
-def _sampling_note(description: Description, splits: Sequence[SplitSample]) -> Html:
+def _sampling_note(description: DatasetDescription, splits: Sequence[SplitSample]) -> Html:
     """Return a note on which records the charts and the figures describe."""
     if not splits:
         return note("The dataset has no records.")

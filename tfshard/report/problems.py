@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from tfshard.amounts import counted
-from tfshard.checks.description import Description
+from tfshard.checks.description import DatasetDescription
 from tfshard.errors import TfshardError
 from tfshard.reader.shard_reader import locate_file
 from tfshard.report.markup import Content, note, shortened, table, tag
@@ -16,7 +16,7 @@ _MAX_BAD_ROWS = 20
 _READ_BYTES = 1 << 20  # of one file of bad rows
 
 
-def warnings_section(description: Description) -> Content:
+def warnings_section(description: DatasetDescription) -> Content:
     found = description.warnings
     listed = (tag("li", shortened(text, 2000)) for text in found[:_MAX_WARNINGS])
     rest = len(found) - _MAX_WARNINGS
@@ -24,7 +24,7 @@ def warnings_section(description: Description) -> Content:
     return [tag("ul.warnings", listed), more] if found else None
 
 
-def bad_rows_section(store: Store, description: Description) -> Content:
+def bad_rows_section(store: Store, description: DatasetDescription) -> Content:
     if not description.manifest or not description.manifest.bad_rows.count:
         return None
     count, files = description.manifest.bad_rows.count, description.manifest.bad_rows.files

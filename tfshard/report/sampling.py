@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tfshard.checks.description import Description, totals_of
+from tfshard.checks.description import DatasetDescription, totals_of
 from tfshard.codec import Block, Codec
 from tfshard.codec.buffers import Offsets
 from tfshard.reader.dataset import reader_of
@@ -43,7 +43,7 @@ class SplitSample:
 
 
 def sample_splits(
-    store: Store, description: Description, storage_options: Mapping[str, Any] | None
+    store: Store, description: DatasetDescription, storage_options: Mapping[str, Any] | None
 ) -> list[SplitSample]:
     """Sample the largest splits, in the dataset's order. One without records is left out."""
     totals = {name: totals_of(shards) for name, shards in description.splits().items()}
@@ -90,11 +90,11 @@ def _read_by_index(
 
 
 def _read_by_streaming(
-    store: Store, description: Description, split: str, numbers: Offsets
+    store: Store, description: DatasetDescription, split: str, numbers: Offsets
 ) -> Iterator[Block]:
     """Yield those records of unindexed files. A Dataset would scan all splits again for each."""
     end = 0
-    for shard, url in zip(description.shards, description.bare_urls, strict=True):
+    for shard, url in zip(description.shards, description.unindexed_urls, strict=True):
         if shard["split"] != split:
             continue
         first, end = end, end + shard["records"]

@@ -8,7 +8,7 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfshard.errors import DataError, Fault
+from tfshard.errors import DataError, RowFault
 from tfshard.sources.read_options import ReadOptions
 from tfshard.sources.source import (
     InferredColumns,
@@ -129,7 +129,7 @@ def _whole_lines(
         yield b"".join(held), 1
 
 
-def _decode(text: bytes, encoding: str) -> tuple[pa.Array, list[Fault]]:
+def _decode(text: bytes, encoding: str) -> tuple[pa.Array, list[RowFault]]:
     """Return the lines as strings, and a fault for each that breaks the encoding."""
     faults = []
     if encoding != "utf-8" or not is_utf8(text):
@@ -137,7 +137,7 @@ def _decode(text: bytes, encoding: str) -> tuple[pa.Array, list[Fault]]:
             text = text.decode(encoding).encode()
         except UnicodeDecodeError:
             reasons = enumerate(decoding_fault(line, encoding) for line in text.split(b"\n"))
-            faults = [Fault(row, None, why, ENCODING_ADVICE) for row, why in reasons if why]
+            faults = [RowFault(row, None, why, ENCODING_ADVICE) for row, why in reasons if why]
             text = text.decode(encoding, "backslashreplace").encode()
     whole = pa.array([text], pa.binary()).view(pa.string())
     return pc.split_pattern(whole, "\n").flatten(), faults

@@ -7,7 +7,7 @@ from functools import partial
 import pyarrow as pa
 
 from tfshard import storage
-from tfshard.errors import Fault, StorageError
+from tfshard.errors import RowFault, StorageError
 from tfshard.registry import SMALL_FILES
 from tfshard.sources.input_file import Identity, InputFile
 from tfshard.sources.read_options import ReadOptions
@@ -88,13 +88,13 @@ SOURCE = SmallFilesSource()
 
 
 def _read_files(inputs: list[InputFile], schema: pa.Schema, options: ReadOptions) -> Rows:
-    """Reads each file into a row. One that cannot be a record is a null row with a Fault."""
+    """Reads each file into a row. One that cannot be a record is a null row with a RowFault."""
     faults = []
     for row, each in enumerate(inputs):
         if each.file.size > _MAX_FILE_BYTES:
-            faults.append(Fault(row, "bytes", "the file is past a record's limit of 2 GiB"))
+            faults.append(RowFault(row, "bytes", "the file is past a record's limit of 2 GiB"))
         elif not each.name.isascii() and any("\ud800" <= c <= "\udfff" for c in each.name):
-            faults.append(Fault(row, "path", "the file's name is not UTF-8", "Rename it"))
+            faults.append(RowFault(row, "path", "the file's name is not UTF-8", "Rename it"))
     bad = {fault.row for fault in faults}
     good = [each for row, each in enumerate(inputs) if row not in bad]
     columns: dict[str, list[str] | list[bytes]] = {

@@ -16,9 +16,9 @@ from typing import ClassVar, Generic, TypeVar
 import pyarrow as pa
 
 from tfshard.codec import Block
-from tfshard.errors import Fault
+from tfshard.errors import RowFault
 from tfshard.schemas import Schema
-from tfshard.schemas.padding import without_large_sizes
+from tfshard.schemas.null_sizes import without_large_sizes
 from tfshard.sources.input_file import Identity, InputFile
 from tfshard.sources.read_options import ReadOptions
 from tfshard.storage import FileInfo
@@ -97,11 +97,11 @@ def record_origin(file: FileInfo, first_record: int, row: int) -> RowOrigin:
 
 @dataclass(frozen=True)
 class Rows:
-    """Consecutive rows. A bad row keeps its place, with a Fault, so that row numbers hold."""
+    """Consecutive rows. A bad row keeps its place, with a RowFault, so that row numbers hold."""
 
     batch: pa.RecordBatch
     origin: Callable[[int], RowOrigin]  # called for bad rows only, so it may be slow
-    faults: Sequence[Fault] = ()
+    faults: Sequence[RowFault] = ()
 
 
 def slice_rows(rows: Rows, start: int, stop: int) -> Rows:

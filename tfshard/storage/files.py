@@ -186,6 +186,3 @@ class Writer(ABC):
     @abstractmethod
     def discard(self) -> None:
         """Remove what was written. Never raises, as another error is being handled."""
-
-
-changed = changed_error  # RENAME

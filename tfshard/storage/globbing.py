@@ -80,6 +80,3 @@ def _matching_entries(listed: list[tuple[str, bool]], part: str) -> list[tuple[s
     # As in a shell, only a dot matches a leading dot.
     hidden = part.startswith(".")
     return [(name, kind) for name, kind in listed if matches(name) and (hidden or name[:1] != ".")]
-
-
-takes_in = would_include  # RENAME

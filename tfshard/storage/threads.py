@@ -72,6 +72,3 @@ def map_concurrently(
     finally:
         for future in pending:
             future.cancel()
-
-
-overlapped = map_concurrently  # RENAME

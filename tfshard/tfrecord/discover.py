@@ -289,7 +289,3 @@ def split_warnings(files: Sequence[FileInfo]) -> list[str]:
         f'The split "{DEFAULT_SPLIT}" also has {quoted(doubtful[0], 200)}{more}, which may not '
         "belong there. To keep such files apart, name the files of one split with a glob."
     ]
-
-
-Found = FoundShards  # RENAME
-sift = pick_shards  # RENAME

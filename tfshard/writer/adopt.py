@@ -115,7 +115,3 @@ def _shard(adopted: AdoptedFile, split: str, folder: str) -> Shard:
         crc32c=adopted.crc32c,
         compression=adopted.compression,
     )
-
-
-Adopted = AdoptedFile  # RENAME
-settle = build_adoption  # RENAME

@@ -1,13 +1,12 @@
 """Builds the manifest of a conversion, once its shards are written."""
 
 from collections.abc import Sequence
-from typing import cast
 
 import msgspec
 
 from tfshard._version import VERSION
 from tfshard.amounts import counted
-from tfshard.format.manifest import FormatName, Inputs, Manifest, Shard
+from tfshard.format.manifest import Inputs, Manifest, Shard
 from tfshard.options import Options
 from tfshard.schemas import Schema
 from tfshard.writer.commit import Attempt
@@ -38,7 +37,7 @@ def build_manifest(
         written_by=f"tfshard {VERSION}",
         commit=attempt.commit,
         job=attempt.job,
-        format=cast(FormatName, options.to),
+        format=options.to,
         plain_schema=schema.to_dict(),
         splits=totals.splits,
         shards=tuple(sorted((*kept, *new), key=lambda shard: order[shard.split])),

@@ -269,6 +269,3 @@ def _read_blocks(
         except RecordError as error:
             raise _damaged(file, error.reason) from None
         yield block
-
-
-Part = RunPart  # RENAME

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tfshard.codec import hash_bytes
-from tfshard.errors import DataError, Fault, RowsError, UsageError, quoted
+from tfshard.errors import DataError, RowFault, RowsError, UsageError, quoted
 from tfshard.options import SPLIT_NAME, SPLIT_RULE
 from tfshard.schemas.type_names import type_name
 from tfshard.writer.keys import Keys, mix
@@ -93,7 +93,7 @@ def assign_by_column(column: pa.Array, name: str, most_faults: int) -> SplitAssi
         rows = np.flatnonzero(np.isin(numbers, unusable))[:most_faults].tolist()
         found = (quoted(names[numbers[row]]) if names[numbers[row]] else "none" for row in rows)
         raise RowsError(
-            [Fault(r, name, f"{expected} {f}") for r, f in zip(rows, found, strict=True)]
+            [RowFault(r, name, f"{expected} {f}") for r, f in zip(rows, found, strict=True)]
         )
     return names, numbers
 

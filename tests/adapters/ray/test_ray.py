@@ -205,6 +205,6 @@ def test_the_example_runs_without_tensorflow(in_ray, large, tmp_path):
 
 @pytest.mark.parametrize("extra", ["ray", "tensorflow"])
 def test_a_missing_extra_is_named(extra):
-    code = f"import sys; sys.modules[{extra!r}] = None; import tfshard.{extra}"
+    code = f"import sys; sys.modules[{extra!r}] = None; from tfshard.{extra} import *"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert f"[{extra}]" in result.stderr.splitlines()[-1]

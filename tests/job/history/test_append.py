@@ -10,9 +10,9 @@ import pytest
 
 import tfshard
 from support.jobs import cli, columns, files_in, parquet, text_file
+from tfshard.pipelines.dry_run import preview
 from tfshard.pipelines.job import Job
-from tfshard.pipelines.jobs import run_convert
-from tfshard.pipelines.preview import preview
+from tfshard.pipelines.launch import run_convert
 
 
 @pytest.fixture(autouse=True)

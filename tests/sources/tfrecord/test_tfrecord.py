@@ -9,7 +9,7 @@ from support.foreign import adopt, example, flipped, framed, write, write_manife
 from tfshard.codec import Block
 from tfshard.errors import DataError
 from tfshard.format.manifest import Shard
-from tfshard.job.survey import Segment, settle, survey_segment
+from tfshard.job.survey import Segment, settle_boundaries, survey_segment
 from tfshard.schemas import Feature, Schema
 from tfshard.sources.read_options import ReadOptions
 from tfshard.sources.tfrecord import source as tfrecord
@@ -32,7 +32,7 @@ class Source:
             Segment((0, i), "tfrecord", (partition,)) for i, partition in enumerate(partitions)
         ]
         surveyed = pickle.loads(pickle.dumps([survey_segment(each, options) for each in segments]))
-        settled = settle(surveyed, lambda _: options)
+        settled = settle_boundaries(surveyed, lambda _: options)
         self.surveys = [(each.segment.partitions[0], each.surveys[0]) for each in settled]
         self.inferred = pickle.loads(
             pickle.dumps(tfrecord.SOURCE.infer_columns(self.surveys, options))

@@ -13,7 +13,7 @@ from tfshard.job.history.input_lists import read_seen_inputs
 from tfshard.sources.listing.own_output import OwnOutput
 from tfshard.storage import FileInfo, Store
 from tfshard.storage.urls import display_url
-from tfshard.tfrecord.discover import Found, find_shards
+from tfshard.tfrecord.discover import FoundShards, find_shards
 from tfshard.writer.history import History
 from tfshard.writer.repair import has_sound_index
 
@@ -39,7 +39,7 @@ def notes_on_other_files(store: Store, own: OwnOutput) -> list[str]:
     ]
 
 
-def keeps_adoption(own: OwnOutput, path: str, found: Found, context: JobContext) -> bool:
+def keeps_adoption(own: OwnOutput, path: str, found: FoundShards, context: JobContext) -> bool:
     """Whether the adopted dataset stays as it is, and at most its indexes are made again."""
     moves_files = context.options.overwrite and _in_other_splits(own, found)
     if not moves_files and _has_adopted(context.store, own, found.files):
@@ -48,7 +48,7 @@ def keeps_adoption(own: OwnOutput, path: str, found: Found, context: JobContext)
     return own.is_at(path) and _needs_repair(context.store, own, found.files)
 
 
-def notes_on_kept_adoption(own: OwnOutput, found: Found) -> list[str]:
+def notes_on_kept_adoption(own: OwnOutput, found: FoundShards) -> list[str]:
     """Returns notes on what adopting the files again would change."""
     assert own.manifest
     has_more = len(found.files) > own.manifest.inputs.count  # which counts empty files too
@@ -64,7 +64,7 @@ def notes_on_kept_adoption(own: OwnOutput, found: Found) -> list[str]:
     ]
 
 
-def _in_other_splits(own: OwnOutput, found: Found) -> list[str]:
+def _in_other_splits(own: OwnOutput, found: FoundShards) -> list[str]:
     """Returns the files that were adopted into another split than they would be now."""
     pairs = zip(found.files, found.splits, strict=True)
     return [f.url for f, split in pairs if (shard := own.shard_at(f)) and shard.split != split]

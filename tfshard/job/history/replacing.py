@@ -13,10 +13,10 @@ from tfshard.format.names import is_named_as_our_shard
 from tfshard.job.history.input_lists import can_revisit, read_seen_inputs, stat_or_none
 from tfshard.sources.detection import format_by_any_name
 from tfshard.sources.input_file import Identity, InputFile
-from tfshard.sources.listing.own_output import OwnOutput, PassedOver
+from tfshard.sources.listing.own_output import OwnOutput, SkippedOutput
 from tfshard.sources.registered import source_named
 from tfshard.storage import Store
-from tfshard.storage.globbing import takes_in
+from tfshard.storage.globbing import would_include
 from tfshard.storage.urls import display_url
 
 
@@ -38,7 +38,7 @@ class OverwriteCheck:
             self._urls.add(url)
             self._stamps.add((storage.basename(url), size, version))
 
-    def check(self, passed: Iterable[PassedOver]) -> list[str]:
+    def check(self, passed: Iterable[SkippedOutput]) -> list[str]:
         """Refuses the job, or returns a warning if some old records have no input any more."""
         for reached in passed:
             unread = [shard for shard in reached.shards if shard.identity[0] not in self._urls]
@@ -81,13 +81,13 @@ class OverwriteCheck:
             return True  # a rewrite in place, which brought no rows of its own
         has_small_files = any(source_named(format).is_record_per_file for format in formats)
         unlisted = [*self._zipped, *(self._paths if has_small_files else ())]
-        return any(takes_in(path, url) for path in unlisted)
+        return any(would_include(path, url) for path in unlisted)
 
     def _has_left(self, url: str, formats: Collection[str]) -> bool:
         """Whether a file is gone that these inputs would have taken in."""
         return (
             format_by_any_name(url) in (None, *formats)
-            and any(takes_in(path, url) for path in self._paths)
+            and any(would_include(path, url) for path in self._paths)
             and not (can_revisit(url) and stat_or_none(self._store, url))
         )
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from tfshard.codec.buffers import Flags, string_array, take
-from tfshard.errors import Fault
+from tfshard.errors import RowFault
 from tfshard.sources.csv import arrays
 from tfshard.sources.csv.advice import cell_count_advice, open_quote_advice
 from tfshard.sources.csv.arrays import Ints
@@ -39,10 +39,10 @@ class Cells:
     bad: _BadRows  # their cells are null
     skipped_blanks: int  # blank rows that might have been meant as rows of missing values
 
-    def faults(self) -> Iterator[Fault]:
+    def faults(self) -> Iterator[RowFault]:
         for row in sorted(self.bad):
             for position in range(*np.searchsorted(self.rows, [row, row + 1])):
-                yield Fault(position, None, *self.bad[row])
+                yield RowFault(position, None, *self.bad[row])
 
 
 def split_cells(

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from tfshard.codec.buffers import Flags, fixed_width_array, string_array
 from tfshard.codec.values import decimals_or_null
-from tfshard.errors import Fault, printable, quoted
+from tfshard.errors import RowFault, printable, quoted
 from tfshard.schemas.mapping import KEPT_ADVICE
 from tfshard.schemas.type_names import type_name
 from tfshard.sources.csv import arrays, words
@@ -60,10 +60,10 @@ def read_values(
     names: Sequence[str],
     formats: Sequence[CellFormat],
     null: Sequence[str],
-) -> tuple[list[pa.Array], list[Fault]]:
-    """Convert columns of cells. A cell that does not fit becomes null, and its row gets a Fault."""
+) -> tuple[list[pa.Array], list[RowFault]]:
+    """Convert columns of cells. A cell that does not fit becomes null, and its row is bad."""
     values = list(cells)
-    faults: dict[int, tuple[int, Fault]] = {}  # by row, with the column
+    faults: dict[int, tuple[int, RowFault]] = {}  # by row, with the column
     groups = defaultdict(list)
     for column, format in enumerate(formats):
         groups[id(format)].append(column)
@@ -177,7 +177,7 @@ def _cast_each(cells: pa.Array, type: pa.DataType) -> pa.Array:
     return pa.concat_arrays([_cast_each(cells[:half], type), _cast_each(cells[half:], type)])
 
 
-def _fault(row: int, column: str, text: str, format: CellFormat) -> Fault:
+def _fault(row: int, column: str, text: str, format: CellFormat) -> RowFault:
     type = format.type
     if format.lists:
         expected = LIST_SYNTAX
@@ -196,4 +196,4 @@ def _fault(row: int, column: str, text: str, format: CellFormat) -> Fault:
             "a date" if pa.types.is_date(type) else f"a time of day that fits {type_name(type)}"
         )
     advice = cell_advice(text, format.kept)
-    return Fault(row, column, f"expected {expected}, found {quoted(text)}", advice)
+    return RowFault(row, column, f"expected {expected}, found {quoted(text)}", advice)

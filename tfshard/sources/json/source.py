@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from tfshard.errors import DataError, Fault, quoted
+from tfshard.errors import DataError, RowFault, quoted
 from tfshard.sources.detection import extension
 from tfshard.sources.json import fast_path, rows_at, shapes, values
 from tfshard.sources.json.evidence import MAX_KEYS, KeyEvidence, PartitionLine, merge, observe
@@ -184,7 +184,7 @@ class JsonSource(Source[_JsonHead, _JsonEvidence, _JsonPlan]):
                 for array, errors in (
                     [one_by_one(buffer)] if empty else _read_in_parts(buffer, in_bulk, one_by_one)
                 ):
-                    faults += [Fault(done + i, *error.args) for i, error in errors.items()]
+                    faults += [RowFault(done + i, *error.args) for i, error in errors.items()]
                     arrays.append(array)
                     done += len(array)
                 rows = arrays[0] if len(arrays) == 1 else pa.concat_arrays(arrays)
@@ -244,7 +244,7 @@ class _Surveyor:
                 row = self._parse_row(buffer.row(index))
             except BadRowError as error:
                 if not self._options.lenient:
-                    fault = Fault(index, *error.args)
+                    fault = RowFault(index, *error.args)
                     raise bad_row_error(_place(self._partition, line), fault) from None
                 self._bad_rows = True
                 continue

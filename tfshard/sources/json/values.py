@@ -38,7 +38,7 @@ KINDS: dict[type, ValueKind] = {
 
 
 class BadRowError(Exception):
-    """A row cannot be read. The arguments are the fields of a Fault, after its row."""
+    """A row cannot be read. The arguments are the fields of a RowFault, after its row."""
 
     def __init__(self, column: str | None, reason: str, advice: str = "") -> None:
         super().__init__(column, reason, advice)

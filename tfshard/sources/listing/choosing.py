@@ -63,7 +63,7 @@ class FileChooser:
         yield from self._choose_by_format(sample, files, formats)
 
     def _choose_tfrecords(self, files: list[FileInfo]) -> list[InputFile]:
-        shards, _ = discover.sift(self.store, files)
+        shards, _ = discover.pick_shards(self.store, files)
         if not shards:
             return []
         taken = {file.url for file in shards}

@@ -157,6 +157,3 @@ class SkippedOutput:
             f"{quoted(storage.basename(url))}. To read such a file, name it as an input."
             for url in lost[:1]
         ]
-
-
-PassedOver = SkippedOutput  # RENAME

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from tfshard.errors import DataError, quoted
 from tfshard.schemas.casting import cast
-from tfshard.schemas.padding import check_padding
+from tfshard.schemas.null_sizes import check_padding
 from tfshard.schemas.tensors import contains_type
 from tfshard.schemas.type_names import type_name
 from tfshard.schemas.widening import plain_type, with_children

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tfshard.schemas.padding import null_bytes
+from tfshard.schemas.null_sizes import null_bytes
 from tfshard.schemas.widening import plain_type
 from tfshard.sources.array_sizes import value_lengths
 from tfshard.sources.parquet.fixed_lists import has_fixed_list

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tfshard.errors import DataError, Fault, quoted
+from tfshard.errors import DataError, RowFault, quoted
 from tfshard.sources.source import RowOrigin
 from tfshard.storage import FileInfo
 from tfshard.storage.urls import display_url
@@ -29,7 +29,7 @@ def line_origin(file: FileInfo, line: int, text: bytes, encoding: str = "utf-8")
     return RowOrigin(display_url(file.url), f"line {line:,}", decoded)
 
 
-def bad_row_error(place: str, fault: Fault) -> DataError:
+def bad_row_error(place: str, fault: RowFault) -> DataError:
     """Return the error with which a survey stops at its first bad row."""
     column = "" if fault.column is None else f", column {quoted(fault.column)}"
     add = f"{fault.advice}, or add" if fault.advice else "Add"

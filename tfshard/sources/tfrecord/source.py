@@ -14,10 +14,10 @@ import pyarrow as pa
 
 from tfshard.codec import Block, Codec, RecordError
 from tfshard.codec.observe import stray_rows
-from tfshard.errors import DataError, Fault
+from tfshard.errors import DataError, RowFault
 from tfshard.schemas import Schema
+from tfshard.schemas.null_sizes import null_bytes, unpadded_type
 from tfshard.schemas.observation import PackedObservation
-from tfshard.schemas.padding import null_bytes, unpadded_type
 from tfshard.schemas.stored_form import is_misread
 from tfshard.sources.read_options import ReadOptions
 from tfshard.sources.source import (
@@ -112,7 +112,7 @@ class TFRecordSource(RecordSource[ListedShard | None, PackedObservation | None, 
                 row += len(block)
             for origin, reason in part.damage:
                 batch = _with_null_rows(codec.decode(Block.empty()), np.ones(1, np.bool_))
-                yield Rows(batch, [origin].__getitem__, [Fault(0, None, reason)])
+                yield Rows(batch, [origin].__getitem__, [RowFault(0, None, reason)])
                 row += 1
 
     def records(
@@ -175,13 +175,13 @@ def _scan(file: File, partition: Partition[ListedShard | None], options: ReadOpt
     )
 
 
-def _stray_faults(block: Block) -> list[Fault]:
-    """Returns a Fault for each record that is no Example. Some would decode as a row of nulls."""
+def _stray_faults(block: Block) -> list[RowFault]:
+    """Returns a fault for each record that is no Example. Some would decode as a row of nulls."""
     reason = "expected a tf.train.Example, found another kind of record"
-    return [Fault(row, None, reason) for row in stray_rows(block)]
+    return [RowFault(row, None, reason) for row in stray_rows(block)]
 
 
-def _decode(codec: Codec, block: Block, faults: list[Fault]) -> pa.RecordBatch:
+def _decode(codec: Codec, block: Block, faults: list[RowFault]) -> pa.RecordBatch:
     """Decodes a row for each record. One that breaks the schema is null, and joins `faults`."""
     bad = np.zeros(len(block), np.bool_)
     bad[[fault.row for fault in faults]] = True
@@ -198,7 +198,7 @@ def _decode(codec: Codec, block: Block, faults: list[Fault]) -> pa.RecordBatch:
         except RecordError as error:
             row = start + error.row
             bad[row] = True
-            faults.append(Fault(row, None, error.reason, _BAD_ROW_ADVICE))
+            faults.append(RowFault(row, None, error.reason, _BAD_ROW_ADVICE))
             waiting += [(row + 1, stop), (start, row)]
     faults.sort(key=lambda fault: fault.row)
     return _with_null_rows(pa.concat_batches(batches), bad) if faults else batches[0]

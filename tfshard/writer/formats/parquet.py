@@ -14,7 +14,7 @@ from tfshard.errors import DataError, quoted
 from tfshard.format.manifest import Compression, Shard
 from tfshard.schemas import Schema
 from tfshard.schemas.casting import cast
-from tfshard.schemas.padding import rows_at_once
+from tfshard.schemas.null_sizes import rows_at_once
 from tfshard.schemas.schema import FEATURE_METADATA
 from tfshard.schemas.type_names import type_name
 from tfshard.schemas.widening import with_children

@@ -115,7 +115,7 @@ def _preview(job: Job, context: JobContext) -> Preview:
     changed_ids: list[str] = []
     main = [segment for segment in segments if segment.table == 0]
     tried = main[:_SAMPLED_GROUPS] if context.zipped else main
-    rows_tried = sum(layout.places[segment.key].rows for segment in tried)
+    rows_tried = sum(layout.segment_positions[segment.key].rows for segment in tried)
     for segment in tried:
         encoder = SegmentEncoder(segment, encoding, context)
         blocks: dict[str, list[Block]] = {}
@@ -123,7 +123,12 @@ def _preview(job: Job, context: JobContext) -> Preview:
             blocks.setdefault(each.split, []).append(each.block)
             changed_ids += each.changed_ids
         for split, own in blocks.items():
-            share = layout.places[segment.key].rows / encoder.rows_read * layout.rows / rows_tried
+            share = (
+                layout.segment_positions[segment.key].rows
+                / encoder.rows_read
+                * layout.rows
+                / rows_tried
+            )
             sizes[split] += round(shard_format.size_on_disk(Block.concat(own)) * share * scale)
     target = job.shard_size or DEFAULT_SHARD_SIZE
     rows = round(layout.rows * scale)

@@ -139,7 +139,7 @@ def _convert(
     inputs: list[Any], find: Any, spool: "Spool | None", job: Job, output: str, context: JobContext
 ) -> JobOutcome:
     def build(pipeline: Any) -> None:
-        from tfshard.transforms.seeds import CreatePaths, DiscardSpool
+        from tfshard.transforms.job_inputs import CreatePaths, DiscardSpool
         from tfshard.transforms.writing import Convert
 
         done = pipeline | CreatePaths(seed) | Convert(find, output, context)
@@ -148,7 +148,7 @@ def _convert(
 
     seed: Iterable[Any] = inputs
     if spool and not job.is_local:
-        from tfshard.transforms.seeds import stage_list
+        from tfshard.transforms.job_inputs import stage_list
 
         seed = stage_list(inputs, spool)
     return _run(build, job, output, context)

@@ -9,7 +9,7 @@ from support.jobs import columns, parquet, text_file
 from tfshard.codec import Block, Codec, RecordError
 from tfshard.schemas import Feature, Schema, Tensor
 from tfshard.schemas.conform import Conformer, align
-from tfshard.schemas.mapping import Mapping
+from tfshard.schemas.mapping import ColumnMapping
 
 HUGE = "list<float32, 500000000>"
 
@@ -102,7 +102,7 @@ def test_a_large_default_for_many_nulls_is_refused(tmp_path):
 )
 def test_small_nulls_give_the_records_and_statistics_of_large_ones(feature, value):
     schema, values = Schema((feature,), "sequence"), [None, value, None, value]
-    conform = Conformer(Mapping(schema, ("x",), {}), 5)
+    conform = Conformer(ColumnMapping(schema, ("x",), {}), 5)
     small = conform(pa.record_batch({"x": values})).batch
     large = pa.record_batch({"x": pa.array(values, feature.type)})
     assert small.nbytes < large.nbytes
@@ -125,7 +125,7 @@ def test_a_reader_refuses_a_null_too_large():
 
 
 def test_large_nulls_are_measured_and_exported_a_few_at_a_time(tmp_path, monkeypatch):
-    monkeypatch.setattr("tfshard.schemas.padding._DECODED_PADDING", 4 * 1200)
+    monkeypatch.setattr("tfshard.schemas.null_sizes._DECODED_PADDING", 4 * 1200)
     values = [None] * 9 + [list(range(300))]
     table = pa.table({"x": pa.array(values, pa.list_(pa.int32(), 300))})
     manifest = tfshard.write(table, tmp_path / "records")
