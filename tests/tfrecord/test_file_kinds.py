@@ -10,8 +10,6 @@ from contextlib import closing
 
 import duckdb
 import pandas as pd
-import pyarrow as pa
-import pyarrow.orc
 import pytest
 
 import tfshard
@@ -47,7 +45,6 @@ KINDS = {
     "b.xls": (bytes.fromhex("d0cf11e0a1b11ae1") + bytes(500), "an Excel workbook"),
     "a.db": (sqlite(), "an SQLite database"),
     "a.avro": (b"Obj\x01\x02\x14avro.codec\x08null\x00", "an Avro file"),
-    "a.orc": (saved_by(lambda out: pyarrow.orc.write_table(pa.table(TABLE), out)), "an ORC file"),
     "a.h5": (b"\x89HDF\r\n\x1a\n" + bytes(90), "an HDF5 file"),
     "a.dta": (saved_by(lambda out: pd.DataFrame(TABLE).to_stata(out, version=118)), "a Stata"),
     "old.dta": (saved_by(pd.DataFrame(TABLE).to_stata), "a Stata"),
@@ -171,17 +168,16 @@ def test_a_damaged_record_whose_length_is_like_a_signature_has_no_kind(length):
     assert sniff.foreign_kind(length.to_bytes(8, "little") + b"crc?" + bytes(50)) is None
 
 
-def test_the_advice_for_databases_and_orc_works(tmp_path):
+def test_the_advice_for_databases_works(tmp_path):
     with closing(sqlite3.connect(saved(tmp_path, "a.db"))) as connection:
         tfshard.write(pd.read_sql("select * from t", connection), tmp_path / "1")
-    tfshard.write(pyarrow.orc.read_table(saved(tmp_path, "a.orc")), tmp_path / "2")
     with duckdb.connect(tmp_path / "a.duckdb") as connection:
         connection.execute("create table t as select unnest([1, 2]) as a")
         connection.execute(f"COPY t TO '{tmp_path}/t.parquet'")
     with pytest.raises(DataError, match="a DuckDB database. Export"):
         survey(tmp_path / "a.duckdb")
-    tfshard.convert(tmp_path / "t.parquet", tmp_path / "3")
-    assert [columns(tmp_path / output) for output in "123"] == [TABLE] * 3
+    tfshard.convert(tmp_path / "t.parquet", tmp_path / "2")
+    assert [columns(tmp_path / output) for output in "12"] == [TABLE] * 2
 
 
 def test_the_advice_for_a_tar_archive_works(tmp_path):

@@ -55,10 +55,6 @@ _UNREAD_KINDS = (
     _UnreadKind(
         "an Avro file", "avro", rb"Obj\x01.*?avro\.", _read_with("fastavro.reader", "the rows")
     ),
-    # ORCID is a likely name for a first column, so the bytes after the magic count too.
-    _UnreadKind(
-        "an ORC file", "orc", rb"ORC.{0,8}[\x00\x02-\x08]", _read_with("pyarrow.orc.read_table")
-    ),
     _UnreadKind("an HDF5 file", "h5", rb"\x89HDF\r\n\x1a\n", _read_with("h5py", "the arrays")),
     _UnreadKind(
         "a NetCDF file", "nc", rb"CDF[\x01\x02\x05].{4}\x00", _read_with("xarray", "the arrays")

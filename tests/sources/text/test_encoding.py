@@ -62,9 +62,9 @@ def test_bytes_that_are_utf8_by_accident_leave_a_file_windows_1252(read):
 
 
 def test_a_byte_that_windows_1252_lacks_spoils_only_its_row(read):
-    found, result = read(["Müller", "a\udc9d", "Zoë"], "cp1252")
+    found, result = read(["Jürgen Müller", "a\udc9d", "Zoë Lévy"], "cp1252")
     [(row, fault, _)] = result.bad
-    assert (found[::2], row) == (["Müller", "Zoë"], 1)
+    assert (found[::2], row) == (["Jürgen Müller", "Zoë Lévy"], 1)
     assert "not valid cp1252" in fault.reason
 
 
@@ -77,6 +77,7 @@ def test_utf8_far_below_broken_rows_is_not_garbled(read):
     ("text", "encoding"),
     [
         ("Москва и Петербург", "cp1251"),
+        ("Юлия", "cp1251"),
         ("Москва и Петербург", "koi8-r"),
         ("БОЛЬШАКОВА СТЕПАНОВ ДМИТРИЕВ", "cp1251"),
         ("Θεσσαλονίκη και Αθήνα", "cp1253"),
