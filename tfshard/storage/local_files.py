@@ -132,7 +132,7 @@ class LocalFile(File):
             raise changed_error(self.url) from error
         except OSError as error:
             raise storage_error(error, "read", self.url) from error
-        self.check()  # by its path, as `native.fileno()` raises before pyarrow 25
+        self._require_unchanged(os.fstat(native.fileno()))
         return native
 
     def check(self) -> None:
