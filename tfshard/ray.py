@@ -88,7 +88,7 @@ def read(
     part_bytes = max(1, min(BLOCK_BYTES, limit // _PARTS_PER_BLOCK))
     reader = reader_of(opening.open(path, split, columns, storage_options))
     source: _IndexedInput | _UnindexedInput
-    if reader.records.manifest:
+    if reader.records.is_indexed:
         source = _IndexedInput(reader, part_bytes)
     else:
         source = _UnindexedInput(Store(storage_options), reader, part_bytes)

@@ -17,6 +17,7 @@ import tfshard
 from support.datasets import RAW, adopt_compressed, edit_manifest, numbered, write_dataset
 from tfshard.codec.messages import Example
 from tfshard.errors import ChangedError
+from tfshard.format.names import MANIFEST_NAME
 from tfshard.reader import record_ranges
 from tfshard.reader.dataset import reader_of
 from tfshard.storage import Store
@@ -146,6 +147,14 @@ def test_a_pickle_outlives_an_append_but_not_an_overwrite(tmp_path):
     copy = pickle.loads(pickled)
     assert list(copy) == [{"id": i} for i in range(30)]
     assert repr(copy) == repr(ds) != repr(tfshard.open(tmp_path, columns=["id"]))
+
+
+def test_the_repr_of_an_unpickled_dataset_needs_no_manifest(tmp_path):
+    write_dataset(tmp_path, numbered(30))
+    ds = tfshard.open(tmp_path)
+    pickled = pickle.dumps(ds)
+    (tmp_path / MANIFEST_NAME).unlink()
+    assert repr(pickle.loads(pickled)) == repr(ds)
 
 
 def test_20_000_shards_open_unread_pickle_small_and_share_few_descriptors(tmp_path, monkeypatch):

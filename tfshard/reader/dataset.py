@@ -122,7 +122,7 @@ class Dataset:
         # Grain compares it to see that a checkpoint belongs to this data.
         names, url = self._reader.columns, redact(self._reader.records.url)
         columns = "" if names is None else f", columns={names!r}"
-        records = f", {len(self):,} records" if self.manifest else ""
+        records = f", {len(self):,} records" if self._reader.records.is_indexed else ""
         return f"<Dataset {url!r}, split={self.split!r}{columns}{records}>"
 
     def __str__(self) -> str:

@@ -108,7 +108,7 @@ class DatasetReader:
         Unindexed files are not scanned for this, so each batch is typed by its own records.
         """
         step, codec = _HEAD_RECORDS, None
-        if self.records.manifest:
+        if self.records.is_indexed:
             step, codec = min(step, most_records(self.null_row_bytes, remote=False)), self._codec
         for block, schema in self.records.head(start, count, step):
             yield self.decode(block, range(start, start + len(block)), codec or Codec(schema))

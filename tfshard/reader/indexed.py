@@ -98,6 +98,8 @@ class _ShardCache:
 class IndexedRecords:
     """The `Records` of one split of a dataset that has a manifest."""
 
+    is_indexed = True
+
     def __init__(self, url: str, selection: ShardSelection) -> None:
         self.url = url
         self.selection = selection

@@ -13,7 +13,7 @@ def dataset_text(reader: DatasetReader) -> str:
     """Returns where a dataset is, its split, records and shards, and its features with types."""
     records = reader.records
     overview = records.overview()
-    shards = counted(overview.shards, "shard" if records.manifest else "unindexed file")
+    shards = counted(overview.shards, "shard" if records.is_indexed else "unindexed file")
     count = f"{records.count():,}" if overview.is_counted else "not counted yet,"
     lines = [
         f"Dataset at {display_url(records.url)}",

@@ -31,10 +31,11 @@ class Records(Protocol):
 
     url: str  # what was opened
     split: str
+    is_indexed: bool
 
     @property
     def manifest(self) -> Manifest | None:
-        """The manifest, or None for unindexed files."""
+        """The manifest, or None for unindexed files. An unpickled copy has to read it again."""
 
     @property
     def schema(self) -> Schema:

@@ -88,6 +88,7 @@ class _FileCache:
 class UnindexedRecords:
     """The `Records` of one split. As with `tfshard index`, all splits decide the schema."""
 
+    is_indexed = False
     manifest = None
 
     def __init__(
