@@ -19,7 +19,7 @@ RecordKind = Literal["example", "sequence", "raw"]
 FEATURE_METADATA = b"tfshard.feature"
 RECORD_METADATA = b"tfshard.record"
 
-_RECORD_NAMES = {"example": "Example", "sequence": "SequenceExample", "raw": "raw"}
+RECORD_NAMES = {"example": "Example", "sequence": "SequenceExample", "raw": "raw"}
 _MAX_PRINTED_FEATURES = 60
 
 
@@ -81,7 +81,7 @@ class Schema:
     record: RecordKind = "example"
 
     def __repr__(self) -> str:
-        title = f"Schema of {_RECORD_NAMES[self.record]} records, {counted(len(self), 'feature')}"
+        title = f"Schema of {RECORD_NAMES[self.record]} records, {counted(len(self), 'feature')}"
         return "\n".join([title, *feature_lines(self)])
 
     def __iter__(self) -> Iterator[Feature]:

@@ -14,6 +14,7 @@ from tfshard.reader.opening import locate
 from tfshard.registry import SHARD_FORMATS
 from tfshard.schemas import Feature, Schema
 from tfshard.schemas.layout import leaves
+from tfshard.schemas.schema import RECORD_NAMES
 from tfshard.schemas.statistics import Statistics
 from tfshard.schemas.type_names import type_name
 from tfshard.storage import Store
@@ -46,12 +47,10 @@ class DatasetDescription:
     @property
     def format_text(self) -> str:
         """The kind of record or file, and the shards' compression: `Example, gzip`."""
-        kinds = {"example": "Example", "sequence": "SequenceExample", "raw": "raw"}
         compressions = sorted({shard["compression"] for shard in self.shards} - {"none"})
         format = SHARD_FORMATS[self.manifest.format if self.manifest else "tfrecord"]
-        return ", ".join(
-            [kinds[self.schema.record] if self.holds_records else format.title, *compressions]
-        )
+        kind = RECORD_NAMES[self.schema.record] if format.holds_records else format.title
+        return ", ".join([kind, *compressions])
 
     @property
     def holds_records(self) -> bool:

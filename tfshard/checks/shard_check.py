@@ -27,22 +27,18 @@ def check_shard(
     store: Store, folder: str, format: str, quick: bool, shard: Shard, advance: Advance
 ) -> ShardFindings:
     """Checks a shard's size, checksum, content and index. Errors become problems."""
-    found = ShardFindings()
+    found, shard_format = ShardFindings(), shard_format_named(format)
     try:
         url = locate_file(folder, shard.path)
-        found.problems, check_content = shard_format_named(format).verify(
-            store, folder, shard, quick
-        )
+        found.problems, check_content = shard_format.verify(store, folder, shard, quick)
         try:
             file = store.open(url)
         except NotFoundError:
             lost = f"{shard.records:,} records in {shard.bytes:,} bytes"
             found.problems.append(f"{display_url(url)}: this shard is missing, with its {lost}.")
         else:
-            with file:
-                _check_file(
-                    ChecksummedFile(file, advance), format, shard, check_content, quick, found
-                )
+            with ChecksummedFile(file, advance) as summed:
+                _check_file(summed, format, shard, check_content, quick, found)
     except TfshardError as error:
         found.problems.append(str(error).removesuffix(".") + ".")
     return found

@@ -62,7 +62,7 @@ class Dataset:
             start, stop, step = key.indices(len(self))
             if step == 1:
                 block = reader.records.block(start, stop)
-                return reader.columnar().convert(reader.decode_mixed(block, range(start, stop)))
+                return reader.converter().convert(reader.decode_mixed(block, range(start, stop)))
             return self.take(np.arange(start, stop, step))
         if isinstance(key, list | range) or (isinstance(key, np.ndarray) and key.ndim):
             return self.take(key)
@@ -75,7 +75,7 @@ class Dataset:
 
     def take(self, indices: ArrayLike | Iterable[int]) -> Columns:
         """Returns these records, in this order, as a dict of columns."""
-        return self._reader.columnar().convert(self._reader.take_mixed(indices))
+        return self._reader.converter().convert(self._reader.take_mixed(indices))
 
     def batches(
         self, size: int, start: int = 0, shuffle: bool = False, seed: int = 0, pad: Any = None
@@ -88,11 +88,11 @@ class Dataset:
         """
         size, start = whole_number("size", size, 1), whole_number("start", start, 0)
         order = Permutation(len(self), whole_number("seed", seed, None)) if shuffle else None
-        columnar = self._reader.columnar(pad)
+        converter = self._reader.converter(pad)
         return (
             columns
             for block, numbers in self._blocks(start, size, order)
-            for columns in columnar.split(self._reader.decode_mixed(block, numbers), size)
+            for columns in converter.split(self._reader.decode_mixed(block, numbers), size)
         )
 
     def record(self, index: SupportsIndex) -> bytes:
@@ -102,11 +102,11 @@ class Dataset:
 
     def arrow_batches(self) -> Iterator[pa.RecordBatch]:
         """Yields all records in order. The batches differ in size, and none is empty."""
-        return self._decoded(1)
+        return self._record_batches(1)
 
     def to_arrow(self) -> pa.Table:
         """Returns all records as one table, in memory."""
-        return pa.Table.from_batches(self._decoded(_TABLE_STEP), self.schema.to_arrow())
+        return pa.Table.from_batches(self._record_batches(_TABLE_STEP), self.schema.to_arrow())
 
     def close(self) -> None:
         """Closes open files. A later read opens them again."""
@@ -132,7 +132,7 @@ class Dataset:
         """Has IPython and notebooks show `str`, and not `repr`."""
         printer.text(str(self))
 
-    def _decoded(self, step: int) -> Iterator[pa.RecordBatch]:
+    def _record_batches(self, step: int) -> Iterator[pa.RecordBatch]:
         return (self._reader.decode(*numbered) for numbered in self._blocks(0, step, None))
 
     def _blocks(

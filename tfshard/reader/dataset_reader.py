@@ -139,7 +139,7 @@ class DatasetReader:
             ) from None
 
     def decode_mixed(self, block: Block, numbers: RecordNumbers) -> MixedBatch | pa.RecordBatch:
-        """Checks and decodes records for any `columnar`, with scalars kept out of Arrow."""
+        """Checks and decodes records for any `converter`, with scalars kept out of Arrow."""
         parts = self._unpadded.scalars.decode(self._codec, block, self.columns)
         return parts or self.decode(block, numbers)
 
@@ -148,7 +148,7 @@ class DatasetReader:
         parts = self._row_scalars.decode_lists(self._codec, block, self.columns)
         return to_rows(parts or self.decode(block, numbers), self.schema)
 
-    def columnar(self, pad: Any = None) -> ColumnConverter:
+    def converter(self, pad: Any = None) -> ColumnConverter:
         """Returns what turns decoded records into NumPy columns, padded as `pad` says."""
         if pad is None:
             return self._unpadded

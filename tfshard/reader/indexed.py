@@ -225,9 +225,9 @@ class IndexedRecords:
         bad[1:] |= (starts[1:] < stops[:-1]) & _within_parts(parts)
         if bad.any():
             row = int(bad.argmax())
-            raise _reader_of(parts, row).mismatch(int(records[row]), None)
+            raise _shard_reader_at(parts, row).mismatch(int(records[row]), None)
         for row in np.flatnonzero(sizes > TRUSTED_RECORD_BYTES).tolist():
-            _reader_of(parts, row).check_index()
+            _shard_reader_at(parts, row).check_index()
 
         offsets = offsets_from(sizes)
         block = Block(allocate(int(offsets[-1])), offsets)
@@ -248,7 +248,9 @@ class IndexedRecords:
         bad = entry_checks(block.payload_crcs(), records, shard_crcs) != pairs["check"][:, 0]
         if bad.any():
             row = int(bad.argmax())
-            raise _reader_of(parts, row).mismatch(int(records[row]), block.slice(row, row + 1))
+            raise _shard_reader_at(parts, row).mismatch(
+                int(records[row]), block.slice(row, row + 1)
+            )
         return block
 
 
@@ -288,7 +290,7 @@ def _within_parts(parts: list[_ShardRows]) -> NDArray[np.bool_]:
     return same
 
 
-def _reader_of(parts: list[_ShardRows], row: int) -> ShardReader:
+def _shard_reader_at(parts: list[_ShardRows], row: int) -> ShardReader:
     return next(reader for reader, rows in parts if row < rows.stop)
 
 

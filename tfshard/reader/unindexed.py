@@ -226,7 +226,7 @@ class UnindexedRecords:
     def _typed(self, parts: list[tuple[RecordPlace, Block]]) -> tuple[Block, Schema]:
         """Joins consecutive records, and infers a schema from them alone if that will do."""
         block = Block.concat(part for _, part in parts)
-        if self.is_scanned:
+        if self.is_scanned:  # by an earlier batch, for a column that it lacked
             return block, self.schema
         observations = [(display_url(place.url), observe(part)) for place, part in parts]
         first_row = parts[0][0].record if parts else 0

@@ -4,7 +4,7 @@ Opening, indexing, converting and verifying such files all go through FileScan.
 """
 
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 
 import numpy as np
@@ -23,46 +23,44 @@ from tfshard.tfrecord.parallel import Progress, map_files
 from tfshard.tfrecord.stream import BLOCK_BYTES, Damage, compression_of, read_placed
 
 
+@dataclass
 class FileScan:
     """One pass over a file, or over the records that start in a range of a plain file's bytes.
 
     Damage is a DataError, unless the scan is `lenient`.
     """
 
-    def __init__(
-        self,
-        file: File,
-        start: int = 0,
-        stop: int | None = None,
-        *,
-        first_record: int = 0,
-        block_bytes: int = BLOCK_BYTES,
-        lenient: bool = False,
-    ) -> None:
-        self._file, self._start, self._stop = file, start, stop
-        self._first_record, self._block_bytes, self._lenient = first_record, block_bytes, lenient
+    file: File
+    start: int = 0
+    stop: int | None = None
+    _: KW_ONLY
+    first_record: int = 0
+    block_bytes: int = BLOCK_BYTES
+    lenient: bool = False
+
+    def __post_init__(self) -> None:
         self.records = 0  # the intact ones so far
-        self.end = start  # the byte at which all that was seen so far is known to end
+        self.end = self.start  # the byte at which all that was seen so far is known to end
 
     @cached_property
     def compression(self) -> Compression:
-        return "none" if self._start else compression_of(self._file)
+        return "none" if self.start else compression_of(self.file)
 
     def __iter__(self) -> Iterator[Block | Damage]:
         """Yields checked Blocks and the damage between them, in the file's order."""
         for place, item in read_placed(
-            self._file,
+            self.file,
             self.compression,
-            start=self._start,
-            stop=self._stop,
-            first_record=self._first_record,
-            block_bytes=self._block_bytes,
-            lenient=self._lenient,
+            start=self.start,
+            stop=self.stop,
+            first_record=self.first_record,
+            block_bytes=self.block_bytes,
+            lenient=self.lenient,
         ):
             if isinstance(item, Block):
                 self.records += len(item)
             end = place.offset + item.nbytes if isinstance(item, Block) else item.resume
-            self.end = end if end and self.compression == "none" else self._file.size
+            self.end = end if end and self.compression == "none" else self.file.size
             yield item
 
     def observe(

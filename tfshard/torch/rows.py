@@ -45,15 +45,15 @@ class FilledDataset:
 
     def columns(self, batch: pa.RecordBatch | MixedBatch, pad: Any) -> Columns:
         """Return a batch's columns, filled. Any null that is left among numbers is masked."""
-        columnar = reader_of(self.dataset).columnar(pad)
-        columns = self._finished(columnar.convert(batch))
-        for padding in columnar.field_paddings:
+        converter = reader_of(self.dataset).converter(pad)
+        columns = self._finished(converter.convert(batch))
+        for padding in converter.field_paddings:
             self._finish_field(columns, padding)
         return columns
 
     def split(self, batch: pa.RecordBatch, size: int) -> Iterator[Columns]:
         """Yield what `columns` gives without padding, for each `size` rows."""
-        return map(self._finished, reader_of(self.dataset).columnar(None).split(batch, size))
+        return map(self._finished, reader_of(self.dataset).converter().split(batch, size))
 
     def _finished(self, columns: Columns) -> Columns:
         for name in self._bools:

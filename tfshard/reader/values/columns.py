@@ -135,11 +135,9 @@ def _sliceable_column(form: _ColumnForm, array: pa.Array | Array) -> Array | Non
         return None
     if form.scalar:
         values = to_numpy(array)
-        return (
-            values
-            if values.dtype.kind == "O"
-            else _masked_if_nullable(form, values, nulls_of(array))
-        )
+        if values.dtype.kind == "O":
+            return values
+        return _masked_if_nullable(form, values, nulls_of(array))
     if form.ragged:
         return objects(feature_values(array, form.feature))
     if is_tensor(array.type, form.feature.tensor):

@@ -6,7 +6,7 @@ TensorFlow pads inside its graph, in `ops.pad_batch`, which emitted code must ru
 
 import warnings
 from collections.abc import Container, Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -16,8 +16,6 @@ from tfshard.reader.values.arrays import Array
 from tfshard.schemas.schema import unused_name
 
 NULL_LENGTH = -1
-
-_Lengths = TypeVar("_Lengths")
 
 
 class PaddedGrid:
@@ -59,9 +57,7 @@ def _leading_flags(sizes: Array, width: int | None) -> Flags:
     return np.arange(width, dtype=narrow) < sizes.astype(narrow)[..., None]
 
 
-def length_columns(
-    name: str, lengths: Iterable[_Lengths], taken: Container[str]
-) -> dict[str, _Lengths]:
+def length_columns(name: str, lengths: Iterable[Any], taken: Container[str]) -> dict[str, Any]:
     """Name a padded column's lengths `<name>_length`, `<name>_length_2` and so on."""
     return {
         unused_name(f"{name}_length" + (f"_{axis}" if axis > 1 else ""), taken): sizes
