@@ -93,7 +93,7 @@ def test_another_script_is_read_only_as_named(read, text, encoding):
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
-@pytest.mark.parametrize("texts", [["a"], ["Zoë", "Юля"], ["東京都の表"] * 900], ids=len)
+@pytest.mark.parametrize("texts", [["a"], ["Zoë", "Юля"], ["東京都の表"] * 900, ["हिन्दी दुनिया"] * 3], ids=len)
 def test_utf16_needs_no_mark(read, texts, encoding):
     assert read(texts, encoding)[0] == texts
 
@@ -101,6 +101,16 @@ def test_utf16_needs_no_mark(read, texts, encoding):
 def test_stray_zero_bytes_do_not_make_a_file_utf16(read_csv):
     result = read_csv(b"a,b\nba\0a,1b\naa\xe9,\0b\n")
     assert result.columns == {"a": ["ba\0a", "aaé"], "b": ["1b", "\0b"]}
+
+
+def test_stray_zero_bytes_below_an_accent_do_not_make_a_file_utf16(read_csv):
+    result = read_csv(b"Zo\xeb\r\nM\xfcller\r\nit\0\xeb CRIA\0\xc7\xc3O 23\0 caf\xe9s\n")
+    assert result.columns == {"Zoë": ["Müller", "it\0ë CRIA\0ÇÃO 23\0 cafés"]}
+
+
+def test_a_row_in_another_encoding_does_not_turn_numbers_into_text(read_csv):
+    result = read_csv("n,x\n5,éé\n".encode() + b"1\xa0234,a\n", lenient=True)
+    assert result.good_rows == [(5, "éé")]
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,8 @@
 """Finds the encoding of text that has neither a byte order mark nor an --encoding.
 
-chardet recognises UTF-16. It is not asked to tell Windows-1252 from UTF-8 or from other scripts:
-it misreads many small Western files, and rules out UTF-8 for one broken byte, which would garble
-every intact row. Counts of bytes decide that, and whatever is in doubt needs --encoding.
+Counts of bytes decide it, and whatever is in doubt needs --encoding. A detector such as chardet
+would change values: it misreads many small Western files, rules out UTF-8 for one broken byte,
+takes a few stray zero bytes for UTF-16, and misses UTF-16 in Devanagari.
 """
 
 import re
@@ -23,12 +23,12 @@ ENCODING_ADVICE = "Add --encoding with the file's encoding, such as cp1252, cp12
 _WINDOWS_1252_NOTE = (
     "the text is not UTF-8, and was read as Windows-1252. Add --encoding if it is something else."
 )
-_UTF16 = ("utf-16-le", "utf-16-be")
 _UNDEFINED_IN_1252 = (b"\x81", b"\x8d", b"\x8f", b"\x90", b"\x9d")
 # Windows-1252 forms valid UTF-8 now and then, as in NESCAFÉ®, but this much more rarely than not.
 _INVALID_PER_ACCIDENT = 50
 _INVALID_PER_FOREIGN = 4
 _ASCII_LINE = re.compile(rb"[\t -~]{3,}[\r\n]")
+_ESCAPED_BYTES = re.compile("[\udc80-\udcff]+")  # as surrogateescape leaves them
 
 
 @dataclass(frozen=True)
@@ -83,26 +83,20 @@ class DetectedEncodings:
 
 def detect_utf16(head: bytes) -> str | None:
     """Return the codec for a file that starts with these bytes, if it is UTF-16."""
-    # chardet takes a few stray zero bytes for UTF-16, even below a line of ASCII.
-    if b"\0" not in head or _ASCII_LINE.match(head):
+    # Each ASCII character has a zero byte, always on the same side.
+    even, odd = head[::2].count(0), head[1::2].count(0)
+    few, many = sorted((even, odd))
+    if many < max(2, len(head) // 50, 4 * few) or _ASCII_LINE.match(head):
         return None
-    import chardet  # here, since most jobs never need it
-
-    results = chardet.detect_all(
-        head * 3,  # it needs ten bytes
-        ignore_threshold=True,
-        compat_names=False,
-        include_encodings=("utf-8", "cp1252", *_UTF16),
-        empty_input_encoding=None,
-    )
-    fitting = {result["encoding"] for result in results}
-    return next((name for name in _UTF16 if name in fitting), None)
+    return "utf-16-le" if odd > even else "utf-16-be"
 
 
 def decode_provisionally(data: bytes) -> str:
-    """Decode text for a survey, which comes before the encoding of the whole file is known."""
-    evidence = EncodingEvidence.of(data)
-    return data.decode("cp1252" if evidence.invalid > evidence.valid else "utf-8", "replace")
+    """Decode text whose encoding is not known yet: as UTF-8 where valid, else as Windows-1252."""
+    return _ESCAPED_BYTES.sub(
+        lambda found: found[0].encode(errors="surrogateescape").decode("cp1252", "replace"),
+        data.decode(errors="surrogateescape"),
+    )
 
 
 def decoding_fault(text: bytes, encoding: str) -> str | None:
