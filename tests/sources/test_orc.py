@@ -1,5 +1,6 @@
 """ORC input, from files that pyarrow writes."""
 
+import zipfile
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
@@ -157,6 +158,13 @@ def test_columns_are_selected_by_their_whole_names_in_order(tmp_path, out):
     assert list(found.items()) == [("é z", [4]), ("s.x", [2]), ("0", [3])]
 
 
+@pytest.mark.parametrize("chosen", [["s.x"], ["s.x", "s"]])
+def test_a_column_named_like_a_field_of_a_later_struct_keeps_its_values(tmp_path, out, chosen):
+    data = {"s.x": [2], "s": [{"x": 1, "y": 5}]}
+    path = orc_file(tmp_path / "a.orc", data)
+    assert converted(path, out, columns=chosen) == {name: data[name] for name in chosen}
+
+
 def test_a_file_that_lacks_a_column_is_refused_unless_it_is_left_out(tmp_path, out):
     first = orc_file(tmp_path / "in/a.orc", {"id": [1, 2]})
     orc_file(tmp_path / "in/b.orc", {"extra": ["x"], "id": [3]})
@@ -195,6 +203,42 @@ def test_beside_an_older_format_it_is_read_only_when_named(tmp_path, out):
     text_file(tmp_path / "in/b.csv", "id\n2\n")
     assert converted(tmp_path / "in", out) == {"id": [2]}
     assert converted(tmp_path / "in", tmp_path / "named", format="orc") == {"id": [1]}
+
+
+def test_beside_a_table_in_an_archive_it_is_passed_over(tmp_path, out):
+    orc_file(tmp_path / "in/a.orc", {"id": [1]})
+    with zipfile.ZipFile(tmp_path / "in/b.zip", "w") as archive:
+        archive.writestr("b.csv", "id\n2\n")
+    assert converted(tmp_path / "in", out) == {"id": [2]}
+
+
+def test_one_whose_name_starts_with_an_underscore_is_not_taken_for_the_named_format(tmp_path, out):
+    orc_file(tmp_path / "in/_a.orc", {"id": [1]})
+    text_file(tmp_path / "in/b.txt", "id\n2\n")
+    assert converted(tmp_path / "in", out, format="csv") == {"id": [2]}
+
+
+def test_it_does_not_change_which_other_files_of_a_folder_are_read(tmp_path, out):
+    for number in range(5):
+        orc_file(tmp_path / f"in/{number}.orc", table(100))
+    text_file(tmp_path / "in/b.csv", "id\n2\n")
+    tfshard.write([{"id": 3}], tmp_path / "records")
+    next((tmp_path / "records").glob("*.tfrecord")).rename(tmp_path / "in/small")
+    assert converted(tmp_path / "in", out) == {"id": [2]}
+
+
+@pytest.mark.parametrize("format", ["csv", "json", "lines"])
+def test_it_is_not_read_as_text(tmp_path, out, format):
+    path = orc_file(tmp_path / "a.orc", {"text": ["a"]})
+    assert "expected text, found a zero byte. This is" in refusal(
+        path, out, format=format, max_bad_rows=100
+    )
+
+
+def test_a_file_of_a_table_with_a_log_gets_a_warning(tmp_path, out):
+    path = orc_file(tmp_path / "in/a.orc", {"id": [1]})
+    (tmp_path / "in/.hoodie").mkdir()
+    assert "is a Hudi table" in cli("convert", path, "-o", out).stderr
 
 
 @pytest.mark.parametrize("rows", [0, 3])

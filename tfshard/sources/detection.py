@@ -6,7 +6,7 @@ from contextlib import suppress
 from tfshard.errors import DataError
 from tfshard.registry import CSV, JSON, SOURCES, TFRECORD, formats_by_extension
 from tfshard.sources.file_errors import wrong_format_error
-from tfshard.sources.registered import source_named
+from tfshard.sources.registered import format_by_magic
 from tfshard.sources.text.compression import compression_of, decompressed_head, zipped_name
 from tfshard.storage import File, FileInfo, Store, basename
 from tfshard.tfrecord import discover, sniff
@@ -59,9 +59,8 @@ def format_by_content(store: Store, file: FileInfo) -> str | None:
         head = opened.read(0, sniff.HEAD_BYTES)
         if sniff.is_tfrecord(head):
             return TFRECORD
-        for format in SOURCES:
-            if source_named(format).recognises(head):
-                return format
+        if format := format_by_magic(head):
+            return format
         if sniff.advice_for(sniff.foreign_kind(head)):
             return None
         if compression := compression_of(head):

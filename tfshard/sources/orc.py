@@ -20,6 +20,8 @@ _FOOTER = "ORC footer"
 class OrcSource(TableSource[None]):
     """Reads ORC files. A partition is a range of stripes."""
 
+    may_have_table_log = True
+
     def recognises(self, head: bytes) -> bool:
         # Text can start with these letters too, but it has no zero bytes.
         return head.startswith(_MAGIC) and b"\0" in head
@@ -54,13 +56,16 @@ SOURCE = OrcSource()
 def _read_stripes(
     file: File, reader: orc.ORCFile, partition: Partition[None], columns: Collection[str]
 ) -> Iterator[pa.RecordBatch]:
-    """Yields a batch for each stripe, with those of `columns` that the file has, or else one."""
+    """Yields a batch for each stripe, with those of `columns` that the file has, or any one."""
     schema = reader.schema
     names = [name for name in schema.names if name in columns] or _column_to_count(schema)
+    # ORC may take the name "a.b" for a field inside a column "a". Only reading all avoids that.
+    parents = tuple(f"{field.name}." for field in schema if pa.types.is_nested(field.type))
+    chosen = None if any(name.startswith(parents) for name in names) else names
     for stripe in range(partition.start, partition.stop):
         with explain_arrow_errors(file, f"ORC stripe {stripe + 1} of {reader.nstripes}"):
             try:
-                batch = reader.read_stripe(stripe, names)
+                batch = reader.read_stripe(stripe, chosen)
             except pa.ArrowInvalid as error:
                 if "out of range for nanosecond" not in str(error):
                     raise

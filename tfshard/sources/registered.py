@@ -14,3 +14,8 @@ def source_named(format: str) -> OpaqueSource:
     """Returns the source that reads a format, and imports it on first use."""
     source: OpaqueSource = import_module((SOURCES | INTERNAL_SOURCES)[format].module).SOURCE
     return source
+
+
+def format_by_magic(head: bytes) -> str | None:
+    """Returns the format whose source recognises a file's first bytes, if there is one."""
+    return next((format for format in SOURCES if source_named(format).recognises(head)), None)

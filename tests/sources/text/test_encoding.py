@@ -93,7 +93,9 @@ def test_another_script_is_read_only_as_named(read, text, encoding):
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
-@pytest.mark.parametrize("texts", [["a"], ["Zoë", "Юля"], ["東京都の表"] * 900, ["हिन्दी दुनिया"] * 3], ids=len)
+@pytest.mark.parametrize(
+    "texts", [["a"], ["Zoë", "Юля"], ["東京都の表"] * 900, ["हिन्दी दुनिया"] * 3], ids=len
+)
 def test_utf16_needs_no_mark(read, texts, encoding):
     assert read(texts, encoding)[0] == texts
 

@@ -16,6 +16,7 @@ from tfshard.sources.input_file import InputFile
 from tfshard.sources.listing.archives import compressed_twin_warnings, is_unpacked_among
 from tfshard.sources.listing.folder_formats import (
     PAPERWORK,
+    UNMIXED_FORMATS,
     archived_formats,
     formats_to_read,
     is_hidden,
@@ -105,6 +106,8 @@ class FileChooser:
         taken, passed_over, has_archive = 0, 0, False
         for file in chain(sample, rest):
             name, by_name = storage.basename(file.url), format_by_name(file.url)
+            if by_name in UNMIXED_FORMATS and by_name not in formats:
+                by_name = None
             if name.startswith((".", "~$")) or (by_name is None and _CLUTTER.fullmatch(name)):
                 continue
             refuse_iceberg_log(file.url)

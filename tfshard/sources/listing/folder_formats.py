@@ -18,17 +18,23 @@ from tfshard.sources.file_errors import refuse_unread_kinds
 from tfshard.storage import FileInfo, Store, basename
 
 PAPERWORK = re.compile(r"(readme|licen[cs]e|notice|changelog|authors|citation)\b.*", re.IGNORECASE)
+UNMIXED_FORMATS = {name for name, each in SOURCES.items() if not each.mixes}
 
 _SIDECAR_EXTENSIONS = {each.sidecar_extension for each in SOURCES.values()}
-_UNMIXED_FORMATS = {name for name, each in SOURCES.items() if not each.mixes}
 _SNIFFED_FILES = 5
 
 
 def formats_to_read(store: Store, sample: list[FileInfo]) -> set[str]:
-    """Returns the formats of a folder's data. One that does not mix counts only by itself."""
+    """Returns the formats of a folder's data, or none if it has to be sought in archives.
+
+    A format that does not mix counts only where no other is found, even in an archive.
+    """
     visible = [file for file in sample if not is_hidden(file.url)]
-    mixing = [file for file in visible if format_by_name(file.url) not in _UNMIXED_FORMATS]
-    return (_likely_formats(store, mixing) - _UNMIXED_FORMATS) or _likely_formats(store, visible)
+    likely = _likely_formats(store, visible)
+    if mixing := likely - UNMIXED_FORMATS:
+        return mixing
+    unmixed = likely or UNMIXED_FORMATS.intersection(format_by_name(f.url) for f in visible)
+    return set() if unmixed and archived_formats(store, visible) else unmixed
 
 
 def archived_formats(store: Store, files: Iterable[FileInfo]) -> set[str]:
@@ -56,13 +62,14 @@ def may_be_table(file: FileInfo, others_are_named: bool) -> bool:
 
 
 def _likely_formats(store: Store, files: list[FileInfo]) -> set[str]:
+    """Returns the formats that the files suggest. The name of an unmixed one counts for nothing."""
     counts = Counter(format_by_name(file.url) for file in files)
-    tables = {format for format in counts if format and format != SMALL_FILES}
+    tables = {format for format in counts if format and format != SMALL_FILES} - UNMIXED_FORMATS
     if tables - TEXT_FORMATS:  # beside Parquet, say, a .csv.zip is likely what it was made from
         tables &= {format_by_name(file.url) for file in files if not is_archive(file.url)}
     if counts[SMALL_FILES] > sum(counts[format] for format in tables):
         return {SMALL_FILES}
-    unnamed = [file for file in files if format_by_name(file.url) is None]
+    unnamed = [file for file in files if format_by_name(file.url) in (None, *UNMIXED_FORMATS)]
     if any(re.search(r"\.tf_?rec", basename(file.url).lower()) for file in unnamed):
         return {TFRECORD}
     largest = sorted((f for f in unnamed if f.size), key=lambda file: -file.size)[:_SNIFFED_FILES]

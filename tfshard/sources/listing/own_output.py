@@ -90,7 +90,7 @@ class OwnOutput:
         return InputFile(file, self.manifest.format, split=shard.split)
 
     def is_our_file(self, file: FileInfo) -> bool:
-        """Whether a file is one that tfshard is_our_file for this output, committed or not."""
+        """Whether a file is one that tfshard wrote for this output, committed or not."""
         if shard := self.shard_at(file):
             return shard.path in self._own_paths
         return (

@@ -8,6 +8,7 @@ from itertools import pairwise
 
 from tfshard.errors import DataError, UsageError, quoted
 from tfshard.sources.read_options import ReadOptions
+from tfshard.sources.registered import format_by_magic
 from tfshard.sources.source import Detail, Partition
 from tfshard.sources.text.compression import compression_of, decompress, decompressed_head
 from tfshard.sources.text.encoding import ENCODING_ADVICE, detect_utf16
@@ -146,6 +147,8 @@ def _line_start(file: File, position: int) -> int:
 def _require_text(file: FileInfo, head: bytes, compression: str | None, allow_html: bool) -> None:
     """Refuse a file whose first bytes, once decompressed, are those of another known format."""
     kind = "TFRecord data" if sniff.starts_with_header(head) else sniff.foreign_kind(head)
+    if kind is None and (format := format_by_magic(head)):
+        kind = f"{format} data"
     is_binary = kind is not None and b"\0" in head
     if allow_html and kind == sniff.HTML_PAGE:
         return
