@@ -35,7 +35,7 @@ class CsvHead:
     coding: TextCoding
     layout: CsvLayout
     encoding: EncodingEvidence  # of the text above the data, if no encoding is declared
-    expected: Ints  # the Kinds in each column's first rows, if the file is large
+    expected: Ints  # the CellKinds in each column's first rows, if the file is large
     null_words: Ints  # and the words for a missing value in them, as in CsvEvidence
     prose: frozenset[int] = frozenset()  # columns that those rows show to be text
     multiline: bool = False  # those rows show that cells truly span lines
@@ -87,9 +87,8 @@ def infer_columns(surveys: _Surveys, options: ReadOptions) -> InferredColumns[Cs
             formats[delimiter][name] = shared.setdefault(own, own)
         fields.append(pa.field(name, format.type))
     warnings = (*starmap(files_warning, notes.values()), *encodings.warnings, *inference.warnings)
-    return InferredColumns(
-        pa.schema(fields), CsvPlan(dict(formats), encodings), warnings, gaps=gaps
-    )
+    plan = CsvPlan(dict(formats), encodings)
+    return InferredColumns(pa.schema(fields), plan, warnings, gaps=gaps)
 
 
 def _detect_encodings(files: Sequence[_Surveys]) -> DetectedEncodings:
@@ -147,12 +146,8 @@ def _file_notes(partitions: _Surveys, names: dict[str, str]) -> dict[str, str]:
     """Return the warnings about one file, by their kind."""
     head = partitions[0][0].detail
     notes = dict(head.layout.notes)
-    if skipped_blanks := sum(survey.evidence.skipped_blanks for _, survey in partitions):
-        rows = (
-            "1 row with no value was"
-            if skipped_blanks == 1
-            else f"{skipped_blanks:,} rows with no value were"
-        )
+    if blanks := sum(survey.evidence.skipped_blanks for _, survey in partitions):
+        rows = "1 row with no value was" if blanks == 1 else f"{blanks:,} rows with no value were"
         empty = 2 * head.layout.dialect.quote.decode() or "NA"
         notes["blank"] = f"{rows} skipped. Write {empty} in a cell to keep such a row."
     merged = (

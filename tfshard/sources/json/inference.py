@@ -56,11 +56,8 @@ def plan_of(node: KeyEvidence) -> ValuePlan:
     if node.is_text or len(kinds) > 1 or kinds == ["text"]:
         return _text_plan(node)
     if kinds == ["numbers"]:
-        return (
-            _text_plan(node)
-            if (conversion := _number_conversion(node)) == "text"
-            else ValuePlan(conversion)
-        )
+        conversion = _number_conversion(node)
+        return _text_plan(node) if conversion == "text" else ValuePlan(conversion)
     if kinds == ["booleans"]:
         return ValuePlan("bool")
     if not kinds:

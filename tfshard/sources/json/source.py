@@ -4,7 +4,7 @@ Rows go through pyarrow in bulk. Where it declines, the rows are divided until t
 Python are found: those with a new key or kind, a very long number, or a mistake.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -62,10 +62,6 @@ class _JsonHead:
     coding: stream.TextCoding
     layout: JsonLayout
 
-    @property
-    def splittable(self) -> bool:
-        return self.layout == "lines" and self.coding.splittable
-
 
 @dataclass(frozen=True)
 class _JsonEvidence:
@@ -79,10 +75,10 @@ class _JsonEvidence:
 class _JsonPlan:
     """How the rows of all JSON files are read."""
 
-    plan: ValuePlan
-    keys: int
-    cells_per_row: int
-    skip_others: bool
+    columns: Mapping[str, ValuePlan]
+    keys: int  # at every depth
+    cells_per_row: int  # the keys outside lists
+    skip_others: bool  # whether pyarrow may skip the keys that were not chosen
     encodings: DetectedEncodings
 
 
@@ -94,21 +90,17 @@ class JsonSource(Source[_JsonHead, _JsonEvidence, _JsonPlan]):
     def partitions(self, file: FileInfo, options: ReadOptions) -> Iterator[Partition[_JsonHead]]:
         coding = stream.detect_coding(file, options)
         with closing(stream.byte_chunks(file, coding, 0, None, options, HEAD_BYTES)) as chunks:
-            head = _JsonHead(
-                coding, "array" if options.text.rows_at else layout_of(read_head(chunks))
-            )
-        return stream.even_partitions(file, head.splittable, head, options)
+            layout: JsonLayout = "array" if options.text.rows_at else layout_of(read_head(chunks))
+        splittable = layout == "lines" and coding.splittable
+        return stream.even_partitions(file, splittable, _JsonHead(coding, layout), options)
 
     def survey(
         self, partition: Partition[_JsonHead], options: ReadOptions
     ) -> Survey[_JsonEvidence]:
         start, stop = stream.line_range(partition, options)
         partition = replace(partition, start=start, stop=stop)
-        splitter, surveyor, rows = (
-            RowSplitter(partition.detail.layout),
-            _Surveyor(partition, options),
-            0,
-        )
+        splitter, surveyor = RowSplitter(partition.detail.layout), _Surveyor(partition, options)
+        rows = 0
         for buffer in _row_buffers(partition, splitter, options):
             _refuse_lines_of_arrays(partition, splitter, options)
             rows += len(buffer)
@@ -131,21 +123,18 @@ class JsonSource(Source[_JsonHead, _JsonEvidence, _JsonPlan]):
         warnings += shapes.sparse_object_warnings(root)
         encodings = DetectedEncodings.of((p.file, found.evidence.encoding) for p, found in surveys)
         warnings += encodings.warnings
-        if joined := next(
-            (partition for partition, found in surveys if found.evidence.joins_arrays), None
-        ):
+        if joined := [each.file for each, found in surveys if found.evidence.joins_arrays]:
             warnings.append(
-                f"{display_url(joined.file.url)} holds several arrays, and each of their items "
+                f"{display_url(joined[0].url)} holds several arrays, and each of their items "
                 f"gives a record. {_ARRAYS_ADVICE}"
             )
         if sum(found.rows for _, found in surveys) == 1 and not options.text.rows_at:
             warnings += filter(None, [shapes.one_object_warning(root)])
         plan = ValuePlan("struct", {key: plan_of(node) for key, node in root.keys.items()})
         # A bad row can hide among what is skipped, since it added nothing to the evidence.
-        skip = options.columns is not None and not any(
-            found.evidence.bad_rows for _, found in surveys
-        )
-        json_plan = _JsonPlan(plan, keys, root.keys_outside_lists(), skip, encodings)
+        has_bad_rows = any(found.evidence.bad_rows for _, found in surveys)
+        skip = options.columns is not None and not has_bad_rows
+        json_plan = _JsonPlan(plan.children, keys, root.keys_outside_lists(), skip, encodings)
         return InferredColumns(pa.schema(plan.type), json_plan, tuple(warnings))
 
     def read(
@@ -154,11 +143,9 @@ class JsonSource(Source[_JsonHead, _JsonEvidence, _JsonPlan]):
         inferred: InferredColumns[_JsonPlan],
         options: ReadOptions,
     ) -> Iterator[Rows]:
-        json_plan: _JsonPlan = inferred.plan
-        columns = json_plan.plan.children
-        plan = ValuePlan(
-            "struct", {k: p for k, p in columns.items() if k in (options.columns or columns)}
-        )
+        json_plan = inferred.plan
+        chosen = options.columns or json_plan.columns
+        plan = ValuePlan("struct", {k: p for k, p in json_plan.columns.items() if k in chosen})
         parsed_type = fast_path.parsed_type(plan)
         nulls = frozenset(options.text.null)
         parse_row = _row_parser(options, partition.file.url in json_plan.encodings.windows_1252)
@@ -367,9 +354,8 @@ def _place(partition: Partition[_JsonHead], line: int) -> str:
 
 
 def _origin(partition: Partition[_JsonHead], buffer: JsonBuffer, row: int) -> RowOrigin:
-    return line_origin(
-        partition.file, partition.first_line + int(buffer.lines[row]), buffer.row(row)
-    )
+    line = partition.first_line + int(buffer.lines[row])
+    return line_origin(partition.file, line, buffer.row(row))
 
 
 def _too_many_keys(root: KeyEvidence, where: str) -> DataError:
