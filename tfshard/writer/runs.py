@@ -53,8 +53,12 @@ def in_record_order(parts: Iterable[RunPart]) -> list[RunPart]:
     return sorted(parts, key=lambda part: (part.run, part.start))
 
 
-class Run(msgspec.Struct, frozen=True):
-    """A staging file. Its footer keeps a segment's summary too, so that a rerun can reuse both."""
+class Run(msgspec.Struct, frozen=True, array_like=True):
+    """A staging file. Its footer keeps a segment's summary too, so that a rerun can reuse both.
+
+    The footer is an array. A build that expects other fields would take their defaults from a map,
+    and so lose the summary.
+    """
 
     name: str
     parts: tuple[RunPart, ...]
@@ -177,9 +181,8 @@ class RunFolder:
                 run = msgspec.msgpack.decode(footer, type=Run)
                 # A Run is not fsynced, so after a crash any byte of it may be wrong.
                 for part in run.parts:
-                    for _ in _read_blocks(
-                        file, part, _read_offsets_and_keys(file, part)[0], 0, part.records
-                    ):
+                    offsets, _ = _read_offsets_and_keys(file, part)
+                    for _block in _read_blocks(file, part, offsets, 0, part.records):
                         pass
         except (DamagedRunError, ChangedError, NotFoundError, msgspec.DecodeError):
             return None
