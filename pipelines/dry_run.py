@@ -15,10 +15,10 @@ from tfshard.codec import Block
 from tfshard.job.context import JobContext
 from tfshard.job.encode import SegmentEncoder
 from tfshard.job.encoding_plan import plan_encoding
-from tfshard.job.input_table import build_input_layout, settle_segments
+from tfshard.job.input_table import build_input_layout
 from tfshard.job.monitor import ProgressListener
 from tfshard.job.start import find_inputs, start_job
-from tfshard.job.survey import FileGroup, Segment, cut_segments, survey_segment
+from tfshard.job.survey import FileGroup, Segment, cut_segments, settle_boundaries, survey_segment
 from tfshard.options import DEFAULT_SHARD_SIZE
 from tfshard.pipelines.job import Job
 from tfshard.schemas import Schema
@@ -105,7 +105,7 @@ def _preview(job: Job, context: JobContext) -> Preview:
         return Preview(previous, 0, 0, 0, {}, ())
     segments, scale = _sample(groups, context, previous)
     surveyed = [survey_segment(s, context.read_options(s.format, previous)) for s in segments]
-    settled = settle_segments(surveyed, context, previous)
+    settled = settle_boundaries(surveyed, lambda format: context.read_options(format, previous))
     layout = build_input_layout(settled, context, previous)
     encoding = plan_encoding(layout, settled, context, started.previous_rows)
     schema = encoding.mapping.schema
@@ -122,13 +122,9 @@ def _preview(job: Job, context: JobContext) -> Preview:
         for each in islice(encoder, _SAMPLED_BATCHES * len(job.split or [0])):
             blocks.setdefault(each.split, []).append(each.block)
             changed_ids += each.changed_ids
+        segment_rows = layout.segment_positions[segment.key].rows
         for split, own in blocks.items():
-            share = (
-                layout.segment_positions[segment.key].rows
-                / encoder.rows_read
-                * layout.rows
-                / rows_tried
-            )
+            share = segment_rows / encoder.rows_read * layout.rows / rows_tried
             sizes[split] += round(shard_format.size_on_disk(Block.concat(own)) * share * scale)
     target = job.shard_size or DEFAULT_SHARD_SIZE
     rows = round(layout.rows * scale)
@@ -137,16 +133,6 @@ def _preview(job: Job, context: JobContext) -> Preview:
         records = math.ceil(rows * size / max(sizes.total(), 1))
         return min(job.num_shards or math.ceil(size / target), records)
 
-    return Preview(
-        schema,
-        started.inputs.count,
-        layout.rows,
-        rows,
-        {name: SplitEstimate(size, shard_count(size)) for name, size in sizes.items()},
-        (
-            *started.warnings,
-            *layout.warnings,
-            *encoding.mapping.warnings,
-            *id_warnings(changed_ids),
-        ),
-    )
+    splits = {name: SplitEstimate(size, shard_count(size)) for name, size in sizes.items()}
+    warned = (*started.warnings, *encoding.warnings, *id_warnings(changed_ids))
+    return Preview(schema, started.inputs.count, layout.rows, rows, splits, warned)

@@ -1,7 +1,6 @@
 """Reading inputs into the user's own pipeline."""
 
 import logging
-import os
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
@@ -19,7 +18,7 @@ from tfshard.job.spool import SPLIT_METADATA
 from tfshard.job.start import InputList, find_inputs
 from tfshard.job.survey import Segment
 from tfshard.job.table_reader import read_segment
-from tfshard.options import DEFAULT_SPLIT, Options, parse_paths
+from tfshard.options import DEFAULT_SPLIT, Options, StrPath, parse_paths
 from tfshard.registry import TFRECORD
 from tfshard.sources.input_file import InputFile
 from tfshard.sources.read_options import TEXT_OPTIONS
@@ -28,8 +27,6 @@ from tfshard.storage.urls import display_url
 from tfshard.transforms.for_each import for_each
 from tfshard.transforms.job_inputs import CreatePaths
 from tfshard.transforms.surveying import JobPlan, SurveyInputs
-
-Path = str | os.PathLike[str]
 
 _READ_OPTIONS = (
     *("columns", "format", "zip", "embed", "label_from_folder", "storage_options"),
@@ -41,7 +38,7 @@ class _Read(beam.PTransform):
     """The listing and surveying that both reading transforms start with."""
 
     def __init__(
-        self, inputs: Path | Iterable[Path], split: str | None, options: Mapping[str, Any]
+        self, inputs: StrPath | Iterable[StrPath], split: str | None, options: Mapping[str, Any]
     ) -> None:
         super().__init__()
         self._split = split
@@ -66,7 +63,7 @@ class ReadTables(_Read):
     """
 
     def __init__(
-        self, inputs: Path | Iterable[Path], *, split: str | None = None, **options: Any
+        self, inputs: StrPath | Iterable[StrPath], *, split: str | None = None, **options: Any
     ) -> None:
         if unknown := [name for name in options if name not in _READ_OPTIONS]:
             known = ", ".join(("split", *_READ_OPTIONS))
@@ -84,7 +81,7 @@ class ReadTFRecords(_Read):
 
     def __init__(
         self,
-        inputs: Path | Iterable[Path],
+        inputs: StrPath | Iterable[StrPath],
         storage_options: Mapping[str, Any] | None = None,
         *,
         split: str | None = None,

@@ -2,24 +2,30 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import apache_beam as beam
 from apache_beam.pvalue import AsList, AsSingleton, TaggedOutput
 
 from tfshard.job.context import JobContext
 from tfshard.job.encoding_plan import EncodingPlan, plan_encoding
-from tfshard.job.input_table import InputLayout, build_input_layout, settle_segments
+from tfshard.job.input_table import InputLayout, build_input_layout
 from tfshard.job.start import JobStart, start_job
 from tfshard.job.steps import reading_step
-from tfshard.job.survey import FileGroup, Segment, SurveyedSegment, cut_segments, survey_segment
+from tfshard.job.survey import (
+    FileGroup,
+    Segment,
+    SurveyedSegment,
+    cut_segments,
+    settle_boundaries,
+    survey_segment,
+)
 from tfshard.sources.input_file import InputFile
 from tfshard.transforms.for_each import for_each
 from tfshard.writer.commit import Attempt
 
-Given = TypeVar("Given")  # how a job is given its inputs: as paths, or as spooled files
-# Streams a job's input files. It gets the output too, and adds to the warnings.
-InputFinder = Callable[[Iterable[Given], str | None, JobContext, list[str]], Iterable[InputFile]]
+# Streams the input files of some paths or spooled files. It gets the output, and adds to warnings.
+InputFinder = Callable[[Iterable[Any], str | None, JobContext, list[str]], Iterable[InputFile]]
 
 
 @dataclass(frozen=True)
@@ -38,7 +44,7 @@ class JobPlan:
 class SurveyInputs(beam.PTransform):
     """Turns one element that holds all inputs into segments for `for_each`, and one JobPlan."""
 
-    def __init__(self, find: InputFinder[Given], output: str | None, context: JobContext) -> None:
+    def __init__(self, find: InputFinder, output: str | None, context: JobContext) -> None:
         super().__init__()
         self._find, self._output, self._context = find, output, context
 
@@ -60,7 +66,7 @@ class SurveyInputs(beam.PTransform):
 
 
 def list_step(
-    given: Iterable[Given], find: InputFinder[Given], output: str | None, context: JobContext
+    given: Iterable[Any], find: InputFinder, output: str | None, context: JobContext
 ) -> Iterator[Any]:
     """Lists the inputs and starts the job. Yields the JobStart, and the groups of files."""
     warnings: list[str] = []
@@ -83,9 +89,9 @@ def cut_step(group: FileGroup, started: JobStart, context: JobContext) -> list[t
 def survey_step(segment: Segment, started: JobStart, context: JobContext) -> list[SurveyedSegment]:
     """Finds a segment's bounds, rows and evidence about types."""
     options = context.read_options(segment.format, started.previous_schema)
-    surveyed = [survey_segment(segment, options)]
+    surveyed = survey_segment(segment, options)
     context.advance("survey", 1)
-    return surveyed
+    return [surveyed]
 
 
 def plan_job_step(
@@ -100,8 +106,9 @@ def plan_job_step(
 def _plan_job(
     surveyed: Sequence[SurveyedSegment], started: JobStart, context: JobContext
 ) -> list[JobPlan]:
-    settled = settle_segments(surveyed, context, started.previous_schema)
-    layout = build_input_layout(settled, context, started.previous_schema)
+    previous = started.previous_schema
+    settled = settle_boundaries(surveyed, lambda format: context.read_options(format, previous))
+    layout = build_input_layout(settled, context, previous)
     context.monitor.expect("encode", layout.rows)
     if started.attempt is None:
         return [JobPlan(started, layout)]

@@ -1,7 +1,6 @@
 """Writing the user's own PCollection as a dataset."""
 
 import logging
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
@@ -18,7 +17,7 @@ from tfshard.errors import UsageError
 from tfshard.format.commits import read_current
 from tfshard.job.context import JobContext
 from tfshard.job.spool import SAME_DATA, Spool, as_inputs, rough_size, spooled_inputs
-from tfshard.options import Options
+from tfshard.options import Options, StrPath
 from tfshard.sources.input_file import InputFile
 from tfshard.transforms.records import encoded_as
 from tfshard.transforms.shipping import ship_package
@@ -35,7 +34,7 @@ class WriteDataset(beam.PTransform):
     gives one element, the `tfshard.Manifest`. A PCollection has no order, so the records have none.
     """
 
-    def __init__(self, output: str | os.PathLike[str], **options: Any) -> None:
+    def __init__(self, output: StrPath, **options: Any) -> None:
         super().__init__()
         self._output = storage.normalize(output)
         self._context = JobContext.of(Options.of(options))

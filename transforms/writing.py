@@ -18,9 +18,8 @@ from tfshard.job.history.input_lists import check_inputs_unchanged
 from tfshard.job.staging import stage_segment
 from tfshard.job.steps import writing_step
 from tfshard.job.survey import Segment
-from tfshard.options import Options
 from tfshard.transforms.for_each import for_each
-from tfshard.transforms.surveying import Given, InputFinder, JobPlan, SurveyInputs
+from tfshard.transforms.surveying import InputFinder, JobPlan, SurveyInputs
 from tfshard.writer import shuffle
 from tfshard.writer.commit import Attempt
 from tfshard.writer.formats.shard_format import ShardFormat
@@ -66,7 +65,7 @@ class _PendingCommit:
 class Convert(beam.PTransform):
     """Converts the inputs that `find` makes of one element, and gives the output's URL."""
 
-    def __init__(self, find: InputFinder[Given], output: str, context: JobContext) -> None:
+    def __init__(self, find: InputFinder, output: str, context: JobContext) -> None:
         super().__init__()
         self._find, self._output, self._context = find, output, context
 
@@ -224,43 +223,30 @@ def commit_step(
     context: JobContext,
 ) -> str:
     """Publishes the manifest, unless the output already holds this job's result."""
-    for commit in pending:
-        context.advance("commit", 0)
-        for attempt in _check_inputs(commit, job.started.inputs):
-            attempt.publish(partial(_build_manifest_after, job, commit, shards, context.options))
+    if not pending or job.encoding is None:
+        return output
+    commit, started, encoding = pending[0], job.started, job.encoding
+
+    def manifest_after(parent: Manifest | None) -> Manifest:
+        if len(shards) != commit.shard_count:
+            raise DataError(
+                f"{len(shards):,} of {commit.shard_count:,} shards were written. Run it again."
+            )
+        options, schema = context.options, encoding.mapping.schema
+        warnings = [*started.warnings, *encoding.warnings]
+        manifest = build_manifest(
+            parent, commit.attempt, options, schema, started.inputs, commit.totals, shards, warnings
+        )
+        return with_history(manifest, started.history) if started.history else manifest
+
+    context.advance("commit", 0)
+    if _check_inputs(commit, started.inputs):
+        commit.attempt.publish(manifest_after)
     return output
 
 
 @writing_step
-def _check_inputs(commit: _PendingCommit, inputs: Inputs) -> list[Attempt]:
-    """Returns the Attempt to publish, once no input is found to have changed."""
+def _check_inputs(commit: _PendingCommit, inputs: Inputs) -> list[bool]:
+    """Refuses an input that has changed. Its one result tells that no twin has committed."""
     check_inputs_unchanged(commit.attempt, inputs)
-    return [commit.attempt]
-
-
-def _build_manifest_after(
-    job: JobPlan,
-    commit: _PendingCommit,
-    shards: Sequence[Shard],
-    options: Options,
-    parent: Manifest | None,
-) -> Manifest:
-    """Returns the manifest that follows `parent`, if every planned shard was written."""
-    if len(shards) != commit.shard_count:
-        raise DataError(
-            f"{len(shards):,} of {commit.shard_count:,} shards were written. Run it again."
-        )
-    assert job.encoding
-    started, mapping = job.started, job.encoding.mapping
-    warnings = [*started.warnings, *job.encoding.layout.warnings, *mapping.warnings]
-    manifest = build_manifest(
-        parent,
-        commit.attempt,
-        options,
-        mapping.schema,
-        started.inputs,
-        commit.totals,
-        shards,
-        warnings,
-    )
-    return with_history(manifest, started.history) if started.history else manifest
+    return [True]

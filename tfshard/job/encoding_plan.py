@@ -32,6 +32,10 @@ class EncodingPlan:
     bucket_bits: int | None  # of the shuffle's first round; None without a shuffle
     first_row_id: int  # an append's rows count on from those of earlier commits
 
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return *self.layout.warnings, *self.mapping.warnings
+
 
 def plan_encoding(
     layout: InputLayout,

@@ -14,13 +14,7 @@ from tfshard.errors import DataError, quoted
 from tfshard.job import hive
 from tfshard.job.context import JobContext
 from tfshard.job.embedding import embedded_schema
-from tfshard.job.survey import (
-    Segment,
-    SurveyedPartitions,
-    SurveyedSegment,
-    settle_boundaries,
-    surveyed_partitions,
-)
+from tfshard.job.survey import Segment, SurveyedPartitions, SurveyedSegment, surveyed_partitions
 from tfshard.job.unnamed_column import expected_name
 from tfshard.job.zip_advice import zip_advice
 from tfshard.schemas import Schema
@@ -87,13 +81,6 @@ class InputLayout:
 def zipped_names(names: list[str]) -> list[str]:
     """Returns a table's column names in a --zip, where row labels have one name in all formats."""
     return [INDEX if name == _STORED_INDEX and INDEX not in names else name for name in names]
-
-
-def settle_segments(
-    surveyed: Sequence[SurveyedSegment], context: JobContext, previous: Schema | None
-) -> list[SurveyedSegment]:
-    """Settles the boundaries of a job's segments, with the job's own read options."""
-    return settle_boundaries(surveyed, lambda format: context.read_options(format, previous))
 
 
 def build_input_layout(

@@ -1,24 +1,15 @@
 """The one guard of a job's steps against a twin: another run of the same job that commits first.
 
 A twin's commit clears the staging folder. A guarded step then gives no results, instead of failing.
+One of its arguments must have an `attempt`, which is None where the job has nothing to commit.
 """
 
 from collections.abc import Callable, Iterable
 from functools import partial, wraps
-from typing import ParamSpec, Protocol, TypeVar, runtime_checkable
-
-from tfshard.writer.commit import Attempt
+from typing import ParamSpec, TypeVar
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
-
-
-@runtime_checkable
-class HasAttempt(Protocol):
-    """The argument of a step that tells which Attempt it works for."""
-
-    @property
-    def attempt(self) -> Attempt | None: ...
 
 
 def reading_step(step: Callable[Arguments, Iterable[Result]]) -> Callable[Arguments, list[Result]]:
@@ -36,7 +27,7 @@ def _guarded(
 ) -> Callable[Arguments, list[Result]]:
     @wraps(step)
     def guarded(*args: Arguments.args, **kwargs: Arguments.kwargs) -> list[Result]:
-        attempt = next(arg.attempt for arg in args if isinstance(arg, HasAttempt))
+        attempt = next(arg.attempt for arg in args if hasattr(arg, "attempt"))
         work = partial(step, *args, **kwargs)
         return attempt.skip_if_committed(work, writes) if attempt else list(work())
 
