@@ -4,6 +4,7 @@ import inspect
 import logging
 import os
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from itertools import groupby
 from typing import Any, TypeVar, Unpack
 
@@ -65,9 +66,7 @@ def convert(
     Warnings go to the logger "tfshard", and stay in the manifest.
     """
     job = _job(options, inputs=inputs, output=output)
-    with python_progress(progress) as listener:
-        outcome = launch.run_convert(job, listener)
-    return _manifest(outcome)
+    return _run(partial(launch.run_convert, job), progress)
 
 
 @_spell_out(CONVERT_KEYWORDS)
@@ -78,7 +77,7 @@ def preview(
     progress: bool | None = None,
     **options: Unpack[ConvertKeywords],
 ) -> Preview:
-    """Return the schema and the shards that `convert` would write, judged from a sample.
+    """Returns the schema and the shards that `convert` would write, judged from a sample.
 
     It takes the arguments of `convert`, and writes nothing. With `append=True`, it covers only
     the files that `output` has not seen.
@@ -101,9 +100,7 @@ def write(
     if isinstance(data, str | os.PathLike):
         raise UsageError("tfshard.write takes data in memory. For files, call tfshard.convert.")
     job = _job(options, output=output)
-    with python_progress(progress) as listener:
-        outcome = launch.run_write(data, job, listener)
-    return _manifest(outcome)
+    return _run(partial(launch.run_write, data, job), progress)
 
 
 @_spell_out(INDEX_KEYWORDS)
@@ -125,13 +122,11 @@ def index(
         raise UsageError(f"index has no option {unknown[0]}. It has: {', '.join(INDEX_KEYWORDS)}.")
     output = output or launch.index_folder(os.fspath(path), Store(options.get("storage_options")))
     job = _job(options, inputs=path, output=output)
-    with python_progress(progress) as listener:
-        outcome = launch.run_index(job, dali, listener)
-    return _manifest(outcome)
+    return _run(partial(launch.run_index, job, dali), progress)
 
 
 def _job(options: Mapping[str, Any], **paths: Any) -> Job:
-    """Return the Job of a call, and refuses one that would end without a manifest."""
+    """Returns the Job of a call, and refuses one that would end without a manifest."""
     job = Job.of({**options, **paths})
     if job.dry_run:
         raise UsageError("a dry run gives no manifest. Call tfshard.preview for one.")
@@ -143,7 +138,9 @@ def _job(options: Mapping[str, Any], **paths: Any) -> Job:
     return job
 
 
-def _manifest(outcome: launch.JobOutcome) -> Manifest:
+def _run(start: Callable[..., launch.JobOutcome], progress: bool | None) -> Manifest:
+    with python_progress(progress) as listener:
+        outcome = start(listener)
     assert outcome.manifest
     _log_warnings(outcome.new_warnings)
     return outcome.manifest
