@@ -64,7 +64,7 @@ class Preview:
 def _sample(
     groups: Iterable[FileGroup], context: JobContext, previous: Schema | None
 ) -> tuple[list[Segment], float]:
-    """Return the first segments of a few files, and how many times larger the whole input is."""
+    """Returns the first segments of a few files, and how many times larger the whole input is."""
     segments: list[Segment] = []
     sampled = total = 0.0
     take_all = bool(context.zipped)  # zipped tables only line up when all their rows are counted

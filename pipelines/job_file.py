@@ -19,7 +19,7 @@ _BOOLEANS = {"true": True, "false": False}
 
 
 def load_job(path: str, settings: Mapping[str, str], flags: Mapping[str, Any]) -> Job:
-    """Return a file's job, with `settings` for its `${NAME}`s and the command line's `flags`."""
+    """Returns a file's job, with `settings` for its `${NAME}`s and the command line's `flags`."""
     url = storage.normalize(path)
     name = display_url(url)
     plain = load_yaml(Store().read_bytes(url), name)
@@ -51,7 +51,7 @@ def _job(plain: Any, settings: Mapping[str, str], flags: Mapping[str, Any]) -> J
 
 
 def _with_option_names(plain: dict[Any, Any]) -> dict[str, Any]:
-    """Return the mapping with `shard-size` spelt `shard_size`, and refuse one that has both."""
+    """Returns the mapping with `shard-size` spelt `shard_size`, and refuse one that has both."""
     spellings: dict[str, str] = {}
     options = {}
     for key, value in plain.items():

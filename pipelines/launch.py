@@ -64,7 +64,7 @@ class JobOutcome:
         return list(self.notes) if self.unchanged else self.warnings
 
     def summary(self) -> dict[str, Any]:
-        """Return what --json prints. The counters are this run's; the totals are the dataset's."""
+        """Returns what --json prints. The counters are this run's; the totals are the dataset's."""
         summary = {"status": "submitted", "output": storage.redact(self.output)}
         if (manifest := self.manifest) is None:
             return summary
@@ -82,7 +82,7 @@ class JobOutcome:
 
 
 def _prepare(job: Job, listener: ProgressListener | None) -> JobContext:
-    """Return the job's context, after refusing what its runner cannot do."""
+    """Returns the job's context, after refusing what its runner cannot do."""
     if job.workers and not job.is_local:
         raise UsageError("--workers is for a local run. Give the runner its own option after `--`.")
     if not job.is_local:
@@ -170,7 +170,7 @@ def run_index(job: Job, dali: bool, listener: ProgressListener | None = None) ->
 
 
 def index_folder(path: str, store: storage.Store) -> str:
-    """Return the folder that holds the files, where `index` writes by default."""
+    """Returns the folder that holds the files, where `index` writes by default."""
     url = storage.normalize(path)
     if store.is_folder(url):
         return url

@@ -31,7 +31,7 @@ _TERMINAL = threading.Lock()
 
 
 def python_progress(wanted: bool | None) -> AbstractContextManager[ProgressListener | None]:
-    """Return the display for `progress=`. By default there is one only where a person watches."""
+    """Returns the display for `progress=`. By default there is one only where a person watches."""
     if wanted not in (None, True, False):
         raise UsageError(f"progress: expected True, False or None, found {quoted(wanted)}.")
     if wanted is None:
@@ -40,7 +40,7 @@ def python_progress(wanted: bool | None) -> AbstractContextManager[ProgressListe
 
 
 def show_progress() -> AbstractContextManager[ProgressListener]:
-    """Return the best display that this process has. A bar vanishes when the context ends."""
+    """Returns the best display that this process has. A bar vanishes when the context ends."""
     if _in_notebook():
         return _notebook_bar()
     return _terminal_bar() if _is_terminal(sys.stderr) else nullcontext(_plain_lines())

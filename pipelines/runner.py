@@ -20,7 +20,7 @@ _PATCHING_BEAM = threading.Lock()
 
 
 def runner_name(arguments: Sequence[str]) -> str | None:
-    """Return the runner's name in lower case and without "Runner", or None for a local run."""
+    """Returns the runner's name in lower case and without "Runner", or None for a local run."""
     given = re.findall(r"(?:^|\0)--runner[=\0]([^\0]*)", "\0".join(arguments))
     name = given[-1].rpartition(".")[2].lower().removesuffix("runner") if given else "direct"
     return None if name in _LOCAL_RUNNERS else name
@@ -56,7 +56,7 @@ def import_beam() -> None:
 
 
 def beam_flags_of(options: Mapping[Any, Any]) -> list[str]:
-    """Return the flags that set these options. It imports Beam, which alone knows its switches."""
+    """Returns the flags that set these options. It imports Beam, which alone knows its switches."""
     with _quiet_beam():
         from tfshard.pipelines.beam_flags import flags_of
 
@@ -143,7 +143,7 @@ def _remote_counters(result: Any) -> dict[str, int]:
 
 
 def _unwrapped_error(error: BaseException) -> BaseException:
-    """Return the error as it was raised, without what Beam wraps around it."""
+    """Returns the error as it was raised, without what Beam wraps around it."""
     # Beam makes a RuntimeError of an exception that has no message to add the step's name to.
     wrapped = error.__context__
     if isinstance(error, RuntimeError) and isinstance(wrapped, KeyboardInterrupt | MemoryError):

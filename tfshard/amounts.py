@@ -2,7 +2,7 @@
 
 
 def size_text(size: float) -> str:
-    """Return a number of bytes as text, such as "1.5 MB"."""
+    """Returns a number of bytes as text, such as "1.5 MB"."""
     for unit in ("B", "kB", "MB", "GB", "TB"):
         if size < 999.95 or unit == "TB":
             break
@@ -11,5 +11,5 @@ def size_text(size: float) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    """Return a count with its noun, such as "1 row" or "1,200 rows"."""
+    """Returns a count with its noun, such as "1 row" or "1,200 rows"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

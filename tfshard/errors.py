@@ -64,6 +64,6 @@ def printable(text: str) -> str:
 
 
 def quoted(value: object, limit: int = 80) -> str:
-    """Return a name or value from the user's data as a message shows it: escaped, and cut short."""
+    """Returns a name or value from the data as a message shows it: escaped, and cut short."""
     text = value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
     return f'"{printable(text[:limit])}{"..." if len(text) > limit else ""}"'

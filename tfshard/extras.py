@@ -11,7 +11,7 @@ class MissingExtraError(TfshardError, ImportError):
 
 
 def require(module_name: str, extra: str) -> ModuleType:
-    """Return the module, or raise an error that names the extra which installs it."""
+    """Returns the module, or raise an error that names the extra which installs it."""
     try:
         return import_module(module_name)
     except ModuleNotFoundError as error:

@@ -183,7 +183,7 @@ class Option:
 
 
 def option(topic: Topic, default: Any, parse: Parser, metavar: str, help: str, **more: Any) -> Any:
-    """Return the dataclass field that declares an option."""
+    """Returns the dataclass field that declares an option."""
     declared = Option(topic, parse, metavar, help, **more)
     return dataclasses.field(default=default, metadata={"option": declared})
 
@@ -343,7 +343,7 @@ class Options:
 
     @classmethod
     def declared(cls) -> dict[str, Option]:
-        """Return every option's declaration, by name."""
+        """Returns every option's declaration, by name."""
         return {field.name: field.metadata["option"] for field in dataclasses.fields(cls)}
 
     @classmethod
@@ -396,7 +396,7 @@ class Options:
                 )
 
     def recorded(self) -> dict[str, Any]:
-        """Return the options that shape the output and are not at their default, as JSON values."""
+        """Returns the options that shape the output and differ from their default, for JSON."""
         declared = Options.declared()
         return {
             field.name: list(value) if isinstance(value, tuple) else value

@@ -17,7 +17,7 @@ class _LossyFile(io.FileIO):
 
 
 def lossy(stream: TextIO | None, descriptor: int) -> TextIO:
-    """Return a stand-in for stdout or stderr that never fails, and holds no whole line back."""
+    """Returns a stand-in for stdout or stderr that never fails, and holds no whole line back."""
     file = _LossyFile(os.devnull, "w") if stream is None else _LossyFile(descriptor, "w", False)
     encoding = getattr(stream, "encoding", None)
     return io.TextIOWrapper(

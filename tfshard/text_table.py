@@ -12,7 +12,7 @@ from tfshard.errors import printable
 
 
 def table_text(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> str:
-    """Return the table with one line for each row, however wide, so that it can be searched.
+    """Returns the table with one line for each row, however wide, so that it can be searched.
 
     The first `text_columns` are aligned to the left. The others hold numbers.
     """
@@ -21,8 +21,7 @@ def table_text(header: Sequence[str], rows: Iterable[Sequence[str]], text_column
         table.add_column(title, justify="left" if number < text_columns else "right")
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))  # a str would be read as markup
-    output = io.StringIO()
-    Console(file=output, width=sys.maxsize, height=1, color_system=None, force_jupyter=False).print(
-        table
-    )
-    return "\n".join(map(str.rstrip, output.getvalue().splitlines()))
+    text = io.StringIO()
+    plain = Console(file=text, width=sys.maxsize, height=1, color_system=None, force_jupyter=False)
+    plain.print(table)
+    return "\n".join(map(str.rstrip, text.getvalue().splitlines()))

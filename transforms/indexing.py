@@ -103,7 +103,7 @@ def list_step(path: str, output: str, with_dali: bool, context: JobContext) -> I
     store = context.store
     manifest, token = read_current(store, output)
     own = OwnOutput(store, output, manifest)
-    if manifest and not context.declared and reindexing.means_only_the_dataset(own, path):
+    if manifest and not context.declared and reindexing.names_only_the_dataset(own, path):
         context.state.notes = reindexing.notes_on_other_files(store, own)
         yield from _plan_repairs(output, manifest, manifest.shards, with_dali, context)
         return

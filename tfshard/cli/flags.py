@@ -16,7 +16,7 @@ _NOT_FLAGS = ("inputs", "output", "beam")
 
 
 def job_flags(*names: str) -> Callable[[F], F]:
-    """Return a decorator that adds the flags of these options, or of all."""
+    """Returns a decorator that adds the flags of these options, or of all."""
     declared = Job.declared()
 
     def add(command: F) -> F:
@@ -42,7 +42,7 @@ def _parse_json(context: click.Context, parameter: click.Parameter, value: str |
 
 
 def given_flags(flags: dict[str, Any]) -> dict[str, Any]:
-    """Return only the flags that the user gave."""
+    """Returns only the flags that the user gave."""
     return {name: value for name, value in flags.items() if value is not None and value != ()}
 
 

@@ -26,7 +26,7 @@ def describe(path: str, storage_options: Any) -> DatasetDescription:
 
 
 def holds_tables(path: str, storage_options: Any) -> bool:
-    """Return whether the path names input for a conversion, and not its result."""
+    """Whether the path names input for a conversion, and not its result."""
     from tfshard.sources.listing.inputs import list_inputs
     from tfshard.sources.registered import source_named
     from tfshard.sources.source import RecordSource

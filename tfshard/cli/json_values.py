@@ -46,9 +46,8 @@ class _JsonStyle(NamedTuple):
 
 def _leaf_types(type: pa.DataType) -> list[pa.DataType]:
     type = getattr(type, "storage_type", type)
-    return [leaf for i in range(type.num_fields) for leaf in _leaf_types(type.field(i).type)] or [
-        type
-    ]
+    inner = [leaf for i in range(type.num_fields) for leaf in _leaf_types(type.field(i).type)]
+    return inner or [type]
 
 
 def _json_value(value: Any, style: _JsonStyle) -> Any:

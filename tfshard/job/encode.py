@@ -44,9 +44,8 @@ class SegmentEncoder:
         self._most_faults = context.options.max_bad_rows + 1
         self._codec = Codec(encoding.mapping.schema)
         self._conform = Conformer(encoding.mapping, self._most_faults)
-        self._first_row_id = (
-            encoding.first_row_id + encoding.layout.segment_positions[segment.key].first_row
-        )
+        position = encoding.layout.segment_positions[segment.key]
+        self._first_row_id = encoding.first_row_id + position.first_row
         self.bad_rows = BadRowCollector(context.options.max_bad_rows)
         self.rows_read = 0
 

@@ -5,12 +5,7 @@ import pyarrow as pa
 from tfshard import storage
 from tfshard._version import VERSION
 from tfshard.checks.verify import verify
-from tfshard.errors import (
-    ConflictError,
-    DataError,
-    UsageError,
-    quoted,
-)
+from tfshard.errors import ConflictError, DataError, UsageError, quoted
 from tfshard.format.commits import commit_after, read_current
 from tfshard.format.manifest import Manifest
 from tfshard.job.context import JobContext

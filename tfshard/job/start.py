@@ -11,9 +11,7 @@ from itertools import islice
 import msgspec
 
 from tfshard import storage
-from tfshard.errors import (
-    NotFoundError,
-)
+from tfshard.errors import NotFoundError
 from tfshard.format import ownership
 from tfshard.format.commits import digest_of, read_current
 from tfshard.format.manifest import Inputs, Shard

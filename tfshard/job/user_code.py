@@ -10,10 +10,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib.machinery import ModuleSpec
-from importlib.util import (
-    decode_source,
-    resolve_name,
-)
+from importlib.util import decode_source, resolve_name
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -35,10 +32,9 @@ def pickle_function(function: Any, files: dict[str, str]) -> tuple[bytes, str]:
     The modules in `files` are pickled by value. The user's modules that the code imports only
     when it is called go along as source.
     """
+    modules = [sys.modules[name] for name in files if name in sys.modules and name != "__main__"]
     try:
-        with _pickling_by_value(
-            [sys.modules[n] for n in files if n in sys.modules and n != "__main__"]
-        ):
+        with _pickling_by_value(modules):
             (pickled, imported), digest = _dumps(function), stable_digest(function)
     except Exception:  # it holds something that only an import can make
         (pickled, imported), digest = _dumps(function), stable_digest(function)

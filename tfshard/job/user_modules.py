@@ -9,12 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from importlib import import_module
 from importlib.machinery import PathFinder
-from importlib.util import (
-    find_spec,
-    module_from_spec,
-    resolve_name,
-    spec_from_file_location,
-)
+from importlib.util import find_spec, module_from_spec, resolve_name, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
 

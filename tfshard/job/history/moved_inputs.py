@@ -66,9 +66,8 @@ def _other_name_warning(new: InputFile, seen_url: str, store: Store) -> str | No
             f"{name} has the size and version of {held} and which is gone. If it was renamed, its "
             f"rows are now there twice: {TO_UNDO}"
         )
-    if not source_named(new.format).is_record_per_file and storage.is_same_file(
-        new.file.url, seen_url
-    ):
+    is_table = not source_named(new.format).is_record_per_file
+    if is_table and storage.is_same_file(new.file.url, seen_url):
         return f"{name} is a hard link to {held}, so its rows are now there twice: {TO_UNDO}"
     return None
 

@@ -114,11 +114,12 @@ def select_new_inputs(
     while chunk := list(islice(remaining, _CHUNK)):
         given = [input.identity for input in chunk]
         real = [real_identity(input, real_url) for input in chunk]
-        named, held = seen.have_url(given), seen.have_identity(given)
+        has_seen_url, held = seen.have_url(given), seen.have_identity(given)
         held_by_target = held
         if real != given:
-            named, held_by_target = named | seen.have_url(real), seen.have_identity(real)
-        alike = seen.have_size_and_version(given)
+            has_seen_url |= seen.have_url(real)
+            held_by_target = seen.have_identity(real)
+        may_have_moved = seen.have_size_and_version(given)
         for at in np.flatnonzero(~held).tolist():
             input = chunk[at]
             if held_by_target[at]:
@@ -126,16 +127,17 @@ def select_new_inputs(
                     warnings.append(_link_warning(input, real[at][0]))
                 told_of_link = True
                 continue
-            if named[at]:
+            if has_seen_url[at]:
                 fact = f"{display_url(input.file.url)}: this file {_CHANGED}"
                 refuse(ChangedError, fact, _OVERWRITE)
             # A folder that has moved shows in its first files, so the rest need not be held.
-            elif alike[at] and not input.alias and len(suspects) < MOST_RECHECKED:
+            elif may_have_moved[at] and not input.alias and len(suspects) < MOST_RECHECKED:
                 suspects.append(input)
             if not (source_named(input.format).is_record_per_file or input.alias):
                 if commit := commit_in_name(input.file.url):
                     new_commits[storage.parent(real[at][0])].add(commit)
-                if not (told_of_compression or named[at]) and seen.have_unpacked_url(real[at][0]):
+                may_tell = not (told_of_compression or has_seen_url[at])
+                if may_tell and seen.have_unpacked_url(real[at][0]):
                     warnings.append(f"{display_url(input.file.url)} {_OTHER_COMPRESSION}")
                     told_of_compression = True
             yield input

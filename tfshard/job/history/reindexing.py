@@ -18,7 +18,7 @@ from tfshard.writer.history import History
 from tfshard.writer.repair import has_sound_index
 
 
-def means_only_the_dataset(own: OwnOutput, path: str) -> bool:
+def names_only_the_dataset(own: OwnOutput, path: str) -> bool:
     """Whether `path` is the dataset's folder, and no file that lies there could join it."""
     manifest = own.manifest
     if manifest is None or not holds_records(manifest) or not own.is_at(path):

@@ -51,9 +51,8 @@ class OverwriteCheck:
         output = self._output
         assert output.manifest
         gone: list[str] = []
-        for seen in _links_with_targets(
-            self._store, read_seen_inputs(self._store, output.url, output.manifest)
-        ):
+        lines = read_seen_inputs(self._store, output.url, output.manifest)
+        for seen in _links_with_targets(self._store, lines):
             if any(self._is_read_again(identity, formats) for identity in seen):
                 continue
             if not any(self._has_left(url, formats) for url, _, _ in seen):

@@ -9,7 +9,7 @@ from tfshard.format.manifest import Compression, Shard
 from tfshard.reader.shard_reader import ShardReader
 from tfshard.storage import Store
 from tfshard.writer.formats.shard_format import ContentCheck, ShardFormat, WrittenShard
-from tfshard.writer.formats.tfrecord_check import check_records, sound_index
+from tfshard.writer.formats.tfrecord_check import check_records, index_problems
 
 
 class TFRecordShards(ShardFormat):
@@ -39,9 +39,10 @@ class TFRecordShards(ShardFormat):
     def verify(
         store: Store, folder: str, shard: Shard, quick: bool
     ) -> tuple[list[str], ContentCheck]:
-        problems: list[str] = []
-        reader = sound_index(ShardReader.alone(store, folder, shard), quick, problems)
-        return problems, lambda file: [] if quick else check_records(file, shard, reader)
+        reader = ShardReader.alone(store, folder, shard)
+        problems = index_problems(reader, quick)
+        sound = None if problems else reader
+        return problems, lambda file: [] if quick else check_records(file, shard, sound)
 
 
 SHARD_FORMAT = TFRecordShards

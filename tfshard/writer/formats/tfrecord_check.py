@@ -25,19 +25,17 @@ _ENTRIES_AT_ONCE = 1 << 16
 _OTHER_RECORD = "this is not the record that was indexed"
 
 
-def sound_index(reader: ShardReader, quick: bool, problems: list[str]) -> ShardReader | None:
-    """Returns the reader if its index is sound, and otherwise adds to `problems`."""
+def index_problems(reader: ShardReader, quick: bool) -> list[str]:
+    """Returns what is wrong with a shard's index. A `quick` check reads only its header."""
     try:
         _ = reader.header
         if not quick:
             reader.check_index()
     except NotFoundError:
-        problems.append(f"{display_url(reader.index_url)}: this index is missing.")
+        return [f"{display_url(reader.index_url)}: this index is missing."]
     except BadIndexError as error:
-        problems.append(f"{error}.")
-    else:
-        return reader
-    return None
+        return [f"{error}."]
+    return []
 
 
 def check_records(file: File, shard: Shard, reader: ShardReader | None) -> list[str]:
@@ -127,7 +125,7 @@ def _damaged_records(reader: ShardReader) -> Iterator[tuple[int, str]]:
 def _damaged_among(
     reader: ShardReader, first: int, entries: NDArray[np.void]
 ) -> Iterator[tuple[int, str]]:
-    """Does that for the records of `entries`, halving them where they do not inflate."""
+    """Yields the damaged records of `entries`, halving any range that does not inflate."""
     offsets, count = entries["offset"].astype(np.int64), len(entries) - 1
     block = Block(allocate(int(offsets[-1] - offsets[0])), offsets - offsets[0])
     try:
