@@ -119,7 +119,8 @@ def index(
     Progress is shown as by `convert`.
     """
     if unknown := [name for name in options if name not in INDEX_KEYWORDS]:
-        raise UsageError(f"index has no option {unknown[0]}. It has: {', '.join(INDEX_KEYWORDS)}.")
+        known = ", ".join(["dali", "progress", *INDEX_KEYWORDS])
+        raise UsageError(f"index has no option {unknown[0]}. It has: {known}.")
     output = output or launch.index_folder(os.fspath(path), Store(options.get("storage_options")))
     job = _job(options, inputs=path, output=output)
     return _run(partial(launch.run_index, job, dali), progress)

@@ -136,7 +136,7 @@ def map_columns(
                 for name in absent
             ]
     pairs = [(fields[columns[f.name]], f) for f in schema if columns.get(f.name) in fields]
-    warnings += type_warnings(pairs, kept)
+    warnings += type_warnings(pairs, kept, {entry.name for entry in entries if entry.type})
     defaults = {e.name: _default(e, features[e.name]) for e in entries if e.default is not None}
     sources = tuple(columns.get(name, name) for name in features)
     return ColumnMapping(schema, sources, defaults, tuple(warnings), kept)

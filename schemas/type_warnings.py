@@ -13,16 +13,19 @@ from tfshard.schemas.tensors import contains_type
 _KEPT_ADVICE = "convert all inputs again with --overwrite"
 
 
-def type_warnings(pairs: Sequence[tuple[pa.Field, Feature]], kept: frozenset[str]) -> list[str]:
+def type_warnings(
+    pairs: Sequence[tuple[pa.Field, Feature]], kept: frozenset[str], declared: set[str]
+) -> list[str]:
     """Return the warnings for these pairs of an input column and its feature.
 
-    The features in `kept` have their types from the dataset that is appended to.
+    The features in `kept` have their types from the dataset that is appended to, and those
+    in `declared` from a schema file.
     """
-    return [*_narrowing_warnings(pairs, kept), *_extension_warnings(pairs, kept)]
+    return [*_narrowing_warnings(pairs, kept, declared), *_extension_warnings(pairs, kept)]
 
 
 def _narrowing_warnings(
-    pairs: Sequence[tuple[pa.Field, Feature]], kept: frozenset[str]
+    pairs: Sequence[tuple[pa.Field, Feature]], kept: frozenset[str], declared: set[str]
 ) -> list[str]:
     def narrowed(wide: pa.DataType, narrow: pa.DataType) -> list[str]:
         return [
@@ -36,6 +39,8 @@ def _narrowing_warnings(
         advice = "Add --lossless to keep it exact"
         if kept.intersection(names):
             advice = f"To keep it exact, {_KEPT_ADVICE} --lossless"
+        elif declared.intersection(names):
+            advice = "To keep it exact, say float64 in the schema file, and add --lossless"
         warnings.append(f"float64 is stored as float32 in {listed(names)}. {advice}.")
     halves = {field.name for field, _ in pairs if contains_type(field.type, pa.types.is_float16)}
     wider = narrowed(pa.float32(), pa.float16()) + narrowed(pa.float64(), pa.float16())

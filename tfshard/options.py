@@ -86,7 +86,7 @@ def parse_paths(value: StrPath | Iterable[StrPath]) -> tuple[str, ...]:
         found = tuple(map(parse_text, [value] if isinstance(value, str | os.PathLike) else value))
     except (TypeError, ValueError):
         found = ()
-    if not found:
+    if not found or hasattr(value, "columns"):  # a DataFrame yields the names of its columns
         raise ValueError("one or more paths or URLs (tfshard.write takes data in memory)")
     return found
 

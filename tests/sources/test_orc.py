@@ -202,7 +202,18 @@ def test_beside_an_older_format_it_is_read_only_when_named(tmp_path, out):
     orc_file(tmp_path / "in/a.orc", {"id": [1]})
     text_file(tmp_path / "in/b.csv", "id\n2\n")
     assert converted(tmp_path / "in", out) == {"id": [2]}
+    assert "name them as an input of their own" in tfshard.open(out).manifest.warnings[0]
+    both = [tmp_path / "in", tmp_path / "in/*.orc"]
+    assert converted(both, tmp_path / "both") == {"id": [2, 1]}
     assert converted(tmp_path / "in", tmp_path / "named", format="orc") == {"id": [1]}
+
+
+def test_it_is_not_taken_for_a_damaged_tfrecord_file(tmp_path, out):
+    tfshard.write(table(3), tmp_path / "in")
+    (tmp_path / "in/_manifest.json").unlink()
+    path = orc_file(tmp_path / "in/part-0", {"id": [1]})
+    assert len(tfshard.open(tmp_path / "in")) == 3
+    assert "an ORC file" in cli("head", path).stderr
 
 
 def test_beside_a_table_in_an_archive_it_is_passed_over(tmp_path, out):

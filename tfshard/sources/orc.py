@@ -29,7 +29,7 @@ class OrcSource(TableSource[None]):
     def partitions(self, file: FileInfo, options: ReadOptions) -> Iterator[Partition[None]]:
         with options.store.open(file) as opened, explain_arrow_errors(opened, _FOOTER):
             if opened.read(0, len(_MAGIC)) != _MAGIC:
-                advice = "Name its format with --format."
+                advice = "Copy the file again, or name the format that it really has with --format."
                 raise wrong_format_error(options.store, file, "an ORC file", advice)
             stripes = orc.ORCFile(opened.arrow()).nstripes
         return partition_evenly(file, stripes, None, options)

@@ -1,4 +1,7 @@
-"""The kinds of file that tfshard does not read: their names, signatures and the way forward."""
+"""The kinds of file that tfshard does not read: their names, signatures and the way forward.
+
+A kind that has gained a source stays, so that it is not taken for a damaged TFRecord file.
+"""
 
 import re
 from dataclasses import dataclass
@@ -55,6 +58,8 @@ _UNREAD_KINDS = (
     _UnreadKind(
         "an Avro file", "avro", rb"Obj\x01.*?avro\.", _read_with("fastavro.reader", "the rows")
     ),
+    # ORCID is a likely name for a first column, so the bytes after the magic count too.
+    _UnreadKind("an ORC file", "orc", rb"ORC.{0,8}[\x00\x02-\x08]", _read_with("pyarrow.orc")),
     _UnreadKind("an HDF5 file", "h5", rb"\x89HDF\r\n\x1a\n", _read_with("h5py", "the arrays")),
     _UnreadKind(
         "a NetCDF file", "nc", rb"CDF[\x01\x02\x05].{4}\x00", _read_with("xarray", "the arrays")

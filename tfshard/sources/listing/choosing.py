@@ -103,6 +103,7 @@ class FileChooser:
 
         tables: list[str] = []
         examples: list[str] = []  # of the files that are passed over
+        unmixed: set[str] = set()  # their formats, where those are read only alone
         taken, passed_over, has_archive = 0, 0, False
         for file in chain(sample, rest):
             name, by_name = storage.basename(file.url), format_by_name(file.url)
@@ -118,6 +119,7 @@ class FileChooser:
             found = format_of(file, name, by_name)
             if found is None or found not in formats:
                 passed_over += 1
+                unmixed |= UNMIXED_FORMATS & {format_by_name(file.url)}
                 if is_archive(file.url) and not is_unpacked_among(file.url, known):
                     has_archive = formats != {SMALL_FILES}
                 examples += [file.url] if passed_over <= 3 else []
@@ -136,6 +138,8 @@ class FileChooser:
             is_media = formats == {SMALL_FILES}
             what = "images, audio or video" if is_media else " or ".join(sorted(formats))
             advice = " To read a table in an archive, name it as an input." * has_archive
+            for format in sorted(unmixed):
+                advice += f" To read the {format} files too, name them as an input of their own."
             self._warn(f"passed over {others}, and read only {what}.{advice}")
         # Hugging Face puts a hash after the count, which would make each file a set of its own.
         numbered = (re.sub(r"(-of-\d+)-[\da-f]{16}\b", r"\1", url) for url in tables)
