@@ -15,7 +15,7 @@ from tfshard.options import Options, parse_switch
 
 
 def _beam_parser() -> argparse.ArgumentParser:
-    """Return the parser of all of Beam's options. It raises UsageError for a bad value."""
+    """Returns the parser of all of Beam's options. It raises UsageError for a bad value."""
 
     def refuse(message: str) -> NoReturn:  # in place of pages of usage
         raise UsageError(f"Beam's {printable(message)}.")
@@ -27,7 +27,7 @@ def _beam_parser() -> argparse.ArgumentParser:
 
 
 def actions_by_flag() -> dict[str, argparse.Action]:
-    """Return the action of each of Beam's flags, by the flag's name without its dashes.
+    """Returns the action of each of Beam's flags, by the flag's name without its dashes.
 
     This is our one use of a private member. argparse cannot list a parser's actions, and Beam's
     `get_all_options` has neither the aliases nor the switches that turn an option off.
@@ -45,7 +45,7 @@ def _refuse_misspelt(name: str, known: Iterable[str], min_similarity: float) -> 
 
 
 def unknown_names(arguments: Sequence[str], local: bool = False) -> list[str]:
-    """Refuse bad values and misspelt flags, and return the names that only a runner may know."""
+    """Refuses bad values and misspelt flags, and returns the names that only a runner may know."""
     left_over = _beam_parser().parse_known_args(arguments)[1]
     names = [given[2:].partition("=")[0] for given in left_over if given.startswith("--")]
     for name in names:
@@ -58,7 +58,7 @@ def unknown_names(arguments: Sequence[str], local: bool = False) -> list[str]:
 
 
 def flags_of(given: Mapping[Any, Any]) -> list[str]:
-    """Return the flags that set these options."""
+    """Returns the flags that set these options."""
     actions = actions_by_flag()
     flags = []
     for key, value in given.items():
@@ -89,7 +89,7 @@ def _is_on(name: str, value: Any) -> bool:
 def _switch_flags(
     name: str, value: Any, switch: argparse.Action, actions: Mapping[str, argparse.Action]
 ) -> list[str]:
-    """Return the switch, if one is needed, that gives the option this value."""
+    """Returns the switch, if one is needed, that gives the option this value."""
     on = _is_on(name, value)
     wanted = switch.const == on if name in actions else on
     for other, action in actions.items():
@@ -101,7 +101,7 @@ def _switch_flags(
 
 
 def _unknown_flag(name: str, value: Any) -> str:
-    """Return the flag for an option whose type only the runner knows. 0 and 1 stay numbers."""
+    """Returns the flag for an option whose type only the runner knows. 0 and 1 stay numbers."""
     word = str(value).lower()
     if word in ("false", "no", "off"):
         raise UsageError(

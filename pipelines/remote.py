@@ -18,7 +18,7 @@ _log = logging.getLogger("tfshard")
 
 
 def check_remote(urls: Iterable[str], arguments: Sequence[str]) -> None:
-    """Refuse wrong options, and inputs or an output that the workers could not reach."""
+    """Refuses wrong options, and inputs or an output that the workers could not reach."""
     with _beam_logs_hidden():
         options, runner, unknown = parse(arguments)
     refuse_unreachable(urls, options, runner)
@@ -27,7 +27,7 @@ def check_remote(urls: Iterable[str], arguments: Sequence[str]) -> None:
 
 
 def run_remotely(build: Callable[[Any], object], arguments: Sequence[str]) -> Any | None:
-    """Run the graph and return its PipelineResult, or None if the options only submit it."""
+    """Runs the graph and returns its PipelineResult, or None if the options only submit it."""
     with _beam_logs_hidden():
         options, runner, _ = parse(arguments)
         name = type(runner).__name__.removesuffix("Runner").replace("Portable", "its runner")
@@ -53,7 +53,7 @@ def run_remotely(build: Callable[[Any], object], arguments: Sequence[str]) -> An
 
 
 def _only_writes_a_file(options: Any) -> bool:
-    """Return whether the job is written and not run, as for a Flex Template's launcher."""
+    """Returns whether the job is written and not run, as for a Flex Template's launcher."""
     template = options.view_as(views.GoogleCloudOptions).template_location
     return bool(template or options.view_as(views.PortableOptions).output_executable_path)
 
@@ -90,7 +90,7 @@ def _wait(result: Any, runner: str, outlives_us: bool) -> None:
 
 @contextmanager
 def _beam_logs_hidden() -> Iterator[None]:
-    """Hide Beam's log records, unless TFSHARD_TRACEBACK is set.
+    """Hides Beam's log records, unless TFSHARD_TRACEBACK is set.
 
     Beam relays each failure's traceback and all of a job server's output, under many logger names.
     """

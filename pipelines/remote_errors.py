@@ -12,7 +12,7 @@ _DATA_ERROR_NAMES = ("RowsError", "RecordError", "InflateError")
 
 
 def error_from_report(report: str, runner: str) -> TfshardError:
-    """Return the tfshard error that a worker raised, or else a short one that gives the cause."""
+    """Returns the tfshard error that a worker raised, or else a short one that gives the cause."""
     raised, in_step, _ = report.partition(_STEP_SUFFIX)
     # Chained causes come before the frame that adds the suffix. A message may hold a traceback too.
     last = raised.rpartition("_reraise_augmented")[2]

@@ -17,7 +17,7 @@ _RUNNERS = "DataflowRunner, FlinkRunner or PortableRunner"
 
 
 def parse(arguments: Sequence[str]) -> tuple[Any, Any, list[str]]:
-    """Return Beam's options, its runner, and the option names that only the runner may know."""
+    """Returns Beam's options, its runner, and the option names that only the runner may know."""
     unknown = unknown_names(arguments)
     options = views.PipelineOptions(list(arguments), pipeline_type_check=False)
     standard, setup = options.view_as(views.StandardOptions), options.view_as(views.SetupOptions)
@@ -57,7 +57,7 @@ def _require_dataflow() -> None:
 
 
 def refuse_unreachable(urls: Iterable[str], options: Any, runner: Any) -> None:
-    """Refuse URLs that the workers cannot reach.
+    """Refuses URLs that the workers cannot reach.
 
     Workers that the user starts may share a disk with us. Dataflow's and Docker's never do.
     """

@@ -18,7 +18,7 @@ _UNCHANGED = "An index changes no record"
 def apply_entries(
     schema: Schema, observed: Schema, declared: SchemaFile
 ) -> tuple[Schema, list[str]]:
-    """Apply the entries that the records agree with, and return a warning for each other one.
+    """Applies the entries that the records agree with, and returns a warning for each other one.
 
     `schema` has the entries' types already, and `observed` is what the records alone show.
     Raises DataError for a tensor that the records do not hold.
@@ -59,7 +59,7 @@ def _key(feature: Feature) -> tuple[str, bool]:
 
 
 def _is_written(feature: Feature, by_key: dict[tuple[str, bool], Feature]) -> bool:
-    """Return whether any record has the feature's key, or that of one of its fields."""
+    """Returns whether any record has the feature's key, or that of one of its fields."""
     key = feature.record_key
     return any(name == key or name.startswith(f"{key}/") for name, _ in by_key)
 
@@ -101,7 +101,7 @@ def _as_tensor(feature: Feature, seen: Feature | None, entry: Entry, place: str)
 
 
 def _ignored_settings(entry: Entry, feature: Feature) -> list[str]:
-    """Return the settings of an entry that had no effect on its feature."""
+    """Returns the settings of an entry that had no effect on its feature."""
     applied = {
         "`type`": entry.type is None or entry.arrow_type == feature.type,
         "`tensor: false`": entry.tensor is not False or feature.tensor is None,

@@ -29,7 +29,7 @@ class Narrowing:
 
 
 def cast(array: pa.Array, type: pa.DataType, narrowing: Narrowing | None = None) -> pa.Array:
-    """Cast an array, or raise one of CAST_ERRORS. Only floats may lose precision."""
+    """Casts an array, or raises one of CAST_ERRORS. Only floats may lose precision."""
     source = array.type
     if source == type:
         return array
@@ -82,7 +82,7 @@ def _require_values(arrays: list[pa.Array], fields: list[pa.Field], allowed: int
 
 
 def _cast_lists(array: pa.Array, type: pa.DataType, narrowing: Narrowing | None) -> pa.Array:
-    """Cast lists by way of their buffers, as Arrow's own casts crash on some nested arrays."""
+    """Casts lists by way of their buffers, as Arrow's own casts crash on some nested arrays."""
     if pa.types.is_map(array.type):
         as_list, buffers = pa.list_(array.type.field(0)), array.buffers()[:2]
         array = pa.Array.from_buffers(
@@ -137,7 +137,7 @@ def _cast_values(array: pa.Array, type: pa.DataType, narrowing: Narrowing | None
 
 
 def _parse_lists(texts: pa.Array) -> pa.Array:
-    """Parse cells such as `[1, 2.5]`. Numbers stay text, so that their cast checks them."""
+    """Parses cells such as `[1, 2.5]`. Numbers stay text, so that their cast checks them."""
     parse = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str).decode
     try:
         lists = [parse(text) if text else None for text in texts.to_pylist()]
@@ -149,7 +149,7 @@ def _parse_lists(texts: pa.Array) -> pa.Array:
 
 
 def _parse_decimals(texts: pa.Array, type: pa.DataType) -> pa.Array:
-    """Parse decimals with Python's parser, as Arrow's crashes on a huge exponent."""
+    """Parses decimals with Python's parser, as Arrow's crashes on a huge exponent."""
     plain = pc.match_substring_regex(texts, r"^[+-]?(\d{1,99}\.?|\d{0,99}\.\d{1,99})$")
     if not pc.all(plain, min_count=0).as_py():
         raise pa.ArrowInvalid("not a decimal number")
@@ -157,7 +157,7 @@ def _parse_decimals(texts: pa.Array, type: pa.DataType) -> pa.Array:
 
 
 def _parse_zoned_times(texts: pa.Array, type: pa.DataType) -> pa.Array:
-    """Parse ISO 8601, also with a zone as BigQuery or git writes it: `03:04 UTC`, `03:04 +0100`."""
+    """Parses ISO 8601, and zones as BigQuery or git writes them: `03:04 UTC`, `03:04 +0100`."""
     with suppress(pa.ArrowInvalid):
         return texts.cast(type)
     texts = pc.replace_substring_regex(texts, r"(?i)(:[\d.]+) ?(?:utc|gmt|z)$", r"\1Z")
@@ -183,7 +183,7 @@ def _narrow(array: pa.Array, type: pa.DataType, narrowing: Narrowing | None) -> 
 def failing_rows(
     array: pa.Array, attempt: Callable[[pa.Array], object], first: int = 0
 ) -> Iterator[tuple[int, Exception]]:
-    """Yield each row on which `attempt` fails, in order, with its error. It bisects the array."""
+    """Yields each row on which `attempt` fails, in order, with its error. It bisects the array."""
     try:
         attempt(array)
     except CAST_ERRORS as error:

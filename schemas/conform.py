@@ -27,7 +27,7 @@ from tfshard.schemas.widening import flat_shape, plain_type
 
 
 def display_value(value: pa.Scalar) -> Any:
-    """Return a value to show in a message, even one that Python's own types cannot hold."""
+    """Returns a value to show in a message, even one that Python's own types cannot hold."""
     try:
         return value.as_py()
     except (OverflowError, ValueError):
@@ -52,7 +52,7 @@ def _faults(
 def align(
     batch: pa.RecordBatch, schema: pa.Schema, most: int
 ) -> tuple[pa.RecordBatch, list[RowFault]]:
-    """Give a file's batch the column order and widened types of all files.
+    """Gives a file's batch the column order and widened types of all files.
 
     Values that do not fit become null, and up to `most` for each column come back as faults.
     """
@@ -84,7 +84,7 @@ def _with_declared_shape(array: pa.Array, field: pa.Field) -> pa.Array:
 
 
 def batch_of(columns: Sequence[pa.Array], schema: pa.Schema, rows: int) -> pa.RecordBatch:
-    """Return a batch of these columns. It has `rows` rows even if there is no column."""
+    """Returns a batch of these columns. It has `rows` rows even if there is no column."""
     if not columns:
         return pa.RecordBatch.from_struct_array(pa.repeat(pa.scalar({}, pa.struct([])), rows))
     return pa.RecordBatch.from_arrays(list(columns), schema=schema)
@@ -109,7 +109,7 @@ class Conformer:
         }
 
     def __call__(self, batch: pa.RecordBatch) -> Conformed:
-        """Return the conformed batch. Raises RowsError for the rows that break the schema."""
+        """Returns the conformed batch. Raises RowsError for the rows that break the schema."""
         mapping = self._mapping
         present = dict(zip(batch.schema.names, batch.columns, strict=True))
         columns, changed_ids, faults = [], [], []
@@ -197,7 +197,7 @@ def _convert(array: pa.Array, feature: Feature, narrowing: Narrowing) -> pa.Arra
 
 
 def _as_rows(lists: pa.Array, size: int) -> pa.Array:
-    """Group each list's values into rows of `size`."""
+    """Groups each list's values into rows of `size`."""
     lengths = pc.list_value_length(lists).fill_null(0).to_numpy() // size
     rows = pa.FixedSizeListArray.from_arrays(lists.flatten(), size)
     offsets = np.concatenate([[0], np.cumsum(lengths)])

@@ -31,13 +31,13 @@ _MAX_RANK = 64  # NumPy's limit
 
 
 def extension_name(field: pa.Field) -> str:
-    """Return the name of the field's own extension type, or "" if it has none."""
+    """Returns the name of the field's own extension type, or "" if it has none."""
     name = (field.metadata or {}).get(b"ARROW:extension:name", b"").decode(errors="replace")
     return str(getattr(field.type, "extension_name", name))
 
 
 def extension_names(field: pa.Field) -> list[str]:
-    """Return the extension types, at any depth, of which a record keeps only the storage."""
+    """Returns the extension types, at any depth, of which a record keeps only the storage."""
     noted = (field.metadata or {}).get(_EXTENSIONS_METADATA, b"").decode(errors="replace")
     names = {*noted.splitlines(), extension_name(field)}
     type = getattr(field.type, "storage_type", field.type)
@@ -49,14 +49,14 @@ def extension_names(field: pa.Field) -> list[str]:
 
 
 def with_extension_names(field: pa.Field, names: Iterable[str]) -> pa.Field:
-    """Note a column's lost extension types in its metadata, so that a warning can name them."""
+    """Notes a column's lost extension types in its metadata, so that a warning can name them."""
     if not (noted := "\n".join(sorted(set(names)))):
         return field
     return field.with_metadata((field.metadata or {}) | {_EXTENSIONS_METADATA: noted})
 
 
 def refuse_pandas_types(names: Iterable[str], place: str) -> None:
-    """Raise DataError for a period or interval, whose stored numbers mean nothing alone."""
+    """Raises DataError for a period or interval, whose stored numbers mean nothing alone."""
     for name in names:
         if name in ("pandas.period", "pandas.interval"):
             raise DataError(
@@ -66,7 +66,7 @@ def refuse_pandas_types(names: Iterable[str], place: str) -> None:
 
 
 def tensor_feature(field: pa.Field, storage: pa.DataType) -> Feature | None:
-    """Return the tensor Feature that a Ray or Hugging Face column declares, if its storage fits."""
+    """Returns the tensor Feature a Ray or Hugging Face column declares, if its storage fits."""
     name = extension_name(field)
     if name not in TENSOR_TYPES or (held := tensor_of(storage)) is None:
         return None
@@ -83,7 +83,7 @@ def tensor_feature(field: pa.Field, storage: pa.DataType) -> Feature | None:
 
 
 def _parameters(field: pa.Field) -> Any:
-    """Return an extension type's parameters, or None unless they are JSON.
+    """Returns an extension type's parameters, or None unless they are JSON.
 
     Ray 2.49 to 2.54 pickled them, and a pickle can run code.
     """

@@ -45,7 +45,7 @@ def infer(
     columns: Collection[str] | None = None,
     first_row: int = 0,
 ) -> Inference:
-    """Infer the schema of consecutive ranges of records, each given with its file's name.
+    """Infers the schema of consecutive ranges of records, each given with its file's name.
 
     A Feature in `wanted` fixes how its key is decoded. Conflicts in features outside `columns` are
     ignored. `first_row` is where the first range starts in its file.
@@ -139,7 +139,7 @@ def _features(
 
 
 def _column_names(keys: Collection[FeatureKey]) -> dict[FeatureKey, str]:
-    """Return each key's column name. A feature list that clashes with context gets `_steps`."""
+    """Returns each key's column name. A feature list that clashes with context gets `_steps`."""
     names = {key: key.name for key in keys}
     used = set(names.values())
     for key in sorted(keys):
@@ -157,7 +157,7 @@ def _keys(feature: Feature) -> dict[FeatureKey, str]:
 def _can_decode_as(
     feature: Feature, figures: dict[FeatureKey, np.void], by_name: dict[str, FeatureKey]
 ) -> bool:
-    """Return whether the records can be decoded as this wanted Feature.
+    """Returns whether the records can be decoded as this wanted Feature.
 
     One that no record could satisfy asks for another encoding instead: the column is decoded as
     it is, and cast.
@@ -176,7 +176,7 @@ def _can_decode_as(
 
 
 def _kinds(figures: np.void) -> dict[str, int]:
-    """Return the kinds of list that a key has, each with its first row, in order of appearance."""
+    """Returns the kinds of list that a key has, each with its first row, in order of appearance."""
     firsts = sorted(zip(figures["first"].tolist(), KINDS, strict=True))
     return {kind: row for row, kind in firsts if row != NEVER}
 

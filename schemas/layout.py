@@ -57,7 +57,7 @@ class LayoutNode:
     tensor: Tensor | None = None  # each value of `type` is one tensor
 
     def leaves(self) -> Iterator[Leaf]:
-        """Yield the leaves in the order of a record: from the values outwards."""
+        """Yields the leaves in the order of a record: from the values outwards."""
         for child in self.children:
             yield from child.leaves()
         yield from (leaf for leaf in (self.values, self.row_lengths, self.nulls) if leaf)
@@ -78,7 +78,7 @@ class _NodePath:
         return Leaf(self.key, "values", kind, type, self.sizes, self.partitions, tensor, sequence)
 
     def companion(self, role: LeafRole, optional: bool = False) -> Leaf:
-        """Return a leaf that holds this level's row lengths or null positions."""
+        """Returns a leaf that holds this level's row lengths or null positions."""
         key = f"{self.key}${role}_{len(self.sizes)}"
         return replace(self.leaf("int64", pa.int64()), key=key, role=role, optional=optional)
 
@@ -87,7 +87,7 @@ class _NodePath:
 
 
 def kind_of(type: pa.DataType) -> ListKind | None:
-    """Return the kind of list that holds a value of this type, or None if none holds it whole."""
+    """Returns the kind of list that holds a value of this type, or None if none holds it whole."""
     kinds = pa.types
     if kinds.is_integer(type) or kinds.is_boolean(type):
         return "int64"
@@ -101,24 +101,24 @@ def kind_of(type: pa.DataType) -> ListKind | None:
 
 
 def is_bytes(type: pa.DataType) -> bool:
-    """Return whether this is a string or binary type of varying length."""
+    """Returns whether this is a string or binary type of varying length."""
     return type.id in _BYTES
 
 
 def item_field(type: pa.DataType) -> pa.Field:
-    """Return the field of a list's items. A map is a list of structs of key and value."""
+    """Returns the field of a list's items. A map is a list of structs of key and value."""
     return type.field(0)
 
 
 def element_type(type: pa.DataType) -> pa.DataType:
-    """Return the type of one element of a column that holds tensors."""
+    """Returns the type of one element of a column that holds tensors."""
     if isinstance(type, pa.FixedShapeTensorType):
         return type.value_type
     return element_type(type.field(0).type) if type.num_fields else type
 
 
 def layout_of(feature: Feature) -> LayoutNode:
-    """Return the layout of a Feature's value, or of one step of a feature list.
+    """Returns the layout of a Feature's value, or of one step of a feature list.
 
     Raises DataError if no record can hold it.
     """
@@ -137,7 +137,7 @@ def layout_of(feature: Feature) -> LayoutNode:
 
 
 def leaves(feature: Feature) -> list[Leaf]:
-    """Return the keys that a Feature may use, in the order of a record."""
+    """Returns the keys that a Feature may use, in the order of a record."""
     return list(layout_of(feature).leaves())
 
 
@@ -237,7 +237,7 @@ def _require_row_major(type: pa.FixedShapeTensorType, place: _NodePath) -> None:
 
 
 def check_schema(schema: Schema) -> None:
-    """Raise DataError, naming the column, for a Schema that no record can hold."""
+    """Raises DataError, naming the column, for a Schema that no record can hold."""
     if schema.record == "raw":
         if len(schema) != 1 or not is_bytes(schema.features[0].type) or schema.features[0].tensor:
             found = ", ".join(

@@ -53,12 +53,12 @@ class ColumnMapping:
 
 
 def kept_names(previous: Schema | None) -> frozenset[str]:
-    """Return the features whose type an append cannot change: all that ever had a value."""
+    """Returns the features whose type an append cannot change: all that ever had a value."""
     return frozenset(f.name for f in previous or () if not pa.types.is_null(f.type))
 
 
 def _narrow(type: pa.DataType) -> pa.DataType:
-    """Return the type with float32 in place of float64, at any depth."""
+    """Returns the type with float32 in place of float64, at any depth."""
     if pa.types.is_map(type):  # keys that differ must stay different
         return pa.map_(type.key_type, type.item_field.with_type(_narrow(type.item_type)))
     return pa.float32() if type == pa.float64() else with_children(type, _narrow)
@@ -67,7 +67,7 @@ def _narrow(type: pa.DataType) -> pa.DataType:
 def map_columns(
     source: pa.Schema, options: Options, declared: SchemaFile | None, previous: Schema | None
 ) -> ColumnMapping:
-    """Decide the output's schema from the input's columns, the options and any schema file.
+    """Decides the output's schema from the input's columns, the options and any schema file.
 
     `previous` is the schema of the dataset that is appended to.
     """
@@ -143,7 +143,7 @@ def map_columns(
 
 
 def _no_common_column_warning(names: list[str], options: Options) -> str:
-    """Return the warning for an append that fills none of the dataset's columns.
+    """Returns the warning for an append that fills none of the dataset's columns.
 
     After a transform this is a mistake for certain, and raises DataError.
     """
@@ -160,7 +160,7 @@ def _no_common_column_warning(names: list[str], options: Options) -> str:
 
 
 def declared_as(entry: Entry) -> Feature | None:
-    """Return the input column that a schema file's entry describes, if it gives a type."""
+    """Returns the input column that a schema file's entry describes, if it gives a type."""
     if (type := entry.arrow_type) is None:
         return None
     feature = _feature(pa.field(entry.column, type), entry, False, True, False)
@@ -168,7 +168,7 @@ def declared_as(entry: Entry) -> Feature | None:
 
 
 def _absent_fields(wanted: pa.DataType, found: pa.DataType) -> list[str]:
-    """Return the struct fields that a schema file names and the input lacks, as by a typo."""
+    """Returns the struct fields that a schema file names and the input lacks, as by a typo."""
     if is_list(wanted) and is_list(found):
         return _absent_fields(wanted.value_type, found.value_type)
     if not (pa.types.is_struct(wanted) and pa.types.is_struct(found)):
@@ -182,7 +182,7 @@ def _absent_fields(wanted: pa.DataType, found: pa.DataType) -> list[str]:
 
 
 def _as_stored(field: pa.Field, entry: Entry, earlier: Feature | None, as_steps: bool) -> pa.Field:
-    """Return a Ray or Hugging Face tensor column as the lists that store it, if that is asked.
+    """Returns a Ray or Hugging Face tensor column as the lists that store it, if that is asked.
 
     A schema file asks by giving a type or a shape, and a dataset by having such lists already.
     """
@@ -233,7 +233,7 @@ def _feature(field: pa.Field, entry: Entry, tensor: bool, exact: bool, as_steps:
 
 
 def _step_type(feature: Feature) -> pa.DataType | None:
-    """Return the feature list for an ndarray: a number or a vector for each step, or None."""
+    """Returns the feature list for an ndarray: a number or a vector for each step, or None."""
     if not feature.tensor or not is_shaped(feature.type) or not feature.tensor.shape:
         return None
     _, *step = feature.tensor.shape
@@ -290,7 +290,7 @@ def _fits(shape: Shape | None, held: Shape | None) -> bool:
 
 
 def extend(previous: Schema, added: Schema) -> dict[str, Feature]:
-    """Return the features after an append: the earlier ones, then the new ones as optional."""
+    """Returns the features after an append: the earlier ones, then the new ones as optional."""
     if added.record != previous.record:
         raise DataError(
             f"the dataset holds {previous.record} records, and the new ones would be "
@@ -327,7 +327,7 @@ def _check_raw(schema: Schema) -> None:
 
 
 def _check_scale(type: pa.DataType, name: str) -> None:
-    """Refuse a decimal with a scale for which Arrow writes a complaint in place of digits."""
+    """Refuses a decimal with a scale for which Arrow writes a complaint in place of digits."""
     if pa.types.is_decimal(type) and abs(type.scale) > (most := _MAX_SCALE[type.bit_width]):
         raise DataError(
             f"column {quoted(name)}: a record cannot hold {type_name(type)}, whose scale is not "
@@ -336,7 +336,7 @@ def _check_scale(type: pa.DataType, name: str) -> None:
 
 
 def _respell_default(value: Any, type: pa.DataType) -> Any:
-    """Respell the values that YAML and Arrow write differently: `no`, `.nan` and maps."""
+    """Respells the values that YAML and Arrow write differently: `no`, `.nan` and maps."""
     if isinstance(value, str) and pa.types.is_boolean(type):
         words = {"yes": "true", "on": "true", "no": "false", "off": "false"}
         return words.get(value.lower(), value)

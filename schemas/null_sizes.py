@@ -23,7 +23,7 @@ _OFFSET_BYTES = 4
 
 @lru_cache(maxsize=1024)
 def null_bytes(type: pa.DataType) -> int:
-    """Return about how much memory one null of this type takes."""
+    """Returns about how much memory one null of this type takes."""
     type = getattr(type, "storage_type", type)
     if pa.types.is_fixed_size_list(type):
         return int(type.list_size * null_bytes(type.value_type))
@@ -36,24 +36,24 @@ def null_bytes(type: pa.DataType) -> int:
 
 
 def is_padded(type: pa.DataType) -> bool:
-    """Return whether this type has a fixed size that makes its nulls large."""
+    """Returns whether this type has a fixed size that makes its nulls large."""
     return not pa.types.is_struct(type) and null_bytes(type) >= _LARGE_NULL_BYTES
 
 
 @lru_cache(maxsize=1024)
 def has_large_nulls(type: pa.DataType) -> bool:
-    """Return whether a null is large at any depth of this type."""
+    """Returns whether a null is large at any depth of this type."""
     return any(map(is_padded, nested_types(type)))
 
 
 def rows_at_once(types: Iterable[pa.DataType]) -> int:
-    """Return how many records of these types can be decoded together, even if all are null."""
+    """Returns how many records of these types can be decoded together, even if all are null."""
     padding = sum(null_bytes(type) for type in types if has_large_nulls(type))
     return max(1, _DECODED_PADDING // padding) if padding else sys.maxsize
 
 
 def unpadded_type(type: pa.DataType) -> pa.DataType:
-    """Return a type that is encoded to the same records, but whose own nulls are small."""
+    """Returns a type that is encoded to the same records, but whose own nulls are small."""
     if not is_padded(type):
         return type
     if isinstance(type, pa.FixedShapeTensorType):
@@ -64,7 +64,7 @@ def unpadded_type(type: pa.DataType) -> pa.DataType:
 
 
 def unpadded(values: pa.Array, valid: pa.Array) -> pa.Array:
-    """Return `values` in their `unpadded_type`, with a null put in wherever `valid` is false."""
+    """Returns `values` in their `unpadded_type`, with a null put in wherever `valid` is false."""
     type = values.type
     if pa.types.is_fixed_size_binary(type):
         values = values.cast(pa.large_binary())
@@ -81,7 +81,7 @@ def unpadded(values: pa.Array, valid: pa.Array) -> pa.Array:
 
 
 def without_large_sizes(type: pa.DataType) -> pa.DataType:
-    """Return the plain lists or bytes to parse text into, before it is cast to this type."""
+    """Returns the plain lists or bytes to parse text into, before it is cast to this type."""
     if not has_large_nulls(type) or pa.types.is_struct(type) or pa.types.is_map(type):
         return type
     type = getattr(type, "storage_type", type)
@@ -91,14 +91,14 @@ def without_large_sizes(type: pa.DataType) -> pa.DataType:
 
 
 def check_padding(array: pa.Array, type: pa.DataType, column: str) -> None:
-    """Raise DataError if the nulls of a column would take too much memory as this type."""
+    """Raises DataError if the nulls of a column would take too much memory as this type."""
     padding = _padding(array, type, column)
     if padding > MAX_BATCH_PADDING:
         raise _too_much(column, type, f"the nulls of {len(array):,} rows", padding)
 
 
 def check_null(type: pa.DataType, column: str) -> None:
-    """Raise DataError if a single null of this type would take too much memory."""
+    """Raises DataError if a single null of this type would take too much memory."""
     if null_bytes(type) > MAX_NULL_BYTES:
         raise _too_much(column, type, "one null", null_bytes(type))
 
@@ -111,7 +111,7 @@ def _too_much(column: str, type: pa.DataType, nulls: str, size: int) -> DataErro
 
 
 def _padding(array: pa.Array, type: pa.DataType, column: str) -> int:
-    """Return the bytes that the array's nulls, at any depth, would take as this type."""
+    """Returns the bytes that the array's nulls, at any depth, would take as this type."""
     if not has_large_nulls(type) or array.type == type:
         return 0
     if array.null_count:

@@ -49,7 +49,7 @@ class RecordTally(NamedTuple):
     first: int = NEVER
 
     def then(self, other: "RecordTally", rows: int) -> "RecordTally":
-        """Return the tally with `other` added, whose records come `rows` rows later."""
+        """Returns the tally with `other` added, whose records come `rows` rows later."""
         first = self.first if self.records or not other.records else other.first + rows
         return RecordTally(self.records + other.records, first)
 

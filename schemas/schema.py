@@ -98,7 +98,7 @@ class Schema:
         return [feature.name for feature in self]
 
     def select(self, names: Iterable[str]) -> "Schema":
-        """Return a schema of only these features, in this order."""
+        """Returns a schema of only these features, in this order."""
         by_name = {feature.name: feature for feature in self}
         names = list(dict.fromkeys(names))
         require_columns(names, self.names)
@@ -112,12 +112,12 @@ class Schema:
         return cls(tuple(map(Feature.from_dict, plain["features"])), plain["record"])
 
     def to_arrow(self) -> pa.Schema:
-        """Return the schema of decoded batches. Its metadata keeps record kind and encodings."""
+        """Returns the schema of decoded batches. Its metadata keeps record kind and encodings."""
         return pa.schema([f.to_arrow() for f in self], {RECORD_METADATA: self.record})
 
 
 def feature_lines(schema: Schema) -> list[str]:
-    """Return an indented, aligned line for each feature. Those of a wide schema are cut short."""
+    """Returns an indented, aligned line for each feature. Those of a wide schema are cut short."""
     shown = schema.features[:_MAX_PRINTED_FEATURES]
     width = max((len(printable(feature.name)) for feature in shown), default=0)
     lines = [f"  {printable(f.name):{width}}  {printable(_describe(f))}" for f in shown]
@@ -141,7 +141,7 @@ def _describe(feature: Feature) -> str:
 
 
 def declared_feature(field: pa.Field) -> Feature | None:
-    """Return the Feature that an Arrow field carries in its metadata, if it has one."""
+    """Returns the Feature that an Arrow field carries in its metadata, if it has one."""
     if not field.metadata or FEATURE_METADATA not in field.metadata:
         return None
     try:
@@ -155,20 +155,20 @@ def declared_feature(field: pa.Field) -> Feature | None:
 
 
 def unused_name(name: str, taken: Container[str]) -> str:
-    """Return `name` with as many underscores appended as it takes to be free."""
+    """Returns `name` with as many underscores appended as it takes to be free."""
     while name in taken:
         name += "_"
     return name
 
 
 def listed(names: list[str]) -> str:
-    """Return the first five names, quoted, and a count of the rest."""
+    """Returns the first five names, quoted, and a count of the rest."""
     more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
     return ", ".join(map(quoted, names[:5])) + more
 
 
 def require_columns(wanted: Iterable[str], known: list[str], asked_by: str = "") -> None:
-    """Raise UsageError for the first wanted name that is not known, suggesting the nearest."""
+    """Raises UsageError for the first wanted name that is not known, suggesting the nearest."""
     present = set(known)
     for name in wanted:
         if name not in present:

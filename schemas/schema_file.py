@@ -67,7 +67,7 @@ class _ExpansionError(Exception):
 
 
 def _expanded_size(node: yaml.Node, sizes: dict[yaml.Node, float]) -> float:
-    """Return about how many characters a node has with each alias written out."""
+    """Returns about how many characters a node has with each alias written out."""
     if isinstance(node, yaml.ScalarNode):
         return len(node.value) + 1
     if node not in sizes:
@@ -108,7 +108,7 @@ class _Loader(yaml.SafeLoader):
 
 
 def load_yaml(data: bytes, name: str) -> Any:
-    """Parse YAML into dicts, lists, None and text. The caller decides what the text means."""
+    """Parses YAML into dicts, lists, None and text. The caller decides what the text means."""
     try:
         return yaml.load(data, _Loader)
     except yaml.reader.ReaderError:
@@ -129,7 +129,7 @@ def load_yaml(data: bytes, name: str) -> Any:
 
 
 def dump_schema(schema: Schema) -> str:
-    """Return a schema file for this schema."""
+    """Returns a schema file for this schema."""
     plain = schema.to_dict()
     # Names are quoted wherever they are not plainly text, so they come back as they are.
     lines = [
@@ -150,7 +150,7 @@ def _refuse_unknown_keys(plain: Any, kind: type[msgspec.Struct], place: str) -> 
 
 
 def load_schema_file(data: bytes, name: str) -> SchemaFile:
-    """Parse and check a schema file. Raises UsageError, which names the file."""
+    """Parses and checks a schema file. Raises UsageError, which names the file."""
     plain = load_yaml(data, name)
     _refuse_unknown_keys(plain, _Document, name)
     listed = plain.get("features") if isinstance(plain, dict) else None

@@ -65,7 +65,7 @@ def _pick(
 
 
 def add_statistics(parts: Iterable[Mapping[str, Statistics]]) -> dict[str, Statistics]:
-    """Add up statistics feature by feature. The order of `parts` fixes the mean's last bits."""
+    """Adds up statistics feature by feature. The order of `parts` fixes the mean's last bits."""
     total: dict[str, Statistics] = {}
     for part in parts:
         for name, figures in part.items():

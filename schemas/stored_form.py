@@ -10,12 +10,12 @@ from tfshard.schemas.tensors import Tensor, shape_covers
 
 
 def stored_keys(feature: Feature) -> set[tuple[str, str, bool]]:
-    """Return a Feature's keys, each with its kind of list and whether it is a feature list."""
+    """Returns a Feature's keys, each with its kind of list and whether it is a feature list."""
     return {(leaf.key, leaf.kind, leaf.sequence) for leaf in _stored_leaves(feature)}
 
 
 def is_misread(written: Schema, read: Schema) -> bool:
-    """Return whether `read` could give other values than `written` stored, or miss them."""
+    """Returns whether `read` could give other values than `written` stored, or miss them."""
     readers = {feature.name: feature for feature in read}
     return counts_differently(written, read) or not all(
         _is_laid_out_alike(feature, readers[feature.name])
@@ -25,7 +25,7 @@ def is_misread(written: Schema, read: Schema) -> bool:
 
 
 def counts_differently(written: Iterable[Feature], read: Iterable[Feature]) -> bool:
-    """Return whether an integer that `written` stored would mean another value in `read`.
+    """Returns whether an integer that `written` stored would mean another value in `read`.
 
     A record does not say that 3000 counts milliseconds, so no decoder would notice.
     """

@@ -61,7 +61,7 @@ class Tensor:
     shape: Shape | None
 
     def arrow_type(self, element: pa.DataType | None = None) -> pa.DataType:
-        """Return the Arrow type for such tensors, where no input column has decided it."""
+        """Returns the Arrow type for such tensors, where no input column has decided it."""
         element = element or ELEMENT_TYPES[self.dtype]
         if self.shape == ():
             return element
@@ -73,12 +73,12 @@ class Tensor:
         return shaped_type(element)
 
     def covers(self, other: "Tensor") -> bool:
-        """Return whether every tensor that `other` allows is one that this allows."""
+        """Returns whether every tensor that `other` allows is one that this allows."""
         return self.dtype == other.dtype and shape_covers(self.shape, other.shape)
 
 
 def shape_covers(wide: Shape | None, narrow: Shape | None) -> bool:
-    """Return whether every shape that `narrow` allows is one that `wide` allows."""
+    """Returns whether every shape that `narrow` allows is one that `wide` allows."""
     if wide is None or narrow is None:
         return wide is None
     pairs = zip(wide, narrow, strict=False)
@@ -86,32 +86,32 @@ def shape_covers(wide: Shape | None, narrow: Shape | None) -> bool:
 
 
 def shaped_type(element: pa.DataType) -> pa.DataType:
-    """Return the type that holds tensors of any shape: a struct of row-major data and shape."""
+    """Returns the type that holds tensors of any shape: a struct of row-major data and shape."""
     return pa.struct({"data": pa.list_(element), "shape": pa.list_(pa.int64())})
 
 
 def with_shape(lists: pa.Array, shape: Sequence[int]) -> pa.Array:
-    """Return lists of row-major values as a `shaped_type` array, all with this shape."""
+    """Returns lists of row-major values as a `shaped_type` array, all with this shape."""
     shapes = pa.repeat(pa.scalar(shape, pa.list_(pa.int64())), len(lists))
     return pa.StructArray.from_arrays([lists, shapes], ["data", "shape"], mask=lists.is_null())
 
 
 def is_list(type: pa.DataType) -> bool:
-    """Return whether this is a plain, large or fixed-size list. A map is not."""
+    """Returns whether this is a plain, large or fixed-size list. A map is not."""
     return isinstance(type, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and (
         not pa.types.is_map(type)
     )
 
 
 def nested_types(type: pa.DataType) -> Iterator[pa.DataType]:
-    """Yield this type, then the types of its items and fields at every depth."""
+    """Yields this type, then the types of its items and fields at every depth."""
     yield type
     for at in range(type.num_fields):
         yield from nested_types(type.field(at).type)
 
 
 def contains_type(type: pa.DataType, matches: Callable[[pa.DataType], bool]) -> bool:
-    """Return whether this type, or a type at any depth inside it, `matches`."""
+    """Returns whether this type, or a type at any depth inside it, `matches`."""
     if matches(type):
         return True
     if isinstance(type, pa.BaseExtensionType):
@@ -122,7 +122,7 @@ def contains_type(type: pa.DataType, matches: Callable[[pa.DataType], bool]) -> 
 
 
 def is_shaped(type: pa.DataType) -> bool:
-    """Return whether this is a struct of data and shape, as `shaped_type` gives."""
+    """Returns whether this is a struct of data and shape, as `shaped_type` gives."""
     return bool(
         pa.types.is_struct(type)
         and [field.name for field in type] == ["data", "shape"]
@@ -131,7 +131,7 @@ def is_shaped(type: pa.DataType) -> bool:
 
 
 def tensor_of(type: pa.DataType) -> Tensor | None:
-    """Return the Tensor that describes one value of this type, or None if none can."""
+    """Returns the Tensor that describes one value of this type, or None if none can."""
     shape: Shape | None = ()
     if isinstance(type, pa.FixedShapeTensorType):
         shape, type = tuple(type.shape), type.value_type

@@ -25,7 +25,7 @@ _TOKEN = re.compile(rf'"(?:[^"\\]|\\.)*"|{_WORD}|\S')
 
 
 def type_name(type: pa.DataType) -> str:
-    """Return the text that `parse_type` turns back into this type."""
+    """Returns the text that `parse_type` turns back into this type."""
     if isinstance(type, pa.FixedShapeTensorType):
         return f"tensor<{', '.join([type_name(type.value_type), *map(str, type.shape)])}>"
     if pa.types.is_map(type):
@@ -58,7 +58,7 @@ def _word(text: str) -> str:
 
 
 def parse_type(text: str) -> pa.DataType:
-    """Return the type that this text names. Raises DataError if it names none."""
+    """Returns the type that this text names. Raises DataError if it names none."""
     if text in _SIMPLE:
         return _SIMPLE[text]
     parser = _Parser(text)

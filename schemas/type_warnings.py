@@ -16,7 +16,7 @@ _KEPT_ADVICE = "convert all inputs again with --overwrite"
 def type_warnings(
     pairs: Sequence[tuple[pa.Field, Feature]], kept: frozenset[str], declared: set[str]
 ) -> list[str]:
-    """Return the warnings for these pairs of an input column and its feature.
+    """Returns the warnings for these pairs of an input column and its feature.
 
     The features in `kept` have their types from the dataset that is appended to, and those
     in `declared` from a schema file.

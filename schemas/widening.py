@@ -32,7 +32,7 @@ class UnlikeColumnsError(DataError):
 
 
 def with_children(type: pa.DataType, change: Callable[[pa.DataType], pa.DataType]) -> pa.DataType:
-    """Return the same container with `change` applied to its children. Other types stay."""
+    """Returns the same container with `change` applied to its children. Other types stay."""
 
     def changed(field: pa.Field) -> pa.Field:
         return pa.field(field.name, change(field.type), field.nullable)
@@ -51,7 +51,7 @@ def with_children(type: pa.DataType, change: Callable[[pa.DataType], pa.DataType
 
 
 def plain_type(type: pa.DataType, depth: int = 0) -> pa.DataType:
-    """Return a type for the same values without dictionaries, views or foreign extensions."""
+    """Returns a type for the same values without dictionaries, views or foreign extensions."""
     if depth > MAX_DEPTH:
         raise ValueError(f"it nests deeper than {MAX_DEPTH} levels. Flatten it first")
     if pa.types.is_dictionary(type) or pa.types.is_run_end_encoded(type):
@@ -83,7 +83,7 @@ def _is_permuted(type: pa.BaseExtensionType) -> bool:
 
 
 def widen(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
-    """Return a type for the values of both, or None. The cast to it still checks every value."""
+    """Returns a type for the values of both, or None. The cast to it still checks every value."""
     types = pa.types
     if a == b or types.is_null(b):
         return a
@@ -167,7 +167,7 @@ def _plain_field(field: pa.Field, origin: str) -> pa.Field:
 
 
 def flat_shape(field: pa.Field) -> list[int] | None:
-    """Return the one shape that a column declares for tensors whose values it holds flat."""
+    """Returns the one shape that a column declares for tensors whose values it holds flat."""
     feature = declared_feature(field)
     if feature is None and extension_name(field):
         feature = tensor_feature(field, plain_type(field.type))
@@ -233,7 +233,7 @@ def merge_columns(
     missing_ok: bool = False,
     gaps: dict[str, str] | None = None,
 ) -> pa.Schema:
-    """Return the merged columns of several named inputs, in the order of the first.
+    """Returns the merged columns of several named inputs, in the order of the first.
 
     Given `gaps`, a column that some lack is no error: it is noted there with one such input.
     """

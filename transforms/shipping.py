@@ -11,7 +11,7 @@ _ARM_MACHINES = ("t2a-", "c4a-", "n4a-")  # Compute Engine's; all others are x86
 
 
 def workers_of(options: Any, runner: Any) -> Literal["here", "dataflow", "docker", "external"]:
-    """Return where a pipeline's Python runs: in this installation, or what starts it elsewhere."""
+    """Returns where a pipeline's Python runs: in this installation, or what starts it elsewhere."""
     kinds = {kind.__name__ for kind in type(runner).__mro__}
     if "DataflowRunner" in kinds:
         return "dataflow"
@@ -32,7 +32,7 @@ def workers_of(options: Any, runner: Any) -> Literal["here", "dataflow", "docker
 
 
 def ship_package(pipeline: beam.Pipeline) -> None:
-    """Add tfshard to the pipeline's extra packages, unless its workers have it already."""
+    """Adds tfshard to the pipeline's extra packages, unless its workers have it already."""
     options = pipeline.options
     workers, setup = workers_of(options, pipeline.runner), options.view_as(views.SetupOptions)
     if workers == "here" or setup.sdk_location == "container":

@@ -46,7 +46,7 @@ setup(
 
 
 def write_package(folder: Path, machine: str | None, pinned: bool) -> Path:
-    """Write a wheel if our C core runs on Linux on `machine`, or else a zip of the source.
+    """Writes a wheel if our C core runs on Linux on `machine`, or else a zip of the source.
 
     `pinned` requires the versions of the libraries that are installed here, since the shards'
     bytes depend on them. The file holds no time, so that a runner can cache it.
@@ -60,7 +60,7 @@ def write_package(folder: Path, machine: str | None, pinned: bool) -> Path:
 
 
 def _installed_files() -> Iterator[tuple[str, bytes]]:
-    """Yield the path in the package, and the content, of each of tfshard's files."""
+    """Yields the path in the package, and the content, of each of tfshard's files."""
     for package in _PACKAGES:
         spec = util.find_spec(package)
         assert spec and spec.origin
@@ -89,7 +89,7 @@ def _requirements(pinned: bool) -> Iterator[str]:
 
 
 def _runs_on(core: bytes, machine: str) -> bool:
-    """Return whether the compiled core would load on a Linux worker of that architecture."""
+    """Returns whether the compiled core would load on a Linux worker of that architecture."""
     here = (sys.platform, platform.machine(), platform.libc_ver()[0])
     needed = max(map(int, re.findall(rb"GLIBC_2\.(\d+)", core)), default=0)
     return here == ("linux", machine, "glibc") and needed <= _WORKER_GLIBC

@@ -70,7 +70,7 @@ class Block:
 
     @staticmethod
     def frame(payloads: pa.Array | Sequence[bytes]) -> "Block":
-        """Frame each payload as a record. Raises RowsError for those that are null or too large."""
+        """Frames each payload as a record. Raises RowsError for any that is null or too large."""
         faults = []
         if isinstance(payloads, pa.ChunkedArray):
             payloads = payloads.combine_chunks()
@@ -91,7 +91,7 @@ class Block:
         return Block(data, offsets)
 
     def slice(self, start: int, stop: int) -> "Block":
-        """Return records `start` to `stop`, clipped as Python's slices are, without a copy."""
+        """Returns records `start` to `stop`, clipped as Python's slices are, without a copy."""
         start, stop, _ = slice(start, stop).indices(len(self))
         offsets = self.offsets[start : max(start, stop) + 1]
         return Block(self.data[offsets[0] : offsets[-1]], offsets - offsets[0])
@@ -101,7 +101,7 @@ class Block:
         return Block(*self._gather(self.offsets[:-1][rows], self.offsets[1:][rows]))
 
     def record(self, row: int) -> bytes:
-        """Return one record's payload."""
+        """Returns one record's payload."""
         start, stop = self.offsets[:-1][row], self.offsets[1:][row]
         return self.data[start + HEADER_BYTES : stop - FOOTER_BYTES].tobytes()
 
@@ -112,7 +112,7 @@ class Block:
         return pa.Array.from_buffers(pa.large_binary(), len(self), buffers)
 
     def payload_crcs(self) -> NDArray[np.uint32]:
-        """Return the masked CRC that each record stores for its payload."""
+        """Returns the masked CRC that each record stores for its payload."""
         stops = int64s(self.offsets[1:])
         crcs = np.empty(len(self), np.uint32)
         targets = np.arange(0, crcs.nbytes, FOOTER_BYTES, dtype=np.int64)
@@ -120,7 +120,7 @@ class Block:
         return crcs
 
     def check(self) -> None:
-        """Check every record's length and both of its CRCs. Raises RecordError."""
+        """Checks every record's length and both of its CRCs. Raises RecordError."""
         if damage := _core.check(self.data, int64s(self.offsets)):
             raise RecordError(*damage)
 
@@ -132,7 +132,7 @@ class Block:
 
 
 def oversized(offsets: Offsets) -> list[RowFault]:
-    """Return a RowFault for each record that would be larger than protobuf allows."""
+    """Returns a RowFault for each record that would be larger than protobuf allows."""
     if offsets[-1] <= MAX_RECORD_BYTES:
         return []
     sizes = np.diff(offsets) - FRAME_BYTES
@@ -151,7 +151,7 @@ class BlockScan(NamedTuple):
 
 
 def scan(buffer: Any) -> BlockScan:
-    """Find and check the leading records of any contiguous buffer, without copying them."""
+    """Finds and checks the leading records of any contiguous buffer, without copying them."""
     data = np.frombuffer(buffer, np.uint8)
     offsets = allocate(8 * (len(data) // FRAME_BYTES + 1)).view(np.int64)
     offsets[0] = 0
@@ -160,7 +160,7 @@ def scan(buffer: Any) -> BlockScan:
 
 
 def find_header(buffer: Any, start: int = 0) -> int:
-    """Return the first position from `start` whose 12 bytes are a sound header, or -1.
+    """Returns the first position from `start` whose 12 bytes are a sound header, or -1.
 
     A payload may hold such bytes too, so this is only a guess at where a record starts.
     """

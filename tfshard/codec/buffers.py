@@ -18,7 +18,7 @@ _LARGE = {pa.large_string().id, pa.large_binary().id, pa.large_list(pa.null()).i
 
 
 def allocate(size: int) -> Bytes:
-    """Return uninitialised bytes. Arrow's pool reuses pages, where malloc maps fresh ones."""
+    """Returns uninitialised bytes. Arrow's pool reuses pages, where malloc maps fresh ones."""
     return np.frombuffer(pa.allocate_buffer(size), np.uint8)
 
 
@@ -27,7 +27,7 @@ def int64s(numbers: ArrayLike) -> Offsets:
 
 
 def offsets_from(lengths: NDArray[Any]) -> Offsets:
-    """Return 0 and the running totals of `lengths`."""
+    """Returns 0 and the running totals of `lengths`."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
     return offsets
@@ -38,7 +38,7 @@ def has_large_offsets(type: pa.DataType) -> bool:
 
 
 def numbers_of(array: pa.Array, dtype: DTypeLike) -> NDArray[Any]:
-    """Return a view of a fixed-width array's values. Those of nulls are arbitrary."""
+    """Returns a view of a fixed-width array's values. Those of nulls are arbitrary."""
     dtype = np.dtype(dtype)
     if not len(array):  # its buffer may be missing
         return np.zeros(0, dtype)
@@ -46,12 +46,12 @@ def numbers_of(array: pa.Array, dtype: DTypeLike) -> NDArray[Any]:
 
 
 def bools_of(array: pa.Array) -> Flags:
-    """Return a boolean array's values. Those of nulls are arbitrary."""
+    """Returns a boolean array's values. Those of nulls are arbitrary."""
     return bits_of(array.buffers()[1], array.offset, len(array))
 
 
 def offsets_of(array: pa.Array) -> NDArray[Any]:
-    """Return where each string, binary, list or map value starts, and where the last one ends."""
+    """Returns where each string, binary, list or map value starts, and where the last one ends."""
     dtype = np.dtype(np.int64 if has_large_offsets(array.type) else np.int32)
     if not len(array):  # its buffer may be empty
         return np.zeros(1, dtype)
@@ -59,7 +59,7 @@ def offsets_of(array: pa.Array) -> NDArray[Any]:
 
 
 def bits_of(buffer: pa.Buffer, start: int, count: int) -> Flags:
-    """Unpack `count` bits of an Arrow bitmap, from bit `start`."""
+    """Unpacks `count` bits of an Arrow bitmap, from bit `start`."""
     if not count:
         return np.zeros(0, np.bool_)
     packed = np.frombuffer(buffer, np.uint8)[start // 8 : (start + count + 7) // 8]
@@ -67,7 +67,7 @@ def bits_of(buffer: pa.Buffer, start: int, count: int) -> Flags:
 
 
 def validity_of(array: pa.Array) -> Flags | None:
-    """Return which values are not null, or None if the array has no null."""
+    """Returns which values are not null, or None if the array has no null."""
     if not array.null_count:
         return None
     if pa.types.is_null(array.type):
@@ -76,13 +76,13 @@ def validity_of(array: pa.Array) -> Flags | None:
 
 
 def nulls_of(array: pa.Array) -> Flags | None:
-    """Return which values are null, or None if the array has no null."""
+    """Returns which values are null, or None if the array has no null."""
     valid = validity_of(array)
     return None if valid is None else ~valid
 
 
 def byte_ranges(array: pa.Array) -> tuple[pa.Buffer | bytes, Offsets, Offsets]:
-    """Return a string or binary array's data, and each value's start and stop. A null is empty."""
+    """Returns a string or binary array's data, and each value's start and stop. A null is empty."""
     if isinstance(array, pa.ChunkedArray):
         array = array.combine_chunks()
     if array.type not in (pa.binary(), pa.string(), pa.large_binary(), pa.large_string()):
@@ -95,14 +95,14 @@ def byte_ranges(array: pa.Array) -> tuple[pa.Buffer | bytes, Offsets, Offsets]:
 
 
 def bit_buffer(flags: Flags | None) -> pa.Buffer | None:
-    """Pack flags into an Arrow bitmap. None stays None, which as a validity means "no null"."""
+    """Packs flags into an Arrow bitmap. None stays None, which as a validity means "no null"."""
     return None if flags is None else pa.py_buffer(np.packbits(flags, bitorder="little"))
 
 
 def fixed_width_array(
     values: NDArray[Any], type: pa.DataType, valid: Flags | None = None
 ) -> pa.Array:
-    """Return `values`, one along the first axis, as an array of a type with the same layout.
+    """Returns `values`, one along the first axis, as an array of a type with the same layout.
 
     The array shares their memory where it can.
     """
@@ -121,10 +121,10 @@ def string_array(texts: Iterable[str]) -> pa.Array:
 def parent_array(
     type: pa.DataType, count: int, children: list[pa.Array], valid: Flags | None = None
 ) -> pa.Array:
-    """Return `count` structs or fixed-size lists, made of these children."""
+    """Returns `count` structs or fixed-size lists, made of these children."""
     return pa.Array.from_buffers(type, count, [bit_buffer(valid)], children=children)
 
 
 def take(array: pa.Array, indices: ArrayLike, valid: Flags | None = None) -> pa.Array:
-    """Return the values at these indices, with a null wherever `valid` is false."""
+    """Returns the values at these indices, with a null wherever `valid` is false."""
     return array.take(fixed_width_array(int64s(indices), pa.int64(), valid))

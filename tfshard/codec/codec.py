@@ -39,7 +39,7 @@ class Codec:
         return rows_at_once(feature.type for feature in self.schema)
 
     def encode(self, batch: pa.RecordBatch) -> Block:
-        """Encode each row of a batch that has the Schema's names and types.
+        """Encodes each row of a batch that has the Schema's names and types.
 
         A column may have the `unpadded_type` of its own, once its sizes have been checked.
         Raises RowsError, listing every row that no record can hold.
@@ -47,12 +47,12 @@ class Codec:
         return self._encoder.run(batch).block
 
     def encode_measured(self, batch: pa.RecordBatch) -> tuple[Block, dict[str, Statistics]]:
-        """Encode as `encode` does, and also return each feature's Statistics."""
+        """Encodes as `encode` does, and also return each feature's Statistics."""
         block, arrays, sizes, plain = self._encoder.run(batch)
         return block, measure_columns(self.schema.features, arrays, sizes, plain)
 
     def decode(self, block: Block, columns: Iterable[str] | None = None) -> pa.RecordBatch:
-        """Check every CRC, and decode only these columns.
+        """Checks every CRC, and decodes only these columns.
 
         Raises RecordError for the first record that is damaged or breaks the Schema.
         """
@@ -61,14 +61,14 @@ class Codec:
     def decode_into(
         self, block: Block, columns: Iterable[str] | None, targets: list[Target | None]
     ) -> dict[int, pa.Array] | None:
-        """Decode as `decode` does, but put each column that has a Target there, not in Arrow.
+        """Decodes as `decode` does, but puts each column that has a Target there, not in Arrow.
 
         Returns the other columns by position, or None to leave the block to `decode`.
         """
         return self._decoder(None if columns is None else tuple(columns)).run_into(block, targets)
 
     def measure(self, block: Block) -> dict[str, Statistics]:
-        """Return the Statistics of records that are already encoded. Raises as `decode` does."""
+        """Returns the Statistics of records that are already encoded. Raises as `decode` does."""
         step = self._rows_at_once
         if len(block) <= step:
             return self._measure(block)

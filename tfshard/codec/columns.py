@@ -32,5 +32,5 @@ class FlatColumn(NamedTuple):
 
 
 def dims_of(shape: tuple[int | None, ...]) -> Offsets:
-    """Return a shape as the core takes it, with -1 for a size that varies."""
+    """Returns a shape as the core takes it, with -1 for a size that varies."""
     return np.array([-1 if size is None else size for size in shape], np.int64)

@@ -62,7 +62,7 @@ class Deflater:
             self._output.append(struct.pack(">I", self._checksum))
 
     def drain(self) -> tuple[bytes, list[int]]:
-        """Return the bytes made since the last call, and their flush points as file offsets."""
+        """Returns the bytes made since the last call, and their flush points as file offsets."""
         drained = b"".join(self._output), self._points
         self._output, self._points = [], []
         return drained
@@ -84,7 +84,7 @@ class Deflater:
 
 
 def inflate(compressed: bytes | memoryview, size: int) -> bytes:
-    """Return the first `size` bytes that follow a flush point."""
+    """Returns the first `size` bytes that follow a flush point."""
     from isal import igzip_lib
 
     try:

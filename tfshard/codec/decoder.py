@@ -38,7 +38,7 @@ class Decoder:
         self.sink_names = [f.name for f, sinks in zip(schema, each, strict=True) for _ in sinks]
 
     def run(self, block: Block) -> tuple[pa.RecordBatch, list[int]]:
-        """Return the batch, and the bytes that each feature takes in the records."""
+        """Returns the batch, and the bytes that each feature takes in the records."""
         first = None
         # Columns are checked one by one, so another may be at fault in an earlier record.
         while True:
@@ -69,7 +69,7 @@ class Decoder:
         return pa.RecordBatch.from_arrays(arrays, schema=self.arrow_schema), sizes
 
     def run_into(self, block: Block, targets: list[Target | None]) -> dict[int, pa.Array] | None:
-        """Fill the Target of each feature that has one, and return the others by position.
+        """Fills the Target of each feature that has one, and returns the others by position.
 
         Returns None on any fault, or where a Target cannot hold its values: `run` then decides.
         """
@@ -87,7 +87,7 @@ class Decoder:
             return None
 
     def _check_nulls(self, block: Block) -> None:
-        """Refuse a block that would need a huge null.
+        """Refuses a block that would need a huge null.
 
         A record that is too short for a feature's value either has a null there or is at fault.
         """

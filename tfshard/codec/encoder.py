@@ -106,7 +106,7 @@ class Encoder:
 
 
 def _bad_text(column: FlatColumn, name: str) -> Iterator[RowFault]:
-    """Yield a RowFault for each text that is not UTF-8. Parquet can hold such text."""
+    """Yields a RowFault for each text that is not UTF-8. Parquet can hold such text."""
     values, present = column.values, column.present
     width = values.type[1]
     bounds = np.frombuffer(values.items, f"i{width}", values.size + 1, values.start * width)

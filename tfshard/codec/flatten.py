@@ -59,7 +59,7 @@ class ColumnFlattener:
         return self.columns
 
     def reject(self, cells: Offsets, reason: Callable[[int], str]) -> None:
-        """Add a RowFault for the row of each of these cells."""
+        """Adds a RowFault for the row of each of these cells."""
         if len(cells):
             cells = np.unique(cells)
             rows = cells if self.steps is None else owners(self.steps, cells)
@@ -75,7 +75,7 @@ class ColumnFlattener:
         self.columns.append(column)
 
     def _outside_lists(self, node: LayoutNode, array: pa.Array, parent: Flags | None) -> None:
-        """Flatten an array with one item for each cell. It is null where its `parent` struct is."""
+        """Flattens an array of one item for each cell. It is null where its `parent` struct is."""
         if not node.nullable:
             self.reject(_own_nulls(array, parent), lambda _: _REQUIRED)
         if node.values and node.tensor:
@@ -133,7 +133,7 @@ class ColumnFlattener:
     def _fixed_size_list(
         self, child: LayoutNode, array: pa.Array, valid: Flags | None, cells: _CellItems
     ) -> None:
-        """Flatten fixed-size lists. They have no row lengths, so a null one has null items."""
+        """Flattens fixed-size lists. They have no row lengths, so a null one has null items."""
         size = array.type.list_size
         items, shown = array.values.slice(array.offset * size, len(array) * size), None
         if valid is not None:
@@ -158,7 +158,7 @@ class ColumnFlattener:
         self._add(FlatColumn(leaf.key, count, integers(numbers), cells.present, cells.offsets))
 
     def _add_nulls(self, leaf: Leaf, valid: Flags, cells: _CellItems) -> None:
-        """Add the column of null positions, which count from each cell's first item."""
+        """Adds the column of null positions, which count from each cell's first item."""
         nulls = np.flatnonzero(~valid)
         offsets = np.searchsorted(nulls, cells.offsets)
         counts = np.diff(offsets)
@@ -171,7 +171,7 @@ class ColumnFlattener:
 
 
 def _fields(struct: pa.Array, valid: Flags | None) -> list[pa.Array]:
-    """Return a struct's fields, each null wherever the struct is."""
+    """Returns a struct's fields, each null wherever the struct is."""
     fields = [struct.field(i) for i in range(struct.type.num_fields)]
     if valid is None:
         return fields
@@ -179,7 +179,7 @@ def _fields(struct: pa.Array, valid: Flags | None) -> list[pa.Array]:
 
 
 def _own_nulls(array: pa.Array, parent: Flags | None) -> Offsets:
-    """Return the positions of the nulls that do not lie in a null `parent`."""
+    """Returns the positions of the nulls that do not lie in a null `parent`."""
     if (valid := validity_of(array)) is None:
         return np.zeros(0, np.int64)
     return np.flatnonzero(~valid if parent is None else ~valid & parent)

@@ -22,7 +22,7 @@ INT32_MAX = 2**31 - 1
 
 
 def unnest(array: pa.Array) -> tuple[Offsets, pa.Array]:
-    """Return offsets from 0, and just the items that they cover. A null list has none."""
+    """Returns offsets from 0, and just the items that they cover. A null list has none."""
     if pa.types.is_fixed_size_list(array.type):
         offsets = np.arange(array.offset, array.offset + len(array) + 1) * array.type.list_size
     else:
@@ -39,7 +39,7 @@ def unnest(array: pa.Array) -> tuple[Offsets, pa.Array]:
 
 
 def owners(offsets: Offsets, items: Offsets) -> Offsets:
-    """Return the index of the list that each of these items lies in."""
+    """Returns the index of the list that each of these items lies in."""
     return int64s(np.searchsorted(offsets, items, "right") - 1)
 
 
@@ -58,7 +58,7 @@ def batch_too_large_error(what: str) -> DataError:
 
 
 def nest(type: pa.DataType, offsets: Offsets, items: pa.Array, valid: Flags | None) -> pa.Array:
-    """Undo `unnest`. Raises BadValueError for a fixed-size list of another size."""
+    """Undoes `unnest`. Raises BadValueError for a fixed-size list of another size."""
     count = len(offsets) - 1
     if pa.types.is_fixed_size_list(type):
         return _nest_fixed(type, np.diff(offsets), items, valid)

@@ -25,7 +25,7 @@ def measure_columns(
     sizes: Sequence[int],
     plain: Sequence[_Request | None],
 ) -> dict[str, Statistics]:
-    """Return each feature's Statistics.
+    """Returns each feature's Statistics.
 
     `sizes` are the features' bytes in the records. `plain` has the buffers that are already at
     hand.
@@ -61,7 +61,7 @@ def measure_columns(
 
 
 def count_null_items(feature: Feature, array: pa.Array) -> dict[str, int] | None:
-    """Count the nulls inside a feature's lists, by key. Returns None if it has no list."""
+    """Counts the nulls inside a feature's lists, by key. Returns None if it has no list."""
     key = feature.record_key
     if feature.tensor:
         counts = {key: unnest(array)[1].null_count} if feature.sequence else {}
@@ -73,7 +73,7 @@ def count_null_items(feature: Feature, array: pa.Array) -> dict[str, int] | None
 
 
 def _null_items(array: pa.Array, key: str, hidden: int | None) -> Iterator[tuple[str, int]]:
-    """Yield each key inside a list with its number of nulls.
+    """Yields each key inside a list with its number of nulls.
 
     `hidden` counts the items of null lists of fixed size, and is None outside any list.
     """
@@ -97,7 +97,7 @@ _NO_SUMMARY = (0, 0, 0, 0, 0.0, 0.0)
 
 
 def _requests(feature: Feature, array: pa.Array) -> tuple[_Request | None, _Request | None]:
-    """Return what to summarize of a feature: its numbers and its lengths, where it has them."""
+    """Returns what to summarize of a feature: its numbers and its lengths, where it has them."""
     if is_bytes(feature.type):
         return None, to_values(array, value_type(array.type))
     items, offsets = array, None

@@ -11,7 +11,7 @@ _TEXT = {pa.string().id, pa.large_string().id}
 
 
 def to_objects(array: pa.Array) -> NDArray[np.object_]:
-    """Return a string or binary array as objects. A null is None. Equal values may be shared."""
+    """Returns a string or binary array as objects. A null is None. Equal values may be shared."""
     out, valid = np.empty(len(array), object), validity_of(array)
     data, offsets = array.buffers()[2] or b"", int64s(offsets_of(array))
     bits = b"" if valid is None else np.packbits(valid, bitorder="little")

@@ -13,7 +13,7 @@ _EXAMPLE, _STRAY, _EXTENDED = 1, 2, 4
 
 
 def observe(block: Block) -> Observation:
-    """Return the keys and figures of a block's records. Raises RecordError for a damaged one."""
+    """Returns the keys and figures of a block's records. Raises RecordError for a damaged one."""
     sorts, keys, figures = _observe(block)
     return Observation(
         rows=len(block),
@@ -28,7 +28,7 @@ def observe(block: Block) -> Observation:
 
 
 def stray_rows(block: Block) -> list[int]:
-    """Return the rows that are no Example or SequenceExample, even if they parse as one."""
+    """Returns the rows that are no Example or SequenceExample, even if they parse as one."""
     rows: list[int] = np.flatnonzero(_observe(block)[0] & _STRAY).tolist()
     return rows
 

@@ -11,7 +11,7 @@ _CLOSED, _IRREGULAR = -1, -2
 def follow_quotes(
     text: bytes, separators: bytes, places: Offsets
 ) -> tuple[Flags, int | None] | None:
-    """Return which of these ascending places lie outside quotes, and where a quote is left open.
+    """Returns which of these ascending places lie outside quotes, and where a quote is left open.
 
     Returns None unless the quotes open and close whole cells by turns.
     """

@@ -14,26 +14,26 @@ from tfshard.codec.buffers import Bytes, byte_ranges, int64s
 def read_ranges(
     fd: int, starts: ArrayLike, stops: ArrayLike, out: NDArray[Any], out_starts: ArrayLike
 ) -> None:
-    """Read each range of a file to its place in `out`. Raises OSError, or EOFError if short."""
+    """Reads each range of a file to its place in `out`. Raises OSError, or EOFError if short."""
     _core.read_ranges(fd, int64s(starts), int64s(stops), out, int64s(out_starts))
 
 
 def read_files(
     fds: ArrayLike, starts: ArrayLike, stops: ArrayLike, out: NDArray[Any], out_starts: ArrayLike
 ) -> None:
-    """Read as `read_ranges` does, with a file descriptor for each range."""
+    """Reads as `read_ranges` does, with a file descriptor for each range."""
     _core.read_files(int64s(fds), int64s(starts), int64s(stops), out, int64s(out_starts))
 
 
 def gather_mapped(
     maps: tuple[mmap, ...], owners: ArrayLike, starts: ArrayLike, sizes: ArrayLike, out: Bytes
 ) -> None:
-    """Join ranges of these maps in `out`. Raises OSError where touching one would give SIGBUS."""
+    """Joins ranges of these maps in `out`. Raises OSError where touching one would give SIGBUS."""
     _core.gather_mapped(maps, int64s(owners), int64s(starts), int64s(sizes), out)
 
 
 def hash_bytes(values: pa.Array, seeds: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    """Hash each value: FNV-1a 64 from the offset basis XOR its seed, then splitmix64's finalizer.
+    """Hashes each value: FNV-1a 64 from the offset basis XOR its seed, then splitmix64's finalizer.
 
     A null hashes as an empty value does.
     """

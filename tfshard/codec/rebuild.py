@@ -55,7 +55,7 @@ class ColumnRebuilder:
             raise RecordError(error.index, reason) from None
 
     def _feature_list(self, root: LayoutNode) -> pa.Array:
-        """Rebuild a feature list. Here, the index of a BadValueError is a row's."""
+        """Rebuilds a feature list. Here, the index of a BadValueError is a row's."""
         first = self.leaves[next(leaf.key for leaf in root.leaves() if not leaf.optional)]
         steps = self.steps = int64_view(first.steps)
         self.cells = int(steps[-1])
@@ -72,7 +72,7 @@ class ColumnRebuilder:
         return _without_nulls(array, None) if self.feature.required else array
 
     def _outside_lists(self, node: LayoutNode, parent: Flags | None) -> pa.Array:
-        """Return one item for each cell. It may be absent where its `parent` struct is null."""
+        """Returns one item for each cell. It may be absent where its `parent` struct is null."""
         if node.values and node.tensor:
             array = self._tensors(node.values, node.type)
         elif node.values:
@@ -174,7 +174,7 @@ class ColumnRebuilder:
         return _ListLevel(array, offsets, items.present)
 
     def _validity(self, nulls: Leaf | None, offsets: Offsets) -> Flags | None:
-        """Return which items are not null. `offsets` says which items each cell has."""
+        """Returns which items are not null. `offsets` says which items each cell has."""
         if nulls is None or not (decoded := self.leaves[nulls.key]).values:
             return None
         counts = np.diff(int64_view(decoded.offsets))
@@ -191,7 +191,7 @@ class ColumnRebuilder:
 
 
 def _without_nulls(array: pa.Array, parent: Flags | None) -> pa.Array:
-    """Drop the validity of a field that may not be null, or raise BadValueError.
+    """Drops the validity of a field that may not be null, or raises BadValueError.
 
     Nulls are allowed under a null `parent`, but Parquet refuses them even there.
     """

@@ -56,7 +56,7 @@ class DecodedSink(NamedTuple):
         return bits_of(self.present, 0, cells) if self.nulls else None
 
     def array(self, stored: pa.DataType, type: ValueType, validity: Any = None) -> pa.Array:
-        """Return the values as an array of a stored type. `validity` is a buffer of bits."""
+        """Returns the values as an array of a stored type. `validity` is a buffer of bits."""
         element, width = type
         items = self.items
         if element is ElementKind.BOOL:
@@ -77,7 +77,7 @@ def int64_view(buffer: Any) -> Offsets:
 
 
 def sinks_of(node: LayoutNode) -> list[Sink]:
-    """Return a Sink for each of the node's leaves, in their order."""
+    """Returns a Sink for each of the node's leaves, in their order."""
     sinks = [sink for child in node.children for sink in sinks_of(child)]
     if node.values and node.tensor:
         sinks.append(_tensor_sink(node.values, node.type))

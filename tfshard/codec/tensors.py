@@ -28,14 +28,14 @@ _NULL_INSIDE = "expected a tensor, found a null inside it"
 
 
 def keeps_shapes(type: pa.DataType) -> bool:
-    """Return whether a value's shape says more than its type and its number of elements do."""
+    """Returns whether a value's shape says more than its type and its number of elements do."""
     if pa.types.is_struct(type):
         return True
     return is_list(type) and is_list(type.value_type)
 
 
 def tensor_column(leaf: Leaf, tensor: Tensor, array: pa.Array, reject: Reject) -> FlatColumn:
-    """Flatten a column of tensors, and `reject` the cells that do not fit `tensor`."""
+    """Flattens a column of tensors, and `reject` the cells that do not fit `tensor`."""
     valid, dtype = validity_of(array), DTYPE_NUMBERS[tensor.dtype]
     offsets, shapes = None, TensorShapes(dtype, dims_of(tensor.shape or ()))
     if isinstance(array.type, pa.FixedShapeTensorType):
@@ -59,7 +59,7 @@ def tensor_column(leaf: Leaf, tensor: Tensor, array: pa.Array, reject: Reject) -
 def _unnest_whole(
     lists: pa.Array, cells: Offsets | None, reject: Reject
 ) -> tuple[Offsets, pa.Array]:
-    """Unnest, and reject null items. `cells` says which lists each cell has, if not just one."""
+    """Unnests, and reject null items. `cells` says which lists each cell has, if not just one."""
     offsets, items = unnest(lists)
     if (nulls := nulls_of(items)) is not None:
         found = owners(offsets if cells is None else offsets[cells], np.flatnonzero(nulls))
@@ -70,7 +70,7 @@ def _unnest_whole(
 def _flatten_lists(
     array: pa.Array, shape: tuple[int | None, ...], reject: Reject
 ) -> tuple[Offsets, pa.Array, NDArray[np.int64]]:
-    """Return each cell's offsets into the elements, the elements, and each cell's dims."""
+    """Returns each cell's offsets into the elements, the elements, and each cell's dims."""
     dims = np.zeros((len(array), len(shape)), np.int64)
     cells = np.arange(len(array) + 1)
     for axis, size in enumerate(shape):
@@ -149,7 +149,7 @@ def _integer_dtype(type: pa.DataType) -> str:
 def fixed_shape_array(
     type: pa.DataType, count: int, elements: pa.Array, valid: Flags | None
 ) -> pa.Array:
-    """Return tensors of one shape. `elements` has room for those of each null too."""
+    """Returns tensors of one shape. `elements` has room for those of each null too."""
     storage = parent_array(type.storage_type, count, [elements], valid)
     return pa.ExtensionArray.from_storage(type, storage)
 
@@ -162,7 +162,7 @@ def shaped_array(
     dims: Offsets,
     valid: Flags | None,
 ) -> pa.Array:
-    """Return tensors as a struct of data and shape. `bounds` says which dims each one has."""
+    """Returns tensors as a struct of data and shape. `bounds` says which dims each one has."""
     data_type, shape_type = (field.type for field in type)
     narrow = dims.astype(_integer_dtype(shape_type.value_type))
     if (changed := narrow != dims).any():
@@ -176,7 +176,7 @@ def shaped_array(
 def nested_array(
     type: pa.DataType, elements: pa.Array, bounds: Offsets, dims: Offsets, valid: Flags | None
 ) -> pa.Array:
-    """Return tensors, all of the type's rank, as lists of lists."""
+    """Returns tensors, all of the type's rank, as lists of lists."""
     types = [type]
     while is_list(types[-1].value_type):
         types.append(types[-1].value_type)

@@ -68,14 +68,14 @@ class BadValueError(Exception):
 
 
 def require_none(wrong: Flags, reason: str) -> None:
-    """Raise BadValueError for the first item that is flagged."""
+    """Raises BadValueError for the first item that is flagged."""
     if wrong.any():
         raise BadValueError(int(wrong.argmax()), reason)
 
 
 @cache
 def stored_type(type: pa.DataType, in_tensor: bool) -> pa.DataType:
-    """Return the type that the core sees in place of this one."""
+    """Returns the type that the core sees in place of this one."""
     if pa.types.is_decimal(type):
         return pa.large_string()
     if pa.types.is_fixed_size_binary(type) and not in_tensor:
@@ -103,7 +103,7 @@ def value_type(stored: pa.DataType) -> ValueType:
 
 
 def plain_value_type(feature: Feature) -> ValueType | None:
-    """Return the feature's ValueType if it is one value that the core takes as Arrow holds it."""
+    """Returns the feature's ValueType if it is one value that the core takes as Arrow holds it."""
     type = feature.type
     if feature.tensor or not kind_of(type) or stored_type(type, False) != type:
         return None
@@ -119,7 +119,7 @@ def integers(numbers: NDArray[np.int64]) -> ValueBuffers:
 
 
 def to_values(array: pa.Array, type: ValueType) -> tuple[ValueBuffers, Bitmap]:
-    """Return the buffers of an array of a stored type, and its validity."""
+    """Returns the buffers of an array of a stored type, and its validity."""
     size = len(array)
     if not size:  # its buffers may be missing
         return ValueBuffers(type, 0, 0, bytes(8)), None
@@ -136,7 +136,7 @@ def to_stored(array: pa.Array, stored: pa.DataType) -> pa.Array:
 
 
 def with_placeholders(array: pa.Array, valid: Flags, stored: pa.DataType) -> pa.Array:
-    """Return the array as the stored type, with zero or an empty string for each null."""
+    """Returns the array as the stored type, with zero or an empty string for each null."""
     type = array.type
     if pa.types.is_boolean(type):
         return fixed_width_array(bools_of(array) & valid, type)
@@ -155,7 +155,7 @@ def _empty_string(type: pa.DataType) -> pa.Scalar:
 
 
 def from_stored(array: pa.Array, type: pa.DataType) -> pa.Array:
-    """Undo `to_stored`. Raises BadValueError for the first value that `type` cannot hold."""
+    """Undoes `to_stored`. Raises BadValueError for the first value that `type` cannot hold."""
     if type == pa.float16():
         return _to_float16(array)
     items = np.zeros(len(array) * type.byte_width, np.uint8)
@@ -168,7 +168,7 @@ def from_stored(array: pa.Array, type: pa.DataType) -> pa.Array:
 
 
 def decimals_or_null(texts: pa.Array, type: pa.DataType) -> pa.Array:
-    """Parse decimals, with null for each that `type` cannot hold. Arrow's cast crashes on some."""
+    """Parses decimals, with null for each that `type` cannot hold. Arrow's cast crashes on some."""
     items = np.zeros((len(texts), type.byte_width), np.uint8)
     valid = np.ones(len(texts), np.bool_) if (known := validity_of(texts)) is None else known
     start = 0
@@ -199,7 +199,7 @@ def _fill_fixed_size(array: pa.Array, type: pa.DataType, out: Bytes) -> int:
 
 
 def too_many_digits(array: pa.Array) -> Offsets:
-    """Return the rows of decimals past their precision, which files hold but readers refuse."""
+    """Returns the rows of decimals past their precision, which files hold but readers refuse."""
     if not pa.types.is_decimal(array.type) or _is_valid(array):
         return np.zeros(0, np.int64)
     return np.flatnonzero([not _is_valid(array.slice(i, 1)) for i in range(len(array))])

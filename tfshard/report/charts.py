@@ -20,7 +20,7 @@ def legend(splits: Sequence[SplitSample]) -> Html:
 
 
 def bars(rows: Sequence[tuple[Content, Sequence[tuple[int | None, float]], str]]) -> Html:
-    """Draw rows that each have a label, bars as (colour, length from 0 to 1), and an amount."""
+    """Draws rows that each have a label, bars as (colour, length from 0 to 1), and an amount."""
 
     def bar(colour: int | None, length: float) -> Html:
         width = f"width:max(1px,{length:.1%})" if length else "width:0"
@@ -38,7 +38,7 @@ def bars(rows: Sequence[tuple[Content, Sequence[tuple[int | None, float]], str]]
 def histogram(
     counts: Sequence[tuple[SplitSample, Sequence[int], int]], labels: Sequence[str], title: str
 ) -> Html:
-    """Draw each split's counts, as shares of that split's total, over one another."""
+    """Draws each split's counts, as shares of that split's total, over one another."""
     shares = [(split, [count / total for count in own]) for split, own, total in counts if total]
     peak, width = max(max(own) for _, own in shares), len(shares[0][1])
     paths = []
@@ -54,7 +54,7 @@ def histogram(
 
 
 def shard_sizes(shards: Sequence[dict[str, Any]], colours: dict[str, int]) -> Content:
-    """Draw the shards' sizes: as named bars if they are few, and else as columns."""
+    """Draws the shards' sizes: as named bars if they are few, and else as columns."""
     largest = max(shard["bytes"] for shard in shards)
     scale = max(1, largest)
     if len(shards) <= _MAX_LISTED_SHARDS:

@@ -31,7 +31,7 @@ _OUTLIER_DISTANCE = 2  # times the range of the rest: a tail that reaches furthe
 
 
 def feature_charts(feature: Feature, at: int, splits: Sequence[SplitSample]) -> Iterator[Html]:
-    """Yield the charts of the feature that is column `at` of each split's sample."""
+    """Yields the charts of the feature that is column `at` of each split's sample."""
     if columns := [split.sample.column(at) for split in splits if split.sample]:
         charted = _FeatureCharts([split for split in splits if split.sample], feature)
         yield from charted.charts(columns, "", outermost=True)
@@ -78,7 +78,7 @@ class _FeatureCharts:
         return tag("figure", tag("figcaption", f"{field}: {what}" if field else what), content)
 
     def _string_chart(self, values: list[list[str | bytes]]) -> tuple[str, Content]:
-        """Return a caption and a chart: of the commonest values if they repeat, else of sizes."""
+        """Returns a caption and a chart: of the commonest values if they repeat, else of sizes."""
         counts = [Counter(own) for own in values]
         total = sum(counts, Counter[str | bytes]())
         common = [value for value, _ in total.most_common(_TOP_VALUES)]
@@ -151,7 +151,7 @@ class _FeatureCharts:
 
 
 def _bin_width(span: int, bins: int) -> int:
-    """Return a whole width that cuts `span` into about that many bins.
+    """Returns a whole width that cuts `span` into about that many bins.
 
     It prefers one that fills the last bin: a part of a bin would look like a dip.
     """
@@ -162,7 +162,7 @@ def _bin_width(span: int, bins: int) -> int:
 
 
 def _range_to_draw(ascending: Array) -> tuple[float, float]:
-    """Return the values' range without far outliers, which would press the rest into one bin."""
+    """Returns the values' range without far outliers, which would press the rest into one bin."""
     skip = int(len(ascending) * _TAIL_SHARE)
     least, low, high, most = ascending[[0, skip, -1 - skip, -1]].tolist()
     if low == high:
@@ -189,7 +189,7 @@ def _subsample_note(arrays: list[pa.Array]) -> str:
 
 
 def _as_numbers(array: pa.Array) -> Array:
-    """Return the values as numbers. Times become ticks of their unit, as in Statistics."""
+    """Returns the values as numbers. Times become ticks of their unit, as in Statistics."""
     if pa.types.is_decimal(array.type):
         array = array.cast(pa.float64(), safe=False)
     values = to_numpy(array)

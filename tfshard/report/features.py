@@ -19,7 +19,7 @@ _STATISTICS = ["missing", "NaNs", "min", "mean", "max", "length"]
 
 
 def features_section(schema: Schema, splits: Sequence[SplitSample]) -> Content:
-    """Return a card for each of the first features, and a table of the others."""
+    """Returns a card for each of the first features, and a table of the others."""
     totals = add_statistics(split.statistics for split in splits)
     size = sum(figures.bytes for figures in totals.values())
     measured = sum(split.measured for split in splits)
@@ -64,7 +64,7 @@ def _card(
 
 
 def _statistics_table(feature: Feature, splits: Sequence[SplitSample]) -> Html:
-    """Return a table with a column for each split if they fit the card, or else a row for each."""
+    """Returns a table with a column for each split if they fit the card, or else a row for each."""
     cells = [
         _statistics_cells(feature, split.statistics[feature.name], split.measured)
         for split in splits

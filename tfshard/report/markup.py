@@ -17,7 +17,7 @@ _VOID_ELEMENTS = {"img", "link", "meta"}
 
 
 def tag(selector: str, *children: Content, **attributes: object) -> Html:
-    """Return an element, as in `tag("td.n", "3", title="three")`. In attributes, `_` means `-`."""
+    """Returns an element, as in `tag("td.n", "3", title="three")`. In attributes, `_` means `-`."""
     name, *classes = selector.split(".")
     if classes:
         attributes["class"] = " ".join(classes)
@@ -41,7 +41,7 @@ def _escaped(text: str) -> str:
 
 
 def table(header: Sequence[Content], rows: Iterable[Sequence[Content]], left: int = 1) -> Html:
-    """Return a table. The first `left` columns are text; the others are right-aligned numbers."""
+    """Returns a table. The first `left` columns are text; the others are right-aligned numbers."""
 
     def line(kind: str, cells: Sequence[Content]) -> Html:
         return tag("tr", (tag(kind + ".n" * (at >= left), cell) for at, cell in enumerate(cells)))
@@ -59,7 +59,7 @@ def shortened(text: str, limit: int) -> str:
 
 
 def percent(part: float, whole: float) -> str:
-    """Return a share as text, which is 0% or 100% only if it is exactly that."""
+    """Returns a share as text, which is 0% or 100% only if it is exactly that."""
     if part <= 0 or part >= whole:
         return "0%" if part <= 0 else "100%"
     share = part / whole

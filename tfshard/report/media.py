@@ -34,7 +34,7 @@ def media_type(data: bytes) -> str | None:
 
 
 def as_text(value: str | bytes) -> str | None:
-    """Return the value as text, or None if it is binary. Other programs store text as bytes."""
+    """Returns the value as text, or None if it is binary. Other programs store text as bytes."""
     if isinstance(value, str):
         return value
     try:
@@ -45,7 +45,7 @@ def as_text(value: str | bytes) -> str | None:
 
 
 def tensor_as_png(tensor: Array) -> bytes | None:
-    """Return a small PNG of a tensor that looks like an image, or else None.
+    """Returns a small PNG of a tensor that looks like an image, or else None.
 
     That is uint8 of shape (height, width), with or without 1, 3 or 4 channels, last or first.
     """

@@ -110,7 +110,7 @@ def _shards_section(description: DatasetDescription, splits: Sequence[SplitSampl
 
 
 def _sampling_note(description: DatasetDescription, splits: Sequence[SplitSample]) -> Html:
-    """Return a note on which records the charts and the figures describe."""
+    """Returns a note on which records the charts and the figures describe."""
     if not splits:
         return note("The dataset has no records.")
     filled = sum(bool(totals_of(own)["records"]) for own in description.splits().values())

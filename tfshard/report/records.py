@@ -116,7 +116,7 @@ def _cell(value: Any, feature: Feature) -> Html:
 
 
 def _value_text(value: Any, exact: bool, room: int) -> str:
-    """Return a value as text that stops soon after `room` characters, however large it is."""
+    """Returns a value as text that stops soon after `room` characters, however large it is."""
     if value is None or value is np.ma.masked:
         return "null"
     if isinstance(value, str | bytes):

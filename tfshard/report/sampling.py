@@ -45,7 +45,7 @@ class SplitSample:
 def sample_splits(
     store: Store, description: DatasetDescription, storage_options: Mapping[str, Any] | None
 ) -> list[SplitSample]:
-    """Sample the largest splits, in the dataset's order. One without records is left out."""
+    """Samples the largest splits, in the dataset's order. One without records is left out."""
     totals = {name: totals_of(shards) for name, shards in description.splits().items()}
     filled = [name for name in totals if totals[name]["records"]]
     largest = sorted(filled, key=lambda name: -totals[name]["records"])[:MAX_SPLITS]
@@ -92,7 +92,7 @@ def _read_by_index(
 def _read_by_streaming(
     store: Store, description: DatasetDescription, split: str, numbers: Offsets
 ) -> Iterator[Block]:
-    """Yield those records of unindexed files. A Dataset would scan all splits again for each."""
+    """Yields those records of unindexed files. A Dataset would scan all splits again for each."""
     end = 0
     for shard, url in zip(description.shards, description.unindexed_urls, strict=True):
         if shard["split"] != split:
@@ -110,7 +110,7 @@ def _read_by_streaming(
 
 
 def _first_that_fit(blocks: Iterable[Block], ranks: Offsets, budget: int) -> Block:
-    """Return the records in order of rank, as many as fit the budget, and at least one.
+    """Returns the records in order of rank, as many as fit the budget, and at least one.
 
     They arrive in file order, each with the next of `ranks`. Stopping once the budget is spent
     would sample only the start of the split.

@@ -18,7 +18,7 @@ def write_report(
     storage_options: Mapping[str, Any] | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> None:
-    """Write the report. It replaces an earlier report, and no other file.
+    """Writes the report. It replaces an earlier report, and no other file.
 
     `progress` gets the bytes done and their total while files without a manifest are scanned.
     """

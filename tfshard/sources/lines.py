@@ -102,7 +102,7 @@ SOURCE = LinesSource()
 def _whole_lines(
     partition: Partition[stream.TextCoding], options: ReadOptions
 ) -> Iterator[tuple[bytes, int]]:
-    """Yield runs of lines, joined by LF and without the last line end, and the count of each."""
+    """Yields runs of lines, joined by LF and without the last line end, and the count of each."""
     held: list[bytes] = []
     held_bytes, line = 0, partition.first_line + 1
     chunks = stream.byte_chunks(
@@ -130,7 +130,7 @@ def _whole_lines(
 
 
 def _decode(text: bytes, encoding: str) -> tuple[pa.Array, list[RowFault]]:
-    """Return the lines as strings, and a fault for each that breaks the encoding."""
+    """Returns the lines as strings, and a fault for each that breaks the encoding."""
     faults = []
     if encoding != "utf-8" or not is_utf8(text):
         try:

@@ -22,14 +22,14 @@ class Backend(ABC):
 
     @abstractmethod
     def entries(self, folder: str) -> Iterator[FileInfo | str]:
-        """Yield a folder's entries in natural order: a file's FileInfo, or a folder's URL."""
+        """Yields a folder's entries in natural order: a file's FileInfo, or a folder's URL."""
 
     @abstractmethod
     def names(self, folder: str, prefix: str) -> list[tuple[str, bool]]:
-        """Return the names in a folder that start with `prefix`, and whether each is a folder."""
+        """Returns the names in a folder that start with `prefix`, and whether each is a folder."""
 
     def folder_identity(self, folder: str) -> object:
-        """Return a value that all URLs of one folder share, so that a walk can detect a loop."""
+        """Returns a value that all URLs of one folder share, so that a walk can detect a loop."""
         return folder
 
     def walk(
@@ -54,7 +54,7 @@ class Backend(ABC):
     def read_many(self, files: Sequence[FileInfo | str]) -> list[bytes | StorageError]: ...
 
     def read_or_error(self, file: FileInfo | str) -> bytes | StorageError:
-        """Return a file's content, or why it cannot be read. Raise if the store is down."""
+        """Returns a file's content, or why it cannot be read. Raise if the store is down."""
         try:
             return self.read_bytes(file)
         except UnavailableError:

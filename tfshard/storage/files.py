@@ -56,27 +56,27 @@ class File(ABC):
 
     @abstractmethod
     def read(self, start: int, stop: int) -> bytes:
-        """Return the bytes of that range, clipped to the file's size."""
+        """Returns the bytes of that range, clipped to the file's size."""
 
     @abstractmethod
     def read_into(self, start: int, buffer: memoryview) -> int:
-        """Fill `buffer`, or as much of it as the file has left, and return the bytes read."""
+        """Fills `buffer`, or as much of it as the file has left, and returns the bytes read."""
 
     def read_ranges(self, starts: Iterable[int], stops: Iterable[int]) -> list[bytes | memoryview]:
         return [self.read(start, stop) for start, stop in zip(starts, stops, strict=True)]
 
     def stream(self, start: int = 0, stop: int | None = None) -> BinaryIO:
-        """Return that range as a seekable file object, for use by one thread."""
+        """Returns that range as a seekable file object, for use by one thread."""
         start, stop = self._clip(start, self.size if stop is None else stop)
         return io.BufferedReader(self._range_stream(start, stop), STREAM_BUFFER_BYTES)
 
     @abstractmethod
     def arrow(self) -> "pa.NativeFile":
-        """Return the file in the form that pyarrow reads. Call `check` after reading it."""
+        """Returns the file in the form that pyarrow reads. Call `check` after reading it."""
 
     @abstractmethod
     def check(self) -> None:
-        """Raise ChangedError if the URL no longer holds this version."""
+        """Raises ChangedError if the URL no longer holds this version."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -152,7 +152,7 @@ class Writer(ABC):
         self._checksum = checksum
 
     def write(self, buffer: Any) -> int:
-        """Write all of a contiguous buffer, which the caller may then reuse."""
+        """Writes all of a contiguous buffer, which the caller may then reuse."""
         if self.closed:
             raise ValueError("the file is no longer open for writing")
         view = memoryview(buffer)
@@ -174,15 +174,15 @@ class Writer(ABC):
         return True
 
     def flush(self) -> None:  # noqa: B027
-        """Do nothing: no reader can see the bytes yet."""
+        """Does nothing: no reader can see the bytes yet."""
 
     @abstractmethod
     def _append(self, view: memoryview) -> None: ...
 
     @abstractmethod
     def publish(self) -> None:
-        """Make the whole file visible. Only `Store.create` calls this and `discard`."""
+        """Makes the whole file visible. Only `Store.create` calls this and `discard`."""
 
     @abstractmethod
     def discard(self) -> None:
-        """Remove what was written. Never raises, as another error is being handled."""
+        """Removes what was written. Never raises, as another error is being handled."""

@@ -9,7 +9,7 @@ from tfshard.storage.urls import has_magic, join, natural_key, split_root
 
 
 def glob(backend: Backend, pattern: str) -> list[str]:
-    """Return the matching files and folders. A name that exists is never taken as a pattern."""
+    """Returns the matching files and folders. A name that exists is never taken as a pattern."""
     if _exists(backend, pattern):
         return [pattern]
     if not has_magic(pattern):
@@ -19,7 +19,7 @@ def glob(backend: Backend, pattern: str) -> list[str]:
 
 
 def would_include(path: str, url: str) -> bool:
-    """Return whether a file, folder or glob would include the file `url`, by names alone."""
+    """Returns whether a file, folder or glob would include the file `url`, by names alone."""
     return _parts_match(path.rstrip("/").split("/"), url.split("/"))
 
 
@@ -39,7 +39,7 @@ def _exists(backend: Backend, url: str) -> bool:
 def _matches(
     backend: Backend, folder: str, parts: list[str], above: tuple[object, ...]
 ) -> Iterator[str]:
-    """Yield what matches `parts` below `folder`. `above` identifies the folders being walked."""
+    """Yields what matches `parts` below `folder`. `above` identifies the folders being walked."""
     part, rest = parts[0], parts[1:]
     if part == "**":
         yield from _at_any_depth(backend, folder, rest or ["*"], above)

@@ -10,7 +10,7 @@ _SCHEME_ALIASES = {"gcs": "gs", "s3a": "s3"}
 
 
 def real_url(url: str) -> str:
-    """Return a path with its links resolved, or a URL in its usual scheme without credentials."""
+    """Returns a path with its links resolved, or a URL in its usual scheme without credentials."""
     if url.startswith("/"):
         return os.path.realpath(url)
     protocol = scheme(url)
@@ -18,7 +18,7 @@ def real_url(url: str) -> str:
 
 
 def real_url_finder() -> Callable[[str], str]:
-    """Return a quicker `real_url` for one listing: it resolves each folder only once."""
+    """Returns a quicker `real_url` for one listing: it resolves each folder only once."""
     real_folder = lru_cache(1024)(os.path.realpath)
 
     def find(url: str) -> str:
@@ -31,15 +31,15 @@ def real_url_finder() -> Callable[[str], str]:
 
 
 def is_link(url: str) -> bool:
-    """Return whether the last part of a path is a symbolic link."""
+    """Returns whether the last part of a path is a symbolic link."""
     return url.startswith("/") and os.path.islink(url)
 
 
 def is_same_file(one: str, other: str) -> bool:
-    """Return whether two existing paths name one local file, as hard links do."""
+    """Returns whether two existing paths name one local file, as hard links do."""
     return one.startswith("/") and other.startswith("/") and os.path.samefile(one, other)
 
 
 def is_within(url: str, folder: str) -> bool:
-    """Return whether `url` leads to `folder` or to something below it."""
+    """Returns whether `url` leads to `folder` or to something below it."""
     return (real_url(url).rstrip("/") + "/").startswith(real_url(folder).rstrip("/") + "/")

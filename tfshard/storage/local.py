@@ -193,7 +193,7 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
 
 
 def _read_small(file: FileInfo) -> bytes | None:
-    """Read a file in four system calls. Return None on any problem, for LocalFile to report."""
+    """Reads a file in four system calls. Return None on any problem, for LocalFile to report."""
     if file.size > 1 << 30:
         return None
     try:
@@ -209,14 +209,14 @@ def _read_small(file: FileInfo) -> bytes | None:
 
 
 def _link_if_absent(source: str, target: str) -> None:
-    """Create `target` unless it exists. Unlike the lock, this is atomic between NFS clients."""
+    """Creates `target` unless it exists. Unlike the lock, this is atomic between NFS clients."""
     with suppress(OSError):  # it exists, or the file system has no links: the lock decides
         os.link(source, target)
 
 
 @contextmanager
 def _locked(folder: str) -> Iterator[None]:
-    """Lock the folder itself, which leaves no file behind and ends if the process dies."""
+    """Locks the folder itself, which leaves no file behind and ends if the process dies."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)

@@ -29,7 +29,7 @@ _ADVICE = {
 
 
 def storage_error(error: OSError, action: str, path: str) -> StorageError:
-    """Return the StorageError, with advice, for an OSError from `action` on `path`."""
+    """Returns the StorageError, with advice, for an OSError from `action` on `path`."""
     if error.errno == errno.ENOENT or (error.errno == errno.ENOTDIR and action == "read"):
         if action == "read":
             return broken_link_error(path) if os.path.islink(path) else not_found_error(path)
@@ -66,7 +66,7 @@ def open_descriptor(path: str) -> int:
 
 
 def read_exactly(descriptor: int, start: int, count: int) -> bytes:
-    """Read `count` bytes, or fewer at the file's end. One system call gives 2 GiB at most."""
+    """Reads `count` bytes, or fewer at the file's end. One system call gives 2 GiB at most."""
     data = os.pread(descriptor, min(count, 1 << 30), start)
     if len(data) == count or not data:
         return data
@@ -222,7 +222,7 @@ class LocalWriter(Writer):
             self._written_back = self.size
 
     def finish(self) -> None:
-        """Flush and close the temporary file, without publishing it."""
+        """Flushes and closes the temporary file, without publishing it."""
         self._file.flush()
         if self._durable:
             os.fsync(self._file.fileno())

@@ -37,41 +37,41 @@ class Store:
         return "Store()"  # the options may hold credentials
 
     def stat(self, url: str) -> FileInfo | None:
-        """Return a file's size and version, or None for a missing file or a folder."""
+        """Returns a file's size and version, or None for a missing file or a folder."""
         return self._backend(url).stat(url)
 
     def is_folder(self, url: str) -> bool:
         return self._backend(url).is_folder(url)
 
     def list(self, folder: str) -> tuple[builtins.list[FileInfo], builtins.list[str]]:
-        """Return the files and the folders directly in `folder`, in natural order."""
+        """Returns the files and the folders directly in `folder`, in natural order."""
         entries = list(self._backend(folder).entries(folder))
         files = [entry for entry in entries if isinstance(entry, FileInfo)]
         return files, [entry for entry in entries if isinstance(entry, str)]
 
     def names(self, folder: str) -> tuple[builtins.list[str], builtins.list[str]]:
-        """Return the names of the files and of the folders in it. A broken link is a file."""
+        """Returns the names of the files and of the folders in it. A broken link is a file."""
         entries = sorted(self._backend(folder).names(folder, ""))
         files = [name for name, is_folder in entries if not is_folder]
         return files, [name for name, is_folder in entries if is_folder]
 
     def walk(self, folder: str, enter: FolderFilter | None = None) -> Iterator[FileInfo]:
-        """Yield the files below `folder` in natural order. Skip folders that `enter` refuses."""
+        """Yields the files below `folder` in natural order. Skip folders that `enter` refuses."""
         return self._backend(folder).walk(folder, enter)
 
     def glob(self, pattern: str) -> Iterator[str]:
-        """Yield the matching files and folders, in natural order."""
+        """Yields the matching files and folders, in natural order."""
         return iter(globbing.glob(self._backend(pattern), pattern))
 
     def open(self, file: FileInfo | str) -> File:
-        """Open a file. Given a FileInfo, it reads that version or raises ChangedError."""
+        """Opens a file. Given a FileInfo, it reads that version or raises ChangedError."""
         return self._backend_of(file).open(file)
 
     def read_bytes(self, file: FileInfo | str) -> bytes:
         return self._backend_of(file).read_bytes(file)
 
     def read_many(self, files: Sequence[FileInfo | str]) -> builtins.list[bytes | StorageError]:
-        """Return each file's content, or why it cannot be read. Raise if the store is down."""
+        """Returns each file's content, or why it cannot be read. Raise if the store is down."""
         results: list[bytes | StorageError] = []
         for backend, group in itertools.groupby(files, self._backend_of):
             results += backend.read_many(list(group))
@@ -79,7 +79,7 @@ class Store:
 
     @contextmanager
     def create(self, url: str, *, durable: bool = True, checksum: bool = False) -> Iterator[Writer]:
-        """Write a file that appears, whole, when the block ends without an exception."""
+        """Writes a file that appears, whole, when the block ends without an exception."""
         writer = self._backend(url).writer(url, durable, checksum)
         try:
             yield writer
@@ -95,11 +95,11 @@ class Store:
             writer.write(data)
 
     def read_versioned(self, url: str) -> tuple[bytes, str] | None:
-        """Return a file's content and the version that `swap` expects, or None if missing."""
+        """Returns a file's content and the version that `swap` expects, or None if missing."""
         return self._backend(url).read_versioned(url)
 
     def swap(self, url: str, data: bytes, expected: str | None, scratch: str | None = None) -> bool:
-        """Write `data` only if the file is at the `expected` version or, given None, missing.
+        """Writes `data` only if the file is at the `expected` version or, given None, missing.
 
         Returns whether the file now holds `data`, whoever wrote it, so a swap is safe to repeat.
         On a disk, the temporary file is made in the folder `scratch`, or else beside the file.
@@ -107,23 +107,23 @@ class Store:
         return self._backend(url).swap(url, data, expected, scratch)
 
     def can_swap(self, url: str) -> bool:
-        """Return False where `swap` can create a file but not replace one."""
+        """Returns False where `swap` can create a file but not replace one."""
         return self._backend(url).can_swap
 
     def move(self, source: str, target: str) -> None:
-        """Rename a local file, replacing `target`. Follow it with `sync_folder`."""
+        """Renames a local file, replacing `target`. Follow it with `sync_folder`."""
         for url in (source, target):
             if self._backend(url) is not _LOCAL:
                 raise StorageError(f"{display_url(url)}: only local files can be moved.")
         _LOCAL.move(source, target)
 
     def sync_folder(self, url: str) -> None:
-        """Make the moves into a local folder survive a power cut."""
+        """Makes the moves into a local folder survive a power cut."""
         if self._backend(url) is _LOCAL:
             _LOCAL.sync_folder(url)
 
     def delete(self, urls: Iterable[str]) -> None:
-        """Delete files. One that is already gone is not an error."""
+        """Deletes files. One that is already gone is not an error."""
         if isinstance(urls, str):
             raise TypeError("expected several URLs, found one string")
         for backend, group in itertools.groupby(urls, self._backend):
@@ -131,7 +131,7 @@ class Store:
                 backend.delete(batch)
 
     def prune(self, folder: str) -> None:
-        """Remove `folder` and its sub-folders, as far as they hold no file."""
+        """Removes `folder` and its sub-folders, as far as they hold no file."""
         self._backend(folder).prune(folder)
 
     def _backend_of(self, file: FileInfo | str) -> Backend:

@@ -28,7 +28,7 @@ def _pool() -> "ThreadPoolExecutor":
 
 
 def is_exiting() -> bool:
-    """Return whether the interpreter is only waiting for its threads, as it is after Ctrl-C."""
+    """Returns whether the interpreter is only waiting for its threads, as it is after Ctrl-C."""
     try:
         _pool().submit(bool)
     except RuntimeError:
@@ -37,7 +37,7 @@ def is_exiting() -> bool:
 
 
 def submit(function: Callable[..., Result], *arguments: object) -> "Future[Result]":
-    """Start a call on the pool, or make it at once where the pool cannot be used."""
+    """Starts a call on the pool, or makes it at once where the pool cannot be used."""
     from concurrent.futures import Future
 
     # A pool's thread that waited for the pool could wait for ever, so it does the work itself.
@@ -55,7 +55,7 @@ def submit(function: Callable[..., Result], *arguments: object) -> "Future[Resul
 def map_concurrently(
     function: Callable[[Item], Result], items: Iterable[Item], ahead: int = AHEAD
 ) -> Iterator[Result]:
-    """Yield the results in order, as `map` does, with up to `ahead` calls under way."""
+    """Yields the results in order, as `map` does, with up to `ahead` calls under way."""
     rest = iter(items)
     first = list(itertools.islice(rest, 2))
     if ahead == 1 or len(first) == 1 or threading.current_thread().name.startswith(_PREFIX):

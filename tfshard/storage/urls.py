@@ -16,7 +16,7 @@ _QUERY = re.compile(r"\?[^/]*=.*", re.DOTALL)
 
 
 def scheme(url: str) -> str:
-    """Return the URL's protocol in lower case, or "" for a local path."""
+    """Returns the URL's protocol in lower case, or "" for a local path."""
     found = _SCHEME.match(url)
     return found[1].lower() if found else ""
 
@@ -26,7 +26,7 @@ def is_local(url: str) -> bool:
 
 
 def normalize(path: str | os.PathLike[str]) -> str:
-    """Return an absolute path, or a URL without a trailing slash."""
+    """Returns an absolute path, or a URL without a trailing slash."""
     if not isinstance(path, str | os.PathLike):
         raise UsageError(f"expected a path or a URL, found {type(path).__name__}.")
     text = os.fsdecode(path)
@@ -42,7 +42,7 @@ def normalize(path: str | os.PathLike[str]) -> str:
 
 
 def _absolute(path: str) -> str:
-    """Make a path absolute. A link is resolved only before `..`, which leaves its target."""
+    """Makes a path absolute. A link is resolved only before `..`, which leaves its target."""
     if ".." in path:
         above, *steps = re.split(r"(?:^|(?<=/))\.\.(?:/|$)", path)
         for below in steps:
@@ -61,7 +61,7 @@ def join(url: str, *names: str) -> str:
 
 
 def parent(url: str) -> str:
-    """Return the folder that holds `url`. A root is its own parent."""
+    """Returns the folder that holds `url`. A root is its own parent."""
     address, query = _split_query(url)
     root, path = split_root(address)
     return join(root, path.rpartition("/")[0]) + query
@@ -72,7 +72,7 @@ def basename(url: str) -> str:
 
 
 def relative(url: str, folder: str) -> str | None:
-    """Return the path of `url` below `folder`, or None if it is not below it."""
+    """Returns the path of `url` below `folder`, or None if it is not below it."""
     address, prefix = _split_query(url)[0], _split_query(folder)[0]
     if not prefix.endswith("/"):
         prefix += "/"
@@ -80,7 +80,7 @@ def relative(url: str, folder: str) -> str | None:
 
 
 def resolve(folder: str, path: str) -> str:
-    """Return the URL of a manifest's path, which is relative to `folder` or a whole URL."""
+    """Returns the URL of a manifest's path, which is relative to `folder` or a whole URL."""
     if path.startswith("/") or scheme(path):
         return normalize(path)
     if not path.startswith(".") and "/." not in path:
@@ -93,7 +93,7 @@ def resolve(folder: str, path: str) -> str:
 
 
 def split_root(url: str) -> tuple[str, str]:
-    """Split off the root: ("/", path) for a local path, and ("gs://bucket", path) for a URL."""
+    """Splits off the root: ("/", path) for a local path, and ("gs://bucket", path) for a URL."""
     found = _SCHEME.match(url)
     if not found:
         return ("/", url[1:]) if url.startswith("/") else ("", url)
@@ -102,24 +102,24 @@ def split_root(url: str) -> tuple[str, str]:
 
 
 def redact(url: str) -> str:
-    """Return the URL without the parts that may hold a credential: user, password and query."""
+    """Returns the URL without the parts that may hold a credential: user, password and query."""
     if not scheme(url):
         return url
     return _QUERY.sub("", _USER.sub("", _split_query(url)[0]))
 
 
 def display_url(url: str) -> str:
-    """Return a URL as a message shows it: without credentials or control characters."""
+    """Returns a URL as a message shows it: without credentials or control characters."""
     return printable(redact(url))
 
 
 def has_magic(url: str) -> bool:
-    """Return whether `url` could be a glob. It may still be the plain name of a file."""
+    """Returns whether `url` could be a glob. It may still be the plain name of a file."""
     return _MAGIC.search(split_root(_split_query(url)[0])[1]) is not None
 
 
 def natural_key(text: str) -> str:
-    """Return a key that sorts part-2 before part-10, folder by folder. No two names tie."""
+    """Returns a key that sorts part-2 before part-10, folder by folder. No two names tie."""
     return "".join([f"{_NUMBER.sub(_number_key, name)}\0{name}\0" for name in text.split("/")])
 
 

@@ -51,7 +51,7 @@ def list_dataset_files(
     storage_options: Mapping[str, Any] | None,
     every_split: bool = False,
 ) -> DatasetFiles:
-    """List the files of `split`. With `every_split`, a `split` of None means all of them."""
+    """Lists the files of `split`. With `every_split`, a `split` of None means all of them."""
     store, url = Store(storage_options), normalize(path)
     located = opening.locate(store, url)
     wanted = [split]

@@ -39,7 +39,7 @@ def emit_tensorflow(
     split: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> str:
-    """Return Python source that reads this dataset as `load` does, without tfshard.
+    """Returns Python source that reads this dataset as `load` does, without tfshard.
 
     It lists the files of `split`, or of all splits.
     """
@@ -99,7 +99,7 @@ def _parse(plan: ParsePlan) -> Iterator[str]:
 
 
 def _helpers(needed: set[str]) -> list[str]:
-    """Return the source of these functions of ops.py, and of those that they call."""
+    """Returns the source of these functions of ops.py, and of those that they call."""
     text = resources.files(__package__).joinpath("ops.py").read_text("utf-8")
     code = re.sub(r"  # type: ignore.*", "", text).splitlines()
     functions = {n.name: n for n in ast.parse(text).body if isinstance(n, ast.FunctionDef)}

@@ -37,7 +37,7 @@ Expression = Name | Call | Item | Value | Shape | None
 
 
 def evaluate(expression: Expression, scope: Mapping[str, Any]) -> Any:
-    """Run an expression, with its names looked up in `scope`."""
+    """Runs an expression, with its names looked up in `scope`."""
     if isinstance(expression, Name):
         first, *attributes = expression.path.split(".")
         return reduce(getattr, attributes, scope[first])
@@ -50,7 +50,7 @@ def evaluate(expression: Expression, scope: Mapping[str, Any]) -> Any:
 
 
 def called(expression: Expression) -> Iterator[str]:
-    """Yield the name of each function that an expression calls."""
+    """Yields the name of each function that an expression calls."""
     if isinstance(expression, Call):
         yield expression.function.path
         for argument in expression.arguments:
@@ -58,7 +58,7 @@ def called(expression: Expression) -> Iterator[str]:
 
 
 def render(expression: Expression) -> str:
-    """Return an expression as one line of Python."""
+    """Returns an expression as one line of Python."""
     if isinstance(expression, Name):
         return expression.path
     if isinstance(expression, Item):
@@ -74,7 +74,7 @@ def render(expression: Expression) -> str:
 
 
 def lines(expression: Expression, indent: int, before: str = "") -> Iterator[str]:
-    """Yield the lines of an item of a dict or call: one, or one for each argument if it is long."""
+    """Yields the lines of an item of a dict or call: one, or one for each argument if long."""
     margin = " " * indent
     whole = f"{margin}{before}{render(expression)},"
     if len(whole) <= LINE_WIDTH or not isinstance(expression, Call):

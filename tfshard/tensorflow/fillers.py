@@ -11,14 +11,14 @@ from tfshard.tensorflow.expressions import Value
 
 
 def spare_value(dtype: str) -> Value | None:
-    """Return what stands for a null in `tfshard.open` too. Text and bools have none to spare."""
+    """Returns what stands for a null in `tfshard.open` too. Text and bools have none to spare."""
     if dtype in ("string", "bool"):
         return None
     return int(filler_of(np.dtype(dtype))) if "int" in dtype else math.nan
 
 
 def fitted_constant(value: Any, dtype: str, option: str, column: str, shared: bool) -> Value:
-    """Return the user's value as `dtype`. For text, a number `shared` by all columns means ""."""
+    """Returns the user's value as `dtype`. For text, a number `shared` by all columns means ""."""
     if isinstance(value, np.generic):
         value = value.item()
     if dtype == "string":

@@ -45,7 +45,7 @@ def load(
     label: str | Iterable[str] | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> tf.data.Dataset:
-    """Return batches as dicts of tensors, or with `label` as (features, label) for `model.fit`.
+    """Returns batches as dicts of tensors, or with `label` as (features, label) for `model.fit`.
 
     Columns whose shape varies are ragged, unless `pad` gives a value to pad them with. `defaults`
     says what nulls become. Each is one value, or a mapping from column to value. `shuffle` mixes
@@ -91,7 +91,7 @@ def _names(option: str, given: Any) -> list[str]:
 
 
 def _with_labels(source: DatasetFiles, columns: list[str], labels: list[str]) -> DatasetFiles:
-    """Select `columns` and the features that hold the labels. A label may be a struct's field."""
+    """Selects `columns` and the features that hold the labels. A label may be a struct's field."""
     owners = {c.name: c.feature for c in plan_parsing(source.schema, source.statistics).columns}
     require_columns(labels, list(owners), "label")
     return replace(
@@ -148,7 +148,7 @@ def _parse(plan: ParsePlan, records: tf.Tensor) -> dict[str, Any]:
 
 
 def _tensorflow_reaches(files: list[ListedFile], options: Mapping[str, Any] | None) -> bool:
-    """Return whether TensorFlow can open these files itself.
+    """Returns whether TensorFlow can open these files itself.
 
     Its GCS client knows neither `storage_options` nor an emulator's address.
     """
@@ -158,7 +158,7 @@ def _tensorflow_reaches(files: list[ListedFile], options: Mapping[str, Any] | No
 
 
 def _read_through_store(store: Store, path: tf.Tensor, _compression: tf.Tensor) -> tf.data.Dataset:
-    """Read one file's records. Python hands over whole blocks, and TensorFlow splits them."""
+    """Reads one file's records. Python hands over whole blocks, and TensorFlow splits them."""
 
     def blocks(url: bytes) -> Iterator[tuple[Any, ...]]:
         with store.open(os.fsdecode(url)) as file:

@@ -18,7 +18,7 @@ _Found = list[tuple[ParsedColumn, int]]  # each with its number of nulls
 def require_fillers(
     plan: ParsePlan, source: DatasetFiles, open_dataset: Callable[..., Dataset]
 ) -> None:
-    """Raise DataError for a null that has no filler. Warn if only a long read could tell."""
+    """Raises DataError for a null that has no filler. Warn if only a long read could tell."""
     found, uncounted = _from_statistics(plan, source)
     if uncounted and not found:
         size = sum(file.bytes for files in source.splits.values() for file in files)
@@ -38,7 +38,7 @@ def require_fillers(
 
 
 def warn_of_null_items(plan: ParsePlan, source: DatasetFiles) -> None:
-    """Warn of the nulls at which emitted code, which has no `defaults`, would fail."""
+    """Warns of the nulls at which emitted code, which has no `defaults`, would fail."""
     if found := _from_statistics(plan, source)[0]:
         warnings.warn(
             f"{_problem(found)} This code fails at such a batch, until you put a value in place of "
@@ -48,7 +48,7 @@ def warn_of_null_items(plan: ParsePlan, source: DatasetFiles) -> None:
 
 
 def _from_statistics(plan: ParsePlan, source: DatasetFiles) -> tuple[_Found, list[ParsedColumn]]:
-    """Return the columns that would fail, and those of which the statistics cannot tell."""
+    """Returns the columns that would fail, and those of which the statistics cannot tell."""
     found, uncounted = [], []
     sequences = {feature.name for feature in source.schema if feature.sequence}
     for column in plan.columns:

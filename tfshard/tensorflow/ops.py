@@ -13,7 +13,7 @@ def ragged_feature(dtype: tf.DType) -> tf.io.RaggedFeature:
 
 
 def require_none(missing: tf.Tensor, name: str) -> Any:
-    """Return a context in which ops fail if any row is `missing`: a null without a filler."""
+    """Returns a context in which ops fail if any row is `missing`: a null without a filler."""
     advice = "has a null inside a list. Say what it becomes with defaults=, or a filler."
     check = tf.debugging.Assert(~tf.reduce_any(missing), ["column", name, advice])
     return tf.control_dependencies([check])
@@ -24,7 +24,7 @@ def is_missing(rows: tf.RaggedTensor) -> tf.Tensor:
 
 
 def dense(rows: tf.RaggedTensor, shape: list[int], filler: Any, name: str) -> tf.Tensor:
-    """Stack rows of one shape. An absent one is all `filler`, or an error if that is None."""
+    """Stacks rows of one shape. An absent one is all `filler`, or an error if that is None."""
     if filler is None:
         with require_none(is_missing(rows), name):
             return tf.reshape(rows.flat_values, [rows.nrows(), *shape])
@@ -36,7 +36,7 @@ def dense(rows: tf.RaggedTensor, shape: list[int], filler: Any, name: str) -> tf
 def fill_nulls(
     rows: tf.RaggedTensor, positions: tf.RaggedTensor, filler: Any, name: str
 ) -> tf.RaggedTensor:
-    """Put `filler` in place of each row's null items. If it is None, they are an error."""
+    """Puts `filler` in place of each row's null items. If it is None, they are an error."""
     places = positions.values + tf.gather(rows.row_starts(), positions.value_rowids())
     if filler is None:
         with require_none(places >= 0, name):
@@ -47,13 +47,13 @@ def fill_nulls(
 
 
 def nest(rows: tf.RaggedTensor, lengths: tf.RaggedTensor) -> tf.RaggedTensor:
-    """Split each row into lists of these lengths."""
+    """Splits each row into lists of these lengths."""
     lists = tf.RaggedTensor.from_row_lengths(rows.values, lengths.values)
     return lengths.with_values(lists)
 
 
 def group(rows: tf.RaggedTensor, size: int) -> tf.RaggedTensor:
-    """Split each row into lists of one size."""
+    """Splits each row into lists of one size."""
     splits = rows.row_splits // size
     if isinstance(rows.values, tf.RaggedTensor):
         lists = tf.RaggedTensor.from_uniform_row_length(rows.values, size)
@@ -63,26 +63,26 @@ def group(rows: tf.RaggedTensor, size: int) -> tf.RaggedTensor:
 
 
 def steps(lists: tf.RaggedTensor) -> tf.RaggedTensor:
-    """Return a row for each step of all the records."""
+    """Returns a row for each step of all the records."""
     return lists.values
 
 
 def steps_like(lists: tf.RaggedTensor, others: tf.RaggedTensor) -> tf.RaggedTensor:
-    """Return the `steps` of a feature list that some records leave out: those get empty ones."""
+    """Returns the `steps` of a feature list that some records leave out: those get empty ones."""
     present = tf.repeat(lists.row_lengths() > 0, others.row_lengths())
     lengths = tf.scatter_nd(tf.where(present), lists.values.row_lengths(), others.row_splits[-1:])
     return tf.RaggedTensor.from_row_lengths(lists.flat_values, lengths)
 
 
 def by_record(rows: Any, lists: tf.RaggedTensor) -> tf.RaggedTensor:
-    """Undo `steps`."""
+    """Undoes `steps`."""
     return lists.with_values(rows)
 
 
 def or_blank(
     rows: tf.RaggedTensor, dtype: tf.DType, shape: list[int], filler: Any, name: str
 ) -> tf.Tensor:
-    """Return each row's serialized tensor, or where it has none, one that is all `filler`."""
+    """Returns each row's serialized tensor, or where it has none, one that is all `filler`."""
     if filler is None and 0 not in shape:
         return dense(rows, [], None, name)
     blank = tf.zeros(shape, dtype) if 0 in shape else tf.fill(shape, tf.constant(filler, dtype))
@@ -90,7 +90,7 @@ def or_blank(
 
 
 def parse_each(serialized: tf.Tensor, dtype: tf.DType) -> tuple[tf.RaggedTensor, tf.RaggedTensor]:
-    """Return the elements and shapes of serialized tensors. parse_tensor takes one at a time."""
+    """Returns the elements and shapes of serialized tensors. parse_tensor takes one at a time."""
     count = tf.size(serialized)
 
     def parse_one(at: tf.Tensor, *arrays: tf.TensorArray) -> tuple[Any, ...]:
@@ -120,7 +120,7 @@ def from_bytes(raw: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
 
 
 def parse_flat(serialized: tf.Tensor, dtype: tf.DType) -> tuple[tf.RaggedTensor, tf.RaggedTensor]:
-    """Do as `parse_each` does, in one go if all hold raw bytes as serialize_tensor writes them."""
+    """Works as `parse_each`, in one go if all hold raw bytes as serialize_tensor writes them."""
     if dtype == tf.string:
         return parse_each(serialized, dtype)
     decode, ragged = tf.io.decode_proto, tf.RaggedTensor.from_row_lengths
@@ -153,7 +153,7 @@ def parse_shapes(serialized: tf.Tensor, dtype: tf.DType) -> tf.RaggedTensor:
 
 
 def parse_ragged(serialized: tf.Tensor, dtype: tf.DType, shape: list[Any]) -> tf.RaggedTensor:
-    """Parse serialized tensors whose size varies where `shape` has None."""
+    """Parses serialized tensors whose size varies where `shape` has None."""
     elements, shapes = parse_flat(serialized, dtype)
     shapes = tf.reshape(shapes.values, [-1, len(shape)])
     # Column i: how many lists each tensor has on axis i.
@@ -171,7 +171,7 @@ def parse_ragged(serialized: tf.Tensor, dtype: tf.DType, shape: list[Any]) -> tf
 
 
 def parse_dense(serialized: tf.Tensor, dtype: tf.DType, shape: list[int]) -> tf.Tensor:
-    """Parse serialized tensors of one shape."""
+    """Parses serialized tensors of one shape."""
     count, size = tf.size(serialized), tf.TensorShape(shape).num_elements()
 
     def one_by_one() -> tf.Tensor:
@@ -194,7 +194,7 @@ def parse_dense(serialized: tf.Tensor, dtype: tf.DType, shape: list[int]) -> tf.
 
 
 def pad_batch(batch: dict[str, Any], pad: Any, tensors: list[str]) -> dict[str, Any]:
-    """Pad the ragged columns with one value, or those that a dict names, and add their lengths.
+    """Pads the ragged columns with one value, or those that a dict names, and adds their lengths.
 
     Nested lists have a length for each inner list; `tensors` have one size on each axis.
     """
@@ -225,7 +225,7 @@ def pad_batch(batch: dict[str, Any], pad: Any, tensors: list[str]) -> dict[str, 
 def read_records(
     files: list[tuple[Any, str, int]], shuffle_buffer: int, seed: int, read: Any = None
 ) -> tf.data.Dataset:
-    """Read the records of (path, compression, count) files, in order unless there is a buffer."""
+    """Reads the records of (path, compression, count) files, in order unless there is a buffer."""
     paths, compressions = ([file[at] for file in files] for at in (0, 1))
     names = tf.constant(paths, tf.string), tf.constant(compressions, tf.string)
     listed = tf.data.Dataset.from_tensor_slices(names)

@@ -50,7 +50,7 @@ class ParsePlan:
 def plan_parsing(
     schema: Schema, statistics: Mapping[str, Statistics], defaults: Any = None
 ) -> ParsePlan:
-    """Plan the parsing of a schema's records.
+    """Plans the parsing of a schema's records.
 
     `defaults` is one value for all nulls, or a mapping from feature or column to value.
     """
@@ -83,7 +83,7 @@ def _claim(name: str, taken: set[str]) -> str:
 def _value_leaves(
     node: LayoutNode, above: tuple[LayoutNode, ...] = ()
 ) -> Iterator[tuple[Leaf, list[LayoutNode]]]:
-    """Yield each leaf that holds values, with the nodes from the feature down to it."""
+    """Yields each leaf that holds values, with the nodes from the feature down to it."""
     if node.values and not pa.types.is_null(node.values.type):
         yield node.values, [*above, node]
     for child in node.children:
@@ -171,13 +171,13 @@ class _LeafPlanner:
         return shape
 
     def _inner_tensor(self) -> list[int]:
-        """Return the shape of the tensors inside a list, each of which is stored as a flat list."""
+        """Returns the shape of the tensors in a list, each of which is stored as a flat list."""
         types = (node.type for node in self.path[:-1])
         shapes = [list(t.shape) for t in types if isinstance(t, pa.FixedShapeTensorType)]
         return shapes[-1] if shapes and all(shapes[-1]) else []
 
     def _is_whole_feature(self) -> bool:
-        """Return whether the feature's statistics describe this leaf's rows."""
+        """Returns whether the feature's statistics describe this leaf's rows."""
         return not self.leaf.sequence and self.name == self.feature.name
 
     def _may_be_absent(self) -> bool:
@@ -196,14 +196,14 @@ class _LeafPlanner:
                 break
 
     def _is_complete(self) -> bool:
-        """Return whether the statistics count a number for each item of a flat list."""
+        """Returns whether the statistics count a number for each item of a flat list."""
         figures, levels = self.figures, len(self.leaf.sizes) + self.leaf.sequence
         if not figures or levels != 1 or self.is_tensor or self.name != self.feature.name:
             return False
         return figures.count + figures.nans == figures.total_length
 
     def _is_marked(self) -> bool:
-        """Return whether the leaf gets a `_missing` column.
+        """Returns whether the leaf gets a `_missing` column.
 
         A list that may be empty looks the same when it is absent, so it gets none.
         """

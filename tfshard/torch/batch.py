@@ -44,7 +44,7 @@ def _from_bytes(data: bytes, dtype: str, shape: tuple[int, ...]) -> torch.Tensor
 
 
 def _packed(value: Any) -> Any:
-    """Wrap each small tensor, at any depth, so that it is pickled inline."""
+    """Wraps each small tensor, at any depth, so that it is pickled inline."""
     if type(value) is dict:
         return {name: _packed(item) for name, item in value.items()}
     if type(value) in (list, tuple) and not _HOLDERS.isdisjoint(map(type, value)):

@@ -29,7 +29,7 @@ _T = TypeVar("_T")
 
 
 def pad_collate(rows: Sequence[Mapping[str, Any]], pad: Any = 0) -> dict[str, Any]:
-    """Pad sequences to the batch's longest, and add `<name>_length`. Use it as a `collate_fn`.
+    """Pads sequences to the batch's longest, and adds `<name>_length`. Use it as a `collate_fn`.
 
     `pad` is one value, or a mapping that names the columns to pad. `rows` come from a dataset of
     this module, or are any dicts of numbers, arrays and tensors. A field of a struct is padded into
@@ -47,7 +47,7 @@ def pad_collate(rows: Sequence[Mapping[str, Any]], pad: Any = 0) -> dict[str, An
 
 
 def _collate_rows(columns: dict[str, list[Any]], pad: Any, from_dataset: bool) -> TensorBatch:
-    """Collate by looking at the values, as rows that were built or changed have no schema."""
+    """Collates by looking at the values, as rows that were built or changed have no schema."""
     is_named = isinstance(pad, Mapping)
     fields = {} if pad is None else field_values(columns)
     taken = [*columns, *fields]
@@ -72,7 +72,7 @@ def _collate_rows(columns: dict[str, list[Any]], pad: Any, from_dataset: bool) -
 
 
 def as_is(batch: _T) -> _T:
-    """Return the batch unchanged: the `collate_fn` for a DataLoader over a StreamingDataset.
+    """Returns the batch unchanged: the `collate_fn` for a DataLoader over a StreamingDataset.
 
     torch's default visits each item of a list, and `dict` loses the batch's quick way from a
     worker.
@@ -100,7 +100,7 @@ default_collate_fn_map[TensorBatch] = _refuse_batches
 
 
 def _converted(name: str, value: Any) -> Any:
-    """Turn arrays of numbers into tensors, however deep they lie, and other arrays into lists."""
+    """Turns arrays of numbers into tensors, however deep they lie, and other arrays into lists."""
     if isinstance(value, np.ndarray):
         return (
             _converted(name, value.tolist()) if value.dtype.kind in "OSU" else _tensor(name, value)
@@ -122,7 +122,7 @@ def _tensor(name: str, array: Array) -> torch.Tensor:
 
 
 def _collated(name: str, values: list[Any], pad: Any) -> tuple[Any, list[torch.Tensor]]:
-    """Return one column made from its rows' values, and its lengths if it was padded."""
+    """Returns one column made from its rows' values, and its lengths if it was padded."""
     present = [value for value in values if value is not None]
     if are_all(_NUMBERS, present):
         numbers = np.array(present)
@@ -161,7 +161,7 @@ def _padded(
 def _padded_lists(
     name: str, values: list[Any], pad: Any, is_named: bool, plain: bool, is_field: bool = False
 ) -> tuple[Any, list[torch.Tensor]] | None:
-    """Pad lists of arrays, or with `plain` also of numbers or text, at every level.
+    """Pads lists of arrays, or with `plain` also of numbers or text, at every level.
 
     Returns None for any other values. What is in no list is left to `_collated`, unless it
     `is_field`.
@@ -195,7 +195,7 @@ def _padded_lists(
 
 
 def _spread(items: torch.Tensor, filled: Array, pad: Any) -> torch.Tensor:
-    """Do as `PaddedGrid.spread` does, but in torch, to keep device, dtype and gradient."""
+    """Does as `PaddedGrid.spread` does, but in torch, to keep device, dtype and gradient."""
     spread = items.new_full((filled.size, *items.shape[1:]), pad)
     for_items = from_numpy(np.flatnonzero(filled))
     # As signed integers of the same width: torch cannot index into its wider unsigned types.

@@ -10,7 +10,7 @@ from tfshard.schemas.schema import unused_name
 
 
 def unnested(values: list[Any]) -> tuple[list[Any], PaddedGrid]:
-    """Return the items inside nested lists, and their places in a padded array."""
+    """Returns the items inside nested lists, and their places in a padded array."""
     grid = PaddedGrid(np.ones(len(values), np.bool_))
     while are_all(list, values):
         counts = np.array([NULL_LENGTH if items is None else len(items) for items in values])
@@ -20,12 +20,12 @@ def unnested(values: list[Any]) -> tuple[list[Any], PaddedGrid]:
 
 
 def has_no_items(values: list[Any]) -> bool:
-    """Return whether the values hold nothing but nulls and empty lists."""
+    """Returns whether the values hold nothing but nulls and empty lists."""
     return all(item is None for item in unnested(values)[0])
 
 
 def field_values(columns: Mapping[str, list[Any]]) -> dict[str, tuple[str, list[Any]]]:
-    """Return each innermost field of the dicts in these columns: its column, and its values."""
+    """Returns each innermost field of the dicts in these columns: its column, and its values."""
     fields: dict[str, tuple[str, list[Any]]] = {}
     taken = set(columns)
     for parent, values in columns.items():
@@ -51,6 +51,6 @@ def _field(value: Any, key: Any) -> Any:
 
 
 def are_all(kind: Any, values: list[Any]) -> bool:
-    """Return whether there is a value that is not None, and all such values are of this kind."""
+    """Returns whether there is a value that is not None, and all such values are of this kind."""
     present = [value for value in values if value is not None]
     return bool(present) and all(isinstance(value, kind) for value in present)

@@ -44,7 +44,7 @@ class FilledDataset:
         self._bools = [f.name for f in schema if pa.types.is_boolean(leaf_type(f.type)[0])]
 
     def columns(self, batch: pa.RecordBatch | MixedBatch, pad: Any) -> Columns:
-        """Return a batch's columns, filled. Any null that is left among numbers is masked."""
+        """Returns a batch's columns, filled. Any null that is left among numbers is masked."""
         converter = reader_of(self.dataset).converter(pad)
         columns = self._finished(converter.convert(batch))
         for padding in converter.field_paddings:
@@ -52,7 +52,7 @@ class FilledDataset:
         return columns
 
     def split(self, batch: pa.RecordBatch, size: int) -> Iterator[Columns]:
-        """Yield what `columns` gives without padding, for each `size` rows."""
+        """Yields what `columns` gives without padding, for each `size` rows."""
         return map(self._finished, reader_of(self.dataset).converter().split(batch, size))
 
     def _finished(self, columns: Columns) -> Columns:
@@ -83,7 +83,7 @@ class FilledDataset:
 
 
 def require_no_null(name: str, array: Array) -> None:
-    """Raise DataError for a masked null, unless it is among floats, where NaN stands for it."""
+    """Raises DataError for a masked null, unless it is among floats, where NaN stands for it."""
     if (
         isinstance(array, np.ma.MaskedArray)
         and array.mask.any()
@@ -101,7 +101,7 @@ def null_error(name: str, dtype: object) -> DataError:
 
 
 def _filled(name: str, column: Array, value: Any) -> Array:
-    """Fill a column's nulls: those among numbers with a number, those among objects otherwise."""
+    """Fills a column's nulls: those among numbers with a number, those among objects otherwise."""
     if isinstance(column, np.ma.MaskedArray):
         numbers = column.view(np.int64) if column.dtype.kind in "mM" else column
         return np.asarray(numbers.filled(_fill_value(name, value, numbers.dtype)))
@@ -114,7 +114,7 @@ def _filled(name: str, column: Array, value: Any) -> Array:
 
 
 def _fill_structs(column: Array, field: StructField, fill: Any) -> None:
-    """Fill one field's nulls where they lie, in the dicts of a column."""
+    """Fills one field's nulls where they lie, in the dicts of a column."""
     name, (leaf, lists) = field.column.name, leaf_type(field.column.type)
     scalar = _fill_value(name, fill, dtype_of(leaf)).item() if is_number(leaf) else fill
 
@@ -132,7 +132,7 @@ def _fill_structs(column: Array, field: StructField, fill: Any) -> None:
 
 
 def _masked_bools(column: Array) -> Array:
-    """Turn bools that may be null, which come as objects, into a masked array."""
+    """Turns bools that may be null, which come as objects, into a masked array."""
     if column.dtype.kind != "O" or not set(map(type, column.flat)) <= {bool, type(None)}:
         return column
     return np.ma.MaskedArray(column.astype(np.bool_), np.equal(column, np.array(None)))
@@ -173,12 +173,12 @@ class LazyRows(Sequence[RecordRow]):
         return list, (list(self),)
 
     def sort(self, *, key: Any, reverse: bool = False) -> None:
-        """Sort in place, as a list does. Collate functions for packed sequences often do."""
+        """Sorts in place, as a list does. Collate functions for packed sequences often do."""
         ordered = sorted(self, key=key, reverse=reverse)
         self._made = {at: (row, {}) for at, row in enumerate(ordered)}
 
     def columns(self, pad: Any) -> Columns | None:
-        """Return the whole batch as columns, or None if one of its rows may have been changed."""
+        """Returns the whole batch as columns, or None if one of its rows may have been changed."""
         if pad is not None:
             return None if self._made else self._source.columns(self._batch, pad)
         for row, values in self._made.values():

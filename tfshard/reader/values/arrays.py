@@ -38,7 +38,7 @@ def is_number(type: pa.DataType) -> bool:
 
 
 def dtype_of(type: pa.DataType) -> np.dtype[Any]:
-    """Return a type's NumPy dtype, or `object`. A time of day is the time since midnight."""
+    """Returns a type's NumPy dtype, or `object`. A time of day is the time since midnight."""
     if type.id in _NUMBERS:
         return _NUMBERS[type.id]
     if pa.types.is_timestamp(type):
@@ -51,12 +51,12 @@ def dtype_of(type: pa.DataType) -> np.dtype[Any]:
 
 
 def objects(items: list[Any]) -> Array:
-    """Return an array with one element for each item, even if they are arrays of one shape."""
+    """Returns an array with one element for each item, even if they are arrays of one shape."""
     return np.fromiter(items, object, len(items))
 
 
 def to_numpy(array: pa.Array) -> Array:
-    """Return scalars as a writable array. A null is None among objects, and else arbitrary."""
+    """Returns scalars as a writable array. A null is None among objects, and else arbitrary."""
     type = array.type
     if is_bytes(type):
         return to_objects(array)
@@ -77,7 +77,7 @@ def _writable_numbers(array: pa.Array, dtype: np.dtype[Any]) -> Array:
 
 
 def items_of(lists: pa.Array) -> tuple[Offsets, pa.Array]:
-    """Return offsets from 0 and their items. Unlike with `unnest`, a null list may have some."""
+    """Returns offsets from 0 and their items. Unlike with `unnest`, a null list may have some."""
     if pa.types.is_fixed_size_list(lists.type):
         size = lists.type.list_size
         offsets = np.arange(len(lists) + 1) * size
@@ -88,7 +88,7 @@ def items_of(lists: pa.Array) -> tuple[Offsets, pa.Array]:
 
 
 def leaf_type(type: pa.DataType) -> tuple[pa.DataType, list[int | None]]:
-    """Return the innermost type of nested lists, and each level's size: None where it may vary."""
+    """Returns the innermost type of nested lists, and each level's size: None where it may vary."""
     sizes = []
     while is_list(type):
         sizes.append(getattr(type, "list_size", None))
@@ -120,7 +120,7 @@ class TensorColumn:
 
 
 def tensors_of(array: pa.Array, tensor: Tensor | None) -> TensorColumn:
-    """Read a column of tensors, in any of the Arrow types that a tensor feature may have."""
+    """Reads a column of tensors, in any of the Arrow types that a tensor feature may have."""
     count, nulls = len(array), nulls_of(array)
     if pa.types.is_struct(array.type):
         offsets, items = items_of(array.field(0))

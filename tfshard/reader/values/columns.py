@@ -77,7 +77,7 @@ class ColumnConverter:
         return columns
 
     def split(self, batch: pa.RecordBatch | MixedBatch, size: int) -> Iterator[Columns]:
-        """Yield what `convert` gives for each `size` rows. Most columns are converted only once."""
+        """Yields what `convert` gives for each `size` rows. Most columns are converted once."""
         arrays, size = batch.columns, max(1, min(size, batch.num_rows))
         wholes = [
             _sliceable_column(form, array) for form, array in zip(self._forms, arrays, strict=True)
@@ -128,7 +128,7 @@ def _columns(form: _ColumnForm, array: pa.Array) -> Columns:
 
 
 def _sliceable_column(form: _ColumnForm, array: pa.Array | Array) -> Array | None:
-    """Return the NumPy column if slicing it gives the column of the sliced array, and else None."""
+    """Returns the NumPy column if slicing it gives the column of the sliced array, else None."""
     if isinstance(array, np.ndarray):
         return array
     if form.padding or form.field_paddings:
@@ -148,7 +148,7 @@ def _sliceable_column(form: _ColumnForm, array: pa.Array | Array) -> Array | Non
 
 
 def _has_even_lengths(array: pa.Array) -> bool:
-    """Return whether nested lists have one length at each level, so that they can be stacked."""
+    """Returns whether nested lists have one length at each level, so that they can be stacked."""
     while is_list(array.type):
         offsets, items = items_of(array)
         lengths = np.diff(offsets)

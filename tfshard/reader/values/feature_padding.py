@@ -34,7 +34,7 @@ from tfshard.schemas.schema import require_columns
 
 
 def declared_shape(feature: Feature) -> tuple[int | None, ...] | None:
-    """Return one row's shape. None stands for a size that may vary, or for a rank that may."""
+    """Returns one row's shape. None stands for a size that may vary, or for a rank that may."""
     if isinstance(feature.type, pa.FixedShapeTensorType):
         return tuple(feature.type.shape)
     if feature.tensor and not feature.sequence:
@@ -51,7 +51,7 @@ class FeaturePadding:
     taken: frozenset[str]  # names that lengths must not have
 
     def apply(self, array: pa.Array) -> dict[str, Array]:
-        """Return the padded column and its lengths, by name."""
+        """Returns the padded column and its lengths, by name."""
         name = self.feature.name
         pad = self._pad_tensors if is_tensor(array.type, self.feature.tensor) else self._pad_lists
         padded, grid = pad(array)
@@ -97,7 +97,7 @@ class FeaturePadding:
 
 
 def plan_padding(schema: Schema, pad: Any, taken: list[str]) -> dict[str, FeaturePadding]:
-    """Return the padding of each feature that gets one.
+    """Returns the padding of each feature that gets one.
 
     A single value pads every feature whose type lets its shape vary. A mapping pads those it names.
     """
@@ -134,7 +134,7 @@ class FieldPadding:
 
 
 def plan_field_padding(schema: Schema, pad: Any, taken: list[str]) -> list[FieldPadding]:
-    """Plan as `plan_padding` does, for lists in structs and structs in lists.
+    """Plans as `plan_padding` does, for lists in structs and structs in lists.
 
     Naming a struct in a mapping names all of its fields.
     """
@@ -190,7 +190,7 @@ def _dtype(feature: Feature) -> np.dtype[Any]:
 
 
 def _shared_value(feature: Feature, value: Any) -> Any:
-    """Adapt a value that was given for all features: a number pads text with empty text."""
+    """Adapts a value that was given for all features: a number pads text with empty text."""
     if _dtype(feature).kind != "O" or not isinstance(value, int | float | np.number):
         return value
     element = _element_type(feature)

@@ -16,14 +16,14 @@ _FORGED_ATTRIBUTES = {"_mask", "_fill_value", "_optinfo", "_basedict"}
 
 @cache
 def filler_of(dtype: np.dtype[Any]) -> Array:
-    """Return the value that lies under a null's mask, as a 0-d array. It is never 0."""
+    """Returns the value that lies under a null's mask, as a 0-d array. It is never 0."""
     if dtype.kind in "iu":
         return np.array(np.iinfo(dtype).min or np.iinfo(dtype).max, dtype)
     return np.array("NaT" if dtype.kind in "mM" else np.nan, dtype)
 
 
 def with_nulls(values: Array, nulls: Flags) -> Array:
-    """Mark the nulls in `values`, so that none reads as 0 even if the mask is ignored."""
+    """Marks the nulls in `values`, so that none reads as 0 even if the mask is ignored."""
     if values.dtype.kind in "Ob":  # a bool has no value to spare
         values = values.astype(object, copy=False)
         values[nulls] = None
@@ -33,7 +33,7 @@ def with_nulls(values: Array, nulls: Flags) -> Array:
 
 
 def split_rows(column: Array, size: int) -> list[Array]:
-    """Split a column, masked or not, into views of `size` rows each."""
+    """Splits a column, masked or not, into views of `size` rows each."""
     parts = [slice(start, start + size) for start in range(0, len(column), size)]
     if type(column) is np.ndarray:
         return [column[rows] for rows in parts]
@@ -42,7 +42,7 @@ def split_rows(column: Array, size: int) -> list[Array]:
 
 
 def masked_array(values: Array, nulls: Flags, filler: Array) -> Array:
-    """Return a MaskedArray over `values` and `nulls`, without copying them.
+    """Returns a MaskedArray over `values` and `nulls`, without copying them.
 
     Every public way to make one runs Python that takes longer than decoding a batch's column, so
     its attributes are set directly. The benchmark's `shortcuts` section measures the gain.
@@ -60,7 +60,7 @@ def masked_array(values: Array, nulls: Flags, filler: Array) -> Array:
 
 @cache
 def forging_template() -> tuple[Any, dict[str, Any]] | None:
-    """Return a MaskedArray subclass that skips NumPy's set-up, and the attributes that it sets.
+    """Returns a MaskedArray subclass that skips NumPy's set-up, and the attributes that it sets.
 
     Return None for a NumPy that lacks the attributes we know, whose masks we would get wrong.
     """

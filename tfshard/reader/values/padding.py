@@ -26,7 +26,7 @@ class PaddedGrid:
         self.lengths: list[Array] = []  # for each axis whose size varies
 
     def add_lists(self, counts: Array, nulls: Flags, fixed_size: int | None = None) -> None:
-        """Add an axis where each item so far is a list, with a count and a null flag for each."""
+        """Adds an axis where each item so far is a list, with a count and a null flag for each."""
         sizes = np.zeros(self.filled.shape, np.int64)
         sizes[self.filled] = counts
         if fixed_size is None:
@@ -35,14 +35,14 @@ class PaddedGrid:
         self.filled = _leading_flags(sizes, fixed_size)
 
     def add_tensor_axis(self, sizes: Array, fixed_size: int | None) -> None:
-        """Add an axis along which each row has one size. That of a null row is NULL_LENGTH."""
+        """Adds an axis along which each row has one size. That of a null row is NULL_LENGTH."""
         if fixed_size is None:
             self.lengths.append(sizes)
         by_row = sizes.reshape(-1, *[1] * (self.filled.ndim - 1))
         self.filled = self.filled[..., None] & _leading_flags(by_row, fixed_size)
 
     def spread(self, items: Array, pad: Array) -> Array:
-        """Return the padded array: the items in their places, and the 0-d `pad` in the others."""
+        """Returns the padded array: the items in their places, and the 0-d `pad` in the others."""
         if len(items) == self.filled.size:
             return items.reshape(self.filled.shape)
         padded = np.full(self.filled.shape, pad, pad.dtype)
@@ -51,14 +51,14 @@ class PaddedGrid:
 
 
 def _leading_flags(sizes: Array, width: int | None) -> Flags:
-    """Return a row of flags for each size, that many of them set. The largest sets the width."""
+    """Returns a row of flags for each size, that many of them set. The largest sets the width."""
     width = int(sizes.max(initial=0)) if width is None else width
     narrow = np.min_scalar_type(-width - 1)  # far fewer bytes to compare
     return np.arange(width, dtype=narrow) < sizes.astype(narrow)[..., None]
 
 
 def length_columns(name: str, lengths: Iterable[Any], taken: Container[str]) -> dict[str, Any]:
-    """Name a padded column's lengths `<name>_length`, `<name>_length_2` and so on."""
+    """Names a padded column's lengths `<name>_length`, `<name>_length_2` and so on."""
     return {
         unused_name(f"{name}_length" + (f"_{axis}" if axis > 1 else ""), taken): sizes
         for axis, sizes in enumerate(lengths, 1)
@@ -66,7 +66,7 @@ def length_columns(name: str, lengths: Iterable[Any], taken: Container[str]) -> 
 
 
 def fitted_scalar(value: Any, dtype: np.dtype[Any]) -> Array | None:
-    """Return a user's value as a 0-d array, or None if `dtype` cannot hold it. Floats may round."""
+    """Returns a value as a 0-d array, or None if `dtype` cannot hold it. Floats may round."""
     scalar = np.empty((), dtype)
     try:
         with np.errstate(all="raise", under="ignore"):
@@ -94,5 +94,5 @@ def unpaddable_error(column: str, problem: str) -> DataError:
 
 
 def warn_of_unpadded(name: str, error: Exception) -> None:
-    """Warn that a field which nobody named is not padded. Its values are still in its struct."""
+    """Warns that a field which nobody named is not padded. Its values are still in its struct."""
     warnings.warn(f"the batch has no padded {quoted(name)}, because of this: {error}", stacklevel=1)

@@ -30,12 +30,12 @@ _TIMES = {
 
 
 def row_scalars(schema: Schema) -> ScalarDecoder:
-    """Return the ScalarDecoder for rows. It skips times, which NumPy would convert differently."""
+    """Returns the ScalarDecoder for rows. It skips times, which NumPy would convert differently."""
     return ScalarDecoder([None if f.type.id in _TIMES else (f, not f.required) for f in schema])
 
 
 def to_rows(batch: pa.RecordBatch | MixedBatch, schema: Schema) -> list[dict[str, Any]]:
-    """Return a dict for each row of a batch."""
+    """Returns a dict for each row of a batch."""
     if not len(schema):
         return [{} for _ in range(batch.num_rows)]
     columns = [
@@ -47,7 +47,7 @@ def to_rows(batch: pa.RecordBatch | MixedBatch, schema: Schema) -> list[dict[str
 
 
 def feature_values(array: pa.Array, feature: Feature) -> list[Any]:
-    """Return the Python value of each row of a feature's column."""
+    """Returns the Python value of each row of a feature's column."""
     if feature.tensor is None:
         return _values(array, feature.type)
     return _steps(array, feature) if feature.sequence else tensors_of(array, feature.tensor).rows()
@@ -58,7 +58,7 @@ def has_tensor_steps(feature: Feature) -> bool:
 
 
 def _steps(array: pa.Array, feature: Feature) -> list[Any]:
-    """Return the rows of a feature list whose every step is a tensor."""
+    """Returns the rows of a feature list whose every step is a tensor."""
     offsets, items = items_of(array)
     steps = tensors_of(items, feature.tensor).rows()
     return _with_nones([steps[start:stop] for start, stop in pairwise(offsets.tolist())], array)
@@ -98,7 +98,7 @@ def _child_values(structs: pa.Array, at: int) -> list[Any]:
 
 
 def dense(array: pa.Array) -> tuple[Array, Array | None]:
-    """Return scalars, or nested lists whose lengths agree, as one array, with its null flags."""
+    """Returns scalars, or nested lists whose lengths agree, as one array, with its null flags."""
     nulls = nulls_of(array)
     if not is_list(array.type):
         return to_numpy(array), nulls
@@ -125,7 +125,7 @@ def _with_nones(values: list[Any], array: pa.Array) -> list[Any]:
 
 
 def _times(array: pa.Array) -> list[Any]:
-    """Return times as Python's types where those hold them exactly, and else as NumPy's."""
+    """Returns times as Python's types where those hold them exactly, and else as NumPy's."""
     type, values = array.type, to_numpy(array)
     zone = _zone(type.tz) if getattr(type, "tz", None) else None
 
@@ -147,7 +147,7 @@ def _times(array: pa.Array) -> list[Any]:
 
 @cache
 def _zone(name: str) -> tzinfo:
-    """Look up a time zone, or UTC for an unknown one. pyarrow's own look-up imports pandas."""
+    """Looks up a time zone, or UTC for an unknown one. pyarrow's own look-up imports pandas."""
     from zoneinfo import ZoneInfo
 
     try:

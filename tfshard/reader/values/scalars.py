@@ -35,7 +35,7 @@ class ScalarDecoder:
     """Decodes a block's scalar columns into NumPy, and leaves the others as Arrow arrays."""
 
     def __init__(self, columns: Sequence[tuple[Feature, bool] | None]) -> None:
-        """Take, for each column, its feature and whether it is nullable; None if no scalar."""
+        """Takes, for each column, its feature and whether it is nullable; None if no scalar."""
         self._specs = [column and _target_spec(*column) for column in columns]
         self._masked = [
             (at, filler_of(spec.dtype))
@@ -44,7 +44,7 @@ class ScalarDecoder:
         ]
 
     def decode(self, codec: Codec, block: Block, names: list[str] | None) -> MixedBatch | None:
-        """Decode a block, or return None to leave it to `Codec.decode`, which names any fault."""
+        """Decodes a block, or returns None to leave it to `Codec.decode`, which names any fault."""
         targets = self._targets(len(block))
         if (others := codec.decode_into(block, names, targets)) is None:
             return None
@@ -56,7 +56,7 @@ class ScalarDecoder:
     def decode_lists(
         self, codec: Codec, block: Block, names: list[str] | None
     ) -> MixedBatch | None:
-        """Decode as `decode` does, with lists of Python values in place of NumPy arrays."""
+        """Decodes as `decode` does, with lists of Python values in place of NumPy arrays."""
         targets = self._targets(len(block))
         if (others := codec.decode_into(block, names, targets)) is None:
             return None
@@ -67,7 +67,7 @@ class ScalarDecoder:
         return MixedBatch(columns, len(block))
 
     def _targets(self, rows: int) -> list[Any]:
-        """Return a new Target, or None, for each column."""
+        """Returns a new Target, or None, for each column."""
         empty, flag = np.empty, _ANY_FLAGS.dtype
         return [
             spec

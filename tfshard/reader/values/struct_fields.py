@@ -20,12 +20,12 @@ class StructField:
     path: tuple[str, ...]  # which field to take of each struct on the way
 
     def values(self, parent: pa.Array) -> pa.Array:
-        """Return the field's column, which is null wherever a struct around it is."""
+        """Returns the field's column, which is null wherever a struct around it is."""
         return _project(parent, self.path)
 
 
 def struct_fields(schema: Schema, taken: list[str]) -> list[StructField]:
-    """Return the innermost fields of all structs, with names that are not `taken`."""
+    """Returns the innermost fields of all structs, with names that are not `taken`."""
     fields, names = [], set(taken)
     for feature in schema:
         if feature.tensor or not pa.types.is_struct(leaf_type(feature.type)[0]):

@@ -14,7 +14,7 @@ _SEARCHED_BYTES = 1 << 20  # of a row, in which to look for the cause
 
 
 def open_quote_advice(row: bytes, dialect: Dialect) -> str:
-    """Return advice for a quote that is left open, or for lines that became one row."""
+    """Returns advice for a quote that is left open, or for lines that became one row."""
     if not dialect.escape and b"\\" + dialect.quote in row[:_SEARCHED_BYTES]:
         return ESCAPE_ADVICE
     if dialect.escape and _escapes_line_end(row[:_SEARCHED_BYTES], dialect):
@@ -29,7 +29,7 @@ def _escapes_line_end(row: bytes, dialect: Dialect) -> bool:
 
 
 def cell_count_advice(row: bytes, dialect: Dialect, found: int, widths: range, lines: bool) -> str:
-    """Return advice for a row with too few or too many cells.
+    """Returns advice for a row with too few or too many cells.
 
     With `lines`, the file may be no table at all.
     """

@@ -13,18 +13,18 @@ _PROBE_CELLS = 32
 
 
 def present(array: pa.Array) -> Flags:
-    """Return which values are not null."""
+    """Returns which values are not null."""
     valid = validity_of(array)
     return np.ones(len(array), bool) if valid is None else valid
 
 
 def true(array: pa.Array) -> Flags:
-    """Return which booleans are true. A null is not."""
+    """Returns which booleans are true. A null is not."""
     return bools_of(array) & present(array)
 
 
 def matches(cells: pa.Array, pattern: str) -> Flags:
-    """Return which cells match the pattern from start to end."""
+    """Returns which cells match the pattern from start to end."""
     return true(pc.match_substring_regex(cells, f"^(?:{pattern})$"))
 
 
@@ -37,7 +37,7 @@ def join(parts: list[pa.Array]) -> pa.Array:
 
 
 def nullify(cells: pa.Array, unwanted: Flags) -> pa.Array:
-    """Return the same strings, with a null wherever `unwanted` is true."""
+    """Returns the same strings, with a null wherever `unwanted` is true."""
     if not unwanted.any():
         return cells
     valid = np.concatenate([np.zeros(cells.offset, bool), present(cells) & ~unwanted])
@@ -46,12 +46,12 @@ def nullify(cells: pa.Array, unwanted: Flags) -> pa.Array:
 
 
 def bytes_of(cells: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int32]]:
-    """Return the bytes of a string array, and the offsets of its cells in them."""
+    """Returns the bytes of a string array, and the offsets of its cells in them."""
     return np.frombuffer(cells.buffers()[2] or b"\0", np.uint8), offsets_of(cells)
 
 
 def try_cast(cells: pa.Array, type: pa.DataType) -> pa.Array | None:
-    """Return the cells cast to a type, or None if any does not fit it."""
+    """Returns the cells cast to a type, or None if any does not fit it."""
     try:
         # A cast goes on after a failure, and words a message for each: so try a few cells first.
         cells[:_PROBE_CELLS].cast(type)

@@ -48,7 +48,7 @@ class Cells:
 def split_cells(
     buffer: CsvBuffer, layout: CsvLayout, columns: Sequence[int], encoding: str | None
 ) -> Cells:
-    """Return the cells of these columns. With no encoding, no row is bad for its bytes."""
+    """Returns the cells of these columns. With no encoding, no row is bad for its bytes."""
     starts, stops = buffer.offsets[:-1], text_stops(buffer.view, buffer.offsets)
     blank = _only_filler(buffer, starts, stops, layout)
     rows = np.flatnonzero(~blank)
@@ -90,7 +90,7 @@ def split_cells(
 def _count_swallowed_lines(
     cells: Cells, buffer: CsvBuffer, layout: CsvLayout, misshapen: list[int], left_open: list[int]
 ) -> Cells:
-    """Make a bad row of each line that a stray quote or escape joined, so the limit counts it."""
+    """Makes a bad row of each line that a stray quote or escape joined, so the limit counts it."""
     lines = spanned_lines(buffer, layout, escaped_too=True)
     if lines is None:
         return cells
@@ -129,7 +129,7 @@ class _TextEdits:
     insertions: list[tuple[Ints, Ints, int]] = field(default_factory=list)  # rows, places, byte
 
     def apply(self, dropped: Flags) -> memoryview:
-        """Return the edited text, without the dropped rows."""
+        """Returns the edited text, without the dropped rows."""
         offsets = self.buffer.offsets
         view = np.frombuffer(self.buffer.data, np.uint8, self.buffer.size)
         depth = np.zeros(len(view) + 1, np.int8)
@@ -147,7 +147,7 @@ class _TextEdits:
 
 
 def _only_filler(buffer: CsvBuffer, starts: Ints, stops: Ints, layout: CsvLayout) -> Flags:
-    """Return which of these ordered, disjoint ranges hold nothing but delimiters and spaces."""
+    """Returns which of these ordered, disjoint ranges hold nothing but delimiters and spaces."""
     filler = layout.dialect.filler
     likely = is_any(buffer.view, starts, filler) & is_any(buffer.view, stops - 1, filler)
     found: Flags = starts == stops
@@ -162,7 +162,7 @@ def _only_filler(buffer: CsvBuffer, starts: Ints, stops: Ints, layout: CsvLayout
 
 
 def _count_skipped_blanks(buffer: CsvBuffer, blank: Flags, layout: CsvLayout) -> int:
-    """Count the blank rows that may have been meant as rows of missing values."""
+    """Counts the blank rows that may have been meant as rows of missing values."""
     if layout.width == 1 or not blank.any():
         return int(blank.sum())
     counts = np.diff(
@@ -184,7 +184,7 @@ def _undecodable(buffer: CsvBuffer, encoding: str | None) -> _BadRows:
 def _mend_cell_counts(
     edits: _TextEdits, delimiters: Ints, stops: Ints, blank: Flags, layout: CsvLayout
 ) -> _BadRows:
-    """Cut trailing delimiters and fill short rows. Return the rows that stay wrong."""
+    """Cuts trailing delimiters and fills short rows. Returns the rows that stay wrong."""
     firsts = np.searchsorted(delimiters, edits.buffer.offsets)
     counts = np.diff(firsts) + 1
     wrong = (counts < layout.widths[0]) & ~blank
@@ -208,7 +208,7 @@ def _mend_cell_counts(
 
 
 def _requote(edits: _TextEdits, delimiters: Ints, stops: Ints, layout: CsvLayout) -> _BadRows:
-    """Keep the quotes of a cell like `"Yes" she said`, which pyarrow would drop.
+    """Keeps the quotes of a cell like `"Yes" she said`, which pyarrow would drop.
 
     Return the rows in which such a quote runs on into a later line.
     """
@@ -235,7 +235,7 @@ def _requote(edits: _TextEdits, delimiters: Ints, stops: Ints, layout: CsvLayout
 
 
 def _unpad(edits: _TextEdits, layout: CsvLayout) -> None:
-    """Remove the spaces around cells, except within quotes."""
+    """Removes the spaces around cells, except within quotes."""
     view, separators = edits.buffer.view, layout.dialect.separators
     starts, stops = runs(find_bytes(view, layout.dialect.spaces))
     outer = is_any(view, starts - 1, separators) | is_any(view, stops, separators)

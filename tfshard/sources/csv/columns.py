@@ -50,7 +50,7 @@ class CsvPlan:
 
 
 def fixed_types(options: ReadOptions) -> dict[str, pa.DataType]:
-    """Return the types that cells are parsed straight into. Floats are narrowed later."""
+    """Returns the types that cells are parsed straight into. Floats are narrowed later."""
     return {
         name: pa.float64()
         if pa.types.is_floating(type)
@@ -63,7 +63,7 @@ def fixed_types(options: ReadOptions) -> dict[str, pa.DataType]:
 
 
 def infer_columns(surveys: _Surveys, options: ReadOptions) -> InferredColumns[CsvPlan]:
-    """Decide the name, type and cell format of every column, and gather the warnings."""
+    """Decides the name, type and cell format of every column, and gather the warnings."""
     files = [list(partitions) for _, partitions in groupby(surveys, lambda pair: pair[0].file.url)]
     gaps = new_gaps(options)
     names = _column_names(files, options, gaps)
@@ -92,7 +92,7 @@ def infer_columns(surveys: _Surveys, options: ReadOptions) -> InferredColumns[Cs
 
 
 def _detect_encodings(files: Sequence[_Surveys]) -> DetectedEncodings:
-    """Detect each file's encoding, and refuse a header that cannot be decoded with it."""
+    """Detects each file's encoding, and refuses a header that cannot be decoded with it."""
     firsts = [partitions[0][0] for partitions in files]
     heads = [(first.file, first.detail.encoding) for first in firsts]
     rows = [(partition.file, survey.evidence.encoding) for partition, survey in chain(*files)]
@@ -108,7 +108,7 @@ def _detect_encodings(files: Sequence[_Surveys]) -> DetectedEncodings:
 def _column_names(
     files: Sequence[_Surveys], options: ReadOptions, gaps: dict[str, str] | None
 ) -> dict[str, str]:
-    """Return the column names in order, each with the first file that has it."""
+    """Returns the column names in order, each with the first file that has it."""
     names: dict[str, str] = {}
     first = None
     for partitions in files:
@@ -129,7 +129,7 @@ def _column_names(
 
 
 def _vacant_columns(partitions: _Surveys) -> set[str]:
-    """Return the columns with neither a name nor a value, as a trailing delimiter makes."""
+    """Returns the columns with neither a name nor a value, as a trailing delimiter makes."""
     head: CsvHead = partitions[0][0].detail
     if not head.layout.unnamed:
         return set()
@@ -143,7 +143,7 @@ def _vacant_columns(partitions: _Surveys) -> set[str]:
 
 
 def _file_notes(partitions: _Surveys, names: dict[str, str]) -> dict[str, str]:
-    """Return the warnings about one file, by their kind."""
+    """Returns the warnings about one file, by their kind."""
     head = partitions[0][0].detail
     notes = dict(head.layout.notes)
     if blanks := sum(survey.evidence.skipped_blanks for _, survey in partitions):
@@ -165,7 +165,7 @@ def _file_notes(partitions: _Surveys, names: dict[str, str]) -> dict[str, str]:
 
 
 def _merge_evidence(surveys: _Surveys) -> dict[bytes, dict[str, ColumnEvidence]]:
-    """Add up the evidence by delimiter and column.
+    """Adds up the evidence by delimiter and column.
 
     It is added as arrays first, since thousands of files may share a header.
     """

@@ -33,7 +33,7 @@ class Dialect:
         return self.separators + b" \t\x1a"
 
     def skeleton(self, text: bytes) -> bytes:
-        """Return text of the same length and structure, with `"` for the quote and no escapes.
+        """Returns text of the same length and structure, with `"` for the quote and no escapes.
 
         Rows and cells are found in this, so one grammar serves every dialect.
         """
@@ -46,7 +46,7 @@ class Dialect:
         return text
 
     def unescape(self, text: str, in_quotes: bool) -> str:
-        """Return the value of one cell, with its escapes and doubled quotes resolved."""
+        """Returns the value of one cell, with its escapes and doubled quotes resolved."""
         if not self.escape:
             quote = self.quote.decode()
             return text.replace(2 * quote, quote) if in_quotes else text

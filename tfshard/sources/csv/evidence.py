@@ -66,7 +66,7 @@ class CsvEvidence:
         null: Sequence[str],
         lines_of: Callable[[Ints], Ints],
     ) -> None:
-        """Add some rows. Like columns are joined, so wide tables cost no more than long ones."""
+        """Adds some rows. Like columns are joined, so wide tables cost no more than long ones."""
         groups = defaultdict(list)
         keys = ((self.kinds | expected) & _GROUPING_KINDS).tolist()
         for array, column in zip(cells, columns, strict=True):
@@ -77,7 +77,7 @@ class CsvEvidence:
             self._examine_group(joined, np.array([column for _, column in members]), key, lines_of)
 
     def find_null_words(self, cells: pa.Array, columns: Ints, among: Flags | None = None) -> None:
-        """Note the words for a missing value in these joined columns, or `among` their cells."""
+        """Notes the words for a missing value in these joined columns, or `among` their cells."""
         if among is None:
             among = np.diff(arrays.bytes_of(cells)[1]) <= _LONGEST_NULL_WORD
         indices = np.flatnonzero(among)
@@ -88,7 +88,7 @@ class CsvEvidence:
         np.bitwise_or.at(self.null_words, owners, bits)
 
     def prose(self) -> list[int]:
-        """Return the columns that are mostly words, whose type no further row can change."""
+        """Returns the columns that are mostly words, whose type no further row can change."""
         words = self.counts[COUNTED_KINDS.index(CellKind.WORD)]
         columns: list[int] = np.flatnonzero(words * 2 > self.counts.sum(0)).tolist()
         return columns
@@ -123,5 +123,5 @@ class CsvEvidence:
 
 
 def without_nulls(cells: pa.Array, null: Sequence[str]) -> pa.Array:
-    """Return the cells with a null for each marker of --null."""
+    """Returns the cells with a null for each marker of --null."""
     return arrays.nullify(cells, arrays.among(cells, string_array(null))) if null else cells

@@ -22,12 +22,12 @@ SampleRows = list[list[str]]
 
 
 def is_typed(cell: str) -> bool:
-    """Return whether a cell looks like a number, a date or a boolean, as a name seldom does."""
+    """Returns whether a cell looks like a number, a date or a boolean, as a name seldom does."""
     return _TYPED.fullmatch(cell) is not None
 
 
 def filled_width(cells: list[str]) -> int:
-    """Return the number of cells, not counting empty ones at the end."""
+    """Returns the number of cells, not counting empty ones at the end."""
     width = len(cells)
     while width > 1 and not cells[width - 1]:
         width -= 1
@@ -40,7 +40,7 @@ def quoted_list(names: Sequence[str], most: int = 5) -> str:
 
 
 def count_titles(rows: SampleRows, after_blank: list[bool]) -> int:
-    """Count the rows above the table. In doubt none, which ends in an error and not a loss."""
+    """Counts the rows above the table. In doubt none, which ends in an error and not a loss."""
     if len(rows) < 2:
         return 0
     width = Counter(map(len, reversed(rows[len(rows) // 2 :]))).most_common(1)[0][0]
@@ -73,7 +73,7 @@ def count_titles(rows: SampleRows, after_blank: list[bool]) -> int:
 def has_header(
     rows: SampleRows, place: str, null: Sequence[str], named_as_table: bool
 ) -> tuple[bool, str | None]:
-    """Return whether the first row is a header, and a warning if that is in doubt."""
+    """Returns whether the first row is a header, and a warning if that is in doubt."""
     first = rows[0]
     typed = [cell for cell in first if is_typed(cell)]
     shown = quoted_list(first, 3)
@@ -106,14 +106,14 @@ def has_header(
 
 
 def may_hold_cells(rows: SampleRows) -> bool:
-    """Return whether a table of one column may be several, with a delimiter that was not found."""
+    """Returns whether a table of one column may be several, with a delimiter that was not found."""
     if len(rows[0]) > 1 or _has_name_above_values(rows, ()) or re.fullmatch(_DATE, rows[0][0]):
         return False
     return all(re.search(r"[^\w.,+-]", cells[0]) for cells in rows[:2])
 
 
 def _starts_with_data(cells: list[str]) -> bool:
-    """Return whether a column starts with a statement, or it and half its cells are unlike names.
+    """Returns whether a column starts with a statement, or it and half its cells are unlike names.
 
     Other first cells do not tell by themselves: `user.name` and `How old are you?` are names.
     """
@@ -142,7 +142,7 @@ def _column(rows: SampleRows, index: int) -> list[str]:
 
 
 def _has_name_above_values(rows: SampleRows, null: Sequence[str]) -> bool:
-    """Return whether some column has a text on top of nothing but numbers, dates or booleans."""
+    """Returns whether some column has a text on top of nothing but numbers, dates or booleans."""
     missing = _MISSING.union(null)
     for index, name in enumerate(rows[0]):
         if name not in missing and not is_typed(name):
@@ -153,7 +153,7 @@ def _has_name_above_values(rows: SampleRows, null: Sequence[str]) -> bool:
 
 
 def _are_periods(typed: list[str], rows: SampleRows) -> bool:
-    """Return whether these are rising years, or dates above numbers: a wide table's names."""
+    """Returns whether these are rising years, or dates above numbers: a wide table's names."""
     if all(re.fullmatch(r"(19|20)\d\d", cell) for cell in typed):
         years = [
             cell for cells in rows[1:2] for cell in cells if re.fullmatch(r"(19|20)\d\d", cell)

@@ -59,7 +59,7 @@ class TypeInference:
         return [*notes, *self._warnings, *null_words]
 
     def formats(self, name: str, wanted: pa.DataType | None) -> dict[bytes, CellFormat]:
-        """Return a column's format for each delimiter. All have one type: `wanted`, if given."""
+        """Returns a column's format for each delimiter. All have one type: `wanted`, if given."""
         parts = {key: found[name] for key, found in self.columns.items() if name in found}
         formats = self._infer_formats(name, parts, wanted)
         null_words = reduce(or_, (column.null_words for column in parts.values()), 0)
@@ -98,7 +98,7 @@ class TypeInference:
         return dict.fromkeys(parts, CellFormat(wanted))
 
     def _note(self, name: str, **applies: object) -> None:
-        """Add the column to each of the NOTES whose keyword is true."""
+        """Adds the column to each of the NOTES whose keyword is true."""
         for note in filter(applies.get, applies):
             self._noted[note].append(name)
 
@@ -145,11 +145,11 @@ class TypeInference:
         }
 
     def _is_ambiguous(self, delimiter: bytes, column: ColumnEvidence) -> bool:
-        """Return whether neither this column nor the others settle the decimal mark."""
+        """Returns whether neither this column nor the others settle the decimal mark."""
         return len(_decimals(column.kinds)) == 2 and len(self._decimal_marks[delimiter]) != 1
 
     def _may_group_by_points(self, delimiter: bytes, column: ColumnEvidence) -> bool:
-        """Return whether 12.000 stands beside 45, where three decimals would give 45.000."""
+        """Returns whether 12.000 stands beside 45, where three decimals would give 45.000."""
         if delimiter == b"," or self.options.decimal or not self._is_ambiguous(delimiter, column):
             return False
         return bool(column.kinds & CellKind.EITHER_POINT and column.kinds & CellKind.UNPOINTED)
@@ -179,7 +179,7 @@ class TypeInference:
         return "."
 
     def _are_dates(self, name: str, kinds: int, parts: dict[bytes, ColumnEvidence]) -> bool:
-        """Return whether cells that all look like dates are read so, and note any doubt."""
+        """Returns whether cells that all look like dates are read so, and notes any doubt."""
         given = self.options.date_order
         orders = [_date_orders(column.kinds) for column in parts.values()]
         mixed_zones = kinds & CellKind.ZONED and kinds & CellKind.NAIVE
@@ -218,7 +218,7 @@ class TypeInference:
         return fitting[0] if fitting else "dmy"
 
     def _warn_of_strays(self, name: str, parts: list[ColumnEvidence]) -> None:
-        """Warn of the first cell that keeps a column from being numbers or dates."""
+        """Warns of the first cell that keeps a column from being numbers or dates."""
         if any(column.prose for column in parts):
             return
         numbers, timestamps = sum(c.numbers for c in parts), sum(c.timestamps for c in parts)
@@ -237,13 +237,13 @@ class TypeInference:
 
 
 def _decimals(kinds: int) -> list[str]:
-    """Return the decimal marks that fit every cell."""
+    """Returns the decimal marks that fit every cell."""
     unfit = {".": CellKind.UNFIT, ",": with_comma(CellKind.UNFIT)}
     return [decimal for decimal, kind in unfit.items() if not kinds & kind]
 
 
 def _date_orders(kinds: int) -> list[str]:
-    """Return the date orders that fit every cell."""
+    """Returns the date orders that fit every cell."""
     unfit = {"dmy": CellKind.NOT_DMY, "mdy": CellKind.NOT_MDY}
     return [order for order, kind in unfit.items() if not kinds & kind]
 
@@ -257,7 +257,7 @@ def _number_type(kinds: CellKind) -> pa.DataType:
 
 
 def _non_number_type(kinds: int) -> pa.DataType:
-    """Return the type of a column that is not all numbers."""
+    """Returns the type of a column that is not all numbers."""
     if not kinds:
         return pa.null()
     if kinds & ~CellKind.UNTIDY.value == CellKind.NAN:

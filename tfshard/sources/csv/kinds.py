@@ -127,18 +127,18 @@ _LIST = r"""(?s)\[\s*(?:(?:[-+]?\.?\d|['"\[]|np\.|True|False|None|true|false|nul
 
 
 def with_comma(kinds: int) -> int:
-    """Return the bits that stand for these kinds of number when a comma is the decimal mark."""
+    """Returns the bits that stand for these kinds of number when a comma is the decimal mark."""
     return int(kinds) << _COMMA_SHIFT
 
 
 def by_decimal(kinds: int, decimal: str) -> CellKind:
-    """Return the kinds as they are with this decimal mark."""
+    """Returns the kinds as they are with this decimal mark."""
     numeric = kinds >> _COMMA_SHIFT if decimal == "," else kinds & _BY_DECIMAL
     return CellKind(kinds & ((1 << _COMMA_SHIFT) - 1 - _BY_DECIMAL) | numeric)
 
 
 def tidy(cells: pa.Array) -> pa.Array:
-    """Remove spaces around values, and make a typographic minus plain."""
+    """Removes spaces around values, and makes a typographic minus plain."""
     cells = pc.utf8_trim_whitespace(cells)
     if arrays.bytes_of(cells)[0].max() > 127:
         cells = pc.replace_substring(cells, "\u2212", "-")
@@ -146,7 +146,7 @@ def tidy(cells: pa.Array) -> pa.Array:
 
 
 def classify(cells: pa.Array, expected: int) -> KindMasks:
-    """Yield each combination of kinds, with the cells that have it.
+    """Yields each combination of kinds, with the cells that have it.
 
     `expected` holds the kinds seen in these columns so far. It only picks the fastest path.
     """

@@ -94,7 +94,7 @@ class _DelimiterTrial:
     endless: bool  # a further row began, and did not end
 
     def score(self) -> float:
-        """Return how much the rows look like a table: equal in width, and with typed cells."""
+        """Returns how much the rows look like a table: equal in width, and with typed cells."""
         widths = [len(row.cells) for row in self.rows]
         usual, agreeing = Counter(widths).most_common(1)[0]
         cells = [cell for row in self.rows[:10] for cell in row.cells[:50]]
@@ -105,7 +105,7 @@ class _DelimiterTrial:
 def find_layout(
     chunks: Iterator[bytes], name: str, encoding: str | None, options: TextOptions
 ) -> tuple[CsvLayout, bytes, bool]:
-    """Return the layout, the text that was read, and whether that is all of the file."""
+    """Returns the layout, the text that was read, and whether that is all of the file."""
     data = b""
     while True:
         data, final = _read_more(data, chunks)
@@ -141,7 +141,7 @@ def _candidates(head: _HeadText) -> list[bytes]:
 
 
 def _read_more(head: bytes, chunks: Iterator[bytes]) -> tuple[bytes, bool]:
-    """Return the head grown to about four times its size, and whether the text has ended."""
+    """Returns the head grown to about four times its size, and whether the text has ended."""
     parts, size = [head], len(head)
     for chunk in chunks:
         parts.append(chunk)
@@ -152,7 +152,7 @@ def _read_more(head: bytes, chunks: Iterator[bytes]) -> tuple[bytes, bool]:
 
 
 def _preamble(head: bytes, options: TextOptions) -> tuple[int | None, bytes | None]:
-    """Return where the text starts after --skip-rows and Excel's `sep=`, and any set delimiter."""
+    """Returns where the text starts after --skip-rows and Excel's `sep=`, and any set delimiter."""
     start = 0
     for _ in range(options.skip_rows or 0):
         line = _LINE.match(head, start)
@@ -177,7 +177,7 @@ def _given_delimiter(options: TextOptions) -> bytes | None:
 
 
 def _best_trial(head: _HeadText, delimiter: bytes | None) -> _DelimiterTrial:
-    """Split the first rows by each possible delimiter, and return the likeliest result."""
+    """Splits the first rows by each possible delimiter, and returns the likeliest result."""
     name, options = head.name, head.options
 
     def trial(delimiter: bytes) -> _DelimiterTrial:
@@ -214,7 +214,7 @@ def _best_trial(head: _HeadText, delimiter: bytes | None) -> _DelimiterTrial:
 
 
 def _first_rows(head: _HeadText, dialect: Dialect) -> tuple[list[_SampleRow], bool]:
-    """Return the first rows that are not blank, and whether a further one began and did not end."""
+    """Returns the first rows that are not blank, and whether another began and did not end."""
     start, encoding = head.start, head.encoding
     buffer = scan_rows(head.data[start:], dialect, head.final)
     rows: list[_SampleRow] = []
@@ -236,7 +236,7 @@ def _first_rows(head: _HeadText, dialect: Dialect) -> tuple[list[_SampleRow], bo
 
 
 def _split(text: str, dialect: Dialect) -> tuple[list[str], list[str]]:
-    """Return a row's cells as they are written, and without their padding and quotes."""
+    """Returns a row's cells as they are written, and without their padding and quotes."""
     delimiter, skeleton = dialect.delimiter.decode(), dialect.skeleton(text.encode()).decode()
     if '"' in skeleton:
         end, spaces = re.escape(delimiter), dialect.spaces.decode()
@@ -326,7 +326,7 @@ def _build_layout(trial: _DelimiterTrial, head: _HeadText) -> CsvLayout:
 
 
 def _has_row_names(trial: _DelimiterTrial) -> bool:
-    """Return whether each row starts with a name of its own that the header lacks, as in R."""
+    """Returns whether each row starts with a name of its own that the header lacks, as in R."""
     first, *rows = trial.rows
     if not all(first.cells) or any(map(header.is_typed, first.cells)):
         return False
@@ -342,7 +342,7 @@ def _has_row_names(trial: _DelimiterTrial) -> bool:
 
 
 def _dialect_notes(trial: _DelimiterTrial, options: TextOptions) -> dict[str, str]:
-    """Return warnings if a file seems to have a delimiter or quote that is never guessed."""
+    """Returns warnings if a file seems to have a delimiter or quote that is never guessed."""
     notes = {}
     table = [row.cells for row in trial.rows]
     if options.delimiter is None and header.may_hold_cells(table):
@@ -368,7 +368,7 @@ def _check_first_row(row: _SampleRow, text: bytes, place: str, encoding: str | N
 
 @lru_cache(8)  # so that thousands of files with one header also share one tuple
 def _unique_names(given: tuple[str, ...]) -> tuple[tuple[str, ...], list[str]]:
-    """Return a name for each column, and those that had to be numbered because they repeat."""
+    """Returns a name for each column, and those that had to be numbered because they repeat."""
     if given[0] == "Unnamed: 0":  # pandas' index, read and saved once more
         given = ("", *given[1:])
     taken, used = set(given), set[str]()
@@ -387,7 +387,7 @@ def _unique_names(given: tuple[str, ...]) -> tuple[tuple[str, ...], list[str]]:
 
 
 def _is_padded(rows: list[_SampleRow], has_header: bool, delimiter: bytes) -> bool:
-    """Return whether the file pads its cells. Otherwise a space beside a text is part of it."""
+    """Returns whether the file pads its cells. Otherwise a space beside a text is part of it."""
     spaces = Dialect(delimiter).spaces.decode()
     cells = [cell for row in rows for cell in row.raw if cell]
     padded = {

@@ -31,7 +31,7 @@ _parse_json = json.JSONDecoder(parse_int=str, parse_float=str).decode
 
 
 def lists_as_json(cells: pa.Array) -> tuple[pa.Array, Flags]:
-    """Return the cells as JSON, and which are no list. Those become null; JSON stays as it is."""
+    """Returns the cells as JSON, and which are no list. Those become null; JSON stays as it is."""
     others = arrays.present(cells) & ~arrays.matches(cells, _FLAT_JSON)
     unfit = np.zeros(len(cells), bool)
     if not others.any():
@@ -44,7 +44,7 @@ def lists_as_json(cells: pa.Array) -> tuple[pa.Array, Flags]:
 
 
 def _as_json(text: str) -> str:
-    """Return a list as JSON, or an empty string for text that is no list."""
+    """Returns a list as JSON, or an empty string for text that is no list."""
     for spell in (str, _respell):
         try:
             spelled = spell(text)
@@ -56,7 +56,7 @@ def _as_json(text: str) -> str:
 
 
 def _respell(text: str) -> str:
-    """Respell a list token by token. The JSON parser then checks how they are arranged."""
+    """Respells a list token by token. The JSON parser then checks how they are arranged."""
     tokens = ["".join(groups) for groups in _TOKEN.findall(text.rstrip())]
     if not all(tokens) or tokens[:1] != ["["]:
         raise ValueError("not a list")

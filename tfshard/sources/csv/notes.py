@@ -49,7 +49,7 @@ NOTES = {
 
 
 def null_word_warnings(in_text: Mapping[str, int], read_as_missing: int) -> list[str]:
-    """Warn of each word that stayed text, though it likely means a missing value.
+    """Warns of each word that stayed text, though it likely means a missing value.
 
     The numbers hold a bit for each of NULL_WORDS.
     """

@@ -40,7 +40,7 @@ class Numbers:
 
 
 def read_numbers(cells: pa.Array, decimal: str) -> Numbers:
-    """Read cells that are spelled with this decimal mark and any thousands separators."""
+    """Reads cells that are spelled with this decimal mark and any thousands separators."""
     numbers = read_plain(cells) if decimal == "." else None
     numbers = numbers or read_plain(to_plain(cells, decimal))
     assert numbers is not None
@@ -48,7 +48,7 @@ def read_numbers(cells: pa.Array, decimal: str) -> Numbers:
 
 
 def to_plain(cells: pa.Array, decimal: str) -> pa.Array:
-    """Respell numbers with a point and without thousands separators. Other cells become null."""
+    """Respells numbers with a point and without thousands separators. Other cells become null."""
     thousands = "," if decimal == "." else "."
     groups = [rf"[1-9]\d{{0,2}}(?:[{mark}]\d{{3}})+" for mark in (thousands, _GAPS)]
     if decimal == ".":
@@ -66,7 +66,7 @@ def to_plain(cells: pa.Array, decimal: str) -> pa.Array:
 
 
 def read_plain(cells: pa.Array) -> Numbers | None:
-    """Read cells by one fast cast, or return None unless all are null or PLAIN."""
+    """Reads cells by one fast cast, or returns None unless all are null or PLAIN."""
     floats = arrays.try_cast(cells, pa.float64())
     if floats is None:
         return None
@@ -105,7 +105,7 @@ def read_plain(cells: pa.Array) -> Numbers | None:
 
 
 def find_bare_exponents(cells: pa.Array, numbers: Numbers, pointed: Flags) -> tuple[Flags, Flags]:
-    """Return which numbers have an exponent as no program prints it, and which look like ids.
+    """Returns which numbers have an exponent as no program prints it, and which look like ids.
 
     1e5, 25e-4 and an engineer's 50e6 are likely typed by hand. 12e4 and 12e-456 are likelier ids
     in hexadecimal.
@@ -122,7 +122,7 @@ def find_bare_exponents(cells: pa.Array, numbers: Numbers, pointed: Flags) -> tu
 
 
 def find_points(cells: pa.Array, numbers: Numbers) -> tuple[Flags, Flags]:
-    """Return which plain numbers have a point, and where it may separate thousands (1.234)."""
+    """Returns which plain numbers have a point, and where it may separate thousands (1.234)."""
     pointed = numbers.ok & ~numbers.integer
     either = np.zeros(len(cells), bool)
     if not pointed.any():
@@ -140,7 +140,7 @@ def find_points(cells: pa.Array, numbers: Numbers) -> tuple[Flags, Flags]:
 
 
 def _find_tiny(cells: pa.Array, zeros: Flags) -> Flags:
-    """Return which of the cells that are 0 as floats have a digit other than 0."""
+    """Returns which of the cells that are 0 as floats have a digit other than 0."""
     tiny = np.zeros(len(cells), bool)
     if not zeros.any():
         return tiny
@@ -161,7 +161,7 @@ def _is_digit(data: NDArray[np.uint8]) -> Flags:
 def _read_long(
     cells: pa.Array, whole: Flags, ints: Ints, integers: bool
 ) -> tuple[Flags, Ints, Flags]:
-    """Return `whole`, `ints` and `huge` by the digits, for cells that float64 may have rounded."""
+    """Returns `whole`, `ints` and `huge` by the digits, for cells that float64 may have rounded."""
     if integers and (exact := arrays.try_cast(cells, pa.int64())) is not None:
         everywhere = np.ones(len(cells), bool)
         return everywhere, numbers_of(exact, np.int64), ~everywhere

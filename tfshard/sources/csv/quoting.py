@@ -22,7 +22,7 @@ class SpannedLines:
     full: Flags  # with quotes taken as text, it has the cells of a whole row
 
     def count_by_row(self, row_count: int) -> tuple[Ints, Ints]:
-        """Return how many lines each row has, and how many full ones."""
+        """Returns how many lines each row has, and how many full ones."""
         return (
             np.bincount(self.rows, minlength=row_count),
             np.bincount(self.rows[self.full], minlength=row_count),
@@ -32,7 +32,7 @@ class SpannedLines:
 def spanned_lines(
     buffer: CsvBuffer, layout: CsvLayout, escaped_too: bool = False
 ) -> SpannedLines | None:
-    """Return the lines of rows that span several, or None if no row does.
+    """Returns the lines of rows that span several, or None if no row does.
 
     An escaped line end counts only with `escaped_too`.
     """
@@ -80,7 +80,7 @@ class QuoteCounts:
 def count_quotes(
     buffer: CsvBuffer, lines: SpannedLines | None, bad_rows: list[int]
 ) -> tuple[QuoteCounts, Ints]:
-    """Count how quotes are used, and return also the rows that look like several joined."""
+    """Counts how quotes are used, and returns also the rows that look like several joined."""
     loose, after_backslash = len(buffer.loose), 0
     if buffer.irregular_edges is None:
         enclosing = buffer.skeleton.find(b'"', 0, buffer.size) >= 0
@@ -99,7 +99,7 @@ def count_quotes(
 
 
 def quote_notes(counts: QuoteCounts, first_merged: int | None, layout: CsvLayout) -> dict[str, str]:
-    """Return the warnings for one file, by their kind. `first_merged` is a line number."""
+    """Returns the warnings for one file, by their kind. `first_merged` is a line number."""
     notes = {}
     tabs = layout.dialect.delimiter == b"\t"
     backslashes = counts.after_backslash and not layout.dialect.escape

@@ -81,7 +81,7 @@ class CsvBuffer:
         return np.searchsorted(self.offsets, positions, "right") - 1
 
     def unquoted(self, positions: Ints) -> Flags:
-        """Return which positions lie outside quotes."""
+        """Returns which positions lie outside quotes."""
         return _unquoted(self.edges, positions)
 
     def delimiters(self, dialect: Dialect) -> Ints:
@@ -89,7 +89,7 @@ class CsvBuffer:
         return positions[self.unquoted(positions)] if len(self.edges) else positions
 
     def head(self, rows: int) -> "CsvBuffer":
-        """Return the buffer with only its first rows."""
+        """Returns the buffer with only its first rows."""
         loose = self.loose
         if len(loose):
             loose = loose[self.edges[loose] < self.offsets[rows]]
@@ -97,7 +97,7 @@ class CsvBuffer:
 
 
 def scan_rows(data: bytes, dialect: Dialect, final: bool) -> CsvBuffer:
-    """Find the whole rows of text that starts at a row. If `final`, the last needs no line end."""
+    """Finds the whole rows of text that starts at a row. If `final`, the last needs no line end."""
     view = np.frombuffer(data, np.uint8)
     breaks = find_bytes(view, b"\n")
     if b"\r" in data:
@@ -126,7 +126,7 @@ def scan_rows(data: bytes, dialect: Dialect, final: bool) -> CsvBuffer:
 def row_buffers(
     chunks: Iterable[bytes], dialect: Dialect, limit: int | None
 ) -> Iterator[CsvBuffer]:
-    """Regroup text into whole rows, up to the last one that starts within `limit` bytes."""
+    """Regroups text into whole rows, up to the last one that starts within `limit` bytes."""
     source = iter(chunks)
     rest, position, line, at_least = b"", 0, 0, 0
     quote_line = None  # where a quote opened that is still open at the end of `rest`
@@ -155,7 +155,7 @@ def row_buffers(
 
 
 def first_too_wide(buffer: CsvBuffer, dialect: Dialect, most: int) -> int | None:
-    """Return where the first row with over `most` cells starts, whether it ends or not.
+    """Returns where the first row with over `most` cells starts, whether it ends or not.
 
     The cells are never listed, which would take too much memory.
     """
@@ -173,7 +173,7 @@ def first_too_wide(buffer: CsvBuffer, dialect: Dialect, most: int) -> int | None
 
 
 def split_buffer(buffer: CsvBuffer, dialect: Dialect, most_rows: int) -> Iterator[CsvBuffer]:
-    """Yield the same rows in buffers of at most `most_rows`."""
+    """Yields the same rows in buffers of at most `most_rows`."""
     if len(buffer) <= most_rows:
         yield buffer
         return
@@ -184,7 +184,7 @@ def split_buffer(buffer: CsvBuffer, dialect: Dialect, most_rows: int) -> Iterato
 
 
 def guess_start(window: bytes, dialect: Dialect, widths: range, final: bool) -> int | None:
-    """Return where the first row starts in text that may begin inside quotes, if evident."""
+    """Returns where the first row starts in text that may begin inside quotes, if evident."""
     best, best_share = None, 0.5
     # The window may begin within an unquoted cell, within a quoted one, or with an opening quote.
     prefixes = (b"x", dialect.quote + b"x", b"")[: 2 + window.startswith(dialect.quote)]
@@ -206,7 +206,7 @@ def guess_start(window: bytes, dialect: Dialect, widths: range, final: bool) -> 
 
 
 def text_stops(view: Bytes, offsets: Ints) -> Ints:
-    """Return where the text of each row or line ends, before its line end."""
+    """Returns where the text of each row or line ends, before its line end."""
     starts, stops = offsets[:-1], offsets[1:]
     for byte in (LF, CR):
         stops = stops - ((view[stops - 1] == byte) & (stops > starts))
@@ -214,7 +214,7 @@ def text_stops(view: Bytes, offsets: Ints) -> Ints:
 
 
 def find_bytes(view: Bytes, wanted: bytes) -> Ints:
-    """Return the positions of any of these few bytes."""
+    """Returns the positions of any of these few bytes."""
     found = [np.empty(0, np.int32)]  # half the size, until they are joined
     for at in range(0, len(view), _STEP):
         part = view[at : at + _STEP]
@@ -226,7 +226,7 @@ def find_bytes(view: Bytes, wanted: bytes) -> Ints:
 
 
 def runs(positions: Ints) -> tuple[Ints, Ints]:
-    """Return the starts and stops of the runs of consecutive positions."""
+    """Returns the starts and stops of the runs of consecutive positions."""
     if not len(positions):
         return _NONE, _NONE
     gaps = np.flatnonzero(np.diff(positions) != 1)
@@ -234,7 +234,7 @@ def runs(positions: Ints) -> tuple[Ints, Ints]:
 
 
 def is_any(view: Bytes, positions: Ints, wanted: bytes) -> Flags:
-    """Return which positions hold one of these bytes, or lie beyond either end."""
+    """Returns which positions hold one of these bytes, or lie beyond either end."""
     found: Flags = _byte_table(wanted).take(view.take(positions, mode="clip"))
     return found | (positions < 0) | (positions >= len(view))
 
@@ -252,7 +252,7 @@ def _unquoted(edges: Ints, positions: Ints) -> Flags:
 
 
 def _quoted_parts(view: Bytes, dialect: Dialect) -> tuple[Ints, Ints]:
-    """Return a buffer's `edges` and `loose`, for any text that holds a quote."""
+    """Returns a buffer's `edges` and `loose`, for any text that holds a quote."""
     starts, stops = runs(find_bytes(view, b'"'))
     before, after = starts, stops
     if dialect.padded:
@@ -275,7 +275,7 @@ def _quoted_parts(view: Bytes, dialect: Dialect) -> tuple[Ints, Ints]:
 
 
 def _without_doubled(quotes: Ints) -> Ints:
-    """Join the quoted parts on either side of each doubled quote."""
+    """Joins the quoted parts on either side of each doubled quote."""
     doubled = quotes[1:-1:2] + 1 == quotes[2::2]
     if not doubled.any():
         return quotes
@@ -285,7 +285,7 @@ def _without_doubled(quotes: Ints) -> Ints:
 
 
 def _move_to_targets(positions: Ints, sources: Ints, targets: Ints) -> Ints:
-    """Move each position that is among the sources to that source's target."""
+    """Moves each position that is among the sources to that source's target."""
     if not len(sources):
         return positions
     nearest = np.searchsorted(sources, positions).clip(max=len(sources) - 1)
@@ -311,7 +311,7 @@ def _endless_row_error(
 def _extend(
     rest: bytes, source: Iterator[bytes], dialect: Dialect, in_quotes: bool, at_least: int
 ) -> tuple[bytes | None, bool]:
-    """Add chunks until the row that `rest` begins may have ended, and say if the text has.
+    """Adds chunks until the row that `rest` begins may have ended, and says if the text has.
 
     Return None for a row that cannot end, which saves joining and scanning all that follows it.
     """

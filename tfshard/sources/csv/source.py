@@ -115,7 +115,7 @@ SOURCE = CsvSource()
 
 
 def _read_head(file: FileInfo, options: ReadOptions) -> CsvHead:
-    """Find a file's coding and layout. For a large file, also examine its first rows."""
+    """Finds a file's coding and layout. For a large file, also examine its first rows."""
     coding = detect_coding(file, options)
     with closing(byte_chunks(file, coding, 0, None, options, _HEAD_BYTES)) as chunks:
         layout, head_text, whole = find_layout(
@@ -162,7 +162,7 @@ def _examine(
     evidence: CsvEvidence,
     options: ReadOptions,
 ) -> Cells:
-    """Add a buffer's cells to the evidence, and return them."""
+    """Adds a buffer's cells to the evidence, and returns them."""
     # Prose is worth a look only in a file that writes missing values as words.
     prose = sorted(head.prose) if (head.null_words | evidence.null_words).any() else []
     cells = split_cells(buffer, head.layout, columns + prose, head.coding.chunk_encoding)
@@ -188,7 +188,7 @@ def _examine_quotes(buffer: CsvBuffer, head: CsvHead, cells: Cells, evidence: Cs
 
 
 def _guess_start(partition: Partition[CsvHead], options: ReadOptions) -> int:
-    """Return where the first row of a partition seems to start."""
+    """Returns where the first row of a partition seems to start."""
     layout = partition.detail.layout
     before, size = partition.start - 1, _HEAD_BYTES  # a row may start at the very first byte
     with options.store.open(partition.file) as file:
@@ -209,7 +209,7 @@ def _first_byte(partition: Partition[CsvHead]) -> int:
 
 
 def _row_buffers(partition: Partition[CsvHead], options: ReadOptions) -> Iterator[CsvBuffer]:
-    """Yield the rows that start within a partition."""
+    """Yields the rows that start within a partition."""
     head: CsvHead = partition.detail
     file, start = partition.file, _first_byte(partition)
     size = max(options.batch_bytes, min(head.layout.width * 4096, 4 * options.batch_bytes))
@@ -236,7 +236,7 @@ def _row_buffers(partition: Partition[CsvHead], options: ReadOptions) -> Iterato
 
 
 def _file_line(partition: Partition[CsvHead], line: int) -> int:
-    """Turn a line's number within a partition into its number within the file."""
+    """Turns a line's number within a partition into its number within the file."""
     return partition.detail.layout.lines + partition.first_line + line
 
 

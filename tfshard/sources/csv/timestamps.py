@@ -82,7 +82,7 @@ class Timestamps:
 
 
 def read_iso(cells: pa.Array) -> Timestamps | None:
-    """Read cells by one fast cast, or return None unless all are null or ISO 8601."""
+    """Reads cells by one fast cast, or returns None unless all are null or ISO 8601."""
     for zone in (None, "UTC"):
         if (stamps := arrays.try_cast(cells, pa.timestamp("us", zone))) is not None:
             if _has_doubtful_time(cells, bool(zone)):
@@ -97,7 +97,7 @@ def read_iso(cells: pa.Array) -> Timestamps | None:
 
 
 def _has_doubtful_time(cells: pa.Array, zoned: bool) -> bool:
-    """Return whether any of these ISO cells may be `bare_hour` or `range_like`."""
+    """Returns whether any of these ISO cells may be `bare_hour` or `range_like`."""
     data, offsets = arrays.bytes_of(cells)
     starts, lengths = offsets[:-1], np.diff(offsets)
     if zoned:
@@ -116,7 +116,7 @@ def look_like_timestamps(cells: pa.Array) -> Flags:
 
 
 def read_timestamps(cells: pa.Array) -> dict[str, Timestamps]:
-    """Read cells in both date orders, "dmy" and "mdy". They agree where the month is evident."""
+    """Reads cells in both date orders, "dmy" and "mdy". They agree where the month is evident."""
     if iso := read_iso(cells):
         return {"dmy": iso, "mdy": iso}
     shaped = look_like_timestamps(cells)
@@ -156,7 +156,7 @@ def read_timestamps(cells: pa.Array) -> dict[str, Timestamps]:
 
 
 def _time_of_day(parts: dict[str, pa.Array]) -> tuple[Flags, Ints, Ints]:
-    """Return which times are valid, their seconds from midnight in UTC, and their nanoseconds."""
+    """Returns which times are valid, their seconds from midnight in UTC, and their nanoseconds."""
     hour, minute, second, zone_hour, zone_minute = (
         _number(parts[name]) for name in ("hour", "minute", "second", "zone_hour", "zone_minute")
     )
@@ -171,7 +171,7 @@ def _time_of_day(parts: dict[str, pa.Array]) -> tuple[Flags, Ints, Ints]:
 
 
 def _doubtful_times(parts: dict[str, pa.Array]) -> tuple[Flags, Flags, Flags]:
-    """Return the `bare_hour`, `range_like` and `rising` of Timestamps."""
+    """Returns the `bare_hour`, `range_like` and `rising` of Timestamps."""
     has = {name: _lengths(cells) > 0 for name, cells in parts.items()}
     informal = has["hour"] & ~has["t"] & ~has["second"]
     bare_hour = informal & ~(has["minute"] | has["half"] | has["zone"])
@@ -191,7 +191,7 @@ def _lengths(cells: pa.Array) -> Ints:
 
 
 def _number(cells: pa.Array) -> Ints:
-    """Return the digits of each part as an integer, and 0 for a part that is left out."""
+    """Returns the digits of each part as an integer, and 0 for a part that is left out."""
     digits = arrays.true(pc.ascii_is_decimal(cells))
     values = arrays.nullify(cells, ~digits).cast(pa.int64())
     return np.where(digits, numbers_of(values, np.int64), 0)

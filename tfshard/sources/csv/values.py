@@ -50,7 +50,7 @@ def is_temporal(type: pa.DataType) -> bool:
 
 
 def is_readable(type: pa.DataType) -> bool:
-    """Return whether cells can be parsed straight into this type."""
+    """Returns whether cells can be parsed straight into this type."""
     others = type == pa.bool_() or pa.types.is_time(type)
     return is_text(type) or is_number(type) or is_temporal(type) or others
 
@@ -61,7 +61,7 @@ def read_values(
     formats: Sequence[CellFormat],
     null: Sequence[str],
 ) -> tuple[list[pa.Array], list[RowFault]]:
-    """Convert columns of cells. A cell that does not fit becomes null, and its row is bad."""
+    """Converts columns of cells. A cell that does not fit becomes null, and its row is bad."""
     values = list(cells)
     faults: dict[int, tuple[int, RowFault]] = {}  # by row, with the column
     groups = defaultdict(list)
@@ -86,7 +86,7 @@ def read_values(
 
 
 def cell_advice(text: str, kept: bool = False) -> str:
-    """Return advice for a cell that does not fit its column's type."""
+    """Returns advice for a cell that does not fit its column's type."""
     if len(text) > 20 or any(map(str.isdigit, text)):  # so it hardly means "missing"
         if kept:
             return KEPT_ADVICE
@@ -96,7 +96,7 @@ def cell_advice(text: str, kept: bool = False) -> str:
 
 
 def _convert(cells: pa.Array, format: CellFormat) -> tuple[pa.Array, Flags | None]:
-    """Return the cells as values, and which do not fit, or None if all do."""
+    """Returns the cells as values, and which do not fit, or None if all do."""
     type = format.type
     if type == pa.null():
         return pa.nulls(len(cells)), None
@@ -168,7 +168,7 @@ def _times(cells: pa.Array, type: pa.DataType) -> pa.Array:
 
 
 def _cast_each(cells: pa.Array, type: pa.DataType) -> pa.Array:
-    """Cast the cells, with a null for each that the cast refuses. Those are found by halving."""
+    """Casts the cells, with a null for each that the cast refuses. Those are found by halving."""
     if (values := arrays.try_cast(cells, type)) is not None:
         return values
     if len(cells) == 1:

@@ -54,7 +54,7 @@ class KeyEvidence:
         )
 
     def member(self, key: str) -> "KeyEvidence":
-        """Return the evidence for a key of these objects, and add it if it is new."""
+        """Returns the evidence for a key of these objects, and adds it if it is new."""
         if key not in self.keys:
             known = isinstance(self.wanted, pa.StructType) and self.wanted.get_field_index(key) >= 0
             self.keys[key] = KeyEvidence(
@@ -63,14 +63,14 @@ class KeyEvidence:
         return self.keys[key]
 
     def items(self) -> "KeyEvidence":
-        """Return the evidence for the items of these lists or maps, and add it if it is new."""
+        """Returns the evidence for the items of these lists or maps, and adds it if it is new."""
         if self.item is None:
             name = "item_type" if self.is_map else "value_type"
             self.item = KeyEvidence(wanted=getattr(self.wanted, name, None))
         return self.item
 
     def walk(self, path: str = "") -> Iterator[tuple[str, "KeyEvidence"]]:
-        """Yield this node and all below it, each with its path."""
+        """Yields this node and all below it, each with its path."""
         yield path, self
         for key, child in self.keys.items():
             yield from child.walk(f"{path}/{key}" if path else key)
@@ -78,12 +78,12 @@ class KeyEvidence:
             yield from self.item.walk(path)
 
     def keys_outside_lists(self) -> int:
-        """Count the values that a row has in Arrow, even where it lacks their keys."""
+        """Counts the values that a row has in Arrow, even where it lacks their keys."""
         return len(self.keys) + sum(child.keys_outside_lists() for child in self.keys.values())
 
 
 def observe(node: KeyEvidence, value: Any, place: PartitionLine, nulls: frozenset[str]) -> int:
-    """Add one value to the evidence, and return how many new keys it brought."""
+    """Adds one value to the evidence, and returns how many new keys it brought."""
     if value is None or node.is_text:
         return 0
     node.count += 1
@@ -111,7 +111,7 @@ def observe(node: KeyEvidence, value: Any, place: PartitionLine, nulls: frozense
 
 
 def merge(node: KeyEvidence, other: KeyEvidence, partition: int) -> int:
-    """Add the evidence of a later partition, and return how many new keys it brought."""
+    """Adds the evidence of a later partition, and returns how many new keys it brought."""
     for fact, (_, line) in other.seen.items():
         node.seen.setdefault(fact, (partition, line))
     node.count += other.count
@@ -154,7 +154,7 @@ def _large_traits(text: NumberText, value: float) -> Iterator[NumberTrait]:
 
 
 def number_traits(values: NDArray[Any]) -> Iterator[tuple[NumberTrait, NDArray[np.bool_]]]:
-    """Yield each trait with the numbers that have it. Any float from LARGE up has an exponent."""
+    """Yields each trait with the numbers that have it. Any float from LARGE up has an exponent."""
     if values.dtype.kind == "i":
         yield "beyond float64", rounded_by(values, np.float64)
         yield "beyond float32", rounded_by(values, np.float32)

@@ -30,7 +30,7 @@ class DeclinedError(Exception):
 
 
 def parse(buffer: JsonBuffer, type: pa.DataType, skip_others: bool) -> pa.StructArray:
-    """Parse the rows into this struct type, or raise DeclinedError."""
+    """Parses the rows into this struct type, or raises DeclinedError."""
     text = memoryview(buffer.data)[buffer.starts[0] : buffer.stops[-1]]
     # Braces at both ends, and as many values as rows, prove that each row is exactly one object.
     if not buffer.all_in_braces() or not is_utf8(cast(bytes, text)):
@@ -52,7 +52,7 @@ def parse(buffer: JsonBuffer, type: pa.DataType, skip_others: bool) -> pa.Struct
 
 
 def guessed_type(node: KeyEvidence) -> pa.DataType:
-    """Return a type that only values of kinds already seen can have."""
+    """Returns a type that only values of kinds already seen can have."""
     if node.is_text or node.latest == "text":
         return pa.string()
     if node.latest == "numbers":
@@ -67,7 +67,7 @@ def guessed_type(node: KeyEvidence) -> pa.DataType:
 def new_traits(
     node: KeyEvidence, values: pa.Array, buffer: JsonBuffer
 ) -> Iterator[tuple[KeyEvidence, NumberTrait, int]]:
-    """Yield what an array of the guessed type adds to the evidence, each with its first index."""
+    """Yields what an array of the guessed type adds to the evidence, each with its first index."""
     if values.null_count == len(values) or node.is_text:
         return
     if node.latest is None:
@@ -88,7 +88,7 @@ def new_traits(
 
 
 def count_values(node: KeyEvidence, values: pa.Array) -> None:
-    """Add an array of the guessed type to the counts, once `new_traits` has accepted it."""
+    """Adds an array of the guessed type to the counts, once `new_traits` has accepted it."""
     if values.null_count == len(values) or node.is_text:
         return
     node.count += len(values) - values.null_count
@@ -101,7 +101,7 @@ def count_values(node: KeyEvidence, values: pa.Array) -> None:
 
 
 def parsed_type(plan: ValuePlan) -> pa.DataType:
-    """Return the type that pyarrow parses into, from which `finish` makes the planned one."""
+    """Returns the type that pyarrow parses into, from which `finish` makes the planned one."""
     match plan.conversion:
         case "null" | "map":
             return _STAND_IN
@@ -117,7 +117,7 @@ def parsed_type(plan: ValuePlan) -> pa.DataType:
 def finish(
     values: pa.Array, plan: ValuePlan, buffer: JsonBuffer, nulls: frozenset[str]
 ) -> pa.Array:
-    """Convert values from the parsed type to the planned one."""
+    """Converts values from the parsed type to the planned one."""
     if values.null_count == len(values):
         return pa.nulls(len(values), plan.type)
     match plan.conversion:
@@ -151,7 +151,7 @@ def _rebuilt(values: pa.Array, type: pa.DataType, children: list[pa.Array]) -> p
 
 
 def _numbers(values: pa.Array, buffer: JsonBuffer) -> NDArray[Any]:
-    """Return the numbers with 0 for null, or decline if float64 may have changed any."""
+    """Returns the numbers with 0 for null, or decline if float64 may have changed any."""
     dtype = np.float64 if values.type == pa.float64() else np.int64
     numbers = numbers_of(values, dtype)
     if (valid := validity_of(values)) is not None:

@@ -51,7 +51,7 @@ class ValuePlan:
 
 
 def plan_of(node: KeyEvidence) -> ValuePlan:
-    """Return the plan that holds every value that was seen."""
+    """Returns the plan that holds every value that was seen."""
     kinds = kinds_of(node)
     if node.is_text or len(kinds) > 1 or kinds == ["text"]:
         return _text_plan(node)
@@ -70,7 +70,7 @@ def plan_of(node: KeyEvidence) -> ValuePlan:
 def warnings_of(
     node: KeyEvidence, path: str, where: Callable[[PartitionLine], str]
 ) -> Iterator[str]:
-    """Yield a warning for each column that is not read as it is written, unless a schema asked."""
+    """Yields a warning for each column that is not read as it is written, unless a schema asked."""
     kinds, column = kinds_of(node), f"column {quoted(path)}"
     if len(kinds) > 1:
         if node.wanted is None:
@@ -101,7 +101,7 @@ def _text_plan(node: KeyEvidence) -> ValuePlan:
 
 
 def kinds_of(node: KeyEvidence) -> list[ValueKind]:
-    """Return the kinds of value that were seen, apart from an "NA" that means missing."""
+    """Returns the kinds of value that were seen, apart from an "NA" that means missing."""
     kinds = [kind for kind in KINDS.values() if kind in node.seen]
     if "NA" in node.seen and "text" not in kinds and kinds != ["numbers"]:
         kinds.append("text")
@@ -119,7 +119,7 @@ def _number_conversion(node: KeyEvidence) -> Conversion:
 
 
 def check_nesting(value: Any, wanted: pa.DataType, column: str, nulls: frozenset[str]) -> None:
-    """Refuse a value that is no list or object where a schema asks for one."""
+    """Refuses a value that is no list or object where a schema asks for one."""
     if value is None or (type(value) is str and value in nulls):
         return
     expected = list if is_list(wanted) else dict
@@ -140,7 +140,7 @@ def check_nesting(value: Any, wanted: pa.DataType, column: str, nulls: frozenset
 
 
 def to_array(values: list[Any], plan: ValuePlan) -> pa.Array:
-    """Return converted values as Arrow. An object costs by its own keys, not by all there are."""
+    """Returns converted values as Arrow. An object costs by its own keys, not by all there are."""
     if plan.conversion != "struct" or not plan.children:
         return pa.array(values, plan.type)
     columns: defaultdict[str, list[Any]] = defaultdict(lambda: [None] * len(values))
@@ -157,7 +157,7 @@ def to_array(values: list[Any], plan: ValuePlan) -> pa.Array:
 
 
 def convert(value: Any, plan: ValuePlan, nulls: frozenset[str]) -> Any:
-    """Return a parsed value as pyarrow takes it for the plan's type."""
+    """Returns a parsed value as pyarrow takes it for the plan's type."""
     if value is None or (type(value) is str and value in nulls):
         return None
     match plan.conversion:

@@ -16,7 +16,7 @@ _NOT_BLANK = re.compile(r"[^ \t\r\n]")
 
 
 def read_head(chunks: Iterable[bytes]) -> bytes:
-    """Return the first 64 KiB; after a longer first line, that line and 64 KiB more."""
+    """Returns the first 64 KiB; after a longer first line, that line and 64 KiB more."""
     head, wanted = bytearray(), HEAD_BYTES
     for chunk in chunks:
         head += chunk if head else chunk.lstrip()
@@ -28,7 +28,7 @@ def read_head(chunks: Iterable[bytes]) -> bytes:
 
 
 def layout_of(head: bytes) -> JsonLayout:
-    """Return the layout that the start of a file shows, even where its first line is a bad row."""
+    """Returns the layout that the start of a file shows, even where its first line is a bad row."""
     text = head.decode(errors="replace")
     if not text.startswith(("{", "[")):  # a title, a comment or a Markdown fence
         found = re.search(r"^[{\[]", text, re.MULTILINE)
@@ -45,7 +45,7 @@ def layout_of(head: bytes) -> JsonLayout:
 
 
 def _leading_values(text: str, goes_on: bool) -> list[tuple[int, int]]:
-    """Return where the first values lie. If the file goes on, one that is sound so far counts."""
+    """Returns where the first values lie. If the file goes on, one that is sound so far counts."""
     spans: list[tuple[int, int]] = []
     decoder, stop = json.JSONDecoder(parse_int=str), 0
     while len(spans) < 20 and (found := _NOT_BLANK.search(text, stop)):

@@ -87,7 +87,7 @@ class RowSplitter:
             yield buffer
 
     def _held_line(self) -> int:
-        """Return the line on which the unfinished row starts."""
+        """Returns the line on which the unfinished row starts."""
         held = next((i for i, part in enumerate(self._held) if part.strip(BLANK)), -1)
         before = self._held[:held] if held >= 0 else []
         if held >= 0:
@@ -104,7 +104,7 @@ class RowSplitter:
         return JsonBuffer(data, starts, stops, lines)
 
     def _scan(self, chunk: bytes) -> tuple[bytes, Positions]:
-        """Return the chunk with its separators blanked, and the positions between its rows."""
+        """Returns the chunk with its separators blanked, and the positions between its rows."""
         scanned = self._scanner.scan(chunk)
         level = 1 if self._layout == "array" else 0
         # The depth around a bracket, whether it opens or closes.
@@ -124,7 +124,7 @@ class RowSplitter:
 
 
 def _trimmed(data: bytes, starts: Positions, stops: Positions) -> tuple[Positions, Positions]:
-    """Return the same ranges without their outer white space, and without the blank ones."""
+    """Returns the same ranges without their outer white space, and without the blank ones."""
     view = np.frombuffer(data, np.uint8)
     for _ in range(12):
         filled = starts < stops

@@ -22,12 +22,12 @@ _MOST_EXPLORED_OBJECTS = 10_000  # off the way to the key, in search of lists to
 
 
 def option_for(key: str) -> str:
-    """Return the option as it has to be typed in a shell."""
+    """Returns the option as it has to be typed in a shell."""
     return f"--rows-at {printable(shlex.quote(key))}"
 
 
 def lists_at(key: str, chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """Yield the list at `key` of each top-level object, and of all else only the line breaks."""
+    """Yields the list at `key` of each top-level object, and of all else only the line breaks."""
     finder = _ListFinder(key)
     for chunk in filter(None, chunks):
         yield finder.pick(chunk)
@@ -57,7 +57,7 @@ class _ListFinder:
         self._explored = 0
 
     def pick(self, chunk: bytes) -> bytes:
-        """Return what is kept of the next chunk."""
+        """Returns what is kept of the next chunk."""
         scanned = self._scanner.scan(chunk)
         brackets = np.flatnonzero(scanned.steps)
         positions, depths = scanned.positions[brackets], scanned.depths[brackets]
@@ -93,7 +93,7 @@ class _ListFinder:
         self._scanner.require_closed(self._top_line)
 
     def _kept(self, chunk: bytes, start: int, stop: int, scanned: ScannedChunk) -> bytes:
-        """Return what is kept of a range of the chunk, within which the state does not change."""
+        """Returns what is kept of a range of the chunk, within which the state does not change."""
         if self._passed and self._passed.holds_rows:
             return chunk[start:stop]
         if not (self._passed or self._prefixes) and (
@@ -159,7 +159,7 @@ class _ListFinder:
 
 
 def _key_ending(text: bytes) -> str | None:
-    """Return the key of the value that follows this text, or None if it is too long or no JSON."""
+    """Returns the key of the value that follows this text, or None if it is too long or no JSON."""
     if (backwards := _KEY_BACKWARDS.match(text[::-1])) is None:
         return None
     try:

@@ -43,7 +43,7 @@ class BracketScanner:
         self._escaped = False
 
     def require_closed(self, line: int) -> None:
-        """Raise if the stream ends within the value that starts on this line."""
+        """Raises if the stream ends within the value that starts on this line."""
         if self._depth or self._in_string:
             reason = "the file ends before every bracket is closed, so it may have been cut short."
             raise RowBoundaryError(line, reason)
@@ -74,7 +74,7 @@ class BracketScanner:
         return scanned
 
     def _escaped_positions(self, slashes: Positions, size: int) -> Positions:
-        """Return the positions that follow an odd run of backslashes."""
+        """Returns the positions that follow an odd run of backslashes."""
         if self._escaped:
             slashes = np.concatenate([[-1], slashes])
         order = np.arange(len(slashes))

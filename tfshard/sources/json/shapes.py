@@ -14,7 +14,7 @@ _MOST_NAMED_KEYS = 5
 
 
 def one_object_warning(root: KeyEvidence) -> str | None:
-    """Return a warning if the only row of the input seems to hold a table."""
+    """Returns a warning if the only row of the input seems to hold a table."""
     opening = "the JSON input is one object, so it gives one record."
     if keys := [key for key in _lists_of_objects(root, "") if key]:
         choices = " or ".join(map(option_for, keys[:_MOST_NAMED_KEYS]))
@@ -29,7 +29,7 @@ def one_object_warning(root: KeyEvidence) -> str | None:
 
 
 def sparse_object_warnings(root: KeyEvidence) -> Iterator[str]:
-    """Warn of lists of objects with few of many keys, since records store a null for the rest."""
+    """Warns of lists of objects with few of many keys, since records store a null for the rest."""
     for column, top in root.keys.items():
         if found := next(_sparse_objects(top, column, in_list=False), None):
             path, node = found

@@ -247,7 +247,7 @@ class _Surveyor:
             self._cells_per_row = self._root.keys_outside_lists()
 
     def _guess_type(self) -> tuple[pa.DataType, bool]:
-        """Return the type to parse rows into, and whether pyarrow may skip other keys."""
+        """Returns the type to parse rows into, and whether pyarrow may skip other keys."""
         chosen = fast_path.guessed_type(self._root)
         nested = any(
             node.latest == "objects" for path, node in self._root.walk() if node is not self._root
@@ -261,7 +261,7 @@ class _Surveyor:
 def _read_in_parts(
     buffer: JsonBuffer, in_bulk: Callable[[JsonBuffer], T], one_by_one: Callable[[JsonBuffer], T]
 ) -> Iterator[T]:
-    """Read rows in bulk. Where that is declined, divide them until few enough are left."""
+    """Reads rows in bulk. Where that is declined, divide them until few enough are left."""
     with suppress(DeclinedError):
         yield in_bulk(buffer)
         return
@@ -273,7 +273,7 @@ def _read_in_parts(
 
 
 def _is_sparse(buffer: JsonBuffer, keys: int) -> bool:
-    """Return whether the rows would take too many cells in Arrow, with a null for each key."""
+    """Returns whether the rows would take too many cells in Arrow, with a null for each key."""
     if len(buffer) == 1 or keys <= 64:
         return False
     return buffer.data.count(b"{", buffer.starts[0], buffer.stops[-1]) * keys > _MAX_CELLS
@@ -284,14 +284,14 @@ def _most_values(buffer: JsonBuffer) -> int:
 
 
 def _is_mostly_null(buffer: JsonBuffer, cells_per_row: int) -> bool:
-    """Return whether the rows have so few of the known keys that Python is faster than pyarrow."""
+    """Returns whether the rows have so few of the known keys that Python is faster than pyarrow."""
     if cells_per_row <= _CELLS_PER_PYTHON_VALUE:
         return False
     return len(buffer) * cells_per_row > _most_values(buffer) * _CELLS_PER_PYTHON_VALUE
 
 
 def _dense_parts(buffer: JsonBuffer, json_plan: _JsonPlan) -> Iterator[JsonBuffer]:
-    """Yield the rows in parts that are small enough for Arrow, nulls included."""
+    """Yields the rows in parts that are small enough for Arrow, nulls included."""
     keys = json_plan.keys
     # Columns that are all null share their memory, and each batch has a cost for every column.
     if keys == json_plan.cells_per_row and _is_mostly_null(buffer, keys):
@@ -322,7 +322,7 @@ def _row_buffers(
 def _refuse_lines_of_arrays(
     partition: Partition[_JsonHead], splitter: RowSplitter, options: ReadOptions
 ) -> None:
-    """Refuse to join the arrays of a .jsonl file, whose name declares that each line is a row."""
+    """Refuses to join the arrays of a .jsonl file, whose name declares that each line is a row."""
     if options.text.rows_at or len(splitter.array_lines) < 3:
         return
     first, first_end, second = splitter.array_lines

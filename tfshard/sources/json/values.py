@@ -45,7 +45,7 @@ class BadRowError(Exception):
 
 
 def decode(data: bytes, may_be_1252: bool) -> str:
-    """Return a row's text. Valid UTF-8 is read as that in any file, as the fast path reads it."""
+    """Returns a row's text. Valid UTF-8 is read as that in any file, as the fast path reads it."""
     try:
         return data.decode()
     except UnicodeDecodeError:
@@ -56,7 +56,7 @@ def decode(data: bytes, may_be_1252: bool) -> str:
 
 
 def parse_row(text: str, columns: frozenset[str] | None) -> dict[str, Any]:
-    """Return the row's values in these columns, or raise BadRowError."""
+    """Returns the row's values in these columns, or raises BadRowError."""
     try:
         row = _DECODER.decode(text)
     except json.JSONDecodeError as error:
@@ -83,7 +83,7 @@ def parse_row(text: str, columns: frozenset[str] | None) -> dict[str, Any]:
 
 
 def as_text(value: Any) -> str:
-    """Return a value as JSON again, with its numbers as they were written."""
+    """Returns a value as JSON again, with its numbers as they were written."""
     if isinstance(value, NumberText):
         return str(value)
     if isinstance(value, list):
@@ -94,7 +94,7 @@ def as_text(value: Any) -> str:
 
 
 def _check_value(value: Any, column: str, depth: int, escapes: bool) -> None:
-    """Refuse a value that nests too deep, repeats a key or holds half a surrogate pair."""
+    """Refuses a value that nests too deep, repeats a key or holds half a surrogate pair."""
     if isinstance(value, dict | list):
         if depth > MAX_DEPTH:
             raise BadRowError(column, _TOO_DEEP)

@@ -8,12 +8,12 @@ from tfshard.codec.buffers import Flags
 
 
 def is_text(type: pa.DataType) -> bool:
-    """Return whether a column of this type takes its values as they are written."""
+    """Returns whether a column of this type takes its values as they are written."""
     return type in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
 
 def whole_number_type(past_int64: bool, has_decimals: bool, past_float32: bool) -> pa.DataType:
-    """Return the type for a column whose numbers are all whole, however they are written.
+    """Returns the type for a column whose numbers are all whole, however they are written.
 
     1.0 and 2.0 stay floats. But records hold float32, which would change 17031081000.0, so such
     a column is taken for ids.
@@ -24,7 +24,7 @@ def whole_number_type(past_int64: bool, has_decimals: bool, past_float32: bool) 
 
 
 def rounded_by(ints: NDArray[np.int64], float_type: DTypeLike) -> Flags:
-    """Return which of the integers a float of this type cannot hold exactly."""
+    """Returns which of the integers a float of this type cannot hold exactly."""
     floats = ints.astype(float_type)
     with np.errstate(invalid="ignore"):
         rounded: Flags = (floats >= 2.0**63) | (floats.astype(np.int64) != ints)

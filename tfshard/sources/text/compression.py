@@ -38,12 +38,12 @@ _ENCRYPTED_FLAG = 1
 
 
 def compression_of(head: bytes) -> str | None:
-    """Return "gzip", "zstd", "bz2", "xz" or "zip" if a file starts with that signature."""
+    """Returns "gzip", "zstd", "bz2", "xz" or "zip" if a file starts with that signature."""
     return next((name for name, start in _SIGNATURES.items() if re.match(start, head)), None)
 
 
 def decompress(file: File, compression: str, size: int) -> Generator[bytes, None, None]:
-    """Yield a file's content in chunks of `size` bytes. Only the last one is shorter."""
+    """Yields a file's content in chunks of `size` bytes. Only the last one is shorter."""
     with _explaining_damage(file, compression):
         if compression == "xz":
             yield from _xz_chunks(file, size)
@@ -61,13 +61,13 @@ def decompress(file: File, compression: str, size: int) -> Generator[bytes, None
 
 
 def decompressed_head(file: File, compression: str, size: int) -> bytes:
-    """Return the first `size` bytes of a file's content."""
+    """Returns the first `size` bytes of a file's content."""
     with closing(decompress(file, compression, size)) as chunks:
         return next(chunks, b"")
 
 
 def zipped_name(file: File) -> str:
-    """Return the name of the one file in a ZIP archive."""
+    """Returns the name of the one file in a ZIP archive."""
     with (
         _explaining_damage(file, "zip"),
         file.stream() as stream,
@@ -89,7 +89,7 @@ def _explaining_damage(file: File, compression: str) -> Iterator[None]:
 
 
 def _xz_chunks(file: File, size: int) -> Iterator[bytes]:
-    """Inflate every xz stream. lzma.open silently drops one that is damaged or follows padding."""
+    """Inflates every xz stream. lzma.open silently drops one that is damaged or follows padding."""
     decompressor, chunk = lzma.LZMADecompressor(lzma.FORMAT_XZ), bytearray()
     for start in range(0, file.size, _XZ_READ_BYTES):
         data = file.read(start, start + _XZ_READ_BYTES)
@@ -110,7 +110,7 @@ def _xz_chunks(file: File, size: int) -> Iterator[bytes]:
 
 
 def _only_member(archive: zipfile.ZipFile, file: File) -> zipfile.ZipInfo:
-    """Return an archive's one file, or raise an error that says why it cannot be read."""
+    """Returns an archive's one file, or raises an error that says why it cannot be read."""
     members = [
         member
         for member in archive.infolist()

@@ -56,7 +56,7 @@ class EncodingEvidence:
         return EncodingEvidence(*map(add, astuple(self), astuple(other)))
 
     def is_windows_1252(self) -> bool:
-        """Return whether the text is Windows-1252, and not another script or damaged UTF-8."""
+        """Returns whether the text is Windows-1252, and not another script or damaged UTF-8."""
         return self.invalid > max(
             _INVALID_PER_ACCIDENT * self.valid, _INVALID_PER_FOREIGN * self.foreign
         )
@@ -82,7 +82,7 @@ class DetectedEncodings:
 
 
 def detect_utf16(head: bytes) -> str | None:
-    """Return the codec for a file that starts with these bytes, if it is UTF-16."""
+    """Returns the codec for a file that starts with these bytes, if it is UTF-16."""
     # Each ASCII character has a zero byte, always on the same side.
     even, odd = head[::2].count(0), head[1::2].count(0)
     few, many = sorted((even, odd))
@@ -92,7 +92,7 @@ def detect_utf16(head: bytes) -> str | None:
 
 
 def decode_provisionally(data: bytes) -> str:
-    """Decode text whose encoding is not known yet: as UTF-8 where valid, else as Windows-1252."""
+    """Decodes text whose encoding is not known yet: as UTF-8 where valid, else as Windows-1252."""
     return _ESCAPED_BYTES.sub(
         lambda found: found[0].encode(errors="surrogateescape").decode("cp1252", "replace"),
         data.decode(errors="surrogateescape"),
@@ -100,7 +100,7 @@ def decode_provisionally(data: bytes) -> str:
 
 
 def decoding_fault(text: bytes, encoding: str) -> str | None:
-    """Return why a row cannot be decoded, or None if it can."""
+    """Returns why a row cannot be decoded, or None if it can."""
     try:
         text.decode(encoding)
     except UnicodeDecodeError as error:
@@ -110,7 +110,7 @@ def decoding_fault(text: bytes, encoding: str) -> str | None:
 
 
 def is_utf8(data: bytes) -> bool:
-    """Return whether the bytes are valid UTF-8. Arrow checks without a copy or the GIL."""
+    """Returns whether the bytes are valid UTF-8. Arrow checks without a copy or the GIL."""
     offsets = pa.py_buffer(np.array([0, len(data)], np.int64))
     text = pa.Array.from_buffers(pa.large_string(), 1, [None, offsets, pa.py_buffer(data)])
     try:

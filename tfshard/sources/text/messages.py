@@ -24,13 +24,13 @@ def line_place(file: FileInfo, line: int) -> str:
 
 
 def line_origin(file: FileInfo, line: int, text: bytes, encoding: str = "utf-8") -> RowOrigin:
-    """Return the origin of a row, with any bytes that break the encoding escaped."""
+    """Returns the origin of a row, with any bytes that break the encoding escaped."""
     decoded = text.decode(encoding, "backslashreplace")
     return RowOrigin(display_url(file.url), f"line {line:,}", decoded)
 
 
 def bad_row_error(place: str, fault: RowFault) -> DataError:
-    """Return the error with which a survey stops at its first bad row."""
+    """Returns the error with which a survey stops at its first bad row."""
     column = "" if fault.column is None else f", column {quoted(fault.column)}"
     add = f"{fault.advice}, or add" if fault.advice else "Add"
     return DataError(
@@ -39,6 +39,6 @@ def bad_row_error(place: str, fault: RowFault) -> DataError:
 
 
 def files_warning(urls: Sequence[str], note: str) -> str:
-    """Return one warning for all these files, which names the first."""
+    """Returns one warning for all these files, which names the first."""
     others = f" The like holds for {len(urls) - 1:,} more of the files." if len(urls) > 1 else ""
     return f"{display_url(urls[0])}: {note}{others}"

@@ -56,7 +56,7 @@ class TextCoding:
 
 
 def detect_coding(file: FileInfo, options: ReadOptions, *, allow_html: bool = False) -> TextCoding:
-    """Return a file's compression and encoding from its first bytes, since names can be wrong."""
+    """Returns a file's compression and encoding from its first bytes, since names can be wrong."""
     with options.store.open(file) as opened:
         head = opened.read(0, _PROBE_BYTES)
         compression = compression_of(head)
@@ -84,7 +84,7 @@ def byte_chunks(
     options: ReadOptions,
     size: int | None = None,
 ) -> Generator[bytes, None, None]:
-    """Yield the text without its BOM, in chunks of about `size` bytes.
+    """Yields the text without its BOM, in chunks of about `size` bytes.
 
     A byte below 128 in them is always ASCII. `start` and `stop` are offsets in a splittable file.
     Any other file is read whole.
@@ -108,7 +108,7 @@ def byte_chunks(
 def utf8_chunks(
     file: FileInfo, coding: TextCoding, start: int, stop: int | None, options: ReadOptions
 ) -> Generator[bytes, None, None]:
-    """Yield what `byte_chunks` does, as valid UTF-8."""
+    """Yields what `byte_chunks` does, as valid UTF-8."""
     with closing(byte_chunks(file, coding, start, stop, options)) as chunks:
         if coding.transcoded:
             yield from chunks
@@ -117,7 +117,7 @@ def utf8_chunks(
 
 
 def line_range(partition: Partition[object], options: ReadOptions) -> tuple[int, int]:
-    """Return the byte range of the whole lines that start within a partition."""
+    """Returns the byte range of the whole lines that start within a partition."""
     with options.store.open(partition.file) as file:
         start = partition.start if partition.exact else _line_start(file, partition.start)
         return start, max(start, _line_start(file, partition.stop))
@@ -126,7 +126,7 @@ def line_range(partition: Partition[object], options: ReadOptions) -> tuple[int,
 def even_partitions(
     file: FileInfo, splittable: bool, detail: Detail, options: ReadOptions, header_bytes: int = 0
 ) -> Iterator[Partition[Detail]]:
-    """Cut a file into equal ranges of bytes, if it is splittable. The first also has the header."""
+    """Cuts a file into equal byte ranges, if it is splittable. The first also has the header."""
     size = file.size - header_bytes
     count = -(-size // options.partition_bytes) if splittable else 1
     inner = (header_bytes + size * number // count for number in range(1, count))
@@ -135,7 +135,7 @@ def even_partitions(
 
 
 def _line_start(file: File, position: int) -> int:
-    """Return the first offset from `position` on where a line starts, or the file's size."""
+    """Returns the first offset from `position` on where a line starts, or the file's size."""
     if position >= file.size:
         return file.size
     for start in range(position - 1, file.size, _SEARCH_BYTES):
@@ -145,7 +145,7 @@ def _line_start(file: File, position: int) -> int:
 
 
 def _require_text(file: FileInfo, head: bytes, compression: str | None, allow_html: bool) -> None:
-    """Refuse a file whose first bytes, once decompressed, are those of another known format."""
+    """Refuses a file whose first bytes, once decompressed, are those of another known format."""
     kind = "TFRecord data" if sniff.starts_with_header(head) else sniff.foreign_kind(head)
     if kind is None and (format := format_by_magic(head)):
         kind = f"{format} data"
@@ -184,7 +184,7 @@ def _read(file: File, start: int, stop: int | None, size: int) -> Generator[byte
 
 
 def skip_bytes(chunks: Generator[bytes, None, None], count: int) -> Generator[bytes, None, None]:
-    """Yield the chunks without their first `count` bytes."""
+    """Yields the chunks without their first `count` bytes."""
     with closing(chunks):
         for chunk in chunks:
             if count < len(chunk):

@@ -40,7 +40,7 @@ class Upload(ABC):
 
     @abstractmethod
     def finish(self, part: bytes, offset: int, crc32c: int) -> None:
-        """Send the last part, and make the file visible if all of it has that checksum."""
+        """Sends the last part, and makes the file visible if all of it has that checksum."""
 
     @abstractmethod
     def abort(self) -> None: ...
@@ -56,11 +56,11 @@ class Client(ABC):
 
     @abstractmethod
     def get(self, url: str, span: range | None, version: str | None) -> tuple[bytes, str]:
-        """Return a range or all of a file, and its version. May fail if that is not `version`."""
+        """Returns a range or all of a file, and its version. May fail if that is not `version`."""
 
     @abstractmethod
     def list_page(self, folder: str, prefix: str, token: str | None, limit: int) -> ListingPage:
-        """Return a page of `folder`'s entries. Those without `prefix` may be left out."""
+        """Returns a page of `folder`'s entries. Those without `prefix` may be left out."""
 
     def is_folder(self, url: str) -> bool:
         page = self.list_page(url, "", None, 1)
@@ -68,7 +68,7 @@ class Client(ABC):
 
     @abstractmethod
     def put(self, url: str, data: bytes, crc32c: int, expected: str | None) -> None:
-        """Write a whole file at once, over the `expected` version or, given None, over any."""
+        """Writes a whole file at once, over the `expected` version or, given None, over any."""
 
     @abstractmethod
     def start_upload(self, url: str) -> Upload: ...
@@ -77,10 +77,10 @@ class Client(ABC):
     def delete(self, urls: list[str]) -> None: ...
 
     def prune(self, folder: str) -> None:  # noqa: B027
-        """Remove empty folders. There are none where a folder is only a prefix of names."""
+        """Removes empty folders. There are none where a folder is only a prefix of names."""
 
     def classify(self, error: Exception) -> RequestError:
-        """Return the RequestError for any exception of the underlying library."""
+        """Returns the RequestError for any exception of the underlying library."""
         return classify_builtin(error)
 
 
@@ -112,7 +112,7 @@ def encode_crc32c(value: int) -> str:
 
 
 def decode_crc32c(text: str | None) -> int | None:
-    """Return a whole file's checksum, or None. S3's "...-3" is a checksum of parts' checksums."""
+    """Returns a whole file's checksum, or None. S3's "...-3" is a checksum of parts' checksums."""
     if text is None or len(text) != 8:
         return None
     return int.from_bytes(base64.b64decode(text), "big")

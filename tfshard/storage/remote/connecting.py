@@ -43,7 +43,7 @@ def connect(url: str, storage_options: Mapping[str, Any]) -> RemoteBackend:
 
 
 def _options_for(family: str, options: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the options for one kind of store.
+    """Returns the options for one kind of store.
 
     Options under a protocol's name are for that protocol alone, so that one job can use two stores.
     """

@@ -154,7 +154,7 @@ class GcsClient(Client):
 
 
 async def open_session(fs: GCSFileSystem) -> aiohttp.ClientSession:
-    """Return gcsfs's HTTP session, opening it if need be. This is our one use of a private member.
+    """Returns gcsfs's HTTP session, opening it if need be. This is our one use of a private member.
 
     The public `session` is None until gcsfs has made a request itself. A session of our own would
     lack the client certificate that gcsfs presents where Google asks for mutual TLS.

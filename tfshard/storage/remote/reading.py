@@ -112,7 +112,7 @@ class RemoteFile(File):
 
 
 def _merge_spans(spans: list[range]) -> list[tuple[range, list[int]]]:
-    """Return the ranges to request, each with the indexes of the spans that it covers."""
+    """Returns the ranges to request, each with the indexes of the spans that it covers."""
     groups: list[tuple[range, list[int]]] = []
     for i in sorted((i for i, span in enumerate(spans) if span), key=lambda i: spans[i].start):
         span = spans[i]

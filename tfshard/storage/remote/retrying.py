@@ -43,7 +43,7 @@ class Retrier:
     def call(
         self, action: str, url: str, request: Callable[[], Result], handled: tuple[int, ...] = ()
     ) -> Result:
-        """Return the request's result, or raise StorageError.
+        """Returns the request's result, or raises StorageError.
 
         A status in `handled` is raised as a RequestError instead, for the caller to deal with.
         """
@@ -110,7 +110,7 @@ def _permanent_error(failure: RequestError, action: str, url: str) -> StorageErr
 
 
 def find_secrets(url: str, options: Mapping[str, Any]) -> list[str]:
-    """Return the strings that no message may repeat, longest first."""
+    """Returns the strings that no message may repeat, longest first."""
     found = [*_secret_values(options, False), *re.findall(r"://[^/:]*:([^/]+)@", url)]
     return sorted((text for text in found if len(text) > 4), key=len, reverse=True)
 
@@ -127,7 +127,7 @@ def _secret_values(value: object, secret: bool) -> Iterator[str]:
 
 
 def scrub(text: str, hidden: list[str]) -> str:
-    """Return a library's or a server's message as one short line, without secrets."""
+    """Returns a library's or a server's message as one short line, without secrets."""
     for secret in hidden:
         text = text.replace(secret, "***")
     text = _URL.sub(lambda found: redact(found[0]), text)

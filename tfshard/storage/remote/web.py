@@ -115,7 +115,7 @@ def _version(response: aiohttp.ClientResponse) -> str:
 
 
 async def _slice_body(response: aiohttp.ClientResponse, span: range | None) -> bytes:
-    """Return that range of a response that holds the whole file."""
+    """Returns that range of a response that holds the whole file."""
     kept, position = bytearray(), 0
     start, stop = (0, WITHOUT_RANGES_BYTES + 1) if span is None else (span.start, span.stop)
     async for chunk in response.content.iter_any():
