@@ -54,7 +54,7 @@ class Backend(ABC):
     def read_many(self, files: Sequence[FileInfo | str]) -> list[bytes | StorageError]: ...
 
     def read_or_error(self, file: FileInfo | str) -> bytes | StorageError:
-        """Returns a file's content, or why it cannot be read. Raise if the store is down."""
+        """Returns a file's content, or why it cannot be read. Raises if the store is down."""
         try:
             return self.read_bytes(file)
         except UnavailableError:

@@ -193,7 +193,7 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
 
 
 def _read_small(file: FileInfo) -> bytes | None:
-    """Reads a file in four system calls. Return None on any problem, for LocalFile to report."""
+    """Reads a file in four system calls. Returns None on any problem, for LocalFile to report."""
     if file.size > 1 << 30:
         return None
     try:

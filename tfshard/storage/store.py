@@ -71,7 +71,7 @@ class Store:
         return self._backend_of(file).read_bytes(file)
 
     def read_many(self, files: Sequence[FileInfo | str]) -> builtins.list[bytes | StorageError]:
-        """Returns each file's content, or why it cannot be read. Raise if the store is down."""
+        """Returns each file's content, or why it cannot be read. Raises if the store is down."""
         results: list[bytes | StorageError] = []
         for backend, group in itertools.groupby(files, self._backend_of):
             results += backend.read_many(list(group))

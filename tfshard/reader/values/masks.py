@@ -62,7 +62,7 @@ def masked_array(values: Array, nulls: Flags, filler: Array) -> Array:
 def forging_template() -> tuple[Any, dict[str, Any]] | None:
     """Returns a MaskedArray subclass that skips NumPy's set-up, and the attributes that it sets.
 
-    Return None for a NumPy that lacks the attributes we know, whose masks we would get wrong.
+    Returns None for a NumPy that lacks the attributes we know, whose masks we would get wrong.
     """
     attributes = vars(np.zeros(0).view(np.ma.MaskedArray))
     if not attributes.keys() >= _FORGED_ATTRIBUTES:

@@ -210,7 +210,7 @@ def _mend_cell_counts(
 def _requote(edits: _TextEdits, delimiters: Ints, stops: Ints, layout: CsvLayout) -> _BadRows:
     """Keeps the quotes of a cell like `"Yes" she said`, which pyarrow would drop.
 
-    Return the rows in which such a quote runs on into a later line.
+    Returns the rows in which such a quote runs on into a later line.
     """
     buffer = edits.buffer
     if not len(buffer.loose):

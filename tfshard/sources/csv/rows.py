@@ -313,7 +313,7 @@ def _extend(
 ) -> tuple[bytes | None, bool]:
     """Adds chunks until the row that `rest` begins may have ended, and says if the text has.
 
-    Return None for a row that cannot end, which saves joining and scanning all that follows it.
+    Returns None for a row that cannot end, which saves joining and scanning all that follows it.
     """
     parts = [rest] if rest else []  # joining a single part does not copy it
     size, may_end, delimiters = len(rest), rest.endswith(b"\r") and not in_quotes, 0
