@@ -15,6 +15,7 @@ from tfshard.codec.buffers import (
     allocate,
     byte_ranges,
     int64s,
+    large_binary_array,
     offsets_from,
     validity_of,
 )
@@ -108,8 +109,7 @@ class Block:
     def payloads(self) -> pa.LargeBinaryArray:
         starts, stops = self.offsets[:-1] + HEADER_BYTES, self.offsets[1:] - FOOTER_BYTES
         data, offsets = self._gather(starts, stops)
-        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
-        return pa.Array.from_buffers(pa.large_binary(), len(self), buffers)
+        return large_binary_array(data, offsets)
 
     def payload_crcs(self) -> NDArray[np.uint32]:
         """Returns the masked CRC that each record stores for its payload."""

@@ -111,6 +111,12 @@ def fixed_width_array(
     return pa.Array.from_buffers(type, len(values), [bit_buffer(valid), data])
 
 
+def large_binary_array(data: Bytes | bytes | pa.Buffer, offsets: Offsets) -> pa.Array:
+    """Returns the ranges of `data` between neighbouring offsets, without a copy."""
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
+
+
 def string_array(texts: Iterable[str]) -> pa.Array:
     encoded = [text.encode() for text in texts]
     offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)

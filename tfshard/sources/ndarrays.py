@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tfshard.codec.buffers import bit_buffer, fixed_width_array, offsets_from, parent_array
+from tfshard.codec.buffers import fixed_width_array, offsets_from, parent_array
+from tfshard.codec.lists import nest
 from tfshard.schemas import Feature, Tensor
 from tfshard.schemas.tensors import ELEMENT_TYPES, shaped_type
 
@@ -127,8 +128,7 @@ def list_array(items: pa.Array, lengths: Array, nulls: Array | None = None) -> p
     offsets = offsets_from(lengths)
     if offsets[-1] >= 2**31:
         raise UnstorableError("it holds more values than a record can")
-    buffers = [bit_buffer(_valid(nulls)), pa.py_buffer(offsets.astype(np.int32))]
-    return pa.Array.from_buffers(pa.list_(items.type), len(lengths), buffers, children=[items])
+    return nest(pa.list_(items.type), offsets, items, _valid(nulls))
 
 
 def _shaped_column(

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from tfshard.codec.buffers import Flags, string_array, take
+from tfshard.codec.buffers import Flags, large_binary_array, string_array, take
 from tfshard.errors import RowFault
 from tfshard.sources.csv import arrays
 from tfshard.sources.csv.advice import cell_count_advice, open_quote_advice
@@ -154,8 +154,7 @@ def _only_filler(buffer: CsvBuffer, starts: Ints, stops: Ints, layout: CsvLayout
     doubtful = np.flatnonzero(likely & ~found)
     if len(doubtful):
         offsets = np.stack([starts[doubtful], stops[doubtful]], 1).ravel()
-        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(buffer.skeleton)]
-        ranges = pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
+        ranges = large_binary_array(buffer.skeleton, offsets)
         pattern = "[" + "".join(f"\\x{byte:02x}" for byte in filler) + "]*"
         found[doubtful] = arrays.matches(ranges, pattern)[::2]
     return found
