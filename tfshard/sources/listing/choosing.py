@@ -101,14 +101,14 @@ class FileChooser:
                 return format_by_content(self.store, file)
             return by_name
 
+        ignored = UNMIXED_FORMATS - formats  # their extensions count for nothing here
         tables: list[str] = []
         examples: list[str] = []  # of the files that are passed over
         unmixed: set[str] = set()  # their formats, where those are read only alone
         taken, passed_over, has_archive = 0, 0, False
         for file in chain(sample, rest):
-            name, by_name = storage.basename(file.url), format_by_name(file.url)
-            if by_name in UNMIXED_FORMATS and by_name not in formats:
-                by_name = None
+            name, registered = storage.basename(file.url), format_by_name(file.url)
+            by_name = None if registered in ignored else registered
             if name.startswith((".", "~$")) or (by_name is None and _CLUTTER.fullmatch(name)):
                 continue
             refuse_iceberg_log(file.url)
@@ -119,7 +119,7 @@ class FileChooser:
             found = format_of(file, name, by_name)
             if found is None or found not in formats:
                 passed_over += 1
-                unmixed |= UNMIXED_FORMATS & {format_by_name(file.url)}
+                unmixed |= ignored & {registered}
                 if is_archive(file.url) and not is_unpacked_among(file.url, known):
                     has_archive = formats != {SMALL_FILES}
                 examples += [file.url] if passed_over <= 3 else []
