@@ -1,5 +1,7 @@
 """What the encoder refuses: Schemas by column, and rows by number."""
 
+import mmap
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -19,8 +21,12 @@ SHAPED = shaped_type(pa.int8())
 
 def faults(column, rows, record="example"):
     array = rows if isinstance(rows, pa.Array) else pa.array(rows, column.type)
+    codec, batch = Codec(Schema((column,), record)), pa.record_batch({"x": array})
     with pytest.raises(RowsError) as caught:
-        Codec(Schema((column,), record)).encode(pa.record_batch({"x": array}))
+        codec.encode(batch)
+    with pytest.raises(RowsError) as sized:
+        codec.record_offsets(batch)
+    assert sized.value.faults == caught.value.faults
     assert {fault.column for fault in caught.value.faults} <= {"x", None}
     return {fault.row: fault.reason for fault in caught.value.faults}
 
@@ -112,6 +118,19 @@ def test_a_record_past_the_limit_is_refused_before_it_is_written(record):
     assert "past the limit of 2 GiB" in found[1]
     with pytest.raises(RowsError, match="past the limit"):
         Block.frame(untouched_strings(2**31))
+
+
+def test_sizing_records_reads_no_bytes_of_a_binary_column():
+    unreadable = pa.py_buffer(mmap.mmap(-1, 30, prot=0))  # a read would end the process
+    offsets = pa.py_buffer(np.array([0, 10, 11, 30], np.int32))
+    stand_in = pa.Array.from_buffers(pa.binary(), 3, [None, offsets, unreadable])
+    codec = Codec(Schema((Feature("n", pa.int64(), required=True), Feature("x", pa.binary()))))
+    real = pa.record_batch({"n": [1, 2, 300], "x": [bytes(10), bytes(1), bytes(19)]})
+    found = codec.record_offsets(real.set_column(1, "x", stand_in))
+    assert found.tolist() == codec.encode(real).offsets.tolist()
+    with pytest.raises(RowsError) as caught:
+        codec.record_offsets(pa.record_batch({"n": [1, None, 3], "x": stand_in}))
+    assert [fault.row for fault in caught.value.faults] == [1]
 
 
 def test_a_column_too_long_for_its_offsets_is_an_error():

@@ -39,6 +39,7 @@ def check_rows(rng, schema, rows):
     expected = [reference.framed(reference.record(schema, row)) for row in rows]
     assert block.data.tobytes() == b"".join(expected)
     assert np.diff(block.offsets).tolist() == list(map(len, expected))
+    assert np.array_equal(codec.record_offsets(batch), block.offsets)
     decoded = codec.decode(block)
     decoded.validate(full=True)
     assert decoded.schema.equals(schema.to_arrow(), check_metadata=True)

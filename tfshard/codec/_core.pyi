@@ -51,13 +51,14 @@ def encode(
     columns: tuple[FlatColumn, ...],
     record: int,
     offsets: _Buffer,
-    allocate: Callable[[int, list[tuple[int, bool]]], Bytes],
+    allocate: Callable[[int, list[tuple[int, bool]]], Bytes] | None,
     /,
-) -> tuple[Bytes, list[tuple[int, bool]]] | None:
+) -> tuple[Any, list[tuple[int, bool]]] | None:
     """Fills `offsets`, asks `allocate` for a buffer, and writes the records into it.
 
     The list gives each column's bytes, and whether it has text that is not UTF-8. Returns None if
-    a FlatColumn's offsets point outside its values.
+    a FlatColumn's offsets point outside its values. Without `allocate` it writes no records, and
+    gives None for the buffer.
     """
 
 def decode(

@@ -6,6 +6,7 @@ from functools import cached_property, lru_cache, partial
 import pyarrow as pa
 
 from tfshard.codec.block import Block, RecordError
+from tfshard.codec.buffers import Offsets
 from tfshard.codec.decoder import Decoder
 from tfshard.codec.encoder import Encoder
 from tfshard.codec.measure import measure_columns
@@ -50,6 +51,13 @@ class Codec:
         """Encodes as `encode` does, and also return each feature's Statistics."""
         block, arrays, sizes, plain = self._encoder.run(batch)
         return block, measure_columns(self.schema.features, arrays, sizes, plain)
+
+    def record_offsets(self, batch: pa.RecordBatch) -> Offsets:
+        """Returns `encode(batch).offsets` without writing a record. Raises as `encode` does.
+
+        It reads the lengths of a binary column's values, but not their bytes.
+        """
+        return self._encoder.record_offsets(batch)
 
     def decode(self, block: Block, columns: Iterable[str] | None = None) -> pa.RecordBatch:
         """Checks every CRC, and decodes only these columns.

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from tfshard.codec import _core
 from tfshard.codec.block import RECORD_KINDS, Block, oversized
-from tfshard.codec.buffers import Bytes, allocate, bits_of, take
+from tfshard.codec.buffers import Bytes, Offsets, allocate, bits_of, take
 from tfshard.codec.columns import FlatColumn
 from tfshard.codec.flatten import ColumnFlattener
 from tfshard.codec.lists import damaged_offsets_error, owner
@@ -30,6 +30,12 @@ class EncodedBatch(NamedTuple):
     plain: list[tuple[ValueBuffers, Bitmap] | None]  # its buffers, if it needed no flattening
 
 
+class _FlatBatch(NamedTuple):
+    columns: tuple[FlatColumn, ...]
+    features: list[int]  # which one each FlatColumn belongs to
+    plain: list[tuple[ValueBuffers, Bitmap] | None]  # as in EncodedBatch
+
+
 class Encoder:
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
@@ -47,15 +53,31 @@ class Encoder:
         try:
             return self._encode(batch.columns, batch.num_rows)
         except RowsError as error:
-            faults = {fault.row: fault for fault in reversed(error.faults)}
+            faults = list(error.faults)
         # Sizes and text are checked only once the rest is in order.
-        rest = np.setdiff1d(np.arange(batch.num_rows), list(faults))
+        rest = _other_rows(batch, faults)
+        faults += self._sizing_faults([take(array, rest) for array in batch.columns], rest)
+        raise _first_of_each_row(faults)
+
+    def record_offsets(self, batch: pa.RecordBatch) -> Offsets:
+        self._require_schema(batch.schema)
         try:
-            self._encode([take(array, rest) for array in batch.columns], len(rest))
+            return self._size(batch.columns, batch.num_rows)
         except RowsError as error:
-            for fault in reversed(error.faults):
-                faults[int(rest[fault.row])] = replace(fault, row=int(rest[fault.row]))
-        raise RowsError([faults[row] for row in sorted(faults)])
+            faults = list(error.faults)
+        rest = _other_rows(batch, faults)
+        for rows in np.split(rest, np.flatnonzero(np.diff(rest) > 1) + 1):
+            if len(rows):  # a slice reads no value, where `take` would
+                faults += self._sizing_faults(batch.slice(rows[0], len(rows)).columns, rows)
+        raise _first_of_each_row(faults)
+
+    def _sizing_faults(self, arrays: list[pa.Array], rows: Offsets) -> list[RowFault]:
+        """Returns the faults of these columns, whose rows have the numbers `rows`."""
+        try:
+            self._size(arrays, len(rows))
+        except RowsError as error:
+            return [replace(fault, row=int(rows[fault.row])) for fault in error.faults]
+        return []
 
     def _require_schema(self, found: pa.Schema) -> None:
         if found.names != self.names:
@@ -68,10 +90,10 @@ class Encoder:
                     f"found {type_name(type)}."
                 )
 
-    def _encode(self, arrays: list[pa.Array], rows: int) -> EncodedBatch:
+    def _flatten(self, arrays: list[pa.Array], rows: int) -> _FlatBatch:
         faults: list[RowFault] = []
         columns: list[FlatColumn] = []
-        features: list[int] = []  # which one each FlatColumn belongs to
+        features: list[int] = []
         plain: list[tuple[ValueBuffers, Bitmap] | None] = [None] * len(arrays)
         for number, (root, type, array) in enumerate(
             zip(self.roots, self.plain_types, arrays, strict=True)
@@ -85,24 +107,51 @@ class Encoder:
                 features += [number] * (len(columns) - len(features))
         if faults:
             raise RowsError(faults)
-        offsets = np.empty(rows + 1, np.int64)
+        return _FlatBatch(tuple(columns), features, plain)
+
+    def _require_usable(
+        self, flat: _FlatBatch, offsets: Offsets, described: list[tuple[int, bool]]
+    ) -> None:
+        """Raises RowsError for the rows that have bad text or are too large."""
+        faults: list[RowFault] = []
+        for column, number, (_, is_bad) in zip(flat.columns, flat.features, described, strict=True):
+            if is_bad:
+                faults.extend(_bad_text(column, self.names[number]))
+        if found := faults + oversized(offsets):
+            raise RowsError(found)
+
+    def _size(self, arrays: list[pa.Array], rows: int) -> Offsets:
+        flat, offsets = self._flatten(arrays, rows), np.empty(rows + 1, np.int64)
+        result = _core.encode(flat.columns, self.record, offsets, None)
+        if result is None:
+            raise damaged_offsets_error()
+        self._require_usable(flat, offsets, result[1])
+        return offsets
+
+    def _encode(self, arrays: list[pa.Array], rows: int) -> EncodedBatch:
+        flat, offsets = self._flatten(arrays, rows), np.empty(rows + 1, np.int64)
 
         def allocate_if_usable(size: int, described: list[tuple[int, bool]]) -> Bytes:
-            for column, number, (_, has_bad_text) in zip(columns, features, described, strict=True):
-                if has_bad_text:
-                    faults.extend(_bad_text(column, self.names[number]))
-            if found := faults + oversized(offsets):
-                raise RowsError(found)
+            self._require_usable(flat, offsets, described)
             return allocate(size)
 
-        result = _core.encode(tuple(columns), self.record, offsets, allocate_if_usable)
+        result = _core.encode(flat.columns, self.record, offsets, allocate_if_usable)
         if result is None:
             raise damaged_offsets_error()
         data, described = result
         sizes = [0] * len(arrays)
-        for number, (size, _) in zip(features, described, strict=True):
+        for number, (size, _) in zip(flat.features, described, strict=True):
             sizes[number] += size
-        return EncodedBatch(Block(data[: offsets[-1]], offsets), arrays, sizes, plain)
+        return EncodedBatch(Block(data[: offsets[-1]], offsets), arrays, sizes, flat.plain)
+
+
+def _other_rows(batch: pa.RecordBatch, faults: list[RowFault]) -> Offsets:
+    return np.setdiff1d(np.arange(batch.num_rows), [fault.row for fault in faults])
+
+
+def _first_of_each_row(faults: list[RowFault]) -> RowsError:
+    first = {fault.row: fault for fault in reversed(faults)}
+    return RowsError([first[row] for row in sorted(first)])
 
 
 def _bad_text(column: FlatColumn, name: str) -> Iterator[RowFault]:

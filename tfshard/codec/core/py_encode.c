@@ -59,6 +59,7 @@ static PyObject *run_encoder(Views *views, Encoder *encoder, PyObject *allocate)
     if (status == ENCODE_UNSOUND) return Py_NewRef(Py_None);
     size_t needed = (size_t)encoder->offsets[encoder->rows] + WRITE_SLACK, size;
     PyObject *described = describe_columns(encoder);
+    if (allocate == Py_None) return described ? Py_BuildValue("ON", Py_None, described) : NULL;
     PyObject *buffer =
         described ? PyObject_CallFunction(allocate, "nO", (Py_ssize_t)needed, described) : NULL;
     uint8_t *out = views_write(views, buffer, 1, &size);
