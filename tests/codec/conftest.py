@@ -2,7 +2,7 @@ import pytest
 
 from tfshard.codec import _core
 
-CPU_LEVELS = ["portable", "crc", "avx2", "avx512"]
+CPU_LEVELS = ["portable", "crc", "clmul", "avx2", "avx512"]
 
 
 @pytest.fixture(params=CPU_LEVELS[: _core.limit_cpu_level(len(CPU_LEVELS)) + 1])

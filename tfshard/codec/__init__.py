@@ -10,6 +10,7 @@ except ImportError as error:
         "at hand; in a checkout, run `python setup.py build_ext --inplace`."
     ) from None
 
+from tfshard.codec._core import crc32c
 from tfshard.codec.block import MAX_RECORD_BYTES, Block, BlockScan, RecordError, find_header, scan
 from tfshard.codec.codec import Codec
 from tfshard.codec.ranges import hash_bytes, read_ranges
@@ -20,6 +21,7 @@ __all__ = [
     "BlockScan",
     "Codec",
     "RecordError",
+    "crc32c",
     "find_header",
     "hash_bytes",
     "read_ranges",

@@ -14,8 +14,11 @@ _Buffer: TypeAlias = Any
 def limit_cpu_level(limit: int, /) -> int:
     """Limit the CPU features, for tests, and return the level now in use.
 
-    0 is plain C, 1 adds CRC32C, 2 AVX2 and 3 AVX-512.
+    0 is plain C, 1 adds CRC32C, 2 carry-less multiplication, 3 AVX2 and 4 AVX-512.
     """
+
+def crc32c(data: _Buffer, crc: int = 0, /) -> int:
+    """Returns the CRC32C of some bytes whose own is `crc`, followed by `data`."""
 
 def seal(data: _Buffer, offsets: _Buffer, /) -> None:
     """Writes each record's length and CRCs around its payload."""

@@ -10,8 +10,9 @@ CpuLevel cpu_best_level(void) {
 #if defined(__x86_64__)
 #define HAS(feature) __builtin_cpu_supports(feature)
     if (!HAS("sse4.2")) return CPU_PORTABLE;
+    if (!HAS("pclmul")) return CPU_CRC;
     /* Every processor with BMI2 has LZCNT, which not every compiler can ask about. */
-    if (!(HAS("avx2") && HAS("bmi") && HAS("bmi2") && HAS("popcnt"))) return CPU_CRC;
+    if (!(HAS("avx2") && HAS("bmi") && HAS("bmi2") && HAS("popcnt"))) return CPU_CLMUL;
     bool avx512 = HAS("avx512f") && HAS("avx512bw") && HAS("avx512cd") && HAS("avx512dq") &&
                   HAS("avx512vl") && HAS("avx512vbmi") && HAS("avx512vbmi2");
     return avx512 ? CPU_AVX512 : CPU_AVX2;

@@ -8,7 +8,12 @@
 /* Fills the tables. Call it once, before any other function here. */
 void crc32c_init(void);
 
-uint32_t crc32c(const uint8_t *data, size_t size);
+/* Returns the CRC of some bytes whose own is `crc`, followed by these. */
+uint32_t crc32c_extend(uint32_t crc, const uint8_t *data, size_t size);
+
+static inline uint32_t crc32c(const uint8_t *data, size_t size) {
+    return crc32c_extend(0, data, size);
+}
 
 /* The form that records store. */
 static inline uint32_t masked_crc32c(const uint8_t *data, size_t size) {

@@ -1,5 +1,24 @@
-/* Bindings for frame.h. */
+/* Bindings for frame.h and crc32c.h. */
 #include "py_views.h"
+
+#include "crc32c.h"
+
+/* Taking the GIL back can cost more than summing this much. */
+enum { CRC_BYTES_WITH_GIL = 64 << 10 };
+
+static PyObject *checksum(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *data_object;
+    unsigned int crc = 0;
+    if (!PyArg_ParseTuple(args, "O|I", &data_object, &crc)) return NULL;
+    Views views = {0};
+    size_t size;
+    const uint8_t *data = views_read(&views, data_object, 1, &size);
+    if (!data) return views_release(&views, NULL);
+    PyThreadState *thread = size > CRC_BYTES_WITH_GIL ? PyEval_SaveThread() : NULL;
+    crc = crc32c_extend(crc, data, size);
+    if (thread) PyEval_RestoreThread(thread);
+    return views_release(&views, PyLong_FromUnsignedLong(crc));
+}
 
 static PyObject *seal(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *data_object, *offsets_object;
@@ -72,6 +91,7 @@ static PyObject *find_header(PyObject *Py_UNUSED(module), PyObject *args) {
 }
 
 PyMethodDef frame_methods[] = {
+    {"crc32c", checksum, METH_VARARGS, NULL},
     {"seal", seal, METH_VARARGS, NULL},
     {"check", check, METH_VARARGS, NULL},
     {"scan", scan, METH_VARARGS, NULL},
