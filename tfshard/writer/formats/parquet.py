@@ -1,7 +1,8 @@
 """Parquet shards, which hold the records' rows with their original types."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -19,8 +20,16 @@ from tfshard.schemas.schema import FEATURE_METADATA
 from tfshard.schemas.type_names import type_name
 from tfshard.schemas.widening import with_children
 from tfshard.storage import File, Store
+from tfshard.storage.files import Writer
 from tfshard.storage.urls import display_url
-from tfshard.writer.formats.shard_format import ContentCheck, ShardFormat, WrittenShard
+from tfshard.writer.formats.record_queue import RecordQueue
+from tfshard.writer.formats.shard_format import (
+    ContentCheck,
+    OpenShard,
+    ShardFormat,
+    WrittenShard,
+    create_shard_file,
+)
 
 ROW_GROUP_BYTES = 32 << 20  # of records
 _PAGE_BYTES = 1 << 20
@@ -36,17 +45,23 @@ class ParquetShards(ShardFormat):
         super().__init__(schema, compression, with_nulls)
         self._columns = parquet_schema(schema, with_nulls)
 
+    @property
+    def depends_on_nulls(self) -> bool:
+        types = (_decoded_type(feature.type) for feature in self.schema)
+        return any(_stored_type(type, True) != _stored_type(type, False) for type in types)
+
     def size_on_disk(self, block: Block) -> int:
         sink = pa.MockOutputStream()
         write_parquet(sink, [block], self.schema, self._columns, self.compression)
         return int(sink.size())
 
-    def write(
-        self, store: Store, url: str, index_url: str, blocks: Iterable[Block]
-    ) -> WrittenShard:
-        with store.create(url, checksum=True) as out:
-            rows = write_parquet(out, blocks, self.schema, self._columns, self.compression)
-            return WrittenShard(rows, out.size, out.crc32c)
+    @contextmanager
+    def open(self, store: Store, url: str, index_url: str) -> Iterator[OpenShard]:
+        with (
+            create_shard_file(store, url) as (file, publish),
+            closing(_RowGroupWriter(file, self.schema, self._columns, self.compression)) as groups,
+        ):
+            yield _OpenParquetShard(file, groups, publish)
 
     @staticmethod
     def verify(
@@ -111,53 +126,98 @@ def write_parquet(
     sink: Any, blocks: Iterable[Block], schema: Schema, stored: pa.Schema, compression: Compression
 ) -> int:
     """Writes records as rows, and returns their number. `stored` is from `parquet_schema`."""
-    # A null is next to nothing in a record, but takes its whole fixed size once it is decoded.
-    padded = [f.type for f, field in zip(schema, stored, strict=True) if f.type != field.type]
-    features = tuple(replace(feature, type=_decoded_type(feature.type)) for feature in schema)
-    codec = Codec(Schema(features, schema.record))
-    groups, rows = _row_groups(blocks, rows_at_once(padded)), 0
-    group = next(groups, Block.empty())
-    with pq.ParquetWriter(
-        sink,
-        stored,
-        compression="gzip" if compression == "gzip" else "snappy",
-        write_page_checksum=True,
-        # pyarrow ends a page only after this many values; 1,024 images would be one huge page.
-        write_batch_size=max(1, min(1024, _PAGE_BYTES * len(group) // max(group.nbytes, 1))),
-    ) as writer:
-        while len(group):
-            decoded = codec.decode(group)
-            del group  # or its memory would be held while the next one is gathered
-            columns = [cast(c, f.type) for c, f in zip(decoded.columns, stored, strict=True)]
-            try:
-                writer.write_batch(pa.RecordBatch.from_arrays(columns, schema=stored), len(decoded))
-            except pa.ArrowInvalid as error:  # such as seconds that overflow as milliseconds
-                raise DataError(
-                    f"Parquet cannot hold a value of these records ({quoted(error, 200)}). Leave "
-                    "its column out with --columns, or give it another type in a schema file."
-                ) from None
-            rows += len(decoded)
-            del decoded, columns
-            group = next(groups, Block.empty())
-    return rows
+    with closing(_RowGroupWriter(sink, schema, stored, compression)) as groups:
+        for block in blocks:
+            groups.add(block)
+        groups.finish()
+    return groups.rows
 
 
-def _row_groups(blocks: Iterable[Block], most_rows: int) -> Iterator[Block]:
+class _RowGroupWriter:
     """Cuts records into row groups, in a way that does not depend on where the blocks end."""
-    waiting: list[Block] = []
-    room, rows = ROW_GROUP_BYTES, most_rows
-    for block in blocks:
-        while block.nbytes >= room or len(block) >= rows:
-            count = min(int(block.offsets.searchsorted(room)), rows)
-            waiting.append(block.slice(0, count))
-            yield _concat_and_clear(waiting)
-            block, room, rows = block.slice(count, len(block)), ROW_GROUP_BYTES, most_rows
-        waiting.append(block)
-        room, rows = room - block.nbytes, rows - len(block)
-    yield _concat_and_clear(waiting)
+
+    def __init__(
+        self, sink: Any, schema: Schema, stored: pa.Schema, compression: Compression
+    ) -> None:
+        self.rows = 0
+        # A null is next to nothing in a record, but takes its whole fixed size once it is decoded.
+        padded = [f.type for f, field in zip(schema, stored, strict=True) if f.type != field.type]
+        self.most_rows = rows_at_once(padded)
+        features = tuple(replace(feature, type=_decoded_type(feature.type)) for feature in schema)
+        self._codec = Codec(Schema(features, schema.record))
+        self._sink, self._stored, self._compression = sink, stored, compression
+        self._waiting = RecordQueue()
+        self._writer: pq.ParquetWriter | None = None
+        self._values_at_once = 1
+
+    def add(self, block: Block) -> None:
+        self._waiting.append(block)
+        while self._waiting.holds(ROW_GROUP_BYTES, self.most_rows):
+            self._write_waiting()
+
+    def finish(self) -> None:
+        """Writes the records that still wait, and the footer."""
+        if self._waiting:
+            self._write_waiting()
+        self._started().close()
+
+    def close(self) -> None:
+        if self._writer:
+            self._writer.close()
+
+    def decode(self, group: Block) -> pa.RecordBatch:
+        """Returns the rows of the next row group."""
+        if not self._writer:
+            # pyarrow ends a page only after this many values; 1,024 images would be one huge page.
+            self._values_at_once = max(1, min(1024, _PAGE_BYTES * len(group) // group.nbytes))
+        decoded = self._codec.decode(group)
+        del group  # or its memory would be held while the columns are cast
+        columns = [cast(c, f.type) for c, f in zip(decoded.columns, self._stored, strict=True)]
+        with _explaining_lost_values():
+            return pa.RecordBatch.from_arrays(columns, schema=self._stored)
+
+    def write(self, rows: pa.RecordBatch) -> None:
+        """Writes one row group."""
+        with _explaining_lost_values():
+            self._started().write_batch(rows, len(rows))
+        self.rows += len(rows)
+
+    def _write_waiting(self) -> None:
+        self.write(self.decode(self._waiting.take(ROW_GROUP_BYTES, self.most_rows)))
+
+    def _started(self) -> pq.ParquetWriter:
+        self._writer = self._writer or self._new_writer(self._sink)
+        return self._writer
+
+    def _new_writer(self, sink: Any) -> pq.ParquetWriter:
+        return pq.ParquetWriter(
+            sink,
+            self._stored,
+            compression="gzip" if self._compression == "gzip" else "snappy",
+            write_page_checksum=True,
+            write_batch_size=self._values_at_once,
+        )
 
 
-def _concat_and_clear(blocks: list[Block]) -> Block:
-    whole = Block.concat(blocks)
-    blocks.clear()
-    return whole
+@contextmanager
+def _explaining_lost_values() -> Iterator[None]:
+    try:
+        yield
+    except pa.ArrowInvalid as error:  # such as seconds that overflow as milliseconds
+        raise DataError(
+            f"Parquet cannot hold a value of these records ({quoted(error, 200)}). Leave "
+            "its column out with --columns, or give it another type in a schema file."
+        ) from None
+
+
+class _OpenParquetShard(OpenShard):
+    def __init__(self, file: Writer, groups: _RowGroupWriter, publish: Callable[[], None]) -> None:
+        self._file, self._groups, self._publish = file, groups, publish
+
+    def add(self, block: Block) -> None:
+        self._groups.add(block)
+
+    def finish(self) -> WrittenShard:
+        self._groups.finish()
+        self._publish()
+        return WrittenShard(self._groups.rows, self._file.size, self._file.crc32c)

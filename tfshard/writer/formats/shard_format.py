@@ -1,7 +1,8 @@
 """The ShardFormat interface: how records become a shard, and how that shard is verified."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from importlib import import_module
 from typing import ClassVar
@@ -11,6 +12,7 @@ from tfshard.format.manifest import Compression, Shard
 from tfshard.registry import SHARD_FORMATS
 from tfshard.schemas import Schema
 from tfshard.storage import File, Store
+from tfshard.storage.files import Writer
 
 ContentCheck = Callable[[File], list[str]]  # gives the problems in a shard's own bytes
 
@@ -23,6 +25,18 @@ class WrittenShard:
     bytes: int  # on disk
     crc32c: int
     compression: Compression = "none"  # of the file as a whole
+
+
+class OpenShard(ABC):
+    """A shard that is being written. Where the blocks end changes no byte."""
+
+    @abstractmethod
+    def add(self, block: Block) -> None:
+        """Adds the next records. The shard may hold on to the block."""
+
+    @abstractmethod
+    def finish(self) -> WrittenShard:
+        """Makes the shard durable, and then its index if it has one."""
 
 
 class ShardFormat(ABC):
@@ -48,15 +62,27 @@ class ShardFormat(ABC):
         """Whether a shard takes exactly its records' bytes, so that nothing need be estimated."""
         return False
 
+    @property
+    def depends_on_nulls(self) -> bool:
+        """Whether `with_nulls` could change the shards of this schema."""
+        return False
+
     @abstractmethod
     def size_on_disk(self, block: Block) -> int:
         """Returns the size of a shard that holds just these records."""
 
     @abstractmethod
+    def open(self, store: Store, url: str, index_url: str) -> AbstractContextManager[OpenShard]:
+        """Starts a shard. Leaving the context before `finish` leaves no file."""
+
     def write(
         self, store: Store, url: str, index_url: str, blocks: Iterable[Block]
     ) -> WrittenShard:
         """Writes a shard, and its index if it has one. Where the blocks end changes no byte."""
+        with self.open(store, url, index_url) as shard:
+            for block in blocks:
+                shard.add(block)
+            return shard.finish()
 
     @staticmethod
     @abstractmethod
@@ -64,6 +90,18 @@ class ShardFormat(ABC):
         store: Store, folder: str, shard: Shard, quick: bool
     ) -> tuple[list[str], ContentCheck]:
         """Returns the problems of a shard's index, and the check for the shard itself."""
+
+
+class _UnfinishedError(Exception):
+    """Makes `Store.create` discard its file."""
+
+
+@contextmanager
+def create_shard_file(store: Store, url: str) -> Iterator[tuple[Writer, Callable[[], None]]]:
+    """Yields a new file and the function that publishes it. Without that call it is discarded."""
+    with suppress(_UnfinishedError), ExitStack() as stack:
+        yield stack.enter_context(store.create(url, checksum=True)), stack.close
+        raise _UnfinishedError
 
 
 def shard_format_named(name: str) -> type[ShardFormat]:

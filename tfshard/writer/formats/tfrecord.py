@@ -1,6 +1,7 @@
 """TFRecord shards, each with its index."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 
 from tfshard.codec import Block
 from tfshard.codec.compression import FLUSH_BYTES, Deflater
@@ -8,7 +9,14 @@ from tfshard.format.index import IndexWriter
 from tfshard.format.manifest import Compression, Shard
 from tfshard.reader.shard_reader import ShardReader
 from tfshard.storage import Store
-from tfshard.writer.formats.shard_format import ContentCheck, ShardFormat, WrittenShard
+from tfshard.storage.files import Writer
+from tfshard.writer.formats.shard_format import (
+    ContentCheck,
+    OpenShard,
+    ShardFormat,
+    WrittenShard,
+    create_shard_file,
+)
 from tfshard.writer.formats.tfrecord_check import check_records, index_problems
 
 
@@ -30,10 +38,8 @@ class TFRecordShards(ShardFormat):
         deflater.finish()
         return len(deflater.drain()[0])
 
-    def write(
-        self, store: Store, url: str, index_url: str, blocks: Iterable[Block]
-    ) -> WrittenShard:
-        return write_shard(store, url, index_url, blocks, self.compression)
+    def open(self, store: Store, url: str, index_url: str) -> AbstractContextManager[OpenShard]:
+        return _open_shard(store, url, index_url, self.compression)
 
     @staticmethod
     def verify(
@@ -52,25 +58,57 @@ def write_shard(
     store: Store, url: str, index_url: str, blocks: Iterable[Block], compression: Compression
 ) -> WrittenShard:
     """Writes a shard and its index. Where the blocks end changes no byte."""
-    deflater = None if compression == "none" else Deflater(compression)
-    with IndexWriter(compression, FLUSH_BYTES if deflater else 0) as index:
-        with store.create(url, checksum=True) as shard:
+    with _open_shard(store, url, index_url, compression) as shard:
+        for block in blocks:
+            shard.add(block)
+        return shard.finish()
 
-            def drain(deflater: Deflater) -> None:
-                compressed, points = deflater.drain()
-                shard.write(compressed)
-                index.add_points(points)
 
-            for block in blocks:
-                index.add(block.offsets, block.payload_crcs())
-                if deflater:
-                    deflater.write(block.data.data)
-                    drain(deflater)
-                else:
-                    shard.write(block.data.data)
-            if deflater:
-                deflater.finish()
-                drain(deflater)
-            written = WrittenShard(index.records, shard.size, shard.crc32c, compression)
-        index.write(store, index_url, written.bytes, written.crc32c)
-    return written
+@contextmanager
+def _open_shard(
+    store: Store, url: str, index_url: str, compression: Compression
+) -> Iterator[OpenShard]:
+    with (
+        IndexWriter(compression, 0 if compression == "none" else FLUSH_BYTES) as index,
+        create_shard_file(store, url) as (file, publish),
+    ):
+
+        def publish_both() -> None:
+            publish()
+            index.write(store, index_url, file.size, file.crc32c)
+
+        yield _OpenTFRecordShard(file, index, compression, publish_both)
+
+
+class _OpenTFRecordShard(OpenShard):
+    def __init__(
+        self,
+        file: Writer,
+        index: IndexWriter,
+        compression: Compression,
+        publish: Callable[[], None],
+    ) -> None:
+        self._file, self._index, self._publish = file, index, publish
+        self._compression = compression
+        self._deflater = None if compression == "none" else Deflater(compression)
+
+    def add(self, block: Block) -> None:
+        self._index.add(block.offsets, block.payload_crcs())
+        if self._deflater:
+            self._deflater.write(block.data.data)
+            self._drain(self._deflater)
+        else:
+            self._file.write(block.data.data)
+
+    def finish(self) -> WrittenShard:
+        if self._deflater:
+            self._deflater.finish()
+            self._drain(self._deflater)
+        self._publish()
+        file = self._file
+        return WrittenShard(self._index.records, file.size, file.crc32c, self._compression)
+
+    def _drain(self, deflater: Deflater) -> None:
+        compressed, points = deflater.drain()
+        self._file.write(compressed)
+        self._index.add_points(points)
