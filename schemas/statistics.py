@@ -7,6 +7,7 @@ from typing import TypeVar
 import msgspec
 
 Number = TypeVar("Number", int, int | float)
+PartMeans = list[tuple[int, float]]  # the count and mean of each part that has finite numbers
 
 
 class Statistics(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -36,7 +37,7 @@ class Statistics(msgspec.Struct, frozen=True, omit_defaults=True):
         count = self.count + other.count
         mean = other.mean if self.mean is None else self.mean
         if self.mean is not None and other.mean is not None:
-            mean = self.mean * (self.count / count) + other.mean * (other.count / count)
+            mean = _joint_mean(self.count, self.mean, other.count, other.mean)
         return Statistics(
             nulls=self.nulls + other.nulls,
             bytes=self.bytes + other.bytes,
@@ -50,6 +51,20 @@ class Statistics(msgspec.Struct, frozen=True, omit_defaults=True):
             total_length=self.total_length + other.total_length,
             null_items=_add_null_items(self, other),
         )
+
+
+def _joint_mean(count: int, mean: float, other_count: int, other_mean: float) -> float:
+    total = count + other_count
+    return mean * (count / total) + other_mean * (other_count / total)
+
+
+def mean_after(before: Statistics, parts: PartMeans) -> float | None:
+    """Returns the mean that adding the parts to `before` gives, one after the other."""
+    count, mean = before.count, before.mean
+    for part_count, part_mean in parts:
+        mean = part_mean if mean is None else _joint_mean(count, mean, part_count, part_mean)
+        count += part_count
+    return mean
 
 
 def _add_null_items(a: Statistics, b: Statistics) -> dict[str, int] | None:

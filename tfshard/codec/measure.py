@@ -33,7 +33,7 @@ def measure_columns(
     pairs: list[tuple[_Request | None, _Request | None]] = []
     for feature, array, known in zip(features, arrays, plain, strict=True):
         if known is None:
-            pairs.append(_requests(feature, array))
+            pairs.append(summary_requests(feature, array))
         else:
             pairs.append((None, known) if known[0].type[0] in _STRINGS else (known, None))
     # One call, so that the GIL changes hands once.
@@ -96,7 +96,7 @@ def _null_items(array: pa.Array, key: str, hidden: int | None) -> Iterator[tuple
 _NO_SUMMARY = (0, 0, 0, 0, 0.0, 0.0)
 
 
-def _requests(feature: Feature, array: pa.Array) -> tuple[_Request | None, _Request | None]:
+def summary_requests(feature: Feature, array: pa.Array) -> tuple[_Request | None, _Request | None]:
     """Returns what to summarize of a feature: its numbers and its lengths, where it has them."""
     if is_bytes(feature.type):
         return None, to_values(array, value_type(array.type))

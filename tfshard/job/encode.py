@@ -1,26 +1,30 @@
 """Turns a segment into blocks of records: read, transform, assign to splits, encode."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
 from tfshard.codec import Block, Codec, RecordError
-from tfshard.errors import RowFault, RowsError
+from tfshard.codec.part_means import measure_part_means
+from tfshard.errors import DataError, RowFault, RowsError
 from tfshard.job import user_transform
 from tfshard.job.bad_rows import BadRowCollector, GoodRows
 from tfshard.job.context import JobContext
 from tfshard.job.encoding_plan import EncodingPlan
 from tfshard.job.survey import Segment
-from tfshard.job.table_reader import read_segment
+from tfshard.job.table_reader import read_segment_joined
+from tfshard.job.tiny_batches import JoinedRows
 from tfshard.job.transform_batches import conform_output, output_origin, transform_inputs
 from tfshard.options import DEFAULT_SPLIT
 from tfshard.schemas.conform import Conformer, batch_of
-from tfshard.schemas.statistics import Statistics
-from tfshard.sources.source import RecordSource, record_origin
+from tfshard.schemas.statistics import PartMeans, Statistics, add_statistics, mean_after
+from tfshard.sources.source import RecordSource, Rows, record_origin
 from tfshard.writer import splits
 from tfshard.writer.keys import Keys
 
@@ -34,6 +38,15 @@ class EncodedBlock:
     row_ids: Keys  # each row's number in the dataset's whole input, which decides its shuffle key
     statistics: dict[str, Statistics]
     changed_ids: Sequence[str] = ()  # the features whose whole numbers float32 has changed
+    part_means: Mapping[str, PartMeans] = field(default_factory=dict)  # of JoinedRows
+
+    def statistics_after(self, before: Mapping[str, Statistics]) -> dict[str, Statistics]:
+        """Returns the sum of its statistics and those of the split's earlier blocks."""
+        total = add_statistics([before, self.statistics])
+        for name, parts in self.part_means.items():
+            mean = mean_after(before.get(name, Statistics()), parts)
+            total[name] = msgspec.structs.replace(total[name], mean=mean)
+        return total
 
 
 class SegmentEncoder:
@@ -56,15 +69,24 @@ class SegmentEncoder:
     def __iter__(self) -> Iterator[EncodedBlock]:
         if self._encoding.keeps_records:
             return self._keep_records()
-        return self._encode_transformed() if self._context.transform else self._encode_rows()
+        if self._context.transform:
+            return self._encode_transformed()
+        layout = self._encoding.layout
+        return self._encode_rows(read_segment_joined(self._segment, layout, self._context))
 
-    def _encode_rows(self) -> Iterator[EncodedBlock]:
-        row_id = self._first_row_id
-        for rows in read_segment(self._segment, self._encoding.layout, self._context):
+    def _encode_rows(self, batches: Iterable[Rows]) -> Iterator[EncodedBlock]:
+        for rows in batches:
             good = self.bad_rows.good_rows(rows)
+            work = partial(self._encode_batch, self._first_row_id + self.rows_read)
+            blocks = None
+            if isinstance(rows, JoinedRows):
+                with suppress(DataError):
+                    blocks = work(good, rows.bounds)
+                if blocks is None:
+                    yield from self._encode_rows(rows.apart())
+                    continue
             self._count_rows(len(rows.batch))
-            yield from self.bad_rows.retry_without_bad(good, partial(self._encode_batch, row_id))
-            row_id += len(rows.batch)
+            yield from blocks or self.bad_rows.retry_without_bad(good, work)
 
     def _encode_transformed(self) -> Iterator[EncodedBlock]:
         context, encoding = self._context, self._encoding
@@ -87,8 +109,13 @@ class SegmentEncoder:
                 done += len(output)
             outputs_from[row] += done
 
-    def _encode_batch(self, first_row_id: int, good: GoodRows) -> list[EncodedBlock]:
-        """Encodes rows into a block for each split. Raises RowsError for those that are bad."""
+    def _encode_batch(
+        self, first_row_id: int, good: GoodRows, bounds: Sequence[int] = ()
+    ) -> list[EncodedBlock]:
+        """Encodes rows into a block for each split. Raises RowsError for those that are bad.
+
+        `bounds` are those of JoinedRows.
+        """
         if not len(good.batch):
             return []
         conformed = self._conform(good.batch)
@@ -103,7 +130,14 @@ class SegmentEncoder:
                     raise
                 raise RowsError([replace(f, row=int(rows[f.row])) for f in error.faults]) from None
             ids = row_ids if rows is None else row_ids[rows]
-            encoded.append(EncodedBlock(split, block, ids, statistics, conformed.changed_ids))
+            own = bounds if rows is None else np.searchsorted(rows, bounds).tolist()
+            means = {
+                feature.name: measure_part_means(feature, batch[feature.name], own)
+                for feature in (self._codec.schema if bounds and statistics else ())
+                if statistics[feature.name].count
+            }
+            changed_ids = conformed.changed_ids
+            encoded.append(EncodedBlock(split, block, ids, statistics, changed_ids, means))
         return encoded
 
     def _assign_splits(

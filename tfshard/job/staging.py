@@ -6,7 +6,7 @@ from tfshard.job.context import JobContext
 from tfshard.job.encode import SegmentEncoder
 from tfshard.job.encoding_plan import EncodingPlan
 from tfshard.job.survey import Segment
-from tfshard.schemas.statistics import Statistics, add_statistics
+from tfshard.schemas.statistics import Statistics
 from tfshard.storage import Writer
 from tfshard.writer import shuffle, splits
 from tfshard.writer.runs import Run, RunFolder, RunWriter
@@ -30,7 +30,7 @@ def stage_segment(
             keys = shuffle.shuffle_keys(encoded.row_ids, options.seed) if options.shuffle else None
             writer.add(encoded.split, encoded.block, keys)
             so_far = statistics.get(encoded.split, {})
-            statistics[encoded.split] = add_statistics([so_far, encoded.statistics])
+            statistics[encoded.split] = encoded.statistics_after(so_far)
             changed_ids |= dict.fromkeys(encoded.changed_ids)
             if len(statistics) > splits.MOST_SPLITS:
                 raise splits.too_many_splits(options.split_column)

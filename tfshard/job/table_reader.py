@@ -2,18 +2,21 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
+from itertools import chain
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfshard.errors import ChangedError, RowFault, quoted
+from tfshard.errors import ChangedError, DataError, RowFault, quoted
 from tfshard.job import hive
 from tfshard.job.context import JobContext
 from tfshard.job.embedding import embed
 from tfshard.job.input_table import INDEX, InputLayout, InputTable, ZippedTable, zipped_names
 from tfshard.job.survey import Segment
+from tfshard.job.tiny_batches import JoinedRows, bounds_of, concat_rows, gather_tiny
 from tfshard.schemas.casting import CAST_ERRORS
 from tfshard.schemas.conform import align, batch_of
 from tfshard.sources.batch_parts import LaterPart, as_part, slice_part
@@ -26,52 +29,105 @@ def read_segment(segment: Segment, layout: InputLayout, context: JobContext) -> 
     """Streams a segment's rows with the layout's columns, and checks that all are still there."""
     position = layout.segment_positions[segment.key]
     cursors = [_ZipCursor(table, position.first_row, layout, context) for table in layout.zipped]
-    names, embedded = layout.columns.names, context.options.embed
-    row = position.first_row
-
-    def selected(partition: Partition[object]) -> Iterator[Rows]:
-        nonlocal row
-        for rows in _read_partition(segment.format, partition, layout.table, layout, context):
-            if segment.source.is_spooled:
-                rows = replace(rows, origin=partial(_origin_in_memory, row))
-            row += len(rows.batch)
-            if row > position.first_row + position.rows:
-                return
-            for joined in _zip(rows, cursors):
-                is_selected = joined.batch.schema.names == names
-                yield joined if is_selected else replace(joined, batch=joined.batch.select(names))
-
+    reader, embedded = _SegmentReader(segment, layout, context), context.options.embed
     for partition in layout.partitions_of(segment):
+        aligned = map(reader.align, reader.read(partition))
+        selected = (reader.select(part) for rows in aligned for part in _zip(rows, cursors))
         if embedded:
             table = "./data" if segment.source.is_spooled else partition.file.url
-            yield from embed(selected(partition), embedded, table, context.store)
+            yield from embed(selected, embedded, table, context.store)
         else:
-            yield from selected(partition)
-    if row != position.first_row + position.rows:
-        raise ChangedError(
-            f"{display_url(segment.partitions[0].file.url)}: its rows no longer add up to the "
-            f"{position.rows:,} that were counted. It is damaged, or changed while the job ran."
-        )
+            yield from selected
+    reader.check_count()
+
+
+def read_segment_joined(
+    segment: Segment, layout: InputLayout, context: JobContext
+) -> Iterator[Rows]:
+    """As `read_segment`, but gives tiny batches as JoinedRows. No user's code may see these."""
+    if len(segment.partitions) == 1 or layout.zipped or context.options.embed:
+        yield from read_segment(segment, layout, context)
+        return
+    reader = _SegmentReader(segment, layout, context)
+
+    def apart(batches: list[Rows]) -> Iterator[Rows]:
+        return (reader.select(reader.align(rows)) for rows in batches)
+
+    for batches in gather_tiny(
+        chain.from_iterable(map(reader.read, layout.partitions_of(segment)))
+    ):
+        joined = None
+        if len(batches) > 1:
+            with suppress(DataError, pa.ArrowException):  # as for dictionaries that do not merge
+                joined = reader.select(reader.align(concat_rows(batches)))
+        if joined is None or joined.faults:
+            yield from apart(batches)
+        else:
+            bounds, parts = bounds_of(batches), partial(apart, batches)
+            yield JoinedRows(joined.batch, joined.origin, bounds=bounds, apart=parts)
+    reader.check_count()
+
+
+class _TableReader:
+    """Reads the partitions of the main input, or of one --zip table."""
+
+    def __init__(self, table: InputTable, layout: InputLayout, context: JobContext) -> None:
+        self._table, self._most_faults = table, context.options.max_bad_rows + 1
+        self._options_for = cache(partial(context.read_options, previous=layout.previous))
+
+    def read_keyed(self, format: str, partition: Partition[object]) -> Iterator[Rows]:
+        """Streams a partition's rows in their file's own types, with the hive keys."""
+        table, url = self._table, partition.file.url
+        source, options = source_named(format), self._options_for(format)
+        for rows in source.read(partition, table.inferred[format], options):
+            if len(rows.batch) and table.hive_keys:
+                yield replace(rows, batch=hive.with_keys(rows.batch, url, table.hive_keys))
+            elif len(rows.batch):
+                yield rows
+
+    def align(self, rows: Rows) -> Rows:
+        """Gives rows the column order and the types of their whole table."""
+        batch, faults = align(rows.batch, self._table.schema, self._most_faults)
+        return replace(rows, batch=batch, faults=[*rows.faults, *faults])
+
+
+class _SegmentReader(_TableReader):
+    """Reads a segment's partitions in order, and counts their rows."""
+
+    def __init__(self, segment: Segment, layout: InputLayout, context: JobContext) -> None:
+        super().__init__(layout.table, layout, context)
+        self._segment, self._names = segment, layout.columns.names
+        self._position = layout.segment_positions[segment.key]
+        self._count = 0
+
+    def read(self, partition: Partition[object]) -> Iterator[Rows]:
+        """Streams a partition's rows, but none past those that the survey counted."""
+        for rows in self.read_keyed(self._segment.format, partition):
+            if self._segment.source.is_spooled:
+                first_row = self._position.first_row + self._count
+                rows = replace(rows, origin=partial(_origin_in_memory, first_row))
+            self._count += len(rows.batch)
+            if self._count > self._position.rows:
+                return
+            yield rows
+
+    def select(self, rows: Rows) -> Rows:
+        """Leaves out the columns that the job does not use."""
+        is_selected = rows.batch.schema.names == self._names
+        return rows if is_selected else replace(rows, batch=rows.batch.select(self._names))
+
+    def check_count(self) -> None:
+        """Raises ChangedError unless exactly the surveyed rows were read."""
+        if self._count != self._position.rows:
+            raise ChangedError(
+                f"{display_url(self._segment.partitions[0].file.url)}: its rows no longer add up "
+                f"to the {self._position.rows:,} that were counted. It is damaged, or changed "
+                "while the job ran."
+            )
 
 
 def _origin_in_memory(first_row: int, row: int) -> RowOrigin:
     return RowOrigin("the data", f"row {first_row + row + 1:,}")
-
-
-def _read_partition(
-    format: str,
-    partition: Partition[object],
-    table: InputTable,
-    layout: InputLayout,
-    context: JobContext,
-) -> Iterator[Rows]:
-    """Streams a partition's rows with the hive keys and the types of its whole table."""
-    options = context.read_options(format, layout.previous)
-    for rows in source_named(format).read(partition, table.inferred[format], options):
-        if len(rows.batch):
-            batch = hive.with_keys(rows.batch, partition.file.url, table.hive_keys)
-            batch, faults = align(batch, table.schema, context.options.max_bad_rows + 1)
-            yield replace(rows, batch=batch, faults=[*rows.faults, *faults])
 
 
 class _ZipCursor:
@@ -87,8 +143,9 @@ class _ZipCursor:
     def _read(self, row: int, layout: InputLayout, context: JobContext) -> Iterator[Rows]:
         first = bisect_right(self.zipped.starts, row) - 1
         skip = row - self.zipped.starts[first]
+        reader = _TableReader(self.zipped.table, layout, context)
         for format, partition in self.zipped.partitions[first:]:
-            for rows in _read_partition(format, partition, self.zipped.table, layout, context):
+            for rows in map(reader.align, reader.read_keyed(format, partition)):
                 if skip < len(rows.batch):
                     yield slice_part(rows, skip, len(rows.batch))
                 skip = max(0, skip - len(rows.batch))
