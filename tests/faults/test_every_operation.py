@@ -1,11 +1,20 @@
 """The job is stopped, or fails, at each of its storage operations in turn."""
 
 import itertools
+import os
 import re
 
 import pytest
 
-from support.operations import Died, Script, die, fail, intercepted, lose_answer
+from support.operations import (
+    Died,
+    Script,
+    die,
+    fail,
+    intercepted,
+    lose_answer,
+    write_directly_from,
+)
 from support.scenes import MODES, PLACES, Scene
 from tfshard.errors import StorageError
 
@@ -62,3 +71,17 @@ def test_a_shuffled_and_compressed_job_with_a_bad_row_can_be_stopped_anywhere(tm
         source.write("1,too,many\n")
     assert any(name.startswith("_bad_rows/") for name in scene.outcome()[0])
     sweep(scene, [(die, changes)])
+
+
+@pytest.mark.skipif(not hasattr(os, "O_DIRECT"), reason="this system has no O_DIRECT")
+def test_a_job_that_writes_past_the_page_cache_can_fail_at_any_write(tmp_path, monkeypatch):
+    write_directly_from(64, monkeypatch)
+    scene = Scene(tmp_path, "disk", "overwrite")
+
+    def writes(operation):
+        return operation.name == "pwritev"
+
+    with intercepted(script := Script(counts=writes)):
+        scene.convert()
+    assert len(script.seen) >= 6
+    sweep(scene, [(die, changes), (fail, writes)])

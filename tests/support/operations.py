@@ -3,14 +3,15 @@
 import errno
 import os
 import threading
+from collections import deque
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 import pytest
 
-from tfshard.storage import local, local_files
+from tfshard.storage import direct_writing, local, local_files
 
-_CHANGING = {"link", "mkdir", "replace", "rmdir", "unlink"}
+_CHANGING = {"link", "mkdir", "pwritev", "replace", "rmdir", "unlink"}
 _OTHERS = {"fsync", "listdir", "open", "pread", "preadv", "stat"}
 
 
@@ -80,9 +81,16 @@ def intercepted(around, remote=False):
                         locks.pop()
 
             patch.setattr(local, "_locked", noted)
-            for module in (local, local_files):
+            for module in (direct_writing, local, local_files):
                 patch.setattr(module, "os", _Os(around, locks))
         yield
+
+
+def write_directly_from(size, monkeypatch):
+    """Makes files of more than `size` bytes go past the page cache, on any file system."""
+    monkeypatch.setattr(direct_writing, "BUFFER_BYTES", size)
+    monkeypatch.setattr(direct_writing, "_spare_buffers", deque(maxlen=4))
+    monkeypatch.setattr(direct_writing, "is_on_block_device", lambda descriptor: True)
 
 
 class Script:

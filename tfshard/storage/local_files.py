@@ -7,6 +7,8 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from tfshard.errors import NotFoundError, StorageError
+from tfshard.storage import direct_writing
+from tfshard.storage.direct_writing import DirectAppender
 from tfshard.storage.files import File, FileInfo, Writer, changed_error, not_found_error
 from tfshard.storage.urls import display_url
 
@@ -191,6 +193,7 @@ class LocalWriter(Writer):
         super().__init__(path, checksum)
         self._durable = durable
         self._written_back = 0
+        self._direct: DirectAppender | None = None
         self.folder, name = os.path.split(os.path.abspath(path))
         name = os.fsdecode(os.fsencode(name)[:230])  # a name may have 255 bytes
         self.temporary = os.path.join(self.folder, f".{name}.{os.urandom(6).hex()}.tmp")
@@ -210,9 +213,22 @@ class LocalWriter(Writer):
 
     def _append(self, view: memoryview) -> None:
         try:
-            self._file.write(view)
+            # A durable file that outgrows one buffer goes on past the page cache.
+            head = direct_writing.BUFFER_BYTES - (self.size - len(view))
+            if self._durable and 0 <= head < len(view):
+                self._file.write(view[:head])
+                self._file.flush()
+                self._direct = DirectAppender.start(self._file.fileno(), self._file.tell())
+                view = view[head:]
+            if self._direct:
+                self._direct.append(view)
+            else:
+                self._file.write(view)
+                self._start_write_back()
         except OSError as error:
             raise storage_error(error, "write", self.url) from error
+
+    def _start_write_back(self) -> None:
         waiting = self.size - self._written_back
         if self._durable and waiting >= _WRITE_BACK_BYTES and hasattr(os, "posix_fadvise"):
             # On dirty pages this starts the disk without waiting, so the last fsync is short.
@@ -223,6 +239,8 @@ class LocalWriter(Writer):
 
     def finish(self) -> None:
         """Flushes and closes the temporary file, without publishing it."""
+        if self._direct:
+            self._direct.finish()
         self._file.flush()
         if self._durable:
             os.fsync(self._file.fileno())
@@ -238,6 +256,8 @@ class LocalWriter(Writer):
             raise storage_error(error, "write", self.url) from error
 
     def discard(self) -> None:
+        if self._direct:
+            self._direct.stop()
         with suppress(OSError):
             self._file.close()
         with suppress(OSError):
