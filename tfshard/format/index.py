@@ -10,6 +10,7 @@ from typing import IO, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from tfshard.codec import crc32c
 from tfshard.errors import DataError, StorageError
 from tfshard.format.manifest import Compression
 from tfshard.storage import File, Store
@@ -67,7 +68,7 @@ class IndexHeader:
             self.shard_crc32c,
             self.flush_bytes,
         )
-        return fields + _CRC.pack(_crc32c(fields))
+        return fields + _CRC.pack(crc32c(fields))
 
 
 def entry_position(record: int) -> int:
@@ -96,7 +97,7 @@ def read_header(file: File) -> IndexHeader:
     if len(data) < HEADER_BYTES or not data.startswith(MAGIC):
         raise BadIndexError(f"{url}, byte 0: not a tfshard index")
     _, version, compression, *figures = _FIELDS.unpack_from(data)
-    if _CRC.unpack_from(data, _FIELDS.size)[0] != _crc32c(data[: _FIELDS.size]):
+    if _CRC.unpack_from(data, _FIELDS.size)[0] != crc32c(data[: _FIELDS.size]):
         raise BadIndexError(f"{url}, byte 0: the index's header does not match its checksum")
     if version != INDEX_VERSION or compression >= len(_COMPRESSIONS):
         raise BadIndexError(
@@ -118,7 +119,7 @@ def check_body(file: File) -> None:
     """Reads a whole index, whose header is sound, and compares it with its last four bytes."""
     end, crc = file.size - _CRC.size, 0
     for start in range(0, end, _CHUNK_BYTES):
-        crc = _crc32c(file.read(start, min(start + _CHUNK_BYTES, end)), crc)
+        crc = crc32c(file.read(start, min(start + _CHUNK_BYTES, end)), crc)
     if _CRC.pack(crc) != file.read(end, file.size):
         raise BadIndexError(f"{display_url(file.url)}: the index does not match its checksum")
 
@@ -177,7 +178,7 @@ class IndexWriter:
         with store.create(url) as writer:
             for part in self._parts(header):
                 writer.write(part)
-                crc = _crc32c(part, crc)
+                crc = crc32c(part, crc)
             writer.write(_CRC.pack(crc))
 
     def _parts(self, header: IndexHeader) -> Iterator[bytes]:
@@ -213,9 +214,3 @@ def _explaining_spool_errors() -> Iterator[None]:
             f"{tempfile.gettempdir()}: cannot keep an unfinished index there ({error.strerror}). "
             "Free some space, or set TMPDIR to another folder."
         ) from None
-
-
-def _crc32c(data: bytes, crc: int = 0) -> int:
-    import crc32c
-
-    return crc32c.crc32c(data, crc)

@@ -3,7 +3,7 @@
 import errno
 import io
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, BinaryIO, Self
 
@@ -150,6 +150,11 @@ class Writer(ABC):
         self.size = 0
         self.crc32c = 0  # of what was written so far, if a checksum is kept
         self._checksum = checksum
+        self._extend_crc32c: Callable[[memoryview, int], int] = _packaged_crc32c
+
+    def checksum_with(self, crc32c: Callable[[memoryview, int], int]) -> None:
+        """Takes the checksum with a quicker function: the codec's, which storage cannot import."""
+        self._extend_crc32c = crc32c
 
     def write(self, buffer: Any) -> int:
         """Writes all of a contiguous buffer, which the caller may then reuse."""
@@ -160,9 +165,7 @@ class Writer(ABC):
             return 0
         view = view.cast("B")
         if self._checksum:
-            import crc32c
-
-            self.crc32c = crc32c.crc32c(view, self.crc32c)
+            self.crc32c = self._extend_crc32c(view, self.crc32c)
         self.size += len(view)
         self._append(view)
         return len(view)
@@ -186,3 +189,9 @@ class Writer(ABC):
     @abstractmethod
     def discard(self) -> None:
         """Removes what was written. Never raises, as another error is being handled."""
+
+
+def _packaged_crc32c(view: memoryview, crc: int) -> int:
+    import crc32c
+
+    return crc32c.crc32c(view, crc)

@@ -4,7 +4,7 @@ A payload may itself hold TFRecord bytes, so a sound header proves little. What 
 of the file from one inside a payload is how the chain of records that follows it ends.
 """
 
-from tfshard.codec import MAX_RECORD_BYTES, find_header, scan
+from tfshard.codec import MAX_RECORD_BYTES, crc32c, find_header, scan
 from tfshard.codec.block import FOOTER_BYTES, FRAME_BYTES, HEADER_BYTES
 from tfshard.storage import File
 from tfshard.tfrecord.sniff import starts_with_header
@@ -135,8 +135,6 @@ class _PayloadChecksum:
         self.file, self.start, self.position, self.crc = file, start, start, 0
 
     def ends_record_at(self, end: int) -> bool:
-        from crc32c import crc32c
-
         stop = end - FOOTER_BYTES
         if stop < self.position or stop - self.start > MAX_RECORD_BYTES:
             return False

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import pyarrow as pa
 
+from tfshard.codec import crc32c
 from tfshard.storage import File
 from tfshard.tfrecord.stream import BLOCK_BYTES
 
@@ -55,8 +56,6 @@ class ChecksummedFile(WatchedFile):
         return self._crc32c
 
     def _add(self, data: memoryview) -> None:
-        from crc32c import crc32c
-
         self._crc32c = crc32c(data, self._crc32c)
         if self._advance:
             self._advance(len(data))

@@ -13,11 +13,10 @@ from typing import Self, TypeVar
 
 import msgspec
 import numpy as np
-from crc32c import crc32c
 from numpy.typing import NDArray
 
 from tfshard import storage
-from tfshard.codec import Block, RecordError
+from tfshard.codec import Block, RecordError, crc32c
 from tfshard.codec.buffers import allocate
 from tfshard.errors import ChangedError, NotFoundError, StorageError
 from tfshard.storage import File, Store, Writer
@@ -164,6 +163,7 @@ class RunFolder:
         if run := self._read_finished(name):
             return msgspec.structs.replace(run, reused=True)
         with self.store.create(self.url(name), durable=False) as out:
+            out.checksum_with(crc32c)  # an upload has one
             return write(out)
 
     def _read_finished(self, name: str) -> Run | None:

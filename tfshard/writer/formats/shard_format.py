@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import ClassVar
 
-from tfshard.codec import Block
+from tfshard.codec import Block, crc32c
 from tfshard.format.manifest import Compression, Shard
 from tfshard.registry import SHARD_FORMATS
 from tfshard.schemas import Schema
@@ -100,7 +100,9 @@ class _UnfinishedError(Exception):
 def create_shard_file(store: Store, url: str) -> Iterator[tuple[Writer, Callable[[], None]]]:
     """Yields a new file and the function that publishes it. Without that call it is discarded."""
     with suppress(_UnfinishedError), ExitStack() as stack:
-        yield stack.enter_context(store.create(url, checksum=True)), stack.close
+        file = stack.enter_context(store.create(url, checksum=True))
+        file.checksum_with(crc32c)
+        yield file, stack.close
         raise _UnfinishedError
 
 
