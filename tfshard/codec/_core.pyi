@@ -96,5 +96,51 @@ def parse_decimals(
 ) -> int:
     """Returns how many it read before the first that the type cannot hold exactly."""
 
-def follow_quotes(text: _Buffer, separators: _Buffer, places: _Buffer, outside: _Buffer, /) -> int:
+def follow_quotes(text: _Buffer, delimiter: bytes, places: _Buffer, outside: _Buffer, /) -> int:
     """Flags the places outside quotes. Gives the quote left open, -1 for none, -2 if irregular."""
+
+# Text, its quote or -1, the bounds of its cells, cells in a row, and whether a quote is doubled.
+_CsvGrid: TypeAlias = tuple[_Buffer, int, _Buffer, int, bool]
+_CsvWords: TypeAlias = tuple[_Buffer, _Buffer]  # their bytes, and int32 offsets
+
+def csv_split(
+    text: _Buffer, quote: int, bounds: _Buffer, width: int, delimiter: bytes, /
+) -> bool | None:
+    """Fills `bounds`, and gives whether a quote is doubled. None unless the rows are regular."""
+
+def csv_texts(
+    grid: _CsvGrid,
+    columns: _Buffer,
+    data: _Buffer,
+    offsets: _Buffer,
+    valid: _Buffer,
+    nulls: _Buffer,
+    /,
+) -> None:
+    """Writes the buffers of a string array for each column, one after another."""
+
+def csv_numbers(
+    grid: _CsvGrid,
+    columns: _Buffer,
+    null_words: _CsvWords,
+    decimal: bytes,
+    floats: bool,
+    values: _Buffer,
+    valid: _Buffer,
+    nulls: _Buffer,
+    /,
+) -> None:
+    """Writes an int64 or float64 array for each column. Its `nulls` is -1 if it has to give up."""
+
+def csv_samples(
+    grid: _CsvGrid,
+    columns: _Buffer,
+    null_words: _CsvWords,
+    data: _Buffer,
+    offsets: _Buffer,
+    rows: _Buffer,
+    counts: _Buffer,
+    stops: _Buffer,
+    /,
+) -> None:
+    """Writes the first cell of each form, with its row and count, and where each column's end."""

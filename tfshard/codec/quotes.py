@@ -9,14 +9,14 @@ _CLOSED, _IRREGULAR = -1, -2
 
 
 def follow_quotes(
-    text: bytes, separators: bytes, places: Offsets
+    text: bytes, delimiter: bytes, places: Offsets
 ) -> tuple[Flags, int | None] | None:
     """Returns which of these ascending places lie outside quotes, and where a quote is left open.
 
     Returns None unless the quotes open and close whole cells by turns.
     """
     outside = np.zeros(len(places), np.bool_)
-    left_open = _core.follow_quotes(text, separators, int64s(places), outside)
+    left_open = _core.follow_quotes(text, delimiter, int64s(places), outside)
     if left_open == _IRREGULAR:
         return None
     return outside, None if left_open == _CLOSED else left_open

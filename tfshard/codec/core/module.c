@@ -5,6 +5,7 @@
 #include "crc32c.h"
 #include "varints.h"
 
+extern PyMethodDef csv_methods[];
 extern PyMethodDef decimal_methods[];
 extern PyMethodDef decode_methods[];
 extern PyMethodDef encode_methods[];
@@ -17,6 +18,7 @@ extern PyMethodDef ranges_methods[];
 extern PyMethodDef summary_methods[];
 
 static PyMethodDef *const method_tables[] = {
+    csv_methods,
     decimal_methods, decode_methods,  encode_methods, frame_methods,  mapped_methods,
     objects_methods, observe_methods, quotes_methods, ranges_methods, summary_methods,
 };

@@ -1,27 +1,28 @@
 #include "quotes.h"
 
-static const uint8_t *next_quote(const uint8_t *at, const uint8_t *end) {
-    const uint8_t *found = at < end ? memchr(at, '"', (size_t)(end - at)) : NULL;
-    return found ? found : end;
-}
+#include "csv_window.h"
 
-int64_t quotes_follow(Cursor text, Cursor separators, const int64_t *places, size_t count,
+int64_t quotes_follow(Cursor text, uint8_t delimiter, const int64_t *places, size_t count,
                       uint8_t *outside) {
-    bool may_adjoin[256] = {['"'] = true};
-    for (; separators.at < separators.end; separators.at++) may_adjoin[*separators.at] = true;
-    const uint8_t *part = text.at, *opening = next_quote(text.at, text.end);
+    CsvDialect dialect = {delimiter, '"'};
+    CsvWindow window = CSV_START;
+    int64_t size = (int64_t)cursor_left(text), part = 0;
     size_t next = 0;
-    while (opening < text.end) {
-        uint8_t before = opening > text.at ? opening[-1] : '"';
-        if (!may_adjoin[before]) return QUOTES_IRREGULAR;
-        if (before != '"') part = opening; /* a doubled quote goes on with the same part */
-        const uint8_t *closing = next_quote(opening + 1, text.end);
-        for (; next < count && places[next] < closing - text.at; next++)
-            outside[next] = places[next] < opening - text.at;
-        if (closing == text.end) return part - text.at;
-        if (closing + 1 < text.end && !may_adjoin[closing[1]]) return QUOTES_IRREGULAR;
-        opening = next_quote(closing + 1, text.end);
+    for (int64_t at = 0; at < size; at += CSV_WINDOW) {
+        if (!window.quotes) { /* where quotes are rare, skip to the byte before the next */
+            const uint8_t *quote = memchr(text.at + at, '"', (size_t)(size - at));
+            if (!quote) break;
+            if (quote - text.at > at) at = quote - text.at - 1;
+            for (; next < count && places[next] < at; next++)
+                outside[next] = !(window.inside >> 63);
+        }
+        window = csv_window((Cursor){text.at + at, text.end}, dialect, window);
+        if (window.irregular) return QUOTES_IRREGULAR;
+        uint64_t openings = window.quotes & window.inside & ~window.doubled;
+        if (openings) part = at + 63 - __builtin_clzll(openings);
+        for (; next < count && places[next] < at + CSV_WINDOW; next++)
+            outside[next] = !(window.inside >> (((uint64_t)places[next] - (uint64_t)at) & 63) & 1);
     }
-    for (; next < count; next++) outside[next] = true;
-    return QUOTES_CLOSED;
+    for (; next < count; next++) outside[next] = !(window.inside >> 63);
+    return window.inside >> 63 ? part : QUOTES_CLOSED;
 }

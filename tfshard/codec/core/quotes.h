@@ -10,8 +10,8 @@ enum { QUOTES_CLOSED = -1, QUOTES_IRREGULAR = -2 };
  * whether it lies outside them.
  *
  * Returns where the quoted part starts that is still open at the end, or QUOTES_CLOSED. Gives up
- * with QUOTES_IRREGULAR at a quote that has neither a separator nor a quote on its outer side. */
-int64_t quotes_follow(Cursor text, Cursor separators, const int64_t *places, size_t count,
+ * with QUOTES_IRREGULAR at a quote that has no delimiter, line end or quote on its outer side. */
+int64_t quotes_follow(Cursor text, uint8_t delimiter, const int64_t *places, size_t count,
                       uint8_t *outside);
 
 #endif

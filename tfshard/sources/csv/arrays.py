@@ -1,11 +1,13 @@
 """Tests and edits arrays of text cells. Results are NumPy flags, and pandas is never imported."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tfshard.codec.buffers import Flags, bit_buffer, bools_of, offsets_of, validity_of
+from tfshard.codec.buffers import Flags, bit_buffer, bools_of, offsets_of, string_array, validity_of
 
 Ints = NDArray[np.int64]
 
@@ -43,6 +45,11 @@ def nullify(cells: pa.Array, unwanted: Flags) -> pa.Array:
     valid = np.concatenate([np.zeros(cells.offset, bool), present(cells) & ~unwanted])
     buffers = [bit_buffer(valid), *cells.buffers()[1:]]
     return pa.Array.from_buffers(cells.type, len(cells), buffers, offset=cells.offset)
+
+
+def without_nulls(cells: pa.Array, null: Sequence[str]) -> pa.Array:
+    """Returns the cells with a null for each marker of --null."""
+    return nullify(cells, among(cells, string_array(null))) if null else cells
 
 
 def bytes_of(cells: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int32]]:

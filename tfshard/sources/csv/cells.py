@@ -1,25 +1,24 @@
-"""Splits rows into cells of text. pyarrow does it, once anything irregular has been edited out."""
+"""Splits rows into cells, once anything irregular has been edited out of their text."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.csv
 
-from tfshard.codec.buffers import Flags, large_binary_array, string_array, take
+from tfshard.codec.buffers import Flags, large_binary_array, take
 from tfshard.errors import RowFault
 from tfshard.sources.csv import arrays
 from tfshard.sources.csv.advice import cell_count_advice, open_quote_advice
 from tfshard.sources.csv.arrays import Ints
 from tfshard.sources.csv.layout import CsvLayout
+from tfshard.sources.csv.parsing import CellTable, TextColumns, parse_rows
 from tfshard.sources.csv.quoting import spanned_lines
 from tfshard.sources.csv.rows import CsvBuffer, find_bytes, is_any, runs, text_stops
 from tfshard.sources.text.encoding import (
     ENCODING_ADVICE,
     decode_provisionally,
     decoding_fault,
-    is_utf8,
 )
 
 _BadRows = dict[int, tuple[str, str]]  # the reason and the advice, by row of the CsvBuffer
@@ -32,7 +31,7 @@ class Cells:
     Where a stray quote has made one bad row of many lines, each line counts as a row.
     """
 
-    columns: list[pa.Array]
+    table: CellTable
     starts: Ints  # of each row's text in the CsvBuffer
     stops: Ints
     rows: Ints  # the number of each in the CsvBuffer
@@ -57,10 +56,11 @@ def split_cells(
     bad = _undecodable(buffer, encoding)
     dialect = layout.dialect
     plain_escapes = dialect.escape and dialect.escape in buffer.skeleton
+    escaped = bool(dialect.escape) and dialect.escape in buffer.data
     if not (bad or filled.any() or len(buffer.loose) or dialect.padded or plain_escapes):
         try:
-            text = memoryview(buffer.data)[: buffer.size]
-            parsed = _parse(text, layout, columns, encoding, len(rows), buffer.data.isascii())
+            text = _as_utf8(buffer.own_data, buffer, encoding)
+            parsed = parse_rows(text, layout, columns, len(rows), escaped)
             return Cells(parsed, starts[rows], stops[rows], rows, {}, skipped_blanks)
         except pa.ArrowInvalid:
             pass  # some row has another number of cells
@@ -78,13 +78,15 @@ def split_cells(
     is_bad = np.zeros(len(buffer), bool)
     is_bad[list(bad)] = True
     dropped = blank | is_bad
-    parsed = _parse(edits.apply(dropped), layout, columns, encoding, (~dropped).sum(), False)
+    text = _as_utf8(edits.apply(dropped), buffer, encoding)
+    parsed = parse_rows(text, layout, columns, int((~dropped).sum()), escaped)
     cells = Cells(parsed, starts[rows], stops[rows], rows, bad, skipped_blanks)
     if not bad:
         return cells
     cells = _count_swallowed_lines(cells, buffer, layout, list(misshapen), list(left_open))
     good = ~is_bad[cells.rows]
-    return replace(cells, columns=[take(c, np.cumsum(good) - 1, good) for c in parsed])
+    texts = [take(column, np.cumsum(good) - 1, good) for column in parsed.texts(columns)]
+    return replace(cells, table=TextColumns(dict(zip(columns, texts, strict=True))))
 
 
 def _count_swallowed_lines(
@@ -171,10 +173,11 @@ def _count_skipped_blanks(buffer: CsvBuffer, blank: Flags, layout: CsvLayout) ->
 
 
 def _undecodable(buffer: CsvBuffer, encoding: str | None) -> _BadRows:
-    if encoding is None or buffer.data.isascii():
+    if encoding is None or buffer.is_ascii:
         return {}
-    whole = buffer.data[: buffer.size]
-    if is_utf8(whole) if encoding == "utf-8" else decoding_fault(whole, encoding) is None:
+    if encoding == "utf-8" and buffer.is_utf8:
+        return {}
+    if encoding != "utf-8" and not decoding_fault(bytes(buffer.own_data), encoding):
         return {}
     faults = {row: decoding_fault(buffer.text(row), encoding) for row in range(len(buffer))}
     return {row: (reason, ENCODING_ADVICE) for row, reason in faults.items() if reason}
@@ -242,44 +245,9 @@ def _unpad(edits: _TextEdits, layout: CsvLayout) -> None:
     edits.removals.append((starts[outer], stops[outer]))
 
 
-def _parse(
-    text: memoryview,
-    layout: CsvLayout,
-    columns: Sequence[int],
-    encoding: str | None,
-    rows: int,
-    is_ascii: bool,
-) -> list[pa.Array]:
-    if not rows:
-        return [string_array([])] * len(columns)
-    data: bytes | memoryview = text
-    if not is_ascii and encoding != "utf-8":
-        data = bytes(text)
-        if encoding or not is_utf8(data):
-            data = (data.decode(encoding) if encoding else decode_provisionally(data)).encode()
-    if data[:3] == b"\xef\xbb\xbf":  # pyarrow would take it for the file's BOM
-        data = b"\n" + data
-    names = [str(column) for column in range(layout.width)]
-    chosen = [names[column] for column in columns] or names[:1]  # none would mean all
-    table = pyarrow.csv.read_csv(
-        pa.BufferReader(data),
-        pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
-        pyarrow.csv.ParseOptions(
-            delimiter=layout.dialect.delimiter.decode(),
-            quote_char=layout.dialect.quote.decode() or False,
-            escape_char=layout.dialect.escape.decode() or False,
-            newlines_in_values=True,
-        ),
-        pyarrow.csv.ConvertOptions(
-            check_utf8=False,
-            column_types=dict.fromkeys(chosen, pa.string()),
-            include_columns=chosen,
-            null_values=[""],
-            strings_can_be_null=True,
-            quoted_strings_can_be_null=False,
-        ),
-    )
-    if table.num_rows != rows:
-        raise AssertionError(f"pyarrow found {table.num_rows} rows where we found {rows}")
-    parsed = [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
-    return parsed[: len(columns)]
+def _as_utf8(text: memoryview, buffer: CsvBuffer, encoding: str | None) -> bytes | memoryview:
+    """Returns the buffer's text, which may have been edited, in UTF-8."""
+    if buffer.is_ascii or encoding == "utf-8" or (encoding is None and buffer.is_utf8):
+        return text
+    data = bytes(text)
+    return (data.decode(encoding) if encoding else decode_provisionally(data)).encode()

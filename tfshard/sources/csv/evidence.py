@@ -8,10 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfshard.codec.buffers import Flags, numbers_of, string_array, take
+from tfshard.codec.buffers import Flags, int64s, numbers_of, string_array, take
+from tfshard.codec.csv_grid import CellSamples
 from tfshard.sources.csv import arrays
 from tfshard.sources.csv.arrays import Ints
 from tfshard.sources.csv.kinds import MISSING, UNCASTABLE, CellKind, classify
+from tfshard.sources.csv.parsing import CellTable
 from tfshard.sources.csv.quoting import QuoteCounts
 from tfshard.sources.csv.words import NULL_WORDS
 from tfshard.sources.text.encoding import EncodingEvidence
@@ -60,7 +62,7 @@ class CsvEvidence:
 
     def examine(
         self,
-        cells: Sequence[pa.Array],
+        table: CellTable,
         columns: Sequence[int],
         expected: Ints,
         null: Sequence[str],
@@ -69,21 +71,23 @@ class CsvEvidence:
         """Adds some rows. Like columns are joined, so wide tables cost no more than long ones."""
         groups = defaultdict(list)
         keys = ((self.kinds | expected) & _GROUPING_KINDS).tolist()
-        for array, column in zip(cells, columns, strict=True):
-            if array.null_count < len(array):
-                groups[keys[column]].append((array, column))
+        for column in columns:
+            groups[keys[column]].append(column)
         for key, members in groups.items():
-            joined = without_nulls(arrays.join([array for array, _ in members]), null)
-            self._examine_group(joined, np.array([column for _, column in members]), key, lines_of)
+            samples = table.samples(members, null)
+            if samples.texts.null_count < len(samples.texts):
+                self._examine_group(samples, np.array(members), key, lines_of)
 
-    def find_null_words(self, cells: pa.Array, columns: Ints, among: Flags | None = None) -> None:
+    def find_null_words(
+        self, cells: pa.Array, columns: Ints, stops: Ints, among: Flags | None = None
+    ) -> None:
         """Notes the words for a missing value in these joined columns, or `among` their cells."""
         if among is None:
             among = np.diff(arrays.bytes_of(cells)[1]) <= _LONGEST_NULL_WORD
         indices = np.flatnonzero(among)
         words = pc.index_in(take(cells, indices), _NULL_WORDS)
         found = arrays.present(words)
-        owners = columns[indices[found] // (len(cells) // len(columns))]
+        owners = columns[np.searchsorted(stops, indices[found], "right")]
         bits = 1 << numbers_of(words, np.int32)[found].astype(np.int64)
         np.bitwise_or.at(self.null_words, owners, bits)
 
@@ -94,34 +98,33 @@ class CsvEvidence:
         return columns
 
     def _examine_group(
-        self, cells: pa.Array, columns: Ints, expected: int, lines_of: Callable[[Ints], Ints]
+        self, samples: CellSamples, columns: Ints, expected: int, lines_of: Callable[[Ints], Ints]
     ) -> None:
-        rows = len(cells) // len(columns)
+        cells, starts = samples.texts, np.append(0, samples.stops[:-1])
+        filled = starts < samples.stops
+        columns, starts, stops = columns[filled], starts[filled], samples.stops[filled]
         found = [(int(kinds), mask) for kinds, mask in classify(cells, expected) if mask.any()]
         before = self.kinds[columns]
         for kinds, mask in found:
-            self.kinds[columns] |= mask.reshape(-1, rows).any(1) * kinds
+            self.kinds[columns] |= np.logical_or.reduceat(mask, starts) * kinds
         new = self.kinds[columns] & ~before
 
         def having(kind: int) -> Flags | None:
             masks = [mask for kinds, mask in found if kinds & kind]
-            return np.logical_or.reduce(masks).reshape(-1, rows) if masks else None
+            return np.logical_or.reduce(masks) if masks else None
 
         for counts, kind in zip(self.counts, map(int, COUNTED_KINDS), strict=True):
             if (cells_of_kind := having(kind)) is not None:
-                counts[columns] += np.add.reduce(cells_of_kind.view(np.uint8), 1, np.int32)
+                weights = samples.counts * cells_of_kind
+                counts[columns] += np.add.reduceat(weights, starts, dtype=np.int32)
         if (missing := having(int(MISSING))) is not None:
-            self.find_null_words(cells, columns, missing)
+            self.find_null_words(cells, columns, stops, missing)
         for kind in map(int, _SHOWN_KINDS):
             members = np.flatnonzero(new & kind)
             if len(members) and (cells_of_kind := having(kind)) is not None:
-                firsts = cells_of_kind[members].argmax(1)
-                texts = take(cells, members * rows + firsts)
-                texts = pc.utf8_slice_codeunits(texts, 0, _SHOWN_CHARACTERS)
+                indices = np.flatnonzero(cells_of_kind)
+                firsts = indices[np.searchsorted(indices, starts[members])]
+                texts = pc.utf8_slice_codeunits(take(cells, firsts), 0, _SHOWN_CHARACTERS)
                 texts = take(texts, np.arange(len(texts)))  # frees the room for whole cells
-                self.firsts.append(FirstCells(kind, columns[members], lines_of(firsts), texts))
-
-
-def without_nulls(cells: pa.Array, null: Sequence[str]) -> pa.Array:
-    """Returns the cells with a null for each marker of --null."""
-    return arrays.nullify(cells, arrays.among(cells, string_array(null))) if null else cells
+                lines = lines_of(int64s(samples.rows[firsts]))
+                self.firsts.append(FirstCells(kind, columns[members], lines, texts))

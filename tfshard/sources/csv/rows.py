@@ -17,6 +17,7 @@ from tfshard.codec.quotes import follow_quotes
 from tfshard.sources.csv.advice import open_quote_advice
 from tfshard.sources.csv.arrays import Ints
 from tfshard.sources.csv.dialect import Dialect
+from tfshard.sources.text.encoding import is_ascii, is_utf8
 from tfshard.sources.text.messages import RowBoundaryError
 
 MAX_ROW_BYTES = 256 << 20
@@ -56,6 +57,19 @@ class CsvBuffer:
     @property
     def view(self) -> Bytes:
         return np.frombuffer(self.skeleton, np.uint8, self.size)
+
+    @property
+    def own_data(self) -> memoryview:
+        """The text of the whole rows."""
+        return memoryview(self.data)[: self.size]
+
+    @cached_property
+    def is_ascii(self) -> bool:
+        return is_ascii(self.own_data)
+
+    @cached_property
+    def is_utf8(self) -> bool:
+        return is_utf8(self.own_data)
 
     @cached_property
     def edges(self) -> Ints:
@@ -108,7 +122,7 @@ def scan_rows(data: bytes, dialect: Dialect, final: bool) -> CsvBuffer:
     skeleton = dialect.skeleton(data)
     view = np.frombuffer(skeleton, np.uint8)
     edges, loose = None, _NONE
-    if well_formed := follow_quotes(skeleton, dialect.separators, breaks):
+    if well_formed := follow_quotes(skeleton, dialect.delimiter, breaks):
         ends_row, open_quote = well_formed
     else:
         edges, loose = _quoted_parts(view, dialect)

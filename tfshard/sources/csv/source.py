@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from tfshard.errors import DataError
-from tfshard.sources.csv.arrays import Ints
+from tfshard.sources.csv.arrays import Ints, without_nulls
 from tfshard.sources.csv.cells import Cells, split_cells
 from tfshard.sources.csv.columns import CsvHead, CsvPlan, fixed_types, infer_columns
-from tfshard.sources.csv.evidence import CsvEvidence, without_nulls
+from tfshard.sources.csv.evidence import CsvEvidence
 from tfshard.sources.csv.layout import find_layout
 from tfshard.sources.csv.quoting import count_quotes, spanned_lines
 from tfshard.sources.csv.rows import CsvBuffer, guess_start, row_buffers, scan_rows, split_buffer
@@ -65,7 +65,7 @@ class CsvSource(Source[CsvHead, CsvEvidence, CsvPlan]):
                 line = _file_line(partition, buffer.lines_before(cells.starts[fault.row]) + 1)
                 raise bad_row_error(line_place(partition.file, line), fault)
             _examine_quotes(buffer, head, cells, evidence)
-            if head.coding.encoding is None and not buffer.data.isascii():
+            if head.coding.encoding is None and not buffer.is_ascii:
                 evidence.encoding += EncodingEvidence.of(buffer.data[: buffer.size])
             evidence.skipped_blanks += cells.skipped_blanks
             rows += len(cells.rows)
@@ -92,11 +92,12 @@ class CsvSource(Source[CsvHead, CsvEvidence, CsvPlan]):
         all_names = inferred.schema.names
         names = [name for name in all_names if name in indices]
         formats = [plan.formats[head.layout.dialect.delimiter][name] for name in names]
+        columns = [indices[name] for name in names]
         for buffer in _row_buffers(partition, options):
-            cells = split_cells(buffer, head.layout, [indices[name] for name in names], encoding)
+            cells = split_cells(buffer, head.layout, columns, encoding)
             if not (rows := len(cells.rows)):
                 continue
-            values, faults = read_values(cells.columns, names, formats, options.text.null)
+            values, faults = read_values(cells.table, columns, names, formats, options.text.null)
             if len(names) < len(all_names):
                 found = dict(zip(names, values, strict=True))
                 values = [found.get(f.name) or pa.nulls(rows, f.type) for f in inferred.schema]
@@ -166,11 +167,11 @@ def _examine(
     # Prose is worth a look only in a file that writes missing values as words.
     prose = sorted(head.prose) if (head.null_words | evidence.null_words).any() else []
     cells = split_cells(buffer, head.layout, columns + prose, head.coding.chunk_encoding)
-    for column, texts in zip(prose, cells.columns[len(columns) :], strict=True):
-        if len(texts):
-            evidence.find_null_words(without_nulls(texts, options.text.null), np.array([column]))
+    for column, texts in zip(prose, cells.table.texts(prose), strict=True):
+        words = without_nulls(texts, options.text.null)
+        evidence.find_null_words(words, np.array([column]), np.array([len(words)]))
     evidence.examine(
-        cells.columns[: len(columns)],
+        cells.table,
         columns,
         head.expected,
         options.text.null,

@@ -15,10 +15,11 @@ from tfshard.errors import RowFault, printable, quoted
 from tfshard.schemas.mapping import KEPT_ADVICE
 from tfshard.schemas.type_names import type_name
 from tfshard.sources.csv import arrays, words
-from tfshard.sources.csv.evidence import without_nulls
+from tfshard.sources.csv.arrays import without_nulls
 from tfshard.sources.csv.kinds import tidy
 from tfshard.sources.csv.lists import LIST_SYNTAX, lists_as_json
 from tfshard.sources.csv.numbers import read_numbers, to_plain
+from tfshard.sources.csv.parsing import CellTable
 from tfshard.sources.csv.timestamps import DAY, NANOS, Timestamps, read_iso, read_timestamps
 from tfshard.sources.text.column_types import is_text
 
@@ -56,33 +57,43 @@ def is_readable(type: pa.DataType) -> bool:
 
 
 def read_values(
-    cells: Sequence[pa.Array],
+    table: CellTable,
+    columns: Sequence[int],
     names: Sequence[str],
     formats: Sequence[CellFormat],
     null: Sequence[str],
 ) -> tuple[list[pa.Array], list[RowFault]]:
     """Converts columns of cells. A cell that does not fit becomes null, and its row is bad."""
-    values = list(cells)
-    faults: dict[int, tuple[int, RowFault]] = {}  # by row, with the column
     groups = defaultdict(list)
-    for column, format in enumerate(formats):
-        groups[id(format)].append(column)
-    for columns in groups.values():
-        format, rows = formats[columns[0]], len(cells[0])
+    for position, format in enumerate(formats):
+        groups[id(format)].append(position)
+    values: dict[int, pa.Array] = {}  # by position in `columns`
+    for group in groups.values():
+        numbers = _ordinary_numbers(table, [columns[at] for at in group], formats[group[0]], null)
+        values |= {at: array for at, array in zip(group, numbers, strict=True) if array is not None}
+    unread = [at for at in range(len(columns)) if at not in values]
+    cells = dict(zip(unread, table.texts([columns[at] for at in unread]), strict=True))
+    faults: dict[int, tuple[int, RowFault]] = {}  # by row, with the position
+    for group in groups.values():
+        if not (positions := [at for at in group if at in cells]):
+            continue
+        format, rows = formats[group[0]], len(cells[positions[0]])
         if is_text(format.type) and not format.lists:
-            for column in columns if null or format.type != pa.string() else ():
-                values[column] = without_nulls(cells[column], null).cast(format.type)
+            as_written = not null and format.type == pa.string()
+            for at in positions:
+                texts = cells[at]
+                values[at] = texts if as_written else without_nulls(texts, null).cast(format.type)
             continue
         # Joined, so that wide tables cost no more than long ones.
-        joined = without_nulls(arrays.join([cells[column] for column in columns]), null)
+        joined = without_nulls(arrays.join([cells[at] for at in positions]), null)
         converted, unfit = _convert(joined, format)
-        for member, column in enumerate(columns):
-            values[column] = converted.slice(member * rows, rows)
+        for member, at in enumerate(positions):
+            values[at] = converted.slice(member * rows, rows)
         for index in () if unfit is None else np.flatnonzero(unfit).tolist():
-            column, row = columns[index // rows], index % rows
-            if row not in faults or column < faults[row][0]:
-                faults[row] = column, _fault(row, names[column], joined[index].as_py(), format)
-    return values, [fault for _, fault in faults.values()]
+            at, row = positions[index // rows], index % rows
+            if row not in faults or at < faults[row][0]:
+                faults[row] = at, _fault(row, names[at], joined[index].as_py(), format)
+    return [values[at] for at in range(len(columns))], [fault for _, fault in faults.values()]
 
 
 def cell_advice(text: str, kept: bool = False) -> str:
@@ -93,6 +104,20 @@ def cell_advice(text: str, kept: bool = False) -> str:
         return "Correct the cell, or make the column a string in a --schema file"
     joint = "=" if text.startswith("-") else " "
     return f"Add --null{joint}{printable(quote(text))} to read it as missing"
+
+
+def _ordinary_numbers(
+    table: CellTable, columns: Sequence[int], format: CellFormat, null: Sequence[str]
+) -> list[pa.Array | None]:
+    """Returns what `_convert` would for each column that the table can read by itself, or None."""
+    floats = format.type == pa.float64()
+    if format.lists or not (floats or pa.types.is_integer(format.type)):
+        return [None] * len(columns)
+    missing = (*null, *words.MARKERS, *(() if floats else words.NANS))
+    numbers = table.numbers(columns, floats, format.decimal, missing)
+    if floats or format.type == pa.int64():
+        return numbers
+    return [None if ints is None else arrays.try_cast(ints, format.type) for ints in numbers]
 
 
 def _convert(cells: pa.Array, format: CellFormat) -> tuple[pa.Array, Flags | None]:

@@ -109,7 +109,12 @@ def decoding_fault(text: bytes, encoding: str) -> str | None:
     return None
 
 
-def is_utf8(data: bytes) -> bool:
+def is_ascii(data: bytes | memoryview) -> bool:
+    """Returns what `bytes.isascii` does, more quickly and without the GIL."""
+    return bool(np.frombuffer(data, np.uint8).max(initial=0) < 128)
+
+
+def is_utf8(data: bytes | memoryview) -> bool:
     """Returns whether the bytes are valid UTF-8. Arrow checks without a copy or the GIL."""
     offsets = pa.py_buffer(np.array([0, len(data)], np.int64))
     text = pa.Array.from_buffers(pa.large_string(), 1, [None, offsets, pa.py_buffer(data)])
