@@ -39,6 +39,12 @@ def read_ranges(
 def read_files(
     fds: _Buffer, starts: _Buffer, stops: _Buffer, out: _Buffer, targets: _Buffer, /
 ) -> None: ...
+def stat_paths(paths: bytes, sizes: _Buffer, times: _Buffer, /) -> None:
+    """Fills `sizes` and `times` as files.h says. Each path ends with a NUL."""
+
+def read_paths(paths: bytes, offsets: _Buffer, times: _Buffer, out: _Buffer, /) -> int:
+    """Returns how many files it read before the first that fails or has changed."""
+
 def gather_mapped(
     maps: tuple[_Buffer, ...], owners: _Buffer, starts: _Buffer, sizes: _Buffer, out: _Buffer, /
 ) -> None: ...

@@ -2,15 +2,15 @@
 
 import hashlib
 import json
+import pickle
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice
 
 import msgspec
 
-from tfshard import storage
 from tfshard.errors import NotFoundError
 from tfshard.format import ownership
 from tfshard.format.commits import digest_of, read_current
@@ -30,6 +30,7 @@ from tfshard.job.input_warnings import repeated_file_warnings, unused_option_war
 from tfshard.job.output import claim_output, holds_result
 from tfshard.job.survey import FileGroup, group_inputs, partition_bytes_for
 from tfshard.schemas import Schema
+from tfshard.sources.input_columns import InputColumns
 from tfshard.sources.input_file import InputFile
 from tfshard.sources.listing.inputs import list_inputs
 from tfshard.sources.listing.own_output import OwnOutput
@@ -40,6 +41,7 @@ from tfshard.writer.commit import Attempt
 from tfshard.writer.history import History
 
 _CHUNK = 4096
+_SMALL_FILES_PER_REPORT = 100  # of progress
 
 
 @dataclass(frozen=True)
@@ -65,37 +67,35 @@ class InputList:
         self.formats: set[str] = set()
         digest = hashlib.sha256()
         remaining = iter(inputs)
-        while chunk := list(islice(remaining, _CHUNK)):
+        while chunk := InputColumns.of(list(islice(remaining, _CHUNK))):
+            pickle.dump(chunk, self._file)
+            rest = chunk.formats, chunk.names, chunk.splits, chunk.tables
+            described = list(zip(*chunk.identities(), *rest, strict=True))
             # The standard library's JSON, because a file's name need not be valid Unicode.
-            rows = [_as_row(input) for input in chunk]
-            self._file.write(json.dumps(rows).encode() + b"\n")
-            described = [(*e.identity, e.format, e.name, e.split, e.table) for e in chunk]
-            digest.update(json.dumps(described).encode())
+            digest.update(json.dumps(described, check_circular=False).encode())
             self.count += len(chunk)
-            self.formats.update(input.format for input in chunk)
-            self.bytes += sum(input.file.size for input in chunk)
+            self.formats.update(chunk.formats)
+            self.bytes += sum(chunk.sizes)
         self.digest = digest.hexdigest()
 
     def __iter__(self) -> Iterator[InputFile]:
+        return chain.from_iterable(self._chunks())
+
+    def _chunks(self) -> Iterator[InputColumns]:
         position = 0  # its own, so that two passes can go side by side
-        while self._file.seek(position) >= 0 and (line := self._file.readline()):
-            position += len(line)
-            for url, size, version, format, name, split, table, alias in json.loads(line):
-                file = storage.FileInfo(url, size, version)
-                yield InputFile(file, format, name, split, table, alias and tuple(alias))
+        for _ in range(0, self.count, _CHUNK):
+            self._file.seek(position)
+            chunk = pickle.load(self._file)
+            position = self._file.tell()
+            yield chunk
 
     def write(self, store: Store, url: str) -> None:
         """Writes the list by which a later append knows these files."""
-        write_identities(store, url, self)
+        write_identities(store, url, self._chunks())
 
     def groups(self) -> Iterator[FileGroup]:
         """Streams the files in groups, each of which one step cuts into segments."""
-        return group_inputs(self, partition_bytes_for(self.bytes))
-
-
-def _as_row(input: InputFile) -> tuple[object, ...]:
-    file = input.file
-    return file.url, file.size, file.version, *msgspec.structs.astuple(input)[1:]
+        return group_inputs(self._chunks(), partition_bytes_for(self.bytes))
 
 
 def find_inputs(
@@ -116,9 +116,15 @@ def _with_zipped(
     inputs: Iterable[InputFile], own: OwnOutput | None, context: JobContext, warnings: list[str]
 ) -> Iterator[InputFile]:
     """Streams the inputs, and then the files of each --zip table."""
+    untold = 0
     for input in inputs:
-        context.advance("list", 1)
+        untold += 1
+        if not input.name or untold == _SMALL_FILES_PER_REPORT:
+            context.advance("list", untold)
+            untold = 0
         yield input
+    if untold:
+        context.advance("list", untold)
     for table, path in enumerate(context.zipped, 1):
         splits = set()
         for input in list_inputs(context.store, [path], None, own, warnings):

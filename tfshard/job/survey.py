@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from tfshard.errors import DataError
-from tfshard.sources.input_file import InputFile
+from tfshard.sources.input_columns import InputColumns
 from tfshard.sources.read_options import ReadOptions
 from tfshard.sources.registered import OpaqueSource, source_named
 from tfshard.sources.source import Partition, Survey
@@ -19,7 +19,7 @@ class FileGroup:
     """Neighbouring input files of one kind: one large file, or many small ones."""
 
     number: int
-    inputs: tuple[InputFile, ...]
+    inputs: InputColumns
     partition_bytes: int
 
 
@@ -69,35 +69,33 @@ def partition_bytes_for(total_bytes: int) -> int:
     return max(4 << 20, min(total_bytes // 64, 16 << 20), min(total_bytes // 1024, 256 << 20))
 
 
-def group_inputs(inputs: Iterable[InputFile], partition_bytes: int) -> Iterator[FileGroup]:
+def group_inputs(chunks: Iterable[InputColumns], partition_bytes: int) -> Iterator[FileGroup]:
     """Groups neighbouring files of one format, split and table, up to `partition_bytes`."""
-    group: list[InputFile] = []
-    number = size = 0
-    for input in inputs:
-        if group and (
-            _group_key(input) != _group_key(group[0])
-            or size + input.file.size > partition_bytes
-            or len(group) >= _most_files(input.format)
-        ):
-            yield FileGroup(number, tuple(group), partition_bytes)
-            group, number, size = [], number + 1, 0
-        group.append(input)
-        size += input.file.size
-    if group:
-        yield FileGroup(number, tuple(group), partition_bytes)
+    carried = InputColumns()  # the open group's files of earlier chunks
+    group_key = None
+    number = count = total = most = 0
+    for chunk in chunks:
+        start, keys = 0, zip(chunk.formats, chunk.splits, chunk.tables, strict=True)
+        for at, (key, size) in enumerate(zip(keys, chunk.sizes, strict=True)):
+            if count and (key != group_key or total + size > partition_bytes or count >= most):
+                yield FileGroup(number, carried + chunk[start:at], partition_bytes)
+                carried, start, number, count, total = InputColumns(), at, number + 1, 0, 0
+            if not count:
+                group_key, most = key, _most_files(key[0])
+            count, total = count + 1, total + size
+        carried += chunk[start:]
+    if count:
+        yield FileGroup(number, carried, partition_bytes)
 
 
 def _most_files(format: str) -> int:
     return _MOST_SMALL_FILES if source_named(format).is_record_per_file else _MOST_TABLES
 
 
-def _group_key(input: InputFile) -> tuple[str, str | None, int]:
-    return input.format, input.split, input.table
-
-
 def cut_segments(group: FileGroup, options: ReadOptions) -> list[Segment]:
     """Cuts a group's files into partitions, and packs those into segments."""
-    format, split, table = _group_key(group.inputs[0])
+    first = group.inputs[0]
+    format, split, table = first.format, first.split, first.table
     limit = min(group.partition_bytes, _ZIP_PARTITION_BYTES) if table else group.partition_bytes
     options = replace(options, partition_bytes=limit)
     partitions = source_named(format).partition_all(group.inputs, options)

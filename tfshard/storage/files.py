@@ -4,8 +4,9 @@ import errno
 import io
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, BinaryIO, Self
+
+import msgspec
 
 from tfshard.errors import ChangedError, NotFoundError, StorageError
 from tfshard.storage.urls import display_url, redact
@@ -16,8 +17,7 @@ if TYPE_CHECKING:
 STREAM_BUFFER_BYTES = 64 << 10
 
 
-@dataclass(frozen=True, slots=True, repr=False)
-class FileInfo:
+class FileInfo(msgspec.Struct, frozen=True, gc=False):
     """Identifies one version of one file."""
 
     url: str

@@ -25,10 +25,10 @@ from tfshard.storage.local_files import (
     sync_folder,
 )
 from tfshard.storage.threads import map_concurrently
-from tfshard.storage.urls import join, natural_key
+from tfshard.storage.urls import join, sort_names
 
 _NOT_FOUND = (errno.ENOENT, errno.ENOTDIR)
-_FILES_PER_TIMING = 32
+FILES_PER_TIMING = 32
 _SLOW_FILE_SECONDS = 0.0005
 _SLOW_BYTES_PER_SECOND = 200e6
 
@@ -54,7 +54,7 @@ class LocalBackend(Backend):
 
     def entries(self, folder: str) -> Iterator[FileInfo | str]:
         try:
-            names = sorted(os.listdir(folder), key=natural_key)
+            names = sort_names(os.listdir(folder))
         except OSError as error:
             if error.errno in _NOT_FOUND:
                 return
@@ -104,16 +104,14 @@ class LocalBackend(Backend):
     def read_many(self, files: Sequence[FileInfo | str]) -> list[bytes | StorageError]:
         # Threads only slow cached files down, so they are used only once reads prove slow.
         results: list[bytes | StorageError] = []
-        for first in range(0, len(files), _FILES_PER_TIMING):
+        for first in range(0, len(files), FILES_PER_TIMING):
             began = time.perf_counter()
-            group = [self.read_or_error(file) for file in files[first : first + _FILES_PER_TIMING]]
+            group = [self.read_or_error(file) for file in files[first : first + FILES_PER_TIMING]]
             results += group
-            waited = time.perf_counter() - began - _FILES_PER_TIMING * _SLOW_FILE_SECONDS
-            if waited > 0:
-                size = sum(len(data) for data in group if isinstance(data, bytes))
-                if waited > size / _SLOW_BYTES_PER_SECOND:
-                    results += map_concurrently(self.read_or_error, files[len(results) :])
-                    break
+            size = sum(len(data) for data in group if isinstance(data, bytes))
+            if are_reads_slow(time.perf_counter() - began, FILES_PER_TIMING, size):
+                results += map_concurrently(self.read_or_error, files[len(results) :])
+                break
         return results
 
     def writer(self, url: str, durable: bool, checksum: bool) -> Writer:
@@ -183,6 +181,11 @@ class LocalBackend(Backend):
             if not files:
                 with suppress(OSError):  # it is not empty, or no longer
                     os.rmdir(path)
+
+
+def are_reads_slow(seconds: float, files: int, size: int) -> bool:
+    """Whether files of `size` bytes in all took so long that threads would read more quicker."""
+    return seconds > files * _SLOW_FILE_SECONDS + size / _SLOW_BYTES_PER_SECOND
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:

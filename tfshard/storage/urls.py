@@ -3,6 +3,7 @@
 import os
 import posixpath
 import re
+from collections.abc import Sequence
 
 from tfshard.errors import UsageError, printable, quoted
 
@@ -13,6 +14,7 @@ _NUMBER = re.compile(r"0*([0-9]+)")
 # A password may hold a slash; a port is no password.
 _USER = re.compile(r"(?<=://)(?<!abfs://)(?<!abfss://)(?:[^/]*|[^/:\[]*:(?![0-9]+/|:)[^@]*)@")
 _QUERY = re.compile(r"\?[^/]*=.*", re.DOTALL)
+_NAMES_AT_ONCE = 4096
 
 
 def scheme(url: str) -> str:
@@ -62,13 +64,15 @@ def join(url: str, *names: str) -> str:
 
 def parent(url: str) -> str:
     """Returns the folder that holds `url`. A root is its own parent."""
+    if url.startswith("/"):
+        return url.rpartition("/")[0] or "/"
     address, query = _split_query(url)
     root, path = split_root(address)
     return join(root, path.rpartition("/")[0]) + query
 
 
 def basename(url: str) -> str:
-    return _split_query(url)[0].rpartition("/")[2]
+    return (_split_query(url)[0] if "?" in url else url).rpartition("/")[2]
 
 
 def relative(url: str, folder: str) -> str | None:
@@ -103,7 +107,7 @@ def split_root(url: str) -> tuple[str, str]:
 
 def redact(url: str) -> str:
     """Returns the URL without the parts that may hold a credential: user, password and query."""
-    if not scheme(url):
+    if url.startswith("/") or not scheme(url):
         return url
     return _QUERY.sub("", _USER.sub("", _split_query(url)[0]))
 
@@ -121,6 +125,17 @@ def has_magic(url: str) -> bool:
 def natural_key(text: str) -> str:
     """Returns a key that sorts part-2 before part-10, folder by folder. No two names tie."""
     return "".join([f"{_NUMBER.sub(_number_key, name)}\0{name}\0" for name in text.split("/")])
+
+
+def sort_names(names: Sequence[str]) -> list[str]:
+    """Sorts the names in one folder by `natural_key`, several times quicker."""
+    keys: list[str] = []
+    for first in range(0, len(names), _NAMES_AT_ONCE):
+        parts = _NUMBER.split("\0".join(names[first : first + _NAMES_AT_ONCE]))
+        parts[1::2] = [f"0{chr(len(digits))}{digits}" for digits in parts[1::2]]
+        keys += "".join(parts).split("\0")
+    keys = sorted(map("\0".join, zip(keys, names, strict=True)))
+    return [key.partition("\0")[2] for key in keys]
 
 
 def _number_key(number: re.Match[str]) -> str:

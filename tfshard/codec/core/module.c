@@ -9,6 +9,7 @@ extern PyMethodDef csv_methods[];
 extern PyMethodDef decimal_methods[];
 extern PyMethodDef decode_methods[];
 extern PyMethodDef encode_methods[];
+extern PyMethodDef files_methods[];
 extern PyMethodDef frame_methods[];
 extern PyMethodDef mapped_methods[];
 extern PyMethodDef objects_methods[];
@@ -21,6 +22,7 @@ static PyMethodDef *const method_tables[] = {
     csv_methods,
     decimal_methods, decode_methods,  encode_methods, frame_methods,  mapped_methods,
     objects_methods, observe_methods, quotes_methods, ranges_methods, summary_methods,
+    files_methods,
 };
 
 static PyObject *limit_cpu_level(PyObject *Py_UNUSED(module), PyObject *args) {

@@ -1,24 +1,28 @@
 """Each commit's list of the files that it read. A file in such a list is called seen."""
 
 import gzip
+import io
 import json
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from functools import lru_cache
 
 from tfshard import storage
+from tfshard.codec.local_paths import stat_paths
 from tfshard.errors import ChangedError, DataError, NotFoundError
 from tfshard.format.manifest import Inputs, Manifest
 from tfshard.reader.shard_reader import locate_file
+from tfshard.sources.input_columns import InputColumns
 from tfshard.sources.input_file import Identity, InputFile
 from tfshard.sources.listing.inputs import stat_all
 from tfshard.sources.registered import source_named
 from tfshard.storage import FileInfo, Store
+from tfshard.storage.local_files import DESCRIPTOR_PATHS
 from tfshard.storage.urls import display_url
 from tfshard.writer.commit import Attempt
 
 MOST_RECHECKED = 100_000  # files that are looked at a second time
 SPOOLED_SCHEME = "data:"  # starts the URL by which data from memory is listed
-_CHUNK = 4096
+_READ_BYTES = 256 << 10
 
 
 def can_revisit(url: str) -> bool:
@@ -31,26 +35,53 @@ def real_identity(input: InputFile, real_url: Callable[[str], str]) -> Identity:
     return source_named(input.format).identity(input, real_url)
 
 
-def write_identities(store: Store, url: str, inputs: Iterable[InputFile]) -> None:
+def write_identities(store: Store, url: str, chunks: Iterable[InputColumns]) -> None:
     """Writes a commit's list of inputs. A file behind a link is listed by its target too."""
-    real_url, remaining = storage.real_url_finder(), iter(inputs)
+    real_url = lru_cache(1024)(storage.real_url_finder())
     with store.create(url) as out, gzip.GzipFile("", "wb", 1, out, mtime=0) as packed:
-        while chunk := list(islice(remaining, _CHUNK)):
-            lines = (
-                json.dumps(identity) + "\n"
-                for input in chunk
-                for identity in dict.fromkeys([input.identity, real_identity(input, real_url)])
-            )
-            packed.write("".join(lines).encode())
+        for chunk in chunks:
+            packed.write(_json_lines(_with_targets(chunk, real_url)).encode())
+
+
+def _with_targets(inputs: InputColumns, real_url: Callable[[str], str]) -> list[Identity]:
+    """Returns the inputs' identities, each followed by its real one if that is another."""
+    urls, sizes, versions = inputs.identities()
+    given, real_urls = list(zip(urls, sizes, versions, strict=True)), _real_urls(urls, real_url)
+    if real_urls == urls:
+        return given
+    known = dict(zip(urls, real_urls, strict=True))
+    real = (real_identity(each, lambda url: known.get(url) or real_url(url)) for each in inputs)
+    return [identity for pair in zip(given, real, strict=True) for identity in dict.fromkeys(pair)]
+
+
+def _real_urls(urls: list[str], real_url: Callable[[str], str]) -> list[str]:
+    """Returns the `real_url` of each URL. Local files are looked at in one call."""
+    if not all(url[0] == "/" for url in urls):
+        return list(map(real_url, urls))
+    found, last_folder, real_folder = [], None, ""
+    for url, is_link in zip(urls, stat_paths(urls).are_links, strict=True):
+        folder, _, name = url.rpartition("/")
+        if folder != last_folder:
+            last_folder, real_folder = folder, real_url(folder + "/")  # which keeps the slash
+        found.append(real_url(url) if is_link else real_folder + name)
+    return found
+
+
+def _json_lines(identities: list[Identity]) -> str:
+    """Returns what `json.dumps` gives for each, a line each. JSON itself never holds a NUL."""
+    text = json.dumps(identities, separators=("\0", ":"), check_circular=False)
+    return text[1:-1].replace("]\0[", "]\n[").replace("\0", ", ") + "\n"
 
 
 def read_identities(store: Store, url: str) -> Iterator[Identity]:
     """Streams one commit's list of inputs."""
     with store.open(url) as file:
         try:
-            for line in gzip.GzipFile(fileobj=file.stream()):
-                name, size, version = json.loads(line)
-                yield name, size, version
+            text = io.BufferedReader(gzip.GzipFile(fileobj=file.stream()), _READ_BYTES)
+            while lines := text.readlines(_READ_BYTES):
+                rows = json.loads(b"[%b]" % b",".join(lines))
+                for _, (name, size, version) in zip(lines, rows, strict=True):
+                    yield name, size, version
         except (OSError, EOFError, ValueError, TypeError):
             raise DataError(
                 f"{display_url(url)}: this list of inputs is damaged. Restore it."
@@ -81,6 +112,11 @@ def check_inputs_unchanged(attempt: Attempt, inputs: Inputs) -> None:
         listed = list(read_identities(attempt.store, attempt.final(path)))
     # Spooled data has no URL, and one that lost its credentials here cannot be opened.
     known = {url: (size, version) for url, size, version in listed if can_revisit(url)}
+    paths = [url for url in known if url[0] == "/" and not url.startswith(DESCRIPTOR_PATHS)]
+    found = stat_paths(paths)
+    for url, size, time in zip(paths, found.sizes, found.times, strict=True):
+        if known[url] == (size, str(time)):
+            del known[url]
     for url, file in stat_all(attempt.store, known):
         if file is None or (file.size, file.version) != known[url]:
             raise ChangedError(

@@ -1,7 +1,7 @@
 """Chooses the files of a folder or glob that are its data, and warns of those it passes over."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
 
@@ -9,7 +9,7 @@ from tfshard import storage
 from tfshard.errors import NotFoundError, quoted
 from tfshard.format.names import MANIFEST_NAME
 from tfshard.format.nested_datasets import find_nested
-from tfshard.registry import SHARD_FORMATS, SMALL_FILES, TFRECORD
+from tfshard.registry import SHARD_FORMATS, SMALL_FILES, SOURCES, TFRECORD
 from tfshard.sources.detection import format_by_content, format_by_name, is_archive
 from tfshard.sources.file_errors import refuse_unread_kinds
 from tfshard.sources.input_file import InputFile
@@ -34,6 +34,8 @@ _CLUTTER = re.compile(
     re.IGNORECASE,
 )
 _MAP_CACHE = re.compile(r"cache-[\da-f]{16}(_\d+_of_\d+)?\.arrow")  # Hugging Face's
+# How the names of clutter, map caches and Iceberg's logs end, unless they start with "_".
+_TELLING_ENDS = ("$", ".db", ".ini", ".arrow", ".metadata.json")
 _TABLE_SHARD_FORMATS = {name for name, each in SHARD_FORMATS.items() if not each.holds_records}
 
 
@@ -106,7 +108,12 @@ class FileChooser:
         examples: list[str] = []  # of the files that are passed over
         unmixed: set[str] = set()  # their formats, where those are read only alone
         taken, passed_over, has_archive = 0, 0, False
+        small_file_name = self._small_file_namer(formats)
         for file in chain(sample, rest):
+            if below := small_file_name(file.url):
+                taken += 1
+                yield InputFile(file, SMALL_FILES, below)
+                continue
             name, registered = storage.basename(file.url), format_by_name(file.url)
             by_name = None if registered in ignored else registered
             if name.startswith((".", "~$")) or (by_name is None and _CLUTTER.fullmatch(name)):
@@ -144,6 +151,27 @@ class FileChooser:
         # Hugging Face puts a hash after the count, which would make each file a set of its own.
         numbered = (re.sub(r"(-of-\d+)-[\da-f]{16}\b", r"\1", url) for url in tables)
         self.warnings.extend(discover.missing_members(numbered))
+
+    def _small_file_namer(self, formats: set[str]) -> Callable[[str], str | None]:
+        """Returns a shortcut that gives the path below the root of a file that is surely packed.
+
+        For any file that may need a closer look, it gives None.
+        """
+        if formats != {SMALL_FILES}:
+            return lambda url: None
+        prefix = self.root.removesuffix("/") + "/"
+        media = set(SOURCES[SMALL_FILES].extensions.split())
+        takes_any = self.format == SMALL_FILES
+
+        def name_of(url: str) -> str | None:
+            name = url.rpartition("/")[2].lower()
+            _, dot, extension = name.rpartition(".")
+            if (dot and extension in media) or (takes_any and not name.endswith(_TELLING_ENDS)):
+                is_plain = not name.startswith((".", "_", "~")) and "?" not in url
+                return url[len(prefix) :] if is_plain and url.startswith(prefix) else None
+            return None
+
+        return name_of
 
     def _refuse(self, sample: list[FileInfo], passed_over: str) -> None:
         """Raises the error for a folder or glob of which no file was chosen."""

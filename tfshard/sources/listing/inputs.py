@@ -61,14 +61,18 @@ def list_inputs(
         else:
             raise NotFoundError(f"{display_url(path)}: no such file or folder. Check the path.")
         split_names = split_names or SplitNameCheck(_common_folder(paths) or root)
+        head = ""
         for each in found:
             if output and each.split and (shard := output.as_input(each.file)):
                 each = shard
             if replacement:
                 replacement.add(each)
-            folder = storage.parent(each.file.url)
-            table_logs.add(each, folder)
-            split_names.add(each, folder)
+            # Of a small file, these checks heed only the folder.
+            before, head = head, each.name and each.file.url.rpartition("/")[0]
+            if not head or head != before or "?" in each.file.url:
+                folder = storage.parent(each.file.url)
+                table_logs.add(each, folder)
+                split_names.add(each, folder)
             yield each
     warnings += table_logs.warnings()
     warnings += split_names.warnings() if split_names else []

@@ -22,7 +22,7 @@ class OwnOutput:
     def __init__(self, store: Store, url: str, manifest: Manifest | None) -> None:
         self.url, self.manifest = url, manifest
         self._store = store
-        self._sizes = {shard.bytes for shard in manifest.shards} if manifest else set()
+        self.shard_sizes = {shard.bytes for shard in manifest.shards} if manifest else set()
         self._real_url = storage.real_url_finder()
         real_folder = storage.real_url(url)
         self.is_at = lru_cache(1024)(lambda folder: storage.real_url(folder) == real_folder)
@@ -40,7 +40,9 @@ class OwnOutput:
     def shard_at(self, file: FileInfo) -> Shard | None:
         """Returns the dataset's shard that a file is, if any."""
         # Following links is slow, and size and folder rule out nearly every other file.
-        if file.size in self._sizes or (self._sizes and self.is_at(storage.parent(file.url))):
+        if file.size in self.shard_sizes or (
+            self.shard_sizes and self.is_at(storage.parent(file.url))
+        ):
             return self._shards.get(self._real_url(file.url))
         return None
 
@@ -132,8 +134,14 @@ class SkippedOutput:
             yield from files
             return
         through_output = lru_cache(64)(lambda f: output.lies_between(self._root, f + "/-"))
+        last_head, is_apart = None, False
         for file in files:
-            if output.is_our_file(file) or through_output(storage.parent(file.url)):
+            if (head := file.url.rpartition("/")[0]) != last_head:
+                last_head, folder = head, storage.parent(file.url)
+                is_apart = not (output.is_at(folder) or through_output(folder))
+            if is_apart and file.size not in output.shard_sizes:
+                yield file
+            elif output.is_our_file(file) or through_output(storage.parent(file.url)):
                 self._skip(file)
             else:
                 yield file
