@@ -16,6 +16,13 @@ CORE = HERE.parents[1] / "tfshard" / "codec" / "core"
 FILE, RECORDS, VALUE = range(3)
 AS_IS, NARROW, FIXED, TEXT, TENSOR = 0, 2, 4, 8, 16
 
+# Each after its number of rows, less one, times 4, plus its width, less one.
+CSV_TEXTS = (
+    (5, b'-12.50e-3,"a ""b"""\r\n0.12345678901234567,NA'),
+    (2, b"2024-02-29,9007199254740993,2024-02-29T10:30:00.250+01:00"),
+    (63 * 4, b"1\n22\n\n-333\n4.5\n" * 16),
+)
+
 # Inputs that once failed, in hexadecimal.
 FINDINGS = []
 
@@ -91,6 +98,7 @@ def seeds():
     yield from (bytes([VALUE, TENSOR]) + tensor for tensor in tensors())
     yield from (bytes([VALUE, NARROW]) + text for text in (b"-12.50", b"1.2E+3", b"9" * 38))
     yield from (bytes([VALUE, NARROW]) + text for text in (b'"a""b",c\n"', b'1,"x\ny"'))
+    yield from (bytes([VALUE, rows_and_width]) + text for rows_and_width, text in CSV_TEXTS)
     yield from map(bytes.fromhex, FINDINGS)
 
 

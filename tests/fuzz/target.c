@@ -10,6 +10,8 @@
 
 #include "cpu.h"
 #include "crc32c.h"
+#include "csv_number.h"
+#include "csv_samples.h"
 #include "decimal.h"
 #include "decode.h"
 #include "observe.h"
@@ -146,6 +148,42 @@ static void try_records(Cursor input, unsigned twist) {
     free(framed);
 }
 
+/* Reads each column in every way. Every buffer is as small as the kernels allow. */
+static void try_grid(const CsvGrid *grid) {
+    size_t rows = grid->rows, room = cursor_left(grid->text) + CSV_SLACK;
+    CsvWords words;
+    EXPECT(csv_words_init(&words, cursor_over((const uint8_t *)"NA-9", 4), (int32_t[]){0, 2, 4}, 2));
+    uint8_t *data = malloc(room), *bits = malloc((rows + 7) / 8), *values = malloc(8 * rows);
+    int32_t *offsets = malloc(4 * (rows + 1)), *firsts = malloc(4 * rows), *counts = malloc(4 * rows);
+    for (size_t column = 0; column < grid->width; column++) {
+        CsvValidity valid = {bits, 0};
+        csv_texts(grid, column, &(CsvBytes){data, 0, room}, offsets, &valid);
+        csv_numbers(grid, column, &words, '.', true, values, &valid);
+        csv_numbers(grid, column, &words, ',', false, values, &valid);
+        CsvSamples samples = {{data, 0, room}, offsets, firsts, counts, 0, rows};
+        csv_samples(grid, column, &words, &samples);
+    }
+    free(data), free(bits), free(values), free(offsets), free(firsts), free(counts);
+}
+
+static void try_csv(Cursor text, unsigned twist) {
+    size_t width = 1 + (twist & TWIST_WIDTH), rows = 1 + (twist >> 2);
+    size_t size = 4 * rows * (width + 1);
+    uint32_t *bounds = malloc(size), *portable = malloc(size);
+    CsvGrid grid = {text, '"', bounds, rows, width, true};
+    CsvDialect dialect = {',', '"'};
+    bool regular = csv_split(text, dialect, bounds, rows, width, &grid.has_doubled);
+    cpu_level = CPU_PORTABLE;
+    EXPECT(csv_split(text, dialect, portable, rows, width, &grid.has_doubled) == regular);
+    EXPECT(!regular || !memcmp(bounds, portable, size));
+    cpu_level = cpu_best_level();
+    /* Bounds come back from Python, so they may be anything. */
+    for (size_t i = 0; !regular && i < size / 4; i++)
+        bounds[i] = i < cursor_left(text) ? text.at[i] : (uint32_t)i;
+    try_grid(&grid);
+    free(bounds), free(portable);
+}
+
 /* In a record, a checksum follows the last value and would hide a read past its end. */
 static void try_value(Cursor value, unsigned twist) {
     SeenKey key = {.figures = {.first = {0, INT64_MAX, INT64_MAX}, .max_values = 1}};
@@ -155,8 +193,9 @@ static void try_value(Cursor value, unsigned twist) {
     decimal_parse(value, decimals[twist & TWIST_WIDTH], decimal);
     int64_t places[] = {0, twist, (int64_t)cursor_left(value)};
     uint8_t outside[3];
-    int64_t quote = quotes_follow(value, cursor_over((const uint8_t *)",\n", 2), places, 3, outside);
+    int64_t quote = quotes_follow(value, ',', places, 3, outside);
     EXPECT(quote < 0 || value.at[quote] == '"');
+    try_csv(value, twist);
     TensorProto tensor;
     if (tensor_parse(value, &tensor) && dtype_of(tensor.dtype))
         key.figures.max_dtype = (int64_t)tensor.dtype;
