@@ -58,3 +58,23 @@ def test_without_the_cache_equal_values_are_separate_objects():
 def test_the_core_trusts_neither_offsets_nor_output(out, offsets):
     with pytest.raises(ValueError):
         _core.fill_objects(out, b"ab", np.array(offsets), b"", True)
+
+
+def test_distinct_values_mostly_stay_out_of_the_cache():
+    found = to_objects(pa.array([f"once {i}" for i in range(20_000)]))
+    counts = [sys.getrefcount(value) for value in found]
+    assert 0 < sum(count > min(counts) for count in counts) < 2000
+
+
+def test_values_that_repeat_after_distinct_ones_are_shared_again():
+    values = [f"first {i}" for i in range(5000)] + ["again"] * 5000 + ["the end of the data"]
+    found = to_objects(pa.array(values))
+    assert found.tolist() == values
+    assert len(set(map(id, found[7500:-1]))) == 1
+
+
+def test_many_categories_come_to_be_shared():
+    picks = np.random.default_rng(0).integers(10_000, size=(40, 8192))
+    for batch in picks.tolist():
+        found = to_objects(pa.array([f"kind {i}" for i in batch]))
+    assert len(set(map(id, found))) < 1.05 * len(set(batch))

@@ -20,7 +20,7 @@ from tfshard.codec.values import INT64
 from tfshard.reader import local_take
 from tfshard.reader.dataset import reader_of
 from tfshard.reader.local_take import LocalTake
-from tfshard.schemas import Feature, Schema
+from tfshard.schemas import Feature, Schema, Tensor
 
 ROWS = 150
 PICKS = [149, 3, 70, 3, 0, 100, 101, 49, 50]
@@ -222,3 +222,36 @@ def test_the_core_refuses_a_target_of_the_wrong_size(target):
     block = Codec(Schema((Feature("id", pa.int64()),))).encode(numbered(2).select(["id"]))
     with pytest.raises(ValueError, match="the core expected"):
         _core.decode(block.data, block.offsets, 0, (Sink("id", False, INT64, 1),), [target])
+
+
+@pytest.mark.parametrize("type", [pa.binary(), pa.large_binary(), pa.string()])
+def test_long_strings_that_skip_a_copy_keep_their_rows(tmp_path, both_ways, type):
+    sizes = [0, 3, None, 511, 512, 513, 20_000]
+    values = [size and f"{row}é".ljust(size, "x") for row, size in enumerate(sizes * 22)][:ROWS]
+    column = pa.array([value if value != 0 else "" for value in values], type)
+    write_dataset(tmp_path, pa.record_batch({"x": column, "y": column[::-1]}))
+    for read in READS:
+        assert not isinstance(both_ways(tmp_path, read), str)
+    assert tfshard.open(tmp_path)[:]["x"].tolist() == column.to_pylist()
+
+
+def test_a_long_string_that_is_not_text_fails_alike(tmp_path, both_ways):
+    write_dataset(tmp_path, pa.record_batch({"x": [b"a" * 600 + b"\xff"] * ROWS}))
+    edit_manifest(tmp_path, plain_schema=Schema((Feature("x", pa.string()),)).to_dict())
+    assert "not UTF-8" in both_ways(tmp_path, READS[0])
+
+
+@pytest.mark.parametrize("tensor", [None, Tensor("int32", (None,))])
+def test_a_change_to_one_row_of_a_batch_reaches_no_other(tmp_path, tensor):
+    lists = [None if row % 7 == 0 else [row] * (row % 5) for row in range(ROWS)]
+    feature = Feature("x", pa.list_(pa.int32()), tensor)
+    write_dataset(
+        tmp_path, pa.record_batch({"x": pa.array(lists, feature.type)}), Schema((feature,))
+    )
+    with tfshard.open(tmp_path) as ds:
+        rows = [row for batch in ds.batches(16) for row in batch["x"]] + [*ds.take([3, 3])["x"]]
+        assert all(row["x"] is None or row["x"].flags.owndata for row in ds)
+    for row, expected in zip(rows, [*lists, lists[3], lists[3]], strict=True):
+        assert (row if row is None else row.tolist()) == expected
+        if row is not None:
+            row[:] = -1

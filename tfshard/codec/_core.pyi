@@ -80,7 +80,8 @@ def decode(
 ) -> list[Any] | tuple[int, int, str] | None:
     """Return a DecodedSink's fields for each Sink; or a faulty record, its Sink or -1, and why.
 
-    A Sink that filled its Target gives None in place of its fields.
+    A Sink that filled its Target gives None in place of its fields. One that could not has
+    fields that lack its long strings.
     Returns None if the tensors leave out more elements than one call fills in.
     """
 
@@ -93,6 +94,23 @@ def fill_objects(
     out: _Buffer, data: _Buffer, offsets: _Buffer, valid: _Buffer, text: bool, /
 ) -> None:
     """Puts a str or bytes in place of each None in `out` whose bit is set, if there are bits."""
+
+def fill_rows(
+    out: _Buffer,
+    values: _Buffer,
+    offsets: _Buffer,
+    shapes: _Buffer,
+    ranks: _Buffer,
+    as_views: bool,
+    /,
+) -> bool:
+    """Puts an array of each row's values in place of its None in `out`, unless its rank is -1.
+
+    Returns False, having done nothing, if the values are objects or NumPy's ABI is unknown.
+    """
+
+def allocate_and_free(size: int, /) -> None:
+    """Calls malloc, and then free."""
 
 def use_string_cache(on: bool, /) -> None:
     """Turn the sharing of equal short strings off or on. Only the benchmark turns it off."""

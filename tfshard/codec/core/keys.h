@@ -28,6 +28,13 @@ ALWAYS_INLINE uint64_t key_head(Cursor key, const uint8_t *limit) {
     return head;
 }
 
+/* Compares two keys of one size past their heads. A call to memcmp would take longer. */
+ALWAYS_INLINE bool tails_equal(const uint8_t *a, const uint8_t *b, size_t size) {
+    for (size_t at = 8; at < size; at += 8)
+        if (load64(a + smaller(at, size - 8)) != load64(b + smaller(at, size - 8))) return false;
+    return true;
+}
+
 /* The slot that holds the key, or the free one where it would go. */
 ALWAYS_INLINE KeySlot *keys_find(Keys keys, Cursor key, uint64_t head, bool sequence) {
     const uint64_t odd = 0x9e3779b97f4a7c15u;
@@ -39,7 +46,7 @@ ALWAYS_INLINE KeySlot *keys_find(Keys keys, Cursor key, uint64_t head, bool sequ
         KeySlot *slot = &keys.slots[i & keys.mask];
         if (!slot->sink) return slot;
         if (slot->head == head && slot->size == size && slot->sink->sequence == sequence &&
-            (size <= 8 || !memcmp(slot->sink->key.at, key.at, size)))
+            tails_equal(slot->sink->key.at, key.at, size))
             return slot;
     }
 }

@@ -78,12 +78,17 @@ static PyObject *decode(PyObject *Py_UNUSED(module), PyObject *args) {
     Views views = {0};
     Block block;
     bool parsed = views_block(&views, data, offsets, &block);
-    for (size_t i = 0; parsed && i < count; i++)
+    parsed = parsed && require(!targets || (size_t)PyList_Size(targets) == count, "equal lengths");
+    for (size_t i = 0; parsed && i < count; i++) {
         parsed = parse_sink(&views, PyTuple_GetItem(tuples, (Py_ssize_t)i), &sinks[i]);
+        sinks[i].skips_long = targets && PyList_GetItem(targets, (Py_ssize_t)i) != Py_None;
+    }
     PyObject *result =
         parsed ? run_decoder(&block, (RecordKind)record, sinks, count, targets) : NULL;
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
         for (int part = 0; part < PART_COUNT; part++) free(sinks[i].parts[part].data);
+        free(sinks[i].skipped.data);
+    }
     PyMem_Free(sinks);
     return views_release(&views, result);
 }

@@ -42,3 +42,16 @@ PyObject *memory_from(Buffer *buffer) {
     *buffer = (Buffer){0};
     return (PyObject *)memory;
 }
+
+static PyObject *allocate_and_free(PyObject *Py_UNUSED(module), PyObject *args) {
+    Py_ssize_t size;
+    if (!PyArg_ParseTuple(args, "n", &size) || !require(size >= 0, "a size")) return NULL;
+    void *volatile memory = malloc((size_t)size); /* or the compiler would drop both calls */
+    free(memory);
+    return Py_NewRef(Py_None);
+}
+
+PyMethodDef memory_methods[] = {
+    {"allocate_and_free", allocate_and_free, METH_VARARGS, NULL},
+    {0},
+};

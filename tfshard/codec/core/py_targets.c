@@ -4,10 +4,26 @@
 
 static bool fill_strings(PyObject *array, const Sink *sink, size_t rows, Bitmap present) {
     const Buffer *data = &sink->parts[PART_DATA];
-    if (sink->type.width == 4 && data->size > INT32_MAX) return false;
+    const Skipped *skipped = (const Skipped *)sink->skipped.data;
+    const size_t skipped_count = sink->skipped.size / sizeof *skipped;
+    uint64_t size = data->size;
+    for (size_t i = 0; i < skipped_count; i++) size += cursor_left(skipped[i].string);
+    if (sink->type.width == 4 && size > INT32_MAX) return false;
     Cursor bytes = cursor_over(data->data ? data->data : (const uint8_t *)"", data->size);
     const Values strings = {sink->type, rows, sink->parts[PART_ITEMS].data, bytes};
-    return objects_fill(array, &strings, present);
+    Py_buffer out;
+    if (!objects_fill(array, &strings, present) || !borrow_objects(array, rows, &out)) return false;
+    bool done = true;
+    for (size_t i = 0; done && i < skipped_count; i++) {
+        PyObject *object = string_object(skipped[i].string, sink->type.element == ELEMENT_TEXT);
+        PyObject **place = (PyObject **)out.buf + skipped[i].index;
+        if ((done = object != NULL)) {
+            Py_DECREF(*place);
+            *place = object;
+        }
+    }
+    PyBuffer_Release(&out);
+    return done;
 }
 
 static void mark_nulls(uint8_t *values, size_t width, const uint8_t *filler, uint8_t *nulls,

@@ -37,6 +37,15 @@ bool views_block(Views *views, PyObject *data, PyObject *offsets, Block *block) 
     return block->offsets && require(block->count-- > 0, "at least one offset");
 }
 
+bool borrow_objects(PyObject *array, size_t count, Py_buffer *view) {
+    if (PyObject_GetBuffer(array, view, PyBUF_WRITABLE | PyBUF_FORMAT | PyBUF_ND) < 0) return false;
+    if (require(view->format && !strcmp(view->format, "O"), "an array of objects") &&
+        require((size_t)view->len == count * sizeof(PyObject *), "equal lengths"))
+        return true;
+    PyBuffer_Release(view);
+    return false;
+}
+
 PyObject *views_release(Views *views, PyObject *result) {
     while (*views) {
         struct View *view = *views;

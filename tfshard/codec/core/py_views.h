@@ -20,6 +20,9 @@ void *views_write(Views *views, PyObject *object, size_t item, size_t *count);
 /* Borrows a Block's data and offsets. */
 bool views_block(Views *views, PyObject *data, PyObject *offsets, Block *block);
 
+/* Borrows a NumPy array of `count` objects, to write to. If it succeeds, the caller releases it. */
+bool borrow_objects(PyObject *array, size_t count, Py_buffer *view);
+
 /* Gives the buffers back, and returns `result`. */
 PyObject *views_release(Views *views, PyObject *result);
 

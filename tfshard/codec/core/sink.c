@@ -6,6 +6,9 @@
 #include "utf8.h"
 #include "varints.h"
 
+/* A shorter one is quicker to copy now, while it is in the cache, than to fetch again later. */
+enum { LONG_STRING_BYTES = 512 };
+
 static const char *const kind_names[] = {"no value", "a bytes_list", "a float_list",
                                          "an int64_list"};
 
@@ -44,7 +47,11 @@ bool sink_add_string(Sink *sink, Cursor string, Outcome *outcome) {
     Buffer *data = &sink->parts[PART_DATA];
     if (sink->type.element == ELEMENT_TEXT && !utf8_is_valid(string))
         return fail(outcome, "expected text, found bytes that are not UTF-8");
-    if (!buffer_add(data, string)) return fail_no_memory(outcome);
+    const Skipped note = {sink->values, string};
+    if (!(sink->skips_long && cursor_left(string) >= LONG_STRING_BYTES
+              ? buffer_add(&sink->skipped, cursor_over((const uint8_t *)&note, sizeof note))
+              : buffer_add(data, string)))
+        return fail_no_memory(outcome);
     sink->values++;
     return add_number(sink, PART_ITEMS, data->size, sink->type.width, outcome);
 }
@@ -168,9 +175,12 @@ static bool add_steps(Sink *sink, Cursor feature_list, Outcome *outcome) {
 size_t sink_add_rows(Sink *sink, const Cursor *values, size_t count, const uint8_t *limit,
                      Outcome *outcome) {
     bool is_plain = sink->count == 1 && sink->kind != KIND_NONE && !sink->dtype && !sink->sequence;
+    bool has_tensors = sink->dtype && !sink->sequence && !is_string(sink->type) &&
+                       sink->type.element != ELEMENT_BOOL;
     for (size_t done = 0; done < count; done++) {
-        if (is_plain && (done += sink_add_plain(sink, values + done, count - done, limit)) == count)
-            break;
+        if (is_plain) done += sink_add_plain(sink, values + done, count - done, limit);
+        if (has_tensors) done += sink_add_usual_tensors(sink, values + done, count - done);
+        if (done == count) break;
         if (!(sink->sequence ? add_steps : add_cell)(sink, values[done], outcome)) return done;
     }
     return count;

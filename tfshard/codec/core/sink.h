@@ -32,11 +32,21 @@ typedef struct {
     size_t rank;
     bool keeps_shapes;
 
+    /* If set, in a Sink of one value a record, a long string is not copied: it counts as empty,
+     * and `skipped` gets a Skipped for it. */
+    bool skips_long;
+    Buffer skipped;
+
     Buffer parts[PART_COUNT];
     size_t nulls;    /* cells */
     uint64_t values; /* so far */
     uint64_t bytes;  /* that its entries take in the records */
 } Sink;
+
+typedef struct {
+    uint64_t index; /* among the Sink's values */
+    Cursor string;  /* in the block */
+} Skipped;
 
 typedef enum { PROBLEM_NONE, PROBLEM_RECORD, PROBLEM_TOO_MUCH, PROBLEM_NO_MEMORY } Problem;
 
@@ -63,6 +73,9 @@ size_t sink_add_rows(Sink *sink, const Cursor *values, size_t count, const uint8
 
 /* The fast way for a Sink of one value a record. It stops at anything unusual, faults included. */
 size_t sink_add_plain(Sink *sink, const Cursor *features, size_t count, const uint8_t *limit);
+
+/* The fast way for a Sink of one tensor of numbers a record. It stops as sink_add_plain does. */
+size_t sink_add_usual_tensors(Sink *sink, const Cursor *features, size_t count);
 
 /* Adds a cell of one string. */
 bool sink_add_raw(Sink *sink, Cursor payload, Outcome *outcome);

@@ -136,3 +136,53 @@ bool sink_add_tensor(Sink *sink, Cursor proto, Outcome *outcome) {
     if (cursor_done(tensor.content)) return add_typed(sink, proto, tensor.elements, outcome);
     return add_content(sink, &tensor, outcome);
 }
+
+/* Reads a Feature that holds one tensor, written exactly as serialize_tensor writes numbers. */
+ALWAYS_INLINE bool parse_usual(Cursor feature, TensorProto *tensor) {
+    Cursor list, proto, shape, dim;
+    if (!cursor_expect(&feature, TAG(KIND_BYTES, WIRE_BYTES), &list) || !cursor_done(feature) ||
+        !cursor_expect(&list, TAG_FIRST, &proto) || !cursor_done(list) || cursor_done(proto) ||
+        *proto.at++ != TAG_DTYPE || !cursor_varint(&proto, &tensor->dtype) ||
+        !cursor_expect(&proto, TAG_SHAPE, &shape) ||
+        !cursor_expect(&proto, TAG_CONTENT, &tensor->content) || !cursor_done(proto))
+        return false;
+    tensor->elements = 1;
+    for (tensor->rank = 0; !cursor_done(shape); tensor->rank++) {
+        uint64_t size;
+        if (tensor->rank == MAX_RANK || !cursor_expect(&shape, TAG_DIM, &dim) || cursor_done(dim) ||
+            *dim.at++ != TAG_DIM_SIZE || !cursor_varint(&dim, &size) || !cursor_done(dim) ||
+            !size || __builtin_mul_overflow(tensor->elements, size, &tensor->elements))
+            return false;
+        tensor->dims[tensor->rank] = (int64_t)size;
+    }
+    return true;
+}
+
+size_t sink_add_usual_tensors(Sink *sink, const Cursor *features, size_t count) {
+    Buffer *parts = sink->parts;
+    if (!buffer_reserve(&parts[PART_PRESENT], count) ||
+        (sink->count < 0 && !buffer_reserve(&parts[PART_OFFSETS], 8 * count)) ||
+        (sink->keeps_shapes && !buffer_reserve(&parts[PART_DIM_OFFSETS], 8 * count)))
+        return 0;
+    for (size_t done = 0; done < count; done++) {
+        TensorProto tensor;
+        uint64_t size;
+        if (!parse_usual(features[done], &tensor) || tensor.dtype != sink->dtype ||
+            !has_shape(sink, &tensor) ||
+            __builtin_mul_overflow(tensor.elements, sink->type.width, &size) ||
+            size != cursor_left(tensor.content) ||
+            (sink->keeps_shapes && !buffer_reserve(&parts[PART_DIMS], 8 * tensor.rank)) ||
+            !buffer_add(&parts[PART_ITEMS], tensor.content))
+            return done;
+        /* There is room for the rest, so a cell is added whole or not at all. */
+        sink->values += tensor.elements;
+        buffer_add_number(&parts[PART_PRESENT], true, 1);
+        if (sink->count < 0) buffer_add_number(&parts[PART_OFFSETS], sink->values, 8);
+        if (sink->keeps_shapes) {
+            for (size_t axis = 0; axis < tensor.rank; axis++)
+                buffer_add_number(&parts[PART_DIMS], (uint64_t)tensor.dims[axis], 8);
+            buffer_add_number(&parts[PART_DIM_OFFSETS], parts[PART_DIMS].size / 8, 8);
+        }
+    }
+    return count;
+}

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,7 +16,7 @@ from tfshard.codec.buffers import (
     numbers_of,
     offsets_of,
 )
-from tfshard.codec.objects import to_objects
+from tfshard.codec.objects import to_objects, to_row_arrays
 from tfshard.schemas import Tensor
 from tfshard.schemas.layout import is_bytes
 from tfshard.schemas.tensors import is_list
@@ -106,17 +105,18 @@ class TensorColumn:
     ranks: Offsets
     nulls: Flags | None
 
-    def rows(self) -> list[Array | None]:
-        nulls = [False] * len(self.ranks) if self.nulls is None else self.nulls.tolist()
-        bounds, values = self.offsets.tolist(), self.values
-        if self.nulls is None and (self.ranks == 1).all():
-            return [values[start:stop].copy() for start, stop in pairwise(bounds)]
-        return [
-            None if null else values[start:stop].reshape(shape[:rank]).copy()
-            for start, stop, shape, rank, null in zip(
-                bounds, bounds[1:], self.shapes.tolist(), self.ranks.tolist(), nulls, strict=False
-            )
-        ]
+    def row_list(self) -> list[Array | None]:
+        """Returns a copy of each row, so that one that is kept does not keep its neighbours."""
+        rows: list[Array | None] = self._rows(as_views=False).tolist()
+        return rows
+
+    def row_views(self) -> Array:
+        """Returns a column of objects: None, or a view of `values` that overlaps no other."""
+        return self._rows(as_views=True)
+
+    def _rows(self, as_views: bool) -> Array:
+        ranks = self.ranks if self.nulls is None else np.where(self.nulls, -1, self.ranks)
+        return to_row_arrays(self.values, self.offsets, self.shapes, ranks, as_views)
 
 
 def tensors_of(array: pa.Array, tensor: Tensor | None) -> TensorColumn:

@@ -29,7 +29,7 @@ from tfshard.reader.values.feature_padding import (
     plan_padding,
 )
 from tfshard.reader.values.masks import split_rows, with_nulls
-from tfshard.reader.values.rows import dense, feature_values, has_tensor_steps
+from tfshard.reader.values.rows import dense, feature_objects, feature_values, has_tensor_steps
 from tfshard.reader.values.scalars import MixedBatch, ScalarDecoder
 from tfshard.schemas import Feature, Schema
 from tfshard.schemas.statistics import Statistics
@@ -139,7 +139,7 @@ def _sliceable_column(form: _ColumnForm, array: pa.Array | Array) -> Array | Non
             return values
         return _masked_if_nullable(form, values, nulls_of(array))
     if form.ragged:
-        return objects(feature_values(array, form.feature))
+        return feature_objects(array, form.feature)
     if is_tensor(array.type, form.feature.tensor):
         return _stacked_tensors(form, array)
     if not form.fixed and not _has_even_lengths(array):

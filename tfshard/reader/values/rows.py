@@ -1,5 +1,6 @@
 """Turns decoded columns into the Python values that `ds[i]` gives."""
 
+import math
 from datetime import UTC, datetime, time, timedelta, tzinfo
 from functools import cache
 from itertools import pairwise
@@ -11,10 +12,12 @@ import pyarrow as pa
 from tfshard.codec.buffers import nulls_of
 from tfshard.reader.values.arrays import (
     Array,
+    TensorColumn,
     is_number,
     is_tensor,
     items_of,
     leaf_type,
+    objects,
     tensors_of,
     to_numpy,
 )
@@ -50,7 +53,18 @@ def feature_values(array: pa.Array, feature: Feature) -> list[Any]:
     """Returns the Python value of each row of a feature's column."""
     if feature.tensor is None:
         return _values(array, feature.type)
-    return _steps(array, feature) if feature.sequence else tensors_of(array, feature.tensor).rows()
+    if feature.sequence:
+        return _steps(array, feature)
+    return tensors_of(array, feature.tensor).row_list()
+
+
+def feature_objects(array: pa.Array, feature: Feature) -> Array:
+    """Returns what `feature_values` does as a column, whose rows may be views of `array`."""
+    if is_tensor(feature.type, feature.tensor) and not has_tensor_steps(feature):
+        return tensors_of(array, feature.tensor).row_views()
+    if lists := _number_lists(array):
+        return lists.row_views()
+    return objects(feature_values(array, feature))
 
 
 def has_tensor_steps(feature: Feature) -> bool:
@@ -60,13 +74,13 @@ def has_tensor_steps(feature: Feature) -> bool:
 def _steps(array: pa.Array, feature: Feature) -> list[Any]:
     """Returns the rows of a feature list whose every step is a tensor."""
     offsets, items = items_of(array)
-    steps = tensors_of(items, feature.tensor).rows()
+    steps = tensors_of(items, feature.tensor).row_list()
     return _with_nones([steps[start:stop] for start, stop in pairwise(offsets.tolist())], array)
 
 
 def _values(array: pa.Array, type: pa.DataType) -> list[Any]:
     if is_tensor(type, None):
-        return tensors_of(array, None).rows()
+        return tensors_of(array, None).row_list()
     if type.id in _TIMES:
         return _times(array)
     if not type.num_fields:
@@ -75,22 +89,42 @@ def _values(array: pa.Array, type: pa.DataType) -> list[Any]:
         names = [field.name for field in type]
         fields = zip(*(_child_values(array, at) for at in range(len(names))), strict=True)
         return _with_nones([dict(zip(names, row, strict=True)) for row in fields], array)
+    if lists := _number_lists(array):
+        return lists.row_list()
     offsets, items = items_of(array)
     bounds = pairwise(offsets.tolist())
     if not is_list(type):  # a map, whose keys may repeat
         pairs = list(zip(_child_values(items, 0), _child_values(items, 1), strict=True))
         return _with_nones([pairs[start:stop] for start, stop in bounds], array)
-    leaf, sizes = leaf_type(items.type)
-    if not is_number(leaf) or None in sizes:
+    if not _is_dense(items.type):
         values = _values(items, items.type)
         return _with_nones([values[start:stop] for start, stop in bounds], array)
     numbers, nulls = dense(items)
-    # Copies, so that a row that is kept does not keep its neighbours' memory.
-    if nulls is None:
-        return _with_nones([numbers[start:stop].copy() for start, stop in bounds], array)
+    assert nulls is not None  # or they were `_number_lists`
     return _with_nones(
         [_masked_if_any(numbers[a:b].copy(), nulls[a:b].copy()) for a, b in bounds], array
     )
+
+
+def _is_dense(type: pa.DataType) -> bool:
+    """Returns whether a type is a number, or numbers in lists of fixed sizes."""
+    leaf, sizes = leaf_type(type)
+    return is_number(leaf) and None not in sizes
+
+
+def _number_lists(array: pa.Array) -> TensorColumn | None:
+    """Returns lists of dense items as tensors. Returns None for other values, or a null item."""
+    if not is_list(array.type) or not _is_dense(array.type.value_type):
+        return None
+    offsets, items = items_of(array)
+    numbers, nulls = dense(items)
+    if nulls is not None:
+        return None
+    shapes = np.empty((len(array), numbers.ndim), np.int64)
+    shapes[:] = numbers.shape
+    shapes[:, 0] = offsets[1:] - offsets[:-1]
+    ranks, bounds = np.full(len(array), numbers.ndim), offsets * math.prod(numbers.shape[1:])
+    return TensorColumn(numbers.reshape(-1), bounds, shapes, ranks, nulls_of(array))
 
 
 def _child_values(structs: pa.Array, at: int) -> list[Any]:
