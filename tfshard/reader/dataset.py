@@ -1,8 +1,9 @@
 """Dataset: numbered records, read by position, in batches or as a table."""
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Self, SupportsIndex, overload
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import starmap
+from typing import Any, Self, SupportsIndex, TypeVar, overload
 
 import numpy as np
 import pyarrow as pa
@@ -10,18 +11,22 @@ from numpy.typing import ArrayLike
 
 from tfshard.codec import Block
 from tfshard.codec.buffers import Offsets
+from tfshard.codec.heap import keep_freed_memory
 from tfshard.format.manifest import Manifest
 from tfshard.reader.arguments import whole_number
 from tfshard.reader.dataset_reader import DatasetReader
 from tfshard.reader.permutation import Permutation
 from tfshard.reader.printing import dataset_text
+from tfshard.reader.read_ahead import NumberedBlocks, decode_ahead, wait_for_threads
 from tfshard.reader.records import Records
 from tfshard.reader.values.columns import Columns
+from tfshard.reader.values.rows import to_rows
 from tfshard.schemas import Schema
 from tfshard.storage import redact
 
 _DECODED_RECORDS = 1 << 14  # at once: as Python objects, short records take many times their size
 _TABLE_STEP = 16
+_Batch = TypeVar("_Batch")
 
 
 class Dataset:
@@ -70,8 +75,8 @@ class Dataset:
         return reader.decode_rows(block, [number])[0]
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        for block, numbers in self._blocks(0, 1, None):
-            yield from self._reader.decode_rows(block, numbers)
+        for batch in self._decoded(self._reader.decode_for_rows, 0, 1, None):
+            yield from to_rows(batch, self.schema)
 
     def take(self, indices: ArrayLike | Iterable[int]) -> Columns:
         """Returns these records, in this order, as a dict of columns."""
@@ -89,11 +94,8 @@ class Dataset:
         size, start = whole_number("size", size, 1), whole_number("start", start, 0)
         order = Permutation(len(self), whole_number("seed", seed, None)) if shuffle else None
         converter = self._reader.converter(pad)
-        return (
-            columns
-            for block, numbers in self._blocks(start, size, order)
-            for columns in converter.split(self._reader.decode_mixed(block, numbers), size)
-        )
+        decoded = self._decoded(self._reader.decode_mixed, start, size, order)
+        return (columns for batch in decoded for columns in converter.split(batch, size))
 
     def record(self, index: SupportsIndex) -> bytes:
         """Returns one record's payload, as it is stored."""
@@ -102,14 +104,16 @@ class Dataset:
 
     def arrow_batches(self) -> Iterator[pa.RecordBatch]:
         """Yields all records in order. The batches differ in size, and none is empty."""
-        return self._record_batches(1)
+        return self._decoded(self._reader.decode, 0, 1, None)
 
     def to_arrow(self) -> pa.Table:
         """Returns all records as one table, in memory."""
-        return pa.Table.from_batches(self._record_batches(_TABLE_STEP), self.schema.to_arrow())
+        batches = starmap(self._reader.decode, self._blocks(0, _TABLE_STEP, None))
+        return pa.Table.from_batches(batches, self.schema.to_arrow())
 
     def close(self) -> None:
         """Closes open files. A later read opens them again."""
+        wait_for_threads(self._reader)
         self._reader.records.close()
 
     def __enter__(self) -> Self:
@@ -132,12 +136,21 @@ class Dataset:
         """Has IPython and notebooks show `str`, and not `repr`."""
         printer.text(str(self))
 
-    def _record_batches(self, step: int) -> Iterator[pa.RecordBatch]:
-        return (self._reader.decode(*numbered) for numbered in self._blocks(0, step, None))
+    def _decoded(
+        self,
+        decode: Callable[[Block, Offsets], _Batch],
+        start: int,
+        step: int,
+        order: Permutation | None,
+    ) -> Iterator[_Batch]:
+        keep_freed_memory()
+        blocks = self._blocks(start, step, order)
+        if self._reader.records.is_remote:  # its reads are ahead already, and take far longer
+            yield from starmap(decode, blocks)
+        else:
+            yield from decode_ahead(decode, blocks, self._reader)
 
-    def _blocks(
-        self, start: int, step: int, order: Permutation | None
-    ) -> Iterator[tuple[Block, Offsets]]:
+    def _blocks(self, start: int, step: int, order: Permutation | None) -> NumberedBlocks:
         """Yields all records from `start` on with their numbers, in multiples of `step`."""
         stop = order.count if order else sys.maxsize
         most = max(step, _DECODED_RECORDS - _DECODED_RECORDS % step)

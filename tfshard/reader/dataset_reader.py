@@ -145,8 +145,12 @@ class DatasetReader:
 
     def decode_rows(self, block: Block, numbers: RecordNumbers) -> list[dict[str, Any]]:
         """Checks records, and decodes each into a dict of values."""
+        return to_rows(self.decode_for_rows(block, numbers), self.schema)
+
+    def decode_for_rows(self, block: Block, numbers: RecordNumbers) -> MixedBatch | pa.RecordBatch:
+        """Does the part of `decode_rows` that comes before `to_rows`, mostly without the GIL."""
         parts = self._row_scalars.decode_lists(self._codec, block, self.columns)
-        return to_rows(parts or self.decode(block, numbers), self.schema)
+        return parts or self.decode(block, numbers)
 
     def converter(self, pad: Any = None) -> ColumnConverter:
         """Returns what turns decoded records into NumPy columns, padded as `pad` says."""
