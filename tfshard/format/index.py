@@ -27,6 +27,7 @@ HEADER_BYTES = _FIELDS.size + _CRC.size
 _COMPRESSIONS: tuple[Compression, ...] = ("none", "gzip", "zlib")
 _NUMBER_MIXER = 0x9E3779B1
 _CHUNK_BYTES = ENTRY.itemsize << 18
+_PIECE_BYTES = ENTRY.itemsize << 14  # larger temporary arrays take fresh pages, which cost more
 
 
 class BadIndexError(DataError):
@@ -156,7 +157,7 @@ class IndexWriter:
         entries["offset"] = offsets[:-1] + self.stream_bytes
         entries["check"] = payload_crcs
         with _explaining_spool_errors():
-            self._entries.write(entries.tobytes())
+            self._entries.write(entries.view(np.uint8).data)
         self.records += len(entries)
         self.stream_bytes += int(offsets[-1])
 
@@ -181,15 +182,15 @@ class IndexWriter:
                 crc = crc32c(part, crc)
             writer.write(_CRC.pack(crc))
 
-    def _parts(self, header: IndexHeader) -> Iterator[bytes]:
+    def _parts(self, header: IndexHeader) -> Iterator[bytes | bytearray]:
         yield header.encode()
         first = 0
         for chunk in _chunks(self._entries):
-            entries = np.frombuffer(chunk, ENTRY).copy()
+            entries = np.frombuffer(piece := bytearray(chunk), ENTRY)
             numbers = np.arange(first, first + len(entries))
             entries["check"] = entry_checks(entries["check"], numbers, header.shard_crc32c)
             first += len(entries)
-            yield entries.tobytes()
+            yield piece
         yield np.array([(header.stream_bytes, 0)], ENTRY).tobytes()
         yield from _chunks(self._points)
 
@@ -201,7 +202,7 @@ def _spool() -> IO[bytes]:
 def _chunks(spool: IO[bytes]) -> Iterator[bytes]:
     with _explaining_spool_errors():
         spool.seek(0)
-        while chunk := spool.read(_CHUNK_BYTES):
+        while chunk := spool.read(_PIECE_BYTES):
             yield chunk
 
 
