@@ -2,6 +2,8 @@
 
 #if defined(__aarch64__) && defined(__linux__)
 #include <sys/auxv.h>
+#elif defined(__x86_64__)
+#include <cpuid.h>
 #endif
 
 CpuLevel cpu_level = CPU_PORTABLE;
@@ -24,3 +26,11 @@ CpuLevel cpu_best_level(void) {
     return CPU_PORTABLE;
 #endif
 }
+
+#if defined(__x86_64__)
+/* For this feature, __builtin_cpu_supports needs a symbol that older runtime libraries lack. */
+bool cpu_has_wide_clmul(void) {
+    unsigned eax, ebx, ecx, edx;
+    return __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) && ecx & bit_VPCLMULQDQ;
+}
+#endif

@@ -24,7 +24,7 @@ CpuLevel cpu_best_level(void);
                           "avx512dq,avx512vl,avx512vbmi,avx512vbmi2")))
 
 /* Whether whole vectors can be multiplied without carries. Older processors with AVX2 cannot. */
-static inline bool cpu_has_wide_clmul(void) { return __builtin_cpu_supports("vpclmulqdq"); }
+bool cpu_has_wide_clmul(void);
 #endif
 
 #endif

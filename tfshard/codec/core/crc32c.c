@@ -127,6 +127,7 @@ enum { LEAD_BYTES = 32 /* four words */, WIDTHS = 3 };
 static struct {
     uint64_t by_one[8], by_four[8];
 } factors[WIDTHS];
+static bool has_wide_clmul;
 
 /* Returns what moves the even or odd 8 bytes of a vector `distance` bytes on.
  *
@@ -170,7 +171,7 @@ static void fill_factors(void) {
 #include "crc32c_fold.h"
 
 static uint32_t folded_update(State state, const uint8_t *at, size_t size) {
-    if (cpu_has_wide_clmul()) {
+    if (has_wide_clmul) {
         if (cpu_level >= CPU_AVX512 && size >= FOUR_UNITS(64)) return fold_64(state, at, size);
         if (cpu_level >= CPU_AVX2 && size >= FOUR_UNITS(32)) return fold_32(state, at, size);
     }
@@ -182,6 +183,7 @@ void crc32c_init(void) {
     fill_tables();
 #if defined(__x86_64__)
     fill_factors();
+    has_wide_clmul = cpu_has_wide_clmul();
 #endif
 }
 
