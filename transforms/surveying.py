@@ -1,5 +1,6 @@
 """The first half of every job: from its inputs to segments, and the plan for reading them."""
 
+import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -60,9 +61,18 @@ class SurveyInputs(beam.PTransform):
             | "Cut" >> for_each(cut_step, context, started)
             | "SpreadSegments" >> beam.GroupByKey()
         )
-        surveyed = segments | "Survey" >> for_each(survey_step, context, started)
-        job = listed.started | "PlanJob" >> beam.Map(plan_job_step, AsList(surveyed), context)
+        surveyed = segments | "Survey" >> for_each(_pickled_survey, context, started)
+        job = listed.started | "PlanJob" >> beam.Map(_plan_pickled, AsList(surveyed), context)
         return segments, job
+
+
+def _pickled_survey(segment: Segment, started: JobStart, context: JobContext) -> list[bytes]:
+    """Returns surveys as bytes. Beam weighs a side input object by object, which is slow."""
+    return [pickle.dumps(surveyed) for surveyed in survey_step(segment, started, context)]
+
+
+def _plan_pickled(started: JobStart, surveyed: Sequence[bytes], context: JobContext) -> JobPlan:
+    return plan_job_step(started, list(map(pickle.loads, surveyed)), context)
 
 
 def list_step(

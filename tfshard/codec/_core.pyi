@@ -90,6 +90,11 @@ def summarize(
 ) -> list[tuple[int, int, float, float, float, float]]:
     """Return NaNs, count, min, max, total and mean of each request's finite numbers or lengths."""
 
+def summarize_parts(
+    request: tuple[ValueBuffers, Bitmap], bounds: _Buffer, /
+) -> list[tuple[int, int, float, float, float, float]]:
+    """Summarizes the values between each two neighbouring bounds."""
+
 def fill_objects(
     out: _Buffer, data: _Buffer, offsets: _Buffer, valid: _Buffer, text: bool, /
 ) -> None:

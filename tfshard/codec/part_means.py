@@ -9,8 +9,8 @@ from itertools import pairwise
 import pyarrow as pa
 
 from tfshard.codec import _core
+from tfshard.codec.buffers import int64s
 from tfshard.codec.measure import summary_requests
-from tfshard.codec.values import ValueBuffers
 from tfshard.schemas import Feature
 from tfshard.schemas.statistics import PartMeans
 
@@ -19,16 +19,12 @@ def measure_part_means(feature: Feature, array: pa.Array, bounds: Sequence[int])
     """Returns the count and mean of the finite numbers between each two neighbouring bounds."""
     numbers, lengths = summary_requests(feature, array)
     if numbers and not lengths:  # a number for each row
-        (type, first, _, items, _), valid = numbers
-        requests = [
-            (ValueBuffers(type, first + a, b - a, items), valid and (valid[0], valid[1] + a))
-            for a, b in pairwise(bounds)
-        ]
+        summaries = _core.summarize_parts(numbers, int64s(bounds))
     else:
         parts = (summary_requests(feature, array[a:b])[0] for a, b in pairwise(bounds))
-        requests = [part for part in parts if part]
+        summaries = _core.summarize(tuple(filter(None, parts)))
     return [
         (count, float(least if mean < least else most if mean > most else mean))
-        for _, count, least, most, _, mean in _core.summarize(tuple(requests))
+        for _, count, least, most, _, mean in summaries
         if count
     ]

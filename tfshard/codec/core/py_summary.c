@@ -1,6 +1,7 @@
 /* Bindings for summary.h. */
 #include "py_values.h"
 
+#include "ranges.h"
 #include "summary.h"
 
 typedef struct {
@@ -56,7 +57,33 @@ static PyObject *summarize_all(PyObject *Py_UNUSED(module), PyObject *args) {
     return views_release(&views, result);
 }
 
+static PyObject *summarize_parts(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *tuple, *bounds_object;
+    if (!PyArg_ParseTuple(args, "O!O", &PyTuple_Type, &tuple, &bounds_object)) return NULL;
+    Views views = {0};
+    Request whole;
+    if (!parse_request(&views, tuple, &whole)) return views_release(&views, NULL);
+    size_t count;
+    const int64_t *bounds = views_read(&views, bounds_object, sizeof(int64_t), &count);
+    if (!bounds || !require(count-- > 0, "at least one bound") ||
+        !require(ranges_within((Ranges){bounds, bounds + 1, count}, whole.values.count),
+                 "parts that lie within the values"))
+        return views_release(&views, NULL);
+    Request *parts = PyMem_Calloc(count, sizeof(Request));
+    if (!parts) return views_release(&views, PyErr_NoMemory());
+    for (size_t i = 0; i < count; i++) {
+        parts[i] = whole;
+        parts[i].values.items += (size_t)bounds[i] * whole.values.type.width;
+        parts[i].values.count = (size_t)(bounds[i + 1] - bounds[i]);
+        parts[i].valid.offset += (size_t)bounds[i];
+    }
+    PyObject *result = run_requests(parts, count);
+    PyMem_Free(parts);
+    return views_release(&views, result);
+}
+
 PyMethodDef summary_methods[] = {
     {"summarize", summarize_all, METH_VARARGS, NULL},
+    {"summarize_parts", summarize_parts, METH_VARARGS, NULL},
     {0},
 };
