@@ -16,7 +16,7 @@ from benchmarks.sections import SECTIONS, codec, conversion, need_peers
 from benchmarks.workers import ROOT
 
 _CACHE = Path.home() / ".cache" / "tfshard"
-_CHARTED = (codec.ENCODE, codec.DECODE, conversion.CONVERT)
+_CHARTED = (codec.ENCODE, codec.DECODE, conversion.CONVERT, conversion.ONE_PASS)
 
 
 def _sections(text: str) -> list[str]:
@@ -37,7 +37,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--only", type=_sections, default=list(SECTIONS), help=f"some of {', '.join(SECTIONS)}")
     add("--scale", type=float, default=1.0, help="multiplies the number of rows (default: 1)")
-    add("--repeats", type=int, default=5, help="runs for each median (default: 5)")
+    add("--repeats", type=int, default=5, help="the most runs for a median (default: 5)")
     add("--scratch", type=Path, default=_CACHE / "benchmark", help="for tables and outputs")
     add("--peers", type=Path, default=_CACHE / "peers", help="the peers' environment")
     add("--results", type=Path, default=ROOT / "benchmarks" / "results.json", help="a JSON file")
@@ -50,7 +50,8 @@ def render(path: Path, page: Path) -> None:
     if not saved:
         sys.exit(f"error: {path} holds no results. Run the benchmark first.")
     ordered = {name: saved[name] for name in SECTIONS if name in saved}
-    charted = [f for section in ordered.values() for f in section.figures if f.measure in _CHARTED]
+    figures = [figure for section in ordered.values() for figure in section.figures]
+    charted = [figure for measure in _CHARTED for figure in figures if figure.measure == measure]
     picture = page.with_suffix(".svg")
     picture.write_text(chart(charted), "utf-8")
     text = f"![tfshard's speed beside its peers']({picture.name})\n\n{report.markdown(ordered)}"

@@ -14,9 +14,12 @@ from benchmarks import records
 from benchmarks.fingerprint import Fingerprint, fingerprint, require, require_same
 from benchmarks.inputs import Input, Inputs
 from benchmarks.results import Runs
-from benchmarks.workers import Call, Worker, cores
+from benchmarks.workers import Call, Worker, call_in_parts, cores
 
 Contender = tuple[int, Callable[[], float]]  # its rows, and one checked run that gives seconds
+
+_SECONDS_PER_REPEAT = 6  # a contender that takes longer may be run fewer times
+_WITHOUT_NETWORK = ("unshare", "--net", *(["--map-root-user"] if os.getuid() else []))
 
 
 def check(folder: Path, source: Input) -> None:
@@ -43,11 +46,13 @@ class Bench:
         return self._worker(self.peer_python, cores()[0] if one_core else None)
 
     def on_every_core(self, name: str, *arguments: Any, **options: Any) -> list[Call]:
-        """Run a peer's process on each core, and tell each which part of how many is its own."""
+        """Run a contender in parts, with a peer's process on each core."""
         workers = [self._worker(self.peer_python, core) for core in cores()]
-        for part, worker in enumerate(workers):
-            worker.start(name, *arguments, part=part, parts=len(workers), **options)
-        return [worker.finish() for worker in workers]
+        return call_in_parts(workers, name, *arguments, **options)
+
+    def offline_peer(self, core: int | None = None) -> closing[Worker]:
+        """Start a peer's process in a new network namespace, which has only loopback."""
+        return closing(Worker([*_WITHOUT_NETWORK, self.peer_python], core))
 
     @contextmanager
     def fresh(self) -> Iterator[Worker]:
@@ -78,14 +83,45 @@ class Bench:
             yield folder
 
     def write(self, worker: Worker, name: str, source: Input, **options: Any) -> Call:
-        """Run and check a contender that takes an input and an output folder."""
+        """Run and check a contender that takes an input and an output folder.
+
+        The value of the call is the size of each data file that it wrote.
+        """
         with self.output() as folder:
             call = worker.call(name, source.path, folder, **options)
             check(folder, source)
-            return call._replace(value=records.size_of(folder))
+            return call._replace(value=records.sizes_of(folder))
 
-    def writer(self, worker: Worker, name: str, source: Input, **options: Any) -> Contender:
-        return source.rows, lambda: self.write(worker, name, source, **options).seconds
+    def writer(
+        self,
+        worker: Worker,
+        name: str,
+        source: Input,
+        calls: list[Call] | None = None,
+        **options: Any,
+    ) -> Contender:
+        """Return a contender that runs `write`, and adds each of its calls to `calls`."""
+
+        def timed() -> float:
+            call = self.write(worker, name, source, **options)
+            if calls is not None:
+                calls.append(call)
+            return call.seconds
+
+        return source.rows, timed
+
+    def floor(self, name: str, source: Input, calls: list[Call], **options: Any) -> Contender:
+        """Return a contender that writes as many bytes as the last of a writer's `calls` did."""
+
+        def timed() -> float:
+            row_bytes = round(sum(calls[-1].value) / source.rows)
+            with self.output() as folder:
+                call = self.ours().call(name, source.path, folder, row_bytes, **options)
+                size, expected = records.size_of(folder), row_bytes * source.rows
+            require(size == expected, f"{name} wrote {size:,} of {expected:,} bytes")
+            return call.seconds
+
+        return source.rows, timed
 
     def reader(
         self,
@@ -111,6 +147,8 @@ class Bench:
     def race(self, contenders: Mapping[str, Contender], warm_bytes: int = 0) -> list[Runs]:
         """Time the contenders in turn, so that a slow spell of the machine falls on all of them.
 
+        A contender whose first run is slow takes part in fewer rounds.
+
         A virtual machine may give idle memory back to its host, and then pays to touch it again.
         So that the order decides nothing, `warm_bytes` are touched and freed before each run.
         """
@@ -119,10 +157,15 @@ class Bench:
             np.ones(self.inputs.scaled(warm_bytes), np.uint8)
             return run()
 
-        rounds = [[warmed(run) for _, run in contenders.values()] for _ in range(self.repeats)]
+        times = {who: [warmed(run)] for who, (_, run) in contenders.items()}
+        budget = _SECONDS_PER_REPEAT * self.repeats
+        for round_number in range(1, self.repeats):
+            for who, (_, run) in contenders.items():
+                if round_number * times[who][0] < budget:
+                    times[who].append(warmed(run))
         return [
-            Runs(who, rows, tuple(times[place] for times in rounds))
-            for place, (who, (rows, _)) in enumerate(contenders.items())
+            Runs(who, rows, tuple(times[who]), len(times[who]) < self.repeats)
+            for who, (rows, _) in contenders.items()
         ]
 
     def _worker(self, python: str, core: int | None) -> Worker:

@@ -31,6 +31,15 @@ def fingerprint(batches: Iterable[pa.RecordBatch | pa.Table]) -> Fingerprint:
     return sums
 
 
+def fingerprint_by_id(batches: Iterable[pa.RecordBatch | pa.Table]) -> Fingerprint:
+    """Return the fingerprint of rows that may come in any order. A file's id is its base name."""
+    table = pa.concat_tables(map(pa.table, batches), promote_options="default")
+    if "id" in table.column_names:
+        return fingerprint([table.sort_by("id")])
+    ids = pc.replace_substring_regex(table["path"], r".*/|\.\w+$", "").cast(pa.int64())
+    return fingerprint([table.take(pc.sort_indices(ids))])
+
+
 def require_same(found: Fingerprint, expected: Fingerprint, who: str) -> None:
     wrong = sorted(key for key in found | expected if found.get(key) != expected.get(key))
     require(not wrong, f"{who} differs from its input in: {', '.join(wrong[:5])}")

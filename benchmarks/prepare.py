@@ -1,7 +1,6 @@
 """Builds the large inputs ahead of a run. A section builds whatever it finds missing."""
 
 from benchmarks.inputs import Inputs
-from benchmarks.sections.conversion import peers_part
 from benchmarks.sections.memory import LEADING_NULLS
 from benchmarks.workloads import BLOBS, TABULAR, WIDE, WORKLOADS
 
@@ -10,9 +9,9 @@ def prepare(inputs: Inputs) -> None:
     for workload in WORKLOADS:
         inputs.table(workload)
         inputs.sample(workload)
-        peers_part(inputs, workload)
         inputs.tfrecord(workload, workload.sample_groups)
     inputs.table(TABULAR, 4)
+    inputs.table(TABULAR, 5)
     inputs.table(BLOBS, 4)
     inputs.csv(5, 100_000)
     inputs.tfrecord(TABULAR, 5)

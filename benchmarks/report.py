@@ -22,13 +22,19 @@ def amount(value: float, unit: str) -> str:
 def _target(figure: Figure) -> str:
     if figure.met is None:
         return ""
-    sign, bound = ("≤", figure.most) if figure.least is None else ("≥", figure.least)
+    if figure.least is None:
+        bounds = f"≤ {figure.most:,g}"
+    elif figure.most is None:
+        bounds = f"≥ {figure.least:,g}"
+    else:
+        bounds = f"{figure.least:,g} to {figure.most:,g}"
     unit = figure.unit if figure.unit in ("x", "%") else f" {figure.unit}"
-    return f"{sign} {bound:,g}{unit}: {'met' if figure.met else '**missed**'}"
+    return f"{bounds}{unit}: {'met' if figure.met else '**missed**'}"
 
 
 def _runs(runs: Runs) -> str:
-    return f"{runs.who}: {runs.rows:,} rows in {amount(runs.median, 's')}"
+    text, count = f"{runs.who}: {runs.rows:,} rows in {amount(runs.median, 's')}", len(runs.seconds)
+    return f"{text} ({count} {'run' if count == 1 else 'runs'})" if runs.has_fewer_runs else text
 
 
 def table(section: Section) -> str:

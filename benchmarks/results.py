@@ -9,12 +9,13 @@ from pathlib import Path
 import msgspec
 
 
-class Runs(msgspec.Struct, frozen=True):
+class Runs(msgspec.Struct, frozen=True, omit_defaults=True):
     """One contender's times for one task."""
 
     who: str
     rows: int
     seconds: tuple[float, ...]
+    has_fewer_runs: bool = False  # than were asked for, because it is slow
 
     @property
     def median(self) -> float:
@@ -36,13 +37,14 @@ class Figure(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def met(self) -> bool | None:
-        if self.least is not None:
-            return self.value >= self.least
-        return None if self.most is None else self.value <= self.most
+        if self.least is None and self.most is None:
+            return None
+        is_enough = self.least is None or self.value >= self.least
+        return is_enough and (self.most is None or self.value <= self.most)
 
 
 def speedup(measure: str, table: str, ours: Runs, peer: Runs, least: float | None = None) -> Figure:
-    """Return the ratio of rows a second, so that a slow peer may be given fewer rows."""
+    """Return the ratio of rows a second, so that a very slow peer may be given fewer rows."""
     return Figure(measure, table, ours.rate / peer.rate, "x", least, runs=(ours, peer))
 
 

@@ -87,6 +87,15 @@ class Worker:
             self._process.wait()
 
 
+def call_in_parts(
+    workers: Sequence[Worker], name: str, *arguments: Any, **options: Any
+) -> list[Call]:
+    """Run a contender in all these workers at once, and tell each which part is its own."""
+    for part, worker in enumerate(workers):
+        worker.start(name, *arguments, part=part, parts=len(workers), **options)
+    return [worker.finish() for worker in workers]
+
+
 def _peak_bytes() -> int:
     # getrusage's figure would include the parent's, which it inherits.
     return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])

@@ -1,5 +1,8 @@
+import socket
 import sys
 from contextlib import closing
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -16,14 +19,17 @@ from benchmarks import report, results
 from benchmarks.__main__ import render
 from benchmarks.bench import Bench, check
 from benchmarks.chart import chart
-from benchmarks.fingerprint import WrongOutputError, as_arrow, fingerprint
+from benchmarks.contenders.offline import require_only_loopback
+from benchmarks.contenders.parts import small_files as files_of_part
+from benchmarks.fingerprint import WrongOutputError, as_arrow, fingerprint, fingerprint_by_id
 from benchmarks.inputs import Inputs
 from benchmarks.records import plain_codec
 from benchmarks.results import Figure, Runs, Section, Setting, slowdown, speedup
 from benchmarks.run import measure
-from benchmarks.sections import memory, shortcuts
+from benchmarks.sections import direct, memory, shortcuts, small_files
 from benchmarks.sections.codec import DECODE, ENCODE
-from benchmarks.sections.conversion import CONVERT
+from benchmarks.sections.conversion import CONVERT, ONE_PASS, shard_shares
+from benchmarks.workers import Call
 from benchmarks.workloads import BLOBS, SEQUENCES, TABULAR, TOKENS, WORKLOADS
 
 SETTING = Setting("2 cores", "tfshard 1", "tfx-bsl 1", 1.0, 3)
@@ -176,6 +182,86 @@ def test_contenders_take_turns_and_are_compared_by_median_rate(bench):
     assert [slowdown("", "", peer, ours, most).met for most in (2, 1.9)] == [True, False]
 
 
+def test_a_slow_contender_has_fewer_runs_and_the_table_says_how_many(bench):
+    contenders = {f"{seconds} s": (1, partial(float, seconds)) for seconds in (8, 12, 60)}
+    quick, slow, slowest = bench.race(contenders)
+    assert [len(runs.seconds) for runs in (quick, slow, slowest)] == [3, 2, 1]
+    figure = Figure("", "", 1, "x", runs=(quick, slow, slowest))
+    text = report.table(Section("", SETTING, (figure,), 1.0))
+    assert "in 8 s; 12 s: 1 rows in 12 s (2 runs); 60 s: 1 rows in 60 s (1 run) |" in text
+
+
+@pytest.mark.parametrize(
+    ("megabytes", "mean_cell", "largest_cell"),
+    [
+        ([128, 96], "87.5% | 85 to 115%: met", "100% | ≤ 150%: met"),
+        ([192.1, 15], "80.9% | 85 to 115%: **missed**", "150% | ≤ 150%: met"),
+        ([200, 120], "125% | 85 to 115%: **missed**", "156% | ≤ 150%: **missed**"),
+    ],
+)
+def test_shard_sizes_are_held_against_the_target(megabytes, mean_cell, largest_cell):
+    figures = tuple(shard_shares("tabular", [round(size * 1e6) for size in megabytes]))
+    *_, mean_line, largest_line = report.table(Section("", SETTING, figures, 1.0)).splitlines()
+    assert mean_cell in mean_line and largest_cell in largest_line
+
+
+def test_each_floor_writes_as_many_bytes_as_the_conversion(bench):
+    inputs, calls = bench.inputs, [Call([7000, 13_000], 1.0, 1.0, 1)]
+    for name, source, options in [
+        ("floor.parquet", inputs.table(TABULAR), {"batch_rows": 64}),
+        ("floor.parquet_files", inputs.small_tables(), {}),
+        ("floor.csv", inputs.csv(2, 50_000), {}),
+        ("floor.writing_alone", inputs.table(BLOBS), {"rows": 20}),
+    ]:
+        _, run = bench.floor(name, source, calls, **options)
+        run()
+        _, run_on_too_few = bench.floor(name, replace(source, rows=400), calls, **options)
+        with pytest.raises(WrongOutputError, match=f"wrote {50 * source.rows:,} of 20,000 bytes"):
+            run_on_too_few()
+
+
+@pytest.mark.parametrize(
+    ("section", "bases"),
+    [
+        (direct.reshard, ["copy"] * 4),
+        (direct.write, ["floor"] * 2),
+        (small_files.tables, ["floor"]),
+    ],
+)
+def test_a_route_is_held_against_its_floor_on_the_same_rows(section, bases, bench):
+    bench.repeats = 1
+    pairs = [figure.runs for figure in section(bench)]
+    assert [base.who for _, base in pairs] == bases
+    assert all(ours.rows == base.rows for ours, base in pairs)
+
+
+def test_small_files_may_come_in_any_order_but_each_only_once(bench):
+    source = bench.inputs.clips()
+    parts = [dict(files_of_part(source.path, part, 3)) for part in range(3)]
+    batches = [as_arrow({"path": list(part), "bytes": list(part.values())}) for part in parts]
+    assert fingerprint_by_id(batches) == source.fingerprint
+    assert fingerprint_by_id(batches[1:]) != source.fingerprint
+    assert fingerprint_by_id([*batches, batches[0][:1]]) != source.fingerprint
+
+
+def test_an_archive_must_hold_the_files_bytes(bench):
+    source = bench.inputs.clips()
+    with bench.output() as folder:
+        small_files.with_tar(bench, source, folder)
+    clip = source.path / "7" / "7.flac"
+    clip.write_bytes(clip.read_bytes()[::-1])
+    with bench.output() as folder, pytest.raises(WrongOutputError, match="in: bytes bytes"):
+        small_files.with_tar(bench, source, folder)
+
+
+def test_a_peer_that_reaches_outward_is_refused_beside_a_network(monkeypatch):
+    monkeypatch.setattr(socket, "if_nameindex", lambda: [(1, "lo")])
+    require_only_loopback("LitData")
+    monkeypatch.setattr(socket, "if_nameindex", lambda: [(1, "lo"), (2, "eth0")])
+    with pytest.raises(RuntimeError, match="LitData is started only in a network namespace"):
+        require_only_loopback("LitData")
+
+
 def test_a_failing_section_keeps_its_figures_and_the_other_sections(bench, tmp_path):
     figure, path = Figure("Peak", "tabular", 300, "MB"), tmp_path / "results.json"
 
@@ -206,6 +292,16 @@ def test_the_page_gets_each_figure_between_its_markers(tmp_path):
     assert text.startswith("Before\n") and text.endswith("\nAfter\n") and "stale" not in text
     assert "2 cores" in text and "tfx-bsl 1" in text and "(page.svg)" in text
     assert "3.75x" in page.with_suffix(".svg").read_text()
+
+
+def test_the_chart_has_one_group_for_each_measure(tmp_path):
+    figures = tuple(Figure(name, table, 2, "x") for table in "ab" for name in (CONVERT, ONE_PASS))
+    page, path = tmp_path / "page.md", tmp_path / "results.json"
+    page.write_text(f"{report.START}{report.END}")
+    results.save(path, "convert", Section("Converting", SETTING, figures, 1.0))
+    render(path, page)
+    texts = [text.text for text in ElementTree.parse(page.with_suffix(".svg")).findall("{*}text")]
+    assert texts[:-1] == [CONVERT, "a", "2x", "b", "2x", ONE_PASS, "a", "2x", "b", "2x"]
 
 
 def test_the_docs_show_the_recorded_figures(tmp_path):

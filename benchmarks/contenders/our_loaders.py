@@ -13,16 +13,16 @@ from tfshard.torch import MapDataset, StreamingDataset, as_is
 
 
 @lru_cache(2)
-def _loader(dataset: Path, rows: int, streaming: bool) -> Any:
-    options = {"num_workers": 2, "persistent_workers": True}
+def _loader(dataset: Path, rows: int, streaming: bool, workers: int) -> Any:
+    options = {"num_workers": workers, "persistent_workers": workers > 0}
     if streaming:
         batches = StreamingDataset(dataset, rows, fill=NO_NUMBER)
         return DataLoader(batches, None, collate_fn=as_is, **options)
     return DataLoader(MapDataset(dataset, fill=NO_NUMBER), rows, shuffle=True, **options)
 
 
-def epoch(dataset: Path, rows: int, streaming: bool) -> Iterator[Any]:
-    return iter(_loader(dataset, rows, streaming))
+def epoch(dataset: Path, rows: int, streaming: bool, workers: int = 2) -> Iterator[Any]:
+    return iter(_loader(dataset, rows, streaming, workers))
 
 
 def stream(url: str, rows: int, storage_options: Any) -> Iterator[Any]:

@@ -31,6 +31,16 @@ def convert(source: Path, output: Path | str, **options: Any) -> None:
     tfshard.convert(source, output, **options)
 
 
+@lru_cache(1)
+def _table(source: Path) -> pa.Table:
+    return pq.read_table(source)
+
+
+def write(source: Path, output: Path) -> None:
+    """Write a table from memory. Only the first call for a source reads it from the disk."""
+    tfshard.write(_table(source), output)
+
+
 def index(source: Path, folder: Path, **options: Any) -> None:
     tfshard.index(source, folder, **options)
 

@@ -1,7 +1,9 @@
-"""Splits a Parquet file among the cores, for the contenders that do not do so themselves."""
+"""Splits an input among the cores, and syncs files, for the contenders that do neither."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import pyarrow as pa
@@ -18,6 +20,25 @@ def row_groups(
         yield folder / f"{group:05}.tfrecord", batches
 
 
-def fsync(path: Path) -> None:
-    with path.open("rb") as file:
+def small_files(source: Path, part: int, parts: int) -> Iterator[tuple[str, bytes]]:
+    """Yield the relative path and the bytes of each file in this part's subfolders."""
+    for subfolder in sorted(os.listdir(source))[part::parts]:
+        with os.scandir(source / subfolder) as entries:
+            for entry in entries:
+                with open(entry.path, "rb", buffering=0) as file:
+                    yield f"{subfolder}/{entry.name}", file.read()
+
+
+def fsync(path: Path | str) -> None:
+    with open(path, "rb") as file:
         os.fsync(file.fileno())
+
+
+@contextmanager
+def syncing(threads: int = 1) -> Iterator[Callable[[Path | str], None]]:
+    """Give a function that syncs a file in the background. Leaving waits for all the files."""
+    synced: list[Future[None]] = []
+    with ThreadPoolExecutor(threads) as disk:
+        yield lambda path: synced.append(disk.submit(fsync, path))
+    for done in synced:
+        done.result()

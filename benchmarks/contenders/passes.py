@@ -1,21 +1,24 @@
 """The two ways to go through a reader's batches."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
 
-from benchmarks.fingerprint import Fingerprint, as_arrow, fingerprint
+from benchmarks.fingerprint import Fingerprint, as_arrow, fingerprint, fingerprint_by_id
 from benchmarks.workers import resolve
 
 
+def _length(batch: pa.RecordBatch | Mapping[str, Any]) -> int:
+    if isinstance(batch, pa.RecordBatch):
+        return len(batch)
+    return len(batch["id" if "id" in batch else "path"])
+
+
 def count(reader: str, arguments: Sequence[Any]) -> int:
-    return sum(len(batch["id"]) for batch in resolve(reader)(*arguments))
+    return sum(map(_length, resolve(reader)(*arguments)))
 
 
 def digest(reader: str, arguments: Sequence[Any], any_order: bool) -> Fingerprint:
     batches = map(as_arrow, resolve(reader)(*arguments))
-    if not any_order:
-        return fingerprint(batches)
-    tables = [pa.table(batch) for batch in batches]
-    return fingerprint([pa.concat_tables(tables, promote_options="default").sort_by("id")])
+    return fingerprint_by_id(batches) if any_order else fingerprint(batches)

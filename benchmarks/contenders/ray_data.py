@@ -18,12 +18,13 @@ os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # its address is then 127
 import ray
 from ray._private.node import Node
 
+from benchmarks.contenders.offline import require_only_loopback
+
 _SET_INTERFACE_FLAGS, _UP = 0x8914, 1
 
 
 def start(cpus: int) -> None:
-    if [name for _, name in socket.if_nameindex()] != ["lo"]:
-        raise RuntimeError("Ray is started only in a network namespace of its own")
+    require_only_loopback("Ray")
     with socket.socket() as handle:
         fcntl.ioctl(handle, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _UP))
     # The process that asks the metadata servers. include_dashboard=False still starts it.

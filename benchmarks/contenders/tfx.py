@@ -1,7 +1,6 @@
 """tfx-bsl's encoder: alone, and between pyarrow and TFRecordWriter."""
 
 import time
-from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from pathlib import Path
 
@@ -11,7 +10,7 @@ import pyarrow.parquet as pq
 import tensorflow as tf
 from tfx_bsl.coders.example_coder import RecordBatchToExamplesEncoder
 
-from benchmarks.contenders.parts import fsync, row_groups
+from benchmarks.contenders.parts import row_groups, syncing
 
 
 def _as_lists(batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -58,16 +57,13 @@ def convert(
 
     Each file goes to the disk while the next is encoded.
     """
-    start, encoder, synced = time.perf_counter(), RecordBatchToExamplesEncoder(), []
+    start, encoder = time.perf_counter(), RecordBatchToExamplesEncoder()
     options = tf.io.TFRecordOptions("GZIP", compression_level=gzip_level) if gzip_level else None
-    with ThreadPoolExecutor(1) as disk:
+    with syncing() as sync:
         for path, batches in row_groups(source, folder, batch_rows, part, parts):
             with tf.io.TFRecordWriter(str(path), options) as writer:
                 for batch in batches:
                     for record in encoder.encode(_as_lists(batch)):
                         writer.write(record)
-            synced.append(disk.submit(fsync, path))
-        seconds = time.perf_counter() - start
-    for done in synced:
-        done.result()
-    return seconds
+            sync(path)
+        return time.perf_counter() - start

@@ -7,11 +7,13 @@ from benchmarks.results import Figure
 from benchmarks.sections import (
     codec,
     conversion,
+    direct,
     formats,
     large,
     memory,
     reading,
     shortcuts,
+    small_files,
     startup,
 )
 
@@ -20,6 +22,10 @@ SECTIONS: dict[str, tuple[str, Callable[[Bench], Iterator[Figure]]]] = {
     "decode": ("Reading in order, on one core", codec.decode),
     "convert": ("Parquet to a committed dataset, on all cores", conversion.convert),
     "csv": ("CSV to a dataset", formats.csv),
+    "small-files": ("Packing small files, and a shuffled epoch of them", small_files.clips),
+    "small-tables": ("Many tiny Parquet files to a dataset", small_files.tables),
+    "reshard": ("Resharding TFRecords", direct.reshard),
+    "write": ("`tfshard.write`, from a table in memory", direct.write),
     "gzip": ("Writing gzip", formats.gzip),
     "index": ("Indexing a TFRecord file", formats.index),
     "export": ("TFRecord to Parquet", formats.export),
@@ -34,7 +40,15 @@ SECTIONS: dict[str, tuple[str, Callable[[Bench], Iterator[Figure]]]] = {
     "large-table": ("Ten times the data, and its shuffle", large.ten_times),
 }
 
-_WITHOUT_PEERS = {"shortcuts", "memory", "large-file", "large-table"}
+_WITHOUT_PEERS = {
+    "small-tables",
+    "reshard",
+    "write",
+    "shortcuts",
+    "memory",
+    "large-file",
+    "large-table",
+}
 
 
 def need_peers(names: list[str]) -> bool:

@@ -8,13 +8,15 @@ from benchmarks.bench import Bench
 from benchmarks.fingerprint import require, require_same
 from benchmarks.results import Figure, speedup
 from benchmarks.workers import Worker
-from benchmarks.workloads import TABULAR, WORKLOADS
+from benchmarks.workloads import WORKLOADS
 
 ENCODE = "Encode and frame, over tfx-bsl's encoder"
 DECODE = "Read, check and decode, over tf.data"
+BATCHES = "NumPy batches, over tf.data"
 
 _ENCODE_TARGETS = {"tabular": 12, "sequences": 8, "tokens": 3.5, "blobs": 1.5}
 _DECODE_TARGETS = {"tabular": 5, "sequences": 5, "tokens": 3.5, "blobs": 2}
+_BATCHES_TARGETS = {"tabular": 5, "sequences": 3, "tokens": 6, "blobs": 1.5}
 
 
 def _encoded(worker: Worker, name: str, rows: int, *arguments: Any) -> float:
@@ -57,5 +59,4 @@ def decode(bench: Bench) -> Iterator[Figure]:
                 }
             )
         yield speedup(DECODE, workload.name, arrow, theirs, _DECODE_TARGETS[workload.name])
-        target = 3 if workload is TABULAR else None
-        yield speedup("NumPy batches, over tf.data", workload.name, numpy, theirs, target)
+        yield speedup(BATCHES, workload.name, numpy, theirs, _BATCHES_TARGETS[workload.name])

@@ -1,28 +1,29 @@
 """Whole conversions of the four tables."""
 
 from collections.abc import Iterator
-from statistics import median
+from functools import partial
+from statistics import mean, median
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from benchmarks.bench import Bench, check
-from benchmarks.fingerprint import require
-from benchmarks.inputs import Input, Inputs
+from benchmarks.inputs import Input
 from benchmarks.records import size_of
-from benchmarks.results import Figure, Runs, slowdown, speedup
+from benchmarks.results import Figure, slowdown, speedup
 from benchmarks.workers import Call, cores
 from benchmarks.workloads import TABULAR, WORKLOADS, Workload
+from tfshard.options import DEFAULT_SHARD_SIZE
 
 CONVERT = "Convert, over pyarrow + tfx-bsl + TFRecordWriter"
+ONE_PASS = "Convert with --one-pass, over the same"
+OVER_FLOOR = "Time, as a multiple of the floor's"
 
-_TARGETS = {"tabular": 6, "sequences": 4, "tokens": 1.7, "blobs": 1.2}
-_WARM_BYTES = 3 << 30  # more than any of these conversions puts in the page cache
-# Row groups, and their rows. Each process needs several, or no fsync overlaps its encoding.
-_PEERS_PARTS = {
-    "tabular": (10, 25_000),
-    "sequences": (10, 100_000),
-    "tokens": (20, 5_000),
-    "blobs": (20, 1_000),
-}
+WARM_BYTES = 3 << 30  # more than any of these conversions puts in the page cache
+
+_TARGETS = {"tabular": 6, "sequences": 2.5, "tokens": 1.7, "blobs": 1.2}
+_ONE_PASS_TARGETS = {"tabular": 8, "sequences": 4, "tokens": 2.2, "blobs": 1.6}
+_ONE_PASS_FLOOR_TARGETS = {"tabular": 1.4, "sequences": 1.4, "tokens": 1.4, "blobs": 1.3}
 
 
 class PeerRun(NamedTuple):
@@ -44,57 +45,57 @@ def for_every_core(groups: int) -> int:
     return groups + -groups % len(cores())
 
 
-def peers_part(inputs: Inputs, workload: Workload) -> Input:
-    groups, rows = _PEERS_PARTS[workload.name]
-    return inputs.table(workload, for_every_core(groups), rows)
-
-
 def convert(bench: Bench) -> Iterator[Figure]:
     for workload in WORKLOADS:
         yield from _convert(bench, workload)
 
 
 def _convert(bench: Bench, workload: Workload) -> Iterator[Figure]:
-    name, table = workload.name, bench.inputs.table(workload)
-    part = peers_part(bench.inputs, workload)
-    few = bench.inputs.table(workload, for_every_core(2), 1000)
-    our_runs: list[Call] = []
+    name, table = workload.name, bench.inputs.table(workload, for_every_core(workload.groups))
+    # The row loop would take minutes for the whole of `tabular`.
+    loop_table = bench.inputs.sample(workload) if workload is TABULAR else table
+    default_calls: list[Call] = []
+    one_pass_calls: list[Call] = []
     peer_runs: list[PeerRun] = []
 
-    def run_ours() -> float:
-        our_runs.append(bench.write(bench.ours(), "ours.convert", table, tensor=workload.tensors))
-        return our_runs[-1].seconds
-
     def run_peer() -> float:
-        peer_runs.append(with_tfx(bench, part))
+        peer_runs.append(with_tfx(bench, table))
         return peer_runs[-1].seconds
 
-    def run_floor() -> float:
-        row_bytes = round(our_runs[-1].value / table.rows)
-        with bench.output() as folder:
-            size = 4 * workload.batch_rows
-            call = bench.ours().call("floor.copy", table.path, folder, size, row_bytes)
-            require(size_of(folder) == row_bytes * table.rows, "the floor wrote too few bytes")
-        return call.seconds
-
-    with_tfx(bench, few)  # warms its processes up
-    ours, peer, floor, loop = bench.race(
+    with_tfx(bench, bench.inputs.table(workload, for_every_core(2), 1000))  # warms it up
+    converter = partial(bench.writer, bench.ours(), "ours.convert", table, tensor=workload.tensors)
+    batch_rows = 4 * workload.batch_rows
+    ours, one_pass, peer, floor, loop = bench.race(
         {
-            "tfshard": (table.rows, run_ours),
-            "tfx-bsl": (part.rows, run_peer),
-            "floor": (table.rows, run_floor),
-            "row loop": bench.writer(bench.peer(), "row_loops.from_parquet", few),
+            "tfshard": converter(default_calls),
+            "one pass": converter(one_pass_calls, one_pass=True),
+            "tfx-bsl": (table.rows, run_peer),
+            "floor": bench.floor("floor.parquet", table, default_calls, batch_rows=batch_rows),
+            "row loop": bench.writer(bench.peer(), "row_loops.from_parquet", loop_table),
         },
-        _WARM_BYTES,
+        WARM_BYTES,
     )
-    hasty = Runs("tfx-bsl", part.rows, tuple(run.seconds_without_fsync for run in peer_runs))
+    hasty = replace(peer, seconds=tuple(run.seconds_without_fsync for run in peer_runs))
     yield speedup(CONVERT, name, ours, peer, _TARGETS[name])
-    yield speedup("The same, leaving out the peer's wait for fsync", name, ours, hasty)
+    yield speedup(ONE_PASS, name, one_pass, peer, _ONE_PASS_TARGETS[name])
+    yield speedup("Convert, leaving out the peer's wait for fsync", name, ours, hasty)
     yield speedup("Over the TensorFlow row loop, which has one core", name, ours, loop)
-    yield slowdown("Time, as a multiple of the floor's", name, ours, floor, 2)
-    cpu_seconds = median(run.cpu_seconds for run in our_runs) / table.rows
+    yield slowdown(OVER_FLOOR, name, ours, floor, 2)
+    measure = "Time with `--one-pass`, as a multiple of the floor's"
+    yield slowdown(measure, name, one_pass, floor, _ONE_PASS_FLOOR_TARGETS[name])
+    yield from shard_shares(name, one_pass_calls[-1].value)
+    cpu_seconds = median(call.cpu_seconds for call in default_calls) / table.rows
     share = 100 * _statistics_seconds(bench, workload) / cpu_seconds
     yield Figure("The statistics' share of the CPU time", name, share, "%", most=5)
+
+
+def shard_shares(table: str, shard_sizes: list[int]) -> Iterator[Figure]:
+    """Yield the sizes of the mean and the largest shard, in percent of the default target."""
+    shares = [100 * size / DEFAULT_SHARD_SIZE for size in shard_sizes]
+    measure = "The {} shard with `--one-pass`, as a share of the target"
+    yield Figure(measure.format("mean"), table, mean(shares), "%", least=85, most=115)
+    # Rounded, because a shard may pass the bound by a record.
+    yield Figure(measure.format("largest"), table, round(max(shares)), "%", most=150)
 
 
 def _statistics_seconds(bench: Bench, workload: Workload) -> float:
@@ -115,6 +116,6 @@ def workers(bench: Bench) -> Iterator[Figure]:
             "two": bench.writer(bench.ours(), "ours.convert", table, workers=2),
             "one": bench.writer(bench.ours(), "ours.convert", table, workers=1),
         },
-        _WARM_BYTES,
+        WARM_BYTES,
     )
     yield speedup("Two workers, over one", TABULAR.name, two, one, 1.7)

@@ -1,59 +1,61 @@
 """The other ways in and out: CSV, gzip, indexing and Parquet."""
 
-import os
 from collections.abc import Iterator
-from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.parquet as pq
 
 import tfshard
 from benchmarks.bench import Bench
-from benchmarks.fingerprint import fingerprint, require, require_same
+from benchmarks.fingerprint import fingerprint_by_id, require, require_same
 from benchmarks.inputs import Input
 from benchmarks.records import blocks, files_in
-from benchmarks.results import Figure, speedup
-from benchmarks.sections.conversion import for_every_core, with_tfx
-from benchmarks.workers import Worker, cores
+from benchmarks.results import Figure, slowdown, speedup
+from benchmarks.sections.conversion import OVER_FLOOR, WARM_BYTES, for_every_core, with_tfx
+from benchmarks.workers import Call, Worker, cores
 from benchmarks.workloads import TABULAR
 
 _NAME = TABULAR.name
 
 
 def csv(bench: Bench) -> Iterator[Figure]:
-    table, part, peer = bench.inputs.csv(5, 100_000), bench.inputs.csv(1, 50_000), bench.peer()
+    table, peer = bench.inputs.csv(5, 100_000), bench.peer()
     for name in ("row_loops.with_pandas", "row_loops.with_beam"):  # warms them up
-        bench.write(peer, name, bench.inputs.csv(1, 1000), schema=part.schema)
-    ours, pandas, beam = bench.race(
+        bench.write(peer, name, bench.inputs.csv(1, 1000), schema=table.schema)
+    calls: list[Call] = []
+    ours, floor, pandas, beam = bench.race(
         {
-            "tfshard": bench.writer(bench.ours(), "ours.convert", table),
-            "pandas": bench.writer(peer, "row_loops.with_pandas", part, schema=part.schema),
-            "Beam": bench.writer(peer, "row_loops.with_beam", part, schema=part.schema),
-        }
+            "tfshard": bench.writer(bench.ours(), "ours.convert", table, calls),
+            "floor": bench.floor("floor.csv", table, calls),
+            "pandas": bench.writer(peer, "row_loops.with_pandas", table, schema=table.schema),
+            "Beam": bench.writer(peer, "row_loops.with_beam", table, schema=table.schema),
+        },
+        WARM_BYTES,
     )
+    yield slowdown(OVER_FLOOR, _NAME, ours, floor, 2.5)
     yield speedup("Over pandas and the TensorFlow row loop", _NAME, ours, pandas, 50)
     yield speedup("Over Beam's WriteToTFRecord with a row encoder", _NAME, ours, beam)
 
 
 def gzip(bench: Bench) -> Iterator[Figure]:
-    table = bench.inputs.table(TABULAR, 4)
-    part = bench.inputs.table(TABULAR, for_every_core(8), 5_000)
+    table = bench.inputs.table(TABULAR, for_every_core(4))
     row_bytes: dict[str, float] = {}
 
     def run_ours() -> float:
         call = bench.write(bench.ours(), "ours.convert", table, compression="gzip")
-        row_bytes["tfshard"] = call.value / table.rows
+        row_bytes["tfshard"] = sum(call.value) / table.rows
         return call.seconds
 
     def run_peer(level: int) -> float:
-        run = with_tfx(bench, part, level)
-        row_bytes[f"TFRecordWriter at level {level}"] = run.bytes / part.rows
+        run = with_tfx(bench, table, level)
+        row_bytes[f"TFRecordWriter at level {level}"] = run.bytes / table.rows
         return run.seconds
 
-    peers = {f"level {level}": (part.rows, partial(run_peer, level)) for level in (1, 6)}
+    with_tfx(bench, bench.inputs.table(TABULAR, for_every_core(2), 1000), 1)  # warms it up
+    peers = {f"level {level}": (table.rows, partial(run_peer, level)) for level in (1, 6)}
     ours, *theirs = bench.race({"tfshard": (table.rows, run_ours), **peers})
     for peer in theirs:
         yield speedup(f"Over pyarrow + tfx-bsl + TFRecordWriter at {peer.who}", _NAME, ours, peer)
@@ -97,27 +99,36 @@ def index(bench: Bench) -> Iterator[Figure]:
 
 
 def export(bench: Bench) -> Iterator[Figure]:
+    """Race Ray, which would take many minutes for all the rows, and measure its fixed cost."""
     source = bench.inputs.tfrecord(TABULAR, 5)
-    part = bench.inputs.table(TABULAR, 2, 2500)
-    unshare = ["unshare", "--net", *(["--map-root-user"] if os.getuid() else [])]
-    with closing(Worker([*unshare, bench.peer_python])) as ray, bench.output("shards") as shards:
-        # Ray reads a file in one task, so it gets a file for each core.
-        bench.ours().call("ours.convert", part.path, shards, num_shards=len(cores()))
+    part = bench.inputs.tfrecord(TABULAR, len(cores()), 5_000)
+    # Not scaled: with fewer rows a column might be all nulls, and Ray would leave it out.
+    few = replace(bench.inputs, scale=1).tfrecord(TABULAR, len(cores()), 10)
+    with bench.offline_peer() as ray:
         ray.call("ray_data.start", len(cores()))
-
-        def run_peer() -> float:
-            with bench.output() as folder:
-                call = ray.call("ray_data.to_parquet", files_in(shards), folder)
-                tables = map(pq.read_table, files_in(folder))
-                found = pa.concat_tables(tables, promote_options="default").sort_by("id")
-                require_same(fingerprint([found]), part.fingerprint, "Ray's Parquet")
-            return call.seconds
-
-        run_peer()  # its workers import TensorFlow
-        ours, peer = bench.race(
+        exporter = partial(bench.writer, bench.ours(), "ours.convert", to="parquet")
+        _with_ray(bench, ray, few)  # its workers import TensorFlow
+        ours, ours_on_part, peer, fixed = bench.race(
             {
-                "tfshard": bench.writer(bench.ours(), "ours.convert", source, to="parquet"),
-                "Ray": (part.rows, run_peer),
+                "tfshard": exporter(source),
+                "tfshard, on Ray's rows": exporter(part),
+                "Ray": (part.rows, partial(_with_ray, bench, ray, part)),
+                "Ray, on a few rows": (few.rows, partial(_with_ray, bench, ray, few)),
             }
         )
     yield speedup("Over Ray Data's read_tfrecords and write_parquet", _NAME, ours, peer)
+    yield speedup("The same, with only Ray's rows on both sides", _NAME, ours_on_part, peer)
+    share = 100 * fixed.median / peer.median
+    measure = "Ray's fixed cost, as a share of its time"
+    yield Figure(measure, _NAME, share, "%", most=10, runs=(fixed, peer))
+
+
+def _with_ray(bench: Bench, ray: Worker, source: Input) -> float:
+    with bench.output("shards") as shards:
+        # Ray reads a file in one task, so it gets a file for each core.
+        bench.ours().call("ours.convert", source.path, shards, num_shards=len(cores()))
+        with bench.output() as folder:
+            call = ray.call("ray_data.to_parquet", files_in(shards), folder)
+            found = fingerprint_by_id(map(pq.read_table, files_in(folder)))
+    require_same(found, source.fingerprint, "Ray's Parquet")
+    return call.seconds

@@ -3,15 +3,24 @@
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from typing import Any
 
 from benchmarks.bench import Bench, check
 from benchmarks.fingerprint import require, require_same
 from benchmarks.inputs import PHOTO_PATHS, Input
 from benchmarks.results import Figure, Runs
 from benchmarks.workers import Call, Worker
-from benchmarks.workloads import WIDE, WORKLOADS
+from benchmarks.workloads import BLOBS, TABULAR, WIDE, WORKLOADS
 
 LEADING_NULLS = 20_000
+
+_SMALL_AND_LARGE_ROWS = TABULAR, BLOBS
+_ROUTES = (
+    ("--one-pass", {"one_pass": True}, WORKLOADS),
+    ("--one-pass --compression gzip", {"one_pass": True, "compression": "gzip"}, [TABULAR]),
+    ("--one-pass --to parquet", {"one_pass": True, "to": "parquet"}, _SMALL_AND_LARGE_ROWS),
+    ("--num-shards 3", {"num_shards": 3}, _SMALL_AND_LARGE_ROWS),
+)
 
 
 def peak(measure: str, table: str, rows: int, call: Call, most: float = 1000) -> Figure:
@@ -29,11 +38,18 @@ def memory(bench: Bench) -> Iterator[Figure]:
         ("Parquet files of 20 rows", inputs.small_tables()),
         ("A file of 2 to 6 kB for each record", inputs.clips()),
     ]:
-        workload = source.workload
-        with bench.fresh() as worker:
-            call = bench.write(worker, "ours.convert", source, workers=2, tensor=workload.tensors)
-        yield peak(measure, workload.name, source.rows, call)
+        yield _conversion_peak(bench, measure, source)
+    for flags, options, workloads in _ROUTES:
+        for workload in workloads:
+            yield _conversion_peak(bench, f"With `{flags}`", inputs.table(workload), **options)
     yield from skewed(bench)
+
+
+def _conversion_peak(bench: Bench, measure: str, source: Input, **options: Any) -> Figure:
+    options |= {"workers": 2, "tensor": source.workload.tensors}
+    with bench.fresh() as worker:
+        call = bench.write(worker, "ours.convert", source, **options)
+    return peak(measure, source.workload.name, source.rows, call)
 
 
 def skewed(bench: Bench) -> Iterator[Figure]:

@@ -22,12 +22,11 @@ _DELAY = 0.03
 
 def random(bench: Bench) -> Iterator[Figure]:
     sample, plain = bench.inputs.sample(TABULAR), bench.inputs.tfrecord(TABULAR, 1)
-    table = pq.read_table(sample.path)
+    shape = bench.inputs.scaled(1000), _BATCH_ROWS
+    picks = np.random.default_rng(0).integers(sample.rows, size=shape)
+    expected = fingerprint([pq.read_table(sample.path).take(picks.ravel())])
 
-    def reader(worker: Worker, name: str, batches: int, *arguments: Any) -> Contender:
-        shape = bench.inputs.scaled(batches), _BATCH_ROWS
-        picks = np.random.default_rng(0).integers(sample.rows, size=shape)
-        expected = fingerprint([table.take(picks.ravel())])
+    def reader(worker: Worker, name: str, *arguments: Any) -> Contender:
         return bench.reader(worker, name, [*arguments, picks], picks.size, expected)
 
     with bench.dataset(sample) as dataset, bench.output() as folder:
@@ -36,12 +35,10 @@ def random(bench: Bench) -> Iterator[Figure]:
         file = packed, plain.schema
         unmapped, ours, protobuf, tensorflow = bench.race(
             {
-                "unmapped": reader(
-                    us, "without.mapped_shards", 1000, "ours.random_batches", dataset
-                ),
-                "tfshard": reader(us, "ours.random_batches", 1000, dataset),
-                "protobuf": reader(peer, "array_records.with_protobuf", 50, *file),
-                "parse_example": reader(peer, "array_records.with_parse_example", 100, *file),
+                "unmapped": reader(us, "without.mapped_shards", "ours.random_batches", dataset),
+                "tfshard": reader(us, "ours.random_batches", dataset),
+                "protobuf": reader(peer, "array_records.with_protobuf", *file),
+                "parse_example": reader(peer, "array_records.with_parse_example", *file),
             }
         )
     for theirs, target in ((protobuf, 20), (tensorflow, None)):
@@ -53,18 +50,19 @@ def random(bench: Bench) -> Iterator[Figure]:
 def loader(bench: Bench) -> Iterator[Figure]:
     us, peer = bench.ours(), bench.peer(one_core=False)
     for workload in (TABULAR, TOKENS):
-        sample, part = bench.inputs.sample(workload), bench.inputs.tfrecord(workload, 1, 5120)
+        sample = bench.inputs.sample(workload)
+        plain = bench.inputs.tfrecord(workload, workload.sample_groups)
         with bench.dataset(sample) as dataset, bench.output() as folder:
-            peer.call("tfrecord_package.index", part.path, folder / "index")
+            peer.call("tfrecord_package.index", plain.path, folder / "index")
             epoch = partial(bench.reader, us, "our_loaders.epoch", any_order=True)
             known = sample.rows, sample.fingerprint
-            arguments = part.path, folder / "index", part.schema, _BATCH_ROWS
+            arguments = plain.path, folder / "index", plain.schema, _BATCH_ROWS
             streaming, mapped, theirs = bench.race(
                 {
                     "StreamingDataset": epoch([dataset, _BATCH_ROWS, True], *known),
                     "MapDataset": epoch([dataset, _BATCH_ROWS, False], *known),
                     "tfrecord": bench.reader(
-                        peer, "tfrecord_package.epoch", arguments, part.rows, part.fingerprint, True
+                        peer, "tfrecord_package.epoch", arguments, *known, True
                     ),
                 }
             )
@@ -93,7 +91,7 @@ def stream(bench: Bench) -> Iterator[Figure]:
                 )
                 stores.take_counts(slow)
                 (runs,) = bench.race({who: reader})
-                counts = {key: n / bench.repeats for key, n in stores.take_counts(slow).items()}
+                requests = stores.take_counts(slow)["requests"] / len(runs.seconds)
                 speed = size / 1e6 / runs.median
                 yield Figure(f"{who}: throughput", workload.name, speed, "MB/s", runs=(runs,))
-                yield Figure(f"{who}: one pass", workload.name, counts["requests"], "requests")
+                yield Figure(f"{who}: one pass", workload.name, requests, "requests")
