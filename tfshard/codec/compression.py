@@ -27,7 +27,7 @@ class Deflater:
     def __init__(self, compression: Literal["gzip", "zlib"]) -> None:
         from isal import isal_zlib
 
-        self._gzip = compression == "gzip"
+        self._compression, self._gzip = compression, compression == "gzip"
         self._deflate = isal_zlib.compressobj(_LEVEL, isal_zlib.DEFLATED, _RAW_DEFLATE)
         self._sync_flush, self._full_flush = isal_zlib.Z_SYNC_FLUSH, isal_zlib.Z_FULL_FLUSH
         self._update_checksum = isal_zlib.crc32 if self._gzip else isal_zlib.adler32
@@ -60,6 +60,13 @@ class Deflater:
             self._output.append(struct.pack("<II", self._checksum, self._input_bytes % 2**32))
         else:
             self._output.append(struct.pack(">I", self._checksum))
+
+    def size_if_finished(self) -> int:
+        """Returns the size that the whole output would have if the input ended here."""
+        tail = Deflater(self._compression)  # the same bytes, as each flush point starts afresh
+        tail.write(memoryview(self._pending))
+        tail.finish()
+        return self._position + len(tail.drain()[0]) - len(_HEADERS[self._compression])
 
     def drain(self) -> tuple[bytes, list[int]]:
         """Returns the bytes made since the last call, and their flush points as file offsets."""

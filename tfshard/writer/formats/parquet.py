@@ -1,6 +1,8 @@
 """Parquet shards, which hold the records' rows with their original types."""
 
+import itertools
 import json
+import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -11,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tfshard.codec import Block, Codec
+from tfshard.codec.buffers import Offsets
 from tfshard.errors import DataError, quoted
 from tfshard.format.manifest import Compression, Shard
 from tfshard.schemas import Schema
@@ -22,17 +25,21 @@ from tfshard.schemas.widening import with_children
 from tfshard.storage import File, Store
 from tfshard.storage.files import Writer
 from tfshard.storage.urls import display_url
+from tfshard.writer.formats.parquet_bounds import row_group_bounds
 from tfshard.writer.formats.record_queue import RecordQueue
 from tfshard.writer.formats.shard_format import (
     ContentCheck,
     OpenShard,
+    ShardFiller,
     ShardFormat,
+    ShardGoal,
     WrittenShard,
     create_shard_file,
 )
 
 ROW_GROUP_BYTES = 32 << 20  # of records
 _PAGE_BYTES = 1 << 20
+_OFFSET_BYTES = 24  # by which a column's offsets in the footer can be longer late in a file
 
 
 class ParquetShards(ShardFormat):
@@ -62,6 +69,10 @@ class ParquetShards(ShardFormat):
             closing(_RowGroupWriter(file, self.schema, self._columns, self.compression)) as groups,
         ):
             yield _OpenParquetShard(file, groups, publish)
+
+    def filler(self, shard: OpenShard, goal: ShardGoal) -> ShardFiller:
+        assert isinstance(shard, _OpenParquetShard)
+        return _ParquetFiller(shard.file, shard.groups, goal)
 
     @staticmethod
     def verify(
@@ -182,6 +193,14 @@ class _RowGroupWriter:
             self._started().write_batch(rows, len(rows))
         self.rows += len(rows)
 
+    def measure(self, rows: pa.RecordBatch | None) -> int:
+        """Returns the size of a file that holds just this row group, or none."""
+        sink = pa.MockOutputStream()
+        with self._new_writer(sink) as writer, _explaining_lost_values():
+            if rows is not None:
+                writer.write_batch(rows, len(rows))
+        return int(sink.size())
+
     def _write_waiting(self) -> None:
         self.write(self.decode(self._waiting.take(ROW_GROUP_BYTES, self.most_rows)))
 
@@ -212,12 +231,108 @@ def _explaining_lost_values() -> Iterator[None]:
 
 class _OpenParquetShard(OpenShard):
     def __init__(self, file: Writer, groups: _RowGroupWriter, publish: Callable[[], None]) -> None:
-        self._file, self._groups, self._publish = file, groups, publish
+        self.file, self.groups, self._publish = file, groups, publish
 
     def add(self, block: Block) -> None:
-        self._groups.add(block)
+        self.groups.add(block)
 
     def finish(self) -> WrittenShard:
-        self._groups.finish()
+        self.groups.finish()
         self._publish()
-        return WrittenShard(self._groups.rows, self._file.size, self._file.crc32c)
+        return WrittenShard(self.groups.rows, self.file.size, self.file.crc32c)
+
+
+class _ParquetFiller(ShardFiller):
+    """Writes row groups that are sized by the room left and by how well the last one packed.
+
+    A row group cannot be taken back. So unless a bound shows that it fits, it is first encoded
+    once to be measured, and cut down if need be.
+    """
+
+    def __init__(self, file: Writer, groups: _RowGroupWriter, goal: ShardGoal) -> None:
+        self._file, self._groups, self._goal = file, groups, goal
+        self._ratio = goal.ratio
+        self._margin = goal.bytes // 50  # a shard this near to its goal is full
+        self._empty_size = groups.measure(None)
+        self._size = self._empty_size  # with the footer, and never too low
+        self._columns = 0  # Parquet's own, of which a struct has several
+        self._doubt = 0  # by how much it may be too high
+
+    def fill(self, waiting: RecordQueue) -> bool:
+        while waiting:
+            left = max(1.0, (self._goal.bytes - self._size) / self._ratio)
+            wanted = math.ceil(left / math.ceil(left / ROW_GROUP_BYTES))  # for even row groups
+            if not (waiting.has_ended or waiting.holds(wanted, self._groups.most_rows)):
+                return False
+            if self._try_row_group(waiting, wanted):
+                return True
+        return False
+
+    def _try_row_group(self, waiting: RecordQueue, wanted: int) -> bool:
+        """Writes records, or learns that more of them fit. Returns whether the shard is full."""
+        groups, room = self._groups, self._goal.bytes - self._size
+        is_last = not waiting.holds(wanted, groups.most_rows)
+        group = waiting.take(wanted, groups.most_rows)
+        rows, record_bytes = groups.decode(group), group.nbytes
+        is_whole = is_last or 2 * record_bytes >= ROW_GROUP_BYTES or len(rows) == groups.most_rows
+        pages, footer, self._columns = row_group_bounds(rows)
+        if self._doubt + footer <= self._margin and (
+            # Only a ratio from this shard is trusted to meet the goal.
+            self._size + pages + footer <= self._goal.most_bytes
+            if groups.rows and record_bytes * self._ratio <= room + self._margin
+            else is_whole and pages + footer <= room
+        ):
+            del group  # or its memory would be held while the rows are encoded
+            start = self._file.size
+            groups.write(rows)
+            cost = self._file.size - start + footer
+            self._doubt += footer
+        else:
+            cost = self._cost(rows)
+            if cost > self._most_cost:
+                count = self._fitting_count(rows, group.offsets, cost)
+                if count:
+                    groups.write(rows.slice(0, count))
+                waiting.put_back(group.slice(count, len(group)))
+                return True
+            if cost < room - self._margin and not is_whole:
+                # Aims past the goal, since more rows pack better, and too many are easily cut down.
+                self._ratio = cost / record_bytes * cost / room
+                waiting.put_back(group)
+                return False
+            groups.write(rows)
+        self._size += cost
+        self._ratio = cost / record_bytes
+        return self._size >= self._goal.bytes - self._margin
+
+    @property
+    def _most_cost(self) -> int:
+        return min(self._goal.bytes + self._margin, self._goal.most_bytes) - self._size
+
+    def _cost(self, rows: pa.RecordBatch) -> int:
+        """Returns what these rows would add to the file, with their part of the footer."""
+        cost = self._groups.measure(rows) - self._empty_size
+        return cost + (_OFFSET_BYTES * self._columns if self._groups.rows else 0)
+
+    def _fitting_count(self, rows: pa.RecordBatch, offsets: Offsets, cost: int) -> int:
+        """Returns how many of these rows, which together cost too much, should end the shard."""
+        room = self._goal.bytes - self._size
+        low, low_cost, high, high_cost = 0, 0, len(rows), cost
+        for trial in itertools.count():
+            if high - low == 1 or room <= 0:
+                break
+            share = (room - low_cost) / (high_cost - low_cost)
+            count = int(offsets.searchsorted(offsets[low] + share * (offsets[high] - offsets[low])))
+            if trial > 1 and trial % 2 == 0:  # on uneven rows, interpolating alone may crawl
+                count = (low + high) // 2
+            count = max(low + 1, min(count, high - 1))
+            cost = self._cost(rows.slice(0, count))
+            if cost > self._most_cost:
+                high, high_cost = count, cost
+            elif cost < room - self._margin:
+                low, low_cost = count, cost
+            else:
+                return count
+        if high_cost - room < room - low_cost and self._size + high_cost <= self._goal.most_bytes:
+            return high
+        return low if self._groups.rows else max(low, 1)

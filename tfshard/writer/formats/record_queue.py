@@ -10,8 +10,9 @@ class RecordQueue:
     """Holds blocks in order, and gives out their leading records."""
 
     def __init__(self) -> None:
+        self.has_ended = False  # whether no more records will come
         self._blocks: deque[Block] = deque()
-        self._records = self._bytes = 0
+        self._records = self.nbytes = 0
 
     def __len__(self) -> int:
         return self._records
@@ -29,7 +30,7 @@ class RecordQueue:
 
     def holds(self, size: int, most_records: int) -> bool:
         """Returns whether `take` would give the same records however many more came."""
-        return self._bytes >= size or self._records >= most_records
+        return self.nbytes >= size or self._records >= most_records
 
     def take(self, size: int, most_records: int) -> Block:
         """Removes and returns the fewest records that reach `size` bytes or `most_records`."""
@@ -51,4 +52,4 @@ class RecordQueue:
 
     def _count(self, block: Block, sign: int) -> None:
         self._records += sign * len(block)
-        self._bytes += sign * block.nbytes
+        self.nbytes += sign * block.nbytes

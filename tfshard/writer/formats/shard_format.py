@@ -13,6 +13,7 @@ from tfshard.registry import SHARD_FORMATS
 from tfshard.schemas import Schema
 from tfshard.storage import File, Store
 from tfshard.storage.files import Writer
+from tfshard.writer.formats.record_queue import RecordQueue
 
 ContentCheck = Callable[[File], list[str]]  # gives the problems in a shard's own bytes
 
@@ -37,6 +38,27 @@ class OpenShard(ABC):
     @abstractmethod
     def finish(self) -> WrittenShard:
         """Makes the shard durable, and then its index if it has one."""
+
+
+@dataclass(frozen=True)
+class ShardGoal:
+    """The size on disk at which a shard should end."""
+
+    bytes: int
+    most_bytes: int  # which only the shard's last record may pass
+    ratio: float  # a guess at the bytes on disk for a byte of records
+
+
+class ShardFiller(ABC):
+    """Gives an open shard records until it has reached its goal."""
+
+    @abstractmethod
+    def fill(self, waiting: RecordQueue) -> bool:
+        """Moves records to the shard, and returns whether it is full, which an empty one is not.
+
+        Until the queue has ended, it may leave records there to see what follows them. Where the
+        blocks end changes neither the shard's last record nor any byte.
+        """
 
 
 class ShardFormat(ABC):
@@ -74,6 +96,10 @@ class ShardFormat(ABC):
     @abstractmethod
     def open(self, store: Store, url: str, index_url: str) -> AbstractContextManager[OpenShard]:
         """Starts a shard. Leaving the context before `finish` leaves no file."""
+
+    @abstractmethod
+    def filler(self, shard: OpenShard, goal: ShardGoal) -> ShardFiller:
+        """Returns the filler of a shard that `open` has just started. Only it may add records."""
 
     def write(
         self, store: Store, url: str, index_url: str, blocks: Iterable[Block]

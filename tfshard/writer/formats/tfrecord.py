@@ -10,14 +10,19 @@ from tfshard.format.manifest import Compression, Shard
 from tfshard.reader.shard_reader import ShardReader
 from tfshard.storage import Store
 from tfshard.storage.files import Writer
+from tfshard.writer.formats.record_queue import RecordQueue
 from tfshard.writer.formats.shard_format import (
     ContentCheck,
     OpenShard,
+    ShardFiller,
     ShardFormat,
+    ShardGoal,
     WrittenShard,
     create_shard_file,
 )
 from tfshard.writer.formats.tfrecord_check import check_records, index_problems
+
+_TABLE_BYTES = 256  # by which one record can lengthen deflate's code tables
 
 
 class TFRecordShards(ShardFormat):
@@ -40,6 +45,10 @@ class TFRecordShards(ShardFormat):
 
     def open(self, store: Store, url: str, index_url: str) -> AbstractContextManager[OpenShard]:
         return _open_shard(store, url, index_url, self.compression)
+
+    def filler(self, shard: OpenShard, goal: ShardGoal) -> ShardFiller:
+        assert isinstance(shard, _OpenTFRecordShard)
+        return _TFRecordFiller(shard, goal, self.keeps_size)
 
     @staticmethod
     def verify(
@@ -92,6 +101,9 @@ class _OpenTFRecordShard(OpenShard):
         self._compression = compression
         self._deflater = None if compression == "none" else Deflater(compression)
 
+    def size_if_finished(self) -> int:
+        return self._deflater.size_if_finished() if self._deflater else self._file.size
+
     def add(self, block: Block) -> None:
         self._index.add(block.offsets, block.payload_crcs())
         if self._deflater:
@@ -112,3 +124,31 @@ class _OpenTFRecordShard(OpenShard):
         compressed, points = deflater.drain()
         self._file.write(compressed)
         self._index.add_points(points)
+
+
+class _TFRecordFiller(ShardFiller):
+    """Adds records in steps, and looks at the shard's size after each. A plain shard takes one."""
+
+    def __init__(self, shard: _OpenTFRecordShard, goal: ShardGoal, keeps_size: bool) -> None:
+        self._shard, self._goal = shard, goal
+        self._added_bytes = 0
+        self._step_left = max(1, goal.bytes) if keeps_size else self._step(0, 1.0)
+
+    def fill(self, waiting: RecordQueue) -> bool:
+        while waiting:
+            block = waiting.take_slice(self._step_left)
+            self._shard.add(block)
+            self._added_bytes += block.nbytes
+            self._step_left -= block.nbytes
+            if self._step_left <= 0:
+                size = self._shard.size_if_finished()
+                if size >= 0.99 * self._goal.bytes:
+                    return True
+                self._step_left = self._step(size, size / self._added_bytes)
+        return False
+
+    def _step(self, size: int, ratio: float) -> int:
+        """Returns the bytes of records that should reach the goal, or fewer for fear of noise."""
+        room = self._goal.bytes - size
+        safe = (self._goal.most_bytes - size - _TABLE_BYTES) / 2
+        return max(1, int(min(room / ratio, max(room, FLUSH_BYTES), safe)))
