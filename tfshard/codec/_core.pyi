@@ -85,6 +85,29 @@ def decode(
     Returns None if the tensors leave out more elements than one call fills in.
     """
 
+def parse_footer(
+    footer: _Buffer, first: int, stop: int, /
+) -> tuple[bytes, bytes, int, bytes, bytes] | None:
+    """Returns the fields of a Footer, as in core/parquet_metadata.h, or None if it is malformed."""
+
+def open_parquet(
+    fd: int,
+    size: int,
+    columns: _Buffer,
+    chunks: _Buffer,
+    leaves: int,
+    allocate: Callable[[int], _Buffer],
+    unpack: Callable[[int, int, int, int, int, int], _Buffer | None],
+    /,
+) -> object | None:
+    """Returns a decoder of these LeafLayouts, or None if a chunk is not one that it can decode.
+
+    `allocate` gives memory for a large page. `unpack` is `parquet_pages.unpack_page`.
+    """
+
+def read_parquet(decoder: object, rows: int, /) -> object | None:
+    """Returns the next rows as an ArrowArray's capsule, or None once anything is amiss."""
+
 def summarize(
     requests: tuple[tuple[ValueBuffers, Bitmap], ...], /
 ) -> list[tuple[int, int, float, float, float, float]]:

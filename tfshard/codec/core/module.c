@@ -15,26 +15,16 @@ extern PyMethodDef mapped_methods[];
 extern PyMethodDef memory_methods[];
 extern PyMethodDef objects_methods[];
 extern PyMethodDef observe_methods[];
+extern PyMethodDef parquet_methods[];
 extern PyMethodDef quotes_methods[];
 extern PyMethodDef ranges_methods[];
 extern PyMethodDef rows_methods[];
 extern PyMethodDef summary_methods[];
 
 static PyMethodDef *const method_tables[] = {
-    csv_methods,
-    decimal_methods,
-    decode_methods,
-    encode_methods,
-    files_methods,
-    frame_methods,
-    mapped_methods,
-    memory_methods,
-    objects_methods,
-    observe_methods,
-    quotes_methods,
-    ranges_methods,
-    rows_methods,
-    summary_methods,
+    csv_methods, decimal_methods, decode_methods, encode_methods, files_methods, frame_methods,
+    mapped_methods, memory_methods, objects_methods, observe_methods, parquet_methods,
+    quotes_methods, ranges_methods, rows_methods, summary_methods,
 };
 
 static PyObject *limit_cpu_level(PyObject *Py_UNUSED(module), PyObject *args) {

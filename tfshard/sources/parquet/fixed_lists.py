@@ -9,12 +9,14 @@ import base64
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tfshard.codec.parquet_pages import varint
 from tfshard.errors import DataError, quoted
 from tfshard.schemas.casting import cast
 from tfshard.schemas.null_sizes import check_padding
 from tfshard.schemas.tensors import contains_type
 from tfshard.schemas.type_names import type_name
 from tfshard.schemas.widening import plain_type, with_children
+from tfshard.sources.parquet.opening import as_file
 from tfshard.storage.urls import display_url
 
 _ARROW_SCHEMA = b"ARROW:schema"
@@ -33,8 +35,7 @@ def without_list_sizes(metadata: pq.FileMetaData, schema: pa.Schema) -> pq.FileM
     sink = pa.BufferOutputStream()
     metadata.write_metadata_file(sink)
     footer = sink.getvalue().to_pybytes()[4:-8].replace(stored, wanted)
-    file = b"PAR1" + footer + len(footer).to_bytes(4, "little") + b"PAR1"
-    return pq.read_metadata(pa.BufferReader(file))
+    return pq.read_metadata(as_file(footer))
 
 
 def with_list_sizes(batch: pa.RecordBatch, schema: pa.Schema, url: str) -> pa.RecordBatch:
@@ -76,8 +77,4 @@ def _of_any_length(type: pa.DataType) -> pa.DataType:
 
 def _thrift_string(value: bytes) -> bytes:
     """Encodes a string as Thrift does: its length as a varint, then its bytes."""
-    length, prefix = len(value), bytearray()
-    while length > 0x7F:
-        prefix.append(length & 0x7F | 0x80)
-        length >>= 7
-    return bytes([*prefix, length]) + value
+    return varint(len(value)) + value

@@ -1,32 +1,36 @@
 """Reads Parquet files, cut by row group and streamed."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tfshard.codec.parquet_pages import PageDecoder, ParsedFooter
 from tfshard.sources.batch_parts import LEEWAY, cut_to_fit, numbered_parts, target_batch_bytes
 from tfshard.sources.declared_columns import DeclaredColumns, merge_declared_columns
 from tfshard.sources.file_errors import explain_arrow_errors, wrong_format_error
 from tfshard.sources.parquet.fixed_lists import with_list_sizes, without_list_sizes
 from tfshard.sources.parquet.footer import FooterSizes, RowSizes, type_sizes
+from tfshard.sources.parquet.opening import (
+    MAGIC,
+    declared_columns,
+    leaves_of,
+    open_parquet,
+    parse_footer,
+    shared_schema,
+)
 from tfshard.sources.parquet.step_sizes import StepSizer, join_steps
+from tfshard.sources.parquet.steps import ArrowSteps, CoreColumns, CoreSteps, core_columns
 from tfshard.sources.read_options import ReadOptions
 from tfshard.sources.source import InferredColumns, Partition, Rows, Source, Survey, Surveys
 from tfshard.storage import File, FileInfo
 
-_MAGIC = b"PAR1"
 _BUFFERS_BYTES = 8 << 20  # for all columns together
 _REMOTE_BUFFERS_BYTES = 128 << 20
 _MOST_ROWS = 1 << 16
-_INTERVAL_NOTE = (
-    "Parquet intervals come back as 12 bytes: months, days and milliseconds, each a little-endian "
-    "uint32."
-)
-_INT96_NOTE = "Parquet int96 timestamps are read to the microsecond, up to the year 262,000."
 
 
 @dataclass(frozen=True)
@@ -47,16 +51,19 @@ def _buffer_bytes(file: File, partition: Partition[_RowGroupRange], columns: int
     return max(64 << 10, min(16 << 20, _REMOTE_BUFFERS_BYTES // max(columns, 1)))
 
 
-def _open(file: File, buffer_bytes: int = 0, **settings: Any) -> pq.ParquetFile:
-    return pq.ParquetFile(
-        file.arrow(),
-        # pyarrow's defaults hold a whole row group in memory, and wrap int96 past the year 2262.
-        pre_buffer=False,
-        buffer_size=buffer_bytes,
-        coerce_int96_timestamp_unit="us",
-        page_checksum_verification=True,
-        **settings,
-    )
+def _describe(file: File, options: ReadOptions) -> tuple[DeclaredColumns, list[list[int]]]:
+    """Returns a file's columns, and the rows and bytes of each row group."""
+    footer = parse_footer(file, range(0))
+    if footer and (shared := shared_schema(footer.without_rows)):
+        return shared.columns, footer.groups
+    if file.read(max(file.size - 4, 0), file.size) != MAGIC:
+        advice = "It may be cut short: copy or write it again."
+        raise wrong_format_error(options.store, file.info, "a Parquet footer at its end", advice)
+    with explain_arrow_errors(file, "Parquet footer"):
+        parquet = open_parquet(file.arrow())
+        columns = declared_columns(parquet)
+        groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
+        return columns, [[group.num_rows, group.total_byte_size] for group in groups]
 
 
 class ParquetSource(Source[_RowGroupRange, DeclaredColumns, None]):
@@ -65,26 +72,17 @@ class ParquetSource(Source[_RowGroupRange, DeclaredColumns, None]):
     may_have_table_log = True
 
     def recognises(self, head: bytes) -> bool:
-        return head.startswith(_MAGIC)
+        return head.startswith(MAGIC)
 
     def partitions(
         self, file: FileInfo, options: ReadOptions
     ) -> Iterator[Partition[_RowGroupRange]]:
         with options.store.open(file) as opened:
-            if opened.read(max(file.size - 4, 0), file.size) != _MAGIC:
-                advice = "It may be cut short: copy or write it again."
-                raise wrong_format_error(options.store, file, "a Parquet footer at its end", advice)
-            with explain_arrow_errors(opened, "Parquet footer"):
-                parquet = _open(opened)
-                schema = parquet.schema_arrow
-                int96 = any(column.physical_type == "INT96" for column in parquet.schema)
-                interval = any(column.converted_type == "INTERVAL" for column in parquet.schema)
-                groups = [parquet.metadata.row_group(i) for i in range(parquet.num_row_groups)]
-        columns = DeclaredColumns.of(schema, (_INT96_NOTE,) * int96 + (_INTERVAL_NOTE,) * interval)
+            columns, groups = _describe(opened, options)
         start = size = rows = 0
-        for stop, group in enumerate(groups, 1):
-            size += group.total_byte_size
-            rows += group.num_rows
+        for stop, (group_rows, group_size) in enumerate(groups, 1):
+            size += group_size
+            rows += group_rows
             if size >= options.partition_bytes and stop < len(groups):
                 yield Partition(file, start, stop, size, _RowGroupRange(rows, columns))
                 start, size, rows = stop, 0, 0
@@ -109,20 +107,61 @@ class ParquetSource(Source[_RowGroupRange, DeclaredColumns, None]):
     ) -> Iterator[Rows]:
         if not partition.detail.rows:
             return
-        names = inferred.schema.names
+        names = frozenset(inferred.schema.names)
+        target = target_batch_bytes(len(names), options)
         place = f"row groups {partition.start} to {partition.stop - 1}"
         with options.store.open(partition.file) as file, explain_arrow_errors(file, place):
-            open_file = partial(
-                _open, file, buffer_bytes=_buffer_bytes(file, partition, len(names))
-            )
-            reader = _PartitionReader(
-                open_file, partition, set(names), target_batch_bytes(len(names), options)
-            )
-            yield from numbered_parts(partition, reader.batches())
+            footer = parse_footer(file, range(partition.start, partition.stop))
+            if footer and (batch := _read_tiny(file, footer, partition, names, target)):
+                yield from numbered_parts(partition, [[batch]])
+            else:
+                reader = _PartitionReader(file, footer, partition, names, target)
+                yield from numbered_parts(partition, reader.batches())
             file.check()
 
 
 SOURCE = ParquetSource()
+
+
+def _first_batch_rows(partition: Partition[_RowGroupRange], target: int) -> int:
+    """Returns the rows of the first batch. It is small, and each one sets the rows of the next."""
+    return max(1, min(256, target * partition.detail.rows // max(partition.size, 1)))
+
+
+def _read_tiny(
+    file: File,
+    footer: ParsedFooter,
+    partition: Partition[_RowGroupRange],
+    names: frozenset[str],
+    target: int,
+) -> pa.RecordBatch | None:
+    """Returns a partition that is surely one batch of one part, if the core can decode it all.
+
+    pyarrow takes longer to open such a file than the core takes to read it.
+    """
+    rows, shared = partition.detail.rows, shared_schema(footer.without_rows)
+    if not shared or rows > _first_batch_rows(partition, target) or not len(footer.chunks):
+        return None
+    # It must fit even if every value repeats the longest.
+    most_values = int(footer.chunks["values"].max()) * (partition.stop - partition.start)
+    if most_values * partition.size > LEEWAY * target // 2:
+        return None
+    schema, columns = _shared_columns(footer.without_rows, names)
+    if columns.other_leaves or not columns.positions:
+        return None
+    return PageDecoder(file, footer, columns.layouts, schema).read(rows)
+
+
+@lru_cache(maxsize=8)
+def _shared_columns(without_rows: bytes, names: frozenset[str]) -> tuple[pa.Schema, CoreColumns]:
+    shared = shared_schema(without_rows)
+    assert shared
+    schema = _selected(shared.schema, names)
+    return schema, core_columns(without_rows, schema)
+
+
+def _selected(schema: pa.Schema, names: frozenset[str]) -> pa.Schema:
+    return pa.schema([field for field in schema if field.name in names], schema.metadata)
 
 
 class _PartitionReader:
@@ -130,22 +169,26 @@ class _PartitionReader:
 
     def __init__(
         self,
-        open_file: Callable[..., pq.ParquetFile],
+        file: File,
+        parsed: ParsedFooter | None,
         partition: Partition[_RowGroupRange],
-        names: set[str],
+        names: frozenset[str],
         target: int,
     ) -> None:
+        def open_file(**settings: Any) -> pq.ParquetFile:
+            usual = {"buffer_bytes": _buffer_bytes(file, partition, len(names))}
+            return open_parquet(file.arrow(), **(usual | settings))
+
         self._url, self._target = partition.file.url, target
         parquet = open_file()
         stored = parquet.schema_arrow
-        self._schema = pa.schema([f for f in stored if f.name in names], stored.metadata)
+        schema = self._schema = _selected(stored, names)
         types = type_sizes(self._schema)
         self._has_fixed_lists = types.has_fixed_lists
         if self._has_fixed_lists:
             parquet = open_file(metadata=without_list_sizes(parquet.metadata, stored))
-        self._reader, metadata = parquet.reader, parquet.metadata
-        # By index: pyarrow would take the name "a.b" for a field inside a column "a".
-        leaves = [i for i, path in enumerate(self._reader.column_paths) if path[0] in names]
+            schema = _selected(parquet.schema_arrow, names)
+        metadata, leaves = parquet.metadata, leaves_of(parquet, names)
         self._has_dictionary, self._most_bytes = types.has_dictionary, LEEWAY * target
         groups = range(partition.start, partition.stop)
         self._rows_left: int = partition.detail.rows
@@ -155,10 +198,13 @@ class _PartitionReader:
         footer = FooterSizes(metadata, open_file)
         self._sizer = StepSizer(footer, groups, sizes, self._most_bytes)
         self._batch_bytes = 0
-        # The first batch is small, and each one sets the rows of the next.
-        self._first_rows = max(1, min(256, target * self._rows_left // max(partition.size, 1)))
-        first_step = self._sizer.next_rows(self._first_rows)
-        self._reads = self._reader.iter_batches(first_step, groups, leaves, use_threads=False)
+        self._first_rows = _first_batch_rows(partition, target)
+        self._steps: ArrowSteps | CoreSteps = ArrowSteps(parquet.reader, groups, leaves)
+        # With a dictionary, pyarrow's steps are not as long as they were asked to be.
+        if parsed and len(parsed.chunks) and not self._has_dictionary:
+            columns = core_columns(parsed.without_rows, schema)
+            if columns.positions:
+                self._steps = CoreSteps(file, parsed, columns, schema, self._steps)
 
     def batches(self) -> Iterator[Iterator[pa.RecordBatch]]:
         """Yields each batch as its parts, which must be consumed before the next batch."""
@@ -177,8 +223,7 @@ class _PartitionReader:
     def _read(self, count: int, wanted: int) -> Iterator[pa.RecordBatch]:
         """Yields the first `count` of the `wanted` rows. pyarrow keeps any more that it read."""
         while count > 0:
-            self._reader.set_batch_size(self._sizer.next_rows(wanted))
-            step = next(self._reads, None)
+            step = self._steps.read(self._sizer.next_rows(wanted))
             if step is None:  # fewer rows than the footer says, which the caller's count shows
                 self._rows_left = 0
                 return
