@@ -155,6 +155,9 @@ def follow_quotes(text: _Buffer, delimiter: bytes, places: _Buffer, outside: _Bu
 _CsvGrid: TypeAlias = tuple[_Buffer, int, _Buffer, int, bool]
 _CsvWords: TypeAlias = tuple[_Buffer, _Buffer]  # their bytes, and int32 offsets
 
+def csv_find(text: _Buffer, wanted: _Buffer, /) -> _Buffer | None:
+    """Gives the places of these bytes as int64, or None if there is none."""
+
 def csv_split(
     text: _Buffer, quote: int, bounds: _Buffer, width: int, delimiter: bytes, /
 ) -> bool | None:

@@ -1,11 +1,16 @@
-"""Follows the quotes of well-formed CSV, without the GIL and without listing them."""
+"""Finds bytes in CSV text and follows its well-formed quotes, without the GIL."""
 
 import numpy as np
 
 from tfshard.codec import _core
-from tfshard.codec.buffers import Flags, Offsets, int64s
+from tfshard.codec.buffers import Bytes, Flags, Offsets, int64s
 
 _CLOSED, _IRREGULAR = -1, -2
+
+
+def find_bytes(view: Bytes, wanted: bytes) -> Offsets:
+    """Returns the positions of any of these few bytes."""
+    return np.frombuffer(_core.csv_find(view, wanted) or b"", np.int64)
 
 
 def follow_quotes(

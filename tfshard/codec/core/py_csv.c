@@ -1,6 +1,9 @@
-/* Bindings for csv_grid.h, csv_number.h and csv_samples.h. */
-#include "py_views.h"
+/* Bindings for csv_find.h, csv_grid.h, csv_number.h and csv_samples.h. */
+#include "py_memory.h"
 
+#include <stdlib.h>
+
+#include "csv_find.h"
 #include "csv_number.h"
 #include "csv_samples.h"
 
@@ -72,6 +75,24 @@ static bool view_validities(Views *views, PyObject *bits_object, PyObject *nulls
     valid->bits = view_items(views, bits_object, 1, selection->count * valid->stride);
     valid->nulls = view_items(views, nulls_object, sizeof(int64_t), selection->count);
     return valid->nulls != NULL;
+}
+
+static PyObject *find(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *text_object, *wanted_object;
+    if (!PyArg_ParseTuple(args, "OO", &text_object, &wanted_object)) return NULL;
+    Views views = {0};
+    size_t size, count;
+    const uint8_t *text = views_read(&views, text_object, 1, &size);
+    const uint8_t *wanted = views_read(&views, wanted_object, 1, &count);
+    if (!wanted) return views_release(&views, NULL);
+    Buffer places = {0};
+    bool done;
+    Py_BEGIN_ALLOW_THREADS
+    done = csv_find(cursor_over(text, size), cursor_over(wanted, count), &places);
+    Py_END_ALLOW_THREADS
+    PyObject *result = done ? memory_from(&places) : PyErr_NoMemory();
+    free(places.data);
+    return views_release(&views, result);
 }
 
 static PyObject *split(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -178,6 +199,7 @@ static PyObject *samples(PyObject *Py_UNUSED(module), PyObject *args) {
 }
 
 PyMethodDef csv_methods[] = {
+    {"csv_find", find, METH_VARARGS, NULL},
     {"csv_split", split, METH_VARARGS, NULL},
     {"csv_texts", texts, METH_VARARGS, NULL},
     {"csv_numbers", numbers, METH_VARARGS, NULL},

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfshard.codec.buffers import Flags, large_binary_array, take
+from tfshard.codec.quotes import find_bytes
 from tfshard.errors import RowFault
 from tfshard.sources.csv import arrays
 from tfshard.sources.csv.advice import cell_count_advice, open_quote_advice
@@ -14,7 +15,7 @@ from tfshard.sources.csv.arrays import Ints
 from tfshard.sources.csv.layout import CsvLayout
 from tfshard.sources.csv.parsing import CellTable, TextColumns, parse_rows
 from tfshard.sources.csv.quoting import spanned_lines
-from tfshard.sources.csv.rows import CsvBuffer, find_bytes, is_any, runs, text_stops
+from tfshard.sources.csv.rows import CsvBuffer, is_any, runs, text_stops
 from tfshard.sources.text.encoding import (
     ENCODING_ADVICE,
     decode_provisionally,

@@ -6,10 +6,11 @@ from operator import add
 import numpy as np
 
 from tfshard.codec.buffers import Flags
+from tfshard.codec.quotes import find_bytes
 from tfshard.sources.csv.advice import ESCAPE_ADVICE, NO_QUOTE_ADVICE
 from tfshard.sources.csv.arrays import Ints
 from tfshard.sources.csv.layout import CsvLayout
-from tfshard.sources.csv.rows import CsvBuffer, find_bytes, is_any, text_stops
+from tfshard.sources.csv.rows import CsvBuffer, is_any, text_stops
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from functools import cache, cached_property
 import numpy as np
 
 from tfshard.codec.buffers import Bytes, Flags
-from tfshard.codec.quotes import follow_quotes
+from tfshard.codec.quotes import find_bytes, follow_quotes
 from tfshard.sources.csv.advice import open_quote_advice
 from tfshard.sources.csv.arrays import Ints
 from tfshard.sources.csv.dialect import Dialect
@@ -30,7 +30,6 @@ TOO_MANY_CELLS = (
 )
 
 _NONE = np.empty(0, np.int64)
-_STEP = 256 << 10  # compared at a time, so that the mask stays in the cache
 
 
 @dataclass(frozen=True)
@@ -225,18 +224,6 @@ def text_stops(view: Bytes, offsets: Ints) -> Ints:
     for byte in (LF, CR):
         stops = stops - ((view[stops - 1] == byte) & (stops > starts))
     return stops
-
-
-def find_bytes(view: Bytes, wanted: bytes) -> Ints:
-    """Returns the positions of any of these few bytes."""
-    found = [np.empty(0, np.int32)]  # half the size, until they are joined
-    for at in range(0, len(view), _STEP):
-        part = view[at : at + _STEP]
-        hits = part == wanted[0]
-        for byte in wanted[1:]:
-            hits |= part == byte
-        found.append(hits.nonzero()[0].astype(np.int32) + at)
-    return np.concatenate(found, dtype=np.int64)
 
 
 def runs(positions: Ints) -> tuple[Ints, Ints]:

@@ -66,7 +66,8 @@ class CsvSource(Source[CsvHead, CsvEvidence, CsvPlan]):
                 raise bad_row_error(line_place(partition.file, line), fault)
             _examine_quotes(buffer, head, cells, evidence)
             if head.coding.encoding is None and not buffer.is_ascii:
-                evidence.encoding += EncodingEvidence.of(buffer.data[: buffer.size])
+                count = EncodingEvidence.of_utf8 if buffer.is_utf8 else EncodingEvidence.of
+                evidence.encoding += count(buffer.own_data)
             evidence.skipped_blanks += cells.skipped_blanks
             rows += len(cells.rows)
             size, lines = buffer.position + buffer.size, buffer.lines_before(buffer.size)

@@ -27,6 +27,7 @@ _UNDEFINED_IN_1252 = (b"\x81", b"\x8d", b"\x8f", b"\x90", b"\x9d")
 # Windows-1252 forms valid UTF-8 now and then, as in NESCAFÉ®, but this much more rarely than not.
 _INVALID_PER_ACCIDENT = 50
 _INVALID_PER_FOREIGN = 4
+_STEP = 256 << 10  # compared at a time, so that the mask stays in the cache
 _ASCII_LINE = re.compile(rb"[\t -~]{3,}[\r\n]")
 _ESCAPED_BYTES = re.compile("[\udc80-\udcff]+")  # as surrogateescape leaves them
 
@@ -40,13 +41,21 @@ class EncodingEvidence:
     foreign: int = 0  # invalid ones that Western European text would not have
 
     @classmethod
-    def of(cls, data: bytes) -> "EncodingEvidence":
-        if data.isascii():
+    def of_utf8(cls, text: bytes | memoryview) -> "EncodingEvidence":
+        """Returns the evidence of text that is known to be valid UTF-8."""
+        view = np.frombuffer(text, np.uint8)
+        parts = (view[at : at + _STEP] for at in range(0, len(view), _STEP))
+        return cls(valid=sum(int(np.count_nonzero(part > 127)) for part in parts))
+
+    @classmethod
+    def of(cls, text: bytes | memoryview) -> "EncodingEvidence":
+        if is_ascii(text):
             return cls()
+        if is_utf8(text):
+            return cls.of_utf8(text)
+        data = bytes(text)
         high = np.frombuffer(data, np.uint8) > 127
         count = int(np.count_nonzero(high))
-        if is_utf8(data):
-            return cls(valid=count)
         invalid = len(data) - len(data.decode(errors="ignore").encode())
         # Accents come singly or in pairs, while other scripts fill whole words with such bytes.
         in_runs = int(np.count_nonzero(high[2:] & high[1:-1] & high[:-2]))
