@@ -11,7 +11,7 @@ import pytest
 
 from tfshard.codec import _core
 from tfshard.codec.csv_grid import CsvGrid
-from tfshard.codec.quotes import follow_quotes
+from tfshard.codec.quotes import find_bytes, follow_quotes
 
 CELL = rb'(?:"(?:[^"]|"")*+"|[^",\r\n]*+)'
 TWO_COLUMNS = re.compile(rb"(?:(?:%b,%b)?+(?:[\r\n]|\Z))*+\Z" % (CELL, CELL))
@@ -63,6 +63,14 @@ def test_cells_of_every_length_are_split_as_pyarrow_splits_them(cpu_level):
 def test_without_a_quote_no_byte_is_one(cpu_level):
     grid = CsvGrid.of(b'"a\0"\xff\n', b"\0", b"", 1, 2)
     assert [array.cast(pa.binary())[0].as_py() for array in grid.texts([0, 1])] == [b'"a', b'"\xff']
+
+
+@pytest.mark.parametrize("wanted", [b"\n", b" \t", b"\0", b"\xff\x7f\x80"])
+def test_bytes_are_found_in_texts_of_every_length(cpu_level, wanted):
+    text = np.frombuffer(bytes(Random(0).choices(b"\0\1\n\x0b \t\x7f\x80\xff", k=200)), np.uint8)
+    for size in range(len(text)):
+        expected = np.flatnonzero(np.isin(text[:size], list(wanted)))
+        assert find_bytes(text[:size], wanted).tolist() == expected.tolist()
 
 
 def followed_slowly(text, places):

@@ -16,7 +16,10 @@ from tfshard.sources.csv import kinds
 from tfshard.sources.csv.parsing import TextColumns
 from tfshard.sources.csv.values import CellFormat, read_values
 
-TYPES = (pa.int64(), pa.int8(), pa.uint64(), pa.float32(), pa.float64(), pa.string(), pa.bool_())
+TYPES = (
+    *(pa.int64(), pa.int8(), pa.uint64(), pa.float32(), pa.float64()),
+    *(pa.string(), pa.bool_(), pa.date32(), pa.timestamp("ms", "UTC")),
+)
 
 
 def exactly(array):
@@ -133,3 +136,32 @@ def test_each_cell_becomes_the_same_number_or_the_same_fault(type, decimal):
     assert quick_faults == slow_faults
     read = grid.numbers(columns, type == pa.float64(), decimal, ())
     assert sum(array is not None for array in read) > 500
+
+
+@pytest.mark.parametrize(
+    "type", [pa.date32(), pa.timestamp("s"), pa.timestamp("us", "UTC")], ids=str
+)
+def test_dates_that_are_cast_untidied_give_the_same_values_and_faults(type):
+    random = Random(0)
+    usual = ["2024-01-15", "2024-01-15 10:30:00", "2024-01-15T10:30:00.5Z", " 2024-01-15", "", "NA"]
+    for cell in [*usual, *(csv_cells.timestamp(random) for _ in range(150))]:
+        table = TextColumns({0: string_array([cell])})
+        quick, slow = (
+            read_values(table, [0], ["a"], [CellFormat(type, plain=plain)], ())
+            for plain in (True, False)
+        )
+        assert quick == slow
+
+
+@pytest.mark.parametrize(
+    ("cells", "values", "bad_rows"),
+    [
+        ([None, None], [None, None], []),
+        (["NA", "", None], [None, None, None], []),
+        ([" TRUE", "x", None, "0", "NaN", "x"], [True, None, None, False, None, None], [1, 5]),
+    ],
+)
+def test_each_spelling_of_a_boolean_counts_for_all_of_its_cells(cells, values, bad_rows):
+    table = TextColumns({0: pa.array(cells, pa.string())})
+    [found], faults = read_values(table, [0], ["a"], [CellFormat(pa.bool_())], ())
+    assert (found.to_pylist(), [fault.row for fault in faults]) == (values, bad_rows)

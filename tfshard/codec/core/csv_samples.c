@@ -3,7 +3,7 @@
 #include "csv_number.h"
 
 /* The top byte of a form tells its family. A short text has its length there, plus SHORT_TEXT. */
-enum { NO_FORM, NUMBER, TIMESTAMP, SHORT_TEXT };
+enum { NO_FORM, SMALL_COUNT, NUMBER, TIMESTAMP, SHORT_TEXT };
 enum { SLOT_BITS = 8, SLOTS = 1 << SLOT_BITS, PROBES = 4 };
 
 static inline uint64_t with_fact(uint64_t form, bool fact) { return form << 1 | fact; }
@@ -87,7 +87,11 @@ static uint64_t timestamp_form(const CsvGrid *grid, Cursor text) {
 
 ALWAYS_INLINE uint64_t form_of(const CsvGrid *grid, Cursor text) {
     size_t size = cursor_left(text);
-    if (size >= 10 && text.at[4] == '-' && text.at[7] == '-') return timestamp_form(grid, text);
+    uint64_t ignored;
+    if (size <= 7 && csv_few_digits(grid, text, &ignored) && (*text.at != '0') | (size == 1))
+        return (uint64_t)SMALL_COUNT << 56; /* the commonest number, which no float rounds */
+    if ((csv_load(grid, text) & 0xff0000ff00000000u) == 0x2d00002d00000000u) /* ????-??- */
+        return timestamp_form(grid, text);
     uint64_t form = number_form(grid, text);
     if (form || size > 7) return form;
     return csv_load(grid, text) | (uint64_t)(SHORT_TEXT + size) << 56;

@@ -91,8 +91,11 @@ class TypeInference:
         if wanted is None or is_number(wanted):
             return self._number_formats(name, parts, wanted)
         if is_temporal(wanted):
+            plain = not kinds & (MISSING | CellKind.UNTIDY | CellKind.NO_TIMESTAMP)
             return {
-                delimiter: CellFormat(wanted, date_order=self._date_order(name, column))
+                delimiter: CellFormat(
+                    wanted, date_order=self._date_order(name, column), plain=plain
+                )
                 for delimiter, column in parts.items()
             }
         return dict.fromkeys(parts, CellFormat(wanted))

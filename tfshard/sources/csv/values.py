@@ -127,11 +127,15 @@ def _convert(cells: pa.Array, format: CellFormat) -> tuple[pa.Array, Flags | Non
         return pa.nulls(len(cells)), None
     if format.lists:
         return lists_as_json(cells)
-    if format.plain and (values := arrays.try_cast(cells, type)) is not None:
+    if type == pa.bool_():
+        return _booleans(cells)
+    if format.plain and is_temporal(type):
+        if iso := read_iso(cells):
+            values = _timestamps_as(iso, type)
+            return values, arrays.present(cells) & ~arrays.present(values)
+    elif format.plain and (values := arrays.try_cast(cells, type)) is not None:
         return values, None
-    cells = tidy(cells)
-    missing = _MARKERS if pa.types.is_floating(type) else _MISSING
-    cells = arrays.nullify(cells, arrays.among(cells, missing))
+    cells = _clean(cells, _MARKERS if pa.types.is_floating(type) else _MISSING)
     if pa.types.is_floating(type):
         numbers = read_numbers(cells, format.decimal)
         values = fixed_width_array(numbers.values, type, numbers.ok)
@@ -141,13 +145,27 @@ def _convert(cells: pa.Array, format: CellFormat) -> tuple[pa.Array, Flags | Non
         values = _integers(cells, format)
     elif is_temporal(type):
         values = _timestamps(cells, format)
-    elif pa.types.is_time(type):
-        values = _times(cells, type)
     else:
-        lower = pc.ascii_lower(cells)
-        true = arrays.among(lower, _TRUE)
-        values = fixed_width_array(true, type, true | arrays.among(lower, _FALSE))
+        values = _times(cells, type)
     return values, arrays.present(cells) & ~arrays.present(values)
+
+
+def _clean(cells: pa.Array, missing: pa.Array) -> pa.Array:
+    """Returns the cells tidied, with a null for each of these words."""
+    cells = tidy(cells)
+    return arrays.nullify(cells, arrays.among(cells, missing))
+
+
+def _booleans(cells: pa.Array) -> tuple[pa.Array, Flags]:
+    """Returns what `_convert` does. There are few spellings, so each is read once."""
+    encoded = cells.dictionary_encode()
+    lower = pc.ascii_lower(_clean(encoded.dictionary, _MISSING))
+    true = arrays.among(lower, _TRUE)
+    known = true | arrays.among(lower, _FALSE)
+    values = fixed_width_array(true, pa.bool_(), known).take(encoded.indices)
+    if not (unfit := arrays.present(lower) & ~known).any():
+        return values, np.zeros(len(cells), bool)
+    return values, arrays.true(fixed_width_array(unfit, pa.bool_()).take(encoded.indices))
 
 
 def _dtype(type: pa.DataType) -> str:
