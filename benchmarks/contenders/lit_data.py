@@ -20,13 +20,17 @@ import litdata  # noqa: E402
 from litdata.streaming.writer import BinaryWriter  # noqa: E402
 
 
-def pack(source: Path, folder: Path, part: int, parts: int) -> None:
-    """Write with what `litdata.optimize` runs in each process, less its start-up and queues."""
+def pack(source: Path, folder: Path, as_dicts: bool, part: int, parts: int) -> None:
+    """Write with what `litdata.optimize` runs in each process, less its start-up and queues.
+
+    LitData writes tuples quicker than dicts, and reads dicts quicker than tuples.
+    """
     writer = BinaryWriter(str(folder), chunk_bytes="64MB")
     # This is how `optimize` tells a writer its part. Left set, it would break LitData's readers.
     with mock.patch.dict(os.environ, DATA_OPTIMIZER_GLOBAL_RANK=str(part)), syncing() as sync:
         for number, (path, content) in enumerate(small_files(source, part, parts)):
-            if chunk := writer.add_item(number, {"path": path, "bytes": content}):
+            sample = {"path": path, "bytes": content} if as_dicts else (path, content)
+            if chunk := writer.add_item(number, sample):
                 sync(chunk)
         for chunk in writer.done():
             sync(chunk)
@@ -37,8 +41,12 @@ def merge_indexes(folder: Path) -> None:
     fsync(folder / "index.json")
 
 
-def _collate(samples: list[dict[str, Any]]) -> dict[str, Any]:
-    return {name: [sample[name] for sample in samples] for name in ("path", "bytes")}
+def _collate(samples: list[Any]) -> dict[str, Any]:
+    path, content = ("path", "bytes") if isinstance(samples[0], dict) else (0, 1)
+    return {
+        "path": [sample[path] for sample in samples],
+        "bytes": [sample[content] for sample in samples],
+    }
 
 
 def in_order(folder: Path, rows: int) -> Iterator[Any]:

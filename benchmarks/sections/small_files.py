@@ -36,8 +36,10 @@ def _with_webdataset(bench: Bench, source: Input, folder: Path) -> float:
     return max(call.seconds for call in calls)
 
 
-def _with_litdata(workers: Sequence[Worker], source: Input, folder: Path) -> float:
-    calls = call_in_parts(workers, "lit_data.pack", source.path, folder)
+def _with_litdata(
+    workers: Sequence[Worker], source: Input, folder: Path, as_dicts: bool = False
+) -> float:
+    calls = call_in_parts(workers, "lit_data.pack", source.path, folder, as_dicts)
     merging = workers[0].call("lit_data.merge_indexes", folder)
     found = workers[0].call("passes.digest", "lit_data.in_order", [folder, _BATCH_ROWS], True)
     require_same(found.value, source.fingerprint, "LitData's chunks")
@@ -48,17 +50,17 @@ def clips(bench: Bench) -> Iterator[Figure]:
     source = bench.inputs.clips()
     with ExitStack() as stack:
         offline = [stack.enter_context(bench.offline_peer(core)) for core in cores()]
+        archives, chunks = (stack.enter_context(bench.output(name)) for name in ("tars", "chunks"))
+        # These first runs warm up the writers and the page cache, and feed the loaders.
+        _with_webdataset(bench, source, archives)
+        _with_litdata(offline, source, chunks, as_dicts=True)
         packers: dict[str, Packer] = {
             "tar": partial(with_tar, bench, source),
             "WebDataset": partial(_with_webdataset, bench, source),
             "LitData": partial(_with_litdata, offline, source),
         }
-        # These first runs warm up the writers and the page cache, and feed the loaders.
-        packed = {who: stack.enter_context(bench.output(who)) for who in ("WebDataset", "LitData")}
-        for who, folder in packed.items():
-            packers[who](folder)
         yield from _packing(bench, source, packers)
-        yield from _epochs(bench, source, *packed.values())
+        yield from _epochs(bench, source, archives, chunks)
 
 
 def _packing(bench: Bench, source: Input, packers: dict[str, Packer]) -> Iterator[Figure]:
