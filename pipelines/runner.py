@@ -102,16 +102,16 @@ def _without_interactive_beam() -> Iterator[None]:
 
 def _run_locally(build: Callable[[Any], object], arguments: Sequence[str]) -> Any:
     import apache_beam as beam
-    from apache_beam.options.pipeline_options import PipelineOptions
     from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
     from tfshard.pipelines.beam_flags import unknown_names
+    from tfshard.pipelines.local_options import LocalOptions
 
     if any(a.startswith(("--direct_running_mode", "--direct_num_workers")) for a in arguments):
         raise UsageError("a local run has its own threads. Set their number with --workers.")
     if arguments:
         unknown_names(arguments, local=True)
-    options = PipelineOptions(list(arguments), pipeline_type_check=False, save_main_session=False)
+    options = LocalOptions(list(arguments), pipeline_type_check=False, save_main_session=False)
     # Named directly: DirectRunner would first try to download another engine.
     pipeline = beam.Pipeline(FnApiRunner(), options)
     try:

@@ -11,6 +11,7 @@ from apache_beam.pvalue import TaggedOutput
 from apache_beam.transforms.window import GlobalWindows
 
 from tfshard.job.context import JobContext
+from tfshard.transforms.plain_steps import StatelessDoFn
 
 Step = Callable[..., Iterable[Any]]
 
@@ -31,7 +32,7 @@ def for_each(
     return beam.ParDo(_ForEach(step, context, count), *side_inputs)
 
 
-class _ForEach(beam.DoFn):
+class _ForEach(StatelessDoFn):
     def __init__(
         self, step: Step, context: JobContext, count: Callable[[Any], None] | None
     ) -> None:

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import pickle
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -14,6 +15,7 @@ from tfshard.errors import NotFoundError, UsageError
 from tfshard.job.spool import Spool
 from tfshard.storage import Store
 from tfshard.storage.urls import display_url
+from tfshard.transforms.plain_steps import map_step
 from tfshard.transforms.shipping import ship_package, workers_of
 
 T = TypeVar("T")
@@ -65,7 +67,12 @@ class CreatePaths(beam.PTransform):
         if isinstance(paths, list) and workers_of(pipeline.options, pipeline.runner) == "dataflow":
             _refuse_long(paths)
         ship_package(pipeline)
-        return begin | beam.Create([paths])
+        # beam.Create would take two more transforms. Bytes are quick to copy, as Beam often does.
+        return begin | beam.Impulse() | "Paths" >> map_step(_unpickled, pickle.dumps(paths))
+
+
+def _unpickled(impulse: bytes, pickled: bytes) -> Any:
+    return pickle.loads(pickled)
 
 
 def _refuse_long(paths: list[Any]) -> None:

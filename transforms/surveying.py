@@ -23,6 +23,7 @@ from tfshard.job.survey import (
 )
 from tfshard.sources.input_file import InputFile
 from tfshard.transforms.for_each import for_each
+from tfshard.transforms.plain_steps import flat_map_step, map_step
 from tfshard.writer.commit import Attempt
 
 # Streams the input files of some paths or spooled files. It gets the output, and adds to warnings.
@@ -51,7 +52,7 @@ class SurveyInputs(beam.PTransform):
 
     def expand(self, given: beam.PCollection) -> Any:  # Beam logs a warning about a tuple
         context = self._context
-        listed = given | "List" >> beam.FlatMap(
+        listed = given | "List" >> flat_map_step(
             list_step, self._find, self._output, context
         ).with_outputs("started", main="groups")
         started = AsSingleton(listed.started)
@@ -62,7 +63,7 @@ class SurveyInputs(beam.PTransform):
             | "SpreadSegments" >> beam.GroupByKey()
         )
         surveyed = segments | "Survey" >> for_each(_pickled_survey, context, started)
-        job = listed.started | "PlanJob" >> beam.Map(_plan_pickled, AsList(surveyed), context)
+        job = listed.started | "PlanJob" >> map_step(_plan_pickled, AsList(surveyed), context)
         return segments, job
 
 
