@@ -209,3 +209,25 @@ def test_sizes_alone_need_no_file():
 def test_the_core_refuses_arguments_that_do_not_fit(paths, offsets):
     with pytest.raises(ValueError, match="the core expected"):
         _core.read_paths(paths, np.array(offsets), np.zeros(1, np.int64), np.zeros(8, np.uint8))
+
+
+@pytest.mark.parametrize("others", [0, 2])
+def test_a_name_that_is_not_utf8_gives_a_null_row(others):
+    names = ["\udcff.wav", *["é.wav"] * others]
+    inputs = [InputFile(FileInfo(f"/none/cat/{name}", 1, "1"), "files", name) for name in names]
+    options = ReadOptions(sizes_only=True, folder_label=True)
+    (partition,) = SOURCE.partition_all(inputs, options)
+    (rows,) = SOURCE.read(partition, SOURCE.infer_columns([], options), options)
+    assert [(fault.row, fault.column) for fault in rows.faults] == [(0, "path")]
+    assert rows.batch["label"].to_pylist() == [None, *["cat"] * others]
+
+
+def test_no_files_have_no_contents():
+    assert read_contents(InputColumns(), store).to_pylist() == []
+
+
+def test_files_in_another_store_are_read_through_it(tmp_path):
+    folder = f"memory://{tmp_path.name}"
+    for number in range(9):
+        store.write_bytes(f"{folder}/{number}.wav", content_of(number))
+    assert read_contents(listed(folder), store).to_pylist() == list(map(content_of, range(9)))
