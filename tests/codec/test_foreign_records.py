@@ -309,3 +309,34 @@ def test_a_mutated_scalar_reads_as_protobuf_reads_it_or_not_at_all(type, values)
             assert [found] == (by_protobuf(payload) or [None])
             read += 1
     assert read > 20
+
+
+@pytest.mark.parametrize("column", [ANY_TENSOR, MATRIX])
+@pytest.mark.parametrize("shape", [(), (3,), (2, 1), (0, 2), (1, 200)])
+def test_a_mutated_tensor_reads_alike_in_its_usual_form_and_in_another(column, shape):
+    dims = b"".join(field(2, b"\x08" + varint(size) if size else b"") for size in shape)
+    content = np.arange(np.prod(shape), dtype="<f4").tobytes()
+    proto, codec = b"\x08\x01" + field(2, dims) + field(4, content), Codec(Schema((column,)))
+
+    def outcome(value):
+        try:
+            return codec.decode(Block.frame([one(value), b"", one(value)])).to_pylist()
+        except RecordError as error:
+            return error.row, error.reason
+
+    assert isinstance(outcome(feature("bytes", [proto])), list) == (
+        column is ANY_TENSOR or len(shape) == 2
+    )
+    for place, byte in itertools.product(range(len(proto) - len(content)), [0, 1, 2, 8, 18, 129]):
+        value = feature("bytes", [proto[:place] + bytes([byte]) + proto[place + 1 :]])
+        assert outcome(value) == outcome(value + UNKNOWN)
+
+
+@pytest.mark.parametrize("size", [1, 8, 9, 16, 17, 30, 118, 119, 120, 127, 128])
+def test_keys_that_differ_in_any_one_byte_are_told_apart(size):
+    key = "k" * size
+    others = [one(ints(2), f"{key[:at]}j{key[at + 1 :]}") for at in range(size)]
+    found = Codec(Schema((Feature(key, pa.int64()),))).decode(
+        Block.frame([one(ints(1), key), *others])
+    )
+    assert found[key].to_pylist() == [1] + [None] * size
