@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from tfshard.reader.values.arrays import Array
+from tfshard.torch.large_bytes import packed_bytes
 
 _SMALL_BYTES = 128 << 10
 _HOLDERS = {torch.Tensor, list, tuple, dict}
@@ -47,8 +48,11 @@ def _packed(value: Any) -> Any:
     """Wraps each small tensor, at any depth, so that it is pickled inline."""
     if type(value) is dict:
         return {name: _packed(item) for name, item in value.items()}
-    if type(value) in (list, tuple) and not _HOLDERS.isdisjoint(map(type, value)):
-        return type(value)(map(_packed, value))
+    if type(value) in (list, tuple):
+        types = set(map(type, value))
+        if type(value) is list and types == {bytes}:
+            return packed_bytes(value)
+        return value if _HOLDERS.isdisjoint(types) else type(value)(map(_packed, value))
     if (
         type(value) is torch.Tensor
         and value.layout is torch.strided
