@@ -14,8 +14,10 @@ import tfshard
 from support.datasets import record_offsets, write_dataset
 from support.foreign import flipped
 from tfshard.errors import DataError
-from tfshard.reader import read_ahead, record_ranges
+from tfshard.reader import read_ahead, record_ranges, windows
+from tfshard.reader.dataset import reader_of
 from tfshard.reader.dataset_reader import DatasetReader
+from tfshard.reader.epochs import EpochPlan
 
 COUNT = 3000
 PASSES = {
@@ -161,3 +163,17 @@ def test_a_program_may_end_within_a_pass_and_finish_it_at_exit(tmp_path, manifes
     )
     done = subprocess.run([sys.executable, "-c", code, tmp_path], capture_output=True, timeout=120)
     assert (done.stdout, done.stderr) == (b"58\n", b"")
+
+
+def test_an_epochs_windows_are_the_same_when_decoded_ahead(ds, decodes, monkeypatch):
+    monkeypatch.setattr(windows, "_DECODED_BYTES", 200_000)
+    plan = EpochPlan(reader_of(ds).records.extents(), 32, 1, "keep", 5, 1 << 20)
+
+    def epoch(**options):
+        return windows.read_windows(reader_of(ds), plan.windows(0, 0, range(plan.steps)), **options)
+
+    expected = [(batch["id"].to_pylist(), size) for batch, size in epoch()]
+    assert "tfshard-decode" not in dict(decodes)
+    found = [(batch.columns[0].tolist(), size) for batch, size in epoch(mixed=True, ahead=True)]
+    assert found == expected
+    assert "tfshard-decode" in dict(decodes) and not running()

@@ -48,6 +48,9 @@ def read_paths(paths: bytes, offsets: _Buffer, times: _Buffer, out: _Buffer, /) 
 def gather_mapped(
     maps: tuple[_Buffer, ...], owners: _Buffer, starts: _Buffer, sizes: _Buffer, out: _Buffer, /
 ) -> None: ...
+def gather_buffers(
+    buffers: tuple[_Buffer, ...], owners: _Buffer, starts: _Buffer, sizes: _Buffer, out: _Buffer, /
+) -> None: ...
 def hash_ranges(source: _Buffer, starts: _Buffer, stops: _Buffer, seeds: _Buffer, /) -> None:
     """Replaces each seed with its range's hash."""
 

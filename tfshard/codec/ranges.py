@@ -32,6 +32,13 @@ def gather_mapped(
     _core.gather_mapped(maps, int64s(owners), int64s(starts), int64s(sizes), out)
 
 
+def gather_buffers(
+    buffers: tuple[Bytes, ...], owners: ArrayLike, starts: ArrayLike, sizes: ArrayLike, out: Bytes
+) -> None:
+    """Joins ranges of these buffers in `out`. `owners` gives the buffer of each."""
+    _core.gather_buffers(buffers, int64s(owners), int64s(starts), int64s(sizes), out)
+
+
 def hash_bytes(values: pa.Array, seeds: NDArray[np.uint64]) -> NDArray[np.uint64]:
     """Hashes each value: FNV-1a 64 from the offset basis XOR its seed, then splitmix64's finalizer.
 

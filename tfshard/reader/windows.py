@@ -3,17 +3,21 @@
 import threading
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
-from itertools import groupby
+from itertools import groupby, repeat, starmap
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from tfshard.codec import Block
-from tfshard.codec.buffers import Offsets
+from tfshard.codec.buffers import Offsets, allocate, offsets_from
+from tfshard.codec.heap import keep_freed_memory
+from tfshard.codec.ranges import gather_buffers
 from tfshard.reader.dataset_reader import DatasetReader
 from tfshard.reader.epochs import EpochWindow
+from tfshard.reader.read_ahead import NumberedBlocks, decode_ahead
 from tfshard.reader.record_ranges import count_that_fits
+from tfshard.reader.values.scalars import MixedBatch
 
 _READS_AT_ONCE = 16
 # Small batches are decoded together, which spreads the cost of each column.
@@ -23,8 +27,25 @@ _DECODED_RECORDS, _DECODED_BYTES = 2048, 2 << 20
 class EqualBatches(NamedTuple):
     """Consecutive batches of `size` records each, decoded together."""
 
-    records: pa.RecordBatch
+    records: pa.RecordBatch | MixedBatch
     size: int
+
+
+class _HeldWindow:
+    """A window's records, in the Blocks that they were read as. Joining those would take longer."""
+
+    def __init__(self, parts: list[Block]) -> None:
+        self._buffers = tuple(part.data for part in parts)
+        self._firsts = offsets_from(np.array([len(part) for part in parts]))
+        self._starts = np.concatenate([part.offsets[:-1] for part in parts])
+        self.sizes = np.concatenate([np.diff(part.offsets) for part in parts])
+
+    def take(self, rows: Offsets) -> Block:
+        sizes, owners = self.sizes[rows], self._firsts[1:].searchsorted(rows, "right")
+        offsets = offsets_from(sizes)
+        data = allocate(int(offsets[-1]))
+        gather_buffers(self._buffers, owners, self._starts[rows], sizes, data)
+        return Block(data, offsets)
 
 
 class _WindowBudget:
@@ -39,8 +60,16 @@ class _WindowBudget:
             return len(sizes) if self._left >= 0 else 0
 
 
-def read_windows(reader: DatasetReader, windows: Iterator[EpochWindow]) -> Iterator[EqualBatches]:
-    """Yields the windows' batches. It holds two windows at most: the one in use and the next."""
+def read_windows(
+    reader: DatasetReader, windows: Iterator[EpochWindow], mixed: bool = False, ahead: bool = False
+) -> Iterator[EqualBatches]:
+    """Yields the windows' batches. It holds two windows at most: the one in use and the next.
+
+    They are Arrow batches, or with `mixed` what `decode_mixed` gives. With `ahead`, the next ones
+    of a window are decoded while these are in use.
+    """
+    keep_freed_memory()
+    decode = reader.decode_mixed if mixed else reader.decode
     # Not the store's own threads: a read that runs on one of those cannot spread out further.
     pool = ThreadPoolExecutor(_READS_AT_ONCE, "tfshard-window")
 
@@ -50,29 +79,39 @@ def read_windows(reader: DatasetReader, windows: Iterator[EpochWindow]) -> Itera
         read, budget = reader.records.block, _WindowBudget(window.most_bytes)
         return [pool.submit(read, start, stop, budget) for start, stop in window.ranges]
 
+    def batches_of(window: EpochWindow, held: _HeldWindow | None) -> Iterator[EqualBatches]:
+        order, numbers = window.order(), window.numbers()
+        for start, stop, size in _equal_batches(window):
+            if held:
+                blocks = _taken(held, order[start:stop], numbers, size, reader.null_row_bytes)
+            else:
+                blocks = _read(reader, numbers[order[start:stop]], size)
+            decoded = (
+                decode_ahead(decode, blocks, reader) if ahead and held else starmap(decode, blocks)
+            )
+            yield from map(EqualBatches, decoded, repeat(size))
+
     try:
         window = next(windows, None)
         parts = start_reading(window)
         while window:
-            block = _joined(parts, window.count)
+            held = _held(parts, window.count)
             parts.clear()
             following = next(windows, None)
             parts = start_reading(following)
-            yield from (
-                _decoded(reader, window, block) if block else _decoded_in_parts(reader, window)
-            )
+            yield from batches_of(window, held)
             window = following
-            del block
+            del held
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def _joined(parts: list[Future[Block]], count: int) -> Block | None:
+def _held(parts: list[Future[Block]], count: int) -> _HeldWindow | None:
     """Returns the window's records, or None if its budget has refused some."""
     # The first failure ends the wait, however long other reads would retry.
     if sum(len(part.result()) for part in as_completed(parts)) < count:
         return None
-    return Block.concat(part.result() for part in parts)
+    return _HeldWindow([part.result() for part in parts])
 
 
 def _equal_batches(window: EpochWindow) -> Iterator[tuple[int, int, int]]:
@@ -84,23 +123,19 @@ def _equal_batches(window: EpochWindow) -> Iterator[tuple[int, int, int]]:
         start = stop
 
 
-def _decoded(reader: DatasetReader, window: EpochWindow, block: Block) -> Iterator[EqualBatches]:
-    """Yields the batches of a window whose records are all in `block`."""
-    order, numbers = window.order(), window.numbers()
-    record_bytes = block.nbytes // len(block) + reader.null_row_bytes
+def _taken(
+    held: _HeldWindow, order: Offsets, numbers: Offsets, size: int, null_row_bytes: int
+) -> NumberedBlocks:
+    """Yields the records of a held window at the positions `order`, a few batches at a time."""
+    record_bytes = int(held.sizes.mean()) + null_row_bytes
     most = min(_DECODED_RECORDS, _DECODED_BYTES // record_bytes)
-    for first, stop, size in _equal_batches(window):
-        while first < stop:
-            rows = order[first : min(first + max(size, most - most % size), stop)]
-            sizes = block.offsets[rows + 1] - block.offsets[rows]
-            rows = rows[: count_that_fits(_DECODED_BYTES, size, sizes)]
-            yield EqualBatches(reader.decode(block.take(rows), numbers[rows]), size)
-            first += len(rows)
+    while len(rows := order[: max(size, most - most % size)]):
+        rows = rows[: count_that_fits(_DECODED_BYTES, size, held.sizes[rows])]
+        yield held.take(rows), numbers[rows]
+        order = order[len(rows) :]
 
 
-def _decoded_in_parts(reader: DatasetReader, window: EpochWindow) -> Iterator[EqualBatches]:
-    """Yields the batches of a window that is too large to hold, reading a few at a time."""
-    numbers = window.numbers()[window.order()]
-    for start, stop, size in _equal_batches(window):
-        for first, block in reader.read_blocks(start, stop, size, numbers.take):
-            yield EqualBatches(reader.decode(block, numbers[first:]), size)
+def _read(reader: DatasetReader, numbers: Offsets, size: int) -> NumberedBlocks:
+    """Yields records of a window that is too large to hold, reading a few batches at a time."""
+    for first, block in reader.read_blocks(0, len(numbers), size, numbers.take):
+        yield block, numbers[first:]

@@ -15,6 +15,7 @@ from tfshard.reader.dataset import Dataset, reader_of
 from tfshard.reader.epochs import REMAINDERS, EpochPlan, EpochWindow
 from tfshard.reader.opening import open as open_dataset
 from tfshard.reader.values.columns import Columns
+from tfshard.reader.values.scalars import MixedBatch
 from tfshard.reader.windows import read_windows
 from tfshard.torch.collate import to_batch
 from tfshard.torch.rows import FilledDataset, LazyRows
@@ -201,8 +202,11 @@ class _EpochIterator:
 def _batches(
     source: FilledDataset, windows: Iterator[EpochWindow], as_rows: bool
 ) -> Iterator[Columns | LazyRows]:
-    for records, size in read_windows(reader_of(source.dataset), windows):
+    reader = reader_of(source.dataset)
+    ahead = data.get_worker_info() is None  # a DataLoader's worker is ahead of its caller already
+    for records, size in read_windows(reader, windows, mixed=not as_rows, ahead=ahead):
         if as_rows:
+            assert not isinstance(records, MixedBatch)
             for start in range(0, records.num_rows, size):
                 yield LazyRows(source, records.slice(start, size))
         else:

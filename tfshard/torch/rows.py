@@ -51,7 +51,7 @@ class FilledDataset:
             self._finish_field(columns, padding)
         return columns
 
-    def split(self, batch: pa.RecordBatch, size: int) -> Iterator[Columns]:
+    def split(self, batch: pa.RecordBatch | MixedBatch, size: int) -> Iterator[Columns]:
         """Yields what `columns` gives without padding, for each `size` rows."""
         return map(self._finished, reader_of(self.dataset).converter().split(batch, size))
 

@@ -1,8 +1,9 @@
-/* Gathers ranges of memory-mapped files, with one system call for a thousand of them.
+/* Gathers ranges of several buffers, or of memory-mapped files.
  *
- * The kernel does the copying, from this process to itself. Where a file has shrunk or its disk
- * fails, it returns an error; memcpy would end the process with SIGBUS. The benchmark's
- * `shortcuts` section measures the gain over a read for each record. */
+ * For files, the kernel does the copying, from this process to itself, with one system call for a
+ * thousand ranges. Where a file has shrunk or its disk fails, it returns an error; memcpy would end
+ * the process with SIGBUS. The benchmark's `shortcuts` section measures the gain over a read for
+ * each record. */
 #include "py_views.h"
 
 #include <errno.h>
@@ -23,7 +24,7 @@ static int copy_or_fail(const struct iovec *ranges, size_t count, struct iovec o
 #endif
 }
 
-static int gather(const struct iovec *ranges, size_t count, uint8_t *out) {
+static int gather_by_kernel(const struct iovec *ranges, size_t count, uint8_t *out) {
     int error = 0;
     for (size_t first = 0; !error && first < count; first += GROUP) {
         size_t group = smaller(count - first, GROUP), size = 0;
@@ -34,7 +35,17 @@ static int gather(const struct iovec *ranges, size_t count, uint8_t *out) {
     return error;
 }
 
-static PyObject *gather_mapped(PyObject *Py_UNUSED(module), PyObject *args) {
+static int gather_plainly(const struct iovec *ranges, size_t count, uint8_t *out) {
+    enum { AHEAD = 4 }; /* a shuffle's ranges lie far apart */
+    for (size_t i = 0; i < count; out += ranges[i++].iov_len) {
+        if (i + AHEAD < count) __builtin_prefetch(ranges[i + AHEAD].iov_base);
+        memcpy(out, ranges[i].iov_base, ranges[i].iov_len);
+    }
+    return 0;
+}
+
+static PyObject *gather_with(int (*gather)(const struct iovec *, size_t, uint8_t *),
+                             PyObject *args) {
     PyObject *tuple, *owners_object, *starts_object, *sizes_object, *out_object;
     if (!PyArg_ParseTuple(args, "O!OOOO", &PyTuple_Type, &tuple, &owners_object, &starts_object,
                           &sizes_object, &out_object))
@@ -75,7 +86,16 @@ static PyObject *gather_mapped(PyObject *Py_UNUSED(module), PyObject *args) {
     return views_release(&views, sound && !error ? Py_NewRef(Py_None) : NULL);
 }
 
+static PyObject *gather_mapped(PyObject *Py_UNUSED(module), PyObject *args) {
+    return gather_with(gather_by_kernel, args);
+}
+
+static PyObject *gather_buffers(PyObject *Py_UNUSED(module), PyObject *args) {
+    return gather_with(gather_plainly, args);
+}
+
 PyMethodDef mapped_methods[] = {
+    {"gather_buffers", gather_buffers, METH_VARARGS, NULL},
     {"gather_mapped", gather_mapped, METH_VARARGS, NULL},
     {0},
 };
