@@ -41,7 +41,7 @@ from tfshard.writer import commit, shuffle
 from tfshard.writer.formats.tfrecord import TFRecordShards
 from tfshard.writer.new_manifest import build_manifest
 from tfshard.writer.runs import Run, RunFolder, RunPart
-from tfshard.writer.shard_plan import planned_files
+from tfshard.writer.shard_plan import shard_files
 from tfshard.writer.staged_shards import plan_staged_shards
 from tfshard.writer.summary import SegmentSummary, add_up
 
@@ -87,7 +87,7 @@ def make_runs(folder: str, prefix: str, count: int) -> list[Run]:
         if number and number % 30_000 == 0:  # a file can have only so many links
             template = sparse_copy(template, parts, Path(folder, f"{name}-template"))
         os.link(template, Path(folder, name))
-        runs.append(Run(name, tuple(RunPart(name, *part) for part in parts), summary))
+        runs.append(Run(name, tuple(RunPart(name, *part) for part in parts), (summary,), ()))
     return runs
 
 
@@ -122,11 +122,11 @@ def plan_and_commit(output: str, shuffled: bool) -> None:
         ordered = make_runs(attempt.staging, "sorted", 1 << bits + shuffle.bits_for(BYTES >> bits))
 
     with timed(f"plan from {len(ordered):,} Runs"):
-        totals = add_up([run.summary for run in runs], attempt, options, SCHEMA, None)
+        totals = add_up([run.summaries[0] for run in runs], attempt, options, SCHEMA, None)
         format = TFRecordShards(SCHEMA, "none", frozenset())
         parts = (part for run in ordered for part in run.parts)
         plans = plan_staged_shards(parts, RunFolder.of(attempt), attempt.commit, format, options)
-        attempt = attempt.adding([path, *planned_files(plans, format)])
+        attempt = attempt.adding([path, *shard_files([plan.name for plan in plans], format)])
 
     shards = []
     os.makedirs(attempt.staged("_index"))
@@ -146,7 +146,9 @@ def plan_and_commit(output: str, shuffled: bool) -> None:
         )
     with timed("open the dataset"):
         count = len(tfshard.open(output))
-    assert count == sum(run.summary.rows for run in ordered) and not os.path.exists(attempt.staging)
+    assert count == sum(run.summaries[0].rows for run in ordered) and not os.path.exists(
+        attempt.staging
+    )
     size = os.path.getsize(attempt.final("_manifest.json"))
     print(f"{count:,} records; the manifest has {size / 1e6:.1f} MB")
 

@@ -12,18 +12,21 @@ from tfshard import storage
 from tfshard.amounts import counted, size_text
 from tfshard.checks.description import feature_cells
 from tfshard.codec import Block
+from tfshard.format.index import ENTRY
 from tfshard.job.context import JobContext
 from tfshard.job.encode import SegmentEncoder
 from tfshard.job.encoding_plan import plan_encoding
 from tfshard.job.input_table import build_input_layout
 from tfshard.job.monitor import ProgressListener
+from tfshard.job.routes import Foresight, Route, choose_route
 from tfshard.job.start import find_inputs, start_job
 from tfshard.job.survey import FileGroup, Segment, cut_segments, settle_boundaries, survey_segment
-from tfshard.options import DEFAULT_SHARD_SIZE
 from tfshard.pipelines.job import Job
 from tfshard.schemas import Schema
 from tfshard.text_table import table_text
+from tfshard.writer import shuffle
 from tfshard.writer.summary import id_warnings
+from tfshard.writer.tasks import direct_splits
 
 _SAMPLED_GROUPS = 4  # of each split
 _SAMPLED_PARTITION_BYTES = 4 << 20
@@ -45,6 +48,9 @@ class Preview:
     rows: int
     splits: dict[str, SplitEstimate]
     warnings: tuple[str, ...]
+    route: str = "staged"  # or "direct", or "one-pass"
+    route_reason: str = "there is nothing to convert"
+    room: int = 0  # the bytes that the output needs while the job runs, its new shards included
 
     def __repr__(self) -> str:
         features = map(feature_cells, self.schema)
@@ -55,6 +61,8 @@ class Preview:
                 f"{name}: about {size_text(split.bytes)} in {counted(split.shards, 'shard')}"
                 for name, split in self.splits.items()
             ),
+            f"Route: {self.route}, because {self.route_reason}.",
+            f"Room: about {size_text(self.room)} in the output while the job runs.",
             f"This is from a sample of {counted(self.sampled_rows, 'row')}; a real run decides the "
             "types from all of them. Nothing was written.",
         ]
@@ -68,13 +76,13 @@ def _sample(
     segments: list[Segment] = []
     sampled = total = 0.0
     take_all = bool(context.zipped)  # zipped tables only line up when all their rows are counted
-    groups_by_split: Counter[str | None] = Counter()
+    groups_by_kind: Counter[tuple[str | None, str]] = Counter()
     for group in groups:
         first = group.inputs[0]
         size = sum(each.file.size for each in group.inputs) * (first.table == 0)
         total += size
-        groups_by_split[first.split] += 1
-        if take_all or groups_by_split[first.split] <= _SAMPLED_GROUPS:
+        groups_by_kind[first.split, first.format] += 1
+        if take_all or groups_by_kind[first.split, first.format] <= _SAMPLED_GROUPS:
             options = context.read_options(first.format, previous)
             own = cut_segments(replace(group, partition_bytes=_SAMPLED_PARTITION_BYTES), options)
             taken = own if take_all else own[:1]
@@ -111,10 +119,12 @@ def _preview(job: Job, context: JobContext) -> Preview:
     schema = encoding.mapping.schema
     shard_format = context.shard_format(schema)
 
-    sizes: Counter[str] = Counter()
+    sizes: Counter[str] = Counter()  # on disk
+    raw_sizes: Counter[str] = Counter()
     changed_ids: list[str] = []
     main = [segment for segment in segments if segment.table == 0]
     tried = main[:_SAMPLED_GROUPS] if context.zipped else main
+    record_count = 0.0
     rows_tried = sum(layout.segment_positions[segment.key].rows for segment in tried)
     for segment in tried:
         encoder = SegmentEncoder(segment, encoding, context)
@@ -125,14 +135,41 @@ def _preview(job: Job, context: JobContext) -> Preview:
         segment_rows = layout.segment_positions[segment.key].rows
         for split, own in blocks.items():
             share = segment_rows / encoder.rows_read * layout.rows / rows_tried
-            sizes[split] += round(shard_format.size_on_disk(Block.concat(own)) * share * scale)
-    target = job.shard_size or DEFAULT_SHARD_SIZE
+            block = Block.concat(own)
+            sizes[split] += round(shard_format.size_on_disk(block) * share * scale)
+            raw_sizes[split] += round(block.nbytes * share * scale)
+            record_count += len(block) * share * scale
     rows = round(layout.rows * scale)
 
     def shard_count(size: int) -> int:  # no shard is empty
         records = math.ceil(rows * size / max(sizes.total(), 1))
-        return min(job.num_shards or math.ceil(size / target), records)
+        return min(job.num_shards or math.ceil(size / job.target_size), records)
 
     splits = {name: SplitEstimate(size, shard_count(size)) for name, size in sizes.items()}
     warned = (*started.warnings, *encoding.warnings, *id_warnings(changed_ids))
-    return Preview(schema, started.inputs.count, layout.rows, rows, splits, warned)
+    route = choose_route(encoding, main, output or "", context, scale)
+    indexes = ENTRY.itemsize * round(record_count) * shard_format.has_index
+    room = sizes.total() + indexes + _staging_bytes(route, raw_sizes, round(record_count), job)
+    return Preview(
+        schema,
+        started.inputs.count,
+        layout.rows,
+        rows,
+        splits,
+        warned,
+        route.name,
+        route.reason,
+        room,
+    )
+
+
+def _staging_bytes(route: Route, sizes: Counter[str], records: int, job: Job) -> int:
+    """Returns the size of the Runs, given that of each split's records before compression."""
+    total = sizes.total()
+    if job.shuffle:
+        return (total + 16 * records) * shuffle.staged_copies(total, records)
+    if route.foresight is Foresight.NONE:
+        return total + 8 * records
+    direct = direct_splits(sizes) if job.mixes_splits else list(sizes)
+    staged = total - sum(sizes[split] for split in direct)
+    return staged + 8 * records * staged // max(total, 1)

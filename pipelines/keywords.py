@@ -27,6 +27,8 @@ class ConvertKeywords(IndexKeywords, total=False):
     """Target size of a shard on disk. Default: 128MB."""
     num_shards: int | None
     """Shards for each split, with equal record counts."""
+    one_pass: bool | None
+    """Write each record once, into shards that are only roughly even."""
     compression: Literal["none", "gzip", "zlib"] | None
     """Compress the shards."""
     to: str | None

@@ -105,7 +105,8 @@ def run_convert(job: Job, listener: ProgressListener | None = None) -> JobOutcom
 def run_write(data: Any, job: Job, listener: ProgressListener | None = None) -> JobOutcome:
     from tfshard.job.spool import SAME_DATA, as_inputs, spooled_inputs
 
-    context, output = _prepare(job, listener), storage.normalize(job.output)
+    context = replace(_prepare(job, listener), is_spooled=True)
+    output = storage.normalize(job.output)
     with _spool(job, output, context) as spool:
         files = []
         context.monitor.advance("spool", 0)  # the data may be slow to come

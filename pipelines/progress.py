@@ -17,6 +17,7 @@ _STAGES = {
     "spool": ("Reading", "byte"),
     "list": ("Listing", "file"),
     "survey": ("Surveying", "segment"),
+    "size": ("Sizing", "row"),
     "encode": ("Encoding", "row"),
     "spread": ("Spreading", "bucket"),
     "shuffle": ("Shuffling", "record"),

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 import pyarrow as pa
@@ -48,6 +48,17 @@ def with_children(type: pa.DataType, change: Callable[[pa.DataType], pa.DataType
     if pa.types.is_struct(type):
         return pa.struct(map(changed, type))
     return type
+
+
+def types_within(type: pa.DataType) -> Iterator[pa.DataType]:
+    """Yields a type, and all that are nested in it."""
+    yield type
+    for number in range(type.num_fields):
+        yield from types_within(type.field(number).type)
+
+
+def holds_binary(type: pa.DataType) -> bool:
+    return any(each in (pa.binary(), pa.large_binary()) for each in types_within(type))
 
 
 def plain_type(type: pa.DataType, depth: int = 0) -> pa.DataType:

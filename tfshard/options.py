@@ -214,6 +214,9 @@ class Options:
         "N",
         "Shards for each split, with equal record counts.",
     )
+    one_pass: bool = switch(
+        Topic.SHARDS, "Write each record once, into shards that are only roughly even."
+    )
     compression: Literal["none", "gzip", "zlib"] = _choice(
         Topic.SHARDS, "none", ("none", "gzip", "zlib"), "Compress the shards."
     )
@@ -382,6 +385,15 @@ class Options:
         """Whether the shards keep records as they are. Any other format decodes them."""
         return SHARD_FORMATS[self.to].holds_records
 
+    @property
+    def target_size(self) -> int:
+        return self.shard_size or DEFAULT_SHARD_SIZE
+
+    @property
+    def mixes_splits(self) -> bool:
+        """Whether neighbouring rows may belong to different splits."""
+        return bool(self.split or self.split_column)
+
     def _check_csv_characters(self) -> None:
         if self.escape and self.escape in (self.quote, '"'):
             raise UsageError(
@@ -408,6 +420,8 @@ class Options:
 
 _EXCLUSIVE = [
     ("shard_size", "num_shards"),
+    ("one_pass", "shuffle"),
+    ("one_pass", "num_shards"),
     ("overwrite", "append"),
     ("split", "split_column"),
     ("schema", "columns"),

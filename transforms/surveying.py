@@ -2,7 +2,7 @@
 
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import apache_beam as beam
@@ -11,8 +11,10 @@ from apache_beam.pvalue import AsList, AsSingleton, TaggedOutput
 from tfshard.job.context import JobContext
 from tfshard.job.encoding_plan import EncodingPlan, plan_encoding
 from tfshard.job.input_table import InputLayout, build_input_layout
+from tfshard.job.routes import Foresight, choose_route, may_need_record_sizes
+from tfshard.job.sizing import put_sizes_aside
 from tfshard.job.start import JobStart, start_job
-from tfshard.job.steps import reading_step
+from tfshard.job.steps import reading_step, writing_step
 from tfshard.job.survey import (
     FileGroup,
     Segment,
@@ -25,6 +27,7 @@ from tfshard.sources.input_file import InputFile
 from tfshard.transforms.for_each import for_each
 from tfshard.transforms.plain_steps import flat_map_step, map_step
 from tfshard.writer.commit import Attempt
+from tfshard.writer.runs import RunFolder
 
 # Streams the input files of some paths or spooled files. It gets the output, and adds to warnings.
 InputFinder = Callable[[Iterable[Any], str | None, JobContext, list[str]], Iterable[InputFile]]
@@ -37,6 +40,7 @@ class JobPlan:
     started: JobStart
     layout: InputLayout | None = None  # None where there is nothing to do
     encoding: EncodingPlan | None = None  # None also where the job only reads
+    foresight: Foresight = Foresight.NONE  # which is the job's route
 
     @property
     def attempt(self) -> Attempt | None:
@@ -100,9 +104,17 @@ def cut_step(group: FileGroup, started: JobStart, context: JobContext) -> list[t
 def survey_step(segment: Segment, started: JobStart, context: JobContext) -> list[SurveyedSegment]:
     """Finds a segment's bounds, rows and evidence about types."""
     options = context.read_options(segment.format, started.previous_schema)
-    surveyed = survey_segment(segment, options)
+    notes_sizes = started.attempt is not None and may_need_record_sizes(context)
+    surveyed = survey_segment(segment, replace(options, notes_record_sizes=notes_sizes))
     context.advance("survey", 1)
-    return [surveyed]
+    has_sizes = any(survey and survey.record_sizes for survey in surveyed.surveys)
+    return _without_sizes(surveyed, started) if has_sizes else [surveyed]
+
+
+@writing_step
+def _without_sizes(surveyed: SurveyedSegment, started: JobStart) -> list[SurveyedSegment]:
+    assert started.attempt
+    return [put_sizes_aside(surveyed, RunFolder.of(started.attempt))]
 
 
 def plan_job_step(
@@ -124,4 +136,7 @@ def _plan_job(
     if started.attempt is None:
         return [JobPlan(started, layout)]
     encoding = plan_encoding(layout, settled, context, started.previous_rows)
-    return [JobPlan(started, layout, encoding)]
+    segments = [each.segment for each in settled if each.segment.table == 0]
+    route = choose_route(encoding, segments, started.attempt.output, context)
+    context.monitor.expect("size", layout.rows)
+    return [JobPlan(started, layout, encoding, route.foresight)]

@@ -37,7 +37,7 @@ class WriteDataset(beam.PTransform):
     def __init__(self, output: StrPath, **options: Any) -> None:
         super().__init__()
         self._output = storage.normalize(output)
-        self._context = JobContext.of(Options.of(options))
+        self._context = replace(JobContext.of(Options.of(options)), is_spooled=True)
 
     def expand(self, elements: beam.PCollection) -> beam.PCollection:
         if not elements.is_bounded:

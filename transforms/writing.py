@@ -15,9 +15,11 @@ from tfshard.format.commits import read_current
 from tfshard.format.manifest import Inputs, Manifest, Shard
 from tfshard.job.context import JobContext
 from tfshard.job.history.input_lists import check_inputs_unchanged
-from tfshard.job.staging import stage_segment
+from tfshard.job.routes import Foresight
 from tfshard.job.steps import writing_step
 from tfshard.job.survey import Segment
+from tfshard.job.write_plan import Forecast, WritePlan, forecast_segment, plan_writing
+from tfshard.job.write_task import run_write_task
 from tfshard.transforms.for_each import for_each
 from tfshard.transforms.surveying import InputFinder, JobPlan, SurveyInputs
 from tfshard.writer import shuffle
@@ -25,9 +27,10 @@ from tfshard.writer.commit import Attempt
 from tfshard.writer.formats.shard_format import ShardFormat
 from tfshard.writer.history import with_history
 from tfshard.writer.new_manifest import build_manifest
+from tfshard.writer.record_sizes import SegmentKey
 from tfshard.writer.runs import RunFolder, RunPart
-from tfshard.writer.shard_plan import ShardPlan, finished_shard, planned_files, write_planned_shard
-from tfshard.writer.staged_shards import plan_staged_shards
+from tfshard.writer.shard_plan import ShardPlan, finished_shard, shard_files, write_planned_shard
+from tfshard.writer.staged_shards import SeriesPlan, plan_staged_shards, write_series
 from tfshard.writer.summary import SegmentSummary, Totals, add_up
 
 COUNTERS = "tfshard"  # the namespace of the Beam counters
@@ -37,12 +40,20 @@ Bucket = tuple[str, Iterable[StagedParts]]  # of a shuffle, by its name
 
 
 @dataclass(frozen=True)
-class _EncodedSegment:
-    """A segment's summary, which goes through the graph apart from its records."""
+class _Assignment:
+    """A WriteTask, by its first segment's key, with all the segments that it reads."""
 
-    key: tuple[int, int]
-    summary: SegmentSummary
-    reused: bool  # an earlier run had staged it
+    first: SegmentKey
+    segments: dict[SegmentKey, Segment]
+
+
+@dataclass(frozen=True)
+class _TaskResult:
+    """What a WriteTask found and wrote, which goes through the graph apart from what it staged."""
+
+    summaries: dict[SegmentKey, SegmentSummary]
+    shards: Sequence[Shard]
+    reused: bool  # an earlier run had done it
 
 
 @dataclass(frozen=True)
@@ -59,7 +70,8 @@ class _PendingCommit:
 
     attempt: Attempt
     totals: Totals
-    shard_count: int
+    direct_shards: Sequence[Shard]
+    plan_count: int  # of the staged records
 
 
 class Convert(beam.PTransform):
@@ -73,17 +85,27 @@ class Convert(beam.PTransform):
         context = self._context
         segments, job_plan = given | SurveyInputs(self._find, self._output, context)
         job = AsSingleton(job_plan)
-        encode = for_each(encode_step, context, job, count=_count_segment)
-        encoded = segments | "Encode" >> encode.with_outputs("parts", main="summaries")
+        forecasts = segments | "Forecast" >> for_each(forecast_step, context, job)
+        tasks = AsSingleton(
+            job_plan | "PlanTasks" >> beam.Map(plan_tasks_step, AsList(forecasts), context)
+        )
+        encode = for_each(encode_step, context, job, tasks, count=_count_task)
+        encoded = (
+            segments
+            | "Assign" >> beam.FlatMap(assign_step, tasks)
+            | "SpreadTasks" >> beam.GroupByKey()
+            | "GatherSegments" >> beam.Map(gather_step)
+            | "Encode" >> encode.with_outputs("parts", main="results")
+        )
         parts = encoded.parts | Shuffle(job, context) if context.options.shuffle else encoded.parts
         planned = job_plan | "Plan" >> beam.FlatMap(
-            plan_shards_step, AsList(encoded.summaries), AsList(parts), context
+            plan_shards_step, AsList(encoded.results), AsList(parts), context
         ).with_outputs("pending", "writer", main="shards")
         writer = AsSingleton(planned.writer, None)  # there is none where there is no shard to write
         shards = (
             planned.shards
             | "SpreadShards" >> beam.GroupByKey()
-            | "Assemble" >> for_each(write_step, context, writer, count=_count_shard)
+            | "Assemble" >> for_each(write_step, context, writer, count=_count_shards)
         )
         return job_plan | "Commit" >> beam.Map(
             commit_step, AsList(planned.pending), AsList(shards), self._output, context
@@ -105,7 +127,7 @@ class Shuffle(beam.PTransform):
                 parts
                 | f"Gather{number}" >> beam.GroupByKey()
                 | f"PlanRound{number}" >> beam.FlatMap(_plan_round)
-                | f"SpreadTasks{number}" >> beam.GroupByKey()
+                | f"SpreadBuckets{number}" >> beam.GroupByKey()
                 | f"Round{number}" >> for_each(spread_step, *arguments)
             )
         return (
@@ -116,16 +138,18 @@ class Shuffle(beam.PTransform):
         )
 
 
-def _count_segment(segment: _EncodedSegment) -> None:
-    Metrics.counter(COUNTERS, "rows").inc(segment.summary.rows)
-    Metrics.counter(COUNTERS, "bad_rows").inc(segment.summary.bad_rows)
-    Metrics.counter(COUNTERS, "reused_rows").inc(segment.summary.rows if segment.reused else 0)
+def _count_task(result: _TaskResult) -> None:
+    rows = sum(summary.rows for summary in result.summaries.values())
+    Metrics.counter(COUNTERS, "rows").inc(rows)
+    Metrics.counter(COUNTERS, "bad_rows").inc(sum(s.bad_rows for s in result.summaries.values()))
+    Metrics.counter(COUNTERS, "reused_rows").inc(rows if result.reused else 0)
+    _count_shards(result.shards)
 
 
-def _count_shard(shard: Shard) -> None:
-    Metrics.counter(COUNTERS, "records").inc(shard.records)
-    Metrics.counter(COUNTERS, "bytes").inc(shard.bytes)
-    Metrics.counter(COUNTERS, "shards").inc()
+def _count_shards(shards: Sequence[Shard]) -> None:
+    Metrics.counter(COUNTERS, "records").inc(sum(shard.records for shard in shards))
+    Metrics.counter(COUNTERS, "bytes").inc(sum(shard.bytes for shard in shards))
+    Metrics.counter(COUNTERS, "shards").inc(len(shards))
 
 
 def _plan_round(bucket: Bucket) -> list[tuple[str, shuffle.BucketTask]]:
@@ -141,16 +165,69 @@ def _runs(job: JobPlan) -> RunFolder:
     return RunFolder.of(job.attempt)
 
 
+def forecast_step(segment: Segment, job: JobPlan, context: JobContext) -> list[Forecast]:
+    """Sizes or samples a segment's records, if the job's route needs that."""
+    # A --zip table is read by the others.
+    if segment.table or job.foresight in (Foresight.NONE, Foresight.ROW_COUNTS):
+        return []
+    return _forecast(segment, job, context)
+
+
+@writing_step
+def _forecast(segment: Segment, job: JobPlan, context: JobContext) -> Iterator[Forecast]:
+    assert job.encoding and job.attempt
+    return forecast_segment(segment, job.encoding, job.foresight, job.attempt, context)
+
+
+def plan_tasks_step(
+    job: JobPlan, forecasts: Sequence[Forecast], context: JobContext
+) -> WritePlan | None:
+    """Decides which task writes which shards. None: there is nothing to do."""
+    if job.encoding is None:
+        return None
+    if job.foresight is Foresight.NONE:
+        return WritePlan()
+    return next(iter(_plan_tasks(job, forecasts, context)), None)
+
+
+@writing_step
+def _plan_tasks(
+    job: JobPlan, forecasts: Sequence[Forecast], context: JobContext
+) -> list[WritePlan]:
+    assert job.encoding and job.attempt
+    if job.attempt.reconcile():  # after a twin's commit some forecasts are missing
+        return []
+    job.attempt.begin_early_shards()
+    return [plan_writing(forecasts, job.encoding, job.foresight, job.attempt, context)]
+
+
+def assign_step(
+    keyed: tuple[str, Iterable[Segment]], tasks: WritePlan | None
+) -> Iterator[tuple[str, tuple[SegmentKey, Segment]]]:
+    """Sends a segment to each task that reads it."""
+    for segment in keyed[1]:
+        if tasks and not segment.table:
+            yield from ((str(first), (first, segment)) for first in tasks.reading(segment.key))
+
+
+def gather_step(
+    keyed: tuple[str, Iterable[tuple[SegmentKey, Segment]]],
+) -> tuple[str, list[_Assignment]]:
+    """Makes one element of all that was sent to a task."""
+    firsts, segments = zip(*keyed[1], strict=True)
+    return keyed[0], [_Assignment(firsts[0], {segment.key: segment for segment in segments})]
+
+
 @writing_step
 def encode_step(
-    segment: Segment, job: JobPlan, context: JobContext
-) -> list[_EncodedSegment | TaggedOutput]:
-    """Stages a segment's records. Returns its summary, and apart from that its parts."""
-    if job.encoding is None or segment.table:  # a --zip table is read by the others
-        return []
-    run = stage_segment(segment, job.encoding, context, _runs(job))
-    assert run.summary
-    return [_EncodedSegment(segment.key, run.summary, run.reused), TaggedOutput("parts", run.parts)]
+    assigned: _Assignment, job: JobPlan, tasks: WritePlan, context: JobContext
+) -> list[_TaskResult | TaggedOutput]:
+    """Runs a WriteTask. Returns its result, and apart from that the parts that it staged."""
+    assert job.encoding and job.attempt
+    task = tasks.task(assigned.first)
+    run = run_write_task(task, assigned.segments, job.encoding, job.attempt, context)
+    summaries = dict(zip((work.key for work in task.segments), run.summaries, strict=True))
+    return [_TaskResult(summaries, run.shards, run.reused), TaggedOutput("parts", run.parts)]
 
 
 def spread_step(
@@ -178,11 +255,11 @@ def _run_task(task: shuffle.BucketTask, job: JobPlan) -> list[StagedParts]:
 @writing_step
 def plan_shards_step(
     job: JobPlan,
-    segments: Sequence[_EncodedSegment],
+    results: Sequence[_TaskResult],
     staged: Sequence[StagedParts],
     context: JobContext,
 ) -> Iterator[Any]:
-    """Adds up the segments' summaries, plans the shards, and lists the commit's new files."""
+    """Adds up the segments' summaries, plans the staged shards, and lists the new files."""
     attempt, options = job.attempt, context.options
     if attempt is None or job.encoding is None:
         return
@@ -191,34 +268,43 @@ def plan_shards_step(
     if attempt.reconcile():
         return
     schema = job.encoding.mapping.schema
-    summaries = [segment.summary for segment in sorted(segments, key=lambda segment: segment.key)]
+    by_key = {key: summary for result in results for key, summary in result.summaries.items()}
+    summaries = [by_key[key] for key in job.encoding.layout.segment_positions]
     totals = add_up(summaries, attempt, options, schema, previous)
     format = context.shard_format(schema, totals.features_with_nulls)
     parts = list(chain.from_iterable(staged))
     plans = plan_staged_shards(parts, _runs(job), attempt.commit, format, options)
     context.monitor.expect("write", sum(part.records for part in parts))
-    files = [*job.started.inputs.lists, *totals.bad_rows.files, *planned_files(plans, format)]
+    direct = [shard for result in results for shard in result.shards]
+    early = shard_files([shard.path for shard in direct], format)
+    planned = shard_files([plan.name for plan in plans if isinstance(plan, ShardPlan)], format)
+    files = [*job.started.inputs.lists, *totals.bad_rows.files, *early, *planned]
     attempt = context.state.attempt = attempt.adding(files)
-    yield TaggedOutput("pending", _PendingCommit(attempt, totals, len(plans)))
+    attempt.confirm_early_shards(early)
+    yield TaggedOutput("pending", _PendingCommit(attempt, totals, direct, len(plans)))
     yield TaggedOutput("writer", _ShardWriter(attempt, format))
     yield from ((plan.name, plan) for plan in plans)
 
 
 @writing_step
-def write_step(plan: ShardPlan, writer: _ShardWriter, context: JobContext) -> list[Shard]:
-    """Writes a shard, unless an earlier run has."""
+def write_step(
+    plan: ShardPlan | SeriesPlan, writer: _ShardWriter, context: JobContext
+) -> list[list[Shard]]:
+    """Writes a plan's staged records, unless an earlier run has. Its one result is their shards."""
     advance = partial(context.advance, "write")
+    if isinstance(plan, SeriesPlan):
+        return [write_series(plan, writer.attempt, writer.format, advance)]
     if shard := finished_shard(plan, writer.attempt):
         advance(shard.records)
         context.state.reused_shards.append(shard.path)
-        return [shard]
-    return [write_planned_shard(plan, writer.attempt, writer.format, advance)]
+        return [[shard]]
+    return [[write_planned_shard(plan, writer.attempt, writer.format, advance)]]
 
 
 def commit_step(
     job: JobPlan,
     pending: Sequence[_PendingCommit],
-    shards: Sequence[Shard],
+    written: Sequence[Sequence[Shard]],
     output: str,
     context: JobContext,
 ) -> str:
@@ -226,11 +312,12 @@ def commit_step(
     if not pending or job.encoding is None:
         return output
     commit, started, encoding = pending[0], job.started, job.encoding
+    shards = [*commit.direct_shards, *chain.from_iterable(written)]
 
     def manifest_after(parent: Manifest | None) -> Manifest:
-        if len(shards) != commit.shard_count:
+        if len(written) != commit.plan_count:
             raise DataError(
-                f"{len(shards):,} of {commit.shard_count:,} shards were written. Run it again."
+                f"{len(written):,} of {commit.plan_count:,} shards were written. Run it again."
             )
         options, schema = context.options, encoding.mapping.schema
         warnings = [*started.warnings, *encoding.warnings]
@@ -240,13 +327,18 @@ def commit_step(
         return with_history(manifest, started.history) if started.history else manifest
 
     context.advance("commit", 0)
-    if _check_inputs(commit, started.inputs):
-        commit.attempt.publish(manifest_after)
+    for attempt in _prepare_commit(commit, started.inputs, shards):
+        attempt.publish(manifest_after)
     return output
 
 
 @writing_step
-def _check_inputs(commit: _PendingCommit, inputs: Inputs) -> list[bool]:
-    """Refuses an input that has changed. Its one result tells that no twin has committed."""
-    check_inputs_unchanged(commit.attempt, inputs)
-    return [True]
+def _prepare_commit(
+    commit: _PendingCommit, inputs: Inputs, shards: Sequence[Shard]
+) -> list[Attempt]:
+    """Refuses an input that has changed. Returns the Attempt, unless a twin has committed."""
+    attempt = commit.attempt
+    check_inputs_unchanged(attempt, inputs)
+    files = {path for shard in shards for path in (shard.path, shard.index) if path}
+    unlisted = sorted(files.difference(attempt.added))  # those of a SeriesPlan
+    return [attempt.adding([*attempt.added, *unlisted]) if unlisted else attempt]

@@ -35,7 +35,11 @@ def convert(inputs, output, run=once, **options):
         segments = each(surveying.cut_step, _main(listed), started)
         surveyed = each(surveying.survey_step, segments, started)
         plan = call(surveying.plan_job_step, started, surveyed, context)
-        encoded = each(writing.encode_step, segments, plan)
+        forecasts = each(writing.forecast_step, segments, plan)
+        tasks = call(writing.plan_tasks_step, plan, forecasts, context)
+        sent = [one for keyed in _grouped(segments) for one in writing.assign_step(keyed, tasks)]
+        assigned = [(key, one) for key, (one,) in map(writing.gather_step, _grouped(sent))]
+        encoded = each(writing.encode_step, assigned, plan, tasks)
         staged = _tagged(encoded, "parts")
         if context.options.shuffle:
             parts = [keyed for one in staged for keyed in shuffle.by_bucket(one)]

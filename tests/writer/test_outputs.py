@@ -172,7 +172,7 @@ class TestResume:
         assert files_in(job["output"]) == self.undisturbed(job)
 
 
-@pytest.mark.parametrize("step", ["stage_segment", "write_planned_shard"])
+@pytest.mark.parametrize("step", ["run_write_task", "write_planned_shard"])
 def test_an_input_that_changes_during_the_job_fails_it(tmp_path, monkeypatch, step):
     source, real = parquet(tmp_path / "a.parquet", table(10)), getattr(writing, step)
     monkeypatch.setattr(writing, step, lambda *a: (parquet(source, table(10, 1)), real(*a))[1])

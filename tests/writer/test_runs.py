@@ -28,7 +28,7 @@ def make_run(folder):
     def write(out):
         writer = RunWriter(out, "run")
         writer.add("train", Block.frame([b"record"]))
-        return writer.finish(SUMMARY)
+        return writer.finish([SUMMARY])
 
     return RunFolder(Store(), str(folder)).make("run", write)
 
@@ -53,4 +53,4 @@ def test_a_run_of_another_build_is_written_again(tmp_path):
     footer = msgspec.msgpack.encode(FlatRun("run", parts, rows=2, bad_rows=1))
     (tmp_path / "run").write_bytes(body + footer + TRAILER.pack(len(footer), crc32c(footer)))
     run = make_run(tmp_path)
-    assert (run.reused, run.summary) == (False, SUMMARY)
+    assert (run.reused, run.summaries) == (False, (SUMMARY,))

@@ -18,7 +18,7 @@ from tfshard.storage import Store
 from tfshard.writer.commit import Attempt
 from tfshard.writer.formats.shard_format import shard_format_named
 from tfshard.writer.new_manifest import build_manifest
-from tfshard.writer.shard_plan import ShardPlan, finished_shard, planned_files, write_planned_shard
+from tfshard.writer.shard_plan import ShardPlan, finished_shard, shard_files, write_planned_shard
 from tfshard.writer.summary import SegmentSummary, add_up
 
 
@@ -55,7 +55,7 @@ def test_records_that_skip_staging_give_the_same_shards(tmp_path, to):
         )
         for number in range(2)
     ]
-    attempt = attempt.adding(planned_files(plans, format))
+    attempt = attempt.adding(shard_files([plan.name for plan in plans], format))
     shards = [write_planned_shard(plan, attempt, format, lambda _: None) for plan in plans]
     assert [finished_shard(plan, attempt) for plan in plans] == shards
     inputs = Inputs(0, "", 0, ())

@@ -161,7 +161,8 @@ def _show_preview(job: Job, as_json: bool) -> None:
     if as_json:
         splits = {name: split._asdict() for name, split in found.splits.items()}
         estimate = {"rows": found.rows, "sampled_rows": found.sampled_rows, "splits": splits}
-        show_json({"status": "dry_run", "schema": found.schema.to_dict(), **estimate})
+        route = {"route": found.route, "route_reason": found.route_reason, "room": found.room}
+        show_json({"status": "dry_run", "schema": found.schema.to_dict(), **estimate, **route})
     else:
         show(str(found))
 

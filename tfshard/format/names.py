@@ -13,7 +13,7 @@ DALI_INDEXES = "_dali"  # no commit removes these, as other programs read them
 COMMIT = r"\d{6}[0-9a-f]{10}"
 
 _EXTENSIONS = [ext for format in SHARD_FORMATS.values() for ext in format.extensions.values()]
-_SHARD = rf"\w+-{COMMIT}-\d+-of-\d+(?:{'|'.join(map(re.escape, _EXTENSIONS))})"
+_SHARD = rf"\w+-{COMMIT}-\d+-(?:of-)?\d+(?:{'|'.join(map(re.escape, _EXTENSIONS))})"
 _SHARD_NAME = re.compile(_SHARD)
 _OWN_PATH = re.compile(
     rf"{_SHARD}|{INDEXES}/(?:{_SHARD}|{COMMIT}\.\d+)\.idx"
@@ -25,6 +25,16 @@ def shard_name(split: str, commit: str, number: int, count: int, extension: str)
     """Returns a shard's name. The shards of a split sort by name in record order."""
     width = max(5, len(str(count)))
     return f"{split}-{commit}-{number:0{width}}-of-{count:0{width}}{extension}"
+
+
+def series_stem(split: str, commit: str, number: int, count: int) -> str:
+    """Returns how the names begin in one of a split's series of shards, which --one-pass writes."""
+    return f"{split}-{commit}-{number:0{max(5, len(str(count)))}}"
+
+
+def series_shard_name(stem: str, number: int, extension: str) -> str:
+    """Returns the name of a shard in a series, whose length is not known yet."""
+    return f"{stem}-{number:05}{extension}"
 
 
 def index_path(shard: str) -> str:

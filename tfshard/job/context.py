@@ -41,6 +41,8 @@ class JobContext:
     digest: str  # of all that shapes the output, apart from the inputs
     storage_options: dict[str, Any] | None
     encoded_as: Schema | None = None  # of records that come straight from EncodeRecords
+    is_spooled: bool = False  # the inputs are data from memory, in staging files
+    sizes_only: bool = False  # as in ReadOptions
 
     @classmethod
     def of(cls, given: Options, workers: int = 1, listener: ProgressListener | None = None) -> Self:
@@ -125,6 +127,8 @@ class JobContext:
 
     def shard_format(self, schema: Schema, with_nulls: frozenset[str] = frozenset()) -> ShardFormat:
         """Returns the writer of this job's shards. `with_nulls` names the features with a null."""
+        if self.options.one_pass:  # its first shard is written before that is known
+            with_nulls = frozenset(feature.name for feature in schema if not feature.required)
         return shard_format_named(self.options.to)(schema, self.options.compression, with_nulls)
 
     def read_options(self, format: str, previous: Schema | None = None) -> ReadOptions:
@@ -159,4 +163,5 @@ class JobContext:
             missing_ok=self.declared is not None,
             appending=options.append,
             folder_label=options.label_from_folder,
+            sizes_only=self.sizes_only,
         )

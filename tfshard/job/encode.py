@@ -52,8 +52,12 @@ class EncodedBlock:
 class SegmentEncoder:
     """Streams one segment as EncodedBlocks, and collects its bad rows. Not thread-safe."""
 
-    def __init__(self, segment: Segment, encoding: EncodingPlan, context: JobContext) -> None:
+    def __init__(
+        self, segment: Segment, encoding: EncodingPlan, context: JobContext, stage: str = "encode"
+    ) -> None:
+        """Takes the `stage` whose progress its rows count for."""
         self._segment, self._encoding, self._context = segment, encoding, context
+        self._stage = stage
         self._most_faults = context.options.max_bad_rows + 1
         self._codec = Codec(encoding.mapping.schema)
         self._conform = Conformer(encoding.mapping, self._most_faults)
@@ -64,7 +68,7 @@ class SegmentEncoder:
 
     def _count_rows(self, rows: int) -> None:
         self.rows_read += rows
-        self._context.advance("encode", rows)
+        self._context.advance(self._stage, rows)
 
     def __iter__(self) -> Iterator[EncodedBlock]:
         if self._encoding.keeps_records:
@@ -124,7 +128,7 @@ class SegmentEncoder:
         for split, rows in self._assign_splits(good.batch, row_ids):
             batch = conformed.batch if rows is None else conformed.batch.take(rows)
             try:
-                block, statistics = self._codec.encode_measured(batch)
+                block, statistics = self._encode(batch)
             except RowsError as error:
                 if rows is None:
                     raise
@@ -139,6 +143,9 @@ class SegmentEncoder:
             changed_ids = conformed.changed_ids
             encoded.append(EncodedBlock(split, block, ids, statistics, changed_ids, means))
         return encoded
+
+    def _encode(self, batch: pa.RecordBatch) -> tuple[Block, dict[str, Statistics]]:
+        return self._codec.encode_measured(batch)
 
     def _assign_splits(
         self, batch: pa.RecordBatch, row_ids: Keys

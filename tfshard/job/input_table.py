@@ -55,6 +55,8 @@ class SegmentPosition:
     first_row: int  # in the whole input
     rows: int
     bounds: tuple[tuple[int, int, int, int], ...]  # each partition's start, stop, row and line
+    size: int  # about how many bytes it holds
+    split: str | None  # that its files belong to
 
 
 @dataclass(frozen=True)
@@ -107,7 +109,10 @@ class _LayoutBuilder:
             count = sum(survey.rows for _, survey in surveyed_partitions([surveyed]))
             partitions = surveyed.segment.partitions
             bounds = tuple((p.start, p.stop, p.first_row, p.first_line) for p in partitions)
-            positions[surveyed.segment.key] = SegmentPosition(rows, count, bounds)
+            segment = surveyed.segment
+            positions[segment.key] = SegmentPosition(
+                rows, count, bounds, segment.size, segment.split
+            )
             rows += count
 
         columns, zipped = table.schema, []

@@ -21,6 +21,31 @@ class LocalWorkers(ProcessLocal):
         super().__init__()
         self.count = count
         self.transform_pool: Executor | None = None
+        self._busy = self._borrowed = 0
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def busy(self) -> Iterator[None]:
+        """Marks one core as taken by a task."""
+        with self._lock:
+            self._busy += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._busy -= 1
+
+    def borrow_idle(self) -> bool:
+        """Returns whether a task may start another thread, for which it must `give_back` later."""
+        with self._lock:
+            # Two for each idle core: a task whose work has moved to threads mostly waits itself.
+            may = self._borrowed < min(self.count, 2 * (self.count - self._busy))
+            self._borrowed += may
+            return may
+
+    def give_back(self) -> None:
+        with self._lock:
+            self._borrowed -= 1
 
     @contextmanager
     def transform_processes(self) -> Iterator[None]:

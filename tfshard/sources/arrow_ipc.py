@@ -20,6 +20,9 @@ class ArrowIpcSource(TableSource[bool]):
     def recognises(self, head: bytes) -> bool:
         return head.startswith((_FILE_MAGIC, _STREAM_MAGIC))
 
+    def decodes_quickly(self, columns: pa.Schema) -> bool:
+        return True
+
     def partitions(self, file: FileInfo, options: ReadOptions) -> Iterator[Partition[bool]]:
         with options.store.open(file) as opened, explain_arrow_errors(opened, "Arrow footer"):
             head = opened.read(0, len(_FILE_MAGIC))

@@ -13,7 +13,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Generic, TypeVar
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from tfshard.codec import Block
 from tfshard.errors import RowFault
@@ -58,6 +60,7 @@ class Survey(Generic[T_co]):
     rows: int  # bad ones included
     evidence: T_co  # about the columns' types; keep it small
     lines: int = 0
+    record_sizes: tuple[bytes, ...] = ()  # packed, if ReadOptions asks a RecordSource for them
 
 
 Surveys = Sequence[tuple[Partition[Detail], Survey[Evidence]]]
@@ -167,6 +170,10 @@ class Source(ABC, Generic[Detail, Evidence, Plan]):
         """Returns a copy without its large detail, enough for `infer_columns`. None: keep it."""
         return None
 
+    def decodes_quickly(self, columns: pa.Schema) -> bool:
+        """Whether reading large rows of these columns costs little more than copying them."""
+        return False
+
     def type_to_read(self, wanted: pa.DataType) -> pa.DataType:
         """Returns the type to read a column as, when the job has fixed it as `wanted`.
 
@@ -196,6 +203,12 @@ class RecordSource(Source[Detail, Evidence, Plan]):
     @abstractmethod
     def records(self, partition: Partition[Detail], options: ReadOptions) -> Iterator[RecordBlock]:
         """Streams the records of a settled partition, checked and unchanged."""
+
+    def record_sizes(
+        self, partition: Partition[Detail], options: ReadOptions
+    ) -> Iterator[NDArray[np.int64]]:
+        """Streams the sizes of a settled partition's records, framing included."""
+        return (np.diff(each.block.offsets) for each in self.records(partition, options))
 
     @abstractmethod
     def stored_schema(self, inferred: InferredColumns[Plan]) -> Schema:

@@ -29,7 +29,7 @@ _UNFINISHED = re.compile(r"\..+\.tmp|.*\.(?:crdownload|gstmp)|.*\.incomplete\w*"
 _NO_DATA_FOLDER = re.compile(r"\..*|_temporary|beam-temp-.*|__MACOSX")
 _NAMED_SPLIT = (
     re.compile(r".*-(\w+)\.tfrecord-\d+-of-\d+", re.ASCII),  # TFDS
-    re.compile(r"(\w+)-\d+-?[0-9a-f]{6,}-\d+-of-\d+\.tfrecord(?:\.\w+)?", re.ASCII),  # ours
+    re.compile(r"(\w+)-\d+-?[0-9a-f]{6,}-\d+-(?:of-)?\d+\.tfrecord(?:\.\w+)?", re.ASCII),  # ours
     re.compile(r"Split-(\w+)", re.ASCII),  # a folder of TFX
 )
 _SPLIT_WORD = re.compile(

@@ -3,7 +3,8 @@
 Before it writes anything else, an Attempt writes a claim, `_staging/<commit>/claim`. Beside it, it
 lists the files that it is about to add, and those that its commit replaces. Clean-up removes only
 listed files, and only once the manifest has reached that commit's generation, so that no job can
-still publish them.
+still publish them. A shard that goes to a bucket before that list can be made has a note of its
+own, `early/<its name>`.
 
 A twin is another run of the same job, and shares its Attempt. A rival is a different job that
 writes to the same output.
@@ -11,7 +12,7 @@ writes to the same output.
 
 import re
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -30,6 +31,7 @@ from tfshard.format.names import (
     SIDE_FOLDERS,
     STAGING,
     holds_data,
+    index_path,
 )
 from tfshard.storage import Store
 from tfshard.storage.urls import display_url
@@ -40,6 +42,7 @@ T = TypeVar("T")
 _ALWAYS_STAGED = (f"{INPUT_LISTS}/", f"{BAD_ROWS}/")
 # In an Attempt's staging folder. The two lists have a path on each line.
 _ADDED, _REPLACED, _CLAIM = _CLAIM_FILES = ("added", "replaced", "claim")
+_EARLY, _WITHDRAWING = "early", "withdrawing"
 
 
 def overtaken(output: str) -> ConflictError:
@@ -91,6 +94,33 @@ class Attempt:
         attempt = replace(self, added=tuple(paths))
         _write_list(self.store, self.staging, _ADDED, attempt.added)
         return attempt
+
+    @contextmanager
+    def adding_early(self, shard: str) -> Iterator[None]:
+        """Claims a shard and its index while they are written, ahead of the list of all files."""
+        if storage.is_local(self.output):  # there they wait in the staging folder
+            yield
+            return
+        self.store.write_bytes(storage.join(self.staging, _EARLY, shard), b"")
+        yield
+        # A clean-up follows its commit, so one that may have missed the shard shows here.
+        manifest = self.store.stat(self.final(MANIFEST_NAME))
+        if (manifest and manifest.version) != self.parent_token:
+            replace(self, added=(index_path(shard), shard)).reconcile()
+
+    def begin_early_shards(self) -> None:
+        """Clears the mark that a run left if it was killed while it withdrew its shards."""
+        if not storage.is_local(self.output):
+            self.store.delete([storage.join(self.staging, _WITHDRAWING)])
+
+    def confirm_early_shards(self, paths: Collection[str]) -> None:
+        """Raises if a twin that failed has withdrawn these files. After `adding`, none will."""
+        if not paths or storage.is_local(self.output):
+            return
+        mark = self.store.stat(storage.join(self.staging, _WITHDRAWING))
+        if mark or len(ownership.existing(self.store, self.output, paths)) < len(paths):
+            output = display_url(self.output)
+            raise StorageError(f"{output}: shards were removed while the job ran. Run it again.")
 
     def is_claimed(self) -> bool:
         """Whether the claim is still there. The clean-up after any commit removes it."""
@@ -193,10 +223,17 @@ class Attempt:
         if manifest and generation_of(manifest.commit) >= generation_of(self.commit):
             clean_up(store, self.output, manifest, self)
             return
-        _remove_staged_files(store, self.staging)
-        added = {*self.added, *_read_list(store, self.staging, _ADDED)}
+        if early := _early_files(store, self.output, self.staging):
+            # This writes its mark and then looks for the list. A twin that is about to commit
+            # does so the other way round, so at least one of the two sees the other.
+            store.write_bytes(storage.join(self.staging, _WITHDRAWING), b"")
+            if not _read_list(store, self.staging, _ADDED):
+                store.delete(ownership.existing(store, self.output, early))
+        added = {*self.added, *early, *_read_list(store, self.staging, _ADDED)}
         placed = ownership.existing(store, self.output, added)
-        if only_indexes or not placed:
+        is_released = only_indexes or not placed
+        _remove_staged_files(store, self.staging, keep_early=not is_released)
+        if is_released:
             store.delete(placed)
             _release_claims(store, self.output, [self.staging])
 
@@ -221,6 +258,15 @@ def _read_list(store: Store, staging: str, name: str) -> list[str]:
         return []
 
 
+def _early_files(store: Store, output: str, staging: str) -> list[str]:
+    shards = [] if storage.is_local(output) else store.names(storage.join(staging, _EARLY))[0]
+    return [*map(index_path, shards), *shards]
+
+
+def _added_files(store: Store, output: str, staging: str) -> list[str]:
+    return [*_read_list(store, staging, _ADDED), *_early_files(store, output, staging)]
+
+
 def _claimed_folders(store: Store, output: str) -> dict[str, str]:
     """Returns the staging folder of each commit that is claimed."""
     names = store.names(storage.join(output, STAGING))[1]
@@ -237,7 +283,7 @@ def clean_up(store: Store, output: str, manifest: Manifest, own: Attempt | None 
     if own and generation_of(own.commit) <= limit:
         unused.update(own.added, own.replaced if own.commit in committed else ())
     for commit, folder in expired.items():
-        unused.update(_read_list(store, folder, _ADDED))
+        unused.update(_added_files(store, output, folder))
         if commit in committed:
             unused.update(_read_list(store, folder, _REPLACED))
     unused -= ownership.referenced(manifest)
@@ -251,10 +297,11 @@ def clean_up(store: Store, output: str, manifest: Manifest, own: Attempt | None 
     _release_claims(store, output, list(expired.values()))
 
 
-def _remove_staged_files(store: Store, staging: str) -> None:
+def _remove_staged_files(store: Store, staging: str, keep_early: bool = False) -> None:
     """Removes an Attempt's staged files, but not its claim and lists."""
     kept = {storage.join(staging, name) for name in _CLAIM_FILES}
-    files = store.walk(staging, lambda folder: not storage.is_link(folder))
+    skipped = storage.join(staging, _EARLY) if keep_early else None
+    files = store.walk(staging, lambda folder: folder != skipped and not storage.is_link(folder))
     store.delete([file.url for file in files if file.url not in kept])
 
 
@@ -273,7 +320,7 @@ def _release_claims(store: Store, output: str, stagings: list[str]) -> None:
 def uncommitted(store: Store, output: str) -> set[str]:
     """Returns the paths that unfinished jobs have listed as theirs."""
     folders = _claimed_folders(store, output).values()
-    return {path for folder in folders for path in _read_list(store, folder, _ADDED)}
+    return {path for folder in folders for path in _added_files(store, output, folder)}
 
 
 def foreign_files(store: Store, output: str) -> list[str]:

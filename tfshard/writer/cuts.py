@@ -5,40 +5,53 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate, groupby, pairwise
-from typing import NamedTuple
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tfshard.writer.runs import RunPart
-
-OffsetsOf = Callable[[RunPart], NDArray[np.int64]]
+from tfshard.codec import Block
+from tfshard.options import Options
+from tfshard.writer.formats.shard_format import ShardFormat
 
 _SAMPLES = 8
 
 
-class RecordRange(NamedTuple):
-    """Consecutive records of one RunPart."""
+class _Counted(Protocol):
+    @property
+    def records(self) -> int: ...
 
-    part: RunPart
+    @property
+    def size(self) -> int: ...
+
+
+Part = TypeVar("Part", bound=_Counted)  # consecutive records, which are staged or only sized
+
+
+class RecordRange(NamedTuple, Generic[Part]):
+    """Consecutive records of one part."""
+
+    part: Part
     first: int
     stop: int
 
 
-ShardRanges = tuple[RecordRange, ...]  # the records of one shard
+ShardRanges = tuple[RecordRange[Part], ...]  # the records of one shard
 
 
-class SplitRecords:
+class SplitRecords(Generic[Part]):
     """The parts of one split, seen as one sequence of records."""
 
-    def __init__(self, parts: Sequence[RunPart], offsets_of: OffsetsOf) -> None:
+    def __init__(
+        self, parts: Sequence[Part], offsets_of: Callable[[Part], NDArray[np.int64]]
+    ) -> None:
         self._parts, self._offsets_of = parts, offsets_of
         self._records = [0, *accumulate(part.records for part in parts)]
         self._bytes = [0, *accumulate(part.size for part in parts)]
         self.records, self.bytes = self._records[-1], self._bytes[-1]
 
-    def ranges(self, first: int, stop: int) -> ShardRanges:
-        """Returns where the split's records from `first` up to `stop` are staged."""
+    def ranges(self, first: int, stop: int) -> ShardRanges[Part]:
+        """Returns where the split's records from `first` up to `stop` lie."""
         found = []
         number = bisect_right(self._records, first) - 1
         while first < stop:
@@ -63,29 +76,49 @@ class SplitRecords:
             return [record for records in found for record in records]
 
 
-def cut_by_count(records: SplitRecords, shards: int) -> list[ShardRanges]:
+def cut_split(
+    records: SplitRecords[Part],
+    format: ShardFormat,
+    options: Options,
+    read: Callable[[ShardRanges[Part]], Iterable[Block]],
+) -> list[ShardRanges[Part]]:
+    """Cuts a split into even shards. `read` is called only for samples of records to pack."""
+    if options.num_shards:
+        return cut_by_count(records, options.num_shards)
+    target = options.target_size
+    if format.keeps_size:
+        return cut_by_size(records, math.ceil(records.bytes / target))
+
+    def measure(ranges: ShardRanges[Part]) -> tuple[int, int]:
+        block = Block.concat(read(ranges))
+        return block.nbytes, format.size_on_disk(block)
+
+    return cut_by_size(records, estimate_shard_count(records, target, format.sample_bytes, measure))
+
+
+def cut_by_count(records: SplitRecords[Part], shards: int) -> list[ShardRanges[Part]]:
     """Cuts a split into shards of equally many records, none of them empty."""
     shards = min(shards, records.records)
     return _cut_at(records, (records.records * i // shards for i in range(1, shards)))
 
 
-def cut_by_size(records: SplitRecords, shards: int) -> list[ShardRanges]:
+def cut_by_size(records: SplitRecords[Part], shards: int) -> list[ShardRanges[Part]]:
     """Cuts a split into shards of equal size, to within one record. None is empty."""
     shards = min(shards, records.bytes // 16)  # no record is smaller, so more would all be empty
     positions = (records.bytes * i // shards for i in range(1, shards))
     return _cut_at(records, records.records_at(positions))
 
 
-def _cut_at(records: SplitRecords, cuts: Iterable[int]) -> list[ShardRanges]:
+def _cut_at(records: SplitRecords[Part], cuts: Iterable[int]) -> list[ShardRanges[Part]]:
     edges = sorted({0, *cuts, records.records})
     return [records.ranges(first, stop) for first, stop in pairwise(edges)]
 
 
 def estimate_shard_count(
-    records: SplitRecords,
+    records: SplitRecords[Part],
     target: int,
     sample_bytes: int,
-    measure: Callable[[ShardRanges], tuple[int, int]],
+    measure: Callable[[ShardRanges[Part]], tuple[int, int]],
 ) -> int:
     """Returns how many shards give `target` bytes each, where a shard packs its records.
 
@@ -105,7 +138,7 @@ def estimate_shard_count(
     return math.ceil(shards) if shards < 4 else round(shards)
 
 
-def _samples(records: SplitRecords, size: int) -> Iterator[ShardRanges]:
+def _samples(records: SplitRecords[Part], size: int) -> Iterator[ShardRanges[Part]]:
     """Yields evenly spaced samples of about `size` bytes each."""
     count = max(1, min(records.bytes // size, max(_SAMPLES, min(64, (8 << 20) // size))))
     length = max(1, records.records * size // records.bytes)

@@ -9,6 +9,7 @@ from tfshard.amounts import counted
 from tfshard.format.manifest import Inputs, Manifest, Shard
 from tfshard.options import Options
 from tfshard.schemas import Schema
+from tfshard.storage.urls import natural_key
 from tfshard.writer.commit import Attempt
 from tfshard.writer.summary import Totals
 
@@ -31,7 +32,7 @@ def build_manifest(
             f"{counted(parent.records, 'record')} by an empty dataset."
         )
     kept = parent.shards if parent and options.append else ()
-    new = sorted(shards, key=lambda shard: shard.path)
+    new = sorted(shards, key=lambda shard: natural_key(shard.path))
     order = {split: number for number, split in enumerate(totals.splits)}
     return Manifest(
         written_by=f"tfshard {VERSION}",

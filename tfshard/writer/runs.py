@@ -19,6 +19,7 @@ from tfshard import storage
 from tfshard.codec import Block, RecordError, crc32c
 from tfshard.codec.buffers import allocate
 from tfshard.errors import ChangedError, NotFoundError, StorageError
+from tfshard.format.manifest import Shard
 from tfshard.storage import File, Store, Writer
 from tfshard.storage.urls import display_url
 from tfshard.writer.commit import Attempt
@@ -53,15 +54,16 @@ def in_record_order(parts: Iterable[RunPart]) -> list[RunPart]:
 
 
 class Run(msgspec.Struct, frozen=True, array_like=True):
-    """A staging file. Its footer keeps a segment's summary too, so that a rerun can reuse both.
+    """A staging file. Its footer lists all else that its task made, so that a rerun reuses that.
 
     The footer is an array. A build that expects other fields would take their defaults from a map,
-    and so lose the summary.
+    and so lose the summaries.
     """
 
     name: str
     parts: tuple[RunPart, ...]
-    summary: SegmentSummary | None  # None for the Runs that a shuffle makes of others
+    summaries: tuple[SegmentSummary, ...]  # none for the Runs that a shuffle makes of others
+    shards: tuple[Shard, ...]  # those that the task wrote without staging
     reused: bool = False
 
 
@@ -108,11 +110,11 @@ class RunWriter:
         if not self._gather or self._waiting_bytes >= _PART_BYTES:
             self._flush()
 
-    def finish(self, summary: SegmentSummary | None = None) -> Run:
+    def finish(self, summaries: Iterable[SegmentSummary] = (), shards: Iterable[Shard] = ()) -> Run:
         """Writes the waiting records and the footer."""
         self._flush()
         self._close_part()
-        run = Run(self._name, tuple(self._parts), summary)
+        run = Run(self._name, tuple(self._parts), tuple(summaries), tuple(shards))
         footer = msgspec.msgpack.encode(run)
         self._out.write(footer + _TRAILER.pack(len(footer), crc32c(footer)))
         return run
@@ -158,9 +160,11 @@ class RunFolder:
     def url(self, name: str) -> str:
         return storage.join(self.folder, name)
 
-    def make(self, name: str, write: Callable[[Writer], Run]) -> Run:
+    def make(
+        self, name: str, write: Callable[[Writer], Run], is_usable: Callable[[Run], bool] = bool
+    ) -> Run:
         """Returns the Run that an earlier try finished if it is sound, or else writes it."""
-        if run := self._read_finished(name):
+        if (run := self._read_finished(name)) and is_usable(run):
             return msgspec.structs.replace(run, reused=True)
         with self.store.create(self.url(name), durable=False) as out:
             out.checksum_with(crc32c)  # an upload has one
@@ -188,18 +192,22 @@ class RunFolder:
             return None
         return run
 
-    def _with_file(self, part: RunPart, use: Callable[[File], T]) -> T:
+    def _with_file(self, name: str, use: Callable[[File], T]) -> T:
         for _ in range(_READ_TRIES):
             try:
-                with self.store.open(self.url(part.run)) as file:
+                with self.store.open(self.url(name)) as file:
                     return use(file)
             except ChangedError as error:
                 changed = error
         raise changed
 
+    def read(self, name: str, start: int, stop: int) -> bytes:
+        """Returns a range of a staging file."""
+        return self._with_file(name, lambda file: file.read(start, stop))
+
     def offsets(self, part: RunPart) -> NDArray[np.int64]:
         """Returns where each of a part's records starts, and where the last ends."""
-        return self._with_file(part, lambda file: _read_offsets_and_keys(file, part)[0])
+        return self._with_file(part.run, lambda file: _read_offsets_and_keys(file, part)[0])
 
     def blocks(self, part: RunPart, first: int, stop: int) -> Iterator[Block]:
         """Streams a range of a part's records, and checks them."""
@@ -226,7 +234,7 @@ class RunFolder:
                 offsets, keys = _read_offsets_and_keys(file, part)
                 return offsets[1:] + start, keys
 
-            return self._with_file(part, read)
+            return self._with_file(part.run, read)
 
         with ThreadPoolExecutor(16) as pool:
             mapper = map if storage.is_local(self.folder) else pool.map

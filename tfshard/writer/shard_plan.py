@@ -1,6 +1,6 @@
 """The plan of one shard, and writing it. The plan hides where the shard's records come from."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Protocol
 
@@ -13,7 +13,7 @@ from tfshard.format import names
 from tfshard.format.commits import digest_of
 from tfshard.format.manifest import Shard
 from tfshard.writer.commit import Attempt
-from tfshard.writer.formats.shard_format import ShardFormat
+from tfshard.writer.formats.shard_format import ShardFormat, WrittenShard
 
 
 class PlannedRecords(Protocol):
@@ -35,10 +35,16 @@ class ShardPlan:
     records: PlannedRecords
 
 
-def planned_files(plans: list[ShardPlan], format: ShardFormat) -> list[str]:
-    """Returns the paths that these plans will write."""
-    shards = [plan.name for plan in plans]
+def shard_files(shards: Sequence[str], format: ShardFormat) -> list[str]:
+    """Returns the paths of the shards of these names, and of their indexes."""
     return [*(map(names.index_path, shards) if format.has_index else ()), *shards]
+
+
+def shard_entry(name: str, split: str, format: ShardFormat, written: WrittenShard) -> Shard:
+    """Returns a written shard's entry in the manifest."""
+    return Shard(
+        name, names.index_path(name) if format.has_index else None, split, **asdict(written)
+    )
 
 
 def write_planned_shard(
@@ -55,7 +61,7 @@ def write_planned_shard(
     written = format.write(
         attempt.store, attempt.staged(plan.name), attempt.staged(index), blocks()
     )
-    shard = Shard(plan.name, index if format.has_index else None, plan.split, **asdict(written))
+    shard = shard_entry(plan.name, plan.split, format, written)
     attempt.store.write_bytes(
         _receipt_url(plan, attempt), msgspec.json.encode(shard), durable=False
     )
@@ -70,9 +76,15 @@ def finished_shard(plan: ShardPlan, attempt: Attempt) -> Shard | None:
         shard = msgspec.json.decode(store.read_bytes(_receipt_url(plan, attempt)), type=Shard)
     except (NotFoundError, msgspec.DecodeError):
         return None
+    return shard if is_in_place(shard, attempt) else None
+
+
+def is_in_place(shard: Shard, attempt: Attempt) -> bool:
+    """Whether a shard that was written is still there, with its index."""
+    store = attempt.store
     paths = [path for path in (shard.path, shard.index) if path]
     files = [store.stat(attempt.staged(path)) or store.stat(attempt.final(path)) for path in paths]
-    return shard if all(files) and files[0] and files[0].size == shard.bytes else None
+    return all(files) and files[0] is not None and files[0].size == shard.bytes
 
 
 def _receipt_url(plan: ShardPlan, attempt: Attempt) -> str:

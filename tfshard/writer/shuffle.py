@@ -41,6 +41,12 @@ def bits_for(size: int) -> int:
     return min(_MOST_BITS, math.ceil(math.log2(max(1.0, 1.5 * size / BUCKET_BYTES))))
 
 
+def staged_copies(size: int, records: int) -> int:
+    """Returns about how many times a shuffle stages its records: encoded, spread and sorted."""
+    buckets = (size + _BYTES_PER_RECORD * records) / BUCKET_BYTES
+    return 2 + sum(buckets > 2 ** (_MOST_BITS * rounds) for rounds in range(1, ROUNDS + 1))
+
+
 @dataclass(frozen=True)
 class BucketTask:
     """The parts of one bucket, to spread over buckets of `depth` bits, or to sort if None."""

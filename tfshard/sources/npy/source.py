@@ -50,6 +50,9 @@ class NpySource(Source[StoredArrays, None, str]):
     def recognises(self, head: bytes) -> bool:
         return head.startswith(MAGIC)
 
+    def decodes_quickly(self, columns: pa.Schema) -> bool:
+        return True
+
     def partitions(self, file: FileInfo, options: ReadOptions) -> Iterator[Partition[StoredArrays]]:
         try:
             arrays = read_headers(file, options)

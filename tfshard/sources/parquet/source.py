@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tfshard.codec.parquet_pages import PageDecoder, ParsedFooter
+from tfshard.schemas.widening import holds_binary, types_within
 from tfshard.sources.batch_parts import LEEWAY, cut_to_fit, numbered_parts, target_batch_bytes
 from tfshard.sources.declared_columns import DeclaredColumns, merge_declared_columns
 from tfshard.sources.file_errors import explain_arrow_errors, wrong_format_error
@@ -73,6 +74,12 @@ class ParquetSource(Source[_RowGroupRange, DeclaredColumns, None]):
 
     def recognises(self, head: bytes) -> bool:
         return head.startswith(MAGIC)
+
+    def decodes_quickly(self, columns: pa.Schema) -> bool:
+        # Lists cost far more than their bytes. Beside a binary column they are taken to be short.
+        types = [each for type in columns.types for each in types_within(type)]
+        has_lists = any(pa.types.is_nested(t) and not pa.types.is_struct(t) for t in types)
+        return not has_lists or any(map(holds_binary, columns.types))
 
     def partitions(
         self, file: FileInfo, options: ReadOptions

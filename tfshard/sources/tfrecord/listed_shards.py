@@ -5,8 +5,11 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tfshard.codec import Block, RecordError
+from tfshard.codec.block import FRAME_BYTES
+from tfshard.codec.buffers import int64s
 from tfshard.errors import ChangedError, DataError, NotFoundError, StorageError
 from tfshard.format.manifest import Inputs, Manifest, Shard, holds_records
 from tfshard.format.names import MANIFEST_NAME
@@ -78,6 +81,19 @@ def indexed_bytes(store: Store, file: FileInfo, listed: ListedShard) -> tuple[in
         return reader.header.stream_bytes, not reader.is_streamed
     except (DataError, NotFoundError):
         return None
+
+
+def indexed_sizes(
+    store: Store, listed: ListedShard, start: int, stop: int
+) -> Iterator[NDArray[np.int64]]:
+    """Yields the sizes of records `start` to `stop`. Reading a record checks its entry in full."""
+    reader = ShardReader.alone(store, listed.folder, listed.shard)
+    for first in range(start, stop, _ENTRIES_AT_ONCE):
+        offsets = reader.entries(first, min(stop, first + _ENTRIES_AT_ONCE) + 1)["offset"]
+        sizes = int64s(np.diff(offsets))
+        if sizes.min() < FRAME_BYTES or offsets.max() > reader.header.stream_bytes:
+            raise reader.mismatch(first + int(sizes.argmin()), None)
+        yield sizes
 
 
 def read_indexed(

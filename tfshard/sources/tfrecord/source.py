@@ -11,9 +11,11 @@ from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from tfshard.codec import Block, Codec, RecordError
 from tfshard.codec.observe import stray_rows
+from tfshard.codec.sizes import pack_sizes
 from tfshard.errors import DataError, RowFault
 from tfshard.schemas import Schema
 from tfshard.schemas.null_sizes import null_bytes, unpadded_type
@@ -35,6 +37,7 @@ from tfshard.sources.tfrecord.listed_shards import (
     ListedShard,
     find_listed,
     indexed_bytes,
+    indexed_sizes,
     read_indexed,
 )
 from tfshard.storage import File, FileInfo
@@ -84,8 +87,13 @@ class TFRecordSource(RecordSource[ListedShard | None, PackedObservation | None, 
                 start = next_header(file, partition.start, partition.stop)
                 partition = replace(partition, start=start)
             scan = _scan(file, partition, options)
-            seen = scan.observe()
-        return Survey(partition.start, scan.end, seen.rows, seen.pack())
+            sizes: list[bytes] = []
+
+            def note_sizes(block: Block) -> None:
+                sizes.append(pack_sizes(np.diff(block.offsets)))
+
+            seen = scan.observe(note_sizes if options.notes_record_sizes else None)
+        return Survey(partition.start, scan.end, seen.rows, seen.pack(), record_sizes=tuple(sizes))
 
     def infer_columns(
         self, surveys: RecordSurveys, options: ReadOptions
@@ -135,6 +143,13 @@ class TFRecordSource(RecordSource[ListedShard | None, PackedObservation | None, 
                 else:
                     origin = RowOrigin(display_url(file.url), item.place.within_file)
                     yield RecordBlock(Block.empty(), [(origin, item.summary)])
+
+    def record_sizes(
+        self, partition: Partition[ListedShard | None], options: ReadOptions
+    ) -> Iterator[NDArray[np.int64]]:
+        if partition.detail and partition.detail.by_index:
+            return indexed_sizes(options.store, partition.detail, partition.start, partition.stop)
+        return super().record_sizes(partition, options)
 
     def stored_schema(self, inferred: InferredColumns[DecodingPlan]) -> Schema:
         return inferred.plan.schema

@@ -1,0 +1,129 @@
+"""Chooses how a job's records reach their shards: straight, or by way of staging files.
+
+The choice follows from the inputs and the options alone, so a rerun makes the same one.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import pyarrow as pa
+
+from tfshard import storage
+from tfshard.job.context import JobContext
+from tfshard.job.encoding_plan import EncodingPlan
+from tfshard.job.survey import Segment
+from tfshard.schemas.widening import holds_binary
+
+# From here on a row costs little more than its bytes, so reading it again beats copying its record.
+_LARGE_ROW_BYTES = 16 << 10
+# One worker writes a shard, and a rerun starts it afresh. Staging shares out and keeps such work.
+_MOST_INPUT_BYTES_PER_SHARD = 8 << 30
+
+
+class Foresight(Enum):
+    """What tells a job where to cut its shards, before it has encoded a record."""
+
+    NONE = auto()  # it stages its records
+    ROW_COUNTS = auto()  # the survey's
+    FILE_SIZES = auto()  # the listing's
+    RECORD_SIZES = auto()  # an index's, or the survey's
+    SIZING_PASS = auto()
+    SAMPLE = auto()  # --one-pass
+
+
+@dataclass(frozen=True)
+class Route:
+    """A job's way to its shards, and the reason for it in words that follow "because"."""
+
+    foresight: Foresight
+    reason: str
+
+    @property
+    def name(self) -> str:
+        return {Foresight.NONE: "staged", Foresight.SAMPLE: "one-pass"}.get(
+            self.foresight, "direct"
+        )
+
+
+def choose_route(
+    encoding: EncodingPlan,
+    segments: Sequence[Segment],
+    output: str,
+    context: JobContext,
+    scale: float = 1.0,
+) -> Route:
+    """Returns the cheapest route. `segments` are the main input's, or one `scale`th of them."""
+    options = context.options
+    if options.one_pass:
+        return Route(Foresight.SAMPLE, "--one-pass cuts the shards as the records come")
+    size = sum(segment.size for segment in segments)
+    if reason := next(_reasons_to_stage(encoding, round(size * scale), context), None):
+        return Route(Foresight.NONE, reason)
+    keeps_all_rows = not options.max_bad_rows
+    if options.num_shards and keeps_all_rows and not options.mixes_splits:
+        return Route(Foresight.ROW_COUNTS, "the row counts say where the shards end")
+    if _follows_from_listing(encoding, segments, context):
+        return Route(Foresight.FILE_SIZES, "the files' sizes say where the shards end")
+    if encoding.keeps_records and keeps_all_rows and not context.split_columns:
+        return Route(Foresight.RECORD_SIZES, "the records keep their sizes")
+    if context.is_spooled:
+        return Route(Foresight.SIZING_PASS, "the data is staged already")
+    has_large_rows = size >= _LARGE_ROW_BYTES * max(encoding.layout.rows, 1)
+    if has_large_rows and _is_cheap_to_read_twice(encoding, segments, output, context):
+        return Route(Foresight.SIZING_PASS, "sizing such large records costs less than a copy")
+    return Route(Foresight.NONE, "the records' sizes are known only once they are encoded")
+
+
+def may_need_record_sizes(context: JobContext) -> bool:
+    """Whether the options leave a route open that needs the sizes of a TFRecord file's records."""
+    options = context.options
+    rules_out = options.shuffle or options.one_pass or options.max_bad_rows or context.split_columns
+    return context.may_keep_records and not rules_out
+
+
+def _reasons_to_stage(encoding: EncodingPlan, size: int, context: JobContext) -> Iterator[str]:
+    """Yields what rules out every direct route."""
+    options, format = context.options, context.shard_format(encoding.mapping.schema)
+    if options.shuffle:
+        yield "a shuffle needs all records before its first shard"
+    if context.transform:
+        yield "only the transform can tell which rows it gives"
+    if options.embed and options.max_bad_rows:
+        yield "only reading the embedded files tells which rows are bad"
+    if format.depends_on_nulls:
+        yield "the shards' column types depend on which columns have a null"
+    if options.num_shards and size > options.num_shards * _MOST_INPUT_BYTES_PER_SHARD:
+        yield "so few shards would leave most workers idle"
+    if not (options.num_shards or format.keeps_size or context.is_spooled):
+        yield "only the records can tell how well they compress"
+
+
+def _follows_from_listing(
+    encoding: EncodingPlan, segments: Sequence[Segment], context: JobContext
+) -> bool:
+    """Whether each record holds a file whose content decides nothing: no size, split or fault."""
+    if context.options.embed or not all(s.source.is_record_per_file for s in segments):
+        return False
+    mapping, columns = encoding.mapping, encoding.columns
+    contents = {field.name for field in columns if holds_binary(field.type)}
+    stored = zip(mapping.columns, mapping.schema, strict=True)
+    return contents.isdisjoint(context.split_columns) and all(
+        feature.type in (pa.binary(), pa.large_binary())
+        for column, feature in stored
+        if column in contents
+    )
+
+
+def _is_cheap_to_read_twice(
+    encoding: EncodingPlan, segments: Sequence[Segment], output: str, context: JobContext
+) -> bool:
+    is_downloaded = storage.is_local(output) and not all(
+        storage.is_local(segment.partitions[0].file.url) for segment in segments
+    )
+    # The size is that of all the input's columns, and the large one may have been left out.
+    may_be_narrow = context.needed_columns and not any(map(holds_binary, encoding.columns.types))
+    sources = {segment.source for segment in segments}
+    return not (is_downloaded or may_be_narrow or context.options.embed) and all(
+        source.decodes_quickly(encoding.columns) for source in sources
+    )
