@@ -29,7 +29,10 @@ from tfshard.sources.text.column_types import rounded_by
 
 
 class CellKind(IntFlag):
-    """Facts about the text of a cell. Those of a column are the union over its cells."""
+    """Facts about the text of a cell. Those of a column are the union over its cells.
+
+    A survey sees one cell of each form, so codec/core/csv_samples.c must tell every kind apart.
+    """
 
     # Of a number read with a decimal point. `with_comma` gives their twins for a decimal comma.
     UNFIT = auto()  # a number only with the other decimal mark
