@@ -255,3 +255,23 @@ def test_a_change_to_one_row_of_a_batch_reaches_no_other(tmp_path, tensor):
         assert (row if row is None else row.tolist()) == expected
         if row is not None:
             row[:] = -1
+
+
+@pytest.mark.parametrize(
+    ("type", "choices"),
+    [
+        (pa.list_(pa.bool_()), [None, [], [True, False]]),
+        (pa.large_list(pa.float16()), [[], [1.5], [2.0, 3.0]]),
+        (pa.list_(pa.list_(pa.int8(), 2)), [None, [], [[1, 2]], [[3, 4], [5, 6]]]),
+        (pa.list_(pa.list_(pa.int64())), [None, [[], None], [[1, 2], [3]]]),
+        (pa.list_(pa.int64()), [None, [1], [2, None]]),
+        (pa.struct([("a", pa.list_(pa.uint16(), 2))]), [None, {"a": None}, {"a": [1, 2]}]),
+    ],
+)
+def test_lists_that_the_core_makes_equal_those_of_single_rows(tmp_path, type, choices):
+    values = [choices[row % len(choices)] for row in range(ROWS)]
+    write_dataset(tmp_path, pa.record_batch({"x": pa.array(values, type)}))
+    ds = tfshard.open(tmp_path)
+    expected = described([ds[row]["x"] for row in range(ROWS)])
+    assert described([row["x"] for row in ds]) == expected
+    assert described([row for batch in ds.batches(40) for row in batch["x"]]) == expected

@@ -26,6 +26,7 @@ from tfshard.reader.values.scalars import MixedBatch, ScalarDecoder
 from tfshard.schemas import Feature, Schema
 from tfshard.schemas.tensors import is_list
 
+_FEW_ROWS = 16  # are quicker to slice one by one than to describe to the core
 _TIMES = {
     pa.type_for_alias(name).id
     for name in ("timestamp[s]", "date32", "date64", "time32[s]", "time64[us]", "duration[s]")
@@ -89,7 +90,7 @@ def _values(array: pa.Array, type: pa.DataType) -> list[Any]:
         names = [field.name for field in type]
         fields = zip(*(_child_values(array, at) for at in range(len(names))), strict=True)
         return _with_nones([dict(zip(names, row, strict=True)) for row in fields], array)
-    if lists := _number_lists(array):
+    if len(array) > _FEW_ROWS and (lists := _number_lists(array)):
         return lists.row_list()
     offsets, items = items_of(array)
     bounds = pairwise(offsets.tolist())
@@ -100,7 +101,9 @@ def _values(array: pa.Array, type: pa.DataType) -> list[Any]:
         values = _values(items, items.type)
         return _with_nones([values[start:stop] for start, stop in bounds], array)
     numbers, nulls = dense(items)
-    assert nulls is not None  # or they were `_number_lists`
+    # Copies, so that a row that is kept does not keep its neighbours' memory.
+    if nulls is None:
+        return _with_nones([numbers[start:stop].copy() for start, stop in bounds], array)
     return _with_nones(
         [_masked_if_any(numbers[a:b].copy(), nulls[a:b].copy()) for a, b in bounds], array
     )
