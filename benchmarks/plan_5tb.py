@@ -4,20 +4,24 @@
     python benchmarks/plan_5tb.py --shuffle   # the same, with the Runs that a shuffle makes
     python benchmarks/plan_5tb.py --requests  # counts a real job's requests to the GCS emulator
 
-The planner and the commit are the real ones, on a local disk. The Runs are links to a sparse file
-that has real offsets and no records, and the shards are empty files.
+The planner and the commit are the real ones, on a local disk. The direct route plans from files
+of real sizes. A shuffle's Runs are links to a sparse file that has real offsets and no records. The
+shards are empty files.
 """
 
 import argparse
 import os
+import pickle
 import resource
 import sys
 import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from itertools import product
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 import msgspec
@@ -32,14 +36,20 @@ from tfshard.format.commits import commit_after
 from tfshard.format.manifest import Inputs, Shard
 from tfshard.job import start as job_start
 from tfshard.job import survey
+from tfshard.job.context import JobContext
+from tfshard.job.input_table import SegmentPosition
+from tfshard.job.routes import Foresight, Route
+from tfshard.job.write_plan import Forecast, plan_writing
 from tfshard.options import Options
 from tfshard.schemas import Feature, Schema
 from tfshard.schemas.statistics import Statistics
 from tfshard.sources.input_file import InputFile
 from tfshard.storage import FileInfo, Store
+from tfshard.transforms import surveying
 from tfshard.writer import commit, shuffle
 from tfshard.writer.formats.tfrecord import TFRecordShards
 from tfshard.writer.new_manifest import build_manifest
+from tfshard.writer.record_sizes import save_sizes
 from tfshard.writer.runs import Run, RunFolder, RunPart
 from tfshard.writer.shard_plan import shard_files
 from tfshard.writer.staged_shards import plan_staged_shards
@@ -66,11 +76,15 @@ def timed(name: str) -> Iterator[None]:
     )
 
 
+def record_sizes(records: int) -> np.ndarray:
+    sizes = np.random.default_rng(0).uniform(0.2, 1.8, records)
+    return (sizes * RECORD_BYTES / sizes.mean()).astype(np.int64)
+
+
 def make_runs(folder: str, prefix: str, count: int) -> list[Run]:
     """Make `count` Runs that hold about RECORDS between them."""
     records = -(-RECORDS // count)
-    sizes = np.random.default_rng(0).uniform(0.2, 1.8, records)
-    sizes = (sizes * RECORD_BYTES / sizes.mean()).astype(np.int64)
+    sizes = record_sizes(records)
     parts, template = [], Path(folder, f"{prefix}-template")
     with template.open("wb") as file:
         for first in range(0, records, PART_RECORDS):
@@ -110,34 +124,60 @@ def list_inputs(store: Store, url: str) -> None:
         Counter(len(group.inputs) for group in listing.groups())
 
 
+def plan_direct(attempt: commit.Attempt, count: int) -> list[tuple[str, int]]:
+    """Plans the tasks of `count` segments, and returns each shard's name and records."""
+    runs = RunFolder.of(attempt)
+    sizes = record_sizes(FILES_IN_A_RUN)
+    keys = [(number, 0) for number in range(count)]
+    forecasts = [Forecast(key, save_sizes(runs, key, [("train", sizes)])) for key in keys]
+    size = int(sizes.sum())
+    positions = {
+        key: SegmentPosition(key[0] * len(sizes), len(sizes), (), size, None) for key in keys
+    }
+    encoding = SimpleNamespace(
+        layout=SimpleNamespace(segment_positions=positions), mapping=SimpleNamespace(schema=SCHEMA)
+    )
+    with timed(f"plan from the sizes of {count:,} segments"):
+        plan = plan_writing(
+            forecasts, encoding, Foresight.FILE_SIZES, attempt, JobContext.of(Options())
+        )
+    again = sum(work.records["train"] for task in plan.tasks.values() for work in task.overrun)
+    print(
+        f"{len(plan.tasks):,} tasks in {len(pickle.dumps(plan)) / 1e6:.1f} MB, which read "
+        f"{again / RECORDS:.1%} of the files twice"
+    )
+    return [shard for task in plan.tasks.values() for shard in task.cuts["train"].shards]
+
+
+def plan_shuffled(attempt: commit.Attempt, format: TFRecordShards) -> list[tuple[str, int]]:
+    bits = shuffle.bits_for(BYTES)
+    runs = make_runs(attempt.staging, "sorted", 1 << bits + shuffle.bits_for(BYTES >> bits))
+    with timed(f"plan from {len(runs):,} Runs"):
+        parts = (part for run in runs for part in run.parts)
+        plans = plan_staged_shards(parts, RunFolder.of(attempt), attempt.commit, format, Options())
+    return [(p.name, sum(each.stop - each.first for each in p.records.ranges)) for p in plans]
+
+
 def plan_and_commit(output: str, shuffled: bool) -> None:
     store, options = Store(), Options()
     attempt = commit.Attempt(store, output, commit_after(None, "job"), "job")
     attempt.claim()
     path = names.inputs_path(attempt.commit)
     list_inputs(store, attempt.staged(path))
-    runs = ordered = make_runs(attempt.staging, "run", -(-RECORDS // FILES_IN_A_RUN))
-    if shuffled:
-        bits = shuffle.bits_for(BYTES)
-        ordered = make_runs(attempt.staging, "sorted", 1 << bits + shuffle.bits_for(BYTES >> bits))
-
-    with timed(f"plan from {len(ordered):,} Runs"):
-        totals = add_up([run.summaries[0] for run in runs], attempt, options, SCHEMA, None)
-        format = TFRecordShards(SCHEMA, "none", frozenset())
-        parts = (part for run in ordered for part in run.parts)
-        plans = plan_staged_shards(parts, RunFolder.of(attempt), attempt.commit, format, options)
-        attempt = attempt.adding([path, *shard_files([plan.name for plan in plans], format)])
+    runs = make_runs(attempt.staging, "run", -(-RECORDS // FILES_IN_A_RUN))
+    format = TFRecordShards(SCHEMA, "none", frozenset())
+    planned = plan_shuffled(attempt, format) if shuffled else plan_direct(attempt, len(runs))
 
     shards = []
     os.makedirs(attempt.staged("_index"))
-    for number, plan in enumerate(plans):
-        records = sum(each.stop - each.first for each in plan.records.ranges)
-        index = names.index_path(plan.name)
-        shards.append(Shard(plan.name, index, "train", records, BYTES // len(plans), 2**32 - 1))
-        receipt = RunFolder.of(attempt).url(f"shard-{number}.json")
-        for url in (attempt.staged(plan.name), attempt.staged(index), receipt):
-            open(url, "wb").close()
+    for name, records in planned:
+        index = names.index_path(name)
+        shards.append(Shard(name, index, "train", records, BYTES // len(planned), 2**32 - 1))
+        for url in (attempt.staged(name), attempt.staged(index), RunFolder.of(attempt).url(name)):
+            open(url, "wb").close()  # the last stands for its receipt
     with timed(f"commit {len(shards):,} shards, and clean up"):
+        totals = add_up([run.summaries[0] for run in runs], attempt, options, SCHEMA, None)
+        attempt = attempt.adding([path, *shard_files([name for name, _ in planned], format)])
         inputs = Inputs(RECORDS, "digest", 0, (path,))
         attempt.publish(
             lambda parent: build_manifest(
@@ -146,9 +186,8 @@ def plan_and_commit(output: str, shuffled: bool) -> None:
         )
     with timed("open the dataset"):
         count = len(tfshard.open(output))
-    assert count == sum(run.summaries[0].rows for run in ordered) and not os.path.exists(
-        attempt.staging
-    )
+    assert count == sum(records for _, records in planned) >= RECORDS
+    assert not os.path.exists(attempt.staging)
     size = os.path.getsize(attempt.final("_manifest.json"))
     print(f"{count:,} records; the manifest has {size / 1e6:.1f} MB")
 
@@ -162,16 +201,17 @@ def count_requests(folder: str) -> None:
         job_start, "partition_bytes_for", lambda _: survey.partition_bytes_for(10**12)
     )
     chance = np.random.default_rng(0)
-    for records in (1, 9216):
+    staged = mock.patch.object(surveying, "choose_route", lambda *_: Route(Foresight.NONE, ""))
+    for route, records in product(("direct", "staged"), (1, 9216)):
         data = pa.table({"data": [chance.bytes(RECORD_BYTES) for _ in range(records)]})
         pq.write_table(data, f"{folder}/in.parquet", row_group_size=1152, compression="none")
-        with bucket("gs") as place, large:
+        with bucket("gs") as place, large, staged if route == "staged" else nullcontext():
             output = f"{place.url}/out"
             manifest = tfshard.convert(
                 f"{folder}/in.parquet", output, storage_options=place.options
             )
             kinds = Counter(kind_of(r.method, r.target) for r in place.proxy.requests)
-        print(f"{manifest.bytes:,} bytes in {len(manifest.shards)} shards: {dict(kinds)}")
+        print(f"{route}: {manifest.bytes:,} bytes in {len(manifest.shards)} shards: {dict(kinds)}")
 
 
 def kind_of(method: str, target: str) -> str:

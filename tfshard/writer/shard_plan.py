@@ -1,4 +1,4 @@
-"""The plan of one shard, and writing it. The plan hides where the shard's records come from."""
+"""The plan of one shard whose records are ready, and writing it."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
