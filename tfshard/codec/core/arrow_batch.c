@@ -21,6 +21,11 @@ struct ArrowBatch {
     const void *no_validity;
 };
 
+/* A few batches are kept for their memory. malloc would give it back to the system, and fresh
+ * pages cost about as much as filling them. */
+enum { SPARE_BATCHES = 4, MOST_SPARE_BYTES = 20 << 20 };
+static _Atomic(ArrowBatch *) spares[SPARE_BATCHES];
+
 static bool fill_validity(Buffer *validity, size_t bits) {
     size_t size = (bits + 7) / 8;
     if (size <= validity->size) return true;
@@ -43,17 +48,62 @@ bool builder_extend(ArrayBuilder *array, size_t count, const Nulls *nulls) {
     return true;
 }
 
-ArrowBatch *batch_new(size_t columns) {
-    ArrowBatch *batch = calloc(1, sizeof *batch);
-    if (!batch) return NULL;
-    atomic_init(&batch->holders, 1);
-    batch->columns = calloc(columns, sizeof *batch->columns);
-    batch->children = calloc(columns, sizeof *batch->children);
-    if (!batch->columns || !batch->children) {
-        batch_drop(batch);
-        return NULL;
+static void builder_free(ArrayBuilder *array) {
+    free(array->validity.data);
+    free(array->items.data);
+    free(array->data.data);
+}
+
+static void batch_free(ArrowBatch *batch) {
+    for (size_t i = 0; i < batch->column_count; i++) {
+        builder_free(&batch_column(batch, i)->lists);
+        builder_free(&batch_column(batch, i)->values);
     }
-    batch->column_count = columns;
+    free(batch->columns);
+    free(batch->children);
+    free(batch);
+}
+
+/* Returns the bytes that it keeps. */
+static size_t builder_clear(ArrayBuilder *array) {
+    array->length = array->null_count = 0;
+    array->validity.size = array->items.size = array->data.size = 0;
+    return array->validity.capacity + array->items.capacity + array->data.capacity;
+}
+
+void batch_drop(ArrowBatch *batch) {
+    if (atomic_fetch_sub(&batch->holders, 1) > 1) return;
+    size_t kept = 0;
+    for (size_t i = 0; i < batch->column_count; i++)
+        kept += builder_clear(&batch_column(batch, i)->lists) +
+                builder_clear(&batch_column(batch, i)->values);
+    for (size_t i = 0; i < SPARE_BATCHES && batch && kept <= MOST_SPARE_BYTES; i++)
+        batch = atomic_exchange(&spares[i], batch);
+    if (batch) batch_free(batch);
+}
+
+static ArrowBatch *take_spare(size_t columns) {
+    for (size_t i = 0; i < SPARE_BATCHES; i++) {
+        ArrowBatch *batch = atomic_exchange(&spares[i], NULL);
+        if (batch && batch->column_count == columns) return batch;
+        if (batch) batch_free(batch);
+    }
+    return NULL;
+}
+
+ArrowBatch *batch_new(size_t columns) {
+    ArrowBatch *batch = take_spare(columns);
+    if (!batch) {
+        if (!(batch = calloc(1, sizeof *batch))) return NULL;
+        batch->columns = calloc(columns, sizeof *batch->columns);
+        batch->children = calloc(columns, sizeof *batch->children);
+        if (!batch->columns || !batch->children) {
+            batch_free(batch);
+            return NULL;
+        }
+        batch->column_count = columns;
+    }
+    atomic_store(&batch->holders, 1);
     return batch;
 }
 
@@ -112,35 +162,4 @@ bool batch_lend(ArrowBatch *batch, size_t rows, ArrowArray *out) {
     *out = lent_array(batch, rows, &batch->no_validity, 1);
     out->n_children = (int64_t)batch->column_count, out->children = batch->children;
     return true;
-}
-
-static void builder_clear(ArrayBuilder *array) {
-    array->length = array->null_count = 0;
-    array->validity.size = array->items.size = array->data.size = 0;
-}
-
-bool batch_reuse(ArrowBatch *batch) {
-    if (atomic_load(&batch->holders) > 1) return false;
-    for (size_t i = 0; i < batch->column_count; i++) {
-        builder_clear(&batch_column(batch, i)->lists);
-        builder_clear(&batch_column(batch, i)->values);
-    }
-    return true;
-}
-
-static void builder_free(ArrayBuilder *array) {
-    free(array->validity.data);
-    free(array->items.data);
-    free(array->data.data);
-}
-
-void batch_drop(ArrowBatch *batch) {
-    if (!batch || atomic_fetch_sub(&batch->holders, 1) > 1) return;
-    for (size_t i = 0; i < batch->column_count; i++) {
-        builder_free(&batch_column(batch, i)->lists);
-        builder_free(&batch_column(batch, i)->values);
-    }
-    free(batch->columns);
-    free(batch->children);
-    free(batch);
 }

@@ -43,7 +43,7 @@ typedef struct {
 /* It lives until its maker and its borrower, on any thread, have both let go of it. */
 typedef struct ArrowBatch ArrowBatch;
 
-/* NULL if memory runs out. */
+/* An empty batch, or NULL if memory runs out. */
 ArrowBatch *batch_new(size_t columns);
 
 ColumnBuilder *batch_column(ArrowBatch *batch, size_t number);
@@ -51,11 +51,7 @@ ColumnBuilder *batch_column(ArrowBatch *batch, size_t number);
 /* Fills `out`, which Arrow takes as a struct array. False if memory runs out. */
 bool batch_lend(ArrowBatch *batch, size_t rows, ArrowArray *out);
 
-/* Empties it, unless it is still lent, and says whether it did. The columns keep their memory,
- * as malloc would give it back to the system, and fresh pages cost as much as decoding. */
-bool batch_reuse(ArrowBatch *batch);
-
-/* Takes NULL too. */
+/* The maker lets go. */
 void batch_drop(ArrowBatch *batch);
 
 #endif

@@ -70,7 +70,8 @@ static bool read_snappy(PageFile *file, uint64_t start, uint64_t stop, uint8_t *
         if (is_first && (!cursor_varint(&input, &declared) || declared != size)) return false;
         if (!snappy_decode(&input, &output, &missing) || input.at == before) return false;
         start += (size_t)(input.at - before);
-        if (missing > stop - start || !page_file_read(file, start, output.at, missing)) return false;
+        if (missing > stop - start || !page_file_read(file, start, output.at, missing))
+            return false;
         start += missing, output.at += missing;
     }
     return output.at == output.end;

@@ -6,7 +6,8 @@
 enum { LENGTH_BYTES = 4 }; /* before each plain string */
 
 ALWAYS_INLINE bool take_string(Cursor *plain, Cursor *string) {
-    return cursor_take(plain, LENGTH_BYTES, string) && cursor_take(plain, load32(string->at), string);
+    return cursor_take(plain, LENGTH_BYTES, string) &&
+           cursor_take(plain, load32(string->at), string);
 }
 
 bool values_set_dictionary(ValueDecoder *decoder, const PageHeader *header, Cursor body) {
@@ -69,13 +70,13 @@ ALWAYS_INLINE bool read_numbers(ValueDecoder *decoder, size_t width, uint8_t *ou
 }
 
 /* Runs `step` for each of `count` values, with `i` as its place and `is_valid` as 0 or 1. */
-#define FOR_EACH_VALUE(nulls, count, step)                                     \
-    for (size_t i = 0; i < (count);) {                                         \
-        uint64_t valid = ~(nulls)->words[i / 64];                              \
+#define FOR_EACH_VALUE(nulls, count, step)                                       \
+    for (size_t i = 0; i < (count);) {                                           \
+        uint64_t valid = ~(nulls)->words[i / 64];                                \
         for (size_t stop = smaller(i + 64, count); i < stop; i++, valid >>= 1) { \
-            const uint64_t is_valid = valid & 1;                               \
-            step;                                                              \
-        }                                                                      \
+            const uint64_t is_valid = valid & 1;                                 \
+            step;                                                                \
+        }                                                                        \
     }
 
 ALWAYS_INLINE bool append_numbers(ValueDecoder *decoder, size_t width, Buffer *items, size_t count,

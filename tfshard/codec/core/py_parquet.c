@@ -18,9 +18,7 @@ typedef struct {
     PyObject *allocate, *unpack;
     size_t column_count;
     ParquetColumn *columns;
-    Chunk *chunks;          /* a column's are side by side */
-    ArrowBatch *batches[2]; /* a caller still holds one batch when it asks for the next */
-    size_t turn;
+    Chunk *chunks;    /* a column's are side by side */
     bool is_unusable; /* it has failed, or another thread is using it */
 } Decoder;
 
@@ -96,8 +94,6 @@ static void free_decoder(PyObject *capsule) {
         end_loan(&decoder->columns[i].page_memory.loan);
         parquet_column_free(&decoder->columns[i]);
     }
-    batch_drop(decoder->batches[0]);
-    batch_drop(decoder->batches[1]);
     Py_DECREF(decoder->allocate);
     Py_DECREF(decoder->unpack);
     free(decoder->file.window.data);
@@ -178,15 +174,16 @@ static PyObject *open_parquet(PyObject *Py_UNUSED(module), PyObject *args) {
 }
 
 static bool decode_batch(Decoder *decoder, size_t rows, ArrowArray *out) {
-    ArrowBatch **batch = &decoder->batches[decoder->turn ^= 1];
-    if (!*batch || !batch_reuse(*batch)) {
-        batch_drop(*batch);
-        if (!(*batch = batch_new(decoder->column_count))) return false;
-    }
-    for (size_t i = 0; i < decoder->column_count; i++)
-        if (!parquet_column_read(&decoder->columns[i], &decoder->file, rows, batch_column(*batch, i)))
-            return false;
-    return batch_lend(*batch, rows, out);
+    ArrowBatch *batch = batch_new(decoder->column_count);
+    if (!batch) return false;
+    size_t done = 0;
+    while (done < decoder->column_count &&
+           parquet_column_read(&decoder->columns[done], &decoder->file, rows,
+                               batch_column(batch, done)))
+        done++;
+    bool is_lent = done == decoder->column_count && batch_lend(batch, rows, out);
+    batch_drop(batch);
+    return is_lent;
 }
 
 static void free_array(PyObject *capsule) {
