@@ -22,6 +22,7 @@ from support.strategies import (
 from tfshard.codec import Block, Codec
 from tfshard.errors import DataError
 from tfshard.schemas import Feature, Schema
+from tfshard.schemas.tensors import tensor_of
 
 
 def check(rng, schema, count):
@@ -113,6 +114,24 @@ def test_lengths_on_both_sides_of_each_varint_size_round_trip():
             {key: b"x" * size, key + "+": -size} for size in sizes[: None if key == "k" else 140]
         ]
         check_rows(random.Random(0), schema, rows)
+
+
+def test_names_of_every_length_round_trip():
+    for type in (pa.int64(), pa.float32(), pa.string()):
+        schema = Schema(tuple(Feature("n" * size, type) for size in range(1, 135)))
+        check(random.Random(0), schema, 20)
+
+
+@pytest.mark.parametrize("name", ["x", "a name that takes more than two stores to copy"])
+def test_lists_of_repeated_lengths_give_the_records_that_they_give_alone(name):
+    floats, shorts = pa.list_(pa.float32()), pa.list_(pa.int16())
+    schema = Schema((Feature(name, floats), Feature("t", shorts, tensor_of(shorts))))
+    rng = random.Random(0)
+    sizes = rng.choices([None, 0, 1, 2, 31, 32, 63, 64, 255, 256, 257], k=300)
+    lists = [None if size is None else rng.choices(range(1000), k=size) for size in sizes]
+    batch, codec = pa.record_batch([lists, lists], schema.to_arrow()), Codec(schema)
+    alone = [codec.encode(batch.slice(row, 1)).data.tobytes() for row in range(len(batch))]
+    assert codec.encode(batch).data.tobytes() == b"".join(alone)
 
 
 def test_two_thousand_columns_with_similar_names_round_trip():

@@ -12,6 +12,20 @@
 /* Writers store whole words, and may scribble on this many bytes past what they write. */
 enum { WRITE_SLACK = 16 };
 
+/* What precedes the value in a plain Column's map entry, if every length in it takes one byte. */
+typedef struct {
+    uint8_t bytes[0x80 + WRITE_SLACK];   /* for a value of no bytes */
+    uint8_t lengths[0x80 + WRITE_SLACK]; /* 0xff where the value's size has to be added */
+} ShortHead;
+
+/* What the map entries of all cells with the same number of values have in common. */
+typedef struct {
+    uint64_t size; /* 0 until it is known */
+    uint8_t *head; /* the first entry that was written. All but its values are the same. */
+} EntryPattern;
+
+enum { PATTERN_COUNT = 256 }; /* longer cells take most of their time to copy */
+
 typedef struct {
     Cursor key;
     Kind kind;
@@ -31,7 +45,9 @@ typedef struct {
     /* Filled in by the encoder. */
     uint8_t *key_field; /* the key with its tag and length, then WRITE_SLACK bytes */
     size_t key_field_size;
+    ShortHead *short_head; /* if the Column is plain, and its key leaves room */
     uint64_t *contents; /* each cell's cell_content_size, unless the Column is plain */
+    EntryPattern *patterns; /* by a cell's number of values, if the Column has patterns */
     uint64_t bytes;     /* that it takes in all records */
     bool has_bad_text;
 } Column;
@@ -39,6 +55,12 @@ typedef struct {
 /* One value a record: the common case, which has loops of its own. */
 static inline bool column_is_plain(const Column *column) {
     return !column->offsets && !column->dtype && !column->steps;
+}
+
+/* Lists of floats and tensors of numbers: an entry ends with the cell's bytes, as they are. */
+static inline bool column_has_patterns(const Column *column) {
+    bool is_copied = column->dtype ? !is_string(column->values.type) : column->kind == KIND_FLOAT;
+    return is_copied && column->offsets && !column->dim_offsets && !column->steps;
 }
 
 /* Whether its offsets stay within what they point into. The functions below rely on it. */
