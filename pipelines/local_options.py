@@ -12,7 +12,7 @@ class LocalOptions(PipelineOptions):
     """
 
     def view_as(self, cls: type[PipelineOptions]) -> Any:
-        views = vars(self).setdefault("_views", {})  # setattr takes only the names of options
+        views = self.__dict__.setdefault("_views", {})  # setattr takes only the names of options
         if cls not in views:
             views[cls] = super().view_as(cls)
         return views[cls]

@@ -276,12 +276,11 @@ class _ParquetFiller(ShardFiller):
         rows, record_bytes = groups.decode(group), group.nbytes
         is_whole = is_last or 2 * record_bytes >= ROW_GROUP_BYTES or len(rows) == groups.most_rows
         pages, footer, self._columns = row_group_bounds(rows)
-        if self._doubt + footer <= self._margin and (
-            # Only a ratio from this shard is trusted to meet the goal.
-            self._size + pages + footer <= self._goal.most_bytes
-            if groups.rows and record_bytes * self._ratio <= room + self._margin
-            else is_whole and pages + footer <= room
-        ):
+        if groups.rows and record_bytes * self._ratio <= room + self._margin:
+            surely_fits = self._size + pages + footer <= self._goal.most_bytes
+        else:  # only a ratio from this very shard is trusted to meet the goal
+            surely_fits = is_whole and pages + footer <= room
+        if surely_fits and self._doubt + footer <= self._margin:
             del group  # or its memory would be held while the rows are encoded
             start = self._file.size
             groups.write(rows)
