@@ -45,7 +45,6 @@ from tfshard.schemas import Feature, Schema
 from tfshard.schemas.statistics import Statistics
 from tfshard.sources.input_file import InputFile
 from tfshard.storage import FileInfo, Store
-from tfshard.transforms import surveying
 from tfshard.writer import commit, shuffle
 from tfshard.writer.formats.tfrecord import TFRecordShards
 from tfshard.writer.new_manifest import build_manifest
@@ -195,6 +194,7 @@ def plan_and_commit(output: str, shuffled: bool) -> None:
 def count_requests(folder: str) -> None:
     sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
     from support.stores import bucket
+    from tfshard.transforms import surveying  # Beam, which would add to the other figures' memory
 
     # Segments as large as those of a job of a terabyte.
     large = mock.patch.object(
