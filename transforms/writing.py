@@ -21,6 +21,7 @@ from tfshard.job.survey import Segment
 from tfshard.job.write_plan import Forecast, WritePlan, forecast_segment, plan_writing
 from tfshard.job.write_task import run_write_task
 from tfshard.transforms.for_each import for_each
+from tfshard.transforms.plain_steps import flat_map_step, map_step
 from tfshard.transforms.surveying import InputFinder, JobPlan, SurveyInputs
 from tfshard.writer import shuffle
 from tfshard.writer.commit import Attempt
@@ -87,18 +88,18 @@ class Convert(beam.PTransform):
         job = AsSingleton(job_plan)
         forecasts = segments | "Forecast" >> for_each(forecast_step, context, job)
         tasks = AsSingleton(
-            job_plan | "PlanTasks" >> beam.Map(plan_tasks_step, AsList(forecasts), context)
+            job_plan | "PlanTasks" >> map_step(plan_tasks_step, AsList(forecasts), context)
         )
         encode = for_each(encode_step, context, job, tasks, count=_count_task)
         encoded = (
             segments
-            | "Assign" >> beam.FlatMap(assign_step, tasks)
+            | "Assign" >> flat_map_step(assign_step, tasks)
             | "SpreadTasks" >> beam.GroupByKey()
-            | "GatherSegments" >> beam.Map(gather_step)
+            | "GatherSegments" >> map_step(gather_step)
             | "Encode" >> encode.with_outputs("parts", main="results")
         )
         parts = encoded.parts | Shuffle(job, context) if context.options.shuffle else encoded.parts
-        planned = job_plan | "Plan" >> beam.FlatMap(
+        planned = job_plan | "Plan" >> flat_map_step(
             plan_shards_step, AsList(encoded.results), AsList(parts), context
         ).with_outputs("pending", "writer", main="shards")
         writer = AsSingleton(planned.writer, None)  # there is none where there is no shard to write
@@ -107,7 +108,7 @@ class Convert(beam.PTransform):
             | "SpreadShards" >> beam.GroupByKey()
             | "Assemble" >> for_each(write_step, context, writer, count=_count_shards)
         )
-        return job_plan | "Commit" >> beam.Map(
+        return job_plan | "Commit" >> map_step(
             commit_step, AsList(planned.pending), AsList(shards), self._output, context
         )
 
@@ -121,19 +122,19 @@ class Shuffle(beam.PTransform):
 
     def expand(self, staged: beam.PCollection) -> beam.PCollection:
         arguments = (self._context, self._job)
-        parts = staged | "Parts" >> beam.FlatMap(shuffle.by_bucket)
+        parts = staged | "Parts" >> flat_map_step(shuffle.by_bucket)
         for number in range(1, shuffle.ROUNDS + 1):
             parts = (
                 parts
                 | f"Gather{number}" >> beam.GroupByKey()
-                | f"PlanRound{number}" >> beam.FlatMap(_plan_round)
+                | f"PlanRound{number}" >> flat_map_step(_plan_round)
                 | f"SpreadBuckets{number}" >> beam.GroupByKey()
                 | f"Round{number}" >> for_each(spread_step, *arguments)
             )
         return (
             parts
             | "Gather" >> beam.GroupByKey()
-            | "PlanSort" >> beam.Map(_plan_sort)
+            | "PlanSort" >> map_step(_plan_sort)
             | "Sort" >> for_each(sort_step, *arguments)
         )
 
