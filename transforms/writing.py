@@ -110,7 +110,7 @@ class Convert(beam.PTransform):
         )
         return job_plan | "Commit" >> map_step(
             commit_step, AsList(planned.pending), AsList(shards), self._output, context
-        )
+        ).with_output_types(str)
 
 
 class Shuffle(beam.PTransform):

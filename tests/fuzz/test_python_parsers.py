@@ -11,6 +11,7 @@ from crc32c import crc32c
 from fuzz import run
 
 import tfshard
+from support.datasets import write_shard
 from support.foreign import example, framed, write_manifest
 from tfshard.checks.verify import verify
 from tfshard.codec import Block, Codec, RecordError
@@ -22,7 +23,6 @@ from tfshard.reader.dataset import reader_of
 from tfshard.schemas.infer import RAW_SCHEMA, infer
 from tfshard.storage import Store
 from tfshard.tfrecord.stream import read_placed
-from tfshard.writer.formats.tfrecord import write_shard
 
 EXTREMES = [0, 1, 16, 2**31 - 1, 2**31, 2**32, 2**63 - 1, 2**63, 2**64 - 1]
 

@@ -13,7 +13,7 @@ from tfshard.format.names import MANIFEST_NAME
 from tfshard.reader.opening import read_manifest
 from tfshard.schemas import Feature, Schema
 from tfshard.storage import Store
-from tfshard.writer.formats.tfrecord import write_shard
+from tfshard.writer.formats.tfrecord import TFRecordShards
 
 SUFFIXES = {"none": "", "gzip": ".gz", "zlib": ".zlib"}
 RAW = Schema((Feature("record", pa.binary(), required=True),), "raw")
@@ -44,6 +44,11 @@ def write_dataset(
             figures = made.records, made.bytes, made.crc32c
             entries.append(Shard(name, index, split, *figures, compression))
     return write_manifest(folder, schema, entries, tuple(splits), store, statistics=statistics)
+
+
+def write_shard(store, url, index_url, blocks, compression):
+    format = TFRecordShards(Schema(()), compression, frozenset())
+    return format.write(store, url, index_url, blocks)
 
 
 def write_manifest(folder, schema, shards, splits=("train",), store=None, **fields):

@@ -2,12 +2,13 @@ import numpy as np
 import pytest
 from crc32c import crc32c
 
+from support.datasets import write_shard
 from support.foreign import framed
 from support.tensorflow_view import read_with_tensorflow
 from tfshard.codec import Block
 from tfshard.format import index
 from tfshard.storage import Store
-from tfshard.writer.formats.tfrecord import TFRecordShards, write_shard
+from tfshard.writer.formats.tfrecord import TFRecordShards
 
 PAYLOADS = [b"record %d " % i * (i % 90) for i in range(3000)]
 every_compression = pytest.mark.parametrize("compression", ["none", "gzip", "zlib"])

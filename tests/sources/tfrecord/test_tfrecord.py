@@ -5,6 +5,7 @@ import random
 import pyarrow as pa
 import pytest
 
+from support.datasets import write_shard
 from support.foreign import adopt, example, flipped, framed, write, write_manifest
 from tfshard.codec import Block
 from tfshard.errors import DataError
@@ -14,7 +15,6 @@ from tfshard.schemas import Feature, Schema
 from tfshard.sources.read_options import ReadOptions
 from tfshard.sources.tfrecord import source as tfrecord
 from tfshard.storage import Store
-from tfshard.writer.formats.tfrecord import write_shard
 
 IDS = Schema((Feature("id", pa.int16(), required=True), Feature("noise", pa.binary())))
 

@@ -1,6 +1,6 @@
 """TFRecord shards, each with its index."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 from tfshard.codec import Block
@@ -61,16 +61,6 @@ class TFRecordShards(ShardFormat):
 
 
 SHARD_FORMAT = TFRecordShards
-
-
-def write_shard(
-    store: Store, url: str, index_url: str, blocks: Iterable[Block], compression: Compression
-) -> WrittenShard:
-    """Writes a shard and its index. Where the blocks end changes no byte."""
-    with _open_shard(store, url, index_url, compression) as shard:
-        for block in blocks:
-            shard.add(block)
-        return shard.finish()
 
 
 @contextmanager
