@@ -1,9 +1,9 @@
 """Fuzzes the C core under AddressSanitizer and UBSan, from seeds that are made here.
 
-    python tests/fuzz/run.py FOLDER [SECONDS]
+    python tests/fuzz/run.py FOLDER [SECONDS] [TARGET]
 
 runs clang's libFuzzer, and keeps its corpus and any failing input in FOLDER. Add that input to
-FINDINGS once the fault is fixed.
+FINDINGS once the fault is fixed. TARGET is `target`, for records and text, or `parquet_target`.
 """
 
 import struct
@@ -102,30 +102,32 @@ def seeds():
     yield from map(bytes.fromhex, FINDINGS)
 
 
-def write_seeds(folder):
+def write_seeds(folder, target="target"):
+    from fuzz import parquet_seeds
+
     folder.mkdir(parents=True, exist_ok=True)
     paths = []
-    for number, seed in enumerate(seeds()):
+    for number, seed in enumerate(seeds() if target == "target" else parquet_seeds.seeds()):
         paths.append(folder / f"seed-{number}")
         paths[-1].write_bytes(seed)
     return paths
 
 
-def build(program, compiler, *extra):
+def build(program, compiler, *extra, target="target"):
     """`extra` brings a main function: libFuzzer, or driver.c."""
     unused = ("py_", "module", "encode", "summary", "ranges")
     kernels = [path for path in sorted(CORE.glob("*.c")) if not path.name.startswith(unused)]
     flags = ["-std=c11", "-g", "-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
     flags.append("-Werror")  # so that a kernel's changed signature is not passed over
-    sources = [HERE / "target.c", *kernels]
+    sources = [HERE / f"{target}.c", *kernels]
     subprocess.run([compiler, *flags, f"-I{CORE}", *extra, *sources, "-o", program], check=True)
     return program
 
 
-def main(folder, seconds="300"):
+def main(folder, seconds="300", target="target"):
     folder = Path(folder).resolve()
-    write_seeds(folder / "corpus")
-    program = build(folder / "fuzzer", "clang", "-fsanitize=fuzzer")
+    write_seeds(folder / "corpus", target)
+    program = build(folder / "fuzzer", "clang", "-fsanitize=fuzzer", target=target)
     limits = [f"-max_total_time={seconds}", "-max_len=2048", "-timeout=10", "-malloc_limit_mb=256"]
     return subprocess.run([program, *limits, "corpus"], cwd=folder).returncode
 

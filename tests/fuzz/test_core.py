@@ -7,9 +7,10 @@ RUNS = 100_000
 
 
 @pytest.mark.full
-def test_the_cores_parsers_survive_seeded_mutations_under_sanitizers(tmp_path):
-    program = run.build(tmp_path / "driver", "cc", run.HERE / "driver.c")
-    seeds = run.write_seeds(tmp_path / "seeds")
+@pytest.mark.parametrize("target", ["target", "parquet_target"])
+def test_the_cores_parsers_survive_seeded_mutations_under_sanitizers(target, tmp_path):
+    program = run.build(tmp_path / "driver", "cc", run.HERE / "driver.c", target=target)
+    seeds = run.write_seeds(tmp_path / "seeds", target)
     done = subprocess.run(
         [program, str(RUNS), *seeds], cwd=tmp_path, capture_output=True, text=True
     )

@@ -2,7 +2,9 @@
 
 import io
 import random
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pyarrow as pa
@@ -105,7 +107,11 @@ def assert_same(found, expected):
     assert [type(rows) for rows in found[1]] == [type(rows) for rows in expected[1]]
     for ours, theirs in zip(found[1], expected[1], strict=True):
         ours.batch.validate()
-        assert ours.batch.equals(theirs.batch, check_metadata=True)
+        assert ours.batch.schema.equals(theirs.batch.schema, check_metadata=True)
+        # A NaN equals nothing, so a batch that has one is compared as text.
+        assert ours.batch == theirs.batch or str(ours.batch.to_pydict()) == str(
+            theirs.batch.to_pydict()
+        )
 
 
 def assert_core_reads(table, path, options=OPTIONS, **settings):
@@ -239,6 +245,47 @@ def test_a_page_shorter_than_its_header_says_is_refused(codec, tmp_path):
             assert parquet_pages.unpack_page(file, number, 0, len(stored), 0, size, -1) is None
 
 
+@pytest.mark.parametrize("rows", [3, 3000])
+@pytest.mark.parametrize("store_schema", [True, False])
+def test_a_batch_has_the_metadata_that_a_writer_added_last(store_schema, rows, tmp_path):
+    table = pa.table({"x": range(rows)}, metadata={"first": "1"})
+    with pq.ParquetWriter(tmp_path / "a", table.schema, store_schema=store_schema) as writer:
+        writer.write_table(table)
+        writer.add_key_value_metadata({"last": "2"})
+    found = read_with_core(tmp_path / "a")
+    assert_same(found, read_with_pyarrow(tmp_path / "a"))
+    assert found[1][0].batch.schema.metadata[b"last"] == b"2"
+
+
+def test_the_corpus_is_read_as_pyarrow_reads_it(corpus):
+    paths = sorted((corpus / "tables").glob("*.parquet"))
+    assert len(paths) > 5
+    for path, options in product(paths, [ReadOptions(), ReadOptions(batch_bytes=100)]):
+        assert_same(read(path, options), read_with_pyarrow(path, options))
+
+
+def test_a_batch_keeps_its_values_while_threads_decode_others(tmp_path):
+    table = random_table(np.random.default_rng(1), [pa.int64(), pa.string()], 3000)
+    pq.write_table(table, tmp_path / "a")
+
+    def last_columns(_):
+        return [rows.batch.columns[-1] for rows in read(tmp_path / "a")[1]]
+
+    with ThreadPoolExecutor(4) as pool:
+        kept = list(pool.map(last_columns, range(12)))
+    assert all(pa.chunked_array(arrays) == table.columns[-1] for arrays in kept)
+
+
+def test_a_schema_that_disagrees_with_the_statistics_is_refused(tmp_path):
+    sink = io.BytesIO()
+    pq.write_table(pa.table({"x": range(9)}), sink, use_dictionary=False, store_schema=False)
+    optional, required = b"\x25\x02\x18\x01x", b"\x25\x00\x18\x01x"
+    assert sink.getvalue().count(optional) == 1
+    (tmp_path / "a").write_bytes(sink.getvalue().replace(optional, required))
+    with pytest.raises(DataError, match="cannot be read"):
+        read(tmp_path / "a")
+
+
 def outcome(read_file, path):
     try:
         return read_file(path)
@@ -247,14 +294,13 @@ def outcome(read_file, path):
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_damaged_pages_give_what_they_give_with_pyarrow(seed, tmp_path):
+def test_a_damaged_file_gives_what_it_gives_with_pyarrow(seed, tmp_path):
     rng, sink = np.random.default_rng(seed), io.BytesIO()
     table = random_table(rng, [pa.int32(), pa.string()], 40)
     settings = random_settings(rng) | {"compression": ["none", "snappy"][seed % 2]}
     pq.write_table(table, sink, write_statistics=False, **settings)
     sound = sink.getvalue()
-    pages_end = len(sound) - 8 - int.from_bytes(sound[-8:-4], "little")
-    for place in rng.integers(4, pages_end, 100):
+    for place in rng.integers(len(sound), size=60):
         damaged = bytearray(sound)
         damaged[place] ^= 1 << rng.integers(8)
         (tmp_path / "a").write_bytes(damaged)

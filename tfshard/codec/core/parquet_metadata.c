@@ -6,6 +6,27 @@
 
 static uint64_t fields_to(unsigned last) { return FIELD_BIT(last + 1) - 2; }
 
+/* Skips a list of structs that start with `count` required fields of these types. They are not
+ * needed here, but a footer that lacks one is damaged. */
+static void skip_structs(Thrift *thrift, unsigned type, unsigned count, const unsigned *types) {
+    for (size_t left = thrift_list(thrift, type, THRIFT_STRUCT); left && !thrift->failed; left--) {
+        for (ThriftField field = {0}; thrift_next(thrift, &field, fields_to(count));) {
+            unsigned found = field.type == THRIFT_FALSE ? THRIFT_TRUE : field.type;
+            thrift_require(thrift, field.id > count || found == types[field.id - 1]);
+            thrift_skip(thrift, field.type);
+        }
+    }
+}
+
+static const unsigned KEY_VALUE[] = {THRIFT_BINARY};
+static const unsigned ENCODING_STATISTICS[] = {THRIFT_I32, THRIFT_I32, THRIFT_I32};
+static const unsigned SORTING_COLUMN[] = {THRIFT_I32, THRIFT_TRUE, THRIFT_TRUE};
+
+static void skip_names(Thrift *thrift, unsigned type) {
+    for (size_t left = thrift_list(thrift, type, THRIFT_BINARY); left; left--)
+        thrift_skip(thrift, THRIFT_BINARY);
+}
+
 static bool has_decodable_encodings(Thrift *thrift, unsigned type) {
     bool decodable = true;
     for (size_t left = thrift_list(thrift, type, THRIFT_I32); left; left--) {
@@ -25,6 +46,7 @@ static void read_size_statistics(Thrift *thrift, Chunk *chunk) {
         case 2: chunk->repetition_levels = thrift_list(&ahead, field.type, THRIFT_I64); break;
         case 3: chunk->definition_levels = thrift_list(&ahead, field.type, THRIFT_I64); break;
         }
+        thrift_require(thrift, !ahead.failed);
         thrift_skip(thrift, field.type);
     }
 }
@@ -34,15 +56,19 @@ static void read_column_metadata(Thrift *thrift, Chunk *chunk) {
         switch (field.id) {
         case 1: chunk->physical_type = thrift_count(thrift, field.type, THRIFT_I32); break;
         case 2: chunk->is_decodable = has_decodable_encodings(thrift, field.type); break;
+        case 3: skip_names(thrift, field.type); break;
         case 4: chunk->codec = thrift_count(thrift, field.type, THRIFT_I32); break;
         case 5: chunk->values = thrift_count(thrift, field.type, THRIFT_I64); break;
+        case 6: thrift_count(thrift, field.type, THRIFT_I64); break;
         case 7: chunk->size = thrift_count(thrift, field.type, THRIFT_I64); break;
+        case 8: skip_structs(thrift, field.type, 1, KEY_VALUE); break;
         case 9: chunk->start = thrift_count(thrift, field.type, THRIFT_I64); break;
         case 11: { /* Some writers give 0 for "no dictionary". */
             uint64_t dictionary = thrift_count(thrift, field.type, THRIFT_I64);
             if (dictionary && dictionary < chunk->start) chunk->start = dictionary;
             break;
         }
+        case 13: skip_structs(thrift, field.type, 3, ENCODING_STATISTICS); break;
         case 16:
             thrift_require(thrift, field.type == THRIFT_STRUCT);
             read_size_statistics(thrift, chunk);
@@ -58,6 +84,7 @@ static Chunk read_chunk(Thrift *thrift) {
     ThriftField field = {0};
     while (thrift_next(thrift, &field, FIELD_BIT(2))) {
         if (field.id == 3 && field.type == THRIFT_STRUCT) read_column_metadata(thrift, &chunk);
+        else if (field.id == 2) thrift_integer(thrift, field.type, THRIFT_I64);
         else thrift_skip(thrift, field.type);
     }
     const uint64_t elsewhere = FIELD_BIT(1), encrypted = FIELD_BIT(8) | FIELD_BIT(9);
@@ -83,6 +110,7 @@ static void read_row_group(Thrift *thrift, Footer *footer, bool is_wanted) {
             break;
         case 2: size = thrift_count(thrift, field.type, THRIFT_I64); break;
         case 3: rows = thrift_count(thrift, field.type, THRIFT_I64); break;
+        case 4: skip_structs(thrift, field.type, 3, SORTING_COLUMN); break;
         default: thrift_skip(thrift, field.type);
         }
     }
@@ -96,7 +124,9 @@ static void read_row_group(Thrift *thrift, Footer *footer, bool is_wanted) {
 bool footer_parse(Cursor bytes, size_t first, size_t stop, Footer *footer) {
     Thrift thrift = {bytes, false};
     for (ThriftField field = {0}; thrift_next(&thrift, &field, fields_to(4));) {
-        if (field.id == 4) {
+        if (field.id == 3) {
+            thrift_count(&thrift, field.type, THRIFT_I64);
+        } else if (field.id == 4) {
             size_t groups = thrift_list(&thrift, field.type, THRIFT_STRUCT);
             for (size_t i = 0; i < groups && !thrift.failed; i++)
                 read_row_group(&thrift, footer, i >= first && i < stop);

@@ -38,7 +38,8 @@ static size_t read_list_head(Thrift *thrift, unsigned *items) {
     unsigned head = read_byte(thrift);
     uint64_t count = head >> 4 == 15 ? read_varint(thrift) : head >> 4;
     *items = head & 15;
-    return thrift_require(thrift, count <= cursor_left(thrift->bytes)) ? (size_t)count : 0;
+    bool is_sound = *items <= THRIFT_STRUCT && count <= cursor_left(thrift->bytes);
+    return thrift_require(thrift, is_sound) ? (size_t)count : 0;
 }
 
 static void skip_value(Thrift *thrift, unsigned type, unsigned depth) {
@@ -76,5 +77,6 @@ uint64_t thrift_count(Thrift *thrift, unsigned found, ThriftType expected) {
 size_t thrift_list(Thrift *thrift, unsigned found, ThriftType items) {
     unsigned found_items;
     size_t count = read_list_head(thrift, &found_items);
-    return thrift_require(thrift, found == THRIFT_LIST && found_items == items) ? count : 0;
+    bool is_expected = found == THRIFT_LIST && (found_items == items || !count);
+    return thrift_require(thrift, is_expected) ? count : 0;
 }

@@ -164,7 +164,8 @@ def _shared_columns(without_rows: bytes, names: frozenset[str]) -> tuple[pa.Sche
     shared = shared_schema(without_rows)
     assert shared
     schema = _selected(shared.schema, names)
-    return schema, core_columns(without_rows, schema)
+    columns = core_columns(without_rows, schema)
+    return pa.schema(list(schema), columns.metadata), columns
 
 
 def _selected(schema: pa.Schema, names: frozenset[str]) -> pa.Schema:

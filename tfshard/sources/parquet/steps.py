@@ -44,6 +44,7 @@ class CoreColumns(NamedTuple):
     positions: list[int]  # of the core's, in order
     layouts: NDArray[np.int64]  # a LeafLayout for each of those
     other_leaves: list[int]
+    metadata: dict[bytes, bytes] | None  # that pyarrow gives a batch
 
 
 def core_columns(footer_without_rows: bytes, schema: pa.Schema) -> CoreColumns:
@@ -67,7 +68,10 @@ def _core_columns(footer_without_rows: bytes, serialized_schema: bytes) -> CoreC
             layouts[at] = layout
         else:
             other_leaves.append(leaf)
-    return CoreColumns(list(layouts), np.array(list(layouts.values()), np.int64), other_leaves)
+    # A batch has all of the footer's metadata. `schema_arrow` lacks what a writer added at the end.
+    metadata = parquet.reader.read_row_groups([], [], use_threads=False).schema.metadata
+    packed = np.array(list(layouts.values()), np.int64)
+    return CoreColumns(list(layouts), packed, other_leaves, metadata)
 
 
 class CoreSteps:
@@ -81,6 +85,7 @@ class CoreSteps:
         schema: pa.Schema,
         whole: ArrowSteps,
     ) -> None:
+        schema = pa.schema(list(schema), columns.metadata)
         self._schema, self._positions, self._whole = schema, columns.positions, whole
         own = pa.schema(map(schema.field, columns.positions)) if columns.other_leaves else schema
         self._decoder: PageDecoder | None = PageDecoder(file, footer, columns.layouts, own)
