@@ -340,3 +340,21 @@ def test_keys_that_differ_in_any_one_byte_are_told_apart(size):
         Block.frame([one(ints(1), key), *others])
     )
     assert found[key].to_pylist() == [1] + [None] * size
+
+
+@pytest.mark.parametrize("key", ["x", "eight_ch", "nine_char"])
+def test_a_mutated_entry_reads_alike_after_a_short_key_and_after_a_long_one(key):
+    """Only the entries after a short key take the quickest way."""
+    codec = Codec(Schema((Feature(key, INTS), Feature("last", INTS))))
+    middle, last = entry(key, ints(1, 2)), entry("last", ints(*range(9)))
+
+    def outcome(first, middle):
+        try:
+            return codec.decode(Block.frame([field(1, entry(first, ints()) + middle + last)]))
+        except RecordError as error:
+            return error.reason
+
+    assert outcome("a", middle).to_pylist() == [{key: [1, 2], "last": list(range(9))}]
+    for place, byte in itertools.product(range(len(middle)), [0, 1, 7, 8, 10, 18, 127, 129]):
+        changed = middle[:place] + bytes([byte]) + middle[place + 1 :]
+        assert str(outcome("a", changed)) == str(outcome("a long key", changed))

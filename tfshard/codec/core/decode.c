@@ -18,6 +18,27 @@ typedef struct {
     Outcome *outcome;
 } Decoder;
 
+/* Takes the entries at the start of a map of features, for as long as they have the usual form,
+ * one-byte lengths and a key of at most 8 bytes. Returns where the rest starts. It is not inlined,
+ * so that the few things it needs stay in registers. */
+static __attribute__((noinline)) const uint8_t *find_short_values(Keys keys, Cursor map,
+                                                                  Cursor *found, size_t tile_rows) {
+    const uint8_t *at = map.at;
+    while (map.end - at >= 16 && (load32(at) & 0x80ff80ff) == (TAG_FIRST | TAG_FIRST << 16)) {
+        const size_t size = (size_t)at[1] + 2, key_size = at[3];
+        if (key_size > 8 || size > (size_t)(map.end - at)) break;
+        const uint8_t *value = at + key_size + 6;
+        if (value[-2] != TAG_SECOND || value[-1] != size - key_size - 6) break;
+        const uint64_t head = load64(at + 4) & head_mask(key_size);
+        const KeySlot *slot = keys_find(keys, cursor_over(at + 4, key_size), head, false);
+        at += size;
+        if (!slot->sink) continue;
+        slot->sink->bytes += size;
+        found[slot->number * tile_rows] = (Cursor){value, at};
+    }
+    return at;
+}
+
 static bool find_values(const Decoder *decoder, Cursor payload, Cursor *found) {
     const bool sequence = decoder->record == RECORD_SEQUENCE;
     const Keys keys = decoder->keys;
@@ -28,9 +49,12 @@ static bool find_values(const Decoder *decoder, Cursor payload, Cursor *found) {
     while ((walk = entries_next(&entries, &entry)) == WALK_FOUND) {
         uint64_t head = key_head(entry.key, payload.end);
         const KeySlot *slot = keys_find(keys, entry.key, head, entry.sequence);
-        if (!slot->sink) continue;
-        slot->sink->bytes += entry.size;
-        found[slot->number * tile_rows] = entry.value;
+        if (slot->sink) {
+            slot->sink->bytes += entry.size;
+            found[slot->number * tile_rows] = entry.value;
+        }
+        if (cursor_left(entry.key) <= 8 && !entry.sequence)
+            entries.map.at = find_short_values(keys, entries.map, found, tile_rows);
     }
     return walk == WALK_END || fail(decoder->outcome, "it is not a tf.train.%s",
                                     sequence ? "SequenceExample" : "Example");

@@ -47,22 +47,6 @@ ALWAYS_INLINE bool entry_parse(Cursor body, Entry *entry) {
     return true;
 }
 
-/* Reads an entry of the usual form, if it is so short that each length is one byte. */
-ALWAYS_INLINE bool entry_parse_short(Cursor *map, Entry *entry) {
-    const uint8_t *at = map->at;
-    if (cursor_left(*map) < 6 || (load32(at) & 0x80ff80ff) != (TAG_FIRST | TAG_FIRST << 16))
-        return false;
-    const size_t size = (size_t)at[1] + 2, value = (size_t)at[3] + 6;
-    if (size > cursor_left(*map) || value > size || at[value - 2] != TAG_SECOND ||
-        at[value - 1] != size - value)
-        return false;
-    entry->key = (Cursor){at + 4, at + value - 2};
-    entry->value = (Cursor){at + value, at + size};
-    entry->size = size;
-    map->at += size;
-    return true;
-}
-
 /* The record's next key and value. Where a key repeats, the last one counts. */
 ALWAYS_INLINE Walk entries_next(Entries *entries, Entry *entry) {
     for (Field field;;) {
@@ -72,13 +56,12 @@ ALWAYS_INLINE Walk entries_next(Entries *entries, Entry *entry) {
             entries->in_lists = entries->with_lists && field.tag == TAG_SECOND;
             if (field.tag == TAG_FIRST || entries->in_lists) entries->map = field.body;
         }
-        entry->sequence = entries->in_lists;
-        if (entry_parse_short(&entries->map, entry)) return WALK_FOUND;
         const uint8_t *start = entries->map.at;
         if (UNLIKELY(!cursor_expect(&entries->map, TAG_FIRST, &field.body))) {
             if (!cursor_field(&entries->map, &field)) return WALK_MALFORMED;
             if (field.tag != TAG_FIRST) continue;
         }
+        entry->sequence = entries->in_lists;
         entry->size = (size_t)(entries->map.at - start);
         return entry_parse(field.body, entry) ? WALK_FOUND : WALK_MALFORMED;
     }

@@ -16,13 +16,19 @@ typedef struct {
 /* Open addressing, at most an eighth full. It holds the schema's keys, never a record's. */
 typedef struct {
     KeySlot *slots;
-    size_t mask;
+    unsigned mask, shift; /* of a slot's number, and from a hash to it */
 } Keys;
+
+/* Which bits of the 8 bytes at a key's start are the key's. */
+ALWAYS_INLINE uint64_t head_mask(size_t size) {
+    static const uint8_t ones[16] = {255, 255, 255, 255, 255, 255, 255, 255};
+    return load64(ones + 8 - smaller(size, 8));
+}
 
 /* `limit`, at or past the key's end, is how far bytes may be read. */
 ALWAYS_INLINE uint64_t key_head(Cursor key, const uint8_t *limit) {
     size_t size = smaller(cursor_left(key), 8);
-    if (LIKELY(limit - key.at >= 8)) return load64(key.at) & low_bits(8 * size);
+    if (LIKELY(limit - key.at >= 8)) return load64(key.at) & head_mask(size);
     uint64_t head = 0;
     for (size_t i = 0; i < size; i++) head |= (uint64_t)key.at[i] << 8 * i;
     return head;
@@ -42,7 +48,7 @@ ALWAYS_INLINE KeySlot *keys_find(Keys keys, Cursor key, uint64_t head, bool sequ
     uint64_t hash = head;
     for (size_t at = 8; at < size; at += 8)
         hash = ((hash * odd) >> 32 ^ hash * odd) + load64(key.at + smaller(at, size - 8));
-    for (size_t i = (size_t)((hash ^ hash >> 32) * odd >> 40);; i++) {
+    for (size_t i = (size_t)(hash * odd >> keys.shift);; i++) {
         KeySlot *slot = &keys.slots[i & keys.mask];
         if (!slot->sink) return slot;
         if (slot->head == head && slot->size == size && slot->sink->sequence == sequence &&
@@ -55,7 +61,8 @@ ALWAYS_INLINE KeySlot *keys_find(Keys keys, Cursor key, uint64_t head, bool sequ
 static inline bool keys_build(Keys *keys, Sink *sinks, size_t count) {
     size_t size = 16;
     while (size < 8 * count) size *= 2;
-    *keys = (Keys){calloc(size, sizeof(KeySlot)), size - 1};
+    *keys = (Keys){calloc(size, sizeof(KeySlot)), (unsigned)size - 1,
+                   64 - (unsigned)__builtin_ctzll(size)};
     for (Sink *sink = sinks; keys->slots && sink < sinks + count; sink++) {
         uint64_t head = key_head(sink->key, sink->key.end);
         *keys_find(*keys, sink->key, head, sink->sequence) =

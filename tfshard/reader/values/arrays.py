@@ -137,9 +137,13 @@ def tensors_of(array: pa.Array, tensor: Tensor | None) -> TensorColumn:
         declared = leaf_type(array.type)[1]
         if tensor and tensor.shape is not None and len(tensor.shape) == len(declared):
             declared = list(tensor.shape)
-        offsets, items = np.arange(count + 1), array
-        shapes = np.zeros((count, len(declared)), np.int64)
-        for axis, size in enumerate(declared):
+        shapes = np.empty((count, len(declared)), np.int64)
+        if declared:
+            offsets, items = items_of(array)
+            shapes[:, 0] = np.diff(offsets)
+        else:
+            offsets, items = np.arange(count + 1), array
+        for axis, size in enumerate(declared[1:], 1):
             lists = np.diff(offsets)
             inner, items = items_of(items)
             offsets = inner[offsets]
