@@ -161,7 +161,7 @@ def unpack_page(
         return None
     try:
         return _decompress(stored[levels_size:], codec, size)
-    except (OSError, pa.ArrowException, isal_zlib.error):
+    except (OSError, pa.ArrowException, isal_zlib.error):  # type: ignore[misc]  # its stub is wrong
         return None
 
 
