@@ -46,7 +46,7 @@ typedef struct {
     uint8_t *key_field; /* the key with its tag and length, then WRITE_SLACK bytes */
     size_t key_field_size;
     ShortHead *short_head; /* if the Column is plain, and its key leaves room */
-    uint64_t *contents; /* each cell's cell_content_size, unless the Column is plain */
+    uint64_t *contents; /* cell_content_size, of each cell that cell_write will be given */
     EntryPattern *patterns; /* by a cell's number of values, if the Column has patterns */
     uint64_t bytes;     /* that it takes in all records */
     bool has_bad_text;
