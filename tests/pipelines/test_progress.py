@@ -51,7 +51,7 @@ assert sys.stderr is sys.__stderr__
 """
     shown = on_terminal(sys.executable, "-P", "-c", code, cwd=tmp_path)
     assert shown.startswith("between") and "[/] :smile:" in shown
-    assert "━" in shown and "7 of 7 records" in shown
+    assert "━" in shown and "Encoding" in shown and "7 of 7 rows" in shown
 
 
 def test_jobs_that_overlap_leave_stderr_as_it_was(monkeypatch):

@@ -7,6 +7,7 @@ import pytest
 
 import tfshard
 from support.jobs import columns, files_in, parquet, small_pieces, table, text_file
+from support.routes import watched_routes
 from tfshard.pipelines.job import Job
 from tfshard.pipelines.launch import run_convert
 from tfshard.transforms import writing
@@ -126,6 +127,11 @@ class TestAppend:
 
 
 class TestResume:
+    @pytest.fixture(autouse=True)
+    def staged(self):
+        with watched_routes(staged=True):
+            yield
+
     @pytest.fixture
     def crashed(self, tmp_path, monkeypatch):
         """A job that died with all its Runs and one of its three shards written."""
