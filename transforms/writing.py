@@ -198,7 +198,6 @@ def _plan_tasks(
     assert job.encoding and job.attempt
     if job.attempt.reconcile():  # after a twin's commit some forecasts are missing
         return []
-    job.attempt.begin_early_shards()
     return [plan_writing(forecasts, job.encoding, job.foresight, job.attempt, context)]
 
 

@@ -15,8 +15,11 @@ from support.operations import (
     lose_answer,
     write_directly_from,
 )
-from support.scenes import MODES, PLACES, Scene
+from support.scenes import Scene, in_bucket, on_every_route, staged_in_every_mode
 from tfshard.errors import StorageError
+
+# In the name of a temporary file, or of a Spool's.
+RANDOM = re.compile(r"\w+\.tmp$|\w+/[0-9a-f]{32}$")
 
 
 def changes(operation):
@@ -44,7 +47,7 @@ def sweep(scene, faults):
             left = scene.files()
             assert failed or left["_manifest.json"] == files["_manifest.json"], where
             # Many faults leave the same files, but for the random part of a temporary name.
-            state = frozenset((re.sub(r"\w+\.tmp$", "", name), left[name]) for name in left)
+            state = frozenset((RANDOM.sub("", name), left[name]) for name in left)
             if state not in judged:
                 judged.add(state)
                 read.append(scene.ids())
@@ -55,10 +58,19 @@ def sweep(scene, faults):
     assert len(judged) > 12
 
 
-@pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("place", PLACES)
-def test_a_reader_sees_one_whole_dataset_and_a_rerun_ends_the_same(tmp_path, place, mode):
-    scene = Scene(tmp_path, place, mode)
+@pytest.mark.parametrize(
+    ("place", "mode", "route"),
+    [
+        *staged_in_every_mode(),
+        *on_every_route("disk", 2),
+        # The other routes differ from these only in how they read their input.
+        in_bucket("append", "unindexed"),
+        in_bucket("overwrite", "write"),
+        in_bucket("create", "untidy one pass"),
+    ],
+)
+def test_a_reader_sees_one_whole_dataset_and_a_rerun_ends_the_same(tmp_path, place, mode, route):
+    scene = Scene(tmp_path, place, mode, route)
     # To die at a read leaves what dying at the next change does.
     faults = [(die, changes), (fail, lambda operation: True)]
     sweep(scene, [*faults, (lose_answer, changes)] if scene.remote else faults)
@@ -66,17 +78,57 @@ def test_a_reader_sees_one_whole_dataset_and_a_rerun_ends_the_same(tmp_path, pla
 
 def test_a_shuffled_and_compressed_job_with_a_bad_row_can_be_stopped_anywhere(tmp_path):
     scene = Scene(tmp_path, "disk", "overwrite", max_bad_rows=1)
-    scene.options |= {"shuffle": True, "compression": "gzip"}
+    scene.options |= {"shuffle": True, "compression": "gzip", "shard_size": None, "num_shards": 2}
     with open(scene.arguments()[0], "a") as source:
         source.write("1,too,many\n")
     assert any(name.startswith("_bad_rows/") for name in scene.outcome()[0])
     sweep(scene, [(die, changes)])
 
 
+def test_a_rerun_that_dies_too_still_lists_what_the_first_run_put_into_place(tmp_path):
+    """The names of a staged split's shards are known only late, and so are listed late."""
+    scene = Scene(tmp_path, "disk", "create", "untidy one pass")
+    files, _ = scene.outcome()
+
+    def publishes(start):
+        def counts(operation):
+            name = os.path.basename(str(operation.target)).lstrip(".")
+            return operation.name in ("link", "replace") and name.startswith(start)
+
+        return counts
+
+    for moment in ("_manifest.json", "test-"):
+        with intercepted(Script(0, die, publishes(moment))), pytest.raises(Died):
+            scene.convert()
+        assert any(name.startswith("test-") for name in scene.files())
+    scene.convert()
+    assert scene.files() == files
+
+
+@pytest.mark.parametrize("options", [{}, {"one_pass": False}], ids=["one pass", "staged"])
+def test_a_task_whose_bad_rows_are_lost_is_done_again(tmp_path, options):
+    scene = Scene(tmp_path, "disk", "create", "untidy one pass", **options)
+    scene.convert()
+    files = scene.files()
+    scene.reset()
+
+    def gathers_bad_rows(operation):
+        return operation.name == "replace" and "/_bad_rows/" in str(operation.target)
+
+    with intercepted(Script(0, die, gathers_bad_rows)), pytest.raises(Died):
+        scene.convert()
+    min((tmp_path / "out").glob("_staging/*/*.bad")).unlink()
+    scene.convert()
+    assert scene.files() == files
+
+
 @pytest.mark.skipif(not hasattr(os, "O_DIRECT"), reason="this system has no O_DIRECT")
-def test_a_job_that_writes_past_the_page_cache_can_fail_at_any_write(tmp_path, monkeypatch):
-    write_directly_from(64, monkeypatch)
-    scene = Scene(tmp_path, "disk", "overwrite")
+@pytest.mark.parametrize(("route", "size"), [("staged", 64), ("one pass", 256)])
+def test_a_job_that_writes_past_the_page_cache_can_fail_at_any_write(
+    tmp_path, monkeypatch, route, size
+):
+    write_directly_from(size, monkeypatch)
+    scene = Scene(tmp_path, "disk", "overwrite", route)
 
     def writes(operation):
         return operation.name == "pwritev"

@@ -14,24 +14,27 @@ import tfshard
 from support import steps
 from support.jobs import files_in, parquet, table
 from support.operations import Script, intercepted
+from support.routes import watched_routes
 from support.scenes import MODES, Scene
 from tfshard.errors import StorageError, TfshardError
+from tfshard.job.routes import Foresight
 
 # Gives the job more room each time, and prints what a reader finds after each try.
 _ON_A_SMALL_DISK = """
 import json, os, shutil, sys, tfshard
 from tfshard.errors import TfshardError
-old, new, disk, copy = sys.argv[1:]
+old, new, disk, copy, job = sys.argv[1:]
+options, too_little = json.loads(job)
 out, ballast = disk + "/out", disk + "/ballast"
 tfshard.convert(old, out)
 free = os.statvfs(disk)
 free = free.f_bavail * free.f_frsize
-for room in (64 << 10, 400 << 10, free):
+for room in (64 << 10, too_little, free):
     with open(ballast, "wb") as file:
         file.write(bytes(free - room))
     error = None
     try:
-        tfshard.convert(new, out, num_shards=3, overwrite=True)
+        tfshard.convert(new, out, overwrite=True, **options)
     except TfshardError as failure:
         error = str(failure)
     print(json.dumps([error, len(tfshard.open(out).to_arrow())]))
@@ -50,7 +53,14 @@ def in_a_mount_namespace(disk, *command):
 
 
 @pytest.mark.full
-def test_a_real_full_disk_loses_nothing(tmp_path):
+@pytest.mark.parametrize(
+    ("options", "foresight", "too_little"),
+    [
+        ({"shard_size": "100KB"}, Foresight.NONE, 400 << 10),
+        ({"num_shards": 3}, Foresight.ROW_COUNTS, 200 << 10),
+    ],
+)
+def test_a_real_full_disk_loses_nothing(tmp_path, options, foresight, too_little):
     (disk := tmp_path / "disk").mkdir()
     if not shutil.which("unshare") or in_a_mount_namespace(disk, "true").returncode:
         assert not os.environ.get("CI"), "CI must fill a real disk, but no tmpfs can be mounted"
@@ -58,7 +68,8 @@ def test_a_real_full_disk_loses_nothing(tmp_path):
     old = parquet(tmp_path / "old.parquet", table(10))
     new = parquet(tmp_path / "new.parquet", table(4000))
     program = [sys.executable, "-P", "-c", _ON_A_SMALL_DISK]
-    done = in_a_mount_namespace(disk, *program, old, new, disk, tmp_path / "copy")
+    job = json.dumps([options, too_little])
+    done = in_a_mount_namespace(disk, *program, old, new, disk, tmp_path / "copy", job)
     assert done.returncode == 0, done.stderr
     *failures, last = map(json.loads, done.stdout.splitlines())
     for error, records in failures:
@@ -66,13 +77,17 @@ def test_a_real_full_disk_loses_nothing(tmp_path):
         assert records == 10
     assert last == [None, 4000]
     steps.convert(old, tmp_path / "roomy")
-    steps.convert(new, tmp_path / "roomy", num_shards=3, overwrite=True)
+    with watched_routes() as chosen:
+        steps.convert(new, tmp_path / "roomy", overwrite=True, **options)
+    assert chosen == [foresight]
     assert files_in(tmp_path / "copy") == files_in(tmp_path / "roomy")
 
 
-@pytest.mark.parametrize("mode", MODES)
-def test_a_disk_that_fills_up_and_stays_full_loses_nothing(tmp_path, mode):
-    scene = Scene(tmp_path, "disk", mode)
+@pytest.mark.parametrize(
+    ("mode", "route"), [*((mode, "staged") for mode in MODES), ("overwrite", "untidy one pass")]
+)
+def test_a_disk_that_fills_up_and_stays_full_loses_nothing(tmp_path, mode, route):
+    scene = Scene(tmp_path, "disk", mode, route)
     files, _ = scene.outcome()
 
     def takes_room(operation):
@@ -96,8 +111,9 @@ def test_a_disk_that_fills_up_and_stays_full_loses_nothing(tmp_path, mode):
         assert scene.files() == files
 
 
-def test_a_write_that_is_cut_short_loses_nothing(tmp_path):
-    scene = Scene(tmp_path, "disk", "overwrite")
+@pytest.mark.parametrize("route", ["staged", "row counts"])
+def test_a_write_that_is_cut_short_loses_nothing(tmp_path, route):
+    scene = Scene(tmp_path, "disk", "overwrite", route)
     files, _ = scene.outcome()
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     for size in (1, 200, len(files["_manifest.json"]) - 1):
@@ -112,12 +128,12 @@ def test_a_write_that_is_cut_short_loses_nothing(tmp_path):
     assert scene.files() == files
 
 
-@pytest.fixture
-def proxied(tmp_path):
+@pytest.fixture(params=["staged", "row counts"])
+def proxied(tmp_path, request):
     """A scene in a bucket, its undisturbed outcome, and options that lead through a proxy."""
     from support.proxy import Proxy
 
-    scene = Scene(tmp_path, "gs", "create")
+    scene = Scene(tmp_path, "gs", "create", request.param)
     files, _ = scene.outcome()
     with Proxy(scene.storage_options["endpoint_url"]) as proxy:
         scene.options["storage_options"] = scene.storage_options | {"endpoint_url": proxy.url}

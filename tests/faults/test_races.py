@@ -8,7 +8,17 @@ import pytest
 
 import tfshard
 from support.operations import Script, intercepted
-from support.scenes import MODES, NEW, OLD, PLACES, RIVAL, Scene
+from support.scenes import (
+    MODES,
+    NEW,
+    OLD,
+    PLACES,
+    RIVAL,
+    Scene,
+    in_bucket,
+    on_every_route,
+    staged_in_every_mode,
+)
 from tfshard.errors import ConflictError, DataError, StorageError
 
 PAIRS = [*((mode, mode) for mode in MODES), ("overwrite", "append"), ("append", "overwrite")]
@@ -39,20 +49,36 @@ def interleavings(scene, second, every):
         yield error, script.seen[-1]
 
 
-@pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("place", PLACES)
-def test_identical_jobs_both_succeed(tmp_path, place, mode):
-    scene = Scene(tmp_path, place, mode)
+@pytest.mark.parametrize(
+    ("place", "mode", "route"),
+    [
+        *staged_in_every_mode(),
+        *on_every_route("disk"),
+        in_bucket("create", "unindexed"),
+        in_bucket("append", "write"),
+        in_bucket("overwrite", "untidy one pass"),
+    ],
+)
+def test_identical_jobs_both_succeed(tmp_path, place, mode, route):
+    scene = Scene(tmp_path, place, mode, route)
     files, _ = scene.outcome()
     for error, where in interleavings(scene, scene.convert, every=7 if scene.remote else 2):
         assert error is None, where
         assert scene.files() == files, where
 
 
-@pytest.mark.parametrize(("mode", "rivals_mode"), PAIRS)
-@pytest.mark.parametrize("place", PLACES)
-def test_of_two_different_jobs_one_wins(tmp_path, place, mode, rivals_mode):
-    scene = Scene(tmp_path, place, mode)
+@pytest.mark.parametrize(
+    ("place", "mode", "rivals_mode", "route"),
+    [
+        *(("disk", *pair, "staged") for pair in PAIRS),
+        *(in_bucket(*pair, "staged") for pair in PAIRS),
+        *(("disk", mode, mode, route) for _, mode, route in on_every_route("disk", 2)),
+        in_bucket("create", "create", "small files"),
+        in_bucket("append", "overwrite", "untidy one pass"),
+    ],
+)
+def test_of_two_different_jobs_one_wins(tmp_path, place, mode, rivals_mode, route):
+    scene = Scene(tmp_path, place, mode, route)
     own, rivals = scene.outcome()[0], scene.outcome(RIVAL, rivals_mode)[0]
     refusals, one_after_the_other = [], []
     if mode != "create":
@@ -78,10 +104,13 @@ def test_of_two_different_jobs_one_wins(tmp_path, place, mode, rivals_mode):
     assert losses > 2
 
 
-@pytest.mark.parametrize(("mode", "rivals_mode"), PAIRS)
+@pytest.mark.parametrize(
+    ("mode", "rivals_mode", "route"),
+    [*((*pair, "staged") for pair in PAIRS), ("append", "overwrite", "one pass")],
+)
 @pytest.mark.parametrize("place", PLACES)
-def test_two_jobs_that_commit_at_once_leave_one_winner(tmp_path, place, mode, rivals_mode):
-    scene = Scene(tmp_path, place, mode)
+def test_two_jobs_that_commit_at_once_leave_one_winner(tmp_path, place, mode, rivals_mode, route):
+    scene = Scene(tmp_path, place, mode, route)
     jobs = [(NEW, mode), (RIVAL, rivals_mode)]
     outcomes = [scene.outcome(*job) for job in jobs]
     both_ready, swap = threading.Barrier(2, timeout=60), type(scene.store).swap
@@ -98,9 +127,12 @@ def test_two_jobs_that_commit_at_once_leave_one_winner(tmp_path, place, mode, ri
     assert (scene.files(), scene.ids()) == outcomes[winner]
 
 
+@pytest.mark.parametrize(
+    ("mode", "route"), [("overwrite", "staged"), ("create", "untidy one pass")]
+)
 @pytest.mark.parametrize("place", PLACES)
-def test_a_twin_that_fails_for_good_cannot_spoil_the_commit(tmp_path, place):
-    scene = Scene(tmp_path, place, "overwrite")
+def test_a_twin_that_fails_for_good_cannot_spoil_the_commit(tmp_path, place, mode, route):
+    scene = Scene(tmp_path, place, mode, route)
     files, new_ids = scene.outcome()
 
     def bad_input(step):

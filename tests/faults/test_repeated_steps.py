@@ -8,7 +8,7 @@ import pytest
 import tfshard
 from support import steps
 from support.jobs import files_in, parquet, small_pieces, table
-from support.scenes import MODES, PLACES, Scene
+from support.scenes import MODES, PLACES, Scene, on_every_route
 from tfshard.writer.shuffle import run_task
 
 BUSY = {"shuffle": True, "split": "train=0.7,test=0.3", "compression": "gzip", "num_shards": 3}
@@ -32,6 +32,20 @@ def together(step):
     return results[1]
 
 
+def repeat_every_step(scene):
+    files, _ = scene.outcome()
+    for run in (twice, *[together] * (1 if scene.remote else 4)):
+        scene.convert(run=run)
+        assert scene.files() == files
+        scene.reset()
+
+    done = []
+    scene.convert(run=lambda step: done.append(step) or step())
+    for late in reversed(done):
+        late()
+        assert scene.files() == files
+
+
 @pytest.mark.parametrize("options", [{"shard_size": "2KB"}, BUSY])
 def test_the_tests_scheduler_writes_what_beam_does(tmp_path, monkeypatch, small_buckets, options):
     small_pieces(monkeypatch, 500)
@@ -47,29 +61,22 @@ def test_the_tests_scheduler_writes_what_beam_does(tmp_path, monkeypatch, small_
 def test_a_repeated_step_changes_nothing(tmp_path, small_buckets, place, mode, shuffle):
     scene = Scene(tmp_path, place, mode)
     scene.options["shuffle"] = shuffle
-    files, _ = scene.outcome()
-    for run in (twice, *[together] * (1 if scene.remote else 4)):
-        scene.convert(run=run)
-        assert scene.files() == files
-        scene.reset()
-
-    done = []
-
-    def keep(step):
-        done.append(step)
-        return step()
-
     with mock.patch("tfshard.writer.shuffle.run_task", wraps=run_task) as ran:
-        scene.convert(run=keep)
+        repeat_every_step(scene)
     assert any(call.args[0].depth is not None for call in ran.mock_calls) == shuffle  # it spread
-    for late in reversed(done):
-        late()
-        assert scene.files() == files
 
 
+@pytest.mark.parametrize(
+    ("place", "mode", "route"), [*on_every_route("disk"), *on_every_route("gs", 1)]
+)
+def test_a_repeated_step_of_a_direct_route_changes_nothing(tmp_path, place, mode, route):
+    repeat_every_step(Scene(tmp_path, place, mode, route))
+
+
+@pytest.mark.parametrize("route", ["staged", "unindexed", "untidy one pass"])
 @pytest.mark.parametrize("place", PLACES)
-def test_a_late_step_does_not_undo_a_later_commit(tmp_path, place):
-    scene, done = Scene(tmp_path, place, "overwrite"), []
+def test_a_late_step_does_not_undo_a_later_commit(tmp_path, place, route):
+    scene, done = Scene(tmp_path, place, "overwrite", route), []
     scene.convert(run=lambda step: done.append(step) or step())
     scene.convert(range(300, 303), "append")
     files = scene.files()

@@ -8,20 +8,30 @@ from pathlib import Path
 
 import pytest
 
-from support.operations import Script, intercepted
+from support.operations import Script, intercepted, write_directly_from
 from support.scenes import MODES, Scene
 
-KILLS = 100
+STAGED = [(mode, "staged") for mode in MODES]
+DIRECT = [
+    ("create", "untidy one pass"),
+    ("append", "small files"),
+    ("append", "large one pass"),
+    ("overwrite", "large shards"),
+]
 
 
 @pytest.mark.full
-def test_a_job_killed_at_a_random_moment_loses_nothing(tmp_path):
+@pytest.mark.parametrize(("jobs", "kills"), [(STAGED, 100), (DIRECT, 60)], ids=["staged", "direct"])
+def test_a_job_killed_at_a_random_moment_loses_nothing(tmp_path, monkeypatch, jobs, kills):
+    write_directly_from(2 << 20, monkeypatch)  # as the killer does
     cases = []
-    for mode in MODES:
-        scene = Scene(tmp_path / mode, "disk", mode, num_shards=3)
+    for number, (mode, route) in enumerate(jobs):
+        scene = Scene(tmp_path / str(number), "disk", mode, route)
         outcome = scene.outcome()
         with intercepted(script := Script()):
             scene.convert()
+        if route.startswith("large") and hasattr(os, "O_DIRECT"):
+            assert any(operation.name == "pwritev" for operation in script.seen)
         cases.append((scene, len(script.seen), *outcome))
 
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
@@ -33,9 +43,9 @@ def test_a_job_killed_at_a_random_moment_loses_nothing(tmp_path):
             print(json.dumps(request), file=killer.stdin, flush=True)
             return killer.stdout.readline().strip()
 
-        assert ask(cases[0][0].arguments()[0], str(tmp_path / "warm"), {}) == "ready"
+        assert ask(cases[-1][0].arguments()[0], str(tmp_path / "warm"), {}) == "ready"
         chance, seen = random.Random(7), []
-        for attempt in range(2 * KILLS):  # a job may end before the signal comes
+        for attempt in range(2 * kills):  # a job may end before the signal comes
             scene, operations, files, new_ids = cases[attempt % len(cases)]
             scene.reset()
             source, options = scene.arguments()
@@ -43,12 +53,12 @@ def test_a_job_killed_at_a_random_moment_loses_nothing(tmp_path):
             code = int(ask(source, scene.output, options | {"workers": 2}, *moment))
             assert code in (0, -signal.SIGKILL)
             found = scene.ids()
-            assert found in (scene.old_ids, new_ids), (scene.mode, moment)
+            assert found in (scene.old_ids, new_ids), (scene.folder, moment)
             scene.convert()
-            assert scene.files() == files, (scene.mode, moment)
+            assert scene.files() == files, (scene.folder, moment)
             if code:
                 seen.append(found == new_ids)
-            if len(seen) == KILLS:
+            if len(seen) == kills:
                 break
-    assert len(seen) == KILLS
+    assert len(seen) == kills
     assert set(seen) == {False, True}  # both before the commit and after it

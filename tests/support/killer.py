@@ -11,8 +11,11 @@ import sys
 import time
 import traceback
 
+import pytest
+
 import tfshard
-from support.operations import Script, intercepted
+from support.operations import Script, intercepted, write_directly_from
+from support.scene_routes import cut_small
 
 
 def child(source, output, options, number, pipe):
@@ -30,6 +33,8 @@ def child(source, output, options, number, pipe):
 
 
 def main():
+    cut_small(patch := pytest.MonkeyPatch())
+    write_directly_from(2 << 20, patch)
     source, output, options = json.loads(sys.stdin.readline())
     tfshard.convert(source, output, **options)  # loads whatever a job imports late
     print("ready", flush=True)

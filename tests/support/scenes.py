@@ -1,5 +1,6 @@
 """A small job and its output, on a disk or in a bucket, that can be put back as it was."""
 
+import itertools
 import os
 import shutil
 from pathlib import Path
@@ -8,7 +9,7 @@ import pytest
 
 import tfshard
 from support import steps
-from support.jobs import text_file
+from support.scene_routes import DIRECT, ROUTES
 from tfshard.checks.verify import verify
 from tfshard.errors import DataError, StorageError
 from tfshard.storage import Store
@@ -18,11 +19,30 @@ MODES = ["create", "overwrite", "append"]
 OLD, NEW, RIVAL = range(6), range(100, 108), range(200, 205)
 
 
-class Scene:
-    """The output holds OLD unless `mode` is "create", and the job brings NEW."""
+def in_bucket(*values):
+    """One case of a test whose first parameter is the place."""
+    return pytest.param("gs", *values, marks=pytest.mark.full)
 
-    def __init__(self, folder, place, mode, **options):
+
+def on_every_route(place, first_mode=0):
+    """A (place, mode, route) for each direct route. The modes take turns."""
+    modes = itertools.islice(itertools.cycle(MODES), first_mode, None)
+    cases = [(mode, route) for route, mode in zip(DIRECT, modes, strict=False)]
+    return [("disk", *case) if place == "disk" else in_bucket(*case) for case in cases]
+
+
+def staged_in_every_mode():
+    return [
+        case for mode in MODES for case in (("disk", mode, "staged"), in_bucket(mode, "staged"))
+    ]
+
+
+class Scene:
+    """The output holds OLD unless `mode` is "create", and the job brings NEW by this `route`."""
+
+    def __init__(self, folder, place, mode, route="staged", **options):
         self.folder, self.mode, self.remote = folder, mode, place != "disk"
+        self.route = ROUTES[route]
         self.output, self.storage_options = str(folder / "out"), None
         if self.remote:
             from support.stores import direct_bucket
@@ -30,29 +50,34 @@ class Scene:
             bucket = direct_bucket(place)
             self.output, self.storage_options = f"{bucket.url}/out", bucket.options
         self.store = Store(self.storage_options)
-        self.options = {"num_shards": 2, "storage_options": self.storage_options} | options
-        self._contents = {}
+        self.options = self.route.options | {"storage_options": self.storage_options} | options
+        self._contents, self._sources = {}, {}
         self.old_ids = None
         if mode != "create":
-            self.convert(OLD, "create")
+            self._convert_by_route(OLD, "create")
             self.old_ids = list(OLD)
         self.before = self.files()
 
     def arguments(self, ids=NEW, mode=None):
-        source = self.folder / f"{ids.start}.csv"
-        if not source.exists():
-            text_file(source, "id,text\n" + "".join(f"{i},{'x' * (1 + i % 9)}\n" for i in ids))
+        if ids not in self._sources:
+            self._sources[ids] = self.route.source(self.folder / str(ids.start), ids)
         mode = mode or self.mode
-        return str(source), self.options | ({} if mode == "create" else {mode: True})
+        return self._sources[ids], self.options | ({} if mode == "create" else {mode: True})
 
     def convert(self, ids=NEW, mode=None, **more):
         source, options = self.arguments(ids, mode)
-        return steps.convert(source, self.output, **options, **more)
+        job = steps.convert if isinstance(source, str) else steps.write
+        return job(source, self.output, **options, **more)
+
+    def _convert_by_route(self, ids, mode):
+        results = []
+        self.convert(ids, mode, run=lambda step: results.append(step()) or results[-1])
+        self.route.check(results, several_tasks=ids == NEW)
 
     def outcome(self, ids=NEW, mode=None):
         """The files and the ids that an undisturbed job leaves."""
         self.reset()
-        self.convert(ids, mode)
+        self._convert_by_route(ids, mode)
         files, found = self.files(), self.ids()
         assert sorted(found) == [*(OLD if (mode or self.mode) == "append" else ()), *ids]
         assert not any(name.startswith("_staging") for name in files)
@@ -90,9 +115,11 @@ class Scene:
     def ids(self):
         """What a reader gets, checked in full; None if it is told that there is no dataset."""
         try:
-            dataset = tfshard.open(self.output, storage_options=self.storage_options)
+            dataset = tfshard.open(self.output, "train", storage_options=self.storage_options)
         except (DataError, StorageError):
             assert self.store.stat(f"{self.output}/_manifest.json") is None
             return None
         assert not verify(self.output, self.storage_options).problems
-        return dataset.to_arrow()["id"].to_pylist()
+        splits = sorted({shard.split for shard in dataset.manifest.shards})
+        each = (tfshard.open(self.output, s, storage_options=self.storage_options) for s in splits)
+        return [id for dataset in each for id in self.route.ids(dataset.to_arrow())]

@@ -3,14 +3,27 @@
 tests/faults/test_repeated_steps.py holds this scheduler to the graph's output.
 """
 
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
 from apache_beam.pvalue import TaggedOutput
 
 from tfshard import storage
+from tfshard.job.spool import as_inputs, spooled_inputs
 from tfshard.job.start import find_inputs
 from tfshard.pipelines import launch
 from tfshard.pipelines.job import Job
 from tfshard.transforms import indexing, surveying, writing
 from tfshard.writer import shuffle
+
+
+@dataclass(frozen=True)
+class Call:
+    func: Callable
+    arguments: tuple
+
+    def __call__(self):
+        return _finished(self.func(*self.arguments))
 
 
 def once(step):
@@ -21,16 +34,30 @@ def convert(inputs, output, run=once, **options):
     """`run` is handed each step as a function without arguments, and gives its result."""
     job = Job.of(options | {"inputs": inputs, "output": output, "workers": 1})
     context, output = launch._prepare(job, None), storage.normalize(job.output)
+    paths = [storage.normalize(path) for path in job.inputs]
+    return _convert(paths, find_inputs, output, context, run)
 
+
+def write(data, output, run=once, **options):
+    """The steps of `tfshard.write`."""
+    job = Job.of(options | {"output": output, "workers": 1})
+    context = replace(launch._prepare(job, None), is_spooled=True)
+    output = storage.normalize(job.output)
+    with launch._spool(job, output, context) as spool:
+        state = _convert(as_inputs(spool.add(data)), spooled_inputs, output, context, run)
+        run(Call(spool.attempt.discard, ()))
+    return state
+
+
+def _convert(inputs, find, output, context, run):
     def call(step, *arguments):
-        return run(lambda: _finished(step(*arguments)))
+        return run(Call(step, arguments))
 
     def each(step, keyed, *arguments):
         return [result for _, value in keyed for result in call(step, value, *arguments, context)]
 
     with launch._tidy(output, context):
-        paths = [storage.normalize(path) for path in job.inputs]
-        listed = call(surveying.list_step, paths, find_inputs, output, context)
+        listed = call(surveying.list_step, inputs, find, output, context)
         (started,) = _tagged(listed, "started")
         segments = each(surveying.cut_step, _main(listed), started)
         surveyed = each(surveying.survey_step, segments, started)

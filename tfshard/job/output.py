@@ -1,5 +1,7 @@
 """Looks at a job's output: whether it holds the result already, and whether it may be claimed."""
 
+from dataclasses import replace
+
 import pyarrow as pa
 
 from tfshard import storage
@@ -67,6 +69,9 @@ def claim_output(
     # Runs are reused only by the same code, since another version may encode other bytes.
     name = commit_after(manifest, job, VERSION, pa.__version__)
     attempt = Attempt(store, output, name, job, token)
+    while attempt.is_being_withdrawn():  # that run may be dead, or only slow: avoid its names
+        attempt.discard()
+        attempt = replace(attempt, commit=commit_after(manifest, attempt.commit))
     context.state.attempt = attempt
     attempt.claim()
     return attempt

@@ -60,7 +60,13 @@ def run_write_task(
             shards = [shard for writer in writers.values() for shard in writer.finish()]
         return staged.finish(summaries, shards)
 
-    run = runs.make(name, write, lambda run: all(is_in_place(s, attempt) for s in run.shards))
+    def is_whole(run: Run) -> bool:
+        bad_rows = [runs.url(s.bad_rows_file) for s in run.summaries if s.bad_rows]
+        return all(map(runs.store.stat, bad_rows)) and all(
+            is_in_place(shard, attempt) for shard in run.shards
+        )
+
+    run = runs.make(name, write, is_whole)
     if run.reused:
         context.advance("encode", sum(summary.rows for summary in run.summaries))
         context.state.reused_shards += [shard.path for shard in run.shards]

@@ -4,7 +4,8 @@ Before it writes anything else, an Attempt writes a claim, `_staging/<commit>/cl
 lists the files that it is about to add, and those that its commit replaces. Clean-up removes only
 listed files, and only once the manifest has reached that commit's generation, so that no job can
 still publish them. A shard that goes to a bucket before that list can be made has a note of its
-own, `early/<its name>`.
+own, `early/<its name>`. A run that fails for good withdraws such shards, under a mark of its own in
+`withdrawing/`. Nobody can tell whether that run still lives, so only it or a commit removes that.
 
 A twin is another run of the same job, and shares its Attempt. A rival is a different job that
 writes to the same output.
@@ -12,6 +13,7 @@ writes to the same output.
 
 import re
 import shutil
+import uuid
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -92,7 +94,10 @@ class Attempt:
     def adding(self, paths: Iterable[str]) -> "Attempt":
         """Lists all files that the commit will add. None may get its final name before this."""
         attempt = replace(self, added=tuple(paths))
-        _write_list(self.store, self.staging, _ADDED, attempt.added)
+        # An earlier run may have listed more, and moved it into place. In a bucket that has notes.
+        is_local = storage.is_local(self.output)
+        earlier = _read_list(self.store, self.staging, _ADDED) if is_local else ()
+        _write_list(self.store, self.staging, _ADDED, dict.fromkeys([*attempt.added, *earlier]))
         return attempt
 
     @contextmanager
@@ -101,24 +106,26 @@ class Attempt:
         if storage.is_local(self.output):  # there they wait in the staging folder
             yield
             return
-        self.store.write_bytes(storage.join(self.staging, _EARLY, shard), b"")
+        note = storage.join(self.staging, _EARLY, shard)
+        self.store.write_bytes(note, b"")
         yield
+        if self.store.stat(note) is None:  # a twin that failed found no shard for it yet
+            self.store.write_bytes(note, b"")
         # A clean-up follows its commit, so one that may have missed the shard shows here.
         manifest = self.store.stat(self.final(MANIFEST_NAME))
         if (manifest and manifest.version) != self.parent_token:
             replace(self, added=(index_path(shard), shard)).reconcile()
 
-    def begin_early_shards(self) -> None:
-        """Clears the mark that a run left if it was killed while it withdrew its shards."""
-        if not storage.is_local(self.output):
-            self.store.delete([storage.join(self.staging, _WITHDRAWING)])
+    def is_being_withdrawn(self) -> bool:
+        """Whether a run that failed may yet remove shards of this commit's names."""
+        return bool(_names_in(self.store, self.output, self.staging, _WITHDRAWING))
 
     def confirm_early_shards(self, paths: Collection[str]) -> None:
         """Raises if a twin that failed has withdrawn these files. After `adding`, none will."""
         if not paths or storage.is_local(self.output):
             return
-        mark = self.store.stat(storage.join(self.staging, _WITHDRAWING))
-        if mark or len(ownership.existing(self.store, self.output, paths)) < len(paths):
+        is_marked = self.is_being_withdrawn()  # first, because the mark goes after the files
+        if is_marked or len(ownership.existing(self.store, self.output, paths)) < len(paths):
             output = display_url(self.output)
             raise StorageError(f"{output}: shards were removed while the job ran. Run it again.")
 
@@ -219,23 +226,42 @@ class Attempt:
         their claim, for the next commit to judge, unless they are `only_indexes` of others' files.
         """
         store = self.store
-        manifest, _ = read_current(store, self.output)
-        if manifest and generation_of(manifest.commit) >= generation_of(self.commit):
-            clean_up(store, self.output, manifest, self)
+        if self._clean_up_if_expired():
             return
-        if early := _early_files(store, self.output, self.staging):
-            # This writes its mark and then looks for the list. A twin that is about to commit
-            # does so the other way round, so at least one of the two sees the other.
-            store.write_bytes(storage.join(self.staging, _WITHDRAWING), b"")
-            if not _read_list(store, self.staging, _ADDED):
-                store.delete(ownership.existing(store, self.output, early))
-        added = {*self.added, *early, *_read_list(store, self.staging, _ADDED)}
+        if shards := _names_in(store, self.output, self.staging, _EARLY):
+            self._withdraw(shards)
+            if self._clean_up_if_expired():
+                return
+        added = {*self.added, *_added_files(store, self.output, self.staging)}
         placed = ownership.existing(store, self.output, added)
-        is_released = only_indexes or not placed
-        _remove_staged_files(store, self.staging, keep_early=not is_released)
-        if is_released:
+        _remove_staged_files(store, self.staging, skipped=(_EARLY, _WITHDRAWING))
+        if only_indexes or not placed:
             store.delete(placed)
             _release_claims(store, self.output, [self.staging])
+
+    def _clean_up_if_expired(self) -> bool:
+        """Returns whether the manifest has reached this commit's generation, and then cleans up."""
+        manifest, _ = read_current(self.store, self.output)
+        if manifest and generation_of(manifest.commit) >= generation_of(self.commit):
+            clean_up(self.store, self.output, manifest, self)
+            return True
+        return False
+
+    def _withdraw(self, shards: Collection[str]) -> None:
+        """Removes early shards and their notes, unless a twin may commit them or has done so."""
+        store, files = self.store, _with_indexes(shards)
+        # This writes its mark and then looks for the list. A twin that is about to commit does so
+        # the other way round, so at least one of the two sees the other.
+        mark = storage.join(self.staging, _WITHDRAWING, uuid.uuid4().hex)
+        store.write_bytes(mark, b"")
+        # The manifest is read second, because the clean-up after a commit removes the list.
+        if not _read_list(store, self.staging, _ADDED) and not self._clean_up_if_expired():
+            store.delete(ownership.existing(store, self.output, files))
+            store.delete([storage.join(self.staging, _EARLY, shard) for shard in shards])
+            # A twin may have finished an upload meanwhile, and still have found its note.
+            for url in ownership.existing(store, self.output, shards):
+                store.write_bytes(storage.join(self.staging, _EARLY, storage.basename(url)), b"")
+        store.delete([mark])
 
 
 def _copy(store: Store, source: str, target: str) -> None:
@@ -258,13 +284,18 @@ def _read_list(store: Store, staging: str, name: str) -> list[str]:
         return []
 
 
-def _early_files(store: Store, output: str, staging: str) -> list[str]:
-    shards = [] if storage.is_local(output) else store.names(storage.join(staging, _EARLY))[0]
+def _names_in(store: Store, output: str, staging: str, folder: str) -> list[str]:
+    """Returns the names of an Attempt's notes or marks, which only a bucket has."""
+    return [] if storage.is_local(output) else store.names(storage.join(staging, folder))[0]
+
+
+def _with_indexes(shards: Collection[str]) -> list[str]:
     return [*map(index_path, shards), *shards]
 
 
 def _added_files(store: Store, output: str, staging: str) -> list[str]:
-    return [*_read_list(store, staging, _ADDED), *_early_files(store, output, staging)]
+    early = _names_in(store, output, staging, _EARLY)
+    return [*_read_list(store, staging, _ADDED), *_with_indexes(early)]
 
 
 def _claimed_folders(store: Store, output: str) -> dict[str, str]:
@@ -297,11 +328,11 @@ def clean_up(store: Store, output: str, manifest: Manifest, own: Attempt | None 
     _release_claims(store, output, list(expired.values()))
 
 
-def _remove_staged_files(store: Store, staging: str, keep_early: bool = False) -> None:
-    """Removes an Attempt's staged files, but not its claim and lists."""
+def _remove_staged_files(store: Store, staging: str, skipped: Iterable[str] = ()) -> None:
+    """Removes an Attempt's staged files, but not its claim, its lists and `skipped` folders."""
     kept = {storage.join(staging, name) for name in _CLAIM_FILES}
-    skipped = storage.join(staging, _EARLY) if keep_early else None
-    files = store.walk(staging, lambda folder: folder != skipped and not storage.is_link(folder))
+    left = {storage.join(staging, name) for name in skipped}
+    files = store.walk(staging, lambda folder: folder not in left and not storage.is_link(folder))
     store.delete([file.url for file in files if file.url not in kept])
 
 
