@@ -21,7 +21,9 @@ from support.remote_jobs import (
     pip_install,
     write_tables,
 )
+from support.routes import watched_routes
 from support.stores import Bucket
+from tfshard.job.routes import Foresight
 
 pytestmark = pytest.mark.full
 
@@ -111,6 +113,17 @@ def test_a_job_commits_the_bytes_of_a_local_run_after_its_launcher_has_gone(clou
     cloud.work("again", again)
     assert json.loads(finish(again).stdout)["status"] == "unchanged"
     assert contents(cloud.download("alone")) == contents(tmp_path / "here")
+
+
+def test_one_pass_into_a_bucket_gives_the_bytes_of_a_local_run(cloud, tmp_path):
+    command = [*TFSHARD, "convert", "gs://data/tables", "-o", "gs://data/once", "--one-pass"]
+    launcher = cloud.network.start(*command, "--shard-size=32KB", "--", *cloud.beam("once"))
+    assert cloud.work("once", launcher)["state"] == "DONE"
+    finish(launcher)
+    with watched_routes() as chosen:
+        tfshard.convert(cloud.tables, tmp_path / "here", one_pass=True, shard_size="32KB")
+    assert chosen == [Foresight.SAMPLE]
+    assert contents(cloud.download("once")) == contents(tmp_path / "here")
 
 
 def test_a_waiting_launcher_reports_the_counters_and_none_of_beams_log(cloud):

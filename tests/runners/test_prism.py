@@ -5,7 +5,15 @@ import shutil
 import pytest
 
 from support.go_programs import install_prism
-from support.remote_jobs import TFSHARD, bare_python, check_all_jobs, pip_install, write_tables
+from support.remote_jobs import (
+    DIRECT_JOBS,
+    TFSHARD,
+    bare_python,
+    check_all_jobs,
+    check_direct_job,
+    pip_install,
+    write_tables,
+)
 from tfshard.transforms.worker_package import write_package
 
 pytestmark = pytest.mark.full
@@ -35,6 +43,11 @@ def beam(network, prism):
 
 def test_workers_in_another_process_write_the_bytes_of_a_local_run(network, beam, tmp_path):
     check_all_jobs(network, tmp_path, beam)
+
+
+@pytest.mark.parametrize("foresight", DIRECT_JOBS, ids=lambda foresight: foresight.name)
+def test_a_direct_route_gives_the_bytes_of_a_local_run(network, beam, tmp_path, foresight):
+    check_direct_job(network, tmp_path, beam, foresight)
 
 
 def test_workers_inside_the_launcher_write_them_too(network, prism, tmp_path):

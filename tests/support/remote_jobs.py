@@ -5,10 +5,14 @@ import re
 import subprocess
 import sys
 import venv
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
 import tfshard
+from support import routes
+from support.jobs import files_in, parquet
+from tfshard.job.routes import Foresight
 
 TFSHARD = (sys.executable, "-m", "tfshard")
 ROWS = 6000
@@ -43,20 +47,59 @@ def contents(folder):
     return manifest["schema"], manifest["statistics"], shards
 
 
+def _run_remotely(network, beam, *arguments):
+    done = network.run(*TFSHARD, *arguments, "--json", "--", *beam)
+    assert all(map(_WARNING_OR_PROGRESS.match, done.stderr.splitlines())), done.stderr
+    return json.loads(done.stdout)
+
+
+def _parquet_files(folder, data):
+    for start in range(0, ROWS, 1000):
+        parquet(folder / f"{start}.parquet", data.slice(start, 1000))
+    return folder
+
+
+DIRECT_JOBS = {
+    Foresight.FILE_SIZES: (routes.small_files, {"shard_size": "700KB"}),
+    Foresight.RECORD_SIZES: (
+        lambda folder, data: routes.unindexed(folder / "all.tfrecord", data),
+        {"shard_size": "700KB", "split": "train=0.97,test=0.03"},
+    ),
+    Foresight.ROW_COUNTS: (_parquet_files, {"num_shards": 17}),
+    Foresight.SAMPLE: (
+        _parquet_files,
+        {"one_pass": True, "shard_size": "700KB", "compression": "gzip", "split": "a=0.97,b=0.03"},
+    ),
+}
+
+
+def check_direct_job(network, folder, beam, foresight):
+    """Converts several segments by a direct route, and finds the bytes of a local run."""
+    make_source, options = DIRECT_JOBS[foresight]
+    source = make_source(folder / "in", routes.blobs([1000 + i % 1500 for i in range(ROWS)]))
+    flags = [
+        f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}")
+        for name, value in options.items()
+    ]
+    summary = _run_remotely(network, beam, "convert", source, "-o", folder / "there", *flags)
+    with routes.watched_routes() as chosen:  # the inputs and options decide, wherever a job runs
+        local = tfshard.convert(source, folder / "here", **options)
+    assert chosen == [foresight]
+    assert files_in(folder / "there").keys() == files_in(folder / "here").keys()
+    assert contents(folder / "there") == contents(folder / "here")
+    expected = {"rows": ROWS, "records": ROWS, "shards": len(local.shards), "bytes": local.bytes}
+    assert summary["counters"].items() >= expected.items(), (summary, expected)
+
+
 def check_all_jobs(network, folder, beam):
     """Converts, indexes and exports with Beam's options, and finds the bytes of local runs."""
-
-    def remotely(*arguments):
-        done = network.run(*TFSHARD, *arguments, "--json", "--", *beam)
-        assert all(map(_WARNING_OR_PROGRESS.match, done.stderr.splitlines())), done.stderr
-        return json.loads(done.stdout)
-
+    remotely = partial(_run_remotely, network, beam)
     tables = write_tables(folder / "tables", 6)
     summary = remotely("convert", tables, "-o", folder / "there", *FLAGS)
     local = tfshard.convert(tables, folder / "here", **OPTIONS)
     assert contents(folder / "there") == contents(folder / "here")
     expected = {"rows": ROWS, "records": ROWS, "shards": len(local.shards), "bytes": local.bytes}
-    assert summary["counters"].items() >= expected.items()
+    assert summary["counters"].items() >= expected.items(), (summary, expected)
 
     shards = folder / "here" / "*.tfrecord"
     remotely("index", shards, "-o", folder / "index-there")
