@@ -2,10 +2,10 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice, pairwise
 from typing import NamedTuple
 
 from tfshard import storage
@@ -30,7 +30,9 @@ from tfshard.writer.tasks import direct_splits
 
 _SAMPLED_GROUPS = 4  # of each split
 _SAMPLED_PARTITION_BYTES = 4 << 20
-_SAMPLED_BATCHES = 8  # of each segment, for each split
+_TRIED_SEGMENTS = 8  # of each group, spread evenly
+_SAMPLED_BATCHES = 8  # of each group, for each split
+_NO_RECORDS = "the sample gave no record, so the sizes and the room cannot be estimated."
 
 
 class SplitEstimate(NamedTuple):
@@ -61,19 +63,24 @@ class Preview:
                 f"{name}: about {size_text(split.bytes)} in {counted(split.shards, 'shard')}"
                 for name, split in self.splits.items()
             ),
-            f"Route: {self.route}, because {self.route_reason}.",
-            f"Room: about {size_text(self.room)} in the output while the job runs.",
-            f"This is from a sample of {counted(self.sampled_rows, 'row')}; a real run decides the "
-            "types from all of them. Nothing was written.",
+            *(self._route_lines() if self.splits else ()),
+            f"These estimates are from a sample of {counted(self.sampled_rows, 'row')}; a real run "
+            "decides the types and the route from all of them. Nothing was written.",
         ]
         return "\n".join(lines)
+
+    def _route_lines(self) -> list[str]:
+        return [
+            f"Route: {self.route}, because {self.route_reason}.",
+            f"Room: about {size_text(self.room)} while the job runs, beside what the output holds.",
+        ]
 
 
 def _sample(
     groups: Iterable[FileGroup], context: JobContext, previous: Schema | None
-) -> tuple[list[Segment], float]:
-    """Returns the first segments of a few files, and how many times larger the whole input is."""
-    segments: list[Segment] = []
+) -> tuple[list[list[Segment]], float]:
+    """Returns the first segments of a few groups, and how many times larger the whole input is."""
+    segments: list[list[Segment]] = []
     sampled = total = 0.0
     take_all = bool(context.zipped)  # zipped tables only line up when all their rows are counted
     groups_by_kind: Counter[tuple[str | None, str]] = Counter()
@@ -85,14 +92,23 @@ def _sample(
         if take_all or groups_by_kind[first.split, first.format] <= _SAMPLED_GROUPS:
             options = context.read_options(first.format, previous)
             own = cut_segments(replace(group, partition_bytes=_SAMPLED_PARTITION_BYTES), options)
-            taken = own if take_all else own[:1]
-            segments += taken
+            taken = own if take_all or own[0].source.has_quick_survey else own[:1]
+            segments.append(taken)
             sampled += size * (_total_size(taken) / _total_size(own) if _total_size(own) else 1)
     return segments, total / sampled if sampled else 1.0
 
 
 def _total_size(segments: list[Segment]) -> int:
     return sum(segment.size for segment in segments)
+
+
+def _spread(segments: list[Segment]) -> Iterator[tuple[Segment, float, int]]:
+    """Yields a few of a group's segments, with how many each stands for and the batches to read."""
+    count = min(len(segments), _TRIED_SEGMENTS)
+    for start, stop in pairwise(len(segments) * at // count for at in range(count + 1)):
+        tried = max(segments[start:stop], key=lambda segment: segment.size)
+        weight = _total_size(segments[start:stop]) / tried.size if tried.size else 1
+        yield tried, weight, max(3, _SAMPLED_BATCHES // count)  # the first ones may be small
 
 
 def preview(job: Job, listener: ProgressListener | None = None) -> Preview:
@@ -111,7 +127,8 @@ def _preview(job: Job, context: JobContext) -> Preview:
     previous = started.previous_schema
     if previous is not None and not started.inputs.count:
         return Preview(previous, 0, 0, 0, {}, ())
-    segments, scale = _sample(groups, context, previous)
+    by_group, scale = _sample(groups, context, previous)
+    segments = list(chain.from_iterable(by_group))
     surveyed = [survey_segment(s, context.read_options(s.format, previous)) for s in segments]
     settled = settle_boundaries(surveyed, lambda format: context.read_options(format, previous))
     layout = build_input_layout(settled, context, previous)
@@ -123,18 +140,18 @@ def _preview(job: Job, context: JobContext) -> Preview:
     raw_sizes: Counter[str] = Counter()
     changed_ids: list[str] = []
     main = [segment for segment in segments if segment.table == 0]
-    tried = main[:_SAMPLED_GROUPS] if context.zipped else main
     record_count = 0.0
-    rows_tried = sum(layout.segment_positions[segment.key].rows for segment in tried)
-    for segment in tried:
+    # The groups of --zip tables were all taken, so there a few segments stand for all.
+    tried = chain.from_iterable(map(_spread, [main] if context.zipped else by_group))
+    for segment, weight, batches in tried:
         encoder = SegmentEncoder(segment, encoding, context)
         blocks: dict[str, list[Block]] = {}
-        for each in islice(encoder, _SAMPLED_BATCHES * len(job.split or [0])):
+        for each in islice(encoder, batches * len(job.split or [0])):
             blocks.setdefault(each.split, []).append(each.block)
             changed_ids += each.changed_ids
         segment_rows = layout.segment_positions[segment.key].rows
         for split, own in blocks.items():
-            share = segment_rows / encoder.rows_read * layout.rows / rows_tried
+            share = segment_rows / encoder.rows_read * weight
             block = Block.concat(own)
             sizes[split] += round(shard_format.size_on_disk(block) * share * scale)
             raw_sizes[split] += round(block.nbytes * share * scale)
@@ -147,6 +164,7 @@ def _preview(job: Job, context: JobContext) -> Preview:
 
     splits = {name: SplitEstimate(size, shard_count(size)) for name, size in sizes.items()}
     warned = (*started.warnings, *encoding.warnings, *id_warnings(changed_ids))
+    warned += (_NO_RECORDS,) if layout.rows and not sizes else ()
     route = choose_route(encoding, main, output or "", context, scale)
     indexes = ENTRY.itemsize * round(record_count) * shard_format.has_index
     room = sizes.total() + indexes + _staging_bytes(route, raw_sizes, round(record_count), job)

@@ -25,7 +25,7 @@ class Job(Options):
         Topic.INPUTS, (), parse_paths, "INPUT...", "Files, folders, globs or URLs."
     )
     output: str = option(Topic.SHARDS, "", parse_text, "OUTPUT", "The dataset's folder or URL.")
-    dry_run: bool = switch(Topic.RUN, "Show the schema and the expected shards, from a sample.")
+    dry_run: bool = switch(Topic.RUN, "Estimate the schema, shards, route and room from a sample.")
     workers: int | None = option(
         Topic.RUN, None, integer_parser(1), "N", "Cores for a local run. Default: all."
     )

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -272,3 +273,21 @@ def test_the_dry_run_gives_the_room_that_each_route_takes(tmp_path, monkeypatch)
         preview = tfshard.preview(source, **options)
         assert preview.route == route and f"Route: {route}, because" in str(preview)
         assert preview.room == pytest.approx(found[-1], rel=0.05), options
+
+
+def test_the_dry_run_sees_past_the_first_row_groups(tmp_path):
+    with pq.ParquetWriter(source := tmp_path / "a.parquet", blobs([]).schema) as writer:
+        writer.write_table(blobs([50_000] * 100))
+        writer.write_table(blobs([300] * 40_000), 15_000)
+    preview, manifest = tfshard.preview(source), tfshard.convert(source, tmp_path / "out")
+    assert (preview.rows, preview.route) == (40_100, "staged")
+    assert preview.splits["train"].bytes == pytest.approx(manifest.bytes, rel=0.02)
+
+
+def no_rows(batch):
+    return batch[:0]
+
+
+def test_a_dry_run_without_a_record_claims_no_room(tmp_path):
+    preview = tfshard.preview(parquet(tmp_path / "a.parquet", table(9)), transform=no_rows)
+    assert "gave no record" in preview.warnings[-1] and "Room" not in str(preview)

@@ -190,3 +190,11 @@ def test_the_command_takes_the_flag(tmp_path):
     source = parquet(tmp_path / "a.parquet", table(9))
     assert cli("convert", source, "-o", tmp_path / "out", "--one-pass").returncode == 0
     assert manifest_of(tmp_path / "out").options == {"one_pass": True}
+
+
+def test_splits_that_follow_each_other_are_not_staged(tmp_path, monkeypatch):
+    small_pieces(monkeypatch)
+    data = table(4000).append_column("part", pa.array(np.repeat(list("abcd"), 1000)))
+    source = parquet(tmp_path / "a.parquet", data, row_group_size=1000)
+    manifest = tfshard.convert(source, tmp_path / "out", one_pass=True, split_column="part")
+    assert [shard.split for shard in manifest.shards if "-of-" not in shard.path] == list("abcd")

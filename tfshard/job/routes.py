@@ -72,7 +72,11 @@ def choose_route(
     has_large_rows = size >= _LARGE_ROW_BYTES * max(encoding.layout.rows, 1)
     if has_large_rows and _is_cheap_to_read_twice(encoding, segments, output, context):
         return Route(Foresight.SIZING_PASS, "sizing such large records costs less than a copy")
-    return Route(Foresight.NONE, "the records' sizes are known only once they are encoded")
+    unknown = "the records' sizes are"
+    if options.num_shards:
+        unknown = "each split's rows are" if options.mixes_splits else "the bad rows are"
+    advice = "" if options.num_shards else "; --one-pass would write them once"
+    return Route(Foresight.NONE, f"{unknown} known only once they are encoded{advice}")
 
 
 def may_need_record_sizes(context: JobContext) -> bool:

@@ -8,16 +8,19 @@ from tfshard.job.encode import SegmentEncoder
 from tfshard.job.encoding_plan import EncodingPlan
 from tfshard.job.input_table import InputLayout
 from tfshard.job.survey import Segment
+from tfshard.options import Options
 from tfshard.writer.record_sizes import SegmentKey
 
 _MOST_SAMPLES = 16
 _SEGMENTS_PER_SAMPLE = 8
 
 
-def is_sampled(key: SegmentKey, layout: InputLayout) -> bool:
+def is_sampled(key: SegmentKey, layout: InputLayout, options: Options) -> bool:
     """Whether a segment holds one of a few rows that are spread evenly over the input."""
     position = layout.segment_positions[key]
     count = min(_MOST_SAMPLES, 1 + len(layout.segment_positions) // _SEGMENTS_PER_SAMPLE)
+    if options.split_column:  # the input may be sorted by it
+        count = _MOST_SAMPLES
     rows = (layout.rows * (2 * i + 1) // (2 * count) for i in range(count))
     return any(0 <= row - position.first_row < position.rows for row in rows)
 

@@ -73,7 +73,7 @@ def forecast_segment(
 ) -> Iterator[Forecast]:
     """Yields what the route needs to know of a segment, if anything."""
     if foresight is Foresight.SAMPLE:
-        if is_sampled(segment.key, encoding.layout):
+        if is_sampled(segment.key, encoding.layout, context.options):
             yield Forecast(segment.key, estimates=sample_segment(segment, encoding, context))
     else:
         runs = RunFolder.of(attempt)

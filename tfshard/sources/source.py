@@ -119,6 +119,7 @@ class Source(ABC, Generic[Detail, Evidence, Plan]):
     text_options: ClassVar[tuple[str, ...]] = ()  # the fields of TextOptions that it uses
     has_hive_keys: ClassVar[bool] = True  # folders named key=value become columns
     may_have_table_log: ClassVar[bool] = False  # Delta, Iceberg and Hudi keep rows in such files
+    has_quick_survey: ClassVar[bool] = False  # it reads no rows
     is_record_per_file: ClassVar[bool] = False  # each file is one record, which holds its path
     is_spooled: ClassVar[bool] = False  # its files are ours, and hold data from memory
 

@@ -71,6 +71,7 @@ class ParquetSource(Source[_RowGroupRange, DeclaredColumns, None]):
     """Reads Parquet files. A partition is a range of row groups."""
 
     may_have_table_log = True
+    has_quick_survey = True
 
     def recognises(self, head: bytes) -> bool:
         return head.startswith(MAGIC)
