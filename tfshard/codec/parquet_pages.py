@@ -71,6 +71,8 @@ def leaf_layout(
     values = field.type.value_field if is_list else field
     if any(b"ARROW:extension:name" in (each.metadata or ()) for each in (field, values)):
         return None  # its type depends on what has been imported
+    if "\0" in field.name + values.name:
+        return None  # Arrow's C interface would end the name there
     nullable_lists = is_list and field.nullable
     expected = (is_list, is_list + nullable_lists + values.nullable)
     if values.type.id not in _ARROW_TYPES.get(physical_type, ()) or levels != expected:

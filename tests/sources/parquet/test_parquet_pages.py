@@ -136,7 +136,7 @@ def test_indexes_of_many_widths_are_unpacked_by_each_kernel(level, tmp_path):
     try:
         assert_core_reads(pa.table(columns), tmp_path / "a", ReadOptions(batch_bytes=1_000_003))
     finally:
-        _core.limit_cpu_level(3)
+        _core.limit_cpu_level(4)
 
 
 @pytest.mark.parametrize("compression", ["none", "snappy", "gzip", "zstd"])
@@ -208,6 +208,27 @@ def test_other_codecs_and_encodings_are_left_to_pyarrow(settings, tmp_path):
     for rows in (3, 3000):
         pq.write_table(pa.table({"x": range(rows)}), tmp_path / "a", **settings)
         assert_same(read(tmp_path / "a"), read_with_pyarrow(tmp_path / "a"))
+
+
+@pytest.mark.parametrize("rows", [3, 3000])
+def test_a_name_with_a_nul_in_it_is_kept_whole(rows, tmp_path):
+    lists = pa.array([[1]] * rows, pa.list_(pa.field("i\0j", pa.int64())))
+    table = pa.table({"a\0b": range(rows), "a": [7] * rows, "lists": lists})
+    pq.write_table(table, tmp_path / "a", use_compliant_nested_type=False)
+    found = read(tmp_path / "a")
+    assert_same(found, read_with_pyarrow(tmp_path / "a"))
+    assert found[1][0].batch.schema.names == table.schema.names
+
+
+def test_a_compressed_page_that_an_old_arrow_marked_as_plain_is_decompressed(tmp_path):
+    """No size gives it away, since these 8 bytes are Snappy for 8 others."""
+    table, sink = pa.table({"x": np.frombuffer(b"\x08\x0cabcd\x01\x04", np.int64)}), io.BytesIO()
+    pq.write_table(table, sink, data_page_version="2.0", use_dictionary=False)
+    writer = pq.read_metadata(sink).created_by.encode()
+    old_writer = b"parquet-cpp version 1.5.1".ljust(len(writer))
+    (tmp_path / "a").write_bytes(sink.getvalue().replace(writer, old_writer))
+    (rows,) = read(tmp_path / "a")[1]
+    assert rows.batch["x"].to_numpy().tobytes() == b"abcdabcd"
 
 
 @pytest.mark.parametrize("steps_done", [0, 1, 4])

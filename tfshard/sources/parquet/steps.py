@@ -18,6 +18,9 @@ from tfshard.codec.parquet_pages import LeafLayout, PageDecoder, ParsedFooter, l
 from tfshard.sources.parquet.opening import as_file, leaves_of, open_parquet
 from tfshard.storage import File
 
+# Before Arrow 3 it marked compressed pages of version 2 as uncompressed, which pyarrow allows for.
+_FAULTY_WRITER = b"parquet-cpp version"
+
 
 @dataclass
 class ArrowSteps:
@@ -59,11 +62,14 @@ def _core_columns(footer_without_rows: bytes, serialized_schema: bytes) -> CoreC
     paths, stored = parquet.reader.column_paths, parquet.schema
     layouts: dict[int, LeafLayout] = {}
     other_leaves = []
+    is_trusted = _FAULTY_WRITER not in footer_without_rows
     for leaf in leaves_of(parquet, set(schema.names)):
         at, column = schema.get_field_index(paths[leaf][0]), stored.column(leaf)
         levels = column.max_repetition_level, column.max_definition_level
-        if at >= 0 and (
-            layout := leaf_layout(schema.field(at), leaf, column.physical_type, levels)
+        if (
+            is_trusted
+            and at >= 0
+            and (layout := leaf_layout(schema.field(at), leaf, column.physical_type, levels))
         ):
             layouts[at] = layout
         else:
