@@ -10,6 +10,7 @@
 
 #include "cpu.h"
 #include "crc32c.h"
+#include "csv_find.h"
 #include "csv_number.h"
 #include "csv_samples.h"
 #include "decimal.h"
@@ -184,6 +185,25 @@ static void try_csv(Cursor text, unsigned twist) {
     free(bounds), free(portable);
 }
 
+/* Compares each kernel with a plain loop. Zeros are wanted too, since they pad the last window. */
+static void try_find(Cursor text, unsigned twist) {
+    const uint8_t wanted[] = {'\n', 0, (uint8_t)twist};
+    const CpuLevel levels[] = {CPU_PORTABLE, cpu_best_level()};
+    for (size_t i = 0; i < 2; i++) {
+        cpu_level = levels[i];
+        Buffer places = {0};
+        EXPECT(csv_find(text, cursor_over(wanted, sizeof wanted), &places));
+        size_t seen = 0;
+        for (size_t at = 0; at < cursor_left(text); at++) {
+            if (!memchr(wanted, text.at[at], sizeof wanted)) continue;
+            EXPECT(seen < places.size && load64(places.data + seen) == at);
+            seen += sizeof(int64_t);
+        }
+        EXPECT(seen == places.size);
+        free(places.data);
+    }
+}
+
 /* In a record, a checksum follows the last value and would hide a read past its end. */
 static void try_value(Cursor value, unsigned twist) {
     SeenKey key = {.figures = {.first = {0, INT64_MAX, INT64_MAX}, .max_values = 1}};
@@ -196,6 +216,7 @@ static void try_value(Cursor value, unsigned twist) {
     int64_t quote = quotes_follow(value, ',', places, 3, outside);
     EXPECT(quote < 0 || value.at[quote] == '"');
     try_csv(value, twist);
+    try_find(value, twist);
     TensorProto tensor;
     if (tensor_parse(value, &tensor) && dtype_of(tensor.dtype))
         key.figures.max_dtype = (int64_t)tensor.dtype;

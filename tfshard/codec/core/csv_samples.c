@@ -43,7 +43,7 @@ ALWAYS_INLINE uint64_t number_form(const CsvGrid *grid, Cursor text) {
 /* The number that two digits make, or one above 99. */
 static inline unsigned two_digits(const uint8_t *at) {
     unsigned tens = at[0] - (unsigned)'0', ones = at[1] - (unsigned)'0';
-    return (tens > 9) | (ones > 9) ? 100 : 10 * tens + ones;
+    return ((tens > 9) | (ones > 9)) ? 100 : 10 * tens + ones;
 }
 
 /* Whether 10 bytes are a day of the years 1600 to 2199, none of which is unusual. */
