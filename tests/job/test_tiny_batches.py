@@ -25,7 +25,7 @@ def outcome(source, output, **options):
         return str(error)
     figures = json.loads((output / "_manifest.json").read_text())["statistics"]
     bad_rows = [(output / path).read_text() for path in manifest.bad_rows.files]
-    return shard_bytes(output, manifest), bad_rows, figures, manifest.warnings
+    return shard_bytes(output, manifest), bad_rows, list(figures.items()), manifest.warnings
 
 
 @pytest.fixture
@@ -61,6 +61,15 @@ def test_files_of_several_types_and_folders_give_the_same_records(tmp_path, same
         }
         parquet(tmp_path / f"in/day={n // 5}/{n}.parquet", data)
     assert all(same_as_apart(**options)[0])
+
+
+@pytest.mark.parametrize("shares", [{"a": 0.1, "b": 0.1, "c": 0.8}, {"a": 0.8, "b": 0.1, "c": 0.1}])
+def test_splits_and_warnings_come_in_the_order_of_their_files(tmp_path, same_as_apart, shares):
+    for n in range(40):
+        ids = {name: [2.0**24 + (n >= first)] for name, first in {"x": 9, "y": 3, "z": 3}.items()}
+        parquet(tmp_path / f"in/{n}.parquet", ids)
+    warnings = same_as_apart(split=shares)[3]
+    assert [each.split('"')[1] for each in warnings if "are ids" in each] == ["y", "z", "x"]
 
 
 @pytest.mark.parametrize("allowed", [0, 1, 5])

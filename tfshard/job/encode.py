@@ -1,10 +1,12 @@
 """Turns a segment into blocks of records: read, transform, assign to splits, encode."""
 
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import pairwise
 
 import msgspec
 import numpy as np
@@ -125,7 +127,12 @@ class SegmentEncoder:
         conformed = self._conform(good.batch)
         row_ids = (good.rows + first_row_id).astype(np.uint64)
         encoded = []
-        for split, rows in self._assign_splits(good.batch, row_ids):
+        assigned, changed_ids = self._assign_splits(good.batch, row_ids), conformed.changed_ids
+        if bounds:  # a manifest lists splits and warnings in the order that batches show them
+            assigned.sort(key=lambda own: 0 if own[1] is None else bisect_right(bounds, own[1][0]))
+            if len(changed_ids) > 1:
+                changed_ids = self._changed_ids_by_part(good.batch, bounds, len(changed_ids))
+        for split, rows in assigned:
             batch = conformed.batch if rows is None else conformed.batch.take(rows)
             try:
                 block, statistics = self._encode(batch)
@@ -140,9 +147,19 @@ class SegmentEncoder:
                 for feature in (self._codec.schema if bounds and statistics else ())
                 if statistics[feature.name].count
             }
-            changed_ids = conformed.changed_ids
             encoded.append(EncodedBlock(split, block, ids, statistics, changed_ids, means))
         return encoded
+
+    def _changed_ids_by_part(
+        self, batch: pa.RecordBatch, bounds: Sequence[int], count: int
+    ) -> list[str]:
+        """Returns a joined batch's `count` changed ids in the order that its parts give them."""
+        found: dict[str, None] = {}
+        for start, stop in pairwise(bounds):
+            found |= dict.fromkeys(self._conform(batch[start:stop]).changed_ids)
+            if len(found) == count:
+                break
+        return list(found)
 
     def _encode(self, batch: pa.RecordBatch) -> tuple[Block, dict[str, Statistics]]:
         return self._codec.encode_measured(batch)
