@@ -147,6 +147,34 @@ def test_a_pass_goes_on_in_both_processes_after_a_fork(held_pass):
     assert child.exitcode == 0
 
 
+def test_a_fork_lets_the_thread_that_it_waits_for_use_a_pool():
+    code = """
+import faulthandler, os, threading, types
+from tfshard.reader import read_ahead
+from concurrent.futures import ThreadPoolExecutor
+
+faulthandler.dump_traceback_later(20, exit=True)
+read_ahead.has_second_core = lambda: True
+is_forking, wait = threading.Event(), read_ahead.wait_for_threads
+read_ahead.wait_for_threads = lambda: (is_forking.set(), wait())
+
+def decode(block, number):
+    if number == 2:
+        is_forking.wait()
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(int, number).result()
+
+blocks = ((types.SimpleNamespace(nbytes=1 << 20), number) for number in range(4))
+decoded = read_ahead.decode_ahead(decode, blocks, None)
+next(decoded), next(decoded)
+if not os.fork():
+    os._exit(0)
+print(*decoded)
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, timeout=120)
+    assert done.stdout == b"2 3\n", done.stderr
+
+
 def test_a_pass_goes_on_where_no_thread_can_start(ds, monkeypatch):
     def refuse(_):
         raise RuntimeError("can't start new thread")

@@ -4,6 +4,7 @@ Each block has a thread of its own, which ends with it. So a pass that is paused
 no thread behind, and nothing has to be told to stop.
 """
 
+import concurrent.futures.thread  # noqa: F401 (see register_at_fork below)
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -92,6 +93,8 @@ def _before_fork() -> None:
     wait_for_threads()
 
 
+# The hook that was registered last runs first. That of thread pools blocks `submit` until the fork
+# is over, so it must be registered before this one, which may wait for a thread that submits.
 os.register_at_fork(
     before=_before_fork, after_in_parent=_starting.release, after_in_child=_starting.release
 )
