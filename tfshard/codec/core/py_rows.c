@@ -95,7 +95,7 @@ static size_t plain_item_size(PyObject *dtype) {
 }
 
 static PyObject *fill_rows(PyObject *Py_UNUSED(module), PyObject *args) {
-    if (!load_numpy()) Py_RETURN_FALSE;
+    if (!load_numpy()) return Py_NewRef(Py_False);
     PyObject *out, *offsets, *shapes, *ranks;
     Rows rows;
     int as_views;
