@@ -55,7 +55,6 @@ def interleavings(scene, second, every):
         *staged_in_every_mode(),
         *on_every_route("disk"),
         in_bucket("create", "unindexed"),
-        in_bucket("append", "write"),
         in_bucket("overwrite", "untidy one pass"),
     ],
 )

@@ -117,13 +117,16 @@ def test_a_job_commits_the_bytes_of_a_local_run_after_its_launcher_has_gone(clou
 
 def test_one_pass_into_a_bucket_gives_the_bytes_of_a_local_run(cloud, tmp_path):
     command = [*TFSHARD, "convert", "gs://data/tables", "-o", "gs://data/once", "--one-pass"]
-    launcher = cloud.network.start(*command, "--shard-size=32KB", "--", *cloud.beam("once"))
+    flags = ["--shard-size=32KB", "--json", "--", *cloud.beam("once")]
+    launcher = cloud.network.start(*command, *flags)
     assert cloud.work("once", launcher)["state"] == "DONE"
-    finish(launcher)
+    counters = json.loads(finish(launcher).stdout)["counters"]
     with watched_routes() as chosen:
-        tfshard.convert(cloud.tables, tmp_path / "here", one_pass=True, shard_size="32KB")
+        local = tfshard.convert(cloud.tables, tmp_path / "here", one_pass=True, shard_size="32KB")
     assert chosen == [Foresight.SAMPLE]
     assert contents(cloud.download("once")) == contents(tmp_path / "here")
+    expected = {"rows": ROWS, "records": ROWS, "shards": len(local.shards), "bytes": local.bytes}
+    assert counters.items() >= expected.items()
 
 
 def test_a_waiting_launcher_reports_the_counters_and_none_of_beams_log(cloud):
