@@ -1,11 +1,12 @@
-"""Every record of known shards reaches exactly one task, and little work is done twice."""
+"""Every record reaches exactly one task, and tasks are short and repeat little work."""
 
 from itertools import pairwise
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tfshard.writer.tasks import SegmentWork, tasks_for_known_cuts
+from tfshard.writer.tasks import SegmentWork, tasks_for_known_cuts, tasks_for_one_pass
 
 COUNTS = st.fixed_dictionaries({"a": st.integers(0, 30), "b": st.integers(0, 4)})
 
@@ -47,3 +48,28 @@ def test_tasks_are_many_and_repeat_little(segment_count, shard_count):
     repeated = sum(work.records["a"] for task in tasks for work in task.overrun)
     assert repeated <= 1000 * segment_count / 8
     assert len(tasks) >= min(segment_count, shard_count) // 9
+
+
+@pytest.mark.parametrize(("segment_bytes", "direct"), [(1 << 20, {"a", "b"}), (1 << 28, {"b"})])
+def test_a_shard_that_spans_another_split_makes_no_huge_task(segment_bytes, direct):
+    counts = [{"a": 1000}] * 400 + [{"b": 1000}] * 200 + [{"a": 1000}] * 400
+    segments = [SegmentWork((n, 0), segment_bytes, own) for n, own in enumerate(counts)]
+    shards = {"a": even_shards("a", 800_000, 701), "b": even_shards("b", 200_000, 175)}
+    tasks = list(tasks_for_known_cuts(segments, shards, 1 / 8))
+    assert all(set(task.cuts) == direct for task in tasks)
+    assert max(len(task.segments) for task in tasks) * segment_bytes < 8 << 30
+
+
+def test_one_huge_segment_is_no_reason_to_stage():
+    segments = [SegmentWork((0, 0), 1 << 40, {"a": 1000})]
+    [task] = tasks_for_known_cuts(segments, {"a": even_shards("a", 1000, 100)}, 1 / 8)
+    assert len(task.cuts["a"].shards) == 100
+
+
+@pytest.mark.parametrize("shares", [(1,), (0.6, 0.4), (0.8, 0.2), (0.7, 0.15, 0.15)])
+def test_one_pass_tasks_fill_whole_shards_of_every_split(shares):
+    segments = [SegmentWork((n, 0), 130) for n in range(1000)]
+    *tasks, _ = tasks_for_one_pass(segments, dict(zip("abc", shares, strict=False)), 1000, "0")
+    assert len(tasks) >= 15
+    for cuts in (cuts for task in tasks for cuts in task.cuts.values()):
+        assert cuts.expected_bytes == pytest.approx(round(cuts.expected_bytes, -3), rel=0.08)

@@ -1,7 +1,7 @@
 """Shares a job's segments out to WriteTasks, each of which writes whole shards of its own."""
 
 import math
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
@@ -13,6 +13,9 @@ from tfshard.writer.record_sizes import SegmentKey
 
 # A task keeps a shard open for each split, and is as long as its smallest split needs to fill one.
 _MOST_DIRECT_SPLITS, _LEAST_DIRECT_SHARE = 4, 1 / 16
+# One worker writes a shard, and a rerun starts it afresh. Staging shares out and keeps such work.
+MOST_INPUT_BYTES_PER_SHARD = 8 << 30
+_MOST_SPAN = 8  # times its even share of the input, past which a shard holds up the job
 _SIZE_TOLERANCE = 0.08  # of a one-pass task's shards, as they are estimated
 _MOST_INPUT_BYTES = 4 << 30  # of a one-pass task, even if it keeps too few rows to fill a shard
 
@@ -67,6 +70,16 @@ class _CutSplit:
         last = bisect_left(self.before, edge) - 1
         return last + (edge - self.before[last]) / (self.before[last + 1] - self.before[last])
 
+    def has_sprawling_shard(self, work_before: Sequence[int]) -> bool:
+        """Whether a shard spans so much input, as of other splits, that one task cannot take it."""
+        even_share = work_before[-1] / max(len(self._shards), 1)
+        most = max(MOST_INPUT_BYTES_PER_SHARD, _MOST_SPAN * even_share)
+        inner_segments = (
+            (bisect_right(self.before, first), bisect_left(self.before, stop) - 1)
+            for first, stop in pairwise(self._edges)
+        )
+        return any(work_before[stop] - work_before[start] > most for start, stop in inner_segments)
+
     def cuts(self, start: int, stop: int) -> KnownCuts:
         """Returns the shards whose first record lies in these segments."""
         shards = self._shards[self._next_shard(start) : self._next_shard(stop)]
@@ -81,11 +94,12 @@ def tasks_for_known_cuts(
     """Yields the tasks that write these shards, given by split as names with record counts.
 
     Where a shard spans two tasks' segments, both encode its last records. So a task goes on until
-    those are at most `most_waste` of its work.
+    those are at most `most_waste` of its work. A split that would make one far too long is staged.
     """
-    splits = [_CutSplit(split, own, segments) for split, own in shards.items()]
     sizes = [max(segment.size, 1) for segment in segments]
     work_before = [0, *accumulate(sizes)]
+    splits = [_CutSplit(split, own, segments) for split, own in shards.items()]
+    splits = [split for split in splits if not split.has_sprawling_shard(work_before)]
 
     def waste(stop: int) -> float:
         whole, share = divmod(max((split.reach(stop) for split in splits), default=stop), 1)
@@ -126,18 +140,17 @@ def tasks_for_one_pass(
     target: int,
     commit: str,
 ) -> Iterator[WriteTask]:
-    """Yields tasks that are each expected to fill a whole number of shards.
+    """Yields tasks that are each expected to fill a whole number of shards of each split.
 
     `growth` has, for each split that is not staged, its bytes on disk for a byte of input.
     """
-    least = min(growth.values(), default=0)
     work_before = [0, *accumulate(segment.size for segment in segments)]
 
     def fills_shards(start: int, stop: int) -> bool:
         work = work_before[stop] - work_before[start]
-        shards = work * least / target
-        is_even = abs(shards / max(round(shards), 1) - 1) <= _SIZE_TOLERANCE
-        return is_even or not growth or work >= max(_MOST_INPUT_BYTES, 32 * target)
+        counts = (work * rate / target for rate in growth.values())
+        are_even = all(abs(n / max(round(n), 1) - 1) <= _SIZE_TOLERANCE for n in counts)
+        return are_even or work >= max(_MOST_INPUT_BYTES, 32 * target)
 
     edges = [0]
     for stop in range(1, len(segments)):
