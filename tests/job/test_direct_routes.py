@@ -20,6 +20,7 @@ from tfshard.job.routes import Foresight
 from tfshard.pipelines.job import Job
 from tfshard.pipelines.launch import run_convert
 from tfshard.transforms import writing
+from tfshard.writer.formats.tfrecord import TFRecordShards
 
 SPLITS = [
     {},
@@ -181,6 +182,27 @@ def test_a_job_that_cannot_tell_its_cuts_is_staged(tmp_path, options, reason):
     with watched_routes() as chosen:
         steps.convert(source, tmp_path / "out", **options)
     assert chosen == [Foresight.NONE]
+
+
+@pytest.mark.parametrize("options", [{}, {"compression": "gzip"}])
+def test_files_that_data_from_memory_embeds_are_not_read_twice(tmp_path, options):
+    data = pa.table({"file": [str(text_file(tmp_path / "a.txt", "text"))]})
+    with watched_routes() as chosen:
+        tfshard.write(data, tmp_path / "out", embed="file", **options)
+    assert chosen == [Foresight.NONE]
+
+
+def test_sampling_data_from_memory_holds_few_of_its_records(tmp_path, monkeypatch):
+    flags = pa.table({f"answer_to_question_{n}": np.zeros(80_000, bool) for n in range(30)})
+    real, held, before = TFRecordShards.size_on_disk, [], pa.total_allocated_bytes()
+
+    def measure(self, block):
+        held.append(pa.total_allocated_bytes() - before)
+        return real(self, block)
+
+    monkeypatch.setattr(TFRecordShards, "size_on_disk", measure)
+    tfshard.write(flags.to_batches(2000), tmp_path / "out", compression="gzip")
+    assert max(held) < 30 << 20  # the one segment's records take 75 MB
 
 
 def test_files_whose_content_is_parsed_are_not_sized_from_the_listing(tmp_path):

@@ -15,10 +15,19 @@ from hypothesis import strategies as st
 
 import tfshard
 from support import steps
-from support.jobs import cli, columns, files_in, manifest_of, parquet, small_pieces, table
+from support.jobs import (
+    cli,
+    columns,
+    files_in,
+    manifest_of,
+    parquet,
+    small_pieces,
+    table,
+    text_file,
+)
 from support.routes import blobs, indexed
 from tfshard.checks.verify import verify
-from tfshard.errors import UsageError
+from tfshard.errors import DataError, UsageError
 from tfshard.sources.parquet.source import ParquetSource
 
 FORMATS = [{}, {"compression": "gzip"}, {"compression": "zlib"}, {"to": "parquet"}]
@@ -138,6 +147,14 @@ def test_a_transform_may_leave_nothing_of_the_sample(tmp_path, monkeypatch):
     source = parquet(tmp_path / "a.parquet", table(3000), row_group_size=500)
     tfshard.convert(source, tmp_path / "out", one_pass=True, transform=keep_the_ends)
     assert ids_by_split(tmp_path / "out") == {"train": [*range(300), *range(2701, 3000)]}
+
+
+def test_the_first_bad_row_is_reported_and_not_a_sampled_one(tmp_path, monkeypatch):
+    small_pieces(monkeypatch)
+    source = parquet(tmp_path / "a.parquet", table(3000), row_group_size=500)
+    schema = text_file(tmp_path / "s.yaml", "features: [{name: id, type: int8}]")
+    with pytest.raises(DataError, match="row 129, "):
+        tfshard.convert(source, tmp_path / "out", one_pass=True, schema=schema)
 
 
 def test_the_splits_of_a_dataset_are_kept(tmp_path):

@@ -14,11 +14,10 @@ from tfshard.job.context import JobContext
 from tfshard.job.encoding_plan import EncodingPlan
 from tfshard.job.survey import Segment
 from tfshard.schemas.widening import holds_binary
+from tfshard.writer.tasks import MOST_INPUT_BYTES_PER_SHARD
 
 # From here on a row costs little more than its bytes, so reading it again beats copying its record.
 _LARGE_ROW_BYTES = 16 << 10
-# One worker writes a shard, and a rerun starts it afresh. Staging shares out and keeps such work.
-_MOST_INPUT_BYTES_PER_SHARD = 8 << 30
 
 
 class Foresight(Enum):
@@ -67,7 +66,7 @@ def choose_route(
         return Route(Foresight.FILE_SIZES, "the files' sizes say where the shards end")
     if encoding.keeps_records and keeps_all_rows and not context.split_columns:
         return Route(Foresight.RECORD_SIZES, "the records keep their sizes")
-    if context.is_spooled:
+    if _is_staged_already(context):
         return Route(Foresight.SIZING_PASS, "the data is staged already")
     has_large_rows = size >= _LARGE_ROW_BYTES * max(encoding.layout.rows, 1)
     if has_large_rows and _is_cheap_to_read_twice(encoding, segments, output, context):
@@ -97,10 +96,14 @@ def _reasons_to_stage(encoding: EncodingPlan, size: int, context: JobContext) ->
         yield "only reading the embedded files tells which rows are bad"
     if format.depends_on_nulls:
         yield "the shards' column types depend on which columns have a null"
-    if options.num_shards and size > options.num_shards * _MOST_INPUT_BYTES_PER_SHARD:
+    if options.num_shards and size > options.num_shards * MOST_INPUT_BYTES_PER_SHARD:
         yield "so few shards would leave most workers idle"
-    if not (options.num_shards or format.keeps_size or context.is_spooled):
+    if not (options.num_shards or format.keeps_size or _is_staged_already(context)):
         yield "only the records can tell how well they compress"
+
+
+def _is_staged_already(context: JobContext) -> bool:
+    return context.is_spooled and not context.options.embed  # of whose files it has only paths
 
 
 def _follows_from_listing(

@@ -2,10 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 
 from tfshard.codec import Block
+from tfshard.errors import DataError
 from tfshard.format import names
 from tfshard.job.context import JobContext
 from tfshard.job.encode import SegmentEncoder
@@ -74,7 +76,9 @@ def forecast_segment(
     """Yields what the route needs to know of a segment, if anything."""
     if foresight is Foresight.SAMPLE:
         if is_sampled(segment.key, encoding.layout, context.options):
-            yield Forecast(segment.key, estimates=sample_segment(segment, encoding, context))
+            # Writing meets a bad row too, and reports the input's first, which this may not be.
+            with suppress(DataError):
+                yield Forecast(segment.key, estimates=sample_segment(segment, encoding, context))
     else:
         runs = RunFolder.of(attempt)
         sizes = record_sizes(segment, encoding, foresight, context, runs)
@@ -115,7 +119,7 @@ class _Planner:
         self._encoding, self._attempt, self._context = encoding, attempt, context
         self._positions = encoding.layout.segment_positions
         self._format = context.shard_format(encoding.mapping.schema)
-        self._encoded = lru_cache(1)(self._encode)
+        self._cursor: _RecordCursor | None = None
 
     def one_pass(self, split: str | None, segments: list[SegmentWork]) -> Iterator[WriteTask]:
         sizes: dict[str, float] = defaultdict(float)
@@ -165,13 +169,31 @@ class _Planner:
         ]
 
     def _blocks(self, ranges: ShardRanges[SizedPart]) -> Iterator[Block]:
+        """Encodes a sample of spooled data. Most samples lie after the one before."""
         for part, first, stop in ranges:
-            block = self._encoded(part.segment, part.split)
-            yield block.slice(part.first + first, part.first + stop)
+            segment, cursor = self._forecasts[part.segment].segment, self._cursor
+            assert segment
+            if not (cursor and cursor.is_before(part.segment, part.split, part.first + first)):
+                encoder = SegmentEncoder(segment, self._encoding, self._context, "sample")
+                cursor = self._cursor = _RecordCursor(part.segment, part.split, encoder)
+            yield from cursor.blocks(part.first + first, part.first + stop)
 
-    def _encode(self, key: SegmentKey, split: str) -> Block:
-        """Returns a split's records in one segment of spooled data, which is small."""
-        segment = self._forecasts[key].segment
-        assert segment
-        encoder = SegmentEncoder(segment, self._encoding, self._context, "sample")
-        return Block.concat(each.block for each in encoder if each.split == split)
+
+class _RecordCursor:
+    """Goes forward through one split's records in a segment, which may not all fit in memory."""
+
+    def __init__(self, segment: SegmentKey, split: str, encoder: SegmentEncoder) -> None:
+        self._place = segment, split
+        self._later = (each.block for each in encoder if each.split == split)
+        self._block, self._start = Block.empty(), 0
+
+    def is_before(self, segment: SegmentKey, split: str, record: int) -> bool:
+        return self._place == (segment, split) and self._start <= record
+
+    def blocks(self, first: int, stop: int) -> Iterator[Block]:
+        """Yields the records from `first` up to `stop`."""
+        while first < stop:
+            while (end := self._start + len(self._block)) <= first:
+                self._block, self._start = next(self._later), end
+            yield self._block.slice(first - self._start, min(stop, end) - self._start)
+            first = end
