@@ -65,7 +65,6 @@ def sweep(scene, faults):
         *on_every_route("disk", 2),
         # The other routes differ from these only in how they read their input.
         in_bucket("append", "unindexed"),
-        in_bucket("overwrite", "write"),
         in_bucket("create", "untidy one pass"),
     ],
 )
@@ -74,6 +73,11 @@ def test_a_reader_sees_one_whole_dataset_and_a_rerun_ends_the_same(tmp_path, pla
     # To die at a read leaves what dying at the next change does.
     faults = [(die, changes), (fail, lambda operation: True)]
     sweep(scene, [*faults, (lose_answer, changes)] if scene.remote else faults)
+
+
+@pytest.mark.full
+def test_data_from_memory_can_be_stopped_anywhere_on_its_way_to_a_bucket(tmp_path):
+    sweep(Scene(tmp_path, "gs", "create", "write"), [(die, changes)])
 
 
 def test_a_shuffled_and_compressed_job_with_a_bad_row_can_be_stopped_anywhere(tmp_path):

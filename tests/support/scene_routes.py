@@ -20,6 +20,7 @@ def cut_small(patch):
     patch.setattr("tfshard.job.spool._FILE_BYTES", 1)
     patch.setattr("tfshard.job.write_plan._MOST_WASTE", 1 / 2)
     patch.setattr("tfshard.writer.tasks._SIZE_TOLERANCE", 0.22)
+    patch.setattr("tfshard.writer.tasks._LEAST_DIRECT_SHARE", 1 / 4)  # one row of eight is staged
 
 
 def _pieces(ids):
@@ -106,7 +107,7 @@ class SceneRoute:
         if self.foresight is Foresight.NONE:
             assert not tasks
         elif several_tasks:
-            assert len(tasks) > 1 and all(task.cuts for task in tasks)
+            assert len(tasks) > 1 and all(task.cuts.keys() == {"train"} for task in tasks)
             assert any(len(task.segments) > 1 for task in tasks)
             assert self.foresight is Foresight.SAMPLE or any(task.overrun for task in tasks)
 
@@ -116,7 +117,7 @@ class SceneRoute:
         return [int(path.split("/")[-1].split(".")[0]) for path in table["path"].to_pylist()]
 
 
-_UNTIDY = {"compression": "gzip", "split_column": "part", "max_bad_rows": 3, "shard_size": 500}
+_UNTIDY = {"compression": "gzip", "split_column": "part", "max_bad_rows": 3, "shard_size": 450}
 ROUTES = {
     "staged": SceneRoute(Foresight.NONE, _one_csv, {"shard_size": 230}),
     "row counts": SceneRoute(Foresight.ROW_COUNTS, _csv_files, {"num_shards": 2}),
