@@ -16,7 +16,7 @@ from benchmarks.sections import SECTIONS, codec, conversion, need_peers
 from benchmarks.workers import ROOT
 
 _CACHE = Path.home() / ".cache" / "tfshard"
-_CHARTED = (codec.ENCODE, codec.DECODE, conversion.CONVERT, conversion.ONE_PASS)
+_CHARTED = (codec.ENCODE, codec.DECODE, codec.BATCHES, conversion.CONVERT, conversion.ONE_PASS)
 
 
 def _sections(text: str) -> list[str]:
