@@ -4,6 +4,7 @@ Generated from tfshard/options.py and pipelines/job.py by tests/support/generate
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from datetime import date
 from typing import Any, Literal, TypedDict
 
 from tfshard.options import StrPath
@@ -43,6 +44,8 @@ class ConvertKeywords(IndexKeywords, total=False):
     """The kind of record. Default: example."""
     format: str | None
     """The inputs' format, where it cannot be told."""
+    where: str | None
+    """Read only the rows that meet this, in SQL."""
     zip: StrPath | Sequence[StrPath] | None
     """Set this table beside the input, row by row."""
     embed: StrPath | Sequence[StrPath] | None
@@ -53,6 +56,14 @@ class ConvertKeywords(IndexKeywords, total=False):
     """Pass every Arrow batch through this function."""
     max_bad_rows: int | None
     """Set up to N bad rows aside instead of failing."""
+    as_of: int | str | date | None
+    """Read a Delta, Iceberg or BigQuery table as it was then."""
+    table: str | None
+    """The database's table."""
+    query: str | None
+    """Read this query's result from a database."""
+    partition_by: str | None
+    """Read a database in parallel, by ranges of this column."""
     null: StrPath | Sequence[StrPath] | None
     """Read this as a missing value."""
     delimiter: str | None

@@ -13,6 +13,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import UTC, date, datetime
 from difflib import get_close_matches
 from enum import StrEnum
 from typing import Any, Literal, Self
@@ -151,6 +152,28 @@ def _parse_encoding(value: str) -> str:
     return str(value)
 
 
+def _parse_sql(value: str) -> str:
+    if not isinstance(value, str) or not value.strip() or "\0" in value:
+        raise ValueError("some text")
+    return value.strip()
+
+
+def _parse_as_of(value: int | str | date) -> str:
+    text = str(value).strip()
+    if re.fullmatch(r"-?[0-9]{1,19}", text):  # Iceberg's snapshot ids have a sign
+        return str(int(text))
+    try:
+        time = datetime.fromisoformat(text)
+        return time.replace(tzinfo=time.tzinfo or UTC).astimezone(UTC).isoformat()
+    except (ValueError, OverflowError):
+        raise ValueError("a version such as 12, or a time such as 2026-01-31T18:00:00Z") from None
+
+
+def version_or_time(as_of: str) -> int | datetime:
+    """Returns what the parsed `as_of` option stands for. A time is in UTC."""
+    return datetime.fromisoformat(as_of) if "T" in as_of else int(as_of)
+
+
 def _parse_mapping(value: Mapping[str, Any]) -> dict[str, Any]:
     if not isinstance(value, Mapping):
         raise ValueError("a mapping")
@@ -163,6 +186,7 @@ class Topic(StrEnum):
     SHARDS = "Shards"
     COLUMNS = "Columns and types"
     INPUTS = "Inputs"
+    TABLES = "Databases and table formats"
     TEXT = "Text files"
     SPLITS = "Shuffling and splitting"
     EXISTING = "An existing dataset"
@@ -243,6 +267,9 @@ class Options:
     format: str | None = _choice(
         Topic.INPUTS, None, tuple(SOURCES), "The inputs' format, where it cannot be told."
     )
+    where: str | None = option(
+        Topic.INPUTS, None, _parse_sql, "CONDITION", "Read only the rows that meet this, in SQL."
+    )
     zip: tuple[str, ...] = _repeated(
         Topic.INPUTS, "FILE", "Set this table beside the input, row by row."
     )
@@ -261,6 +288,25 @@ class Options:
     )
     max_bad_rows: int = option(
         Topic.INPUTS, 0, integer_parser(0), "N", "Set up to N bad rows aside instead of failing."
+    )
+
+    as_of: str | None = option(
+        Topic.TABLES,
+        None,
+        _parse_as_of,
+        "VERSION|TIME",
+        "Read a Delta, Iceberg or BigQuery table as it was then.",
+    )
+    table: str | None = option(Topic.TABLES, None, _parse_sql, "NAME", "The database's table.")
+    query: str | None = option(
+        Topic.TABLES, None, _parse_sql, "SQL", "Read this query's result from a database."
+    )
+    partition_by: str | None = option(
+        Topic.TABLES,
+        None,
+        _parse_sql,
+        "COLUMN",
+        "Read a database in parallel, by ranges of this column.",
     )
 
     null: tuple[str, ...] = _repeated(Topic.TEXT, "MARKER", "Read this as a missing value.")
@@ -426,6 +472,7 @@ _EXCLUSIVE = [
     ("split", "split_column"),
     ("schema", "columns"),
     ("zip", "append"),
+    ("table", "query"),
 ]
 _REQUIRES = [("split_key", "split"), ("seed", "shuffle"), ("allow_duplicates", "append")]
 

@@ -54,7 +54,9 @@ SOURCES = {
     ),
 }
 # Those that --format does not take.
-INTERNAL_SOURCES = {"data": Registration("tfshard.sources.memory.spooled")}
+INTERNAL_SOURCES = {
+    "data": Registration("tfshard.sources.memory.spooled"),
+}
 
 
 @cache

@@ -12,6 +12,7 @@ Generated from tfshard/options.py and pipelines/job.py by tests/support/generate
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from datetime import date
 from typing import Any, Literal, TypedDict
 
 from tfshard.options import StrPath

@@ -31,13 +31,24 @@ class Shard(msgspec.Struct, frozen=True):
     compression: Compression = "none"
 
 
-class Inputs(msgspec.Struct, frozen=True):
+class Snapshot(msgspec.Struct, frozen=True):
+    """The state of a table or a database that a commit has read."""
+
+    table: str  # its URL, without credentials
+    format: str  # "delta", "iceberg", "bigquery", or a database's scheme
+    id: str  # the table's own id, which outlasts a move; "" if it has none
+    version: str | None  # what `--as-of` takes to read it again; None if nothing does
+    time: str | None  # in ISO 8601: when that version was made, or else when it was read
+
+
+class Inputs(msgspec.Struct, frozen=True, omit_defaults=True):
     """A manifest's summary of the inputs that its dataset was made from."""
 
     count: int
     digest: str
     rows: int
     lists: tuple[str, ...]  # files that name each input and its identity, one per commit
+    snapshots: tuple[Snapshot, ...] = ()  # in the order that they were read
 
 
 class BadRows(msgspec.Struct, frozen=True):

@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from tfshard.format.manifest import Snapshot
 from tfshard.sources.input_columns import InputColumns
 from tfshard.sources.input_file import InputFile
 from tfshard.sources.packed_inputs import compress, decompress, pack, unpack
@@ -40,6 +41,7 @@ class InputChunk:
     packed_text: bytes  # for the digest: a JSON array for each file, with separators
     packed_lengths: bytes  # of those arrays
     list_member: bytes = b""  # its gzip member of the commit's list of inputs, if that is made yet
+    snapshots: tuple[Snapshot, ...] = ()
 
     @classmethod
     def of(cls, inputs: InputColumns, list_member: bytes = b"") -> Self:
@@ -55,6 +57,7 @@ class InputChunk:
             compress(_SEPARATOR.decode().join(arrays).encode()),
             compress(np.fromiter(map(len, arrays), np.int32, len(arrays)).tobytes()),
             list_member,
+            tuple(dict.fromkeys(filter(None, inputs.snapshots))),
         )
 
     @property

@@ -13,7 +13,7 @@ import msgspec
 from tfshard.errors import NotFoundError
 from tfshard.format import ownership
 from tfshard.format.commits import digest_of, read_current
-from tfshard.format.manifest import Inputs, Shard
+from tfshard.format.manifest import Inputs, Shard, Snapshot
 from tfshard.format.names import inputs_path
 from tfshard.job.context import JobContext
 from tfshard.job.file_groups import FileGroup, group_inputs, partition_bytes_for
@@ -93,15 +93,21 @@ class InputList:
         self.count = self.bytes = 0
         self.formats: set[str] = set()
         self.splits: dict[str | None, None] = {}  # in order
+        snapshots: dict[Snapshot, None] = {}
         digest = InputDigest()
         for chunk in chunks:
             digest.add(chunk)
+            snapshots |= dict.fromkeys(chunk.snapshots)
             self.count += chunk.count
             self.bytes += chunk.total_bytes
             for run in chunk.kinds:
                 self.formats.add(run.format)
                 self.splits[run.split] = None
+        self.snapshots = tuple(snapshots)
         self.digest = digest.hexdigest()
+        # A table's columns may change while its files do not.
+        if versions := [f"{each.id} {each.version}" for each in snapshots if each.id]:
+            self.digest = digest_of(self.digest, *versions)
 
     def __iter__(self) -> Iterator[InputFile]:
         return chain.from_iterable(chunk.columns() for chunk in self._chunks)
@@ -240,7 +246,7 @@ def start_job(
     warnings += unused_option_warnings(listing.formats, previous, context) if listing.count else []
     if output and manifest and options.overwrite:
         warnings += ownership.link_warnings(output, ownership.written(manifest))
-    described = Inputs(listing.count, listing.digest, 0, ())
+    described = Inputs(listing.count, listing.digest, 0, (), listing.snapshots)
     started = JobStart(None, described, tuple(warnings), history=history)
     if previous:
         started = replace(

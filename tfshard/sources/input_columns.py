@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Self, overload
 
 from tfshard import storage
+from tfshard.format.manifest import Snapshot
 from tfshard.sources.input_file import InputFile
 from tfshard.storage import FileInfo
 
@@ -22,6 +23,8 @@ class InputColumns(Sequence[InputFile]):
     splits: list[str | None] = field(default_factory=list)
     tables: list[int] = field(default_factory=list)
     aliases: list[tuple[str, str] | None] = field(default_factory=list)
+    snapshots: list[Snapshot | None] = field(default_factory=list)
+    details: list[object] = field(default_factory=list)
 
     @classmethod
     def of(cls, inputs: Sequence[InputFile]) -> Self:
@@ -37,6 +40,8 @@ class InputColumns(Sequence[InputFile]):
             [each.split for each in inputs],
             [each.table for each in inputs],
             [each.alias for each in inputs],
+            [each.snapshot for each in inputs],
+            [each.detail for each in inputs],
         )
 
     def __len__(self) -> int:
@@ -54,7 +59,7 @@ class InputColumns(Sequence[InputFile]):
 
     def __iter__(self) -> Iterator[InputFile]:
         rest = self.formats, self.names, self.splits, self.tables, self.aliases
-        return map(InputFile, self.files(), *rest)
+        return map(InputFile, self.files(), *rest, self.snapshots, self.details)
 
     def __add__(self, other: "InputColumns") -> "InputColumns":
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)

@@ -3,6 +3,7 @@
 import msgspec
 
 from tfshard import storage
+from tfshard.format.manifest import Snapshot
 from tfshard.storage import FileInfo
 
 Identity = tuple[str, int, str]  # URL, size, version
@@ -16,7 +17,9 @@ class InputFile(msgspec.Struct, frozen=True, array_like=True, gc=False):
     name: str = ""  # below the folder that was given; only for a folder of small files
     split: str | None = None  # its split in the dataset that it comes from
     table: int = 0  # 1 and up: the --zip table that it belongs to
-    alias: tuple[str, str] | None = None  # a URL and version made from spooled data's content
+    alias: tuple[str, str] | None = None  # the URL and version to know it by, if not its own
+    snapshot: Snapshot | None = None  # of the table that it is a part of
+    detail: object = None  # what its source needs beside the file, such as a table's log entry
 
     @property
     def identity(self) -> Identity:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, fields
 import pyarrow as pa
 
 from tfshard.schemas import Feature, Schema
+from tfshard.sources.where.conditions import Condition
 from tfshard.storage import Store
 
 
@@ -36,6 +37,8 @@ class ReadOptions:
     store: Store = field(default_factory=Store)
     text: TextOptions = TextOptions()
     columns: frozenset[str] | None = None  # the others need not be typed or read
+    # As parsed. A source may leave out rows that cannot meet it; the job drops all others.
+    where: Condition | None = None
     # Types fixed by a schema file or an earlier commit. Text is parsed straight into these, and
     # records are decoded as these; a format with types of its own may ignore them.
     wanted: Schema | None = None

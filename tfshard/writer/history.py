@@ -33,7 +33,13 @@ def with_history(manifest: Manifest, history: History) -> Manifest:
     options = manifest.options | history.options
     return msgspec.structs.replace(
         manifest,
-        inputs=Inputs(old.count + new.count, digest, old.rows + new.rows, old.lists + new.lists),
+        inputs=Inputs(
+            old.count + new.count,
+            digest,
+            old.rows + new.rows,
+            old.lists + new.lists,
+            old.snapshots + new.snapshots,
+        ),
         options={name: value for name, value in options.items() if value is not None},
         bad_rows=BadRows(old_bad.count + new_bad.count, old_bad.files + new_bad.files),
         warnings=(*earlier, *manifest.warnings),
