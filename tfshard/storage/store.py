@@ -4,6 +4,7 @@ import builtins
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from types import MappingProxyType
 from typing import Any
 
 from tfshard.errors import StorageError, UsageError
@@ -35,6 +36,11 @@ class Store:
 
     def __repr__(self) -> str:
         return "Store()"  # the options may hold credentials
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        """The storage options, for a library that has a client of its own."""
+        return MappingProxyType(self._options)
 
     def stat(self, url: str) -> FileInfo | None:
         """Returns a file's size and version, or None for a missing file or a folder."""
