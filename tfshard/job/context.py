@@ -22,6 +22,8 @@ from tfshard.schemas.widening import widen
 from tfshard.sources.read_options import TEXT_OPTIONS, ReadOptions, TextOptions
 from tfshard.sources.registered import source_named
 from tfshard.sources.source import RecordSource
+from tfshard.sources.where.conditions import Condition
+from tfshard.sources.where.parsing import parse_condition
 from tfshard.storage import Store
 from tfshard.storage.urls import display_url
 from tfshard.writer.formats.shard_format import ShardFormat, shard_format_named
@@ -44,12 +46,14 @@ class JobContext:
     encoded_as: Schema | None = None  # of records that come straight from EncodeRecords
     is_spooled: bool = False  # the inputs are data from memory, in staging files
     sizes_only: bool = False  # as in ReadOptions
+    where: Condition | None = None  # --where, as parsed
 
     @classmethod
     def of(cls, given: Options, workers: int = 1, listener: ProgressListener | None = None) -> Self:
         """Loads what the options name, and computes the digest by which the job is known again."""
         store = StoreWithSettings(given.storage_options)
         options = Options(**{name: getattr(given, name) for name in Options.declared()})
+        where = None if options.where is None else parse_condition(options.where)
         declared = transform = None
         contents = []
         if options.schema:
@@ -71,9 +75,8 @@ class JobContext:
         text = json.dumps([options.recorded(), contents], sort_keys=True)
         digest = hashlib.sha256(text.encode()).hexdigest()
         local = Monitor(listener), LocalWorkers(workers), RunState()
-        return cls(
-            options, store, *local, declared, transform, zipped, digest, given.storage_options
-        )
+        loaded = declared, transform, zipped
+        return cls(options, store, *local, *loaded, digest, given.storage_options, where=where)
 
     def advance(self, stage: str, amount: int) -> None:
         """Reports finished work, or raises StoppedError if another step has failed."""
@@ -97,6 +100,11 @@ class JobContext:
             return options.columns or None
         chosen = [e.column for e in self.declared.entries] if self.declared else options.columns
         return tuple(dict.fromkeys([*chosen, *self.split_columns])) if chosen else None
+
+    @property
+    def pushed_where(self) -> Condition | None:
+        """The condition by which a source may leave rows out. With --zip, all must line up."""
+        return None if self.options.zip else self.where
 
     @property
     def may_keep_records(self) -> bool:
@@ -160,6 +168,7 @@ class JobContext:
             self.store,
             TextOptions(**{name: getattr(options, name) for name in TEXT_OPTIONS}),
             columns=None if needed is None else frozenset(needed),
+            where=self.pushed_where,
             wanted=Schema(tuple(wanted.values()), record) if wanted else None,
             encoded_as=self.encoded_as,
             keeps_encoded_types=self._keeps_encoded_types(previous),

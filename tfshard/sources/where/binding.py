@@ -1,0 +1,99 @@
+"""Fits a parsed condition to a schema: checks its columns, and gives its values their types."""
+
+from collections.abc import Collection
+from difflib import get_close_matches
+
+import pyarrow as pa
+
+from tfshard.errors import UsageError, quoted
+from tfshard.sources.where.column_values import UnfitValueError, neighbours
+from tfshard.sources.where.comparable import ValueKind, common_type, kind_of
+from tfshard.sources.where.conditions import (
+    NEVER,
+    AllOf,
+    AnyOf,
+    ColumnComparison,
+    Comparison,
+    Condition,
+    IsIn,
+    IsNull,
+    columns_in,
+    tests_in,
+)
+
+_NAMES_SHOWN = 10
+
+
+def bind(condition: Condition, schema: pa.Schema, owner: str) -> Condition:
+    """Returns the condition with each value as a pa.Scalar of its column's `comparable_type`.
+
+    A value that the type cannot hold is folded away: on integers, x > 1.5 becomes x >= 2, and
+    x = 1.5 becomes NEVER. Raises UsageError, which names `owner`, for a column that `schema` lacks
+    or a value of the wrong kind.
+    """
+    check_columns(condition, schema.names, owner)
+    names = schema.names
+    fields = {name: schema.field(names.index(name)) for name in columns_in(condition)}
+    return _bound(condition, fields, owner)
+
+
+def check_columns(condition: Condition, names: Collection[str], owner: str) -> None:
+    """Raises UsageError if the condition names a column that is not among `names`."""
+    for name in columns_in(condition):
+        if name in names:
+            continue
+        by_lower_case = {known.lower(): known for known in names}
+        compared = (t.other for t in tests_in(condition) if isinstance(t, ColumnComparison))
+        if near := get_close_matches(name.lower(), by_lower_case, 1):
+            advice = f"Did you mean {quoted(by_lower_case[near[0]])}?"
+        else:
+            shown = ", ".join(map(quoted, list(names)[:_NAMES_SHOWN])) or "none"
+            advice = f"Its columns are {shown}{', ...' if len(names) > _NAMES_SHOWN else '.'}"
+        if name in compared:
+            advice += f" If it is text, write it in single quotes: '{quoted(name)[1:-1]}'."
+        raise UsageError(f"--where names the column {quoted(name)}, which {owner} lacks. {advice}")
+
+
+def _bound(condition: Condition, fields: dict[str, pa.Field], owner: str) -> Condition:
+    if isinstance(condition, AllOf | AnyOf):
+        return type(condition)(tuple(_bound(part, fields, owner) for part in condition.parts))
+    if isinstance(condition, IsNull):
+        return condition
+    if any(kind_of(fields[name].type) is ValueKind.NULL for name in columns_in(condition)):
+        return NEVER
+    field = fields[condition.column]
+    place = f"--where: the column {quoted(field.name)} of {owner}"
+    if isinstance(condition, ColumnComparison):
+        other = fields[condition.other]
+        if common_type(field.type, other.type) is None:
+            raise UsageError(
+                f"{place} ({field.type}) cannot be compared with "
+                f"{quoted(other.name)} ({other.type})."
+            )
+        return condition
+    try:
+        if isinstance(condition, IsIn):
+            return _bound_list(condition, field)
+        return _bound_comparison(condition, field)
+    except UnfitValueError as error:
+        raise UsageError(f"{place} {error}") from None
+
+
+def _bound_list(test: IsIn, field: pa.Field) -> Condition:
+    found = (neighbours(value, field) for value in test.values)
+    if exact := tuple(below for below, above in found if below is above):
+        return IsIn(test.column, exact, test.negated)
+    return IsNull(test.column, negated=True) if test.negated else NEVER
+
+
+def _bound_comparison(test: Comparison, field: pa.Field) -> Condition:
+    below, above = neighbours(test.value, field)
+    if below is above:
+        return Comparison(test.column, test.operator, below)
+    if test.operator == "<>":
+        return IsNull(test.column, negated=True)
+    if test.operator in ("<", "<=") and below is not None:
+        return Comparison(test.column, "<=", below)
+    if test.operator in (">", ">=") and above is not None:
+        return Comparison(test.column, ">=", above)
+    return NEVER

@@ -1,0 +1,83 @@
+"""Finds the rows of a batch that meet a bound condition."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from tfshard.sources.where.comparable import common_type, comparable, in_common_type
+from tfshard.sources.where.conditions import (
+    AllOf,
+    AnyOf,
+    Comparison,
+    Condition,
+    IsIn,
+    IsNull,
+    Operator,
+    columns_in,
+)
+
+Mask = NDArray[np.bool_]
+
+_KERNELS = {
+    "=": "equal",
+    "<>": "not_equal",
+    "<": "less",
+    "<=": "less_equal",
+    ">": "greater",
+    ">=": "greater_equal",
+}
+
+
+def matching_rows(bound: Condition, batch: pa.RecordBatch | pa.Table) -> Mask:
+    """Returns whether each row meets a condition that was bound to the batch's schema."""
+    columns = {name: comparable(batch.column(name)) for name in columns_in(bound)}
+    return _matching(bound, columns, batch.num_rows)
+
+
+def compared(left: pa.Array, operator: Operator, right: pa.Array | pa.Scalar) -> pa.Array:
+    """Compares values of one type. NaN equals itself and is the greatest, and null gives null."""
+    result = pc.call_function(_KERNELS[operator], [left, right])
+    if not pa.types.is_floating(left.type):
+        return result
+    nans = [pc.is_nan(left), pc.is_nan(right)]
+    return pc.if_else(pc.or_(*nans), pc.call_function(_KERNELS[operator], nans), result)
+
+
+def as_mask(truths: pa.Array, unknown: bool = False) -> Mask:
+    """Returns Arrow's bools as NumPy's, with `unknown` for each null."""
+    mask: Mask = truths.fill_null(unknown).to_numpy(zero_copy_only=False)
+    return mask
+
+
+def _matching(condition: Condition, columns: Mapping[str, pa.Array], count: int) -> Mask:
+    # A condition has no NOT, so SQL's "unknown" can count as false from the start.
+    if isinstance(condition, AllOf | AnyOf):
+        join = np.logical_and if isinstance(condition, AllOf) else np.logical_or
+        mask = np.full(count, isinstance(condition, AllOf))
+        for part in condition.parts:
+            join(mask, _matching(part, columns, count), out=mask)
+        return mask
+    column = columns[condition.column]
+    if isinstance(condition, IsNull):
+        return as_mask(column.is_valid() if condition.negated else column.is_null())
+    if isinstance(condition, Comparison):
+        return as_mask(compared(column, condition.operator, condition.value))
+    if isinstance(condition, IsIn):
+        found = _is_in(column, pa.array(condition.values, condition.values[0].type))
+        return ~found & as_mask(column.is_valid()) if condition.negated else found
+    other = columns[condition.other]
+    type = common_type(column.type, other.type)
+    left, right = in_common_type(column, type), in_common_type(other, type)
+    return as_mask(compared(left, condition.operator, right))
+
+
+def _is_in(column: pa.Array, values: pa.Array) -> Mask:
+    if not pa.types.is_floating(column.type):
+        return as_mask(pc.is_in(column, values))
+    # is_in goes by a float's bits, which differ between the two zeros, and among NaNs.
+    zero = pa.scalar(0, column.type)
+    found = as_mask(pc.is_in(pc.add(column, zero), pc.add(values, zero)))
+    return found | as_mask(pc.is_nan(column)) if as_mask(pc.is_nan(values)).any() else found
