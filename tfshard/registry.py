@@ -56,6 +56,7 @@ SOURCES = {
 # Those that --format does not take.
 INTERNAL_SOURCES = {
     "data": Registration("tfshard.sources.memory.spooled"),
+    "lake": Registration("tfshard.sources.lake.source"),
 }
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.feather as feather
+import pyarrow.parquet as pq
 import pytest
 
 import tfshard
@@ -23,6 +24,7 @@ from tfshard.job.table_survey import merge_surveys, survey_of_group
 from tfshard.options import Options
 from tfshard.sources.input_columns import InputColumns
 from tfshard.sources.input_file import InputFile
+from tfshard.sources.lake.table import LiveFile, LoggedFile
 from tfshard.sources.registered import source_named
 from tfshard.storage import Store
 from tfshard.transforms.merging import _Merge
@@ -84,11 +86,20 @@ WRITERS = {
     "arrow": lambda chance, path: feather.write_feather(some_table(chance), path),
     "tfrecord": record_file,
     "npy": npy_file,
+    "lake": lambda chance, path: parquet(path, some_table(chance)),
 }
 
 
+def input_file(path, format):
+    """A file of the format "lake" is the one file of a table."""
+    file, detail = Store().stat(str(path)), None
+    if format == "lake":
+        detail = LoggedFile(pq.read_schema(path), LiveFile(file.url, file.size))
+    return InputFile(file, format, detail=detail)
+
+
 def surveyed_groups(paths, format, context, files_in_group, partition_bytes=1500):
-    inputs = [InputFile(Store().stat(str(path)), format) for path in paths]
+    inputs = [input_file(path, format) for path in paths]
     options = context.read_options(format)
     groups = [
         FileGroup(at, InputColumns.of(inputs[at : at + files_in_group]), partition_bytes)
@@ -154,6 +165,7 @@ WIDE_WRITERS = {
     "csv": lambda frame, path: frame.to_csv(path, index=False),
     "json": lambda frame, path: frame.to_json(path, orient="records", lines=True),
     "parquet": lambda frame, path: frame.to_parquet(path),
+    "lake": lambda frame, path: frame.to_parquet(path),
     "tfrecord": lambda frame, path: unindexed(path, pa.Table.from_pandas(frame.fillna("y"))),
 }
 
