@@ -20,7 +20,7 @@ from tfshard.job.context import JobContext
 from tfshard.job.history.input_lists import list_member
 from tfshard.job.input_chunks import InputChunk, in_columns
 from tfshard.job.spool import Spool
-from tfshard.job.start import own_output, reporting_progress
+from tfshard.job.start import own_output, reporting_progress, table_request
 from tfshard.sources.listing.choosing import NeedsWholeListError
 from tfshard.sources.listing.inputs import InputLister, ListingPart
 from tfshard.sources.packed_inputs import pack
@@ -136,7 +136,8 @@ def _run(task: ListingTask, context: JobContext) -> list[ListedPart | ListingTas
     if task.position and token != setup.token:
         raise NeedsWholeListError
     work_limit, most_tasks = ROUNDS[len(task.position)]
-    lister = InputLister(context.store, options.format, own, work_limit, setup.split_root)
+    tables = table_request(context)
+    lister = InputLister(context.store, options.format, own, work_limit, setup.split_root, tables)
     inputs = reporting_progress(lister.inputs_of(task.part), context)
     shards: list[Shard] = []
     if own and own.manifest and options.overwrite:

@@ -10,7 +10,7 @@ from typing import Self
 
 import msgspec
 
-from tfshard.errors import NotFoundError
+from tfshard.errors import NotFoundError, UsageError
 from tfshard.format import ownership
 from tfshard.format.commits import digest_of, read_current
 from tfshard.format.manifest import Inputs, Shard, Snapshot
@@ -29,11 +29,14 @@ from tfshard.job.history.rewriting import (
 from tfshard.job.input_chunks import InputChunk, InputDigest, in_columns
 from tfshard.job.input_warnings import repeated_file_warnings, unused_option_warnings
 from tfshard.job.output import claim_output, holds_result
+from tfshard.options import version_or_time
 from tfshard.schemas import Schema
 from tfshard.sources.input_file import InputFile
 from tfshard.sources.listing.inputs import list_inputs
+from tfshard.sources.listing.lake_tables import TableRequest
 from tfshard.sources.listing.own_output import OwnOutput
 from tfshard.sources.registered import source_named
+from tfshard.sources.where.parsing import parse_condition
 from tfshard.storage import Store
 from tfshard.storage.urls import display_url
 from tfshard.writer import commit
@@ -135,8 +138,31 @@ def find_inputs(
     """Streams the files that the paths name, without the job's own output."""
     own, _ = own_output(output, context)
     check = overwrite_check(paths, own, context)
-    inputs = list_inputs(context.store, paths, context.options.format, own, warnings, check)
+    format, tables = context.options.format, table_request(context)
+    inputs = list_inputs(context.store, paths, format, own, warnings, check, tables)
     yield from reporting_progress(inputs, context)
+
+
+def table_request(context: JobContext) -> TableRequest:
+    """Returns what a listing must know to read this job's Delta and Iceberg tables."""
+    options = context.options
+    as_of = version_or_time(options.as_of) if options.as_of else None
+    # Zipped rows are matched by position, so none may be left out before that.
+    where = parse_condition(options.where) if options.where and not context.zipped else None
+    return TableRequest(as_of, where, may_lack_columns=bool(context.declared or options.append))
+
+
+def _refusing_idle_as_of(inputs: Iterable[InputFile]) -> Iterator[InputFile]:
+    """Passes on the inputs of a job with --as-of, one of which must have a past."""
+    has_snapshot = False
+    for input in inputs:
+        has_snapshot |= input.snapshot is not None
+        yield input
+    if not has_snapshot:
+        raise UsageError(
+            "--as-of needs a Delta, Iceberg or BigQuery table, and no input is read as one. Leave "
+            "it out, or give a table without --format."
+        )
 
 
 def own_output(output: str | None, context: JobContext) -> tuple[OwnOutput | None, str | None]:
@@ -175,9 +201,10 @@ def _with_zipped(
 ) -> Iterator[InputFile]:
     """Streams the inputs, and then the files of each --zip table."""
     yield from inputs
+    request = table_request(context)
     for table, path in enumerate(context.zipped, 1):
         splits = set()
-        for input in list_inputs(context.store, [path], None, own, warnings):
+        for input in list_inputs(context.store, [path], None, own, warnings, tables=request):
             splits.add(input.split)
             yield msgspec.structs.replace(input, table=table)
         if len(splits) > 1:
@@ -236,6 +263,8 @@ def start_job(
     previous = manifest if options.append else None
     if context.zipped:
         inputs = _with_zipped(inputs, own, context, warnings)
+    if options.as_of and not (isinstance(inputs, InputList) and inputs.snapshots):
+        inputs = _refusing_idle_as_of(inputs)
     try:
         listing, history = _select_inputs(inputs, own, context, warnings)
     except NotFoundError:  # an overwrite removes the lists that an append reads

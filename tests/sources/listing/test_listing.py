@@ -58,7 +58,7 @@ def test_a_folder_that_the_pattern_names_is_entered(tmp_path, pattern):
         ("metadata/v1.metadata.json", "Iceberg"),
     ],
 )
-def test_a_whole_table_with_a_log_is_refused(tmp_path, log, kind, pattern):
+def test_a_folder_that_holds_a_table_with_a_log_is_refused(tmp_path, log, kind, pattern):
     with pytest.raises(tfshard.TfshardError, match=f"{kind} table"):
         listed(tmp_path, ["t/data/a.parquet", f"t/{log}"], pattern)
 

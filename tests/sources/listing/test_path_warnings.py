@@ -18,14 +18,14 @@ def in_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def warnings_of(names, *paths):
+def warnings_of(names, *paths, format=None):
     for name in names:
         if name.endswith(".tfrecord"):
             write(Path(name), [example(id=1)])
         else:
             text_file(Path(name), "a\n1\n")
     warnings = []
-    assert list(list_inputs(Store(), list(map(normalize, paths or names)), None, None, warnings))
+    assert list(list_inputs(Store(), list(map(normalize, paths or names)), format, None, warnings))
     return " ".join(warnings)
 
 
@@ -36,12 +36,13 @@ def warnings_of(names, *paths):
 def test_reading_part_of_a_table_with_a_log_warns(path, log, kind):
     os.symlink("t/data", "link")
     names = ["t/a.parquet", "t/data/day=1/a.parquet", f"t/{log}"]
-    assert f"/t is a {kind} table, and its files are read without" in warnings_of(names, path)
+    warnings = warnings_of(names, path, format="parquet" if kind == "Delta" else None)
+    assert f"/t is a {kind} table, and its files are read without" in warnings
 
 
 def test_reading_an_iceberg_tables_data_folder_warns():
     names = ["t/data/a.parquet", "t/metadata/v1.metadata.json", "u/data/a.parquet", "u/metadata/x"]
-    assert "/t is an Iceberg table" in warnings_of(names, "t/data")
+    assert "/t is an Iceberg table" in warnings_of(names, "t/data", format="parquet")
     assert warnings_of(names, "u/data") == ""
 
 

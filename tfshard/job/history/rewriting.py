@@ -121,7 +121,8 @@ def lost_history_warnings(
     inputs: Iterable[InputFile], store: Store, output: str, manifest: Manifest
 ) -> list[str]:
     """Warns if data from memory, perhaps the dataset's own rows, replaces a dataset of files."""
-    if not any(input.alias for input in islice(inputs, 1)) or is_adopted(manifest):
+    is_from_memory = any(input.alias and not input.snapshot for input in islice(inputs, 1))
+    if not is_from_memory or is_adopted(manifest):
         return []
     with suppress(DataError, NotFoundError):  # an overwrite is also how a damaged one is mended
         for url, _, _ in islice(read_seen_inputs(store, output, manifest), 1):

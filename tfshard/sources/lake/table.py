@@ -56,6 +56,11 @@ class LakeTable(ABC):
     snapshot: Snapshot
     schema: pa.Schema  # in the types that its rows are read as
 
+    @property
+    def folder(self) -> str:
+        """The table's folder, spelt as in the URLs of the live files that lie below it."""
+        return self.snapshot.table
+
     @abstractmethod
     def live_files(self, where: Condition | None) -> Iterator[LiveFile]:
         """Streams the files in a fixed order. It may leave out those that fail a bound `where`."""

@@ -23,7 +23,7 @@ from tfshard.sources.listing.folder_formats import (
     may_be_sidecar,
     may_be_table,
 )
-from tfshard.sources.listing.table_logs import refuse_iceberg_log
+from tfshard.sources.listing.table_logs import DATA_FORMAT, refuse_iceberg_log
 from tfshard.storage import FileInfo, Store
 from tfshard.storage.urls import display_url
 from tfshard.tfrecord import discover
@@ -183,7 +183,7 @@ class FileChooser:
             by_name = None if registered in ignored else registered
             if name.startswith((".", "~$")) or (by_name is None and _CLUTTER.fullmatch(name)):
                 continue
-            refuse_iceberg_log(file.url)
+            refuse_iceberg_log(file.url, self.root if self.format == DATA_FORMAT else None)
             is_manifest = name == MANIFEST_NAME and formats & _TABLE_SHARD_FORMATS
             if is_manifest and (folder := storage.parent(file.url)) != self.root:
                 self._warn(f"{quoted(self._below(folder))} is an earlier output, and is read too.")

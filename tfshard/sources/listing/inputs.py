@@ -17,7 +17,9 @@ from tfshard.reader.shard_reader import locate_file, missing_shard
 from tfshard.registry import SMALL_FILES
 from tfshard.sources.detection import format_of
 from tfshard.sources.input_file import InputFile
+from tfshard.sources.lake.finding import is_in_catalog
 from tfshard.sources.listing.choosing import FileChooser, FolderRules
+from tfshard.sources.listing.lake_tables import TableLister, TableRequest
 from tfshard.sources.listing.notes import FolderNotes, ListingNotes
 from tfshard.sources.listing.own_output import OutputSkipper, OwnOutput, SkippedFiles
 from tfshard.sources.listing.split_names import SplitNameCheck
@@ -45,12 +47,13 @@ def list_inputs(
     output: OwnOutput | None,
     warnings: list[str],
     replacement: ListingCheck | None = None,
+    tables: TableRequest | None = None,
 ) -> Iterator[InputFile]:
     """Yields the input files of each path in turn, and adds what it passes over to `warnings`.
 
     `paths` is read more than once. `replacement` is for a job that overwrites a dataset.
     """
-    lister = InputLister(store, format, output)
+    lister = InputLister(store, format, output, tables=tables)
     for each in lister.inputs_of(paths):
         if replacement:
             replacement.add(each)
@@ -85,6 +88,7 @@ class InputLister:
         output: OwnOutput | None,
         work_limit: float | None = None,
         split_root: str | None = None,
+        tables: TableRequest | None = None,
     ) -> None:
         self._store, self._format, self._output = store, format, output
         self._is_partial = work_limit is not None
@@ -94,6 +98,8 @@ class InputLister:
         self.notes = ListingNotes(SplitNameCheck(split_root) if split_root else None)
         self._walk: Walk | None = None
         self._may_have_links = False
+        is_first = split_root is None
+        self._tables = TableLister(store, format, output, tables or TableRequest(), is_first)
 
     @property
     def may_have_links(self) -> bool:
@@ -109,7 +115,7 @@ class InputLister:
                 each = shard
             # Of a small file, these checks heed only the folder.
             before, head = head, each.name and each.file.url.rpartition("/")[0]
-            if not head or head != before or "?" in each.file.url:
+            if not each.snapshot and (not head or head != before or "?" in each.file.url):
                 assert notes.split_names
                 folder = storage.parent(each.file.url)
                 notes.table_logs.add(each, folder)
@@ -125,24 +131,32 @@ class InputLister:
         return parts + [paths[start : start + step] for start in range(0, len(paths), step)]
 
     def _of_paths(self, paths: Iterable[str]) -> Iterator[InputFile]:
-        store, notes = self._store, self.notes
+        store, notes, tables = self._store, self.notes, self._tables
         for done, (path, file) in enumerate(stat_all(store, paths), 1):
             found: Iterable[InputFile]
-            if file:
-                root = storage.parent(path)
-                found = [_named_input(store, file, self._format, self._output)]
+            if is_in_catalog(path):
+                root, found = path, tables.of_catalog(path)
+            elif file:
+                root, found = storage.parent(path), tables.of_metadata(file) or self._of_file(file)
                 self._may_have_links = True
             elif (is_folder := store.is_folder(path)) or storage.has_magic(path):
                 root = path if is_folder else discover.glob_root(path)
-                found = self._of_folder(path, root)
+                found = tables.of_folder(path, root) or self._of_folder(path, root)
             else:
                 raise NotFoundError(f"{display_url(path)}: no such file or folder. Check the path.")
             notes.split_names = notes.split_names or SplitNameCheck(_common_folder(paths) or root)
+            if tables.has_tables:  # a later path may concern the same snapshot
+                self._work_left = math.inf
             yield from found
             self._work_left -= 1
             if self._work_left <= 0:
                 self._left_paths = list(islice(paths, done, None))
                 return
+        yield from tables.finish(notes.table_warnings)
+
+    def _of_file(self, file: FileInfo) -> Iterable[InputFile]:
+        named = _named_input(self._store, file, self._format, self._output)
+        return self._tables.of_file(named) or [named]
 
     def _of_folder(self, path: str, root: str) -> Iterator[InputFile]:
         """Yields the inputs of a folder or glob, which starts in `root`."""
@@ -230,11 +244,15 @@ def _named_input(
 
 def stat_all(store: Store, urls: Iterable[str]) -> Iterator[tuple[str, FileInfo | None]]:
     """Yields each URL with its file, or with None if it is no file. Remote requests overlap."""
+
+    def stat(url: str) -> FileInfo | None:
+        return None if is_in_catalog(url) else store.stat(url)
+
     remaining = iter(urls)
     with ThreadPoolExecutor(32) as pool:
         while some := list(islice(remaining, _STATS_AT_ONCE)):
             each = map if storage.is_local(some[0]) else pool.map
-            yield from zip(some, each(store.stat, some), strict=True)
+            yield from zip(some, each(stat, some), strict=True)
 
 
 def _check_may_walk(store: Store, folder: str, output: OwnOutput | None) -> None:

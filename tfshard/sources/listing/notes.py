@@ -47,6 +47,7 @@ class ListingNotes:
     split_names: SplitNameCheck | None = None  # from the first path on
     table_logs: TableLogCheck = field(default_factory=TableLogCheck)
     folders: list[FolderNotes] = field(default_factory=list)
+    table_warnings: list[str] = field(default_factory=list)  # only the first part reads tables
 
     def merge(self, later: "ListingNotes") -> None:
         """Adds the notes on the next part of the listing."""
@@ -66,5 +67,5 @@ class ListingNotes:
     def warnings(self, store: Store, format: str | None) -> list[str]:
         """Returns the warnings of a listing that is complete."""
         warnings = [text for folder in self.folders for text in folder.all_warnings(store, format)]
-        warnings += self.table_logs.warnings(store)
+        warnings += self.table_warnings + self.table_logs.warnings(store)
         return warnings + (self.split_names.warnings() if self.split_names else [])

@@ -1,40 +1,49 @@
-"""Finds the logs of Delta, Hudi and Iceberg tables, whose folders may hold deleted rows.
+"""Guards against reading a table's files without its log, which may bring deleted rows back.
 
-A whole such table is refused. Files that the user picks out of one are read, with a warning.
+A Hudi table is refused, and so is a folder that holds tables. Files that are read out of a table
+with --format, or through a link or wildcard above it, get a warning.
 """
 
-import re
 from contextlib import suppress
 
 from tfshard import storage
 from tfshard.errors import DataError, StorageError
 from tfshard.sources.input_file import InputFile
+from tfshard.sources.lake import finding
 from tfshard.sources.registered import source_named
 from tfshard.storage import Store
 from tfshard.storage.urls import display_url, scheme
 
-_LOG_FOLDERS = {"_delta_log": "a Delta", ".hoodie": "a Hudi"}
-_ICEBERG_LOG = re.compile(r"(.*)/metadata/(v\d+|\d+-[\da-f-]{36})(\.gz)?\.metadata\.json")
-_UNLISTABLE = ("http", "https")
-_MOST_REMOTE_FOLDERS = 100  # each costs two requests, one after the other
+DATA_FORMAT = "parquet"  # of the files of the tables that are read
+_HUDI_LOG = ".hoodie"
+_HUDI = "hudi"
+_KINDS = {finding.DELTA: "a Delta", finding.ICEBERG: "an Iceberg", _HUDI: "a Hudi"}
 
 
-def refuse_log_folder(url: str) -> None:
-    """Raises if a folder is the log of a Delta or Hudi table."""
-    if kind := _LOG_FOLDERS.get(storage.basename(url)):
-        raise _whole_table_error(storage.parent(url), kind)
+def refuse_log_folder(url: str, root: str) -> None:
+    """Raises if a folder is the log of a Hudi table, or of a Delta table other than `root`."""
+    name, table = storage.basename(url), storage.parent(url)
+    if name == _HUDI_LOG:
+        raise DataError(
+            f"{display_url(table)}: this is a Hudi table, whose folder may hold deleted rows. "
+            "Export it, or pass its current files by name."
+        )
+    if name == finding.DELTA_LOG and table != root:
+        raise _inner_table_error(table, finding.DELTA)
 
 
-def refuse_iceberg_log(url: str) -> None:
-    """Raises if a file is the log of an Iceberg table."""
-    if url.endswith(".metadata.json") and (log := _ICEBERG_LOG.fullmatch(url)):
-        raise _whole_table_error(log[1], "an Iceberg")
+def refuse_iceberg_log(url: str, root: str | None) -> None:
+    """Raises if a file is the log of an Iceberg table other than `root`."""
+    if url.endswith(finding.ICEBERG_ENDINGS) and finding.is_named_as_iceberg_version(url):
+        log = storage.parent(url)
+        if storage.basename(log) == finding.ICEBERG_LOG and storage.parent(log) != root:
+            raise _inner_table_error(storage.parent(log), finding.ICEBERG)
 
 
-def _whole_table_error(folder: str, kind: str) -> DataError:
+def _inner_table_error(folder: str, format: str) -> DataError:
     return DataError(
-        f"{display_url(folder)}: this is {kind} table, whose folder may hold deleted rows. "
-        "Export it, or pass its current files by name."
+        f"{display_url(folder)}: this is {_KINDS[format]} table, whose folder may hold deleted "
+        "rows. Give that folder as an input of its own, without --format."
     )
 
 
@@ -51,7 +60,8 @@ class TableLogCheck:
         if folder == self._last_folder:
             return
         url = each.file.url
-        counts = source_named(each.format).may_have_table_log and scheme(url) not in _UNLISTABLE
+        is_listable = scheme(url) not in finding.UNLISTABLE
+        counts = source_named(each.format).may_have_table_log and is_listable
         if not self._last_folder:
             self._first_folder, self._first_file = folder, url if counts else None
         elif counts:
@@ -70,10 +80,10 @@ class TableLogCheck:
         for url in filter(None, [self._first_file, *self._later_files]):
             search.search_above(storage.real_url(url) if storage.is_local(url) else url)
         return [
-            f"{display_url(folder)} is {kind} table, and its files are read without its log. Any "
-            "that the table has deleted or replaced bring old rows back. To be sure, export the "
-            "table."
-            for folder, kind in search.tables.items()
+            f"{display_url(folder)} is {_KINDS[format]} table, and its files are read without its "
+            "log. Any that the table has deleted or replaced bring old rows back. To be sure, "
+            + ("export the table." if format == _HUDI else "give its folder, without --format.")
+            for folder, format in search.tables.items()
         ]
 
 
@@ -81,25 +91,22 @@ class _LogSearch:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._searched: set[str] = set()
-        self.tables: dict[str, str] = {}  # the kind of table in each folder
+        self.tables: dict[str, str] = {}  # the format of the table in each folder
 
     def search_above(self, url: str) -> None:
-        if len(self._searched) >= _MOST_REMOTE_FOLDERS and not storage.is_local(url):
+        if len(self._searched) >= finding.MOST_REMOTE_FOLDERS and not storage.is_local(url):
             return
         is_first = not self._searched
         while (folder := storage.parent(url)) != url and folder not in self._searched:
             # There may be thousands of key=value folders, and they lie below a table's log.
             if is_first or "=" not in storage.basename(folder):
                 self._searched.add(folder)
-                with suppress(StorageError):  # a folder above the inputs need not be readable
-                    if kind := self._kind_of_table(folder, storage.basename(url)):
-                        self.tables[folder] = kind
+                if format := self._format_of_table(folder):
+                    self.tables[folder] = format
             url = folder
 
-    def _kind_of_table(self, folder: str, child: str) -> str | None:
-        """Returns the kind of table that a folder is. The input lies in its `child`."""
-        for name, kind in _LOG_FOLDERS.items():
-            if self._store.is_folder(storage.join(folder, name)):
-                return kind
-        logs = self._store.names(storage.join(folder, "metadata"))[0] if child == "data" else []
-        return "an Iceberg" if any(_ICEBERG_LOG.fullmatch(f"/metadata/{n}") for n in logs) else None
+    def _format_of_table(self, folder: str) -> str | None:
+        with suppress(StorageError):  # a folder above the inputs need not be readable
+            if self._store.is_folder(storage.join(folder, _HUDI_LOG)):
+                return _HUDI
+        return finding.format_of_table(self._store, folder)

@@ -10,6 +10,7 @@ from typing import Any
 from tfshard import storage
 from tfshard.codec.local_paths import stat_paths
 from tfshard.format.names import OUR_FOLDERS
+from tfshard.sources.lake.finding import DELTA_LOG
 from tfshard.sources.listing.table_logs import refuse_log_folder
 from tfshard.storage import FileInfo, Store, globbing, local
 from tfshard.storage.globbing import GlobFolder, MatchedFolder
@@ -105,7 +106,8 @@ class Walk:
         self.work_limit = math.inf  # the walk stops here, and leaves the rest pending
         self.may_have_links = _has_files(branches)  # any file so far may itself be a link
         self._backend, self._skips = store.lister(path), skips
-        self._reaches = discover.wildcard_reach(path, _may_enter)
+        self._root = discover.glob_root(path) if storage.has_magic(path) else path
+        self._reaches = discover.wildcard_reach(path, self._may_enter)
 
     def __iter__(self) -> Iterator[FileInfo]:
         return chain.from_iterable(self._runs())
@@ -139,7 +141,7 @@ class Walk:
                 entry = local.entry_at(url)
                 return _entry_branches([entry], above) if entry else []
             case _Folder(url, above):
-                is_entered = not above or (_may_enter(url) and not self._skips(url))
+                is_entered = not above or (self._may_enter(url) and not self._skips(url))
                 return self._list(url, above) if is_entered else []
             case MatchedFolder(url):
                 return [_Folder(url)] if self._reaches(url) and not self._skips(url) else []
@@ -147,6 +149,12 @@ class Walk:
                 return self._search(branch)
             case _:
                 return [branch]
+
+    def _may_enter(self, url: str) -> bool:
+        """Whether a folder may hold data. Raises if it is the log of a table further down."""
+        name = storage.basename(url)
+        refuse_log_folder(url, self._root)
+        return not (name.startswith(_NO_DATA_FOLDERS) or name in OUR_FOLDERS or name == DELTA_LOG)
 
     def _list(self, folder: str, above: tuple[str, ...]) -> list[Branch]:
         if self._backend.is_loop(folder, above):
@@ -184,13 +192,6 @@ class Walk:
 
 def _has_files(branches: Sequence[Branch]) -> bool:
     return any(isinstance(branch, list) for branch in branches)
-
-
-def _may_enter(url: str) -> bool:
-    """Whether a folder may hold data. Raises if it is a table's log."""
-    name = storage.basename(url)
-    refuse_log_folder(url)
-    return not name.startswith(_NO_DATA_FOLDERS) and name not in OUR_FOLDERS
 
 
 def _path_branches(paths: list[str], above: tuple[str, ...] | None) -> list[Branch]:

@@ -1,0 +1,124 @@
+"""Tells which paths are Delta or Iceberg tables, or lie inside one. It needs neither library."""
+
+import re
+from contextlib import suppress
+from datetime import datetime
+from typing import NamedTuple
+
+from tfshard import storage
+from tfshard.errors import StorageError
+from tfshard.sources.lake.table import LakeTable
+from tfshard.storage import FileInfo, Store
+from tfshard.storage.urls import scheme
+
+DELTA, ICEBERG = "delta", "iceberg"  # as in Snapshot.format
+DELTA_LOG = "_delta_log"
+ICEBERG_LOG = "metadata"
+ICEBERG_ENDINGS = (".metadata.json", ".metadata.json.gz")
+UNLISTABLE = ("http", "https")
+MOST_REMOTE_FOLDERS = 100  # each costs two requests, one after the other
+
+_ICEBERG_VERSION = re.compile(r"(v\d+|\d+-[\da-f-]{36})(\.gz)?\.metadata\.json(\.gz)?")
+_HEAD_BYTES = 4096
+
+
+class TableAddress(NamedTuple):
+    """Where a table is: its folder, an Iceberg metadata file, or its name in a catalog."""
+
+    format: str
+    url: str
+
+
+class PathInTable(NamedTuple):
+    """A file or folder, told from the table that it lies in."""
+
+    table: TableAddress
+    below: str  # "" for the table's own folder
+
+
+def open_table(address: TableAddress, as_of: int | datetime | None, store: Store) -> LakeTable:
+    """Reads a table's log, and returns one snapshot: without `as_of`, the latest."""
+    if address.format == DELTA:
+        from tfshard.sources.lake.delta import open_delta
+
+        return open_delta(address.url, as_of, store)
+    from tfshard.sources.lake.iceberg import open_iceberg
+
+    return open_iceberg(address.url, as_of, store)
+
+
+def is_in_catalog(path: str) -> bool:
+    return path.startswith(f"{ICEBERG}://")
+
+
+def is_named_as_iceberg_version(url: str) -> bool:
+    return _ICEBERG_VERSION.fullmatch(storage.basename(url)) is not None
+
+
+def is_iceberg_metadata(store: Store, file: FileInfo) -> bool:
+    """Whether a file describes an Iceberg table. Other JSON files have such endings too."""
+    if not storage.basename(file.url).endswith(ICEBERG_ENDINGS):
+        return False
+    if is_named_as_iceberg_version(file.url):
+        return True
+    with store.open(file) as opened:
+        head = bytes(opened.read(0, _HEAD_BYTES))
+    return b'"location"' in head and (b'"format-version"' in head or b'"table-uuid"' in head)
+
+
+def format_of_table(store: Store, folder: str) -> str | None:
+    """Returns the format of the table that a folder is, if any. One with both logs is Delta."""
+    with suppress(StorageError):  # a folder above the inputs need not be readable
+        if store.is_folder(storage.join(folder, DELTA_LOG)):
+            return DELTA
+        log = storage.join(folder, ICEBERG_LOG)
+        if store.is_folder(log) and any(map(is_named_as_iceberg_version, store.names(log)[0])):
+            return ICEBERG
+    return None
+
+
+class TableFinder:
+    """Looks for a table at or above each of a job's paths, and asks of each folder only once."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._formats: dict[str, str | None] = {}
+        self._remote_misses = 0
+        self._real_url = storage.real_url_finder()
+
+    def around_folder(self, folder: str) -> PathInTable | None:
+        """Finds the nearest table that is this folder, or holds it."""
+        return self._around(folder, is_folder=True)
+
+    def around_file(self, url: str) -> PathInTable | None:
+        return self._around(url, is_folder=False)
+
+    def _around(self, url: str, is_folder: bool) -> PathInTable | None:
+        if not storage.is_local(url):
+            return None if scheme(url) in UNLISTABLE else self._search(url, is_folder)
+        # A link may lead into a table, or from a table's partition to another disk.
+        for spelling in dict.fromkeys([self._real_url(url), url]):
+            if found := self._search(spelling, is_folder):
+                table = found.table._replace(url=self._real_url(found.table.url))
+                return found._replace(table=table)
+        return None
+
+    def _search(self, url: str, is_folder: bool) -> PathInTable | None:
+        folder = url if is_folder else storage.parent(url)
+        while not (format := self._format_of(folder, is_given=folder == url)):
+            if (above := storage.parent(folder)) == folder:
+                return None
+            folder = above
+        return PathInTable(TableAddress(format, folder), storage.relative(url, folder) or "")
+
+    def _format_of(self, folder: str, is_given: bool) -> str | None:
+        if folder not in self._formats:
+            is_costly = not (is_given or storage.is_local(folder))
+            # There may be thousands of key=value folders, and they lie below a table's log.
+            if is_costly and self._formats and "=" in storage.basename(folder):
+                return None
+            if is_costly and self._remote_misses >= MOST_REMOTE_FOLDERS:
+                return None
+            self._formats[folder] = format_of_table(self._store, folder)
+            self._remote_misses += is_costly and not self._formats[folder]
+        return self._formats[folder]

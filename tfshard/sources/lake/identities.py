@@ -1,0 +1,39 @@
+"""How a dataset knows a table's file again: by the table's id, its path there and its deletes.
+
+None of these changes when the table is moved, or reached through a link or a catalog.
+"""
+
+from tfshard import storage
+from tfshard.format.manifest import Snapshot
+from tfshard.sources.input_file import InputFile
+from tfshard.sources.lake.table import LakeTable, LiveFile, LoggedFile
+from tfshard.storage import FileInfo
+
+LAKE = "lake"  # the format of a table's InputFiles
+TABLE_SCHEME = "table:"  # starts the URL by which such a file is listed
+
+
+def prefix_of(snapshot: Snapshot) -> str:
+    """Returns what the listed URLs of a table's files start with."""
+    return f"{TABLE_SCHEME}{snapshot.id or storage.real_url(snapshot.table)}//"
+
+
+def path_in(table: LakeTable, file: LiveFile) -> str:
+    """Returns a file's path below its table's folder, or its whole URL if it lies elsewhere."""
+    return storage.relative(file.url, table.folder) or storage.redact(file.url)
+
+
+def version_of(file: LiveFile) -> str:
+    # A table never changes a file, so only its deleted rows can differ.
+    return file.deletes.fingerprint if file.deletes else ""
+
+
+def as_input(table: LakeTable, file: LiveFile | None) -> InputFile:
+    """Returns a live file as an input. For None, it is a placeholder that has only the columns."""
+    snapshot, detail = table.snapshot, LoggedFile(table.schema, file)
+    if file is None:
+        found, alias = FileInfo(snapshot.table, 0, ""), (prefix_of(snapshot), "")
+    else:
+        found = FileInfo(file.url, file.size, "")
+        alias = prefix_of(snapshot) + path_in(table, file), version_of(file)
+    return InputFile(found, LAKE, alias=alias, snapshot=snapshot, detail=detail)
