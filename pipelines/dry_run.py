@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from itertools import chain, islice, pairwise
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from tfshard import storage
@@ -19,8 +20,10 @@ from tfshard.job.encoding_plan import plan_encoding
 from tfshard.job.file_groups import FileGroup
 from tfshard.job.input_table import build_input_layout
 from tfshard.job.monitor import ProgressListener
+from tfshard.job.queries.query import query_of
+from tfshard.job.queries.sampling import sample_query
 from tfshard.job.routes import Foresight, Route, choose_route
-from tfshard.job.start import find_inputs, start_job
+from tfshard.job.start import JobStart, find_inputs, start_job
 from tfshard.job.survey import Segment, cut_segments, survey_segment
 from tfshard.job.table_survey import InputSurvey, TableSurvey, merge_surveys, survey_of_group
 from tfshard.pipelines.job import Job
@@ -125,16 +128,36 @@ def preview(job: Job, listener: ProgressListener | None = None) -> Preview:
 
 
 def _preview(job: Job, context: JobContext) -> Preview:
+    output = storage.normalize(job.output) if job.output else None
+    builds_on = output if job.append or job.overwrite else None
+    if query := query_of(job.inputs, context):
+        context = replace(context, is_spooled=True)
+        with TemporaryDirectory() as folder:
+            started, sample, scale = sample_query(query, builds_on, context, folder)
+            found = _estimate(started, sample, job, output, context, scale)
+        fetched = sum(each.file.size for group in sample for each in group.inputs)
+        return replace(found, room=found.room + round(fetched * scale))
     warnings: list[str] = []
     paths = [storage.normalize(path) for path in job.inputs]
-    output = storage.normalize(job.output) if job.output else None
     inputs = find_inputs(paths, output, context, warnings)
-    builds_on = output if job.append or job.overwrite else None
     started, groups = start_job(inputs, builds_on, context, warnings, dry_run=True)
+    return _estimate(started, groups, job, output, context)
+
+
+def _estimate(
+    started: JobStart,
+    groups: Iterable[FileGroup],
+    job: Job,
+    output: str | None,
+    context: JobContext,
+    scale: float = 1.0,
+) -> Preview:
+    """Returns the Preview of an input that is `scale` times as large as these groups."""
     previous = started.previous_schema
     if previous is not None and not started.inputs.count:
         return Preview(previous, 0, 0, 0, {}, ())
-    by_group, scale = _sample(groups, context, previous)
+    by_group, sample_scale = _sample(groups, context, previous)
+    scale *= sample_scale
     segments = list(chain.from_iterable(by_group))
     survey = merge_surveys([_survey(own, context, previous) for own in by_group])
     outlines = survey.get(0, TableSurvey.empty()).segments

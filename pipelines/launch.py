@@ -21,9 +21,11 @@ from tfshard.format.manifest import Manifest
 from tfshard.job.context import JobContext
 from tfshard.job.few_inputs import are_few, find_few_inputs
 from tfshard.job.monitor import ProgressListener
+from tfshard.job.queries.query import Query, query_of
 from tfshard.job.start import find_inputs
 from tfshard.pipelines.job import Job
 from tfshard.pipelines.runner import core_count, import_beam, run_graph
+from tfshard.sources.queries.addresses import server_address, server_kind
 from tfshard.storage.urls import display_url
 from tfshard.writer.commit import overtaken
 
@@ -90,12 +92,15 @@ def _prepare(job: Job, listener: ProgressListener | None) -> JobContext:
         import_beam()
         from tfshard.pipelines.remote import check_remote
 
-        check_remote((*job.inputs, *job.zip, job.output), job.beam)
+        inputs = (server_address(url) if server_kind(url) else url for url in job.inputs)
+        check_remote((*inputs, *job.zip, job.output), job.beam)
     return JobContext.of(job, (job.workers or core_count()) if job.is_local else 1, listener)
 
 
 def run_convert(job: Job, listener: ProgressListener | None = None) -> JobOutcome:
     context, output = _prepare(job, listener), storage.normalize(job.output)
+    if query := query_of(job.inputs, context):
+        return _convert_query(query, job, output, replace(context, is_spooled=True))
     paths = [storage.normalize(path) for path in job.inputs]
     if job.is_local and are_few(paths):
         return _convert(paths, find_few_inputs, None, job, output, context)
@@ -106,8 +111,9 @@ def run_convert(job: Job, listener: ProgressListener | None = None) -> JobOutcom
 
 
 def run_write(data: Any, job: Job, listener: ProgressListener | None = None) -> JobOutcome:
-    from tfshard.job.spool import SAME_DATA, as_inputs, spooled_inputs
+    from tfshard.job.spool import SAME_DATA, as_inputs, refuse_table_options, spooled_inputs
 
+    refuse_table_options(job)
     context = replace(_prepare(job, listener), is_spooled=True)
     output = storage.normalize(job.output)
     with _spool(job, output, context) as spool:
@@ -144,9 +150,11 @@ def _convert(
 ) -> JobOutcome:
     def build(pipeline: Any) -> None:
         from tfshard.transforms.job_inputs import CreatePaths, DiscardSpool
+        from tfshard.transforms.listing import ListInputs
         from tfshard.transforms.writing import Convert
 
-        done = pipeline | CreatePaths(seed) | Convert(find, output, context)
+        start = ListInputs(find, output, context)
+        done = pipeline | CreatePaths(seed) | Convert(start, output, context)
         if spool:
             done | DiscardSpool(spool)
 
@@ -156,6 +164,18 @@ def _convert(
 
         seed = stage_list(inputs, spool)
     return _run(build, job, output, context)
+
+
+def _convert_query(query: Query, job: Job, output: str, context: JobContext) -> JobOutcome:
+    def build(pipeline: Any) -> None:
+        from tfshard.transforms.fetching import FetchQuery
+        from tfshard.transforms.job_inputs import CreatePaths
+        from tfshard.transforms.writing import Convert
+
+        pipeline | CreatePaths([query]) | Convert(FetchQuery(output, context), output, context)
+
+    with ExitStack() as context.state.held:
+        return _run(build, job, output, context)
 
 
 def run_index(job: Job, dali: bool, listener: ProgressListener | None = None) -> JobOutcome:
@@ -217,7 +237,7 @@ def _tidy(output: str, context: JobContext, resumable: bool = True) -> Iterator[
         with suppress(TfshardError):
             if context.state.spool:
                 context.state.spool.discard()
-            if attempt and (final or not resumable):
+            if attempt and (final or not resumable or not context.state.can_resume):
                 attempt.discard(only_indexes=not resumable)
             if is_new:
                 context.store.prune(output)

@@ -15,6 +15,7 @@ from tfshard.job.monitor import ProgressListener
 # Each stage's title and unit. Other stages report only to learn whether the run was stopped.
 _STAGES = {
     "spool": ("Reading", "byte"),
+    "fetch": ("Fetching", "row"),
     "list": ("Listing", "file"),
     "survey": ("Surveying", "segment"),
     "size": ("Sizing", "row"),

@@ -29,6 +29,7 @@ CSV = "csv"  # any text that is nothing else
 JSON = "json"  # text that starts with a bracket
 TFRECORD = "tfrecord"  # has many names, and a folder of it has splits
 SMALL_FILES = "files"  # takes any file, as its bytes
+FETCHED = "fetched"  # a server's rows, once they are staged
 
 # By the name that --format takes. The name is part of a job's identity, so it never changes.
 SOURCES = {
@@ -57,6 +58,18 @@ SOURCES = {
 INTERNAL_SOURCES = {
     "data": Registration("tfshard.sources.memory.spooled"),
     "lake": Registration("tfshard.sources.lake.source"),
+    FETCHED: Registration("tfshard.sources.queries.fetched"),
+}
+
+SQLITE = "sqlite"  # also known by a file's first bytes
+OTHER_ADBC_DRIVERS = "adbc+"  # starts a scheme, which goes on with the driver's name
+# By a URL's scheme, the module whose SOURCE is a tfshard.sources.queries.query_source.QuerySource.
+QUERY_SOURCES = {
+    "bigquery": "tfshard.sources.queries.bigquery.source",
+    "postgres": "tfshard.sources.queries.sql.postgresql",
+    "postgresql": "tfshard.sources.queries.sql.postgresql",
+    SQLITE: "tfshard.sources.queries.sql.sqlite",
+    OTHER_ADBC_DRIVERS: "tfshard.sources.queries.sql.other_drivers",
 }
 
 

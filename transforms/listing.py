@@ -87,7 +87,7 @@ def start_listed_step(
     gathered: tuple[str, list[ListedPart]], pick: InputPicker | None, context: JobContext
 ) -> Iterator[Any]:
     """Starts the job from its listing's parts. Yields the JobStart, and the groups of files."""
-    return _outputs(*start_listed_job(gathered[1], context, pick))
+    return start_outputs(*start_listed_job(gathered[1], context, pick))
 
 
 def start_step(
@@ -95,9 +95,12 @@ def start_step(
 ) -> Iterator[Any]:
     """As `start_listed_step`, for inputs that are few, or need no listing."""
     warnings: list[str] = []
-    return _outputs(*start_job(find(given, output, context, warnings), output, context, warnings))
+    return start_outputs(
+        *start_job(find(given, output, context, warnings), output, context, warnings)
+    )
 
 
-def _outputs(started: JobStart, groups: Iterable[FileGroup]) -> Iterator[Any]:
+def start_outputs(started: JobStart, groups: Iterable[FileGroup]) -> Iterator[Any]:
+    """Yields the tagged JobStart, and each group with a key of its own."""
     yield TaggedOutput("started", started)
     yield from ((str(group.number), group) for group in groups)

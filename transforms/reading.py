@@ -14,6 +14,7 @@ from tfshard import storage
 from tfshard.errors import UsageError, quoted
 from tfshard.job.bad_rows import BadRowCollector
 from tfshard.job.context import JobContext
+from tfshard.job.queries.query import query_of
 from tfshard.job.spool import SPLIT_METADATA
 from tfshard.job.start import InputList
 from tfshard.job.survey import Segment
@@ -26,11 +27,13 @@ from tfshard.sources.source import RecordSource
 from tfshard.storage.urls import display_url
 from tfshard.transforms.for_each import for_each
 from tfshard.transforms.job_inputs import CreatePaths
-from tfshard.transforms.listing import PickedInputs
+from tfshard.transforms.listing import ListInputs, PickedInputs
+from tfshard.transforms.query_reading import ReadQuery
 from tfshard.transforms.surveying import JobPlan, SurveyInputs
 
 _READ_OPTIONS = (
     *("columns", "format", "zip", "embed", "label_from_folder", "storage_options"),
+    *("as_of", "table", "query", "partition_by"),
     *TEXT_OPTIONS,
 )
 
@@ -44,14 +47,15 @@ class _Read(beam.PTransform):
         super().__init__()
         self._split = split
         try:
-            self._paths = [storage.normalize(path) for path in parse_paths(inputs)]
+            self._inputs = parse_paths(inputs)
         except ValueError as error:
             raise UsageError(f"inputs: expected {error}.") from None
+        self._paths = [storage.normalize(path) for path in self._inputs]
         self._context = JobContext.of(Options.of(options))
 
     def _segments(self, begin: beam.pvalue.PBegin) -> tuple[beam.PCollection, AsSingleton]:
         find = PickedInputs(partial(_inputs_of_split, self._split))
-        survey = SurveyInputs(find, None, self._context)
+        survey = SurveyInputs(ListInputs(find, None, self._context), self._context)
         segments, job = begin | CreatePaths(self._paths) | survey
         job | "Warn" >> beam.Map(_log_warnings)
         return segments, AsSingleton(job)
@@ -71,8 +75,12 @@ class ReadTables(_Read):
             known = ", ".join(("split", *_READ_OPTIONS))
             raise UsageError(f"ReadTables has no option {unknown[0]}. It has: {known}.")
         super().__init__(inputs, split, options)
+        query = query_of(self._inputs, self._context)
+        self._read_query = query and ReadQuery(query, split, self._context)
 
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
+        if self._read_query:
+            return begin | self._read_query
         segments, job = self._segments(begin)
         read = for_each(_read_batches, self._context, job)
         return segments | "Read" >> read.with_output_types(pa.RecordBatch)

@@ -30,7 +30,6 @@ from tfshard.job.table_survey import (
     survey_of_group,
 )
 from tfshard.transforms.for_each import for_each, for_each_group
-from tfshard.transforms.listing import InputFinder, ListInputs
 from tfshard.transforms.merging import merged_by_key
 from tfshard.transforms.plain_steps import flat_map_step, map_step
 from tfshard.writer.commit import Attempt
@@ -53,15 +52,18 @@ class JobPlan:
 
 
 class SurveyInputs(beam.PTransform):
-    """Turns one element that holds all inputs into segments for `for_each`, and one JobPlan."""
+    """Turns one element that holds all inputs into segments for `for_each`, and one JobPlan.
 
-    def __init__(self, find: InputFinder, output: str | None, context: JobContext) -> None:
+    `start` is a ListInputs or a FetchQuery.
+    """
+
+    def __init__(self, start: beam.PTransform, context: JobContext) -> None:
         super().__init__()
-        self._find, self._output, self._context = find, output, context
+        self._start, self._context = start, context
 
     def expand(self, given: beam.PCollection) -> Any:  # Beam logs a warning about a tuple
         context = self._context
-        groups, job_start = given | ListInputs(self._find, self._output, context)
+        groups, job_start = given | self._start
         started = AsSingleton(job_start)
         segments = (
             groups

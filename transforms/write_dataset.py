@@ -16,9 +16,17 @@ from tfshard import storage
 from tfshard.errors import UsageError
 from tfshard.format.commits import read_current
 from tfshard.job.context import JobContext
-from tfshard.job.spool import SAME_DATA, Spool, as_inputs, rough_size, spooled_inputs
+from tfshard.job.spool import (
+    SAME_DATA,
+    Spool,
+    as_inputs,
+    refuse_table_options,
+    rough_size,
+    spooled_inputs,
+)
 from tfshard.options import Options, StrPath
 from tfshard.sources.input_file import InputFile
+from tfshard.transforms.listing import ListInputs
 from tfshard.transforms.records import encoded_as
 from tfshard.transforms.shipping import ship_package
 from tfshard.transforms.writing import Convert
@@ -38,6 +46,7 @@ class WriteDataset(beam.PTransform):
         super().__init__()
         self._output = storage.normalize(output)
         self._context = replace(JobContext.of(Options.of(options)), is_spooled=True)
+        refuse_table_options(self._context.options)
 
     def expand(self, elements: beam.PCollection) -> beam.PCollection:
         if not elements.is_bounded:
@@ -58,7 +67,7 @@ class WriteDataset(beam.PTransform):
         return (
             spool
             | "Gather" >> beam.Map(_gather, AsList(spooled))
-            | Convert(spooled_inputs, self._output, context)
+            | Convert(ListInputs(spooled_inputs, self._output, context), self._output, context)
             | "Finish" >> beam.Map(_finish, AsSingleton(spool), context.options.append)
         )
 

@@ -21,7 +21,6 @@ from tfshard.job.survey import Segment
 from tfshard.job.write_plan import Forecast, WritePlan, forecast_segment, plan_writing
 from tfshard.job.write_task import run_write_task
 from tfshard.transforms.for_each import for_each
-from tfshard.transforms.listing import InputFinder
 from tfshard.transforms.merging import merged_by_key
 from tfshard.transforms.plain_steps import flat_map_step, map_step
 from tfshard.transforms.surveying import JobPlan, SurveyInputs
@@ -79,15 +78,15 @@ class _PendingCommit:
 
 
 class Convert(beam.PTransform):
-    """Converts the inputs that `find` makes of one element, and gives the output's URL."""
+    """Converts the inputs that `start` finds in one element, and gives the output's URL."""
 
-    def __init__(self, find: InputFinder, output: str, context: JobContext) -> None:
+    def __init__(self, start: beam.PTransform, output: str, context: JobContext) -> None:
         super().__init__()
-        self._find, self._output, self._context = find, output, context
+        self._start, self._output, self._context = start, output, context
 
     def expand(self, given: beam.PCollection) -> beam.PCollection:
         context = self._context
-        segments, job_plan = given | SurveyInputs(self._find, self._output, context)
+        segments, job_plan = given | SurveyInputs(self._start, context)
         job = AsSingleton(job_plan)
         forecasts = segments | "Forecast" >> for_each(forecast_step, context, job)
         tasks = AsSingleton(

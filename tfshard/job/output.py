@@ -30,15 +30,10 @@ def holds_result(manifest: Manifest, job: str, output: str, context: JobContext)
     return not problems
 
 
-def claim_output(
-    output: str,
-    job: str,
-    manifest: Manifest | None,
-    token: str | None,
-    context: JobContext,
-    adopting: bool = False,
-) -> Attempt:
-    """Claims the output for a new Attempt, or refuses one that may not be written.
+def require_claimable(
+    output: str, manifest: Manifest | None, context: JobContext, adopting: bool = False
+) -> None:
+    """Refuses an output that may not be written.
 
     `adopting` is for `index`, which writes beside other files and has no --append.
     """
@@ -64,10 +59,27 @@ def claim_output(
                 f"{display_url(output)} holds other files, such as {quoted(others[0])}. Give an "
                 "empty folder, or add --overwrite to write beside them; they are not removed."
             )
-    elif not adopting:
+
+
+def claim_output(
+    output: str,
+    job: str,
+    manifest: Manifest | None,
+    token: str | None,
+    context: JobContext,
+    adopting: bool = False,
+    fetched: str | None = None,
+) -> Attempt:
+    """Claims the output for a new Attempt, or refuses it.
+
+    `fetched` tells apart the tries of a job whose rows may differ from one to the next.
+    """
+    store = context.store
+    require_claimable(output, manifest, context, adopting)
+    if manifest and not adopting:
         commit.clean_up(store, output, manifest)
     # Runs are reused only by the same code, since another version may encode other bytes.
-    name = commit_after(manifest, job, VERSION, pa.__version__)
+    name = commit_after(manifest, job, VERSION, pa.__version__, *filter(None, [fetched]))
     attempt = Attempt(store, output, name, job, token)
     while attempt.is_being_withdrawn():  # that run may be dead, or only slow: avoid its names
         attempt.discard()

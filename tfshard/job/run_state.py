@@ -1,5 +1,6 @@
 """What the steps of a local run share with each other and with their launcher."""
 
+from contextlib import ExitStack
 from typing import Protocol
 
 from tfshard.job.process_local import ProcessLocal
@@ -21,7 +22,9 @@ class RunState(ProcessLocal):
         super().__init__()
         self.error: BaseException | None = None  # the first that stopped the run
         self.attempt: Attempt | None = None  # to discard after a failure
-        self.spool: Discardable | None = None  # where the listing waits; no rerun can use that
+        self.spool: Discardable | None = None  # has a listing or a query's rows; no rerun uses it
+        self.can_resume = True  # the same command could use what a failed run has finished
+        self.held: ExitStack | None = None  # which the launcher closes when the run ends
         self.unchanged = False  # the output already held this job's result
         self.notes: list[str] = []  # warnings of a run that makes no commit to keep them in
         self.reused_shards: list[str] = []

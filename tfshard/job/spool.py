@@ -12,12 +12,12 @@ import pyarrow as pa
 
 from tfshard import storage
 from tfshard.codec import Block
-from tfshard.errors import StorageError
+from tfshard.errors import StorageError, UsageError
 from tfshard.format.commits import commit_after, digest_of, read_current
 from tfshard.job.context import JobContext
 from tfshard.job.history.input_lists import SPOOLED_SCHEME
 from tfshard.job.start import reporting_progress
-from tfshard.options import SPLIT_NAME
+from tfshard.options import SPLIT_NAME, Options, Topic
 from tfshard.registry import TFRECORD
 from tfshard.sources.input_file import InputFile
 from tfshard.sources.memory.objects import to_batches
@@ -114,6 +114,16 @@ def _ipc_stream(first: pa.RecordBatch, more: Iterator[pa.RecordBatch]) -> pa.Buf
             if sink.tell() >= _FILE_BYTES:
                 break
     return sink.getvalue()
+
+
+def refuse_table_options(options: Options) -> None:
+    """Refuses the options of databases and table formats, which data from memory has no use for."""
+    for name, option in Options.declared().items():
+        if option.topic is Topic.TABLES and getattr(options, name):
+            raise UsageError(
+                f"{name}= is not for data in memory. To read a database or a table with it, call "
+                "tfshard.convert."
+            )
 
 
 def as_inputs(spooled: Iterable[InputFile]) -> list[InputFile]:

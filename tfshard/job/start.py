@@ -13,7 +13,7 @@ import msgspec
 from tfshard.errors import NotFoundError, UsageError
 from tfshard.format import ownership
 from tfshard.format.commits import digest_of, read_current
-from tfshard.format.manifest import Inputs, Shard, Snapshot
+from tfshard.format.manifest import Inputs, Manifest, Shard, Snapshot
 from tfshard.format.names import inputs_path
 from tfshard.job.context import JobContext
 from tfshard.job.file_groups import FileGroup, group_inputs, partition_bytes_for
@@ -130,6 +130,17 @@ class InputList:
     def groups(self) -> Iterator[FileGroup]:
         """Streams the files in groups, each of which one step cuts into segments."""
         return group_inputs(self._chunks, partition_bytes_for(self.bytes))
+
+
+@dataclass(frozen=True)
+class JobDecision:
+    """What a job is to read, and what it found at its output, which it has not claimed yet."""
+
+    started: JobStart
+    listing: InputList
+    job: str  # its digest
+    manifest: Manifest | None
+    token: str | None
 
 
 def find_inputs(
@@ -257,6 +268,22 @@ def start_job(
     `warnings` grows while `inputs` is read. A dry run, or a job with no output, writes nothing.
     An overwrite takes an InputList unchecked, so that must hold no file of the output.
     """
+    decision = decide_job(inputs, output, context, warnings, dry_run)
+    if decision.started.done:
+        return decision.started, ()
+    if output is None or dry_run:
+        return decision.started, decision.listing.groups()
+    return claim_job(decision, output, context), decision.listing.groups()
+
+
+def decide_job(
+    inputs: Iterable[InputFile],
+    output: str | None,
+    context: JobContext,
+    warnings: list[str],
+    dry_run: bool = False,
+) -> JobDecision:
+    """Does what `start_job` does before its claim. It tidies an output that holds the result."""
     store, options = context.store, context.options
     manifest, token = read_current(store, output) if output else (None, None)
     own = OwnOutput(store, output, manifest) if output else None
@@ -281,24 +308,30 @@ def start_job(
         started = replace(
             started, previous_schema=previous.schema, previous_rows=previous.inputs.rows
         )
-    if output is None or dry_run:
-        return started, listing.groups()
-
     # Appending some files is another job than overwriting with the same ones.
     job = digest_of(context.digest, listing.digest, previous.commit if previous else "")
+    decision = JobDecision(started, listing, job, manifest, token)
+    if output is None or dry_run or manifest is None:
+        return decision
     # An empty dataset that is rewritten in place has no inputs, and would lose its types and past.
-    adds_nothing = manifest and not listing.count and (previous or not manifest.shards)
-    if manifest and (
-        adds_nothing or (not previous and holds_result(manifest, job, output, context))
-    ):
-        commit.clean_up(store, output, manifest)
-        context.state.unchanged = True
-        if previous:
-            context.state.notes = [w for w in warnings if w not in previous.warnings]
-        return replace(started, done=True), ()
-    attempt = claim_output(output, job, manifest, token, context)
+    adds_nothing = not listing.count and (previous or not manifest.shards)
+    if not (adds_nothing or (not previous and holds_result(manifest, job, output, context))):
+        return decision
+    commit.clean_up(store, output, manifest)
+    context.state.unchanged = True
+    if previous:
+        context.state.notes = [w for w in warnings if w not in previous.warnings]
+    return replace(decision, started=replace(started, done=True))
+
+
+def claim_job(
+    decision: JobDecision, output: str, context: JobContext, fetched: str | None = None
+) -> JobStart:
+    """Claims the output as `claim_output` does, and stages the list of the job's inputs."""
+    manifest, token = decision.manifest, decision.token
+    attempt = claim_output(output, decision.job, manifest, token, context, fetched=fetched)
     path = inputs_path(attempt.commit)
     with attempt.suppress_if_committed():
-        listing.write(store, attempt.staged(path))
-    described = msgspec.structs.replace(described, lists=(path,))
-    return replace(started, attempt=attempt, inputs=described), listing.groups()
+        decision.listing.write(context.store, attempt.staged(path))
+    inputs = msgspec.structs.replace(decision.started.inputs, lists=(path,))
+    return replace(decision.started, attempt=attempt, inputs=inputs)

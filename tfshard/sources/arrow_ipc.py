@@ -35,7 +35,9 @@ class ArrowIpcSource(TableSource[bool]):
             count = pa.ipc.open_file(opened.arrow()).num_record_batches
         yield from partition_evenly(file, count, detail=False, options=options)
 
-    def describe(self, partition: Partition[bool], options: ReadOptions) -> tuple[pa.Schema, None]:
+    def describe(
+        self, partition: Partition[bool], options: ReadOptions
+    ) -> tuple[pa.Schema, int | None]:
         with options.store.open(partition.file) as file, explain_arrow_errors(file, _PLACE):
             return _open(file, partition)[0], None  # the footer has no row counts
 

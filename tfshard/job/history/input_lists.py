@@ -24,6 +24,7 @@ from tfshard.writer.commit import Attempt
 
 MOST_RECHECKED = 100_000  # files that are looked at a second time
 SPOOLED_SCHEME = "data:"  # starts the URL by which data from memory is listed
+QUERY_SCHEME = "query:"  # and that of a server's table or query
 _READ_BYTES = 256 << 10
 
 

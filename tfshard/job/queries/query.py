@@ -1,0 +1,101 @@
+"""Makes a Query of a job's input and options, and opens it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+
+from tfshard import storage
+from tfshard.errors import UsageError
+from tfshard.job.context import JobContext
+from tfshard.options import Options, flag_name, version_or_time
+from tfshard.registry import FETCHED, SQLITE
+from tfshard.schemas.schema import require_columns
+from tfshard.sources.queries.addresses import (
+    is_sqlite_file,
+    query_source_named,
+    server_address,
+    server_kind,
+)
+from tfshard.sources.queries.query_source import OpenQuery, QueryRequest, QuerySource
+from tfshard.sources.where.binding import bind
+from tfshard.sources.where.conditions import ALWAYS, columns_in
+from tfshard.storage.urls import display_url
+
+_DATABASE_OPTIONS = ("table", "query", "partition_by")
+
+
+@dataclass(frozen=True)
+class Query:
+    """What a job asks of a server, and of which kind of server."""
+
+    kind: str  # its key in the registry
+    request: QueryRequest
+
+    @property
+    def source(self) -> QuerySource[object]:
+        return query_source_named(self.kind)
+
+    def sampled(self, rows: int) -> "Query":
+        return Query(self.kind, replace(self.request, sample_rows=rows, partition_by=None))
+
+    def open(self, context: JobContext) -> OpenQuery[object]:
+        """Cuts the result into streams, and refuses a misspelt column before any is read."""
+        opened = self.source.open_streams(self.request, context.state.held)
+        if not context.zipped:  # else a column may be another table's
+            owner = opened.snapshot.table
+            named = (*context.options.columns, *columns_in(context.where or ALWAYS))
+            require_columns(named, list(opened.all_columns), owner)
+            if context.where:
+                bind(context.where, opened.schema, owner)
+        return opened
+
+    def read(self, stream: object, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+        return self.source.read(stream, schema, self.request)
+
+
+def server_of(inputs: Sequence[str], options: Options) -> tuple[str, str] | None:
+    """Returns the kind and the address of the server that a job reads, or None if it reads files."""
+    if any(map(server_kind, options.zip)):
+        raise UsageError("--zip takes files. Give the database as the main input, or use a JOIN.")
+    given = [flag_name(name) for name in _DATABASE_OPTIONS if getattr(options, name)]
+    if len(inputs) > 1 and (given or any(map(server_kind, inputs))):
+        raise UsageError(
+            "a database must be its job's only input. Convert it alone, and add the others with "
+            "--append."
+        )
+    if len(inputs) == 1 and (kind := server_kind(inputs[0])):
+        if options.format:
+            raise UsageError("--format is for files. Leave it out for a database.")
+        return kind, server_address(inputs[0])
+    if len(inputs) == 1 and not options.format:
+        path = storage.normalize(inputs[0])
+        if is_sqlite_file(path):
+            return SQLITE, path
+    if given:
+        found = display_url(storage.normalize(inputs[0])) if inputs else "the data"
+        raise UsageError(
+            f"{given[0]} is for a database, and {found} is none. Give postgresql://HOST/DATABASE, "
+            "bigquery://PROJECT, adbc+DRIVER://ADDRESS, or a SQLite file on this machine. To pick "
+            "rows of other inputs, use --where."
+        )
+    return None
+
+
+def query_of(inputs: Sequence[str], context: JobContext) -> Query | None:
+    """Returns the Query of a job that reads a server, or None if it reads files."""
+    options, read_options = context.options, context.read_options(FETCHED)
+    if (server := server_of(inputs, options)) is None:
+        return None
+    kind, address = server
+    request = QueryRequest(
+        address,
+        options.table,
+        options.query,
+        options.partition_by,
+        version_or_time(options.as_of) if options.as_of else None,
+        read_options.columns,
+        read_options.where,
+        storage_options=context.storage_options or {},
+    )
+    return Query(kind, request)
