@@ -93,7 +93,7 @@ def preview(
 def write(
     data: Any, output: StrPath, *, progress: bool | None = None, **options: Unpack[ConvertKeywords]
 ) -> Manifest:
-    """Writes an Arrow table, a DataFrame or any iterable of dicts as a dataset.
+    """Writes an Arrow table or Dataset, a DataFrame, a cursor or an iterable of dicts.
 
     It takes the options of `convert`, shows progress in the same way, and returns the manifest.
     """

@@ -7,6 +7,7 @@ from typing import Any
 from tfshard import storage
 from tfshard.errors import UsageError, quoted
 from tfshard.pipelines.job import Job
+from tfshard.pipelines.sql_parameters import filled_into_sql
 from tfshard.schemas.schema_file import load_yaml
 from tfshard.storage import Store
 from tfshard.storage.urls import display_url
@@ -95,7 +96,7 @@ class _Parameters:
             return "$"
         if (name := match[1]) is None:
             # The text is left out where it may be a secret.
-            found = '"${"' if option == "storage_options" else quoted(match[0])
+            found = '"${"' if option in ("storage_options", "inputs") else quoted(match[0])
             raise UsageError(
                 f"{found} in {quoted(option)} is not a parameter. Write ${{NAME}} with only "
                 "letters, digits and _, and its default under `parameters`. Write $$ for a plain $."
@@ -116,6 +117,8 @@ class _Parameters:
                 f"its parameters fill in more than the limit of {_MAX_FILLED_CHARACTERS:,} "
                 "characters. Give many inputs as a folder or a glob."
             )
+        if option in ("where", "query"):
+            return filled_into_sql(self._values[name], match, option)
         return self._values[name]
 
 

@@ -409,7 +409,8 @@ class Options:
                 if value is not None:
                     parsed[name] = declared[name].parse(value)
             except ValueError as error:
-                found = "" if name == "storage_options" else f", found {quoted(value)}"
+                may_be_secret = name == "storage_options" or "://" in str(value)
+                found = "" if may_be_secret else f", found {quoted(value)}"
                 raise UsageError(f"{flag_name(name)}: expected {error}{found}.") from None
         return cls(**parsed)
 

@@ -22,6 +22,8 @@ from tfshard.errors import TfshardError, UsageError, printable
 _PACKAGES = ("tfshard", "tfshard.schemas", "tfshard.transforms", "tfshard.pipelines")
 _CORE = "tfshard/codec/_core.abi3.so"
 _CORE_SOURCES = "tfshard/codec/core/"
+# The extras that workers use. They get the libraries of those that the launcher has installed.
+_WORKER_EXTRAS = ["avro", "bigquery", "delta", "iceberg", "postgresql", "s3", "sqlite"]
 _WORKER_GLIBC = 36  # 2.36: Beam's images are Debian 12
 
 _SETUP = """\
@@ -51,7 +53,7 @@ def write_package(folder: Path, machine: str | None, pinned: bool) -> Path:
     `pinned` requires the versions of the libraries that are installed here, since the shards'
     bytes depend on them. The file holds no time, so that a runner can cache it.
     """
-    files, requirements = dict(_installed_files()), list(_requirements(pinned))
+    files, requirements = dict(_installed_files()), list(dict.fromkeys(_requirements(pinned)))
     core = files.get(_CORE)
     files = {name: data for name, data in files.items() if not name.endswith((".so", ".pyd"))}
     if machine and core and _runs_on(core, machine):
@@ -79,8 +81,8 @@ def _requirements(pinned: bool) -> Iterator[str]:
         installed = None
         with suppress(metadata.PackageNotFoundError):
             installed = Version(metadata.version(requirement.name))
-        # Of the extras, workers use only S3.
-        if marker and not marker.evaluate({"extra": "s3" if installed else ""}):
+        extras = _WORKER_EXTRAS if installed else [""]
+        if marker and not any(marker.evaluate({"extra": extra}) for extra in extras):
             continue
         if pinned and installed and not installed.is_devrelease:
             yield f"{requirement.name}=={installed.public}"

@@ -28,10 +28,13 @@ def describe(path: str, storage_options: Any) -> DatasetDescription:
 def holds_tables(path: str, storage_options: Any) -> bool:
     """Whether the path names input for a conversion, and not its result."""
     from tfshard.sources.listing.inputs import list_inputs
+    from tfshard.sources.queries.addresses import is_sqlite_file, server_kind
     from tfshard.sources.registered import source_named
     from tfshard.sources.source import RecordSource
 
     store, url = Store(storage_options), storage.normalize(path)
+    if server_kind(url) or is_sqlite_file(url):
+        return True
     if locate_one(store, url):
         return False
     try:

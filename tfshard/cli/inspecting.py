@@ -6,9 +6,9 @@ from typing import Any
 import click
 
 from tfshard.amounts import counted, size_text
-from tfshard.cli.flags import job_flags
+from tfshard.cli.flags import given_flags, job_flags
 from tfshard.cli.output import say, show, show_json, show_verbatim, stdout_is_summary, warn
-from tfshard.errors import DataError
+from tfshard.errors import DataError, UsageError
 from tfshard.options import parse_column_names
 from tfshard.pipelines.progress import show_scan_progress
 
@@ -60,13 +60,17 @@ def info(path: str, as_json: bool, storage_options: Any) -> None:
 @_path_argument
 @click.option("--emit", type=click.Choice(["yaml", "tensorflow"]), default="yaml")
 @_split_flag
+@job_flags("columns", "where", "as_of", "table", "query")
 @_storage_flag
-def schema(path: str, emit: str, split: str | None, storage_options: Any) -> None:
+def schema(path: str, emit: str, split: str | None, storage_options: Any, **flags: Any) -> None:
     """Print an editable schema, or ready parsing code.
 
-    PATH may also be a table, whose schema is then told from a sample.
+    PATH may also be a table or a database, whose schema is then told from a sample.
     """
+    flags = given_flags(flags)
     if emit == "tensorflow":
+        if flags:
+            raise UsageError("--emit tensorflow is for a dataset. Convert the table first.")
         from tfshard.tensorflow.emit import emit_tensorflow
 
         show_verbatim(emit_tensorflow(path, split, storage_options).rstrip("\n"))
@@ -74,11 +78,11 @@ def schema(path: str, emit: str, split: str | None, storage_options: Any) -> Non
     from tfshard.cli.info import describe, holds_tables
     from tfshard.schemas.schema_file import dump_schema
 
-    if holds_tables(path, storage_options):
+    if flags or holds_tables(path, storage_options):
         from tfshard.pipelines.dry_run import preview
         from tfshard.pipelines.job import Job
 
-        job = Job.of({"inputs": path, "dry_run": True, "storage_options": storage_options})
+        job = Job.of(flags | {"inputs": path, "dry_run": True, "storage_options": storage_options})
         sample = preview(job)
         found, notes = sample.schema, list(sample.warnings)
         if sample.sampled_rows < sample.rows:

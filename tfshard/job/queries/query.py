@@ -55,7 +55,7 @@ class Query:
 
 
 def server_of(inputs: Sequence[str], options: Options) -> tuple[str, str] | None:
-    """Returns the kind and the address of the server that a job reads, or None if it reads files."""
+    """Returns the kind and the address of the server that a job reads, if it reads one."""
     if any(map(server_kind, options.zip)):
         raise UsageError("--zip takes files. Give the database as the main input, or use a JOIN.")
     given = [flag_name(name) for name in _DATABASE_OPTIONS if getattr(options, name)]

@@ -1,0 +1,53 @@
+"""Streams the rows of a database cursor, or of a pyarrow Dataset."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from tfshard.errors import UsageError, quoted
+from tfshard.sources.memory.snapshots import members_of
+
+_ROWS_AT_ONCE = 256
+_SCANNED_ROWS = 8192
+
+
+def as_stream(data: Any) -> Any:
+    """Returns a cursor or a Dataset as Arrow batches or as named rows, and other data as it is."""
+    datasets = sys.modules.get("pyarrow.dataset")
+    if datasets and isinstance(data, datasets.Dataset):
+        # By default it reads 16 long batches ahead, in each of 4 files.
+        data = data.scanner(batch_size=_SCANNED_ROWS, batch_readahead=1, fragment_readahead=1)
+    if datasets and isinstance(data, datasets.Scanner):
+        return data.to_reader()
+    if hasattr(data, "__arrow_c_stream__") or not hasattr(type(data), "fetchmany"):
+        return data
+    if hasattr(type(data), "fetch_record_batch"):  # ADBC's and DuckDB's, which keep the types
+        _column_names(data)
+        return getattr(data, "to_arrow_reader", data.fetch_record_batch)()
+    return _named_rows(data) if hasattr(data, "description") else data
+
+
+def _named_rows(cursor: Any) -> Iterator[Any]:
+    rows = cursor.fetchmany(_ROWS_AT_ONCE)  # first: only then has a server-side cursor its columns
+    names = _column_names(cursor)
+    if not rows:
+        yield pa.table({name: pa.nulls(0) for name in names})
+    while rows:
+        for row in rows:
+            yield dict(zip(names, row, strict=True)) if members_of(row) is None else row
+        rows = cursor.fetchmany(_ROWS_AT_ONCE)
+
+
+def _column_names(cursor: Any) -> list[str]:
+    if not cursor.description:
+        raise UsageError("this cursor has no rows to give. Execute a SELECT on it first.")
+    names = [column[0] for column in cursor.description]
+    name, count = Counter(names).most_common(1)[0]
+    if count > 1:
+        raise UsageError(
+            f"the cursor has {count} columns named {quoted(name)}. Rename them with AS."
+        )
+    return names
