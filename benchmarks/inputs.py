@@ -48,35 +48,35 @@ class Inputs:
     def table(self, workload: Workload, groups: int = 0, group_rows: int = 0) -> Input:
         """Return the whole table as Parquet, unless fewer or smaller row groups are asked for."""
         rows = self.scaled(group_rows or workload.group_rows)
-        return self._kept(workload, groups or workload.groups, rows, "parquet", _parquet)
+        return self.kept(workload, groups or workload.groups, rows, "parquet", _parquet)
 
     def sample(self, workload: Workload) -> Input:
         return self.table(workload, workload.sample_groups)
 
     def csv(self, groups: int, group_rows: int) -> Input:
-        return self._kept(TABULAR, groups, self.scaled(group_rows), "csv", _csv)
+        return self.kept(TABULAR, groups, self.scaled(group_rows), "csv", _csv)
 
     def tfrecord(self, workload: Workload, groups: int = 0, group_rows: int = 0) -> Input:
         """Return one file of Examples with plain lists, which every peer can read."""
         rows = self.scaled(group_rows or workload.group_rows)
-        return self._kept(workload, groups or workload.groups, rows, "tfrecord", _tfrecord)
+        return self.kept(workload, groups or workload.groups, rows, "tfrecord", _tfrecord)
 
     def one_row_group(self) -> Input:
         rows = self.scaled(BLOBS.group_rows)
-        return self._kept(BLOBS, BLOBS.groups, rows, "one-group.parquet", _one_row_group)
+        return self.kept(BLOBS, BLOBS.groups, rows, "one-group.parquet", _one_row_group)
 
     def videos(self) -> Input:
-        return self._kept(VIDEOS, self.scaled(VIDEOS.groups), 1, "parquet", _parquet)
+        return self.kept(VIDEOS, self.scaled(VIDEOS.groups), 1, "parquet", _parquet)
 
     def small_tables(self) -> Input:
-        return self._kept(TABULAR, self.scaled(10_000), 20, "files", _file_each)
+        return self.kept(TABULAR, self.scaled(10_000), 20, "files", _file_each)
 
     def one_row_tables(self, folders: int) -> Input:
-        return self._kept(ONE_ROW, folders, self.scaled(ONE_ROW.group_rows), "files", _row_each)
+        return self.kept(ONE_ROW, folders, self.scaled(ONE_ROW.group_rows), "files", _row_each)
 
     def clips(self, folders: int = 200) -> Input:
         clips = Workload("clips", lambda random, n: {"bytes": noise(random, n, 2000, 6000)}, 0, 0)
-        return self._kept(clips, folders, self.scaled(1000), "files", _clip_each)
+        return self.kept(clips, folders, self.scaled(1000), "files", _clip_each)
 
     def images(self, nulls: int) -> Input:
         """Return one row group, in which `nulls` null rows come first."""
@@ -94,10 +94,11 @@ class Inputs:
         def write_all(path: Path, tables: Tables) -> Tables:
             return write(path, chain([first], tables))
 
-        kept = self._kept(workload, workload.groups, rows, f"{nulls}-nulls.{suffix}", write_all)
+        kept = self.kept(workload, workload.groups, rows, f"{nulls}-nulls.{suffix}", write_all)
         return replace(kept, rows=nulls + kept.rows)
 
-    def _kept(self, workload: Workload, groups: int, rows: int, suffix: str, write: Write) -> Input:
+    def kept(self, workload: Workload, groups: int, rows: int, suffix: str, write: Write) -> Input:
+        """Return an input that `write` makes, unless an earlier run has made it."""
         path = self.folder / f"{workload.name}-{groups}x{rows}.{suffix}"
         note = path.with_name(f"{path.name}.json")  # written last, so it vouches for the rest
         if not note.exists():

@@ -16,6 +16,7 @@ from benchmarks.sections import (
     shortcuts,
     small_files,
     startup,
+    tables,
 )
 
 SECTIONS: dict[str, tuple[str, Callable[[Bench], Iterator[Figure]]]] = {
@@ -23,6 +24,10 @@ SECTIONS: dict[str, tuple[str, Callable[[Bench], Iterator[Figure]]]] = {
     "decode": ("Reading in order, on one core", codec.decode),
     "convert": ("Parquet to a committed dataset, on all cores", conversion.convert),
     "csv": ("CSV to a dataset", formats.csv),
+    "lakes": ("Delta and Iceberg tables to a dataset", tables.lakes),
+    "avro": ("Avro to a dataset", tables.avro),
+    "postgresql": ("A PostgreSQL table to a dataset", tables.postgresql),
+    "where": ("What `--where` leaves unread", tables.where),
     "small-files": ("Packing small files, and a shuffled epoch of them", small_files.clips),
     "small-tables": ("Many tiny Parquet files to a dataset", small_files.tables),
     "reshard": ("Resharding TFRecords", direct.reshard),
@@ -43,6 +48,10 @@ SECTIONS: dict[str, tuple[str, Callable[[Bench], Iterator[Figure]]]] = {
 }
 
 _WITHOUT_PEERS = {
+    "lakes",
+    "avro",
+    "postgresql",
+    "where",
     "small-tables",
     "reshard",
     "write",
