@@ -4,18 +4,20 @@ tests/faults/test_repeated_steps.py holds this scheduler to the graph's output.
 """
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 from apache_beam.pvalue import TaggedOutput
 
 from tfshard import storage
 from tfshard.job.listing_tasks import within_limit
+from tfshard.job.queries.query import Query, query_of
 from tfshard.job.spool import as_inputs, spooled_inputs
 from tfshard.job.start import find_inputs
 from tfshard.job.table_survey import merge_surveys
 from tfshard.pipelines import launch
 from tfshard.pipelines.job import Job
-from tfshard.transforms import indexing, listing, surveying, writing
+from tfshard.transforms import fetching, indexing, listing, surveying, writing
 from tfshard.writer import shuffle
 from tfshard.writer.summary import merge_summaries
 
@@ -37,6 +39,9 @@ def convert(inputs, output, run=once, **options):
     """`run` is handed each step as a function without arguments, and gives its result."""
     job = Job.of(options | {"inputs": inputs, "output": output, "workers": 1})
     context, output = launch._prepare(job, None), storage.normalize(job.output)
+    if query := query_of(job.inputs, context):
+        with ExitStack() as context.state.held:
+            return _convert(query, None, output, replace(context, is_spooled=True), run)
     paths = [storage.normalize(path) for path in job.inputs]
     return _convert(paths, find_inputs, output, context, run)
 
@@ -74,6 +79,11 @@ def _convert(inputs, find, output, context, run):
     with launch._tidy(output, context):
         if find is find_inputs:
             listed = list_inputs(inputs, output, context, run)
+        elif isinstance(inputs, Query):
+            opened = call(fetching.open_step, [inputs], output, context)
+            (fetch,) = _tagged(opened, "fetch")
+            streams = each(fetching.fetch_step, _main(opened), fetch)
+            listed = call(fetching.start_fetched_step, fetch, streams[::-1], context)
         else:
             listed = call(listing.start_step, inputs, find, output, context)
         (started,) = _tagged(listed, "started")

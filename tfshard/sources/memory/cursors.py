@@ -10,6 +10,7 @@ import pyarrow as pa
 from tfshard.errors import UsageError, quoted
 from tfshard.sources.memory.snapshots import members_of
 
+_ARROW_METHODS = ("to_arrow_reader", "fetch_record_batch")  # DuckDB's, and ADBC's
 _ROWS_AT_ONCE = 256
 _SCANNED_ROWS = 8192
 
@@ -24,9 +25,10 @@ def as_stream(data: Any) -> Any:
         return data.to_reader()
     if hasattr(data, "__arrow_c_stream__") or not hasattr(type(data), "fetchmany"):
         return data
-    if hasattr(type(data), "fetch_record_batch"):  # ADBC's and DuckDB's, which keep the types
-        _column_names(data)
-        return getattr(data, "to_arrow_reader", data.fetch_record_batch)()
+    for method in _ARROW_METHODS:
+        if hasattr(type(data), method):
+            _column_names(data)
+            return getattr(data, method)()
     return _named_rows(data) if hasattr(data, "description") else data
 
 
