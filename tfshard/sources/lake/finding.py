@@ -2,12 +2,10 @@
 
 import re
 from contextlib import suppress
-from datetime import datetime
 from typing import NamedTuple
 
 from tfshard import storage
 from tfshard.errors import StorageError
-from tfshard.sources.lake.table import LakeTable
 from tfshard.storage import FileInfo, Store
 from tfshard.storage.urls import scheme
 
@@ -34,17 +32,6 @@ class PathInTable(NamedTuple):
 
     table: TableAddress
     below: str  # "" for the table's own folder
-
-
-def open_table(address: TableAddress, as_of: int | datetime | None, store: Store) -> LakeTable:
-    """Reads a table's log, and returns one snapshot: without `as_of`, the latest."""
-    if address.format == DELTA:
-        from tfshard.sources.lake.delta import open_delta
-
-        return open_delta(address.url, as_of, store)
-    from tfshard.sources.lake.iceberg import open_iceberg
-
-    return open_iceberg(address.url, as_of, store)
 
 
 def is_in_catalog(path: str) -> bool:

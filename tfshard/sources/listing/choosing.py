@@ -85,6 +85,16 @@ class FileChooser:
     format: str | None  # from --format
     warnings: list[str]  # which it adds to
 
+    @staticmethod
+    def head(files: Iterator[FileInfo], is_last: Callable[[FileInfo], bool]) -> list[FileInfo]:
+        """Takes the first files, as far as one that `is_last`, but no more than a sample has."""
+        head = []
+        for file in islice(files, _SAMPLE_FILES):
+            head.append(file)
+            if is_last(file):
+                break
+        return head
+
     def sample(self, files: Iterator[FileInfo]) -> tuple[list[FileInfo], set[str]]:
         """Takes the first files, and returns them with the formats that they decide on."""
         sample = list(islice(files, _SAMPLE_FILES))

@@ -19,7 +19,7 @@ from tfshard.sources.detection import format_of
 from tfshard.sources.input_file import InputFile
 from tfshard.sources.lake.finding import is_in_catalog
 from tfshard.sources.listing.choosing import FileChooser, FolderRules
-from tfshard.sources.listing.lake_tables import TableLister, TableRequest
+from tfshard.sources.listing.lake_tables import TableLister, TableRequest, suggests_table
 from tfshard.sources.listing.notes import FolderNotes, ListingNotes
 from tfshard.sources.listing.own_output import OutputSkipper, OwnOutput, SkippedFiles
 from tfshard.sources.listing.split_names import SplitNameCheck
@@ -99,7 +99,7 @@ class InputLister:
         self._walk: Walk | None = None
         self._may_have_links = False
         is_first = split_root is None
-        self._tables = TableLister(store, format, output, tables or TableRequest(), is_first)
+        self._tables = TableLister(store, format, tables or TableRequest(), is_first)
 
     @property
     def may_have_links(self) -> bool:
@@ -141,13 +141,13 @@ class InputLister:
                 self._may_have_links = True
             elif (is_folder := store.is_folder(path)) or storage.has_magic(path):
                 root = path if is_folder else discover.glob_root(path)
-                found = tables.of_folder(path, root) or self._of_folder(path, root)
+                found = self._of_folder(path, root)
             else:
                 raise NotFoundError(f"{display_url(path)}: no such file or folder. Check the path.")
             notes.split_names = notes.split_names or SplitNameCheck(_common_folder(paths) or root)
+            yield from found
             if tables.has_tables:  # a later path may concern the same snapshot
                 self._work_left = math.inf
-            yield from found
             self._work_left -= 1
             if self._work_left <= 0:
                 self._left_paths = list(islice(paths, done, None))
@@ -172,6 +172,11 @@ class InputLister:
         walk = Walk(store, path, [first_branch(path, root)], skipper.skips_folder)
         chooser = FileChooser(store, path, root, self._format, notes.warnings)
         files, skipped = skipper.without_output(walk), skipper.skipped
+        head = chooser.head(files, suggests_table)
+        if live_files := self._tables.of_folder(path, root, head, walk.has_met_log):
+            yield from live_files
+            return
+        files = chain(head, files)
         try:
             sample, formats = chooser.sample(files)
             notes.rules = chooser.rules_for_parts(sample, formats) if self._is_partial else None

@@ -5,30 +5,27 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
-from itertools import islice
 
 from tfshard import storage
 from tfshard.amounts import counted
 from tfshard.errors import NotFoundError, UsageError, quoted
 from tfshard.format.names import is_named_as_our_shard
-from tfshard.format.selection import read_manifest
 from tfshard.sources.detection import format_by_any_name, format_by_content
 from tfshard.sources.input_file import InputFile
 from tfshard.sources.lake import finding
 from tfshard.sources.lake.finding import PathInTable, TableAddress
 from tfshard.sources.lake.identities import as_input, path_in
+from tfshard.sources.lake.opening import open_table
 from tfshard.sources.lake.table import LakeTable, LiveFile
 from tfshard.sources.listing.choosing import NeedsWholeListError
-from tfshard.sources.listing.own_output import OwnOutput
+from tfshard.sources.listing.folder_formats import PAPERWORK
 from tfshard.sources.listing.table_logs import DATA_FORMAT
-from tfshard.sources.listing.walking import Walk, first_branch
 from tfshard.sources.where.binding import bind
 from tfshard.sources.where.conditions import Condition, columns_in, loosened
 from tfshard.storage import FileInfo, Store
 from tfshard.storage.globbing import would_include
 from tfshard.storage.urls import display_url
 
-_SAMPLE_FILES = 100  # that tell whether a folder inside a table holds the table's data
 _WITHOUT_LOG = f"To read files whatever the log says, add --format {DATA_FORMAT}."
 
 
@@ -93,14 +90,9 @@ class TableLister:
     """
 
     def __init__(
-        self,
-        store: Store,
-        format: str | None,
-        output: OwnOutput | None,
-        request: TableRequest,
-        may_open: bool,
+        self, store: Store, format: str | None, request: TableRequest, may_open: bool
     ) -> None:
-        self._store, self._format, self._output = store, format, output
+        self._store, self._format = store, format
         self._request, self._may_open = request, may_open
         self._finder = finding.TableFinder(store)
         self._tables: dict[TableAddress, _OpenTable] = {}
@@ -130,20 +122,24 @@ class TableLister:
         table.has_named_live_file = True
         return table.inputs_at([found.below])
 
-    def of_folder(self, path: str, root: str) -> Iterator[InputFile] | None:
-        """Gives the live files in a folder or glob, which starts in `root`."""
-        if self._format:
-            is_refused = path == root and self._format != DATA_FORMAT
-            if is_refused and (format := finding.format_of_table(self._store, path)):
-                raise _format_error(path, format)
+    def of_folder(
+        self, path: str, root: str, head: list[FileInfo], has_log: bool
+    ) -> Iterator[InputFile] | None:
+        """Gives the live files in a folder or glob, which starts in `root`.
+
+        `head` has its first files, up to one that `suggests_table`. So a folder of other files
+        costs no search. `has_log` tells that the walk has met a Delta log on the way.
+        """
+        is_suggested = bool(head) and suggests_table(head[-1])
+        if self._format == DATA_FORMAT or not (is_suggested or has_log or _are_markers(head)):
             return None
         if not (found := self._finder.around_folder(root)) or _is_beside_data(found):
             return None
-        if path == root and read_manifest(self._store, path):
-            return None  # a dataset
         if path == root and not found.below:
+            if self._format:
+                raise _format_error(path, found.table.format)
             return self._whole(found.table)
-        if self._has_only_other_files(path, root):
+        if self._format or not (_are_markers(head) or self._is_data(head[-1])):
             return None
         table = self._open(found.table)
         pattern = "/".join(filter(None, [found.below, path[len(root) :].lstrip("/")]))
@@ -186,25 +182,23 @@ class TableLister:
         if key not in self._tables:
             if not self._may_open:
                 raise NeedsWholeListError
-            if self._output and self._output.is_at(address.url):
-                raise UsageError(
-                    f"{display_url(address.url)} is both input and output. Give another output."
-                )
-            table = finding.open_table(address, self._request.as_of, self._store)
+            table = open_table(address, self._request.as_of, self._store)
             self._tables[key] = _OpenTable(table, self._request)
         return self._tables[key]
 
-    def _has_only_other_files(self, path: str, root: str) -> bool:
-        """Whether a folder or glob starts with files, none of which can be a table's data."""
-        walk = Walk(self._store, path, [first_branch(path, root)], lambda folder: False)
-        files = (file for file in walk if not _is_passed_over(file.url, root))
-        has_files = False
-        for file in islice(files, _SAMPLE_FILES):
-            format = format_by_any_name(file.url) or format_by_content(self._store, file)
-            if format == DATA_FORMAT and not is_named_as_our_shard(file.url):
-                return False
-            has_files = True
-        return has_files
+    def _is_data(self, file: FileInfo) -> bool:
+        format = format_by_any_name(file.url) or format_by_content(self._store, file)
+        return format == DATA_FORMAT and not is_named_as_our_shard(file.url)
+
+
+def suggests_table(file: FileInfo) -> bool:
+    """Whether a file is named like a table's data, or like its Iceberg log."""
+    name = storage.basename(file.url)
+    if _are_markers([file]) or PAPERWORK.fullmatch(name):
+        return False
+    if format_by_any_name(file.url) == DATA_FORMAT:
+        return not is_named_as_our_shard(file.url)
+    return "." not in name or finding.is_named_as_iceberg_version(file.url)
 
 
 def _is_beside_data(found: PathInTable) -> bool:
@@ -215,11 +209,9 @@ def _is_beside_data(found: PathInTable) -> bool:
     return top.startswith(("_", ".")) and "=" not in top
 
 
-def _is_passed_over(url: str, root: str) -> bool:
-    """Whether a file says nothing of what a folder holds: a marker, or one of a table's own."""
-    below = storage.relative(url, root) or ""
-    is_marker = storage.basename(url).startswith((".", "_", "deletion_vector_"))
-    return is_marker or below.startswith(f"{finding.ICEBERG_LOG}/")
+def _are_markers(files: list[FileInfo]) -> bool:
+    """Whether these files, if any, say nothing of what a folder holds."""
+    return all(storage.basename(f.url).startswith((".", "_", "deletion_vector_")) for f in files)
 
 
 def _bound(request: TableRequest, table: LakeTable) -> Condition | None:
