@@ -22,6 +22,8 @@ _SETTINGS = (
     ("AWS_RESPONSE_CHECKSUM_VALIDATION",),
     ("AZURE_STORAGE_ACCOUNT_NAME",),
     ("HF_ENDPOINT",),
+    ("BIGQUERY_EMULATOR_HOST", "BIGQUERY_STORAGE_EMULATOR_HOST"),
+    ("GOOGLE_CLOUD_PROJECT",),  # pays for what is read from BigQuery
 )
 # The name under which each variable is sent. fsspec reads its own only when it is imported, which
 # on a worker may be long past. So they go as the clients' variables, which they replace.
