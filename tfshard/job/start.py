@@ -36,7 +36,6 @@ from tfshard.sources.listing.inputs import list_inputs
 from tfshard.sources.listing.lake_tables import TableRequest
 from tfshard.sources.listing.own_output import OwnOutput
 from tfshard.sources.registered import source_named
-from tfshard.sources.where.parsing import parse_condition
 from tfshard.storage import Store
 from tfshard.storage.urls import display_url
 from tfshard.writer import commit
@@ -158,9 +157,8 @@ def table_request(context: JobContext) -> TableRequest:
     """Returns what a listing must know to read this job's Delta and Iceberg tables."""
     options = context.options
     as_of = version_or_time(options.as_of) if options.as_of else None
-    # Zipped rows are matched by position, so none may be left out before that.
-    where = parse_condition(options.where) if options.where and not context.zipped else None
-    return TableRequest(as_of, where, may_lack_columns=bool(context.declared or options.append))
+    may_lack_columns = bool(context.declared or options.append)
+    return TableRequest(as_of, context.pushed_where, may_lack_columns)
 
 
 def _refusing_idle_as_of(inputs: Iterable[InputFile]) -> Iterator[InputFile]:

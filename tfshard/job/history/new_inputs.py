@@ -12,6 +12,7 @@ from tfshard import storage
 from tfshard.errors import ChangedError, ConflictError, TfshardError
 from tfshard.format.manifest import Manifest
 from tfshard.format.names import commit_in_name
+from tfshard.job.history.held_tables import without_held_table_files
 from tfshard.job.history.input_lists import MOST_RECHECKED, read_seen_inputs, real_identity
 from tfshard.job.history.moved_inputs import TO_UNDO, find_moved
 from tfshard.job.history.rewritten_inputs import changed_datasets
@@ -110,7 +111,8 @@ def select_new_inputs(
     suspects: list[InputFile] = []
     new_commits: dict[str, set[str]] = defaultdict(set)
     told_of_link = told_of_compression = False
-    remaining = iter(inputs)
+    snapshots = manifest.inputs.snapshots
+    remaining = without_held_table_files(inputs, snapshots, read_seen, store, refuse)
     while chunk := list(islice(remaining, _CHUNK)):
         given = [input.identity for input in chunk]
         real = [real_identity(input, real_url) for input in chunk]

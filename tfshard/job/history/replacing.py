@@ -13,6 +13,7 @@ from tfshard.format.names import is_named_as_our_shard
 from tfshard.job.history.input_lists import can_revisit, read_seen_inputs, stat_or_none
 from tfshard.sources.detection import format_by_any_name
 from tfshard.sources.input_file import Identity, InputFile
+from tfshard.sources.lake.identities import prefix_of
 from tfshard.sources.listing.own_output import OwnOutput, SkippedFiles
 from tfshard.sources.registered import source_named
 from tfshard.storage import Store
@@ -29,6 +30,7 @@ class OverwriteCheck:
         self._store, self._output = store, output
         self._paths, self._zipped = _spellings(paths), _spellings(zipped)
         self._urls: set[str] = set()
+        self._tables: set[str] = set()  # how the listed URLs of their files start
         self._stamps: set[Identity] = set()  # by base name, which outlasts a move of the folder
 
     def add(self, input: InputFile) -> None:
@@ -36,6 +38,9 @@ class OverwriteCheck:
         if not source_named(input.format).is_record_per_file:  # there may be 90 million of those
             url, size, version = input.identity
             self._urls.add(url)
+            if input.snapshot:  # an earlier job may have read the file without its table's log
+                self._urls.add(storage.redact(input.file.url))
+                self._tables.add(prefix_of(input.snapshot))
             self._stamps.add((storage.basename(url), size, version))
 
     def check(self, passed: Iterable[SkippedFiles]) -> list[str]:
@@ -76,6 +81,8 @@ class OverwriteCheck:
         url, size, version = seen
         if url in self._urls or (storage.basename(url), size, version) in self._stamps:
             return True
+        if url.startswith(tuple(self._tables)):
+            return True  # as far as the table has kept them
         if is_named_as_our_shard(url) and self._output.is_at(storage.parent(url)):
             return True  # a rewrite in place, which brought no rows of its own
         has_small_files = any(source_named(format).is_record_per_file for format in formats)

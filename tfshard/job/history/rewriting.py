@@ -98,7 +98,7 @@ def skip_held_inputs(
     for input in inputs:
         if not is_other(input):
             yield input
-        elif input == next_new:
+        elif next_new and (input.file, input.alias) == (next_new.file, next_new.alias):
             yield input
             next_new = next(new, None)
         else:

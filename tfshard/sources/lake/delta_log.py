@@ -74,8 +74,8 @@ class DeltaLog:
         for action in self._actions(_commit_name(version)):
             if isinstance(info := action.get("commitInfo"), dict):
                 millis = info.get("inCommitTimestamp", info.get("timestamp"))
-                is_time = isinstance(millis, int) and 0 <= millis < 10**14
-                return _EPOCH + timedelta(milliseconds=millis) if is_time else None
+                if isinstance(millis, int) and 0 <= millis < 10**14:
+                    return _EPOCH + timedelta(milliseconds=millis)
         return None
 
     def copy(self, version: int, folder: Path) -> None:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -32,7 +32,7 @@ _DECIMAL = re.compile(r"decimal\((\d+), ?(\d+)\)")
 _IDS_ADVICE = b"Its table maps columns by id, so rewrite the file with the table's own tools."
 
 
-def arrow_schema(fields: list[DeltaField], mapping: str, place: str) -> pa.Schema:
+def arrow_schema(fields: Sequence[DeltaField], mapping: str, place: str) -> pa.Schema:
     """Returns a table's columns. `mapping` is its column mapping mode: none, name or id."""
 
     def field_of(field: DeltaField, above: str) -> pa.Field:

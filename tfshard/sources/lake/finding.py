@@ -38,6 +38,12 @@ def is_in_catalog(path: str) -> bool:
     return path.startswith(f"{ICEBERG}://")
 
 
+def is_beside_data(below: str) -> bool:
+    """Whether a path in a table leads to where no rows are kept, as in its log or change feed."""
+    top = below.partition("/")[0]
+    return top == ICEBERG_LOG or (top.startswith(("_", ".")) and "=" not in top)
+
+
 def is_named_as_iceberg_version(url: str) -> bool:
     return _ICEBERG_VERSION.fullmatch(storage.basename(url)) is not None
 

@@ -28,9 +28,9 @@ def version_of(file: LiveFile) -> str:
     return file.deletes.fingerprint if file.deletes else ""
 
 
-def as_input(table: LakeTable, file: LiveFile | None) -> InputFile:
+def as_input(table: LakeTable, file: LiveFile | None, opened_as: str) -> InputFile:
     """Returns a live file as an input. For None, it is a placeholder that has only the columns."""
-    snapshot, detail = table.snapshot, LoggedFile(table.schema, file)
+    snapshot, detail = table.snapshot, LoggedFile(table.schema, file, opened_as)
     if file is None:
         found, alias = FileInfo(snapshot.table, 0, ""), (prefix_of(snapshot), "")
     else:

@@ -48,6 +48,7 @@ class LoggedFile:
 
     schema: pa.Schema
     file: LiveFile | None  # None stands for a table without live files, which still has columns
+    opened_as: str = ""  # the URL under which the table can be opened again
 
 
 class LakeTable(ABC):

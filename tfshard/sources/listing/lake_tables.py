@@ -13,7 +13,7 @@ from tfshard.format.names import is_named_as_our_shard
 from tfshard.sources.detection import format_by_any_name, format_by_content
 from tfshard.sources.input_file import InputFile
 from tfshard.sources.lake import finding
-from tfshard.sources.lake.finding import PathInTable, TableAddress
+from tfshard.sources.lake.finding import TableAddress, is_beside_data
 from tfshard.sources.lake.identities import as_input, path_in
 from tfshard.sources.lake.opening import open_table
 from tfshard.sources.lake.table import LakeTable, LiveFile
@@ -41,8 +41,8 @@ class TableRequest:
 class _OpenTable:
     """One snapshot, among whose live files any number of paths select."""
 
-    def __init__(self, table: LakeTable, request: TableRequest) -> None:
-        self.table = table
+    def __init__(self, table: LakeTable, url: str, request: TableRequest) -> None:
+        self.table, self.url = table, url
         self.where = _bound(request, table)
         self.has_input = False
         self.has_named_live_file = False
@@ -74,7 +74,7 @@ class _OpenTable:
     def inputs_of(self, files: Iterable[LiveFile]) -> Iterator[InputFile]:
         for file in files:
             self.has_input = True
-            yield as_input(self.table, file)
+            yield as_input(self.table, file, self.url)
 
     def __str__(self) -> str:
         snapshot = self.table.snapshot
@@ -113,7 +113,7 @@ class TableLister:
         url = named.file.url
         if self._format or named.format != DATA_FORMAT or is_named_as_our_shard(url):
             return None
-        if not (found := self._finder.around_file(url)) or _is_beside_data(found):
+        if not (found := self._finder.around_file(url)) or is_beside_data(found.below):
             return None
         table = self._open(found.table)
         if found.below not in table.live:
@@ -133,7 +133,7 @@ class TableLister:
         is_suggested = bool(head) and suggests_table(head[-1])
         if self._format == DATA_FORMAT or not (is_suggested or has_log or _are_markers(head)):
             return None
-        if not (found := self._finder.around_folder(root)) or _is_beside_data(found):
+        if not (found := self._finder.around_folder(root)) or is_beside_data(found.below):
             return None
         if path == root and not found.below:
             if self._format:
@@ -171,7 +171,7 @@ class TableLister:
                     f"such as {quoted(storage.basename(dead[0]))}."
                 )
             if not table.has_input:
-                yield as_input(table.table, None)
+                yield as_input(table.table, None, table.url)
 
     def _whole(self, address: TableAddress) -> Iterator[InputFile]:
         table = self._open(address)
@@ -183,7 +183,7 @@ class TableLister:
             if not self._may_open:
                 raise NeedsWholeListError
             table = open_table(address, self._request.as_of, self._store)
-            self._tables[key] = _OpenTable(table, self._request)
+            self._tables[key] = _OpenTable(table, address.url, self._request)
         return self._tables[key]
 
     def _is_data(self, file: FileInfo) -> bool:
@@ -199,14 +199,6 @@ def suggests_table(file: FileInfo) -> bool:
     if format_by_any_name(file.url) == DATA_FORMAT:
         return not is_named_as_our_shard(file.url)
     return "." not in name or finding.is_named_as_iceberg_version(file.url)
-
-
-def _is_beside_data(found: PathInTable) -> bool:
-    """Whether a path lies where a table keeps no rows, such as in its log or its change feed."""
-    top = found.below.partition("/")[0]
-    if found.table.format == finding.ICEBERG:
-        return top == finding.ICEBERG_LOG
-    return top.startswith(("_", ".")) and "=" not in top
 
 
 def _are_markers(files: list[FileInfo]) -> bool:
