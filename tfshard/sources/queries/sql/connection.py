@@ -79,6 +79,9 @@ class Connection:
         """Returns what the function makes of the AdbcConnection."""
         return self._start(lambda: function(self._connection)).result()
 
+    def set_options(self, options: Mapping[str, Any]) -> None:
+        self.call(lambda connection: connection.set_options(**options))
+
     def execute(self, sql: str, parameters: Sequence[Any] = ()) -> None:
         self._start(lambda: self._prepare(sql, parameters).execute_update()).result()
 

@@ -8,7 +8,6 @@ from itertools import pairwise
 
 import pyarrow as pa
 
-from tfshard.errors import UsageError, quoted
 from tfshard.sources.where.conditions import ALWAYS, AllOf, AnyOf, Comparison, Condition, IsNull
 
 # Each range is a connection, and a scan of the whole table unless an index serves it. The count
@@ -16,13 +15,9 @@ from tfshard.sources.where.conditions import ALWAYS, AllOf, AnyOf, Comparison, C
 MOST_RANGES = 8
 
 
-def check_partition_type(name: str, kind: pa.DataType, place: str) -> None:
+def is_range_type(kind: pa.DataType) -> bool:
     tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, _is_day_or_moment)
-    if not any(test(kind) for test in (*tests, pa.types.is_null)):
-        raise UsageError(
-            f"{place}, column {quoted(name)}: --partition-by expected numbers, dates or "
-            f"timestamps, found {kind}. Name another column, or leave the option out."
-        )
+    return any(test(kind) for test in tests)
 
 
 def ordinary_values(name: str, kind: pa.DataType) -> Condition:

@@ -13,7 +13,7 @@ from tfshard.errors import UsageError, quoted
 from tfshard.format.manifest import Snapshot
 from tfshard.sources.queries.query_source import QueryRequest
 from tfshard.sources.queries.sql.filters import Parameters, SqlColumn, condition_sql, pushed_down
-from tfshard.sources.queries.sql.ranges import ordinary_values, ranges_between
+from tfshard.sources.queries.sql.ranges import is_range_type, ordinary_values, ranges_between
 from tfshard.sources.queries.sql.sql_text import has_order
 from tfshard.sources.where.binding import bind, check_columns
 from tfshard.sources.where.conditions import ALWAYS, AllOf, Condition, columns_in
@@ -54,17 +54,6 @@ class Selection:
             sql += f" LIMIT {limit:d}"
         return Statement(sql, tuple(parameters.values))
 
-    def ranges(
-        self, column: SqlColumn, fetch: Callable[[Statement], pa.Table], template: str = "{}"
-    ) -> list[Condition]:
-        """Returns the ranges of a column. Its least and greatest value are read by `template`."""
-        if pa.types.is_null(column.type):
-            return [ALWAYS]
-        ends = [template.format(f"{end}({column.plain})") for end in ("min", "max")]
-        found = fetch(self.statement(ends, ordinary_values(column.name, column.type)))
-        least, greatest = (end.cast(column.type)[0] for end in found.columns)
-        return ranges_between(column.name, least, greatest)
-
 
 def refuse_as_of(request: QueryRequest, place: str) -> None:
     if request.as_of is not None:
@@ -76,6 +65,11 @@ def names_to_read(names: Sequence[str], request: QueryRequest) -> list[str]:
         return list(names)
     wanted = request.columns | set(columns_in(request.where or ALWAYS))
     return [name for name in names if name in wanted]
+
+
+def with_partition_column(names: Sequence[str], request: QueryRequest) -> list[str]:
+    """Returns the names, and after them that of --partition-by, which need not be read."""
+    return list(dict.fromkeys([*names, *filter(None, [request.partition_by])]))
 
 
 def check_named_columns(names: Sequence[str], request: QueryRequest, place: str) -> None:
@@ -104,8 +98,31 @@ def server_condition(
     return pushed_down(bound, {column.name: column for column in columns}, parameters)
 
 
-def is_partitioned(request: QueryRequest) -> bool:
-    return request.partition_by is not None and request.sample_rows is None
+def partition_ranges(
+    rows: Selection,
+    request: QueryRequest,
+    place: str,
+    fetch: Callable[[Statement], pa.Table],
+    template: str = "{}",
+) -> list[Condition]:
+    """Returns the ranges of --partition-by. The column's two ends are selected by `template`."""
+    if request.partition_by is None:
+        return [ALWAYS]
+    column = rows.columns[request.partition_by]
+    if pa.types.is_null(column.type):
+        return [ALWAYS]
+    if column.ordered is None or not is_range_type(column.type):
+        found = "another type" if is_range_type(column.type) else column.type
+        raise UsageError(
+            f"{place}, column {quoted(column.name)}: --partition-by expected numbers, dates or "
+            f"timestamps, found {found}. Name another column, or leave the option out."
+        )
+    if request.sample_rows is not None:
+        return [ALWAYS]
+    ends = [template.format(f"{end}({column.plain})") for end in ("min", "max")]
+    table = fetch(rows.statement(ends, ordinary_values(column.name, column.type)))
+    least, greatest = (end.cast(column.type)[0] for end in table.columns)
+    return ranges_between(column.name, least, greatest)
 
 
 def range_warnings(request: QueryRequest, runs_for_each_range: bool = True) -> list[str]:

@@ -14,7 +14,6 @@ from tfshard.sources.queries.query_source import OpenQuery, QueryRequest, QueryS
 from tfshard.sources.queries.sql import selection, sql_text
 from tfshard.sources.queries.sql.connection import Connection, batch_of, in_small_batches
 from tfshard.sources.queries.sql.filters import Parameters, SqlColumn
-from tfshard.sources.queries.sql.ranges import check_partition_type
 from tfshard.sources.queries.sql.selection import Selection, Statement
 from tfshard.sources.queries.sql.sql_text import identifier
 from tfshard.sources.queries.sql.sqlite_file import (
@@ -24,7 +23,7 @@ from tfshard.sources.queries.sql.sqlite_file import (
     is_read_without_locks,
 )
 from tfshard.sources.queries.sql.sqlite_types import TypedColumn, take_census
-from tfshard.sources.where.conditions import ALWAYS, Condition
+from tfshard.sources.where.conditions import Condition
 from tfshard.storage.urls import display_url
 
 
@@ -69,7 +68,7 @@ class SqliteSource(QuerySource[SqliteStream]):
                 relation = _describe_query(connection, request.query, request.sample_rows, place)
             selection.check_named_columns(relation.names, request, place)
             read = selection.names_to_read(relation.names, request)
-            used = list(dict.fromkeys([*read, *filter(None, [request.partition_by])]))
+            used = selection.with_partition_column(read, request)
             if request.query is not None and held is not None and used:
                 relation = _save_result(connection, relation, used, held)
             census = take_census(connection, f"{relation.sql} AS t", used, relation.declared, place)
@@ -202,14 +201,12 @@ def _sql_column(column: TypedColumn, is_table: bool, encoding: str) -> SqlColumn
 def _ranges(
     connection: Connection, rows: Selection, request: QueryRequest, place: str
 ) -> list[Condition]:
-    if request.partition_by is None:
-        return [ALWAYS]
-    column = rows.columns[request.partition_by]
-    check_partition_type(column.name, column.type, place)
-    if not selection.is_partitioned(request):
-        return [ALWAYS]
-    template = "CAST({} AS REAL)" if column.type == pa.float64() else "{}"
-    return rows.ranges(column, lambda ends: connection.table(ends.sql, ends.parameters), template)
+    def fetch(ends: Statement) -> pa.Table:
+        return connection.table(ends.sql, ends.parameters)
+
+    column = rows.columns.get(request.partition_by or "")
+    template = "CAST({} AS REAL)" if column and column.type == pa.float64() else "{}"
+    return selection.partition_ranges(rows, request, place, fetch, template)
 
 
 def _statement(

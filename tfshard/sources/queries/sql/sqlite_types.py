@@ -95,7 +95,7 @@ def _typed_column(
     if "blob" in held:
         raise DataError(
             f"{place}, column {quoted(name)}: expected values of one type, found "
-            f"{' and '.join(sorted(held))} values. Leave it out with --exclude or --columns, or "
+            f"{' and '.join(sorted(held))} values. Leave it out with --columns, or "
             f"select CAST({quoted(name)} AS BLOB) in --query."
         )
     as_real = f"CAST({value} AS REAL)"

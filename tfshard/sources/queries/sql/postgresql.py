@@ -1,0 +1,170 @@
+"""Reads a table or a query of PostgreSQL, streamed by COPY."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfshard.errors import ChangedError, DataError, quoted
+from tfshard.sources.queries.query_source import OpenQuery, QueryRequest, QuerySource
+from tfshard.sources.queries.sql import selection, sql_text
+from tfshard.sources.queries.sql.connection import (
+    BATCH_BYTES,
+    Connection,
+    batch_of,
+    in_small_batches,
+)
+from tfshard.sources.queries.sql.postgresql_parameters import SettingParameters, set_parameters
+from tfshard.sources.queries.sql.postgresql_server import parse_address, read_only_transaction
+from tfshard.sources.queries.sql.postgresql_types import PostgresColumn, describe_columns
+from tfshard.sources.queries.sql.postgresql_values import converted
+from tfshard.sources.queries.sql.selection import Selection, Statement
+from tfshard.sources.where.conditions import Condition
+
+# The driver counts the bytes that the server sent. A decimal can be thrice as large in Arrow.
+_BATCH_OPTIONS = {"adbc.postgresql.batch_size_hint_bytes": str(BATCH_BYTES // 2)}
+_FIND_TABLE = """
+SELECT nspname, relname, CASE WHEN reltuples > 0 THEN reltuples::int8 END
+FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace
+WHERE c.oid = to_regclass($1) AND relkind IN ('r', 'p', 'v', 'm', 'f')
+"""
+_LIST_TABLES = f"""
+SELECT nspname, relname, pg_table_is_visible(c.oid) AS is_on_path
+FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace
+WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND NOT relispartition
+    AND nspname !~ '^pg_' AND nspname <> 'information_schema'
+ORDER BY is_on_path DESC, nspname, relname LIMIT {sql_text.TABLES_SHOWN + 1}
+"""
+
+
+@dataclass(frozen=True)
+class PostgresStream:
+    statement: Statement  # it selects the columns, and then a test of each of `with_arrays`
+    with_arrays: tuple[str, ...]
+    driver_types: tuple[str, ...]  # what the statement gave when the result was described
+    snapshot: str | None
+
+
+class PostgresSource(QuerySource[PostgresStream]):
+    def version(self, request: QueryRequest) -> None:
+        selection.refuse_as_of(request, parse_address(request.url).shown)
+
+    def open_streams(
+        self, request: QueryRequest, held: ExitStack | None
+    ) -> OpenQuery[PostgresStream]:
+        address = parse_address(request.url)
+        place = address.shown
+        selection.refuse_as_of(request, place)
+        with ExitStack() as opened:
+            connection = opened.enter_context(read_only_transaction(address))
+            relation, estimate = _find_relation(connection, request, place)
+            found = connection.describe(f"SELECT * FROM {relation}")
+            sql_text.refuse_repeated_names(found.names, place)
+            selection.check_named_columns(found.names, request, place)
+            read = selection.names_to_read(found.names, request)
+            fields = [found.field(name) for name in selection.with_partition_column(read, request)]
+            described = describe_columns(connection, relation, fields, place)
+            columns = [column.sql for column in described]
+            where = selection.server_condition(columns, request, place, SettingParameters())
+            rows = Selection(relation, {c.name: c for c in columns}, where, SettingParameters)
+            rows, ranges = _ranges(connection, rows, request, place)
+
+            chosen = described[: len(read)]
+            tests = {c.sql.name: c.dimension_test for c in chosen if c.dimension_test}
+            expressions = [column.expression for column in chosen] + list(tests.values())
+            types = _type_names(connection.describe(rows.statement(expressions).sql))
+            snapshot = None
+            if len(ranges) > 1 and held is not None:
+                [(snapshot,)] = connection.rows("SELECT pg_export_snapshot()")
+                held.enter_context(opened.pop_all())
+
+        statements = [rows.statement(expressions, within, request.sample_rows) for within in ranges]
+        warnings = _type_warnings(chosen)
+        if len(ranges) > 1:
+            warnings += selection.range_warnings(request)
+            warnings += [selection.UNSHARED_SNAPSHOT] if snapshot is None else []
+        return OpenQuery(
+            found.names,
+            selection.schema_of(columns[: len(read)]),
+            [PostgresStream(statement, tuple(tests), types, snapshot) for statement in statements],
+            selection.snapshot_now(place, "postgresql"),
+            estimate if request.where is None else None,
+            tuple(warnings),
+        )
+
+    def read(
+        self, stream: PostgresStream, schema: pa.Schema, request: QueryRequest
+    ) -> Iterator[pa.RecordBatch]:
+        address = parse_address(request.url)
+        places = {name: f"{address.shown}, column {quoted(name)}" for name in schema.names}
+        with read_only_transaction(address, stream.snapshot) as connection:
+            set_parameters(connection, stream.statement.parameters)
+            for batch in connection.batches(stream.statement.sql, (), _BATCH_OPTIONS):
+                if _type_names(batch.schema) != stream.driver_types:
+                    raise ChangedError(f"{address.shown}: a column changed its type. Run again.")
+                for name, test in zip(
+                    stream.with_arrays, batch.columns[len(schema) :], strict=False
+                ):
+                    if pc.any(test).as_py():
+                        raise DataError(
+                            f"{places[name]}: found an array of several dimensions, which the "
+                            "driver would flatten. Select to_jsonb(COLUMN) in --query."
+                        )
+                arrays = [
+                    converted(array, field.type, places[field.name])
+                    for field, array in zip(schema, batch.columns, strict=False)
+                ]
+                yield from in_small_batches(batch_of(arrays, schema, batch.num_rows))
+
+
+def _find_relation(
+    connection: Connection, request: QueryRequest, place: str
+) -> tuple[str, int | None]:
+    """Returns what follows FROM, and about how many rows it has."""
+    if request.query is not None:
+        return f"{sql_text.subquery(sql_text.one_statement(request.query, 'postgres'))} AS t", None
+    for parts in sql_text.table_spellings(request.table) if request.table is not None else []:
+        for schema, table, rows in connection.rows(_FIND_TABLE, [sql_text.identifier(*parts)]):
+            return f"{sql_text.identifier(schema, table)} AS t", rows
+    tables = [
+        sql_text.table_argument(table) if is_on_path else sql_text.table_argument(schema, table)
+        for schema, table, is_on_path in connection.rows(_LIST_TABLES)
+    ]
+    raise sql_text.missing_table_error(place, request.table, tables)
+
+
+def _ranges(
+    connection: Connection, rows: Selection, request: QueryRequest, place: str
+) -> tuple[Selection, list[Condition]]:
+    """Returns the ranges, and a selection that can test them."""
+
+    def fetch(ends: Statement) -> pa.Table:
+        set_parameters(connection, ends.parameters)
+        return connection.table(ends.sql)
+
+    column, template = rows.columns.get(request.partition_by or ""), "{}"
+    if column and column.server_type == "numeric":
+        template = "{}::text"
+        if column.type == pa.string():  # it has no precision, but the cuts may have any
+            column = replace(column, type=pa.decimal256(76, 18), ordered=column.plain)
+            rows = replace(rows, columns={**rows.columns, column.name: column})
+            template = "trunc({}, 18)::text"
+    return rows, selection.partition_ranges(rows, request, place, fetch, template)
+
+
+def _type_names(schema: pa.Schema) -> tuple[str, ...]:
+    return tuple(map(str, schema.types))
+
+
+def _type_warnings(columns: Sequence[PostgresColumn]) -> list[str]:
+    return [
+        f"column {quoted(column.sql.name)} is read as text, since no decimal holds every value of "
+        "its NUMERIC. For numbers, cast it in --query, as with ::numeric(38, 9) or ::float8."
+        for column in columns
+        if column.has_number_as_text
+    ]
+
+
+SOURCE = PostgresSource()

@@ -1,0 +1,66 @@
+"""Gives the PostgreSQL driver's arrays their final types, and refuses values that it has changed."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfshard.errors import DataError
+from tfshard.sources.queries.sql.postgresql_types import INTERVAL
+
+# In 4714 BC. The driver's sums wrap around, so that both infinities come out before this day, and
+# so do the timestamps after the year 294,246.
+_FIRST_DAY = -2_440_588
+_MICROSECONDS_PER_DAY = 86_400_000_000
+_INTERVAL_LAYOUT = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
+
+
+def converted(array: pa.Array, kind: pa.DataType, place: str) -> pa.Array:
+    """Returns a whole array of the driver as that type. `place` names its column."""
+    if isinstance(array.type, pa.OpaqueType):
+        array = array.storage
+    if kind == INTERVAL and array.type == pa.month_day_nano_interval():
+        parts = np.frombuffer(array.buffers()[1] or b"", _INTERVAL_LAYOUT, len(array))
+        children = [pa.array(parts[field.name]) for field in kind]
+        return pa.StructArray.from_arrays(children, fields=list(kind), mask=array.is_null())
+    if pa.types.is_list(kind) and pa.types.is_list(array.type):
+        items = converted(array.values, kind.value_type, place)
+        return pa.ListArray.from_arrays(array.offsets, items, kind, mask=array.is_null())
+    if pa.types.is_struct(kind) and pa.types.is_struct(array.type):
+        # Flattening puts nulls where the struct is null, in place of the driver's empty values.
+        children = [converted(c, f.type, place) for c, f in zip(array.flatten(), kind, strict=True)]
+        return pa.StructArray.from_arrays(children, fields=list(kind), mask=array.is_null())
+    if pa.types.is_decimal(kind):
+        return _decimals(array, kind, place)
+    if kind == pa.uint32():  # an oid, which the driver takes for signed
+        return array.view(kind)
+    _check_times(array, place)
+    return array
+
+
+def _decimals(array: pa.Array, kind: pa.DataType, place: str) -> pa.Array:
+    if array.type == pa.int64():  # money, in its smallest unit
+        return array.cast(pa.decimal128(19, 0)).view(kind)
+    try:
+        return array.cast(kind)
+    except pa.ArrowInvalid:
+        raise DataError(
+            f"{place}: expected a number, found NaN, which a decimal cannot hold. In --query, "
+            "make it null with NULLIF(COLUMN, 'NaN'), or cast the column to text."
+        ) from None
+
+
+def _check_times(array: pa.Array, place: str) -> None:
+    if array.null_count == len(array):
+        return
+    if pa.types.is_date(array.type) or pa.types.is_timestamp(array.type):
+        unit = 1 if pa.types.is_date(array.type) else _MICROSECONDS_PER_DAY
+        if pc.min(array).value < _FIRST_DAY * unit:
+            raise DataError(
+                f"{place}: found infinity, or a time too far off for Arrow. In --query, make it "
+                "null with CASE WHEN isfinite(COLUMN) THEN COLUMN END, or cast the column to text."
+            )
+    elif pa.types.is_time(array.type) and pc.max(array).value >= _MICROSECONDS_PER_DAY:
+        raise DataError(
+            f"{place}: found 24:00:00, which Arrow's time of day cannot hold. "
+            "Cast the column to text in --query."
+        )
