@@ -133,5 +133,5 @@ def _connection_error(place: str, text: str, said: str) -> TfshardError:
     if re.search("^database .* does not exist", text):
         return NotFoundError(f"{place}: {said}. Check the name after the URL's last slash.")
     return UnavailableError(
-        f"{place} cannot be reached: {said}. Check the host and the port, and that the server is up."
+        f"{place} cannot be reached: {said}. Check the host and the port, and that it is up."
     )

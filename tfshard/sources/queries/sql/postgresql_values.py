@@ -1,4 +1,4 @@
-"""Gives the PostgreSQL driver's arrays their final types, and refuses values that it has changed."""
+"""Gives the PostgreSQL driver's arrays their types, and refuses values that it has changed."""
 
 import numpy as np
 import pyarrow as pa
