@@ -11,7 +11,9 @@ from support.postgres import PASSWORD, free_port
 from support.sql_sources import all_text_of, fetch, read_streams, request
 from tfshard.errors import DataError, NotFoundError, TfshardError
 from tfshard.extras import MissingExtraError
+from tfshard.job.run_state import StoppedError
 from tfshard.sources.queries.sql.postgresql import SOURCE
+from tfshard.sources.queries.stopping import stopped_by
 from tfshard.storage.files import RefusedError, UnavailableError
 
 ODD_PASSWORD = "left@mid/dle?q=1:#100%right"
@@ -122,26 +124,44 @@ def test_a_lost_snapshot_is_not_replaced_by_a_newer_one(server):
             read_streams(SOURCE, opened, asked)
 
 
-@pytest.mark.full
-def test_ctrl_c_ends_a_job_and_its_query(server, tmp_path):
-    def wait_until_running(count):
-        deadline = time.monotonic() + 120
-        while server.execute(f"SELECT count(*) {OURS} AND wait_event = 'PgSleep'") != [[count]]:
-            assert time.monotonic() < deadline
-            time.sleep(0.1)
+def is_sleeping(server):
+    return bool(server.execute(f"SELECT pid {OURS} AND wait_event = 'PgSleep'"))
 
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+
+@pytest.mark.full
+def test_a_job_can_stop_a_query_that_it_waits_for(server):
+    def check():
+        if is_sleeping(server):
+            raise StoppedError
+
+    with stopped_by(check), pytest.raises(StoppedError):
+        fetch(SOURCE, server.url(), query="SELECT 1 FROM pg_sleep(600)")
+    wait_until(lambda: "canceling statement due to user request" in server.log.read_text())
+    assert not is_sleeping(server)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("workers", ["1"])
+def test_ctrl_c_ends_a_job_and_its_query(server, tmp_path, workers):
     command = [sys.executable, "-P", "-m", "tfshard", "convert", server.url(), "-o", tmp_path]
     with subprocess.Popen(
-        [*command, "--query", "SELECT 1 AS x FROM pg_sleep(600)"],
+        [*command, "--workers", workers, "--query", "SELECT 1 AS x FROM pg_sleep(600)"],
         stderr=subprocess.PIPE,
         text=True,
         # A shell's background job ignores the signal, and so would its children.
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as job:
         try:
-            wait_until_running("1")
+            wait_until(lambda: is_sleeping(server))
             job.send_signal(signal.SIGINT)
             assert "error: interrupted" in job.communicate(timeout=60)[1]
         finally:
             job.kill()
-    wait_until_running("0")
+    wait_until(lambda: not is_sleeping(server))

@@ -62,8 +62,6 @@ CASES = [
     ("uuid", str(ID), pa.uuid(), ID),
     ("json", '{"b":1,  "a":2}', pa.json_(), '{"b":1,  "a":2}'),
     ("jsonb", '{"a":1e-2}', pa.json_(), '{"a": 0.01}'),
-    ("item", ITS_TEXT, ITEM, AN_ITEM),
-    ("item", "(,,,)", ITEM, dict.fromkeys(AN_ITEM)),
 ]
 
 
@@ -90,6 +88,28 @@ def test_types_arrive_whole(server, every_type, what):
     assert [w.split('"')[1] for w in opened.warnings] == ["c10", "a10", "c11", "a11", "c12", "a12"]
 
 
+def test_composites_arrive_whole_among_nulls(server, tmp_path):
+    server.execute(
+        f"""
+        CREATE TYPE box AS (one item, many item[]);
+        CREATE TABLE boxes (a item, b box);
+        INSERT INTO boxes VALUES
+            (NULL, ROW('{ITS_TEXT}', ARRAY['{ITS_TEXT}'::item, '(,,,)'])::box),
+            ('(,,,)', NULL),
+            ('{ITS_TEXT}', '(,{{}})');
+        """
+    )
+    blank = dict.fromkeys(AN_ITEM)
+    boxes = [{"one": AN_ITEM, "many": [AN_ITEM, blank]}, None, {"one": None, "many": []}]
+    expected = {"a": [None, blank, AN_ITEM] * 99, "b": boxes * 99}
+    query = " UNION ALL ".join(["TABLE boxes"] * 99)
+    rows = fetch(SOURCE, server.url(), query=query)[1]
+    rows.validate(full=True)
+    assert (rows["a"].type, rows.to_pydict()) == (ITEM, expected)
+    tfshard.convert(server.url(), tmp_path, query=query)
+    assert tfshard.open(tmp_path).to_arrow().to_pydict() == expected
+
+
 def test_a_dataset_holds_every_type(server, every_type, tmp_path):
     tfshard.convert(server.url(), tmp_path, table="every_type", lossless=True)
     stored = tfshard.open(tmp_path).to_arrow().to_pydict()
@@ -112,6 +132,7 @@ def test_a_dataset_holds_every_type(server, every_type, tmp_path):
         ("'24:00'::time", "found 24:00:00", None),
         ("ARRAY[[1, 2], [3, 4]]", "several dimensions", "to_jsonb(x)"),
         ("ARRAY[ROW(1, 1, NULL, ARRAY[[1], [2]])::item]", "several dimensions", None),
+        ("ARRAY[NULL, '(1,,,)'::item]", "null composite inside an array", "to_jsonb(x)"),
         ("ROW(1)", 'cannot read its type "record"', "to_jsonb(x)"),
         ("int4range(1, 2)", r"cannot read its type\.", "x::text"),
         ("ARRAY[point(1, 2)]", "cannot read its type", None),

@@ -155,7 +155,6 @@ def test_a_sample_ends_an_endless_query(shop):
         ({"table": "t", "partition_by": "ID"}, UsageError, 'Did you mean "id"'),
         ({"table": "t", "partition_by": "name"}, UsageError, 'column "name": .* found string'),
         ({"query": "SELECT id, name AS ID FROM t"}, UsageError, '2 columns named "id"'),
-        ({"query": 'SELECT "nme" FROM t'}, UsageError, 'no such column: "nme"'),
         ({"query": "SELECT * FROM u"}, UsageError, r"\.db: no such table: u\.$"),
         ({"query": "DELETE FROM t RETURNING id"}, UsageError, "takes one SELECT"),
         ({"query": "SELECT 1; DELETE FROM t"}, UsageError, "several statements"),

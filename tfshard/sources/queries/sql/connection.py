@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from tfshard.errors import TfshardError
 from tfshard.extras import require
+from tfshard.sources.queries.stopping import result_unless_stopped
 
 T = TypeVar("T")
 BATCH_BYTES = 16 << 20
@@ -55,7 +56,7 @@ class Connection:
         # A daemon, since some drivers cannot cancel, and the process must be able to end anyway.
         threading.Thread(target=self._serve, name="tfshard-adbc", daemon=True).start()
         try:
-            self._start(self._connect).result()
+            self._run(self._connect)
         except BaseException:
             self.__exit__()
             raise
@@ -77,21 +78,21 @@ class Connection:
 
     def call(self, function: Callable[[Any], T]) -> T:
         """Returns what the function makes of the AdbcConnection."""
-        return self._start(lambda: function(self._connection)).result()
+        return self._run(lambda: function(self._connection))
 
     def set_options(self, options: Mapping[str, Any]) -> None:
         self.call(lambda connection: connection.set_options(**options))
 
     def execute(self, sql: str, parameters: Sequence[Any] = ()) -> None:
-        self._start(lambda: self._prepare(sql, parameters).execute_update()).result()
+        self._run(lambda: self._prepare(sql, parameters).execute_update())
 
     def describe(self, sql: str) -> pa.Schema:
         """Returns a statement's columns without running it. Not every driver can."""
-        return self._start(lambda: pa.schema(self._prepare(sql).execute_schema())).result()
+        return self._run(lambda: pa.schema(self._prepare(sql).execute_schema()))
 
     def table(self, sql: str, parameters: Sequence[Any] = ()) -> pa.Table:
         """Returns the whole of a small result."""
-        return self._start(lambda: self._query(sql, parameters).read_all()).result()
+        return self._run(lambda: self._query(sql, parameters).read_all())
 
     def rows(self, sql: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
         columns = self.table(sql, parameters).columns
@@ -100,11 +101,14 @@ class Connection:
     def batches(
         self, sql: str, parameters: Sequence[Any] = (), options: Mapping[str, str] | None = None
     ) -> Iterator[pa.RecordBatch]:
-        reader = self._start(lambda: iter(self._query(sql, parameters, options))).result()
+        reader = self._run(lambda: iter(self._query(sql, parameters, options)))
         coming = self._start(lambda: next(reader, None))
-        while (batch := coming.result()) is not None:
+        while (batch := result_unless_stopped(coming)) is not None:
             coming = self._start(lambda: next(reader, None))
             yield batch
+
+    def _run(self, function: Callable[[], T]) -> T:
+        return result_unless_stopped(self._start(function))
 
     def _start(self, function: Callable[[], T]) -> Future[T]:
         future: Future[T] = Future()

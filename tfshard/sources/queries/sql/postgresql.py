@@ -41,7 +41,7 @@ ORDER BY is_on_path DESC, nspname, relname LIMIT {sql_text.TABLES_SHOWN + 1}
 
 @dataclass(frozen=True)
 class PostgresStream:
-    statement: Statement  # it selects the columns, and then a test of each of `with_arrays`
+    statement: Statement  # selects the columns, a test of each of `with_arrays`, and the null tests
     with_arrays: tuple[str, ...]
     driver_types: tuple[str, ...]  # what the statement gave when the result was described
     snapshot: str | None
@@ -74,6 +74,7 @@ class PostgresSource(QuerySource[PostgresStream]):
             chosen = described[: len(read)]
             tests = {c.sql.name: c.dimension_test for c in chosen if c.dimension_test}
             expressions = [column.expression for column in chosen] + list(tests.values())
+            expressions += [test for column in chosen for test in column.null_tests]
             types = _type_names(connection.describe(rows.statement(expressions).sql))
             snapshot = None
             if len(ranges) > 1 and held is not None:
@@ -112,8 +113,9 @@ class PostgresSource(QuerySource[PostgresStream]):
                             f"{places[name]}: found an array of several dimensions, which the "
                             "driver would flatten. Select to_jsonb(COLUMN) in --query."
                         )
+                null_tests = iter(batch.columns[len(schema) + len(stream.with_arrays) :])
                 arrays = [
-                    converted(array, field.type, places[field.name])
+                    converted(array, field.type, places[field.name], null_tests)
                     for field, array in zip(schema, batch.columns, strict=False)
                 ]
                 yield from in_small_batches(batch_of(arrays, schema, batch.num_rows))

@@ -27,6 +27,7 @@ class PostgresColumn:
     sql: SqlColumn
     expression: str
     dimension_test: str | None  # true where it holds an array that the driver would flatten
+    null_tests: list[str]  # one for each composite outside of an array, the outer ones first
     has_number_as_text: bool
 
 
@@ -45,11 +46,11 @@ def describe_columns(
     return [_column(field, numerics, money, encoding == "UTF8", place) for field in fields]
 
 
-def type_name(field: pa.Field) -> str:
+def _type_name(field: pa.Field) -> str:
     return str((field.metadata or {}).get(b"POSTGRESQL:type", b"").decode())
 
 
-def is_numeric(field: pa.Field) -> bool:
+def _is_numeric(field: pa.Field) -> bool:
     # Inside an array, a domain over NUMERIC goes by its own name.
     return isinstance(field.type, pa.OpaqueType) and field.type.storage_type == pa.string()
 
@@ -58,13 +59,13 @@ def _children(field: pa.Field, path: str) -> list[tuple[pa.Field, str]]:
     """Returns the fields inside an array or a composite, each with SQL of its type."""
     if pa.types.is_list(field.type):
         return [(field.type.value_field, f"({path})[1]")]
-    if pa.types.is_struct(field.type) and type_name(field) != "record":
+    if pa.types.is_struct(field.type) and _type_name(field) != "record":
         return [(child, f"({path}).{identifier(child.name)}") for child in field.type]
     return []
 
 
 def _numeric_paths(field: pa.Field, path: str) -> Iterator[str]:
-    if is_numeric(field):
+    if _is_numeric(field):
         yield path
     for child, child_path in _children(field, path):
         yield from _numeric_paths(child, child_path)
@@ -92,13 +93,13 @@ def _column(
     plain = f"t.{identifier(field.name)}"
 
     def arrow_type(part: pa.Field, path: str) -> pa.DataType:
-        name = type_name(part)
-        if is_numeric(part):
+        name = _type_name(part)
+        if _is_numeric(part):
             return numerics[path]
         if name in _READ_AS_TEXT and path in (plain, f"({plain})[1]"):
             return pa.string()
         # The driver takes an anonymous record for a type of the catalog that has this name.
-        if isinstance(part.type, pa.OpaqueType) or name == "record":
+        if isinstance(part.type, pa.OpaqueType) or name == "record" or part.type == pa.struct([]):
             raise _unreadable_error(field, place)
         inner = [(c.name, arrow_type(c, child_path)) for c, child_path in _children(part, path)]
         if pa.types.is_list(part.type):
@@ -116,15 +117,16 @@ def _column(
         _sql_column(field, kind, plain, is_utf8),
         plain + ("" if not is_cast else "::text[]" if is_array else "::text"),
         _dimension_test(field, plain),
+        list(_null_tests(field, plain)),
         any(numerics[path] == pa.string() for path in _numeric_paths(field, plain)),
     )
 
 
 def _sql_column(field: pa.Field, kind: pa.DataType, plain: str, is_utf8: bool) -> SqlColumn:
-    name = type_name(field)
+    name = _type_name(field)
     if name in _PARAMETER_TYPES:
         return SqlColumn(field.name, kind, plain, None, plain, _PARAMETER_TYPES[name])
-    if is_numeric(field):
+    if _is_numeric(field):
         ordered = plain if pa.types.is_decimal(kind) else None
         return SqlColumn(field.name, kind, plain, None, ordered, "numeric")
     # A cast to text drops the padding of char(n). Other encodings lack characters, or reorder them.
@@ -145,8 +147,15 @@ def _dimension_test(field: pa.Field, path: str, depth: int = 0) -> str | None:
     return " OR ".join(filter(None, tests)) or None
 
 
+def _null_tests(field: pa.Field, path: str) -> Iterator[str]:
+    if pa.types.is_struct(field.type):
+        yield f"num_nulls({path}) = 1"  # IS NULL is also true if only all of its fields are
+        for child, child_path in _children(field, path):
+            yield from _null_tests(child, child_path)
+
+
 def _unreadable_error(field: pa.Field, place: str) -> DataError:
-    name = type_name(field)
+    name = _type_name(field)
     called = "" if "unnamed<" in name else f" {quoted(name)}"
     column = quoted(identifier(field.name)[1:-1])
     return DataError(

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
-from tfshard.errors import ChangedError, UsageError, quoted
+from tfshard.errors import ChangedError, quoted
 from tfshard.sources.queries.query_source import OpenQuery, QueryRequest, QuerySource
 from tfshard.sources.queries.sql import selection, sql_text
 from tfshard.sources.queries.sql.connection import Connection, batch_of, in_small_batches
@@ -157,10 +157,6 @@ def _find_table(connection: Connection, name: str | None, place: str) -> _Relati
 def _describe_query(connection: Connection, query: str, limit: int | None, place: str) -> _Relation:
     sql = sql_text.subquery(sql_text.one_statement(query, "sqlite"))
     names = connection.table(f"SELECT * FROM {sql} LIMIT 0").column_names
-    for name in names:
-        # SQLite takes a quoted name that no column has for text, and leaves the quotes in its name.
-        if re.fullmatch(r'"[^"]+"', name) and identifier(name) not in query:
-            raise UsageError(f"{place}: no such column: {quoted(name[1:-1])}.")
     # SQLite renames a subquery's second "id" or "ID" to "id:1".
     known = {name.lower(): name for name in names}
     firsts = [known.get(re.sub(r":\d+$", "", name).lower(), name) for name in names]
