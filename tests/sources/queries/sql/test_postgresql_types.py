@@ -91,10 +91,10 @@ def test_types_arrive_whole(server, every_type, what):
 def test_composites_arrive_whole_among_nulls(server, tmp_path):
     server.execute(
         f"""
-        CREATE TYPE box AS (one item, many item[]);
-        CREATE TABLE boxes (a item, b box);
+        CREATE TYPE crate AS (one item, many item[]);
+        CREATE TABLE boxes (a item, b crate);
         INSERT INTO boxes VALUES
-            (NULL, ROW('{ITS_TEXT}', ARRAY['{ITS_TEXT}'::item, '(,,,)'])::box),
+            (NULL, ROW('{ITS_TEXT}', ARRAY['{ITS_TEXT}'::item, '(,,,)'])::crate),
             ('(,,,)', NULL),
             ('{ITS_TEXT}', '(,{{}})');
         """

@@ -15,7 +15,15 @@ from typing import Any
 
 import pyarrow as pa
 
-from tfshard.errors import ChangedError, DataError, TfshardError, UsageError, printable, quoted
+from tfshard.errors import (
+    ChangedError,
+    DataError,
+    NotFoundError,
+    TfshardError,
+    UsageError,
+    printable,
+    quoted,
+)
 from tfshard.extras import require
 from tfshard.sources.queries.query_source import OpenQuery, QueryRequest, QuerySource
 from tfshard.sources.queries.sql import selection, sql_text
@@ -24,7 +32,7 @@ from tfshard.sources.queries.sql.credentials import without_secrets
 from tfshard.sources.queries.sql.filters import Parameters, SqlColumn
 from tfshard.sources.queries.sql.ranges import is_range_type
 from tfshard.sources.queries.sql.selection import Selection, Statement
-from tfshard.storage.files import NotFoundError, RefusedError, UnavailableError
+from tfshard.storage.files import RefusedError, UnavailableError
 
 # Their own sources mend what these drivers get wrong.
 _OWN_URLS = {"postgresql": "postgresql://HOST/DATABASE", "sqlite": "sqlite:///FILE"}

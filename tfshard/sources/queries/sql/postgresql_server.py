@@ -8,11 +8,18 @@ from dataclasses import dataclass, field
 from functools import partial
 from urllib.parse import quote, unquote_to_bytes
 
-from tfshard.errors import DataError, StorageError, TfshardError, UsageError, printable
+from tfshard.errors import (
+    DataError,
+    NotFoundError,
+    StorageError,
+    TfshardError,
+    UsageError,
+    printable,
+)
 from tfshard.extras import require
 from tfshard.sources.queries.sql.connection import Connection, DriverFailure
 from tfshard.sources.queries.sql.credentials import without_secrets
-from tfshard.storage.files import NotFoundError, RefusedError, UnavailableError
+from tfshard.storage.files import RefusedError, UnavailableError
 
 SECONDS_TO_CONNECT = 15
 # A server that vanishes is noticed after two minutes, and not after the system's two hours.

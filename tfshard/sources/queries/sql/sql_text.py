@@ -4,8 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from tfshard.errors import TfshardError, UsageError, printable, quoted
-from tfshard.storage.files import NotFoundError
+from tfshard.errors import NotFoundError, TfshardError, UsageError, printable, quoted
 
 TABLES_SHOWN = 10
 _NAME_PART = r'"(?:[^"]|"")+"|[^".]+'
