@@ -161,7 +161,7 @@ def _estimate(
     segments = list(chain.from_iterable(by_group))
     survey = merge_surveys([_survey(own, context, previous) for own in by_group])
     outlines = survey.get(0, TableSurvey.empty()).segments
-    layout = build_input_layout(survey, context, previous)
+    layout = build_input_layout(survey, context, previous, started.pruned)
     encoding = plan_encoding(layout, outlines, context, started.previous_rows)
     schema = encoding.mapping.schema
     shard_format = context.shard_format(schema)

@@ -33,7 +33,7 @@ from tfshard.transforms.surveying import JobPlan, SurveyInputs
 
 _READ_OPTIONS = (
     *("columns", "format", "zip", "embed", "label_from_folder", "storage_options"),
-    *("as_of", "table", "query", "partition_by"),
+    *("where", "as_of", "table", "query", "partition_by"),
     *TEXT_OPTIONS,
 )
 
@@ -141,7 +141,8 @@ def _log_warnings(job: JobPlan) -> None:
 def _read_batches(segment: Segment, job: JobPlan, context: JobContext) -> Iterator[pa.RecordBatch]:
     assert job.layout
     for rows in read_segment(segment, job.layout, context) if segment.table == 0 else ():
-        batch = BadRowCollector(allowed=0).good_rows(rows).batch
+        if not len(batch := BadRowCollector(allowed=0).good_rows(rows).batch):
+            continue
         if segment.split:
             metadata = (batch.schema.metadata or {}) | {SPLIT_METADATA: segment.split}
             batch = batch.replace_schema_metadata(metadata)

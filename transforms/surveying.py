@@ -144,7 +144,7 @@ def plan_job_step(
 
 @reading_step
 def _plan_job(survey: InputSurvey, started: JobStart, context: JobContext) -> list[JobPlan]:
-    layout = build_input_layout(survey, context, started.previous_schema)
+    layout = build_input_layout(survey, context, started.previous_schema, started.pruned)
     segments = survey.get(0, TableSurvey.empty()).segments
     sliced, slices = cut_into_slices(layout, segments, context)
     context.monitor.expect("encode", layout.rows)

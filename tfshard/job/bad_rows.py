@@ -29,6 +29,15 @@ class GoodRows:
     def all(batch: pa.RecordBatch, origin: Callable[[int], RowOrigin]) -> "GoodRows":
         return GoodRows(batch, np.arange(len(batch)), origin)
 
+    def only(self, wanted: NDArray[np.bool_]) -> "GoodRows":
+        """Returns the rows that are marked in `wanted`."""
+        if wanted.all():
+            return self
+        rows = self.rows[wanted]
+        # Arrow loses the length of a batch without columns.
+        batch = self.batch.filter(wanted) if self.batch.num_columns else self.batch[: len(rows)]
+        return GoodRows(batch, rows, self.origin)
+
 
 class BadRowCollector:
     """Collects the bad rows of one segment as lines of JSON, up to the job's limit."""
@@ -54,8 +63,12 @@ class BadRowCollector:
         self.lines.append(json.dumps(entry).encode() + b"\n")
 
     def good_rows(self, rows: Rows) -> GoodRows:
-        """Sets aside the rows in which the source found a fault, and returns the others."""
-        return self._drop(GoodRows.all(rows.batch, rows.origin), rows.faults)
+        """Sets aside the rows in which the source found a fault, and returns the others.
+
+        Those that do not meet --where are left out too.
+        """
+        good = self._drop(GoodRows.all(rows.batch, rows.origin), rows.faults)
+        return good if rows.matches is None else good.only(rows.matches[good.rows])
 
     def _drop(self, good: GoodRows, faults: Sequence[RowFault]) -> GoodRows:
         """Sets each faulty row aside for its first fault, and returns the others."""

@@ -22,7 +22,7 @@ from tfshard.schemas.widening import widen
 from tfshard.sources.read_options import TEXT_OPTIONS, ReadOptions, TextOptions
 from tfshard.sources.registered import source_named
 from tfshard.sources.source import RecordSource
-from tfshard.sources.where.conditions import Condition
+from tfshard.sources.where.conditions import Condition, columns_in
 from tfshard.sources.where.parsing import parse_condition
 from tfshard.storage import Store
 from tfshard.storage.urls import display_url
@@ -102,6 +102,11 @@ class JobContext:
         return tuple(dict.fromkeys([*chosen, *self.split_columns])) if chosen else None
 
     @property
+    def where_columns(self) -> list[str]:
+        """The input columns that --where tests. They are read even if the job leaves them out."""
+        return [] if self.where is None else columns_in(self.where)
+
+    @property
     def pushed_where(self) -> Condition | None:
         """The condition by which a source may leave rows out. With --zip, all must line up."""
         return None if self.options.zip else self.where
@@ -167,7 +172,7 @@ class JobContext:
         return ReadOptions(
             self.store,
             TextOptions(**{name: getattr(options, name) for name in TEXT_OPTIONS}),
-            columns=None if needed is None else frozenset(needed),
+            columns=None if needed is None else frozenset((*needed, *self.where_columns)),
             where=self.pushed_where,
             wanted=Schema(tuple(wanted.values()), record) if wanted else None,
             encoded_as=self.encoded_as,

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise, starmap
 
+import numpy as np
 import pyarrow as pa
 
 from tfshard import storage
@@ -61,7 +62,13 @@ def embed(
 
 def _embed_rows(rows: Rows, columns: Sequence[str], folder: str, store: Store) -> Iterator[Rows]:
     """Yields the rows with their files' bytes, in parts that end once they hold `_PART_BYTES`."""
-    files = [_read_paths(rows.batch[name].to_pylist(), name, folder, store) for name in columns]
+    paths = [rows.batch[name] for name in columns]
+    if rows.matches is not None:  # the files of rows that fail --where are never fetched
+        paths = [own.take(pa.array(np.arange(len(own)), mask=~rows.matches)) for own in paths]
+    files = [
+        _read_paths(own.to_pylist(), name, folder, store)
+        for name, own in zip(columns, paths, strict=True)
+    ]
     start = 0
     while start < len(rows.batch):
         contents: list[list[bytes | None]] = [[] for _ in columns]

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise
 
 import msgspec
@@ -19,6 +19,7 @@ from tfshard.job import user_transform
 from tfshard.job.bad_rows import BadRowCollector, GoodRows
 from tfshard.job.context import JobContext
 from tfshard.job.encoding_plan import EncodingPlan
+from tfshard.job.row_filter import bind_to_input
 from tfshard.job.survey import Segment
 from tfshard.job.table_reader import read_segment_joined
 from tfshard.job.tiny_batches import JoinedRows
@@ -27,6 +28,8 @@ from tfshard.options import DEFAULT_SPLIT
 from tfshard.schemas.conform import Conformer, batch_of
 from tfshard.schemas.statistics import PartMeans, Statistics, add_statistics, mean_after
 from tfshard.sources.source import RecordSource, Rows, record_origin
+from tfshard.sources.where.conditions import Condition, columns_in
+from tfshard.sources.where.evaluation import matching_rows
 from tfshard.writer import splits
 from tfshard.writer.keys import Keys
 
@@ -86,8 +89,11 @@ class SegmentEncoder:
             work = partial(self._encode_batch, self._first_row_id + self.rows_read)
             blocks = None
             if isinstance(rows, JoinedRows):
+                bounds = rows.bounds
+                if rows.matches is not None:
+                    bounds = np.searchsorted(good.rows, bounds).tolist()
                 with suppress(DataError):
-                    blocks = work(good, rows.bounds)
+                    blocks = work(good, bounds)
                 if blocks is None:
                     yield from self._encode_rows(rows.apart())
                     continue
@@ -114,6 +120,9 @@ class SegmentEncoder:
                 yield from self.bad_rows.retry_without_bad(good, work)
                 done += len(output)
             outputs_from[row] += done
+        if context.where is not None:  # the last batches may have had no row that meets it
+            rows = encoding.layout.segment_positions[self._segment.key].rows
+            self._count_rows(max(rows - self.rows_read, 0))
 
     def _encode_batch(
         self, first_row_id: int, good: GoodRows, bounds: Sequence[int] = ()
@@ -195,11 +204,29 @@ class SegmentEncoder:
                 origin = partial(record_origin, partition.file, row)
                 # A batch of no columns keeps count of the records that are still in.
                 good = GoodRows.all(batch_of([], pa.schema([]), len(records.block)), origin)
+                if context.where is not None:
+                    matching = partial(self._matching_records, records.block)
+                    good = self.bad_rows.retry_without_bad(good, matching)
                 work = partial(self._split_records, records.block, row_id)
                 yield from self.bad_rows.retry_without_bad(good, work)
                 for where, reason in records.damage:
                     self.bad_rows.add(where, RowFault(0, None, reason))
                 row, row_id = row + count, row_id + count
+
+    def _matching_records(self, whole: Block, good: GoodRows) -> GoodRows:
+        """Returns the unchanged records that meet --where. Only its columns are decoded."""
+        block = whole if len(good.rows) == len(whole) else whole.take(good.rows)
+        try:
+            tested = self._codec.decode(block, columns_in(self._records_where))
+        except RecordError as error:
+            raise RowsError([RowFault(error.row, None, error.reason)]) from None
+        return good.only(matching_rows(self._records_where, tested))
+
+    @cached_property
+    def _records_where(self) -> Condition:
+        """The condition in the output's types, which an append may have widened."""
+        assert self._context.where is not None
+        return bind_to_input(self._context.where, self._encoding.columns, ())
 
     def _split_records(self, whole: Block, first_row_id: int, good: GoodRows) -> list[EncodedBlock]:
         """Assigns unchanged records to their splits, and measures them."""

@@ -74,6 +74,11 @@ def _schema_of_unchanged_records(layout: InputLayout, context: JobContext) -> Sc
             continue
         may_keep = len(layout.table.inferred) == 1 and context.may_keep_records
         if options.record == "raw":
+            if may_keep and context.where is not None:
+                raise UsageError(
+                    "--where needs the records' features, which --record raw does not read. "
+                    "Leave that out: the records keep their bytes anyway."
+                )
             schema = RAW_SCHEMA if may_keep else None
             continue
         stored = source.stored_schema(inferred)

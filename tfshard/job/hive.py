@@ -7,6 +7,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from tfshard import storage
+from tfshard.schemas import Schema
 
 _FOLDER = re.compile(r"([^\W\d][\w %.\-]*)=(.*)", re.DOTALL)
 _NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -19,13 +20,14 @@ def keys_of(url: str) -> dict[str, str | None]:
     return {unquote(m[1]): None if m[2] == _NULL else unquote(m[2]) for m in found}
 
 
-def key_fields(urls: Iterable[str]) -> list[pa.Field]:
-    """Returns a column for each key, with a type that fits all of its values."""
+def key_fields(urls: Iterable[str], previous: Schema | None = None) -> list[pa.Field]:
+    """Returns a column for each key, with the type in `previous` or one that fits its values."""
     values: dict[str, set[str | None]] = {}
     for folder in dict.fromkeys(map(storage.parent, urls)):
         for key, value in keys_of(folder + "/").items():
             values.setdefault(key, set()).add(value)
-    return [pa.field(key, _type_of(found)) for key, found in values.items()]
+    earlier = {feature.name: feature.type for feature in previous or ()}
+    return [pa.field(key, earlier.get(key, _type_of(found))) for key, found in values.items()]
 
 
 def kind_of_keys(url: str) -> Hashable:

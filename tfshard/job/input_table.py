@@ -15,15 +15,19 @@ from tfshard.errors import DataError, quoted
 from tfshard.job import hive
 from tfshard.job.context import JobContext
 from tfshard.job.embedding import embedded_schema
+from tfshard.job.pruned_folders import PrunedFolders
+from tfshard.job.row_filter import bind_to_input, excused_columns
 from tfshard.job.survey import Segment, SurveyedPartitions
-from tfshard.job.table_survey import Bounds, InputSurvey, SurveyedFile, TableSurvey
+from tfshard.job.table_survey import Bounds, InputSurvey, SurveyedFile, TableSurvey, merge_surveys
 from tfshard.job.unnamed_column import expected_name
 from tfshard.job.zip_advice import zip_advice
 from tfshard.schemas import Schema
 from tfshard.schemas.schema import listed, require_columns
 from tfshard.schemas.widening import UnlikeColumnsError, merge_columns
 from tfshard.sources.registered import source_named
-from tfshard.sources.source import InferredColumns, Partition
+from tfshard.sources.source import InferredColumns, Partition, RecordSource
+from tfshard.sources.where.binding import check_columns
+from tfshard.sources.where.conditions import NEVER, Condition, columns_in
 from tfshard.storage.urls import display_url
 from tfshard.writer.record_sizes import SegmentKey
 
@@ -75,6 +79,7 @@ class InputLayout:
     rows: int
     warnings: tuple[str, ...]
     previous: Schema | None  # of the dataset that is appended to
+    where: Condition | None = None  # bound to the zipped columns, before any is left out
 
     def partitions_of(self, segment: Segment) -> list[Partition[object]]:
         """Returns a segment's partitions with their settled bounds."""
@@ -93,10 +98,18 @@ def zipped_names(names: list[str]) -> list[str]:
 
 
 def build_input_layout(
-    surveys: InputSurvey, context: JobContext, previous: Schema | None
+    surveys: InputSurvey,
+    context: JobContext,
+    previous: Schema | None,
+    pruned: PrunedFolders | None = None,
 ) -> InputLayout:
     """Decides the input's columns and numbers its rows. `previous` is appended to."""
-    return _LayoutBuilder(context, previous).build(defaultdict(TableSurvey.empty, surveys))
+    if pruned:
+        surveys = merge_surveys([surveys, {0: pruned.survey}])
+    layout = _LayoutBuilder(context, previous).build(defaultdict(TableSurvey.empty, surveys))
+    if pruned:
+        pruned.refuse_columns(layout.table.hive_keys)
+    return layout
 
 
 class _LayoutBuilder:
@@ -123,6 +136,7 @@ class _LayoutBuilder:
             zipped.append(other := self._zipped_table(by_table[number], url, columns.names, rows))
             for field, name in zip(other.table.schema, other.renamed, strict=True):
                 columns = columns if name is None else columns.append(field.with_name(name))
+        where = self._bind_where(columns, table, by_table[0].end_files)
         if (needed := context.needed_columns) is not None:
             present = set(columns.names)
             if missing := [name for name in needed if name not in present]:
@@ -132,7 +146,38 @@ class _LayoutBuilder:
             )
         columns = embedded_schema(columns, context.options.embed)
         warnings = tuple(self._warnings)
-        return InputLayout(table, tuple(zipped), positions, columns, rows, warnings, self._previous)
+        return InputLayout(
+            table, tuple(zipped), positions, columns, rows, warnings, self._previous, where
+        )
+
+    def _bind_where(
+        self, columns: pa.Schema, table: InputTable, files: list[SurveyedFile]
+    ) -> Condition | None:
+        """Binds --where to the input's columns, and refuses one that is misspelt."""
+        if (where := self._context.where) is None:
+            return None
+        for format, inferred in table.inferred.items():
+            if isinstance(source := source_named(format), RecordSource):
+                source.require_decodable(inferred)
+        excused = excused_columns(self._context, self._previous)
+        if not set(columns_in(where)) <= {*columns.names, *excused}:
+            found = self._all_names(columns.names, files[0]) if files else []
+            if not found:  # such as an empty file, which has no rows either
+                return NEVER
+            # Each file has its own columns, and the first may have one that does not count.
+            absent = set(columns_in(where)).difference(columns.names)
+            check_columns(where, [*(n for n in found if n not in absent), *excused], "the input")
+        return bind_to_input(where, columns, excused)
+
+    def _all_names(self, found: list[str], first: SurveyedFile) -> list[str]:
+        """Returns the names among which to look for the nearest: only some columns were read."""
+        source, partition = source_named(first.format), first.surveys[0][0]
+        options = replace(self._context.read_options(first.format), columns=None, wanted=None)
+        with suppress(DataError):
+            surveys = [(partition, source.survey(partition, options))]
+            others = source.infer_columns(surveys, options).schema.names
+            return list(dict.fromkeys([*others, *found]))
+        return found
 
     def _refuse_missing(self, missing: list[str], found: list[str], first: SurveyedFile) -> None:
         """Refuses missing columns, except a schema file's that have a default or are stored."""
@@ -141,15 +186,8 @@ class _LayoutBuilder:
         entries = declared.entries if declared else ()
         excused = {e.column for e in entries if e.default is not None or e.name in earlier}
         if missing := [name for name in missing if name not in excused]:
-            # Only the columns that were asked for have been read, so look for the nearest name.
-            source, partition = source_named(first.format), first.surveys[0][0]
-            options = replace(self._context.read_options(first.format), columns=None, wanted=None)
-            with suppress(DataError):
-                surveys = [(partition, source.survey(partition, options))]
-                others = source.infer_columns(surveys, options).schema.names
-                found = list(dict.fromkeys([*others, *found]))
-            owner = declared.name if declared else display_url(partition.file.url)
-            require_columns(missing, found, owner)
+            owner = declared.name if declared else display_url(first.surveys[0][0].file.url)
+            require_columns(missing, self._all_names(found, first), owner)
 
     def _main_table(self, survey: TableSurvey) -> InputTable:
         advice = zip_advice(survey.end_files, self._context, ignored={INDEX, _STORED_INDEX})
@@ -174,13 +212,13 @@ class _LayoutBuilder:
             named.append((display_url(surveys[0][0].file.url), inferred[format].schema))
             if source_named(format).has_hive_keys:
                 urls += survey.hive_urls(format)
+        # Of a format whose files were all in folders that --where ruled out.
+        urls += [url for (own, _), (_, url) in survey.hive_files.items() if own not in inferred]
         missing_ok = context.declared is not None
         schema = merge_columns(named, None, missing_ok, gaps if context.options.append else None)
         self._warn_of_gaps(gaps)
-        keys = [field for field in hive.key_fields(urls) if field.name not in schema.names]
+        keys = [f for f in hive.key_fields(urls, previous) if f.name not in schema.names]
         for field in keys:
-            if previous and field.name in previous.names:
-                field = field.with_type(previous[field.name].type)
             schema = schema.append(field)
         return InputTable(inferred, schema, tuple(field.name for field in keys))
 

@@ -62,7 +62,7 @@ def choose_route(
     work = size + encoding.layout.rows * len(options.embed) * _EMBEDDED_FILE_COST
     if reason := next(_reasons_to_stage(encoding, round(work * scale), context), None):
         return Route(Foresight.NONE, reason)
-    keeps_all_rows = not options.max_bad_rows
+    keeps_all_rows = not options.max_bad_rows and context.where is None
     if options.num_shards and keeps_all_rows and not options.mixes_splits:
         return Route(Foresight.ROW_COUNTS, "the row counts say where the shards end")
     if _follows_from_listing(encoding, segments, context):
@@ -77,7 +77,8 @@ def choose_route(
         return Route(Foresight.SIZING_PASS, "sizing such large records costs less than a copy")
     unknown = "the records' sizes are"
     if options.num_shards:
-        unknown = "each split's rows are" if options.mixes_splits else "the bad rows are"
+        left = "the bad rows are" if context.where is None else "the rows that meet --where are"
+        unknown = "each split's rows are" if options.mixes_splits else left
     advice = "" if options.num_shards else "; --one-pass would write them once"
     return Route(Foresight.NONE, f"{unknown} known only once they are encoded{advice}")
 
@@ -86,7 +87,7 @@ def may_need_record_sizes(context: JobContext) -> bool:
     """Whether the options leave a route open that needs the sizes of a TFRecord file's records."""
     options = context.options
     rules_out = options.shuffle or options.one_pass or options.max_bad_rows or context.split_columns
-    return context.may_keep_records and not rules_out
+    return context.may_keep_records and not rules_out and context.where is None
 
 
 def _reasons_to_stage(encoding: EncodingPlan, work: int, context: JobContext) -> Iterator[str]:
@@ -116,10 +117,10 @@ def _follows_from_listing(
     """Whether each record holds a file whose content decides nothing: no size, split or fault."""
     if context.options.embed or not all(s.source.is_record_per_file for s in segments):
         return False
-    mapping, columns = encoding.mapping, encoding.columns
+    mapping, columns = encoding.mapping, [*encoding.columns, *encoding.layout.table.schema]
     contents = {field.name for field in columns if holds_binary(field.type)}
     stored = zip(mapping.columns, mapping.schema, strict=True)
-    return contents.isdisjoint(context.split_columns) and all(
+    return contents.isdisjoint((*context.split_columns, *context.where_columns)) and all(
         feature.type in (pa.binary(), pa.large_binary())
         for column, feature in stored
         if column in contents

@@ -5,7 +5,7 @@ import tempfile
 import weakref
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, count
 from typing import Self
 
 import msgspec
@@ -17,7 +17,7 @@ from tfshard.format.manifest import Inputs, Manifest, Shard, Snapshot
 from tfshard.format.names import inputs_path
 from tfshard.job.context import JobContext
 from tfshard.job.file_groups import FileGroup, group_inputs, partition_bytes_for
-from tfshard.job.history.append_options import check_append
+from tfshard.job.history.append_options import check_append, unread_rows_warnings
 from tfshard.job.history.input_lists import list_member, write_members
 from tfshard.job.history.new_inputs import select_new_inputs
 from tfshard.job.history.replacing import OverwriteCheck
@@ -29,6 +29,8 @@ from tfshard.job.history.rewriting import (
 from tfshard.job.input_chunks import InputChunk, InputDigest, in_columns
 from tfshard.job.input_warnings import repeated_file_warnings, unused_option_warnings
 from tfshard.job.output import claim_output, holds_result
+from tfshard.job.pruned_folders import FolderPruner, PrunedFolders
+from tfshard.job.row_filter import check_header
 from tfshard.options import version_or_time
 from tfshard.schemas import Schema
 from tfshard.sources.input_file import InputFile
@@ -56,6 +58,7 @@ class JobStart:
     previous_rows: int = 0
     done: bool = False  # the output already holds this job's result
     history: History | None = None  # of the dataset that is appended to, or rewritten in place
+    pruned: PrunedFolders | None = None  # the hive folders that --where rules out
 
 
 class _ChunkFile:
@@ -223,6 +226,20 @@ def _with_zipped(
             )
 
 
+def _prune_folders(
+    inputs: Iterable[InputFile], context: JobContext, previous: Manifest | None
+) -> tuple[Iterable[InputFile], FolderPruner | None]:
+    """Checks --where against the inputs, and leaves out the files whose folders fail it."""
+    if context.pushed_where is None:
+        return inputs, None
+    schema = previous.schema if previous else None
+    listing = inputs if isinstance(inputs, InputList) else InputList(inputs)
+    pruner = FolderPruner.of(listing.without_small_files(), context, schema)
+    kept = InputList(pruner.keep(listing)) if pruner else listing
+    check_header(kept, listing, context, schema)
+    return kept if kept is inputs else iter(kept), pruner  # an overwrite trusts an InputList
+
+
 def _select_inputs(
     inputs: Iterable[InputFile], own: OwnOutput | None, context: JobContext, warnings: list[str]
 ) -> tuple[InputList, History | None]:
@@ -236,10 +253,14 @@ def _select_inputs(
         inputs = own.refusing_side_files(inputs, options.overwrite)
     if options.append:
         warnings += check_append(manifest, own.url, options)
-        inputs = own.refusing_shards(inputs)
+        given = count()
+        inputs = own.refusing_shards(each for each, _ in zip(inputs, given, strict=False))
         if not options.allow_duplicates:
             inputs = select_new_inputs(inputs, store, own.url, manifest, warnings)
-        return InputList(inputs), History.of(manifest)
+        listing = InputList(inputs)
+        if next(given) > listing.count:
+            warnings += unread_rows_warnings(manifest, options)
+        return listing, History.of(manifest)
     read: list[Shard] = []
     listing = InputList(own.noting_shards(inputs, read))
     if not options.overwrite:
@@ -291,6 +312,7 @@ def decide_job(
     if options.as_of and not (isinstance(inputs, InputList) and inputs.snapshots):
         inputs = _refusing_idle_as_of(inputs)
     try:
+        inputs, pruner = _prune_folders(inputs, context, previous)
         listing, history = _select_inputs(inputs, own, context, warnings)
     except NotFoundError:  # an overwrite removes the lists that an append reads
         if output and read_current(store, output)[1] != token:
@@ -301,7 +323,8 @@ def decide_job(
     if output and manifest and options.overwrite:
         warnings += ownership.link_warnings(output, ownership.written(manifest))
     described = Inputs(listing.count, listing.digest, 0, (), listing.snapshots)
-    started = JobStart(None, described, tuple(warnings), history=history)
+    pruned = pruner.pruned(needs_columns=not (listing.count or previous)) if pruner else None
+    started = JobStart(None, described, tuple(warnings), history=history, pruned=pruned)
     if previous:
         started = replace(
             started, previous_schema=previous.schema, previous_rows=previous.inputs.rows

@@ -1,5 +1,6 @@
 """Reads a segment as rows of the job's one table: widened, zipped, embedded and selected."""
 
+import sys
 from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,6 +16,7 @@ from tfshard.job import hive
 from tfshard.job.context import JobContext
 from tfshard.job.embedding import embed
 from tfshard.job.input_table import INDEX, InputLayout, InputTable, ZippedTable, zipped_names
+from tfshard.job.row_filter import mark_matches
 from tfshard.job.row_share import RowShare
 from tfshard.job.survey import Segment
 from tfshard.job.tiny_batches import JoinedRows, bounds_of, concat_rows, gather_tiny
@@ -84,7 +86,9 @@ def read_segment_joined(
             yield from apart(batches)
         else:
             bounds, parts = bounds_of(batches), partial(apart, batches)
-            yield JoinedRows(joined.batch, joined.origin, bounds=bounds, apart=parts)
+            yield JoinedRows(
+                joined.batch, joined.origin, matches=joined.matches, bounds=bounds, apart=parts
+            )
     reader.check_count()
 
 
@@ -93,6 +97,8 @@ class _TableReader:
 
     def __init__(self, table: InputTable, layout: InputLayout, context: JobContext) -> None:
         self._table, self._most_faults = table, context.options.max_bad_rows + 1
+        if context.where is not None:  # any number of faults may lie in rows that fail it
+            self._most_faults = sys.maxsize
         self._options_for = cache(partial(context.read_options, previous=layout.previous))
 
     def read_keyed(self, format: str, partition: Partition[object]) -> Iterator[Rows]:
@@ -117,6 +123,7 @@ class _SegmentReader(_TableReader):
     def __init__(self, segment: Segment, layout: InputLayout, context: JobContext) -> None:
         super().__init__(layout.table, layout, context)
         self._segment, self._names = segment, layout.columns.names
+        self._where = layout.where
         position = layout.segment_positions[segment.key]
         self._first_row = position.first_row - position.rows_before
         self._surveyed = position.rows_before + position.rows + position.rows_after
@@ -134,7 +141,9 @@ class _SegmentReader(_TableReader):
             yield rows
 
     def select(self, rows: Rows) -> Rows:
-        """Leaves out the columns that the job does not use."""
+        """Marks the rows that meet --where, and leaves out the columns that are not used."""
+        if self._where is not None:
+            rows = mark_matches(rows, self._where)
         is_selected = rows.batch.schema.names == self._names
         return rows if is_selected else replace(rows, batch=rows.batch.select(self._names))
 

@@ -85,7 +85,7 @@ class TableSurvey:
         """Returns the surveys for each source's `infer_columns`."""
         surveys: dict[str, SurveyedPartitions] = {each.format: [] for each in self.segments}
         for file in self.telling_files:
-            surveys[file.format] += file.surveys
+            surveys.setdefault(file.format, []).extend(file.surveys)
         return surveys
 
     def hive_urls(self, format: str) -> list[str]:

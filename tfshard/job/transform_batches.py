@@ -50,12 +50,15 @@ def transform_inputs(
 
     The parts of a batch that was too large to hold all have the first row of the whole.
     """
-    first = 0
+    first = unmatched = 0
     for row, rows in read_numbered(segment, layout, context, for_transform=True):
         first = first if isinstance(rows, LaterPart) else row
         if len(batch := bad.good_rows(rows).batch):
-            origin = rows.origin(0)
-            yield batch, f"{display_url(origin.file)}, {origin.place}", (first, len(rows.batch))
+            origin, count = rows.origin(0), unmatched + len(rows.batch)
+            yield batch, f"{display_url(origin.file)}, {origin.place}", (first, count)
+            unmatched = 0
+        elif rows.matches is not None:
+            unmatched += len(rows.batch)
 
 
 def output_origin(name: str, place: str, first: int, row: int) -> RowOrigin:

@@ -29,7 +29,7 @@ def target_batch_bytes(columns: int, options: ReadOptions) -> int:
 
 def as_part(rows: Rows, later: bool) -> Rows:
     """Marks rows as a later part of a batch, or as the start of one."""
-    return (LaterPart if later else Rows)(rows.batch, rows.origin, rows.faults)
+    return (LaterPart if later else Rows)(rows.batch, rows.origin, rows.faults, rows.matches)
 
 
 def slice_part(rows: Rows, start: int, stop: int) -> Rows:

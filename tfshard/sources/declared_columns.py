@@ -13,7 +13,7 @@ from tfshard.schemas.schema import RECORD_METADATA
 from tfshard.schemas.widening import merge_columns
 from tfshard.sources.read_options import ReadOptions, new_gaps
 from tfshard.sources.repeats import SeenFacts
-from tfshard.sources.source import Detail, InferredColumns, Surveys
+from tfshard.sources.source import Detail, InferredColumns, Survey, Surveys
 from tfshard.storage.urls import display_url
 
 
@@ -23,6 +23,7 @@ class DeclaredColumns:
 
     schema: bytes  # serialized, so that the many files with one schema are merged as one
     warnings: tuple[str, ...] = ()
+    has_pruned_rows: bool = False  # --where ruled the rows out unread, but their types still count
 
     @classmethod
     def of(cls, schema: pa.Schema, warnings: tuple[str, ...] = ()) -> Self:
@@ -68,7 +69,7 @@ def without_repeated_columns(
         telling = [
             (partition, survey)
             for partition, survey in surveys
-            if survey.rows and seen.earlier_like(survey.evidence) is None
+            if _has_rows(survey) and seen.earlier_like(survey.evidence) is None
         ]
         yield telling or surveys[: 0 if number else 1]
 
@@ -80,13 +81,17 @@ def merge_declared_columns(
     first_urls: dict[bytes, str] = {}
     warnings: dict[str, None] = {}
     # Writers give a file without rows odd types, so it counts only if all files are empty.
-    for partition, survey in [pair for pair in surveys if pair[1].rows] or surveys[:1]:
+    for partition, survey in [pair for pair in surveys if _has_rows(pair[1])] or surveys[:1]:
         first_urls.setdefault(survey.evidence.schema, display_url(partition.file.url))
         warnings |= dict.fromkeys(survey.evidence.warnings)
     named = [(url, pa.ipc.read_schema(pa.py_buffer(schema))) for schema, url in first_urls.items()]
     gaps = new_gaps(options)
     columns = merge_columns(named, options.columns, options.missing_ok, gaps)
     return InferredColumns(columns, None, tuple(warnings), gaps=gaps)
+
+
+def _has_rows(survey: Survey[DeclaredColumns]) -> bool:
+    return survey.rows > 0 or survey.evidence.has_pruned_rows
 
 
 def _lost_index_warnings(schema: pa.Schema) -> list[str]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 
 import pyarrow as pa
 
@@ -25,6 +26,9 @@ from tfshard.sources.source import (
     Survey,
     Surveys,
 )
+from tfshard.sources.where.binding import bind_known
+from tfshard.sources.where.conditions import Condition
+from tfshard.sources.where.evaluation import matching_rows
 from tfshard.storage import FileInfo
 from tfshard.storage.urls import display_url
 
@@ -53,7 +57,10 @@ class SmallFilesSource(Source[_PackedFiles, None, None]):
         self, inputs: Sequence[InputFile], options: ReadOptions
     ) -> list[Partition[_PackedFiles]]:
         files = columns_of(inputs)
-        return [Partition(files[0].file, 0, len(files), sum(files.sizes), pack(files))]
+        first = files[0].file
+        if options.where is not None:
+            files = _that_may_match(files, options.where, options)
+        return [Partition(first, 0, len(files), sum(files.sizes), pack(files))]
 
     def outline(self, partition: Partition[_PackedFiles]) -> Partition[_PackedFiles]:
         return replace(partition, detail=b"")
@@ -94,10 +101,21 @@ class SmallFilesSource(Source[_PackedFiles, None, None]):
                 yield _read_files(files[start:at], inferred.schema, options)
                 start, total = at, 0
             total += size
-        yield _read_files(files[start:], inferred.schema, options)
+        if files:
+            yield _read_files(files[start:], inferred.schema, options)
 
 
 SOURCE = SmallFilesSource()
+
+
+def _that_may_match(files: InputColumns, where: Condition, options: ReadOptions) -> InputColumns:
+    """Leaves out the files whose path or label fails the condition."""
+    if _has_surrogate("".join(files.urls)):  # Arrow cannot hold such a name
+        return files
+    names = ["path", "label"] if options.folder_label else ["path"]
+    batch = pa.record_batch([_column(name, files, options) for name in names], names)
+    matches = matching_rows(bind_known(where, batch.schema), batch).tolist()
+    return InputColumns(*(list(compress(column, matches)) for column in vars(files).values()))
 
 
 def _read_files(inputs: InputColumns, schema: pa.Schema, options: ReadOptions) -> Rows:

@@ -106,12 +106,14 @@ class Rows:
     batch: pa.RecordBatch
     origin: Callable[[int], RowOrigin]  # called for bad rows only, so it may be slow
     faults: Sequence[RowFault] = ()
+    matches: NDArray[np.bool_] | None = None  # the job sets it: which rows meet its --where
 
 
 def slice_rows(rows: Rows, start: int, stop: int) -> Rows:
     """Returns some of the rows, with their origins and faults."""
     faults = [replace(f, row=f.row - start) for f in rows.faults if start <= f.row < stop]
-    return Rows(rows.batch[start:stop], lambda row: rows.origin(start + row), faults)
+    matches = None if rows.matches is None else rows.matches[start:stop]
+    return Rows(rows.batch[start:stop], lambda row: rows.origin(start + row), faults, matches)
 
 
 class Source(ABC, Generic[Detail, Evidence, Plan]):
@@ -167,6 +169,10 @@ class Source(ABC, Generic[Detail, Evidence, Plan]):
     def recognises(self, head: bytes) -> bool:
         """Whether a file with no known extension is of this kind, going by its first bytes."""
         return False
+
+    def header_names(self, file: FileInfo, options: ReadOptions) -> Sequence[str]:
+        """Returns all of a file's column names, if its head tells them long before its survey."""
+        return ()
 
     def identity(self, input: InputFile, real_url: Callable[[str], str]) -> Identity:
         """Returns the identity by which an append recognises an input. `real_url` follows links."""

@@ -6,6 +6,7 @@ import msgspec
 
 from tfshard._version import VERSION
 from tfshard.amounts import counted
+from tfshard.errors import quoted
 from tfshard.format.manifest import Inputs, Manifest, Shard
 from tfshard.options import Options
 from tfshard.schemas import Schema
@@ -26,6 +27,8 @@ def build_manifest(
 ) -> Manifest:
     """Returns the manifest that follows `parent`, with the new shards after any that it keeps."""
     warnings = [*warnings, *totals.warnings]
+    if options.where is not None and not shards:
+        warnings.append(f"--where {quoted(options.where)} left no record to write.")
     if parent and parent.records and not options.append and not shards:
         warnings.append(
             f"the inputs gave no record, so the overwrite replaced "

@@ -47,6 +47,9 @@ def check_append(manifest: Manifest, output: str, options: Options) -> list[str]
         for name in _SHOULD_MATCH
         if name in before and before[name] != now.get(name)
     ]
+    # A nightly job has another condition each time, so only one that is forgotten is doubtful.
+    if "where" in before and options.where is None:
+        changes.append((_describe("where", before), _describe("where", now)))
     transforms = [*filter(None, [before.get("transform")]), *rewrites]
     if rewrites and set(transforms) != {now.get("transform")}:
         changes.append(
@@ -59,10 +62,22 @@ def check_append(manifest: Manifest, output: str, options: Options) -> list[str]
     ]
 
 
+def unread_rows_warnings(manifest: Manifest, options: Options) -> list[str]:
+    """Returns the warning of an append that passes over seen files, if its --where is another."""
+    if manifest.options.get("where") in (None, options.where):
+        return []
+    return [
+        f"the dataset was written {_describe('where', manifest.options)}, and the files that it "
+        "has seen are not read again, so their other rows were not added. To get those, convert "
+        "all inputs again with --overwrite."
+    ]
+
+
 def options_kept_by_rewrite(before: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
     """Returns the options that still describe a dataset's records after a rewrite with `now`."""
     splitting = () if any(name in now for name in SPLIT_OPTIONS) else SPLIT_OPTIONS
-    kept = {name: before.get(name) for name in (*_SHOULD_MATCH, *splitting) if name not in now}
+    names = (*_SHOULD_MATCH, "where", *splitting)
+    kept = {name: before.get(name) for name in names if name not in now}
     embedded = [*before.get("embed", ()), *now.get("embed", ())]
     rewrites = [*before.get(_REWRITTEN_BY, ()), *filter(None, [now.get("transform")])]
     return kept | {

@@ -54,6 +54,9 @@ class CsvSource(Source[CsvHead, CsvEvidence, CsvPlan]):
         above_rows = head.coding.bom + head.layout.start
         return even_partitions(file, head.coding.splittable, head, options, above_rows)
 
+    def header_names(self, file: FileInfo, options: ReadOptions) -> Sequence[str]:
+        return _read_head(file, options).layout.names
+
     def survey(self, partition: Partition[CsvHead], options: ReadOptions) -> Survey[CsvEvidence]:
         head: CsvHead = partition.detail
         if not partition.exact:

@@ -1,7 +1,7 @@
 """Reads Parquet files, cut by row group and streamed."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -17,18 +17,18 @@ from tfshard.sources.declared_columns import (
     merge_declared_columns,
     without_repeated_columns,
 )
-from tfshard.sources.file_errors import explain_arrow_errors, wrong_format_error
+from tfshard.sources.file_errors import explain_arrow_errors
 from tfshard.sources.input_file import InputFile
 from tfshard.sources.parquet.fixed_lists import with_list_sizes, without_list_sizes
 from tfshard.sources.parquet.footer import FooterSizes, RowSizes, type_sizes
 from tfshard.sources.parquet.opening import (
     MAGIC,
-    declared_columns,
     leaves_of,
     open_parquet,
     parse_footer,
     shared_schema,
 )
+from tfshard.sources.parquet.row_groups import RowGroupRange, cut_row_groups
 from tfshard.sources.parquet.step_sizes import StepSizer, join_steps
 from tfshard.sources.parquet.steps import ArrowSteps, CoreColumns, CoreSteps, core_columns
 from tfshard.sources.read_options import ReadOptions
@@ -40,15 +40,7 @@ _REMOTE_BUFFERS_BYTES = 128 << 20
 _MOST_ROWS = 1 << 16
 
 
-@dataclass(frozen=True)
-class _RowGroupRange:
-    """What the footer says of a partition's row groups."""
-
-    rows: int
-    columns: DeclaredColumns
-
-
-def _buffer_bytes(file: File, partition: Partition[_RowGroupRange], columns: int) -> int:
+def _buffer_bytes(file: File, partition: Partition[RowGroupRange], columns: int) -> int:
     """Returns how much of each column to read at once. 0: all that a row group has of it."""
     if file.fileno is not None:
         return max(4 << 10, min(1 << 20, _BUFFERS_BYTES // max(columns, 1)))
@@ -58,22 +50,7 @@ def _buffer_bytes(file: File, partition: Partition[_RowGroupRange], columns: int
     return max(64 << 10, min(16 << 20, _REMOTE_BUFFERS_BYTES // max(columns, 1)))
 
 
-def _describe(file: File, options: ReadOptions) -> tuple[DeclaredColumns, list[list[int]]]:
-    """Returns a file's columns, and the rows and bytes of each row group."""
-    footer = parse_footer(file, range(0))
-    if footer and (shared := shared_schema(footer.without_rows)):
-        return shared.columns, footer.groups
-    if file.read(max(file.size - 4, 0), file.size) != MAGIC:
-        advice = "It may be cut short: copy or write it again."
-        raise wrong_format_error(options.store, file.info, "a Parquet footer at its end", advice)
-    with explain_arrow_errors(file, "Parquet footer"):
-        parquet = open_parquet(file.arrow())
-        columns = declared_columns(parquet)
-        groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
-        return columns, [[group.num_rows, group.total_byte_size] for group in groups]
-
-
-class ParquetSource(Source[_RowGroupRange, DeclaredColumns, None]):
+class ParquetSource(Source[RowGroupRange, DeclaredColumns, None]):
     """Reads Parquet files. A partition is a range of row groups."""
 
     may_have_table_log = True
@@ -90,53 +67,46 @@ class ParquetSource(Source[_RowGroupRange, DeclaredColumns, None]):
 
     def partitions(
         self, file: FileInfo, options: ReadOptions
-    ) -> Iterator[Partition[_RowGroupRange]]:
-        with options.store.open(file) as opened:
-            columns, groups = _describe(opened, options)
-        start = size = rows = 0
-        for stop, (group_rows, group_size) in enumerate(groups, 1):
-            size += group_size
-            rows += group_rows
-            if size >= options.partition_bytes and stop < len(groups):
-                yield Partition(file, start, stop, size, _RowGroupRange(rows, columns))
-                start, size, rows = stop, 0, 0
-        yield Partition(file, start, len(groups), size, _RowGroupRange(rows, columns))
+    ) -> Iterator[Partition[RowGroupRange]]:
+        return cut_row_groups(file, options)
 
     def partition_all(
         self, inputs: Sequence[InputFile], options: ReadOptions
-    ) -> list[Partition[_RowGroupRange]]:
+    ) -> list[Partition[RowGroupRange]]:
         # A file that declares nothing new shares an earlier one's schema, which then pickles once.
         seen, partitions = SeenColumns(), []
         for partition in (p for each in inputs for p in self.partitions(each.file, options)):
             rows, columns = partition.detail.rows, partition.detail.columns
             columns = (rows and seen.earlier_like(columns)) or columns
-            partitions.append(replace(partition, detail=_RowGroupRange(rows, columns)))
+            partitions.append(replace(partition, detail=replace(partition.detail, columns=columns)))
         return partitions
 
     def survey(
-        self, partition: Partition[_RowGroupRange], options: ReadOptions
+        self, partition: Partition[RowGroupRange], options: ReadOptions
     ) -> Survey[DeclaredColumns]:
         groups = partition.detail
         return Survey(partition.start, partition.stop, groups.rows, groups.columns)
 
     def infer_columns(
-        self, surveys: Surveys[_RowGroupRange, DeclaredColumns], options: ReadOptions
+        self, surveys: Surveys[RowGroupRange, DeclaredColumns], options: ReadOptions
     ) -> InferredColumns[None]:
         return merge_declared_columns(surveys, options)
 
     def without_repeats(
-        self, files: Sequence[Surveys[_RowGroupRange, DeclaredColumns]]
-    ) -> Iterator[Surveys[_RowGroupRange, DeclaredColumns]]:
+        self, files: Sequence[Surveys[RowGroupRange, DeclaredColumns]]
+    ) -> Iterator[Surveys[RowGroupRange, DeclaredColumns]]:
         return without_repeated_columns(files)
 
     def read(
         self,
-        partition: Partition[_RowGroupRange],
+        partition: Partition[RowGroupRange],
         inferred: InferredColumns[None],
         options: ReadOptions,
     ) -> Iterator[Rows]:
         if not partition.detail.rows:
             return
+        if pruned := partition.detail.pruned_before:  # messages count all of a file's rows
+            partition = replace(partition, first_row=partition.first_row + pruned)
         names = frozenset(inferred.schema.names)
         target = target_batch_bytes(len(names), options)
         place = f"row groups {partition.start} to {partition.stop - 1}"
@@ -153,7 +123,7 @@ class ParquetSource(Source[_RowGroupRange, DeclaredColumns, None]):
 SOURCE = ParquetSource()
 
 
-def _first_batch_rows(partition: Partition[_RowGroupRange], target: int) -> int:
+def _first_batch_rows(partition: Partition[RowGroupRange], target: int) -> int:
     """Returns the rows of the first batch. It is small, and each one sets the rows of the next."""
     return max(1, min(256, target * partition.detail.rows // max(partition.size, 1)))
 
@@ -161,7 +131,7 @@ def _first_batch_rows(partition: Partition[_RowGroupRange], target: int) -> int:
 def _read_tiny(
     file: File,
     footer: ParsedFooter,
-    partition: Partition[_RowGroupRange],
+    partition: Partition[RowGroupRange],
     names: frozenset[str],
     target: int,
 ) -> pa.RecordBatch | None:
@@ -202,7 +172,7 @@ class _PartitionReader:
         self,
         file: File,
         parsed: ParsedFooter | None,
-        partition: Partition[_RowGroupRange],
+        partition: Partition[RowGroupRange],
         names: frozenset[str],
         target: int,
     ) -> None:

@@ -9,6 +9,7 @@ from tfshard.errors import UsageError, quoted
 from tfshard.sources.where.column_values import UnfitValueError, neighbours
 from tfshard.sources.where.comparable import ValueKind, common_type, kind_of
 from tfshard.sources.where.conditions import (
+    ALWAYS,
     NEVER,
     AllOf,
     AnyOf,
@@ -18,6 +19,7 @@ from tfshard.sources.where.conditions import (
     IsIn,
     IsNull,
     columns_in,
+    loosened,
     tests_in,
 )
 
@@ -35,6 +37,19 @@ def bind(condition: Condition, schema: pa.Schema, owner: str) -> Condition:
     names = schema.names
     fields = {name: schema.field(names.index(name)) for name in columns_in(condition)}
     return _bound(condition, fields, owner)
+
+
+def bind_known(condition: Condition, schema: pa.Schema) -> Condition:
+    """Binds the tests that fit a schema, and takes the others as met. It is for ruling rows out."""
+    if isinstance(condition, AllOf | AnyOf):
+        parts = tuple(bind_known(part, schema) for part in condition.parts)
+        return loosened(type(condition)(parts), lambda _: True)
+    if any(schema.get_field_index(name) < 0 for name in columns_in(condition)):
+        return ALWAYS
+    try:
+        return bind(condition, schema, "")
+    except UsageError:  # the job raises it, if the value does not fit the whole input's type either
+        return ALWAYS
 
 
 def check_columns(condition: Condition, names: Collection[str], owner: str) -> None:

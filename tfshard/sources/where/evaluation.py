@@ -1,6 +1,6 @@
 """Finds the rows of a batch that meet a bound condition."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +11,7 @@ from tfshard.sources.where.comparable import common_type, comparable, in_common_
 from tfshard.sources.where.conditions import (
     AllOf,
     AnyOf,
+    ColumnTest,
     Comparison,
     Condition,
     IsIn,
@@ -31,10 +32,34 @@ _KERNELS = {
 }
 
 
-def matching_rows(bound: Condition, batch: pa.RecordBatch | pa.Table) -> Mask:
-    """Returns whether each row meets a condition that was bound to the batch's schema."""
+def matching_rows(
+    bound: Condition, batch: pa.RecordBatch | pa.Table, null_is_unread: bool = False
+) -> Mask:
+    """Returns whether each row meets a condition that was bound to the batch's schema.
+
+    With `null_is_unread`, a null stands for any value, so it passes every test.
+    """
     columns = {name: comparable(batch.column(name)) for name in columns_in(bound)}
-    return _matching(bound, columns, batch.num_rows)
+
+    def meeting(condition: Condition) -> Mask:
+        # A condition has no NOT, so SQL's "unknown" can count as false from the start.
+        if isinstance(condition, AllOf | AnyOf):
+            return joined(condition, map(meeting, condition.parts), batch.num_rows)
+        mask = _passing(condition, columns)
+        for name in columns_in(condition) if null_is_unread else ():
+            mask = mask | as_mask(columns[name].is_null())
+        return mask
+
+    return meeting(bound)
+
+
+def joined(condition: AllOf | AnyOf, parts: Iterable[Mask], count: int) -> Mask:
+    """Joins the masks of a condition's parts."""
+    join = np.logical_and if isinstance(condition, AllOf) else np.logical_or
+    mask = np.full(count, isinstance(condition, AllOf))
+    for part in parts:
+        join(mask, part, out=mask)
+    return mask
 
 
 def compared(left: pa.Array, operator: Operator, right: pa.Array | pa.Scalar) -> pa.Array:
@@ -52,14 +77,7 @@ def as_mask(truths: pa.Array, unknown: bool = False) -> Mask:
     return mask
 
 
-def _matching(condition: Condition, columns: Mapping[str, pa.Array], count: int) -> Mask:
-    # A condition has no NOT, so SQL's "unknown" can count as false from the start.
-    if isinstance(condition, AllOf | AnyOf):
-        join = np.logical_and if isinstance(condition, AllOf) else np.logical_or
-        mask = np.full(count, isinstance(condition, AllOf))
-        for part in condition.parts:
-            join(mask, _matching(part, columns, count), out=mask)
-        return mask
+def _passing(condition: ColumnTest, columns: Mapping[str, pa.Array]) -> Mask:
     column = columns[condition.column]
     if isinstance(condition, IsNull):
         return as_mask(column.is_valid() if condition.negated else column.is_null())

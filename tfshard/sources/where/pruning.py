@@ -18,7 +18,7 @@ from tfshard.sources.where.conditions import (
     IsNull,
     columns_in,
 )
-from tfshard.sources.where.evaluation import Mask, as_mask, compared
+from tfshard.sources.where.evaluation import Mask, as_mask, compared, joined
 
 
 @dataclass(frozen=True)
@@ -46,11 +46,7 @@ def may_match(bound: Condition, count: int, ranges_of: Callable[[str], ValueRang
 
 def _may_match(condition: Condition, count: int, known: Mapping[str, ValueRanges | None]) -> Mask:
     if isinstance(condition, AllOf | AnyOf):
-        join = np.logical_and if isinstance(condition, AllOf) else np.logical_or
-        mask = np.full(count, isinstance(condition, AllOf))
-        for part in condition.parts:
-            join(mask, _may_match(part, count, known), out=mask)
-        return mask
+        return joined(condition, (_may_match(p, count, known) for p in condition.parts), count)
     if isinstance(condition, ColumnComparison):
         both = tuple(IsNull(name, negated=True) for name in columns_in(condition))
         return _may_match(AllOf(both), count, known)
@@ -77,9 +73,8 @@ def _may_hold(test: Comparison | IsIn, ranges: ValueRanges) -> Mask:
         if operator == "<>":
             room = ~(room & as_mask(compared(least, "=", greatest)))
     if pa.types.is_floating(type):
-        passes = as_mask(compared(values, "=", pa.scalar(np.nan, type))).any()
-        passes = {"<>": not passes, ">": not passes, ">=": True, "<": False}.get(operator, passes)
-        if passes:  # a NaN would
+        is_nan = as_mask(pc.is_nan(values)).any()
+        if operator in (("=", "<=", ">=") if is_nan else ("<>", ">", ">=")):  # a NaN passes
             return np.logical_or(room, ranges.may_hide_nan)
     return room
 

@@ -187,9 +187,9 @@ def _value(node: Any) -> Any:
         return node.this
     if isinstance(node, exp.Literal) and (number := number_of(node.this)) is not None:
         return number
-    if isinstance(node, exp.Neg) and type(number := _value(node.this)) in (int, Decimal):
+    if isinstance(node, exp.Neg) and type(amount := _value(node.this)) in (int, Decimal):
         # A Decimal's minus sign would round it to 28 digits.
-        return number.copy_negate() if isinstance(number, Decimal) else -number
+        return amount.copy_negate() if isinstance(amount, Decimal) else -amount
     if type(node) is exp.Cast and isinstance(node.this, exp.Literal) and node.this.is_string:
         return _typed_value(node)
     if isinstance(node, exp.Column):
