@@ -46,6 +46,7 @@ SOURCES = {
     "arrow": Registration("tfshard.sources.arrow_ipc", "arrow arrows feather ipc", mixes=True),
     "npy": Registration("tfshard.sources.npy.source", "npy npz", mixes=True),
     "orc": Registration("tfshard.sources.orc", "orc"),
+    "avro": Registration("tfshard.sources.avro.source", "avro"),
     TFRECORD: Registration("tfshard.sources.tfrecord.source", mixes=True),
     SMALL_FILES: Registration(
         "tfshard.sources.small_files",

@@ -1,0 +1,1 @@
+"""Avro object container files as a Source."""
