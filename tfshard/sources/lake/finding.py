@@ -79,6 +79,12 @@ class TableFinder:
         self._remote_misses = 0
         self._real_url = storage.real_url_finder()
 
+    def at(self, folder: str) -> TableAddress | None:
+        """Returns the table that a folder is, if any."""
+        if scheme(folder) in UNLISTABLE or not (format := self._format_of(folder, is_given=True)):
+            return None
+        return TableAddress(format, self._real_url(folder) if storage.is_local(folder) else folder)
+
     def around_folder(self, folder: str) -> PathInTable | None:
         """Finds the nearest table that is this folder, or holds it."""
         return self._around(folder, is_folder=True)

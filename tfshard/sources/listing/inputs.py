@@ -169,11 +169,14 @@ class InputLister:
             return
         if path == root:
             _check_may_walk(store, path, output)
+            if live_files := self._tables.of_table_folder(path):
+                yield from live_files
+                return
         walk = Walk(store, path, [first_branch(path, root)], skipper.skips_folder)
         chooser = FileChooser(store, path, root, self._format, notes.warnings)
         files, skipped = skipper.without_output(walk), skipper.skipped
         head = chooser.head(files, suggests_table)
-        if live_files := self._tables.of_folder(path, root, head, walk.has_met_log):
+        if live_files := self._tables.of_part(path, root, head):
             yield from live_files
             return
         files = chain(head, files)

@@ -122,24 +122,25 @@ class TableLister:
         table.has_named_live_file = True
         return table.inputs_at([found.below])
 
-    def of_folder(
-        self, path: str, root: str, head: list[FileInfo], has_log: bool
-    ) -> Iterator[InputFile] | None:
-        """Gives the live files in a folder or glob, which starts in `root`.
+    def of_table_folder(self, folder: str) -> Iterator[InputFile] | None:
+        if self._format == DATA_FORMAT or not (address := self._finder.at(folder)):
+            return None
+        if self._format:
+            raise _format_error(folder, address.format)
+        return self._whole(address)
+
+    def of_part(self, path: str, root: str, head: list[FileInfo]) -> Iterator[InputFile] | None:
+        """Gives the live files in a folder or glob that starts inside a table, in `root`.
 
         `head` has its first files, up to one that `suggests_table`. So a folder of other files
-        costs no search. `has_log` tells that the walk has met a Delta log on the way.
+        costs no search.
         """
-        is_suggested = bool(head) and suggests_table(head[-1])
-        if self._format == DATA_FORMAT or not (is_suggested or has_log or _are_markers(head)):
+        is_empty = all(map(_is_marker, head))
+        if self._format or not (is_empty or suggests_table(head[-1])):
             return None
         if not (found := self._finder.around_folder(root)) or is_beside_data(found.below):
             return None
-        if path == root and not found.below:
-            if self._format:
-                raise _format_error(path, found.table.format)
-            return self._whole(found.table)
-        if self._format or not (_are_markers(head) or self._is_data(head[-1])):
+        if not (is_empty or self._is_data(head[-1])):
             return None
         table = self._open(found.table)
         pattern = "/".join(filter(None, [found.below, path[len(root) :].lstrip("/")]))
@@ -192,18 +193,18 @@ class TableLister:
 
 
 def suggests_table(file: FileInfo) -> bool:
-    """Whether a file is named like a table's data, or like its Iceberg log."""
+    """Whether a file is named like a table's data. Hive gives its files no extension."""
     name = storage.basename(file.url)
-    if _are_markers([file]) or PAPERWORK.fullmatch(name):
+    if _is_marker(file) or PAPERWORK.fullmatch(name):
         return False
     if format_by_any_name(file.url) == DATA_FORMAT:
         return not is_named_as_our_shard(file.url)
-    return "." not in name or finding.is_named_as_iceberg_version(file.url)
+    return "." not in name
 
 
-def _are_markers(files: list[FileInfo]) -> bool:
-    """Whether these files, if any, say nothing of what a folder holds."""
-    return all(storage.basename(f.url).startswith((".", "_", "deletion_vector_")) for f in files)
+def _is_marker(file: FileInfo) -> bool:
+    """Whether a file says nothing of what its folder holds."""
+    return storage.basename(file.url).startswith((".", "_", "deletion_vector_"))
 
 
 def _bound(request: TableRequest, table: LakeTable) -> Condition | None:

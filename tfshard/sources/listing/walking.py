@@ -105,7 +105,6 @@ class Walk:
         self.work = 0  # so far, in files
         self.work_limit = math.inf  # the walk stops here, and leaves the rest pending
         self.may_have_links = _has_files(branches)  # any file so far may itself be a link
-        self.has_met_log = False  # of a Delta table in which the walk starts
         self._backend, self._skips = store.lister(path), skips
         self._root = discover.glob_root(path) if storage.has_magic(path) else path
         self._reaches = discover.wildcard_reach(path, self._may_enter)
@@ -155,7 +154,6 @@ class Walk:
         """Whether a folder may hold data. Raises if it is the log of a table further down."""
         name = storage.basename(url)
         refuse_log_folder(url, self._root)
-        self.has_met_log |= name == DELTA_LOG
         return not (name.startswith(_NO_DATA_FOLDERS) or name in OUR_FOLDERS or name == DELTA_LOG)
 
     def _list(self, folder: str, above: tuple[str, ...]) -> list[Branch]:
