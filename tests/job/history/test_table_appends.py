@@ -4,9 +4,11 @@ import os
 from pathlib import Path
 from shutil import copytree, rmtree
 
+import pyarrow as pa
 import pytest
+from pyiceberg.utils.config import Config
 
-from support import steps
+from support import iceberg_tables, steps
 from support.delta_tables import HandWritten, converted_ids, days, field, write
 from support.jobs import files_in, manifest_of
 from tfshard.errors import ChangedError, ConflictError
@@ -159,3 +161,43 @@ def test_a_rewrite_in_place_passes_over_held_files_and_remembers_the_table():
     assert converted_ids("out") == ONE + TWO
     days("t", 3)
     assert append() == ONE + TWO + THREE
+
+
+class TestIceberg:
+    @pytest.fixture
+    def table(self, tmp_path):
+        table = iceberg_tables.new_table(tmp_path, self.rows(1).schema, "day")
+        table.append(self.rows(1))
+        return table
+
+    @staticmethod
+    def rows(day):
+        return pa.table({"id": range(10 * day, 10 * day + 3), "day": [day] * 3})
+
+    def test_a_table_is_known_by_its_catalog_its_folder_and_in_a_copy(self, table, monkeypatch):
+        monkeypatch.setenv("PYICEBERG_CATALOG__TEST__URI", table.catalog.properties["uri"])
+        monkeypatch.setattr("pyiceberg.catalog._ENV_CONFIG", Config())
+        folder = iceberg_tables.folder_of(table)
+        assert append(folder / "data", format="parquet") == ONE
+        table.append(self.rows(2))
+        assert append("iceberg://test/shop.sales") == ONE + TWO
+        table.append(self.rows(3))
+        assert append(folder / "data/day=3") == ONE + TWO + THREE
+        assert steps.convert(table.metadata_location, "out", append=True).unchanged
+        steps.convert(folder, "other")
+        assert steps.convert(copytree(folder, "copy"), "other", append=True).unchanged
+
+    @pytest.mark.parametrize("where", [None, "day = 2"])
+    def test_an_append_is_refused_once_rows_of_a_held_file_are_deleted(self, table, where):
+        folder, (file,) = iceberg_tables.folder_of(table), iceberg_tables.data_files(table)
+
+        def delete(row):
+            deletes = iceberg_tables.position_deletes(table, {file: [row]})
+            iceberg_tables.commit_files(table, deletes)
+
+        delete(0)
+        append(folder, where=where and "day = 1")
+        table.append(self.rows(2))
+        assert append(folder, where=where) == [11, 12, *TWO]
+        delete(1)
+        assert_refused(ChangedError, 'deletes from "data/day=1/', folder, where=where)

@@ -90,6 +90,12 @@ def test_other_inputs_inside_a_table_never_open_it(monkeypatch):
     assert ids_of(text_file(Path("a.metadata.json"), '{"id": 1}\n{"id": 2}\n')) == [1, 2]
 
 
+def test_a_table_is_known_however_many_other_files_come_first(monkeypatch):
+    monkeypatch.setattr("tfshard.sources.listing.choosing._SAMPLE_FILES", 1)
+    text_file(Path("lake/t/0.csv"), "id\n1\n")
+    assert ids_of("lake/t") == LIVE
+
+
 def test_an_output_inside_the_table_can_be_overwritten():
     steps.convert("lake/t", "lake/t/_out", to="parquet")
     days("lake/t", 4).delete("day = 2")
