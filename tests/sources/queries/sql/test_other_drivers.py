@@ -10,7 +10,7 @@ import pytest
 import tfshard
 from support.jobs import columns
 from support.sql_sources import all_text_of, fetch, ids_sent_and_matching
-from tfshard.errors import NotFoundError, TfshardError, UsageError
+from tfshard.errors import DataError, NotFoundError, TfshardError, UsageError
 from tfshard.extras import MissingExtraError
 from tfshard.sources.queries.sql.credentials import without_secrets
 from tfshard.sources.queries.sql.other_drivers import SOURCE
@@ -103,6 +103,12 @@ def test_an_error_in_a_late_row_is_not_the_end_of_the_rows(url):
     query = "SELECT CASE WHEN i = 999999 THEN error('late') ELSE i END FROM range(1000000) r (i)"
     with pytest.raises(TfshardError, match="late"):
         fetch(SOURCE, url, query=query)
+
+
+@pytest.mark.parametrize("value", ["1::UHUGEINT", "['1'::BIT]", "{'a': '12:00:00+02'::TIMETZ}"])
+def test_what_the_driver_would_change_is_refused_by_name(url, value):
+    with pytest.raises(DataError, match='column "x": the driver would change its'):
+        fetch(SOURCE, url, query=f"SELECT {value} AS x")
 
 
 def test_a_missing_file_is_not_made(tmp_path):

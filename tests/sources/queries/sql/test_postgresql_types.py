@@ -91,16 +91,17 @@ def test_types_arrive_whole(server, every_type, what):
 def test_composites_arrive_whole_among_nulls(server, tmp_path):
     server.execute(
         f"""
-        CREATE TYPE crate AS (one item, many item[]);
+        CREATE TYPE crate AS (one item, many item[], host cidr);
         CREATE TABLE boxes (a item, b crate);
         INSERT INTO boxes VALUES
-            (NULL, ROW('{ITS_TEXT}', ARRAY['{ITS_TEXT}'::item, '(,,,)'])::crate),
+            (NULL, ROW('{ITS_TEXT}', ARRAY['{ITS_TEXT}'::item, '(,,,)'], '10/8')::crate),
             ('(,,,)', NULL),
-            ('{ITS_TEXT}', '(,{{}})');
+            ('{ITS_TEXT}', '(,{{}},)');
         """
     )
     blank = dict.fromkeys(AN_ITEM)
-    boxes = [{"one": AN_ITEM, "many": [AN_ITEM, blank]}, None, {"one": None, "many": []}]
+    boxes = [{"one": AN_ITEM, "many": [AN_ITEM, blank], "host": "10.0.0.0/8"}, None]
+    boxes.append({"one": None, "many": [], "host": None})
     expected = {"a": [None, blank, AN_ITEM] * 99, "b": boxes * 99}
     query = " UNION ALL ".join(["TABLE boxes"] * 99)
     rows = fetch(SOURCE, server.url(), query=query)[1]
@@ -144,6 +145,12 @@ def test_what_the_driver_would_change_is_refused_by_name(server, value, message,
         fetch(SOURCE, server.url(), query=query)
     if advised:
         assert len(fetch(SOURCE, server.url(), query=f"SELECT {advised} FROM ({query}) q")[1]) == 1
+
+
+def test_a_null_before_many_composites_in_an_array_is_refused(server):
+    query = "SELECT NULL::item || array_fill('(1,,,)'::item, ARRAY[99]) AS x"
+    with pytest.raises(DataError, match="null composite inside an array"):
+        fetch(SOURCE, server.url(), query=query)
 
 
 def test_a_column_that_cannot_be_read_can_be_left_out(server):

@@ -19,7 +19,7 @@ from tfshard.sources.queries.sql.connection import (
 from tfshard.sources.queries.sql.postgresql_parameters import SettingParameters, set_parameters
 from tfshard.sources.queries.sql.postgresql_server import parse_address, read_only_transaction
 from tfshard.sources.queries.sql.postgresql_types import PostgresColumn, describe_columns
-from tfshard.sources.queries.sql.postgresql_values import converted
+from tfshard.sources.queries.sql.postgresql_values import next_column
 from tfshard.sources.queries.sql.selection import Selection, Statement
 from tfshard.sources.where.conditions import Condition
 
@@ -41,7 +41,7 @@ ORDER BY is_on_path DESC, nspname, relname LIMIT {sql_text.TABLES_SHOWN + 1}
 
 @dataclass(frozen=True)
 class PostgresStream:
-    statement: Statement  # selects the columns, a test of each of `with_arrays`, and the null tests
+    statement: Statement  # it selects a test of each of `with_arrays`, and then the columns
     with_arrays: tuple[str, ...]
     driver_types: tuple[str, ...]  # what the statement gave when the result was described
     snapshot: str | None
@@ -73,8 +73,7 @@ class PostgresSource(QuerySource[PostgresStream]):
 
             chosen = described[: len(read)]
             tests = {c.sql.name: c.dimension_test for c in chosen if c.dimension_test}
-            expressions = [column.expression for column in chosen] + list(tests.values())
-            expressions += [test for column in chosen for test in column.null_tests]
+            expressions = [*tests.values(), *(sql for c in chosen for sql in c.expressions)]
             types = _type_names(connection.describe(rows.statement(expressions).sql))
             snapshot = None
             if len(ranges) > 1 and held is not None:
@@ -105,19 +104,14 @@ class PostgresSource(QuerySource[PostgresStream]):
             for batch in connection.batches(stream.statement.sql, (), _BATCH_OPTIONS):
                 if _type_names(batch.schema) != stream.driver_types:
                     raise ChangedError(f"{address.shown}: a column changed its type. Run again.")
-                for name, test in zip(
-                    stream.with_arrays, batch.columns[len(schema) :], strict=False
-                ):
-                    if pc.any(test).as_py():
+                found = iter(batch.columns)
+                for name in stream.with_arrays:
+                    if pc.any(next(found)).as_py():
                         raise DataError(
                             f"{places[name]}: found an array of several dimensions, which the "
                             "driver would flatten. Select to_jsonb(COLUMN) in --query."
                         )
-                null_tests = iter(batch.columns[len(schema) + len(stream.with_arrays) :])
-                arrays = [
-                    converted(array, field.type, places[field.name], null_tests)
-                    for field, array in zip(schema, batch.columns, strict=False)
-                ]
+                arrays = [next_column(found, field.type, places[field.name]) for field in schema]
                 yield from in_small_batches(batch_of(arrays, schema, batch.num_rows))
 
 

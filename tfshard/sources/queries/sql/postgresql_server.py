@@ -19,6 +19,7 @@ from tfshard.errors import (
 from tfshard.extras import require
 from tfshard.sources.queries.sql.connection import Connection, DriverFailure
 from tfshard.sources.queries.sql.credentials import without_secrets
+from tfshard.sources.queries.sql.postgresql_values import NULL_IN_ARRAY
 from tfshard.storage.files import RefusedError, UnavailableError
 
 SECONDS_TO_CONNECT = 15
@@ -103,10 +104,12 @@ def _explain(address: Address, failure: DriverFailure) -> TfshardError:
     text = re.split(r"\nLINE \d+:|\s*Query was:|\. SQLSTATE:", failure.text)[0]
     severity = re.search(r"(\w+):  (.*)", text)
     text = severity[2] if severity else re.sub(r"^.*?\[libpq\] [^:]*: ", "", text).split("\n")[0]
-    said = without_secrets(text, address.uri)
+    said = without_secrets(text.removeprefix("[libpq] "), address.uri)
     if failure.while_connecting:
         return _connection_error(place, text, said)
-    if "ReadRecord" in failure.text:
+    if "Expected struct array buffer" in text:
+        return DataError(f"{place}: {NULL_IN_ARRAY}")
+    if "ReadRecord" in failure.text or not (state or "[libpq]" in failure.text):
         return DataError(
             f"{place}: the driver cannot read a value: {said}. Cast its column to text in --query."
         )
@@ -123,6 +126,8 @@ def _explain(address: Address, failure: DriverFailure) -> TfshardError:
         return RefusedError(f"{place}: {said}. Ask its owner for the right to SELECT from it.")
     if state == "42P01":
         return NotFoundError(f"{place}: {said}. Run without --query to see some of the tables.")
+    if text.startswith("cross-database"):
+        return UsageError(f"{place}: {said}. Name the other database in the URL.")
     if state in ("42601", "0A000", "25006") or "read-only transaction" in text:
         return UsageError(
             f"{place}: {said}. --query takes one SELECT statement, which cannot write."

@@ -25,9 +25,8 @@ _MOST_DIGITS = 76
 @dataclass(frozen=True)
 class PostgresColumn:
     sql: SqlColumn
-    expression: str
+    expressions: list[str]
     dimension_test: str | None  # true where it holds an array that the driver would flatten
-    null_tests: list[str]  # one for each composite outside of an array, the outer ones first
     has_number_as_text: bool
 
 
@@ -92,16 +91,18 @@ def _column(
 ) -> PostgresColumn:
     plain = f"t.{identifier(field.name)}"
 
-    def arrow_type(part: pa.Field, path: str) -> pa.DataType:
+    def arrow_type(part: pa.Field, path: str, can_cast: bool = True) -> pa.DataType:
         name = _type_name(part)
         if _is_numeric(part):
             return numerics[path]
-        if name in _READ_AS_TEXT and path in (plain, f"({plain})[1]"):
+        if name in _READ_AS_TEXT and can_cast:
             return pa.string()
         # The driver takes an anonymous record for a type of the catalog that has this name.
         if isinstance(part.type, pa.OpaqueType) or name == "record" or part.type == pa.struct([]):
             raise _unreadable_error(field, place)
-        inner = [(c.name, arrow_type(c, child_path)) for c, child_path in _children(part, path)]
+        if pa.types.is_list(part.type) and pa.types.is_nested(part.type.value_type):
+            can_cast = False
+        inner = [(c.name, arrow_type(c, inside, can_cast)) for c, inside in _children(part, path)]
         if pa.types.is_list(part.type):
             return pa.list_(inner[0][1])
         if pa.types.is_struct(part.type):
@@ -109,15 +110,10 @@ def _column(
         return {"money": money, "oid": pa.uint32(), "interval": INTERVAL}.get(name, part.type)
 
     kind = arrow_type(field, plain)
-    is_array = pa.types.is_list(field.type)
-    item = field.type.value_field if is_array else field
-    # The server also writes a NUMERIC's text several times quicker than the driver does.
-    is_cast = isinstance(item.type, pa.OpaqueType)
     return PostgresColumn(
         _sql_column(field, kind, plain, is_utf8),
-        plain + ("" if not is_cast else "::text[]" if is_array else "::text"),
+        list(_expressions(field, plain)),
         _dimension_test(field, plain),
-        list(_null_tests(field, plain)),
         any(numerics[path] == pa.string() for path in _numeric_paths(field, plain)),
     )
 
@@ -147,11 +143,20 @@ def _dimension_test(field: pa.Field, path: str, depth: int = 0) -> str | None:
     return " OR ".join(filter(None, tests)) or None
 
 
-def _null_tests(field: pa.Field, path: str) -> Iterator[str]:
+def _expressions(field: pa.Field, path: str) -> Iterator[str]:
+    """Yields what to select for a column. A composite is a test for null, and then its fields."""
+    # The driver's bitmap of null structs is wrong, and too short.
     if pa.types.is_struct(field.type):
         yield f"num_nulls({path}) = 1"  # IS NULL is also true if only all of its fields are
         for child, child_path in _children(field, path):
-            yield from _null_tests(child, child_path)
+            yield from _expressions(child, child_path)
+    # Text serves a NUMERIC too: the server writes it several times quicker than the driver does.
+    elif isinstance(field.type, pa.OpaqueType):
+        yield f"{path}::text"
+    elif pa.types.is_list(field.type) and isinstance(field.type.value_type, pa.OpaqueType):
+        yield f"{path}::text[]"
+    else:
+        yield path
 
 
 def _unreadable_error(field: pa.Field, place: str) -> DataError:

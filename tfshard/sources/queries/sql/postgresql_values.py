@@ -8,6 +8,10 @@ import pyarrow.compute as pc
 
 from tfshard.errors import DataError
 
+NULL_IN_ARRAY = (
+    "found a null composite inside an array, which the driver misreads. "
+    "Select to_jsonb(COLUMN) in --query."
+)
 # In 4714 BC. The driver's sums wrap around, so that both infinities come out before this day, and
 # so do the timestamps after the year 294,246.
 _FIRST_DAY = -2_440_588
@@ -15,13 +19,16 @@ _MICROSECONDS_PER_DAY = 86_400_000_000
 _INTERVAL_LAYOUT = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
 
 
-def converted(
-    array: pa.Array, kind: pa.DataType, place: str, null_tests: Iterator[pa.Array] | None
-) -> pa.Array:
-    """Returns a whole array of the driver as that type. `place` names its column.
+def next_column(arrays: Iterator[pa.Array], kind: pa.DataType, place: str) -> pa.Array:
+    """Returns a column of that type, made of the driver's next arrays. `place` names it."""
+    first = next(arrays)
+    if pa.types.is_struct(kind) and first.type == pa.bool_():  # a composite's test for null
+        children = [next_column(arrays, field.type, place) for field in kind]
+        return pa.StructArray.from_arrays(children, fields=list(kind), mask=first)
+    return _converted(first, kind, place)
 
-    `null_tests` tells where each composite is null, the outer ones first. It is None in an array.
-    """
+
+def _converted(array: pa.Array, kind: pa.DataType, place: str) -> pa.Array:
     if isinstance(array.type, pa.OpaqueType):
         array = array.storage
     if array.type == pa.month_day_nano_interval():
@@ -29,36 +36,19 @@ def converted(
         children = [pa.array(parts[field.name]) for field in kind]
         return pa.StructArray.from_arrays(children, fields=list(kind), mask=array.is_null())
     if pa.types.is_list(array.type):
-        items = converted(array.values, kind.value_type, place, None)
+        items = _converted(array.values, kind.value_type, place)
         return pa.ListArray.from_arrays(array.offsets, items, kind, mask=array.is_null())
     if pa.types.is_struct(array.type):
-        return _composites(array, kind, place, null_tests)
+        if array.null_count:
+            raise DataError(f"{place}: {NULL_IN_ARRAY}")
+        children = [_converted(array.field(i), field.type, place) for i, field in enumerate(kind)]
+        return pa.StructArray.from_arrays(children, fields=list(kind))
     if pa.types.is_decimal(kind):
         return _decimals(array, kind, place)
     if kind == pa.uint32():  # an oid, which the driver takes for signed
         return array.view(kind)
     _check_times(array, place)
     return array
-
-
-def _composites(
-    array: pa.StructArray, kind: pa.StructType, place: str, null_tests: Iterator[pa.Array] | None
-) -> pa.Array:
-    # The driver counts a struct's nulls rightly, but its bitmap of them is wrong.
-    if null_tests is None and array.null_count:
-        raise DataError(
-            f"{place}: found a null composite inside an array, which the driver misreads. "
-            "Select to_jsonb(COLUMN) in --query."
-        )
-    is_null = None if null_tests is None else next(null_tests)
-    children = []
-    for index, field in enumerate(kind):
-        child = array.field(index)
-        if not pa.types.is_struct(child.type):
-            # Nulls take the place of the driver's empty values, which are no valid decimals.
-            [child] = pa.StructArray.from_arrays([child], [field.name], mask=is_null).flatten()
-        children.append(converted(child, field.type, place, null_tests))
-    return pa.StructArray.from_arrays(children, fields=list(kind), mask=is_null)
 
 
 def _decimals(array: pa.Array, kind: pa.DataType, place: str) -> pa.Array:
