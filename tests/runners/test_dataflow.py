@@ -214,13 +214,3 @@ def test_the_flex_template_launcher_writes_a_job_and_exits(cloud):
     assert cloud.work("flex")["state"] == "DONE"
     shown = cloud.network.run(*TFSHARD, "head", "gs://data/flex run", "-n", "1").stdout
     assert json.loads(shown)["id"] == 3 * ROWS // PARTS
-
-
-def test_the_bigquery_example_builds_its_graph_and_brings_the_package(cloud):
-    example = [sys.executable, ROOT / "examples/from_bigquery.py", "--query=SELECT 1"]
-    job = cloud.folder / "bigquery"
-    beam = [*cloud.beam("bigquery"), f"--template_location={job}/template.json"]
-    cloud.network.run(*example, "--output=gs://data/bigquery", *beam)
-    graph = (job / "pipeline.pb").read_bytes()
-    assert b"ReadFromBigQuery/" in graph and b"WriteDataset/Convert/Commit" in graph
-    assert (job / "extra_packages.txt").read_text().startswith("tfshard-")

@@ -46,7 +46,7 @@ def target_of(request: QueryRequest) -> TableName | Query:
     if not found:
         raise UsageError(
             f"{place}: expected bigquery://PROJECT.DATASET.TABLE, or bigquery://PROJECT with "
-            "--query, and nothing else in the URL. A project's id is in lower case."
+            "--query. The URL takes no password or parameters, and PROJECT is in lower case."
         )
     if request.table is not None:
         raise UsageError(

@@ -42,6 +42,10 @@ class UnexpectedTypeError(Exception):
     """An array cannot be made into the type that its column was declared with."""
 
 
+class TooManyDigitsError(Exception):
+    """A BIGNUMERIC has 77 digits, which is one more than an Arrow decimal may have."""
+
+
 def arrow_schema(columns: Sequence[Column], url: str) -> pa.Schema:
     """Raises DataError for a column that would not arrive whole."""
     return pa.schema(
@@ -79,7 +83,7 @@ def _item_type(column: Column, path: str, url: str) -> pa.DataType:
 
 
 def fitted(array: pa.Array, wanted: pa.DataType) -> pa.Array:
-    """Returns the same values as `wanted`, or raises UnexpectedTypeError.
+    """Returns the same values as `wanted`, or raises one of the two errors above.
 
     Arrow's cast would also parse text, and fill a struct's missing fields with nulls.
     """
@@ -93,6 +97,11 @@ def fitted(array: pa.Array, wanted: pa.DataType) -> pa.Array:
         # `flatten` makes the fields of a null struct null, whatever the server has put there.
         fields = [fitted(part, f.type) for part, f in zip(array.flatten(), wanted, strict=True)]
         return pa.StructArray.from_arrays(fields, fields=list(wanted), mask=array.is_null())
+    if pa.types.is_decimal256(found):
+        try:
+            array.validate(full=True)
+        except pa.ArrowInvalid:
+            raise TooManyDigitsError from None
     if found == wanted:
         return array
     if found == pa.month_day_nano_interval() and wanted == _INTERVAL:

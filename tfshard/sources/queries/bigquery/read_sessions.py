@@ -13,7 +13,11 @@ from tfshard.errors import ChangedError, DataError, StorageError, quoted
 from tfshard.sources.queries.bigquery.addresses import TableName
 from tfshard.sources.queries.bigquery.calling import INVALID, ONE_ATTEMPT, call
 from tfshard.sources.queries.bigquery.clients import storage_client, storage_library
-from tfshard.sources.queries.bigquery.column_types import UnexpectedTypeError, fitted
+from tfshard.sources.queries.bigquery.column_types import (
+    TooManyDigitsError,
+    UnexpectedTypeError,
+    fitted,
+)
 from tfshard.storage.remote.client import FORBIDDEN, NOT_FOUND
 
 _STREAM_BYTES = 128 << 20
@@ -164,6 +168,12 @@ def _fitted_batch(batch: pa.RecordBatch, schema: pa.Schema, url: str) -> pa.Reco
                 f"{url}, column {quoted(field.name)}: expected {field.type}, but BigQuery sends "
                 f"{array.type}. If its type has just changed, run the same command again. "
                 "Otherwise leave it out with --columns."
+            ) from None
+        except TooManyDigitsError:
+            raise DataError(
+                f"{url}, column {quoted(field.name)}: a BIGNUMERIC has more than 38 digits before "
+                "its point, which Arrow cannot hold. Cast the column to STRING in a --query, or "
+                "leave it out with --columns."
             ) from None
     # Without arrays, a batch has a length only if it is selected from another.
     return pa.RecordBatch.from_arrays(arrays, schema=schema) if arrays else batch.select([])
