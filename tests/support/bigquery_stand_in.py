@@ -42,7 +42,7 @@ class StandIn:
     def __init__(self):
         self.rows_per_message = 2
         self.statement_type = "SELECT"  # of any query, whose rows are those of the table "result"
-        self.job_error = None
+        self.job_state, self.job_error = "DONE", None  # from its first poll on
         self.api_faults = []  # for the next requests: None, HANG_UP or (status, reason, message)
         self.session_fault = None  # (code, message)
         self.breaks = []  # for the next ReadRows calls
@@ -107,7 +107,7 @@ class StandIn:
             return 200, self._metadata[name] | {"tableReference": reference}
         if rest:
             job = self.jobs[rest[0]]
-            return 200, job | {"status": {"state": "DONE", "errorResult": self.job_error}}
+            return 200, job | {"status": {"state": self.job_state, "errorResult": self.job_error}}
         job_id = body["jobReference"]["jobId"]
         if body["configuration"].get("dryRun"):
             self.dry_runs.append(body["configuration"]["query"]["query"])

@@ -5,6 +5,7 @@ from support.bigquery_reading import fetch, opened, version_of
 from support.bigquery_stand_in import DATASET_URL, HANG_UP, LONG_AGO, PROJECT_URL, column
 from tfshard.errors import UsageError
 from tfshard.sources.queries.bigquery.query_jobs import is_ordered
+from tfshard.sources.queries.stopping import stopped_by
 from tfshard.storage.files import UnavailableError
 
 SQL = "SELECT id, city FROM shop.sales"
@@ -121,11 +122,11 @@ def test_a_failed_job_is_explained_and_not_run_again(server, reason, error, advi
     assert server.queries == [SQL] and server.sessions == []
 
 
-def test_a_job_that_nobody_waits_for_is_cancelled(server, monkeypatch):
-    def interrupt(seconds):
+def test_a_job_that_nobody_waits_for_is_cancelled(server):
+    def interrupt():
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("tfshard.sources.queries.bigquery.query_jobs.time.sleep", interrupt)
-    with pytest.raises(KeyboardInterrupt):
+    server.job_state = "RUNNING"
+    with pytest.raises(KeyboardInterrupt), stopped_by(interrupt):
         opened(PROJECT_URL, query=SQL)
     assert server.paths[-1].endswith(f"/jobs/{min(server.jobs)}/cancel")

@@ -1,10 +1,11 @@
 """Checks a query with a dry run, which is free, and runs it into a result table."""
 
-import time
 import uuid
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
+from threading import Timer
 from typing import Any
 
 from tfshard.errors import StorageError, TfshardError, UsageError, quoted
@@ -12,6 +13,7 @@ from tfshard.sources.queries.bigquery.addresses import TableName
 from tfshard.sources.queries.bigquery.calling import INVALID, ONE_ATTEMPT, call
 from tfshard.sources.queries.bigquery.clients import bigquery_library
 from tfshard.sources.queries.bigquery.column_types import Column
+from tfshard.sources.queries.stopping import result_unless_stopped
 from tfshard.storage import threads
 from tfshard.storage.files import RefusedError, UnavailableError
 from tfshard.storage.remote.client import FORBIDDEN, NOT_FOUND
@@ -106,7 +108,9 @@ def _wait_for(job: Any, url: str) -> None:
     while job.state != "DONE":
         if threads.is_exiting():
             raise StorageError(f"{url}: the query was cancelled.")
-        time.sleep(pause)
+        paused: Future[None] = Future()
+        Timer(pause, paused.set_result, [None]).start()
+        result_unless_stopped(paused)
         pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
         call(url, "wait for the query", lambda: job.reload(**ONE_ATTEMPT), _ADVICE)
 
