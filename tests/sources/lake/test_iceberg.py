@@ -377,3 +377,25 @@ def test_the_manifests_of_other_partitions_are_not_opened(tmp_path):
     assert converted(table, tmp_path, where="shop = 'é c'")["id"].to_pylist() == [1]
     with pytest.raises(NotFoundError, match="but it is gone"):
         converted(table, tmp_path)
+
+
+def test_the_types_of_version_3_are_read(tmp_path):
+    table = new_table(tmp_path, sales(0, 1).schema)
+    stored = {
+        "timestamp_ns": pa.array([1], pa.timestamp("ns")),
+        "timestamptz_ns": pa.array([1], pa.timestamp("ns", "UTC")),
+        "geometry": pa.array([b"\1\1\0\0\0" + bytes(16)]),
+        "unknown": pa.nulls(1),
+    }
+    rows, ids = pa.table(stored), dict(zip(stored, range(1, 5), strict=True))
+    schema = pa.schema(f.with_metadata({"PARQUET:field_id": str(ids[f.name])}) for f in rows.schema)
+    commit_files(table, listed_file(table, rows.cast(schema).drop_columns("unknown")))
+
+    def retype(metadata):
+        fields = [{"id": id, "name": t, "type": t, "required": False} for t, id in ids.items()]
+        metadata["schemas"][0]["fields"] = fields
+        metadata |= {"format-version": 3, "last-column-id": 4}
+
+    edit_metadata(table, retype)
+    steps.convert(parquet(tmp_path / "plain.parquet", rows), tmp_path / "plain")
+    assert converted(table, tmp_path).equals(tfshard.open(tmp_path / "plain").to_arrow())
