@@ -20,6 +20,7 @@ from tfshard.sources.lake.source import SOURCE
 from tfshard.sources.lake.stored_fields import INITIAL_DEFAULT, NEEDS_FIELD_IDS, packed_default
 from tfshard.sources.lake.table import FIELD_ID, STORED_NAMES, Deletes, LiveFile, LoggedFile
 from tfshard.sources.read_options import ReadOptions
+from tfshard.sources.where.parsing import parse_condition
 from tfshard.storage import FileInfo
 
 
@@ -204,6 +205,31 @@ def test_deleted_rows_are_dropped_and_the_others_keep_their_numbers(tmp_path, ch
     assert values == sorted(set(range(5000)) - set(deleted)) * 2
     places = [rows.origin(at).place for rows in found for at in range(len(rows.batch))]
     assert places == [f"row {a + 1:,}" for a in values]
+
+
+@pytest.mark.parametrize("deleted", [(), (5, 21, 75, 99)])
+def test_row_groups_are_pruned_under_each_files_own_names(tmp_path, deleted):
+    def file(name, id):
+        stored = pa.schema([field("a", pa.int32(), id), field("b", pa.int32(), 3 - id)])
+        values = [range(100), [-1] * 100][:: 1 if id == 1 else -1]
+        deletes = Listed(deleted) if deleted else None
+        return live(tmp_path / name, pa.table(values, stored), None, deletes, row_group_size=10)
+
+    table = [field("b", pa.int64(), 1), field("a", pa.int64(), 2)]
+    files = file("one", 1), file("two", 2), file("three", 2)
+    _, found = read_rows(table, *files, where=parse_condition("b IN (25, 75)"))
+    values = [b for rows in found for b in rows.batch["b"].to_pylist()]
+    assert values == [b for b in (*range(20, 30), *range(70, 80)) if b not in deleted] * 3
+    places = [rows.origin(at).place for rows in found for at in range(len(rows.batch))]
+    assert places == [f"row {b + 1}" for b in values]
+
+
+def test_stored_values_that_the_table_reads_otherwise_prune_nothing(tmp_path):
+    stored = {"ratio": pa.array([0.1], pa.float32()), "day": [1]}
+    file = live(tmp_path / "f", stored, {"day": pa.scalar(2)})
+    table = [("ratio", pa.float64()), ("day", pa.int64())]
+    for where in ("ratio <> 0.1 AND ratio < 0.1000000016 AND ratio > 0.1", "day = 2"):
+        assert len(read(table, file, where=parse_condition(where))) == 1
 
 
 def test_deletes_past_the_end_of_a_file_are_refused(tmp_path):

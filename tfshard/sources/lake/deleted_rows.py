@@ -1,6 +1,6 @@
 """Holds the deleted rows of one partition of a data file, and takes them out of its batches."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
@@ -9,12 +9,15 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from tfshard.errors import DataError
 from tfshard.schemas.conform import batch_of
 from tfshard.sources.batch_parts import LaterPart, as_part
 from tfshard.sources.lake.table import Deletes
 from tfshard.sources.packed_inputs import compress, decompress
-from tfshard.sources.source import RowOrigin, Rows
+from tfshard.sources.parquet.row_groups import RowGroupRange
+from tfshard.sources.source import Partition, RowOrigin, Rows
 from tfshard.storage import Store
+from tfshard.storage.urls import display_url
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,24 @@ class DeletedRows:
             if len(rows.batch):
                 yield as_part(rows, has_begun)
                 has_begun = True
+
+
+def share_out(
+    deletes: Deletes, cuts: Sequence[Partition[RowGroupRange]], store: Store
+) -> list[DeletedRows]:
+    """Returns the deleted rows in each of a file's partitions."""
+    positions, above, shares = deletes.positions(store), 0, []
+    for cut in cuts:
+        start = above + cut.detail.pruned_before
+        shares.append(DeletedRows.of(deletes, positions, range(start, start + cut.detail.rows)))
+        above += cut.detail.rows
+    is_whole = not any(cut.detail.columns.has_pruned_rows for cut in cuts)
+    if is_whole and sum(share.count for share in shares) < len(positions):
+        raise DataError(
+            f"{display_url(cuts[0].file.url)}: its table deletes rows that it does not have, so "
+            "one of them is damaged. Check the table with its own tools."
+        )
+    return shares
 
 
 def _taken(batch: pa.RecordBatch, rows: NDArray[np.intp]) -> pa.RecordBatch:

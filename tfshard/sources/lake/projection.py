@@ -1,6 +1,7 @@
 """Turns the batches of one data file into rows of its table: renamed, filled in and widened."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 import pyarrow as pa
@@ -16,6 +17,15 @@ from tfshard.sources.lake.stored_fields import (
     field_id,
     initial_default,
     stored_positions,
+)
+from tfshard.sources.where.conditions import (
+    ALWAYS,
+    AllOf,
+    AnyOf,
+    ColumnComparison,
+    Condition,
+    columns_in,
+    loosened,
 )
 
 Change = Callable[[pa.Array], pa.Array]
@@ -41,7 +51,7 @@ class Projection:
             raise UnfitFileError(f": its columns have no field ids. {advice.decode()}")
         wanted = [field for field in table if field.name in names]
         self.schema = pa.schema([pa.field(f.name, plain_type(f.type), f.nullable) for f in wanted])
-        self.stored_fields: dict[str, pa.Field] = {}  # by the table's names
+        self._stored_fields: dict[str, pa.Field] = {}  # by the table's names
         self._changes: dict[str, Change] = {}
         self._fills: dict[str, Fill] = {}
         for field, at in zip(wanted, stored_positions(wanted, list(stored)), strict=True):
@@ -50,18 +60,15 @@ class Projection:
             if at is None:
                 self._fills[field.name] = _fill(field, field.name)
                 continue
-            self.stored_fields[field.name] = stored.field(at)
+            self._stored_fields[field.name] = stored.field(at)
             if change := _change(stored.field(at).type, field.type, field.name):
                 self._changes[field.name] = change
-        self.to_read = pa.schema([stored.field(at) for at in self._positions_in(stored)])
-        stored_names = [field.name for field in self.stored_fields.values()]
+        stored_names = [field.name for field in self._stored_fields.values()]
+        needed = set(stored_names)
+        self.to_read = pa.schema([field for field in stored if field.name in needed])
         self._changes_nothing = (
             not self._changes and self.schema.names == stored_names == self.to_read.names
         )
-
-    def _positions_in(self, stored: pa.Schema) -> list[int]:
-        names = {field.name for field in self.stored_fields.values()}
-        return [at for at, name in enumerate(stored.names) if name in names]
 
     def apply(self, batch: pa.RecordBatch, constants: Mapping[str, pa.Scalar]) -> pa.RecordBatch:
         """Returns the table's columns for a batch of those in `to_read`."""
@@ -78,16 +85,26 @@ class Projection:
             return cast(pa.repeat(constants[name], len(batch)), field.type)
         if name in self._fills:
             return self._fills[name](len(batch))
-        array = batch.column(self.stored_fields[name].name)
+        array = batch.column(self._stored_fields[name].name)
         return self._changes[name](array) if name in self._changes else array
 
-    def comparable_names(self) -> dict[str, str]:
-        """Returns the stored name of each column whose stored values compare as the table's do."""
-        return {
+    def as_stored(self, where: Condition) -> Condition | None:
+        """Returns the part of a condition that the stored values can answer, under their names."""
+        names = {
             name: stored.name
-            for name, stored in self.stored_fields.items()
+            for name, stored in self._stored_fields.items()
             if _compares_alike(stored.type, self.schema.field(name).type)
         }
+        kept = loosened(where, lambda test: all(name in names for name in columns_in(test)))
+        return None if kept == ALWAYS else _renamed(kept, names)
+
+
+def _renamed(where: Condition, names: Mapping[str, str]) -> Condition:
+    if isinstance(where, AllOf | AnyOf):
+        return replace(where, parts=tuple(_renamed(part, names) for part in where.parts))
+    if isinstance(where, ColumnComparison):
+        return replace(where, column=names[where.column], other=names[where.other])
+    return replace(where, column=names[where.column])
 
 
 def _compares_alike(stored: pa.DataType, wanted: pa.DataType) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -22,22 +22,15 @@ from tfshard.sources.declared_columns import (
     without_repeated_columns,
 )
 from tfshard.sources.input_file import InputFile
-from tfshard.sources.lake.deleted_rows import DeletedRows
+from tfshard.sources.lake.deleted_rows import DeletedRows, share_out
 from tfshard.sources.lake.projection import Projection, UnfitFileError
 from tfshard.sources.lake.stored_fields import without_metadata
-from tfshard.sources.lake.table import Deletes, LiveFile, LoggedFile
+from tfshard.sources.lake.table import LiveFile, LoggedFile
+from tfshard.sources.parquet.row_groups import RowGroupRange
 from tfshard.sources.parquet.source import SOURCE as PARQUET
 from tfshard.sources.read_options import ReadOptions
 from tfshard.sources.source import InferredColumns, Partition, Rows, Source, Survey, Surveys
-from tfshard.sources.where.conditions import (
-    ALWAYS,
-    AllOf,
-    AnyOf,
-    ColumnComparison,
-    Condition,
-    columns_in,
-    loosened,
-)
+from tfshard.sources.where.conditions import Condition, columns_in
 from tfshard.storage import FileInfo, Store
 from tfshard.storage.threads import map_concurrently
 from tfshard.storage.urls import display_url
@@ -58,9 +51,9 @@ class _TablePart:
 
     table: _TableColumns
     rows: int = 0  # the live ones
-    groups: Any = None  # the Parquet source's detail
+    groups: RowGroupRange | None = None  # None: it stands for a table without files
     constants: Mapping[str, pa.Scalar] = field(default_factory=dict)
-    deleted: DeletedRows | None = None  # set in every partition of a file that has deletes
+    deleted: DeletedRows | None = None  # set even if only the file's other partitions have some
 
 
 class LakeSource(Source[_TablePart, DeclaredColumns, None]):
@@ -105,8 +98,10 @@ class LakeSource(Source[_TablePart, DeclaredColumns, None]):
     def survey(
         self, partition: Partition[_TablePart], options: ReadOptions
     ) -> Survey[DeclaredColumns]:
-        part = partition.detail
-        return Survey(partition.start, partition.stop, part.rows, part.table.declared)
+        part, columns = partition.detail, partition.detail.table.declared
+        if part.groups and part.groups.columns.has_pruned_rows:
+            columns = replace(columns, has_pruned_rows=True)
+        return Survey(partition.start, partition.stop, part.rows, columns)
 
     def infer_columns(
         self, surveys: Surveys[_TablePart, DeclaredColumns], options: ReadOptions
@@ -125,15 +120,17 @@ class LakeSource(Source[_TablePart, DeclaredColumns, None]):
         options: ReadOptions,
     ) -> Iterator[Rows]:
         part = partition.detail
-        if not part.rows:
+        if not (part.rows and part.groups):
             return
-        # The engine counts the live rows before a partition, and messages count all.
-        first_row = part.deleted.rows.start if part.deleted else partition.first_row
-        groups = replace(partition, detail=part.groups, first_row=first_row)
+        first_row = partition.first_row
+        if part.deleted:  # the engine has counted the live rows above, and messages count all
+            first_row = part.deleted.rows.start - part.groups.pruned_before
+        bounds = partition.file, partition.start, partition.stop, partition.size
+        groups = Partition(*bounds, part.groups, first_row=first_row)
         with _naming(partition.file):
             names = frozenset(inferred.schema.names)
-            projection = _projection_of(groups, part.table, names, part.constants, options)
-            batches = _stored_rows(groups, projection.to_read, replace(options, where=None))
+            projection = _projection_of(groups, part.table, names, part.constants)
+            batches = _stored_rows(groups, projection.to_read, options)
             if part.deleted and part.deleted.count:
                 batches = part.deleted.drop_from(batches, options.store)
             for rows in batches:
@@ -144,7 +141,7 @@ SOURCE = LakeSource()
 
 
 class _FileCutter:
-    """Cuts files into partitions, without the row groups that cannot meet the job's condition."""
+    """Cuts files into partitions. Row groups that cannot meet the job's condition get no rows."""
 
     def __init__(self, options: ReadOptions) -> None:
         self._options = options
@@ -155,72 +152,38 @@ class _FileCutter:
     def cut(
         self, file: FileInfo, live: LiveFile, table: _TableColumns
     ) -> Iterator[Partition[_TablePart]]:
-        cuts = self._cut(file, None) if live.deletes else self._cut_pruned(file, live, table)
-        counts = [PARQUET.survey(cut, self._options).rows for cut in cuts]
-        if any(counts):  # a file that does not fit its table is refused before the work starts
-            with _naming(file):
-                _projection_of(cuts[0], table, self._options.columns, live.constants, self._options)
-        deleted: Sequence[DeletedRows | None] = [None] * len(cuts)
-        if live.deletes:
-            deleted = _deleted_rows(file, live.deletes, counts, self._options.store)
-        for cut, count, own in zip(cuts, counts, deleted, strict=True):
-            rows = count - (own.count if own else 0)
-            part = _TablePart(table, rows, cut.detail, live.constants, own)
-            yield replace(cut, detail=part)
-
-    def _cut(self, file: FileInfo, where: Condition | None) -> list[Partition[Any]]:
-        return list(PARQUET.partitions(file, replace(self._options, where=where)))
-
-    def _cut_pruned(
-        self, file: FileInfo, live: LiveFile, table: _TableColumns
-    ) -> list[Partition[Any]]:
-        where, guess = self._options.where, self._stored_where
-        cuts = self._cut(file, guess)
-        if where is None:
-            return cuts
         with _naming(file):
-            names = frozenset(columns_in(where))
-            projection = _projection_of(cuts[0], table, names, live.constants, self._options)
-        self._stored_where = _under_names(where, projection.comparable_names())
-        return cuts if self._stored_where == guess else self._cut(file, self._stored_where)
+            cuts = self._row_groups(file, live, table)
+            if has_rows := any(cut.detail.rows for cut in cuts):
+                # A file that does not fit its table is refused now, before the work starts.
+                _projection_of(cuts[0], table, self._options.columns, live.constants)
+        deleted: Sequence[DeletedRows | None] = [None] * len(cuts)
+        if live.deletes and has_rows:
+            deleted = share_out(live.deletes, cuts, self._options.store)
+        for cut, own in zip(cuts, deleted, strict=True):
+            rows = cut.detail.rows - (own.count if own else 0)
+            part = _TablePart(table, rows, cut.detail, live.constants, own)
+            yield Partition(file, cut.start, cut.stop, cut.size, part)
 
-
-def _under_names(where: Condition, names: Mapping[str, str]) -> Condition | None:
-    """Returns the part of a condition that tests these columns, with their other names."""
-
-    def renamed(part: Condition) -> Condition:
-        if isinstance(part, AllOf | AnyOf):
-            return replace(part, parts=tuple(map(renamed, part.parts)))
-        if isinstance(part, ColumnComparison):
-            return replace(part, column=names[part.column], other=names[part.other])
-        return replace(part, column=names[part.column])
-
-    kept = loosened(where, lambda test: all(name in names for name in columns_in(test)))
-    return None if kept == ALWAYS else renamed(kept)
-
-
-def _deleted_rows(
-    file: FileInfo, deletes: Deletes, counts: Sequence[int], store: Store
-) -> list[DeletedRows]:
-    """Shares out a file's deleted rows among partitions that have these numbers of rows."""
-    positions, start, shares = deletes.positions(store), 0, []
-    if len(positions) and (positions[0] < 0 or positions[-1] >= sum(counts)):
-        raise DataError(
-            f"{display_url(file.url)}: its table deletes rows that it does not have, so one of "
-            "them is damaged. Check the table with its own tools."
-        )
-    for count in counts:
-        shares.append(DeletedRows.of(deletes, positions, range(start, start + count)))
-        start += count
-    return shares
+    def _row_groups(
+        self, file: FileInfo, live: LiveFile, table: _TableColumns
+    ) -> list[Partition[RowGroupRange]]:
+        where, guess = self._options.where, self._stored_where
+        cuts = list(PARQUET.partitions(file, replace(self._options, where=guess)))
+        if where is not None:
+            tested = _projection_of(cuts[0], table, frozenset(columns_in(where)), live.constants)
+            self._stored_where = tested.as_stored(where)
+        if self._stored_where == guess:
+            return cuts
+        return list(PARQUET.partitions(file, replace(self._options, where=self._stored_where)))
 
 
 def _stored_rows(
-    groups: Partition[Any], columns: pa.Schema, options: ReadOptions
+    groups: Partition[RowGroupRange], columns: pa.Schema, options: ReadOptions
 ) -> Iterator[Rows]:
     if len(columns):
         return PARQUET.read(groups, InferredColumns(columns, None), options)
-    rows, step = PARQUET.survey(groups, options).rows, _ROWS_WITHOUT_COLUMNS
+    rows, step = groups.detail.rows, _ROWS_WITHOUT_COLUMNS
     batches = ([batch_of([], columns, min(step, rows - at))] for at in range(0, rows, step))
     return numbered_parts(groups, batches)
 
@@ -262,14 +225,12 @@ def _table_columns(logged: bytes) -> _TableColumns:
 
 
 def _projection_of(
-    groups: Partition[Any],
+    groups: Partition[RowGroupRange],
     table: _TableColumns,
     names: frozenset[str] | None,
     constants: Mapping[str, pa.Scalar],
-    options: ReadOptions,
 ) -> Projection:
-    stored = PARQUET.survey(groups, options).evidence.schema
-    return _projection(table.logged, stored, names, frozenset(constants))
+    return _projection(table.logged, groups.detail.columns.schema, names, frozenset(constants))
 
 
 @lru_cache(maxsize=16)
