@@ -56,6 +56,15 @@ def test_a_nightly_append_adds_each_day_although_later_ones_were_there(tmp_path,
     assert not any("seen" in warning for warning in manifest_of(out).warnings)
 
 
+@pytest.mark.parametrize("kind", ["parquet", "csv", "jsonl"])
+def test_a_schema_file_may_name_the_key(tmp_path, kind):
+    schema = text_file(tmp_path / "s.yaml", "features:\n- {name: day, type: string}\n")
+    root = days(tmp_path / "in", kind)
+    steps.convert(root, tmp_path / "out", where="day > '2026-01-02' AND n < 4", schema=schema)
+    assert columns(tmp_path / "out") == {"day": ["2026-01-03"]}
+    assert manifest_of(tmp_path / "out").inputs.count == 2
+
+
 def test_a_keys_type_follows_from_all_folders(tmp_path):
     for month in ("01", "11", "12"):
         write_part(tmp_path / f"in/month={month}/k={month}", "parquet", n=int(month))

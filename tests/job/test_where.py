@@ -196,6 +196,13 @@ def test_no_match_gives_an_empty_dataset_and_a_warning(tmp_path, kind, options):
     assert not verify(str(out)).problems
 
 
+@pytest.mark.parametrize("kind", ["parquet", "csv", "tfrecord"])
+def test_a_schema_file_renames_after_the_condition(tmp_path, kind):
+    schema = text_file(tmp_path / "s.yaml", "features:\n- {name: words, source: text}\n")
+    steps.convert(written(tmp_path, kind), tmp_path / "out", where="id = 1", schema=schema)
+    assert columns(tmp_path / "out") == {"words": ["x" * 7]}
+
+
 def test_a_column_that_an_appended_file_lacks_is_null(tmp_path):
     steps.convert(text_file(tmp_path / "a.csv", "id,n\n1,1\n2,\n"), out := tmp_path / "out")
     steps.convert(text_file(tmp_path / "b.csv", "id\n3\n"), out, where="n IS NULL", append=True)

@@ -2,6 +2,7 @@
 
 import json
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ from tfshard.sources.where.pruning import ValueRanges, may_match
 _UNITS = {"ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 _FLOATS = {"FLOAT": pa.float32(), "DOUBLE": pa.float64()}
 _INTEGER_BITS = {"INT32": 32, "INT64": 64}
+# Most files share one schema, and a long IN list takes longer to bind than a footer to read.
+_bind_known = lru_cache(maxsize=8)(bind_known)
 
 
 def groups_to_read(parquet: pq.ParquetFile, where: Condition) -> Mask:
@@ -35,7 +38,7 @@ def groups_to_read(parquet: pq.ParquetFile, where: Condition) -> Mask:
     def ranges_of(name: str) -> ValueRanges:
         return _ranges(parquet, leaves[name], comparable_type(schema.field(name).type))
 
-    return may_match(bind_known(where, schema), parquet.num_row_groups, ranges_of)
+    return may_match(_bind_known(where, schema), parquet.num_row_groups, ranges_of)
 
 
 def _as_compared(field: pa.Field) -> pa.Field:

@@ -62,6 +62,8 @@ def expression_of(text: str) -> Any:
     except TokenError:
         raise UsageError(f"{start} has a quote or comment that is not closed.") from None
     except ParseError as error:
+        if isinstance(error.__cause__, RecursionError):
+            raise RecursionError from None
         near = error.errors[0].get("highlight") if error.errors else None
         raise UsageError(
             f"{start} is not a SQL condition{f', near {quoted(near, 30)}' if near else ''}. "
