@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import NamedTuple
@@ -15,19 +14,18 @@ from tfshard.errors import DataError, quoted
 from tfshard.job import hive
 from tfshard.job.context import JobContext
 from tfshard.job.embedding import embedded_schema
+from tfshard.job.missing_columns import bind_where, refuse_missing
 from tfshard.job.pruned_folders import PrunedFolders
-from tfshard.job.row_filter import bind_to_input, excused_columns
 from tfshard.job.survey import Segment, SurveyedPartitions
-from tfshard.job.table_survey import Bounds, InputSurvey, SurveyedFile, TableSurvey, merge_surveys
+from tfshard.job.table_survey import Bounds, InputSurvey, TableSurvey, merge_surveys
 from tfshard.job.unnamed_column import expected_name
 from tfshard.job.zip_advice import zip_advice
 from tfshard.schemas import Schema
-from tfshard.schemas.schema import listed, require_columns
+from tfshard.schemas.schema import listed
 from tfshard.schemas.widening import UnlikeColumnsError, merge_columns
 from tfshard.sources.registered import source_named
-from tfshard.sources.source import InferredColumns, Partition, RecordSource
-from tfshard.sources.where.binding import check_columns
-from tfshard.sources.where.conditions import NEVER, Condition, columns_in
+from tfshard.sources.source import InferredColumns, Partition
+from tfshard.sources.where.conditions import Condition
 from tfshard.storage.urls import display_url
 from tfshard.writer.record_sizes import SegmentKey
 
@@ -136,11 +134,12 @@ class _LayoutBuilder:
             zipped.append(other := self._zipped_table(by_table[number], url, columns.names, rows))
             for field, name in zip(other.table.schema, other.renamed, strict=True):
                 columns = columns if name is None else columns.append(field.with_name(name))
-        where = self._bind_where(columns, table, by_table[0].end_files)
+        where = bind_where(columns, table.inferred, by_table[0].end_files, context, self._previous)
         if (needed := context.needed_columns) is not None:
             present = set(columns.names)
             if missing := [name for name in needed if name not in present]:
-                self._refuse_missing(missing, columns.names, by_table[0].end_files[0])
+                first = by_table[0].end_files[0]
+                refuse_missing(missing, columns.names, first, context, self._previous)
             columns = pa.schema(
                 [columns.field(n) for n in needed if n in present], columns.metadata
             )
@@ -149,45 +148,6 @@ class _LayoutBuilder:
         return InputLayout(
             table, tuple(zipped), positions, columns, rows, warnings, self._previous, where
         )
-
-    def _bind_where(
-        self, columns: pa.Schema, table: InputTable, files: list[SurveyedFile]
-    ) -> Condition | None:
-        """Binds --where to the input's columns, and refuses one that is misspelt."""
-        if (where := self._context.where) is None:
-            return None
-        for format, inferred in table.inferred.items():
-            if isinstance(source := source_named(format), RecordSource):
-                source.require_decodable(inferred)
-        excused = excused_columns(self._context, self._previous)
-        if not set(columns_in(where)) <= {*columns.names, *excused}:
-            found = self._all_names(columns.names, files[0]) if files else []
-            if not found:  # such as an empty file, which has no rows either
-                return NEVER
-            # Each file has its own columns, and the first may have one that does not count.
-            absent = set(columns_in(where)).difference(columns.names)
-            check_columns(where, [*(n for n in found if n not in absent), *excused], "the input")
-        return bind_to_input(where, columns, excused)
-
-    def _all_names(self, found: list[str], first: SurveyedFile) -> list[str]:
-        """Returns the names among which to look for the nearest: only some columns were read."""
-        source, partition = source_named(first.format), first.surveys[0][0]
-        options = replace(self._context.read_options(first.format), columns=None, wanted=None)
-        with suppress(DataError):
-            surveys = [(partition, source.survey(partition, options))]
-            others = source.infer_columns(surveys, options).schema.names
-            return list(dict.fromkeys([*others, *found]))
-        return found
-
-    def _refuse_missing(self, missing: list[str], found: list[str], first: SurveyedFile) -> None:
-        """Refuses missing columns, except a schema file's that have a default or are stored."""
-        declared = None if self._context.transform else self._context.declared
-        earlier = self._previous.names if self._previous else []
-        entries = declared.entries if declared else ()
-        excused = {e.column for e in entries if e.default is not None or e.name in earlier}
-        if missing := [name for name in missing if name not in excused]:
-            owner = declared.name if declared else display_url(first.surveys[0][0].file.url)
-            require_columns(missing, self._all_names(found, first), owner)
 
     def _main_table(self, survey: TableSurvey) -> InputTable:
         advice = zip_advice(survey.end_files, self._context, ignored={INDEX, _STORED_INDEX})
