@@ -224,6 +224,13 @@ def test_the_version_follows_the_write_ahead_log_also_through_a_link(tmp_path):
         assert fetch(SOURCE, link, table="t")[1].to_pydict() == {"x": [1, 2]}
 
 
+def test_a_file_in_wal_mode_is_read_where_nothing_can_be_written(tmp_path, monkeypatch):
+    path = database(tmp_path / "a.db", "PRAGMA journal_mode = WAL; CREATE TABLE t AS SELECT 1 x")
+    monkeypatch.setattr("os.access", lambda path, mode: mode != os.W_OK)  # root may always write
+    assert fetch(SOURCE, path, table="t")[1].to_pydict() == {"x": [1]}
+    assert os.listdir(tmp_path) == ["a.db"]
+
+
 def test_a_view_and_a_query_have_no_version(shop):
     assert SOURCE.version(request(shop, table="v")) is None
     assert SOURCE.version(request(shop, query="SELECT 1")) is None

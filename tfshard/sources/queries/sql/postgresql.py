@@ -1,5 +1,6 @@
 """Reads a table or a query of PostgreSQL, streamed by COPY."""
 
+import json
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -26,7 +27,7 @@ from tfshard.sources.where.conditions import Condition
 # The driver counts the bytes that the server sent. A decimal can be thrice as large in Arrow.
 _BATCH_OPTIONS = {"adbc.postgresql.batch_size_hint_bytes": str(BATCH_BYTES // 2)}
 _FIND_TABLE = """
-SELECT nspname, relname, CASE WHEN reltuples > 0 THEN reltuples::int8 END
+SELECT nspname, relname
 FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace
 WHERE c.oid = to_regclass($1) AND relkind IN ('r', 'p', 'v', 'm', 'f')
 """
@@ -59,7 +60,7 @@ class PostgresSource(QuerySource[PostgresStream]):
         selection.refuse_as_of(request, place)
         with ExitStack() as opened:
             connection = opened.enter_context(read_only_transaction(address))
-            relation, estimate = _find_relation(connection, request, place)
+            relation = _find_relation(connection, request, place)
             found = connection.describe(f"SELECT * FROM {relation}")
             sql_text.refuse_repeated_names(found.names, place)
             selection.check_named_columns(found.names, request, place)
@@ -75,6 +76,8 @@ class PostgresSource(QuerySource[PostgresStream]):
             tests = {c.sql.name: c.dimension_test for c in chosen if c.dimension_test}
             expressions = [*tests.values(), *(sql for c in chosen for sql in c.expressions)]
             types = _type_names(connection.describe(rows.statement(expressions).sql))
+            is_whole_table = request.query is None and request.where is None
+            estimate = _planned_rows(connection, rows) if is_whole_table else None
             snapshot = None
             if len(ranges) > 1 and held is not None:
                 [(snapshot,)] = connection.rows("SELECT pg_export_snapshot()")
@@ -90,7 +93,7 @@ class PostgresSource(QuerySource[PostgresStream]):
             selection.schema_of(columns[: len(read)]),
             [PostgresStream(statement, tuple(tests), types, snapshot) for statement in statements],
             selection.snapshot_now(place, "postgresql"),
-            estimate if request.where is None else None,
+            estimate,
             tuple(warnings),
         )
 
@@ -115,15 +118,13 @@ class PostgresSource(QuerySource[PostgresStream]):
                 yield from in_small_batches(batch_of(arrays, schema, batch.num_rows))
 
 
-def _find_relation(
-    connection: Connection, request: QueryRequest, place: str
-) -> tuple[str, int | None]:
-    """Returns what follows FROM, and about how many rows it has."""
+def _find_relation(connection: Connection, request: QueryRequest, place: str) -> str:
+    """Returns what follows FROM."""
     if request.query is not None:
-        return f"{sql_text.subquery(sql_text.one_statement(request.query, 'postgres'))} AS t", None
+        return f"{sql_text.subquery(sql_text.one_statement(request.query, 'postgres'))} AS t"
     for parts in sql_text.table_spellings(request.table) if request.table is not None else []:
-        for schema, table, rows in connection.rows(_FIND_TABLE, [sql_text.identifier(*parts)]):
-            return f"{sql_text.identifier(schema, table)} AS t", rows
+        for schema, table in connection.rows(_FIND_TABLE, [sql_text.identifier(*parts)]):
+            return f"{sql_text.identifier(schema, table)} AS t"
     tables = [
         sql_text.table_argument(table) if is_on_path else sql_text.table_argument(schema, table)
         for schema, table, is_on_path in connection.rows(_LIST_TABLES)
@@ -148,6 +149,13 @@ def _ranges(
             rows = replace(rows, columns={**rows.columns, column.name: column})
             template = "trunc({}, 18)::text"
     return rows, selection.partition_ranges(rows, request, place, fetch, template)
+
+
+def _planned_rows(connection: Connection, rows: Selection) -> int:
+    """Returns the planner's estimate, which it has even for a table that was never analyzed."""
+    explain = f"EXPLAIN (FORMAT JSON) {rows.statement([]).sql}"
+    [plans] = connection.batches(explain, (), {"adbc.postgresql.use_copy": "false"})
+    return int(json.loads(plans[0][0].as_py())[0]["Plan"]["Plan Rows"])
 
 
 def _type_names(schema: pa.Schema) -> tuple[str, ...]:

@@ -32,6 +32,8 @@ def file_state(path: str) -> str:
         raise RefusedError(f"{display_url(path)} cannot be read: {error.strerror}.") from None
     if not stat.S_ISREG(found[0].st_mode):
         raise UsageError(f"{display_url(path)}: expected a SQLite file, found a folder or a pipe.")
+    if not os.access(path, os.R_OK):  # the driver would say that memory ran out
+        raise RefusedError(f"{display_url(path)} cannot be read. Check its permissions.")
     with suppress(FileNotFoundError):
         found.append(os.stat(f"{os.path.realpath(path)}-wal"))
     # Merely reading the database makes an empty log.
@@ -39,10 +41,12 @@ def file_state(path: str) -> str:
 
 
 def is_read_without_locks(path: str) -> bool:
-    """Returns whether the file is whole, and in a folder where SQLite cannot make its lock file."""
+    """Returns whether the file's locks would be in a file beside it, which cannot be made."""
     real = os.path.realpath(path)
-    has_log = os.path.exists(f"{real}-wal") or os.path.exists(f"{real}-journal")
-    return not has_log and not os.access(os.path.dirname(real), os.W_OK)
+    if os.path.exists(f"{real}-wal") or os.access(os.path.dirname(real), os.W_OK):
+        return False
+    with open(real, "rb") as file:
+        return file.read(19)[18:] == b"\x02"  # the header's mark of a write-ahead log
 
 
 def file_uri(path: str) -> str:
