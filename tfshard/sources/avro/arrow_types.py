@@ -8,6 +8,7 @@ from tfshard.sources.avro.wire import MOST_LEVELS, least_bytes
 DURATION = pa.struct([pa.field(n, pa.uint32(), False) for n in ("months", "days", "milliseconds")])
 
 _MOST_DIGITS = 76  # of Arrow's widest decimal
+_MOST_NULL_OVERSHOOT = 8
 _PLAIN_TYPES = {
     "null": pa.null(),
     "boolean": pa.bool_(),
@@ -105,8 +106,14 @@ def slot_bytes(type: AvroType) -> int:
 
 
 def item_growth(type: AvroType) -> float:
-    """Returns the most memory that one encoded byte becomes in the arrays and maps of a type."""
+    """Returns about the most memory that an encoded byte becomes in a type's arrays and maps."""
     growth = max(map(item_growth, type.children), default=1.0)
-    if type.kind in ("array", "map"):
-        return max(growth, slot_bytes(type.children[0]) / least_bytes(type.children[0]))
-    return growth
+    if type.kind not in ("array", "map"):
+        return growth
+    (item,) = type.children
+    least = least_bytes(item)
+    if item.kind == "union":
+        # A null is one byte. Reckoning with nothing but nulls would make batches of wide optional
+        # records tiny, so such data may overshoot by a bounded factor.
+        least = min(_MOST_NULL_OVERSHOOT, 1 + sum(map(least_bytes, item.children)))
+    return max(growth, slot_bytes(item) / least)
