@@ -85,6 +85,14 @@ def test_each_file_is_read_by_its_own_schema(tmp_path, out):
     assert converted(tmp_path / "in", tmp_path / "new", schema=schema) == {"new": [None, 7]}
 
 
+def test_a_condition_is_checked_before_the_survey_and_may_use_any_column(tmp_path, out):
+    path = numbered(tmp_path / "a.avro", 100)
+    assert converted(path, out, columns="id", where="text = ''") == {"id": [0, 50]}
+    saved(path, path.read_bytes()[:-5])
+    with pytest.raises(tfshard.TfshardError, match='"txet"'):
+        steps.convert(path, tmp_path / "misspelt", where="txet = ''")
+
+
 def test_an_append_adds_only_the_new_files(tmp_path, out):
     numbered(tmp_path / "in/a.avro", 3)
     steps.convert(tmp_path / "in", out)

@@ -25,6 +25,7 @@ from tfshard.sources.avro.container import (
     read_header,
 )
 from tfshard.sources.avro.decoding import library
+from tfshard.sources.avro.schema import parse_columns
 from tfshard.sources.batch_parts import target_batch_bytes
 from tfshard.sources.declared_columns import DeclaredColumns
 from tfshard.sources.file_errors import wrong_format_error
@@ -71,6 +72,13 @@ class AvroSource(TableSource[Header]):
         cuts = [0, *(header.size + size * n // count for n in range(1, count + 1))]
         for start, stop in pairwise(cuts):
             yield Partition(file, start, stop, stop - start, header, exact=start == 0)
+
+    def header_names(self, file: FileInfo, options: ReadOptions) -> list[str]:
+        header = next(self.partitions(file, options)).detail
+        try:
+            return list(parse_columns(header.schema))
+        except DamageError as error:
+            raise header_error(file, error) from None
 
     def describe(
         self, partition: Partition[Header], options: ReadOptions
