@@ -21,7 +21,7 @@ jobs:
       # A machine for each, as three of them install their own TensorFlow and torch.
       matrix:
         target: [lint, test, test-full, test-floors, test-newest-python]
-    runs-on: ubuntu-24.04 # it has a C compiler, Chromium and iproute2
+    runs-on: ubuntu-24.04 # it has a C compiler, Chromium, PostgreSQL and iproute2
     timeout-minutes: 90
     env:
       PYTEST_ADDOPTS: --without-corpus

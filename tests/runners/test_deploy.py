@@ -46,7 +46,7 @@ def test_the_image_has_a_python_a_beam_and_extras_that_the_project_accepts():
     assert f"/python{python.replace('.', '')}-template-launcher-base" in DOCKERFILE
     (wanted,) = (r for r in map(Requirement, PROJECT["dependencies"]) if r.name == "apache-beam")
     assert re.search(beam, DOCKERFILE)[1] in wanted.specifier
-    extras = re.search(r'"/src\[(.*)\]"', DOCKERFILE)[1].split(",")
+    extras = re.search(r'ARG EXTRAS=(\S+)\n[^$]*"/src\[\$\{EXTRAS}]"', DOCKERFILE)[1].split(",")
     assert set(extras) <= set(PROJECT["optional-dependencies"])
     entry = re.search("FLEX_TEMPLATE_PYTHON_PY_FILE=(.*)", DOCKERFILE)[1]
     assert [source for source, *_, target in COPIES if target == entry and (ROOT / source).exists()]

@@ -1,17 +1,25 @@
 """Prism takes jobs as Flink's job server does, and its workers come from a pool, as in a pod."""
 
 import shutil
+import sqlite3
 import sys
+from contextlib import closing
 
+import numpy as np
+import pyarrow as pa
 import pytest
+from deltalake import DeltaTable, write_deltalake
 
 from support.go_programs import install_prism
+from support.jobs import manifest_of
 from support.remote_jobs import (
     DIRECT_JOBS,
+    ROWS,
     TFSHARD,
     bare_python,
     check_all_jobs,
     check_direct_job,
+    contents,
     pip_install,
     write_tables,
 )
@@ -49,6 +57,30 @@ def test_workers_in_another_process_write_the_bytes_of_a_local_run(network, beam
 @pytest.mark.parametrize("foresight", DIRECT_JOBS, ids=lambda foresight: foresight.name)
 def test_a_direct_route_gives_the_bytes_of_a_local_run(network, beam, tmp_path, foresight):
     check_direct_job(network, tmp_path, beam, foresight)
+
+
+def _delta_table(folder):
+    ids = np.arange(ROWS + 1000)
+    write_deltalake(folder, pa.table({"id": ids, "day": ids // 1000}), partition_by="day")
+    DeltaTable(folder).delete("id < 500")
+    return folder, ["--where", f"id < {ROWS + 500}"]
+
+
+def _sqlite_table(file):
+    with closing(sqlite3.connect(file)) as connection, connection:
+        connection.execute("CREATE TABLE t (id INTEGER, text TEXT)")
+        connection.executemany("INSERT INTO t VALUES (?, ?)", ((i, f"{i}") for i in range(ROWS)))
+    return file, ["--table", "t", "--partition-by", "id"]
+
+
+@pytest.mark.parametrize("make_table", [_delta_table, _sqlite_table])
+def test_a_table_gives_the_bytes_of_a_local_run(network, beam, tmp_path, make_table):
+    table, flags = make_table(tmp_path / "table")
+    command = [*TFSHARD, "convert", table, *flags, "--shard-size=64KB", "-o"]
+    network.run(*command, tmp_path / "there", "--", *beam)
+    network.run(*command, tmp_path / "here")
+    assert contents(tmp_path / "there") == contents(tmp_path / "here")
+    assert len(manifest_of(tmp_path / "there").inputs.snapshots) == 1
 
 
 def test_workers_inside_the_launcher_write_them_too(network, prism, tmp_path):

@@ -117,6 +117,8 @@ def test_the_wheel_lists_its_files_and_holds_no_time(tmp_path, core_runs_on_work
     assert digests == {name: hashlib.sha256(data).digest() for name, data in files.items()}
     assert "tfshard/codec/_core.abi3.so" in files
     assert b"Requires-Dist: pyarrow==" in files[f"{info}/METADATA"]
+    assert b"Requires-Dist: deltalake==" in files[f"{info}/METADATA"]
+    assert b"Requires-Dist: duckdb" not in files[f"{info}/METADATA"]
     assert b"Requires-Dist: wheel" not in files[f"{info}/METADATA"]
 
 

@@ -1,5 +1,6 @@
 """Describes a dataset or unindexed files, for `tfshard info` and `tfshard schema`."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from tfshard import storage
@@ -7,7 +8,8 @@ from tfshard.amounts import counted, size_text
 from tfshard.checks import description as descriptions
 from tfshard.checks.description import DatasetDescription, feature_cells, number_text, totals_of
 from tfshard.cli.output import show, warn
-from tfshard.errors import TfshardError
+from tfshard.errors import TfshardError, printable
+from tfshard.format.manifest import Snapshot
 from tfshard.pipelines.progress import show_scan_progress
 from tfshard.reader.opening import locate_one
 from tfshard.schemas import Feature
@@ -42,6 +44,14 @@ def holds_tables(path: str, storage_options: Any) -> bool:
     except TfshardError:
         return False
     return first is not None and not isinstance(source_named(first.format), RecordSource)
+
+
+def _snapshot_line(snapshots: Sequence[Snapshot]) -> str:
+    last, earlier = snapshots[-1], len(snapshots) - 1
+    version = f", version {last.version}" if last.version not in (None, last.time) else ""
+    time = f", as of {last.time}" if last.time else ""
+    others = f", after {counted(earlier, 'other snapshot')}" if earlier else ""
+    return printable(f"Read from {last.table} ({last.format}){version}{time}{others}")
 
 
 def _statistics_cells(feature: Feature, figures: Statistics, records: int, total: int) -> list[str]:
@@ -87,6 +97,8 @@ def show_description(description: DatasetDescription) -> None:
         show(table_text([*_FEATURE_TITLES, *_STATISTICS_TITLES], rows, text_columns=3))
     if not measured:
         show("\n" + table_text(_FEATURE_TITLES, map(feature_cells, schema), text_columns=3))
+    if manifest and (snapshots := manifest.inputs.snapshots):
+        show("\n" + _snapshot_line(snapshots))
     if manifest and manifest.bad_rows.count:
         files = ", ".join(manifest.bad_rows.files)
         show(f"\nSet aside: {counted(manifest.bad_rows.count, 'bad row')}, in {files}")
