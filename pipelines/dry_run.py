@@ -58,12 +58,13 @@ class Preview:
     route: str = "staged"  # or "direct", or "one-pass"
     route_reason: str = "there is nothing to convert"
     room: int = 0  # the bytes that the output needs while the job runs, its new shards included
+    input_kind: str = "file"  # or "query"
 
     def __repr__(self) -> str:
         features = map(feature_cells, self.schema)
         lines = [
             table_text(["feature", "type", "stored as"], features, text_columns=3),
-            f"\nAbout {counted(self.rows, 'row')} in {counted(self.inputs, 'file')}.",
+            f"\nAbout {counted(self.rows, 'row')} in {counted(self.inputs, self.input_kind)}.",
             *(
                 f"{name}: about {size_text(split.bytes)} in {counted(split.shards, 'shard')}"
                 for name, split in self.splits.items()
@@ -136,7 +137,7 @@ def _preview(job: Job, context: JobContext) -> Preview:
             started, sample, scale = sample_query(query, builds_on, context, folder)
             found = _estimate(started, sample, job, output, context, scale)
         fetched = sum(each.file.size for group in sample for each in group.inputs)
-        return replace(found, room=found.room + round(fetched * scale))
+        return replace(found, room=found.room + round(fetched * scale), input_kind="query")
     warnings: list[str] = []
     paths = [storage.normalize(path) for path in job.inputs]
     inputs = find_inputs(paths, output, context, warnings)

@@ -28,7 +28,6 @@ _EMULATOR = "bqemulator==1.4.0"
 _REQUIREMENTS = [
     "click==8.*",
     "duckdb==1.5.5",
-    "duckdb-extension-spatial==1.5.5",
     "fastapi==0.170.*",
     "fastavro==1.*",
     "google-cloud-bigquery-storage==2.44.*",
@@ -96,7 +95,7 @@ def _start():
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,  # it logs there before it heeds its log level
         cwd=folder,
-        env=LOOPBACK_ONLY | {"HOME": str(folder), "TZ": "UTC"},  # DuckDB's extensions are in HOME
+        env=LOOPBACK_ONLY | {"HOME": str(folder), "TZ": "UTC"},
     )
     atexit.register(_stop, process, os.getpid())
     deadline = time.monotonic() + 120

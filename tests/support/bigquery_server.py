@@ -5,13 +5,13 @@ python bigquery_server.py API_PORT STORAGE_PORT
 
 import functools
 import sys
-from importlib.resources import files
 
 import duckdb
 from bqemulator.config import Settings
 from bqemulator.grpc_api.read_servicer import BigQueryReadHandler
 from bqemulator.jobs.executor import JOB_RESULTS
 from bqemulator.server import run_forever
+from bqemulator.storage.engine import DuckDBEngine
 from bqemulator.storage.sql_identifiers import quoted_table_ref
 from google.cloud.bigquery_storage_v1.types import CreateReadSessionRequest
 
@@ -32,9 +32,9 @@ def create_session(handler, request, context):
 
 
 if __name__ == "__main__":
-    # The emulator would download this extension if it were not there. DuckDB checks its signature.
-    extensions = files("duckdb_extension_spatial") / "extensions" / f"v{duckdb.__version__}"
-    duckdb.install_extension(str(extensions / "spatial.duckdb_extension"))
+    # It would download DuckDB's spatial extension, which only GEOGRAPHY needs.
+    assert DuckDBEngine._load_spatial
+    DuckDBEngine._load_spatial = lambda engine: None
     duckdb.connect = functools.partial(duckdb.connect, config={"autoinstall_known_extensions": "0"})
     BigQueryReadHandler._handle_create_read_session = create_session
     run_forever(

@@ -31,7 +31,7 @@ class Shard(msgspec.Struct, frozen=True):
     compression: Compression = "none"
 
 
-class Snapshot(msgspec.Struct, frozen=True):
+class Snapshot(msgspec.Struct, frozen=True, omit_defaults=True):
     """The state of a table or a database that a commit has read."""
 
     table: str  # its URL, without credentials
@@ -39,6 +39,7 @@ class Snapshot(msgspec.Struct, frozen=True):
     id: str  # the table's own id, which outlasts a move; "" if it has none
     version: str | None  # what `--as-of` takes to read it again; None if nothing does
     time: str | None  # in ISO 8601: when that version was made, or else when it was read
+    schema_id: int | None = None  # of an Iceberg table, whose columns change without a new version
 
 
 class Inputs(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -32,6 +32,7 @@ from tfshard.job.output import claim_output, holds_result
 from tfshard.job.pruned_folders import FolderPruner, PrunedFolders
 from tfshard.job.row_filter import check_header
 from tfshard.options import version_or_time
+from tfshard.registry import FETCHED
 from tfshard.schemas import Schema
 from tfshard.sources.input_file import InputFile
 from tfshard.sources.listing.inputs import list_inputs
@@ -111,7 +112,7 @@ class InputList:
         self.snapshots = tuple(snapshots)
         self.digest = digest.hexdigest()
         # A table's columns may change while its files do not.
-        if versions := [f"{each.id} {each.version}" for each in snapshots if each.id]:
+        if versions := [f"{s.id} {s.version} {s.schema_id}" for s in snapshots if s.id]:
             self.digest = digest_of(self.digest, *versions)
 
     def __iter__(self) -> Iterator[InputFile]:
@@ -168,7 +169,7 @@ def _refusing_idle_as_of(inputs: Iterable[InputFile]) -> Iterator[InputFile]:
     """Passes on the inputs of a job with --as-of, one of which must have a past."""
     has_snapshot = False
     for input in inputs:
-        has_snapshot |= input.snapshot is not None
+        has_snapshot |= input.snapshot is not None or input.format == FETCHED  # that one decides
         yield input
     if not has_snapshot:
         raise UsageError(

@@ -161,6 +161,13 @@ def test_a_rerun_does_nothing_and_an_append_adds_the_new_files(table, tmp_path):
         steps.convert(folder_of(table), tmp_path / "out", append=True)
 
 
+def test_a_change_of_columns_alone_is_converted_again(table, tmp_path):
+    steps.convert(folder_of(table), tmp_path / "out")
+    table.update_schema().rename_column("id", "key").commit()
+    steps.convert(folder_of(table), tmp_path / "out", overwrite=True)
+    assert columns(tmp_path / "out") == {"key": [1, 2, 3]}
+
+
 def test_a_moved_table_is_read_where_it_is_with_its_deletes(table, read, tmp_path):
     commit_files(table, position_deletes(table, {data_files(table)[1]: [0]}))
     copy = shutil.copytree(folder_of(table), tmp_path / "copy")

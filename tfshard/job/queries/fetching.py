@@ -13,7 +13,6 @@ from typing import NamedTuple
 import msgspec
 import pyarrow as pa
 
-from tfshard import storage
 from tfshard.errors import ChangedError, ConflictError, StorageError
 from tfshard.format.commits import digest_of
 from tfshard.format.manifest import Snapshot
@@ -23,7 +22,7 @@ from tfshard.job.file_groups import FileGroup
 from tfshard.job.history.input_lists import QUERY_SCHEME
 from tfshard.job.input_table import build_input_layout
 from tfshard.job.output import require_claimable
-from tfshard.job.queries.query import Query
+from tfshard.job.queries.query import Query, stoppable
 from tfshard.job.queries.staging import save_columns, save_rows
 from tfshard.job.spool import Spool
 from tfshard.job.start import InputList, JobDecision, JobStart, claim_job, decide_job
@@ -84,9 +83,8 @@ def open_query(
 
 def listed_input(query: Query, version: str | None, context: JobContext) -> InputFile:
     """Returns the one input by which a dataset remembers a query. Without a version it is new."""
-    request, options = query.request, context.options
-    place = storage.real_url(request.url) if request.url.startswith("/") else request.url
-    asked = repr((storage.redact(place), options.table, options.query, options.where))
+    address, options = query.source.address(query.request), context.options
+    asked = repr((address, options.table, options.query, options.where))
     url = QUERY_SCHEME + digest_of(asked)[:32]  # another driver's address may hold anything
     version = version or uuid.uuid4().hex
     return InputFile(FileInfo(url, 0, version), FETCHED, alias=(url, version))
@@ -126,7 +124,7 @@ def fetch_stream(stream: object, fetch: Fetch, context: JobContext) -> list[Inpu
 
     spool = fetch.spool
     try:
-        with closing(reported()) as batches:
+        with stoppable(context), closing(reported()) as batches:
             return list(save_rows(batches, fetch.schema, context.store, spool.attempt.staging))
     except StorageError:
         if spool.is_cleared():

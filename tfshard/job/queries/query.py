@@ -1,7 +1,9 @@
 """Makes a Query of a job's input and options, and opens it."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from functools import partial
 
 import pyarrow as pa
 
@@ -18,6 +20,7 @@ from tfshard.sources.queries.addresses import (
     server_kind,
 )
 from tfshard.sources.queries.query_source import OpenQuery, QueryRequest, QuerySource
+from tfshard.sources.queries.stopping import stopped_by
 from tfshard.sources.where.binding import bind
 from tfshard.sources.where.conditions import ALWAYS, columns_in
 from tfshard.storage.urls import display_url
@@ -41,7 +44,8 @@ class Query:
 
     def open(self, context: JobContext) -> OpenQuery[object]:
         """Cuts the result into streams, and refuses a misspelt column before any is read."""
-        opened = self.source.open_streams(self.request, context.state.held)
+        with stoppable(context):
+            opened = self.source.open_streams(self.request, context.state.held)
         if not context.zipped:  # else a column may be another table's
             owner = opened.snapshot.table
             named = (*context.options.columns, *columns_in(context.where or ALWAYS))
@@ -52,6 +56,11 @@ class Query:
 
     def read(self, stream: object, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         return self.source.read(stream, schema, self.request)
+
+
+def stoppable(context: JobContext) -> AbstractContextManager[None]:
+    """Makes a source that waits for its server give up once another step has failed."""
+    return stopped_by(partial(context.advance, "wait", 0))
 
 
 def server_of(inputs: Sequence[str], options: Options) -> tuple[str, str] | None:
@@ -96,6 +105,6 @@ def query_of(inputs: Sequence[str], context: JobContext) -> Query | None:
         version_or_time(options.as_of) if options.as_of else None,
         read_options.columns,
         read_options.where,
-        storage_options=context.storage_options or {},
+        required_columns=() if options.zip else options.columns,
     )
     return Query(kind, request)

@@ -54,6 +54,7 @@ class IcebergTable(LakeTable):
             str(metadata.table_uuid) if "table_uuid" in metadata.model_fields_set else "",
             str(chosen.snapshot_id) if chosen else None,
             _iso_time(chosen.timestamp_ms) if chosen else None,
+            self._schema.schema_id,
         )
         self._constants: dict[Hashable, Mapping[str, pa.Scalar]] = {}  # by partition
 

@@ -6,14 +6,15 @@ The rows are saved as they come, so a job that goes well reads each stream once.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import pyarrow as pa
 
+from tfshard import storage
 from tfshard.format.manifest import Snapshot
 from tfshard.sources.where.conditions import Condition
 
@@ -34,7 +35,7 @@ class QueryRequest:
     # As parsed. A source may leave out rows that cannot meet it; the job drops all others.
     where: Condition | None = None
     sample_rows: int | None = None  # so many are enough, and a bill must not be run up for them
-    storage_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    required_columns: tuple[str, ...] = ()  # a source that pays to open a query checks these first
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,11 @@ class OpenQuery(Generic[Stream]):
 
 class QuerySource(ABC, Generic[Stream]):
     """Fetches rows from one kind of server. It keeps no state, and its errors hold no password."""
+
+    def address(self, request: QueryRequest) -> str:
+        """Returns the URL in one spelling and without credentials, so that a rerun is known."""
+        is_file = request.url.startswith("/")
+        return storage.real_url(request.url) if is_file else storage.redact(request.url)
 
     @abstractmethod
     def version(self, request: QueryRequest) -> str | None:

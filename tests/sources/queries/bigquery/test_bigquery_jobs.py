@@ -11,7 +11,7 @@ import tfshard
 from support import steps
 from support.bigquery_stand_in import DATASET_URL, LONG_AGO, PROJECT_URL, Break, column
 from support.jobs import cli, columns, files_in, manifest_of
-from tfshard.errors import ConflictError, DataError, StorageError, TfshardError
+from tfshard.errors import ConflictError, DataError, StorageError, TfshardError, UsageError
 
 URL = f"{DATASET_URL}.sales"
 COLUMNS = [column("id", "INTEGER"), column("city", "STRING")]
@@ -38,6 +38,19 @@ def test_a_job_reads_each_row_once_and_a_rerun_opens_no_session(server, tmp_path
     assert (files_in(tmp_path), len(server.sessions)) == (before, 1)
 
 
+def test_both_spellings_of_a_table_are_one_input(server, tmp_path):
+    put(server, 2)
+    steps.convert(URL, tmp_path)
+    assert steps.convert(URL.replace(".", ":", 1), tmp_path, append=True).unchanged
+
+
+def test_a_misspelt_column_runs_no_query(server, tmp_path):
+    put(server, 2, name="result")
+    with pytest.raises(UsageError, match='Did you mean "city"'):
+        steps.convert(PROJECT_URL, tmp_path, query="SELECT * FROM shop.sales", columns="citty")
+    assert server.queries == []
+
+
 def test_a_changed_table_needs_overwrite(server, tmp_path):
     put(server, 2)
     steps.convert(URL, tmp_path)
@@ -48,7 +61,6 @@ def test_a_changed_table_needs_overwrite(server, tmp_path):
     assert columns(tmp_path)["id"] == [0, 1, 2, 3, 4]
 
 
-@pytest.mark.xfail(strict=True, reason="job/start.py refuses --as-of for any fetched input")
 def test_the_recorded_time_reads_the_old_rows_and_a_rerun_asks_nothing(server, tmp_path):
     put(server, 2)
     steps.convert(URL, tmp_path / "first")

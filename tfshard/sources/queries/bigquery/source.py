@@ -15,6 +15,7 @@ import pyarrow as pa
 from tfshard.amounts import size_text
 from tfshard.errors import UsageError
 from tfshard.format.manifest import Snapshot
+from tfshard.schemas.schema import require_columns
 from tfshard.sources.queries.bigquery.addresses import Query, TableName, target_of
 from tfshard.sources.queries.bigquery.calling import ONE_ATTEMPT, call
 from tfshard.sources.queries.bigquery.clients import api_client, bigquery_library, paying_project
@@ -49,6 +50,9 @@ _TIME_TRAVEL = (
 
 
 class BigQuerySource(QuerySource[ReadStream]):
+    def address(self, request: QueryRequest) -> str:
+        return target_of(request).url
+
     def version(self, request: QueryRequest) -> str | None:
         target = target_of(request)
         if isinstance(target, Query):
@@ -97,9 +101,10 @@ class _Selection:
 
 
 def _select(columns: Sequence[Column], request: QueryRequest, url: str) -> _Selection:
-    """Raises for a column of `--where` that is missing, or one whose type cannot be read."""
+    """Raises for a column that is missing, or one whose type cannot be read."""
     names, where = [column["name"] for column in columns], request.where or ALWAYS
     check_columns(where, names, url)
+    require_columns(request.required_columns, names, url)
     wanted = set(names) if request.columns is None else {*request.columns, *columns_in(where)}
     schema = arrow_schema([column for column in columns if column["name"] in wanted], url)
     # Where no column is wanted, one is still needed to count the rows.
