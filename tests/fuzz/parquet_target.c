@@ -127,6 +127,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     cpu_level = data[1] & PORTABLE ? CPU_PORTABLE : cpu_best_level();
     size_t footer_size = load32(data + size - 8);
     uint8_t *bytes = exact_copy(data + size - 8 - footer_size, footer_size);
+    footer_shortest_bound(cursor_over(bytes, footer_size), 0);
     Footer footer = {0};
     if (footer_parse(cursor_over(bytes, footer_size), 0, SIZE_MAX, &footer) &&
         footer.leaves == 1 && footer.chunks.size)

@@ -93,6 +93,9 @@ def parse_footer(
 ) -> tuple[bytes, bytes, int, bytes, bytes] | None:
     """Returns the fields of a Footer, as in core/parquet_metadata.h, or None if it is malformed."""
 
+def shortest_bound(footer: _Buffer, leaf: int, /) -> int:
+    """Returns what footer_shortest_bound in core/parquet_metadata.h does."""
+
 def open_parquet(
     fd: int,
     size: int,

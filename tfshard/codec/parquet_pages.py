@@ -114,6 +114,11 @@ class ParsedFooter:
         return cls(before + _NO_ROWS + after, pairs, leaves, np.frombuffer(chunks, _CHUNK))
 
 
+def has_whole_bounds(footer: bytes, leaf: int, width: int) -> bool:
+    """Whether each least and greatest value in a leaf's statistics has at least `width` bytes."""
+    return _core.shortest_bound(footer, leaf) >= width
+
+
 class PageDecoder:
     """Reads some columns of a footer's wanted row groups. The file must stay open meanwhile."""
 

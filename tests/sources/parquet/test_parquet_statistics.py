@@ -98,6 +98,14 @@ def test_one_row_group_of_a_hundred_is_fetched_from_a_bucket(tmp_path):
     assert columns(tmp_path / "out")["noise"] == noise[42 * 40_000 : 43 * 40_000].tolist()
 
 
+def test_a_bound_that_is_shorter_than_its_type_is_not_used(tmp_path):
+    whole = parquet(path := tmp_path / "a.parquet", {"s": ["a"] * 2, "x": [7, 9]}).read_bytes()
+    start = len(whole) - 8 - int.from_bytes(whole[-8:-4], "little")
+    footer = whole[start:-8].replace(b"\x08\x07" + bytes(7), b"\x01\x07")
+    path.write_bytes(whole[:start] + footer + len(footer).to_bytes(4, "little") + b"PAR1")
+    assert (groups_read(path, "x = 100"), groups_read(path, "s = 'b'")) == ([0], [])
+
+
 _DAMAGE_EACH_BYTE = """
 import pathlib, sys
 from tfshard.errors import DataError
@@ -120,6 +128,6 @@ print(refused)
 
 
 def test_a_damaged_footer_does_not_end_the_process(tmp_path):
-    data = {"a": [1, 2], "s": ["a", "b"], "d": [1.5, 2.5]}
+    data = {"a": [1, 2], "s": ["a", "b"], "d": pa.array([1, 2], pa.decimal128(3, 1))}
     path = parquet(tmp_path / "a.parquet", data, store_schema=False)
     assert int(python(_DAMAGE_EACH_BYTE, path)) > 100

@@ -140,6 +140,36 @@ bool footer_parse(Cursor bytes, size_t first, size_t stop, Footer *footer) {
     return !thrift.failed;
 }
 
+/* Reads a struct on the way from the footer to a leaf's statistics, `depth` steps along it. */
+static void find_bounds(Thrift *thrift, size_t depth, size_t leaf, size_t *shortest) {
+    enum { FOOTER, ROW_GROUP, CHUNK, COLUMN_METADATA, STATISTICS };
+    static const int64_t NEXT_FIELD[STATISTICS] = {4, 1, 3, 12};
+    for (ThriftField field = {0}; thrift_next(thrift, &field, 0);) {
+        if (depth == STATISTICS && field.type == THRIFT_BINARY) { /* only bounds have that type */
+            Cursor bound = thrift->bytes;
+            thrift_require(thrift, cursor_delimited(&thrift->bytes, &bound));
+            if (cursor_left(bound) < *shortest) *shortest = cursor_left(bound);
+        } else if (depth == STATISTICS || field.id != NEXT_FIELD[depth]) {
+            thrift_skip(thrift, field.type);
+        } else if (depth <= ROW_GROUP) {
+            size_t count = thrift_list(thrift, field.type, THRIFT_STRUCT);
+            for (size_t i = 0; i < count && !thrift->failed; i++) {
+                if (depth == FOOTER || i == leaf) find_bounds(thrift, depth + 1, leaf, shortest);
+                else thrift_skip(thrift, THRIFT_STRUCT);
+            }
+        } else if (thrift_require(thrift, field.type == THRIFT_STRUCT)) {
+            find_bounds(thrift, depth + 1, leaf, shortest);
+        }
+    }
+}
+
+size_t footer_shortest_bound(Cursor bytes, size_t leaf) {
+    Thrift thrift = {bytes, false};
+    size_t shortest = SIZE_MAX;
+    find_bounds(&thrift, 0, leaf, &shortest);
+    return thrift.failed ? 0 : shortest;
+}
+
 static size_t read_size(Thrift *thrift, ThriftField field) {
     return (size_t)thrift_count(thrift, field.type, THRIFT_I32);
 }

@@ -36,6 +36,10 @@ typedef struct {
  * Start with {0}; the Buffers are the caller's to free either way. */
 bool footer_parse(Cursor bytes, size_t first, size_t stop, Footer *footer);
 
+/* Returns the fewest bytes that a least or greatest value has in one leaf's statistics: SIZE_MAX
+ * if there is none, and 0 if the footer is malformed. */
+size_t footer_shortest_bound(Cursor bytes, size_t leaf);
+
 typedef struct {
     uint64_t type;
     size_t stored_size, size; /* of the body: in the file, and once it is decompressed */

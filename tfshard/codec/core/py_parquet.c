@@ -46,6 +46,18 @@ static PyObject *parse_footer(PyObject *Py_UNUSED(module), PyObject *args) {
     return views_release(&views, result);
 }
 
+static PyObject *shortest_bound(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *object, *result = NULL;
+    Py_ssize_t leaf;
+    if (!PyArg_ParseTuple(args, "On", &object, &leaf)) return NULL;
+    Views views = {0};
+    size_t size;
+    const uint8_t *bytes = views_read(&views, object, 1, &size);
+    if (bytes)
+        result = PyLong_FromSize_t(footer_shortest_bound(cursor_over(bytes, size), (size_t)leaf));
+    return views_release(&views, result);
+}
+
 static void end_loan(void **loan) {
     Views views = *loan;
     *loan = views_release(&views, NULL);
@@ -220,6 +232,7 @@ static PyObject *read_parquet(PyObject *Py_UNUSED(module), PyObject *args) {
 
 PyMethodDef parquet_methods[] = {
     {"parse_footer", parse_footer, METH_VARARGS, NULL},
+    {"shortest_bound", shortest_bound, METH_VARARGS, NULL},
     {"open_parquet", open_parquet, METH_VARARGS, NULL},
     {"read_parquet", read_parquet, METH_VARARGS, NULL},
     {0},

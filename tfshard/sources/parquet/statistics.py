@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tfshard.codec.parquet_pages import has_whole_bounds
 from tfshard.sources.where.binding import bind_known
 from tfshard.sources.where.comparable import ValueKind, comparable_type, kind_of, storage_type
 from tfshard.sources.where.conditions import Condition, columns_in
@@ -18,6 +19,7 @@ from tfshard.sources.where.pruning import ValueRanges, may_match
 _UNITS = {"ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 _FLOATS = {"FLOAT": pa.float32(), "DOUBLE": pa.float64()}
 _INTEGER_BITS = {"INT32": 32, "INT64": 64}
+_VALUE_BYTES = {"BOOLEAN": 1, "INT32": 4, "INT64": 8, "INT96": 12, "FLOAT": 4, "DOUBLE": 8}
 # Most files share one schema, and a long IN list takes longer to bind than a footer to read.
 _bind_known = lru_cache(maxsize=8)(bind_known)
 
@@ -35,7 +37,9 @@ def groups_to_read(parquet: pq.ParquetFile, where: Condition) -> Mask:
         if field.name in leaves and not storage_type(field.type).num_fields
     )
 
-    def ranges_of(name: str) -> ValueRanges:
+    def ranges_of(name: str) -> ValueRanges | None:
+        if not _has_whole_bounds(parquet, leaves[name]):
+            return None
         return _ranges(parquet, leaves[name], comparable_type(schema.field(name).type))
 
     return may_match(_bind_known(where, schema), parquet.num_row_groups, ranges_of)
@@ -45,6 +49,17 @@ def _as_compared(field: pa.Field) -> pa.Field:
     # A writer may cut a long text's bounds within a character. Bytes have the same order.
     is_text = comparable_type(field.type) in (pa.string(), pa.large_string())
     return field.with_type(pa.binary()) if is_text else field
+
+
+def _has_whole_bounds(parquet: pq.ParquetFile, leaf: int) -> bool:
+    """Whether no bound is shorter than its type. pyarrow aborts the process on such a one."""
+    column = parquet.schema.column(leaf)
+    widths = _VALUE_BYTES | {"FIXED_LEN_BYTE_ARRAY": column.length}
+    if column.physical_type not in widths:
+        return True
+    sink = pa.BufferOutputStream()
+    parquet.metadata.write_metadata_file(sink)  # "PAR1", the footer, its length, and "PAR1"
+    return has_whole_bounds(sink.getvalue().to_pybytes()[4:-8], leaf, widths[column.physical_type])
 
 
 def _ranges(parquet: pq.ParquetFile, leaf: int, type: pa.DataType) -> ValueRanges:
