@@ -33,7 +33,7 @@ from tfshard.writer import shuffle
 from tfshard.writer.summary import id_warnings
 from tfshard.writer.tasks import direct_splits
 
-_SAMPLED_GROUPS = 4  # of each split
+_SAMPLED_GROUPS, _SAMPLED_GROUPS_IF_FILTERED = 4, 32  # of each split
 _SAMPLED_PARTITION_BYTES = 4 << 20
 _TRIED_SEGMENTS = 8  # of each group, spread evenly
 _SAMPLED_BATCHES = 8  # of each group, for each split
@@ -58,13 +58,16 @@ class Preview:
     route: str = "staged"  # or "direct", or "one-pass"
     route_reason: str = "there is nothing to convert"
     room: int = 0  # the bytes that the output needs while the job runs, its new shards included
-    input_kind: str = "file"  # or "query"
+    is_query: bool = False  # the input is a database's table or query
+    may_have_more_rows: bool = False  # its size is unknown, so the estimates are of the sample
 
     def __repr__(self) -> str:
         features = map(feature_cells, self.schema)
+        about = "At least" if self.may_have_more_rows else "About"
+        files = "" if self.is_query else f" in {counted(self.inputs, 'file')}"
         lines = [
             table_text(["feature", "type", "stored as"], features, text_columns=3),
-            f"\nAbout {counted(self.rows, 'row')} in {counted(self.inputs, self.input_kind)}.",
+            f"\n{about} {counted(self.rows, 'row')}{files}.",
             *(
                 f"{name}: about {size_text(split.bytes)} in {counted(split.shards, 'shard')}"
                 for name, split in self.splits.items()
@@ -90,12 +93,17 @@ def _sample(
     sampled = total = 0.0
     take_all = bool(context.zipped)  # zipped tables only line up when all their rows are counted
     groups_by_kind: Counter[tuple[str | None, str]] = Counter()
+    step, most = 1, _SAMPLED_GROUPS
+    if context.where:  # the matching rows may all lie in a late part of the input
+        groups, most = list(groups), _SAMPLED_GROUPS_IF_FILTERED
+        step = max(1, math.ceil(len(groups) / most))
     for group in groups:
         first = group.inputs[0]
         size = sum(each.file.size for each in group.inputs) * (first.table == 0)
         total += size
+        number = groups_by_kind[first.split, first.format]
         groups_by_kind[first.split, first.format] += 1
-        if take_all or groups_by_kind[first.split, first.format] <= _SAMPLED_GROUPS:
+        if take_all or number in range(0, most * step, step):
             options = context.read_options(first.format, previous)
             own = cut_segments(replace(group, partition_bytes=_SAMPLED_PARTITION_BYTES), options)
             taken = own if take_all or own[0].source.has_quick_survey else own[:1]
@@ -135,9 +143,10 @@ def _preview(job: Job, context: JobContext) -> Preview:
         context = replace(context, is_spooled=True)
         with TemporaryDirectory() as folder:
             started, sample, scale = sample_query(query, builds_on, context, folder)
-            found = _estimate(started, sample, job, output, context, scale)
+            found = _estimate(started, sample, job, output, context, scale or 1)
         fetched = sum(each.file.size for group in sample for each in group.inputs)
-        return replace(found, room=found.room + round(fetched * scale), input_kind="query")
+        room = found.room + round(fetched * (scale or 1))
+        return replace(found, room=room, is_query=True, may_have_more_rows=scale is None)
     warnings: list[str] = []
     paths = [storage.normalize(path) for path in job.inputs]
     inputs = find_inputs(paths, output, context, warnings)
@@ -189,6 +198,8 @@ def _estimate(
             record_count += len(block) * share * scale
     is_record_per_file = all(segment.source.is_record_per_file for segment in segments)
     rows = started.inputs.count if is_record_per_file else round(layout.rows * scale)
+    if context.where and not context.transform:
+        rows = round(record_count)
 
     def shard_count(size: int) -> int:  # no shard is empty
         records = math.ceil(rows * size / max(sizes.total(), 1))

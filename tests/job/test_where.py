@@ -10,6 +10,7 @@ import pyarrow.orc
 import pytest
 from apache_beam.testing.util import assert_that, equal_to
 
+import tfshard
 from support import steps
 from support.jobs import (
     columns,
@@ -225,3 +226,10 @@ def test_read_tables_takes_it(tmp_path):
     with beam.Pipeline("FnApiRunner") as pipeline:
         batches = pipeline | ReadTables(written(tmp_path, "csv"), where=WHERE, columns=["id"])
         assert_that(batches | beam.FlatMap(lambda batch: batch["id"].to_pylist()), equal_to(IDS))
+
+
+def test_a_dry_run_estimates_the_matching_rows_wherever_they_lie(tmp_path, monkeypatch):
+    for part in range(10):
+        parquet(tmp_path / f"in/{part}.parquet", {"id": range(part * 1000, (part + 1) * 1000)})
+    small_pieces(monkeypatch)
+    assert tfshard.preview(tmp_path / "in", where="id >= 8500").rows == 1500

@@ -47,7 +47,10 @@ _UNREAD_KINDS = (
         "tf.io.TFRecordWriter.",
     ),
     _UnreadKind(
-        "an SQLite database", "sqlite", rb"SQLite format 3\x00", _read_with("pandas.read_sql")
+        "an SQLite database",
+        "sqlite",
+        rb"SQLite format 3\x00",
+        "Convert it alone and from a local disk, with --table NAME or --query SQL.",
     ),
     _UnreadKind(
         "a DuckDB database",

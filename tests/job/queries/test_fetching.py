@@ -255,6 +255,7 @@ def test_a_dry_run_reads_a_sample_and_writes_nothing(db, tmp_path, monkeypatch):
     monkeypatch.setattr(sampling, "SAMPLED_ROWS", 100)
     part = tfshard.preview(db, tmp_path / "out", query=ALL)
     assert part.sampled_rows == 100 and "first 100 rows only" in part.warnings[-1]
+    assert "\nAt least 100 rows.\n" in str(part) and "\nAbout 1,000 rows.\n" in str(whole)
     assert not (tmp_path / "out").exists()
 
 

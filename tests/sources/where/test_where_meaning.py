@@ -1,3 +1,4 @@
+import gc
 import random
 
 import duckdb
@@ -8,6 +9,7 @@ import pyarrow.compute as pc
 from support.conditions import random_condition, random_table, rows_meeting
 from tfshard.sources.where.binding import bind
 from tfshard.sources.where.comparable import comparable
+from tfshard.sources.where.evaluation import matching_rows
 from tfshard.sources.where.parsing import parse_condition
 from tfshard.sources.where.pruning import ValueRanges, may_match
 
@@ -46,3 +48,14 @@ def test_pruning_never_drops_a_matching_row_and_drops_most_others():
         assert needed <= set(kept.nonzero()[0]), text
         needless, dropped = needless + 50 - len(needed), dropped + 50 - kept.sum()
     assert dropped > 0.7 * needless
+
+
+def test_a_batch_is_freed_without_the_garbage_collector():
+    where = bind(parse_condition("a > 1 AND (a < 5 OR a = 7)"), pa.schema({"a": pa.int64()}), "t")
+    gc.disable()
+    try:
+        before = pa.total_allocated_bytes()
+        matching_rows(where, pa.record_batch({"a": pa.repeat(1, 1_000_000)}))
+        assert pa.total_allocated_bytes() - before < 1_000_000
+    finally:
+        gc.enable()

@@ -18,12 +18,16 @@ from tfshard.job.start import JobStart
 
 SAMPLED_ROWS = 10_000
 _MOST_SAMPLED_BYTES = 32 << 20
+_UNKNOWN_COUNT = (
+    "the server tells no row count before the query has run, so the estimates are of its first {} "
+    "only."
+)
 
 
 class QuerySample(NamedTuple):
     started: JobStart
     groups: list[FileGroup]
-    scale: float = 1.0  # how many times larger the whole result is
+    scale: float | None = 1.0  # how many times larger the whole result is, if that is known
 
 
 def sample_query(query: Query, output: str | None, context: JobContext, folder: str) -> QuerySample:
@@ -50,14 +54,12 @@ def sample_query(query: Query, output: str | None, context: JobContext, folder: 
 
     files = list(save_rows(first_batches(), opened.schema, context.store, folder))
     files = files or [save_columns(opened.schema, context.store, folder)]
-    warnings, scale = [*decision.started.warnings, *opened.warnings], 1.0
+    warnings = [*decision.started.warnings, *opened.warnings]
+    scale: float | None = 1.0
     if rows >= SAMPLED_ROWS or size >= _MOST_SAMPLED_BYTES:
-        if opened.rows is not None and opened.rows >= rows:
-            scale = opened.rows / rows
-        else:
-            warnings.append(
-                "the server tells no row count before the query has run, so the estimates are of "
-                f"its first {counted(rows, 'row')} only."
-            )
+        scale = opened.rows / rows if opened.rows and opened.rows >= rows else None
+        warnings += [] if scale else [_UNKNOWN_COUNT.format(counted(rows, "row"))]
+    elif not opened.streams and opened.rows is None:  # the query was not run
+        scale = None
     started = replace(decision.started, warnings=tuple(warnings))
     return QuerySample(started, list(fetched_groups(files, decision)), scale)

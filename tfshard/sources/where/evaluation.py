@@ -40,17 +40,21 @@ def matching_rows(
     With `null_is_unread`, a null stands for any value, so it passes every test.
     """
     columns = {name: comparable(batch.column(name)) for name in columns_in(bound)}
+    return _meeting(bound, columns, batch.num_rows, null_is_unread)
 
-    def meeting(condition: Condition) -> Mask:
-        # A condition has no NOT, so SQL's "unknown" can count as false from the start.
-        if isinstance(condition, AllOf | AnyOf):
-            return joined(condition, map(meeting, condition.parts), batch.num_rows)
-        mask = _passing(condition, columns)
-        for name in columns_in(condition) if null_is_unread else ():
-            mask = mask | as_mask(columns[name].is_null())
-        return mask
 
-    return meeting(bound)
+# Not a closure: one that calls itself is a cycle, which would keep each batch alive.
+def _meeting(
+    condition: Condition, columns: Mapping[str, pa.Array], count: int, null_is_unread: bool
+) -> Mask:
+    # A condition has no NOT, so SQL's "unknown" can count as false from the start.
+    if isinstance(condition, AllOf | AnyOf):
+        parts = (_meeting(part, columns, count, null_is_unread) for part in condition.parts)
+        return joined(condition, parts, count)
+    mask = _passing(condition, columns)
+    for name in columns_in(condition) if null_is_unread else ():
+        mask = mask | as_mask(columns[name].is_null())
+    return mask
 
 
 def joined(condition: AllOf | AnyOf, parts: Iterable[Mask], count: int) -> Mask:

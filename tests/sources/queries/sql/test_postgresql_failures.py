@@ -148,7 +148,7 @@ def test_a_job_can_stop_a_query_that_it_waits_for(server):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("workers", ["1"])
+@pytest.mark.parametrize("workers", ["1", "2"])
 def test_ctrl_c_ends_a_job_and_its_query(server, tmp_path, workers):
     command = [sys.executable, "-P", "-m", "tfshard", "convert", server.url(), "-o", tmp_path]
     with subprocess.Popen(

@@ -49,6 +49,9 @@ class PostgresStream:
 
 
 class PostgresSource(QuerySource[PostgresStream]):
+    def address(self, request: QueryRequest) -> str:
+        return parse_address(request.url).shown
+
     def version(self, request: QueryRequest) -> None:
         selection.refuse_as_of(request, parse_address(request.url).shown)
 
