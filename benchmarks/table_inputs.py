@@ -106,6 +106,7 @@ def load_into_postgres(files: Input, url: str, table: str) -> None:
         cursor.adbc_ingest(table, pa.RecordBatchReader.from_batches(files.schema, batches))
         connection.commit()
     with dbapi.connect(url, autocommit=True) as connection, connection.cursor() as cursor:
+        cursor.execute(f"ALTER TABLE {table} ADD PRIMARY KEY (id)")
         cursor.execute("VACUUM ANALYZE")  # or the first reader would pay for marking the rows
 
 

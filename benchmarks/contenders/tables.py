@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Any
 
 import tfshard
+from benchmarks.fingerprint import Fingerprint, fingerprint_by_id
+from tfshard.storage import Store
 
 
 def adbc_fetch(url: str, table: str) -> int:
@@ -16,11 +18,15 @@ def adbc_fetch(url: str, table: str) -> int:
         return sum(map(len, cursor.fetch_record_batch()))
 
 
-def bytes_read(source: Path, output: Path, **options: Any) -> int:
-    """Convert in one pass, so that no record is read back. Return what the process has read."""
-    before = _read_so_far()
-    tfshard.convert(source, output, one_pass=True, **options)
-    return _read_so_far() - before
+def bytes_read(source: Path, **options: Any) -> tuple[int, Fingerprint]:
+    """Return how much a conversion reads, and its rows. It writes to memory, to read only input."""
+    output, store, before = "memory://benchmark", Store(), _read_so_far()
+    tfshard.convert(source, output, **options)
+    count = _read_so_far() - before
+    with tfshard.open(output) as dataset:
+        found = fingerprint_by_id(dataset.arrow_batches())
+    store.delete([file.url for file in store.walk(output)])
+    return count, found
 
 
 def _read_so_far() -> int:

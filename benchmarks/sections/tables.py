@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from benchmarks import records, table_inputs
-from benchmarks.bench import Bench, check
+from benchmarks.bench import Bench
 from benchmarks.fingerprint import fingerprint, fingerprint_by_id, require, require_same
 from benchmarks.inputs import Input
 from benchmarks.results import Figure, slowdown
@@ -75,7 +75,10 @@ def avro(bench: Bench) -> Iterator[Figure]:
 def _from_postgres(bench: Bench, worker: Worker, url: str, source: Input, **options: str) -> Call:
     with bench.output() as folder:
         call = worker.call("ours.convert", url, folder, workers=2, **options)
-        check(folder, source)
+        batches = records.batches(folder, source.schema)
+        # PostgreSQL starts a scan where another one is or was. The large table has only one.
+        found = fingerprint(batches) if options["table"] == "large" else fingerprint_by_id(batches)
+    require_same(found, source.fingerprint, "the output made from PostgreSQL")
     return call
 
 
@@ -115,11 +118,9 @@ def where(bench: Bench) -> Iterator[Figure]:
     days = table_inputs.days(bench.inputs)
 
     def bytes_read(source: Input, **options: str) -> int:
-        with bench.output() as folder:
-            call = bench.ours().call("tables.bytes_read", source.path, folder, **options)
-            found = fingerprint_by_id(records.batches(folder, source.schema))
+        count, found = bench.ours().call("tables.bytes_read", source.path, **options).value
         require_same(found, source.fingerprint, f"the output made from {source.path.name}")
-        return int(call.value)
+        return int(count)
 
     with bench.output("tables") as folder:
         for name, path in table_inputs.by_day(days, folder):
