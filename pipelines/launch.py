@@ -86,6 +86,8 @@ class JobOutcome:
 
 def _prepare(job: Job, listener: ProgressListener | None) -> JobContext:
     """Returns the job's context, after refusing what its runner cannot do."""
+    if server_kind(job.output):  # not shown, since it may hold a password
+        raise UsageError("a dataset cannot be written to a database. Give a folder or a bucket.")
     if job.workers and not job.is_local:
         raise UsageError("--workers is for a local run. Give the runner its own option after `--`.")
     if not job.is_local:

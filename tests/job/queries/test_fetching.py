@@ -188,6 +188,22 @@ def test_a_misspelt_column_is_an_error_before_any_row_is_read(db, tmp_path, read
     assert not reads and not (tmp_path / "out").exists()
 
 
+@pytest.mark.parametrize(
+    "url", ["postgresql://me:12/hunter2@127.0.0.1:1/db", "adbc+none://Uid=me;Pwd=hunter2"]
+)
+def test_a_database_is_refused_as_the_output_without_its_password(db, url):
+    with pytest.raises(UsageError, match="cannot be written to a database") as caught:
+        tfshard.convert(db, url, table="t")
+    assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize("input", ["jdbc:postgresql:db?password=hunter2", "password=hunter2"])
+def test_a_connection_string_of_another_form_is_refused_without_its_password(tmp_path, input):
+    with pytest.raises(UsageError, match="Give postgresql://HOST/DATABASE") as caught:
+        tfshard.convert(input, tmp_path / "out", table="t")
+    assert "hunter2" not in str(caught.value)
+
+
 def test_no_rows_give_a_dataset_with_columns(db, tmp_path):
     manifest = tfshard.convert(db, tmp_path / "out", table="t", where="id < 0")
     assert (manifest.records, manifest.schema.names) == (0, ["id", "day", "name"])

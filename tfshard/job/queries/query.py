@@ -23,7 +23,6 @@ from tfshard.sources.queries.query_source import OpenQuery, QueryRequest, QueryS
 from tfshard.sources.queries.stopping import stopped_by
 from tfshard.sources.where.binding import bind
 from tfshard.sources.where.conditions import ALWAYS, columns_in
-from tfshard.storage.urls import display_url
 
 _DATABASE_OPTIONS = ("table", "query", "partition_by")
 
@@ -82,11 +81,11 @@ def server_of(inputs: Sequence[str], options: Options) -> tuple[str, str] | None
         if is_sqlite_file(path):
             return SQLITE, path
     if given:
-        found = display_url(storage.normalize(inputs[0])) if inputs else "the data"
+        # Not shown: a JDBC URL or a connection string passes for a path, with its password.
         raise UsageError(
-            f"{given[0]} is for a database, and {found} is none. Give postgresql://HOST/DATABASE, "
-            "bigquery://PROJECT, adbc+DRIVER://ADDRESS, or a SQLite file on this machine. To pick "
-            "rows of other inputs, use --where."
+            f"{given[0]} is for a database, and the input is none. Give "
+            "postgresql://HOST/DATABASE, bigquery://PROJECT, adbc+DRIVER://ADDRESS, or a SQLite "
+            "file on this machine. To pick rows of other inputs, use --where."
         )
     return None
 

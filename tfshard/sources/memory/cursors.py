@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from tfshard.errors import UsageError, quoted
 from tfshard.sources.memory.snapshots import members_of
+from tfshard.sources.queries.sql.postgresql_cursors import is_from_postgresql, with_exact_types
 
 _ARROW_METHODS = ("to_arrow_reader", "fetch_record_batch")  # DuckDB's, and ADBC's
 _ROWS_AT_ONCE = 256
@@ -28,7 +29,8 @@ def as_stream(data: Any) -> Any:
     for method in _ARROW_METHODS:
         if hasattr(type(data), method):
             _column_names(data)
-            return getattr(data, method)()
+            reader = getattr(data, method)()
+            return with_exact_types(reader) if is_from_postgresql(reader.schema) else reader
     return _named_rows(data) if hasattr(data, "description") else data
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from support.bigquery_reading import opened, request_for, version_of
 from tfshard.errors import UsageError
-from tfshard.sources.queries.bigquery.addresses import Query, TableName, target_of
+from tfshard.sources.queries.bigquery.addresses import ProjectQuery, TableName, target_of
 
 
 @pytest.mark.parametrize(
@@ -24,7 +24,7 @@ def test_a_url_names_a_table(rest, expected):
 @pytest.mark.parametrize("project", ["acme", "example.com:acme"])
 def test_a_url_names_the_project_of_a_query(project):
     request = request_for(f"bigquery://{project}", query="SELECT 1")
-    assert target_of(request) == Query(project, "SELECT 1")
+    assert target_of(request) == ProjectQuery(project, "SELECT 1")
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 
 import tfshard
 from support.jobs import columns
-from support.sql_sources import all_text_of, fetch, ids_sent_and_matching
+from support.sql_sources import all_text_of, fetch, ids_sent_and_matching, request
 from tfshard.errors import DataError, NotFoundError, TfshardError, UsageError
 from tfshard.extras import MissingExtraError
 from tfshard.sources.queries.sql.credentials import without_secrets
@@ -143,3 +143,11 @@ def test_a_missing_extra_is_named(url, monkeypatch):
     monkeypatch.setitem(sys.modules, "adbc_driver_manager", None)
     with pytest.raises(MissingExtraError, match=r"\[adbc\]"):
         fetch(SOURCE, url, table="t")
+
+
+def test_a_new_password_does_not_make_it_another_database():
+    def address(server, password):
+        return SOURCE.address(request(f"adbc+none://Server={server};Pwd={password};Uid=me"))
+
+    assert address("a", "hunter2") == address("a", "new@one") != address("b", "hunter2")
+    assert "hunter2" not in address("a", "hunter2")

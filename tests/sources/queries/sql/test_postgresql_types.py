@@ -8,8 +8,8 @@ import pytest
 import tfshard
 from support.sql_sources import fetch
 from tfshard.errors import DataError
+from tfshard.sources.queries.intervals import INTERVAL
 from tfshard.sources.queries.sql.postgresql import SOURCE
-from tfshard.sources.queries.sql.postgresql_types import INTERVAL
 
 pytestmark = pytest.mark.full
 

@@ -30,7 +30,7 @@ class TableName:
 
 
 @dataclass(frozen=True)
-class Query:
+class ProjectQuery:
     project: str  # runs it, and pays for it
     sql: str
 
@@ -39,7 +39,7 @@ class Query:
         return f"bigquery://{self.project}"
 
 
-def target_of(request: QueryRequest) -> TableName | Query:
+def target_of(request: QueryRequest) -> TableName | ProjectQuery:
     """Returns what the request reads. Raises UsageError without asking BigQuery anything."""
     place = display_url(request.url)
     found = _URL.fullmatch(request.url)
@@ -63,7 +63,7 @@ def target_of(request: QueryRequest) -> TableName | Query:
     return _table(TableName(**found.groupdict()), request, place)
 
 
-def _query(project: str, request: QueryRequest, place: str) -> Query:
+def _query(project: str, request: QueryRequest, place: str) -> ProjectQuery:
     if not request.query or request.query.isspace():
         raise UsageError(
             f"{place} names only a project. Add --query, or name a table, as "
@@ -74,7 +74,7 @@ def _query(project: str, request: QueryRequest, place: str) -> Query:
             f"{place}: --as-of cannot be applied to a query. Write FOR SYSTEM_TIME AS OF after "
             "each table in it."
         )
-    return Query(project, request.query)
+    return ProjectQuery(project, request.query)
 
 
 def _table(name: TableName, request: QueryRequest, place: str) -> TableName:

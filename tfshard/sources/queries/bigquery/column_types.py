@@ -7,16 +7,13 @@ they are known before anything is paid for.
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from tfshard.errors import DataError, quoted
+from tfshard.sources.queries.intervals import INTERVAL, interval_parts
 
 Column = Mapping[str, Any]  # a TableFieldSchema of BigQuery's REST API
 
-# Arrow's own interval type cannot be stored in a record.
-_INTERVAL = pa.struct([("months", pa.int32()), ("days", pa.int32()), ("nanoseconds", pa.int64())])
-_INTERVAL_LAYOUT = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
 _TYPES = {
     "BOOL": pa.bool_(),
     "BOOLEAN": pa.bool_(),
@@ -28,7 +25,7 @@ _TYPES = {
     "GEOGRAPHY": pa.string(),  # as WKT
     "INT64": pa.int64(),
     "INTEGER": pa.int64(),
-    "INTERVAL": _INTERVAL,
+    "INTERVAL": INTERVAL,
     "JSON": pa.json_(),
     "STRING": pa.string(),
     "TIME": pa.time64("us"),
@@ -104,8 +101,8 @@ def fitted(array: pa.Array, wanted: pa.DataType) -> pa.Array:
             raise TooManyDigitsError from None
     if found == wanted:
         return array
-    if found == pa.month_day_nano_interval() and wanted == _INTERVAL:
-        return _interval_parts(array)
+    if found == pa.month_day_nano_interval() and wanted == INTERVAL:
+        return interval_parts(array)
     if found == pa.string() and wanted == pa.json_():
         return pa.ExtensionArray.from_storage(wanted, array)
     if _are_decimals(found, wanted) or _are_zoned_times(found, wanted):
@@ -122,10 +119,3 @@ def _are_decimals(*types: pa.DataType) -> bool:
 
 def _are_zoned_times(*types: pa.DataType) -> bool:
     return all(pa.types.is_timestamp(t) and t.tz for t in types)
-
-
-def _interval_parts(array: pa.Array) -> pa.Array:
-    stop = array.offset + len(array)
-    values = np.frombuffer(array.buffers()[1] or b"", _INTERVAL_LAYOUT, stop)[array.offset :]
-    parts = [pa.array(np.ascontiguousarray(values[name])) for name in _INTERVAL.names]
-    return pa.StructArray.from_arrays(parts, fields=list(_INTERVAL), mask=array.is_null())

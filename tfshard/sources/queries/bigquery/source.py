@@ -16,7 +16,7 @@ from tfshard.amounts import size_text
 from tfshard.errors import UsageError
 from tfshard.format.manifest import Snapshot
 from tfshard.schemas.schema import require_columns
-from tfshard.sources.queries.bigquery.addresses import Query, TableName, target_of
+from tfshard.sources.queries.bigquery.addresses import ProjectQuery, TableName, target_of
 from tfshard.sources.queries.bigquery.calling import ONE_ATTEMPT, call
 from tfshard.sources.queries.bigquery.clients import api_client, bigquery_library, paying_project
 from tfshard.sources.queries.bigquery.column_types import Column, arrow_schema
@@ -55,7 +55,7 @@ class BigQuerySource(QuerySource[ReadStream]):
 
     def version(self, request: QueryRequest) -> str | None:
         target = target_of(request)
-        if isinstance(target, Query):
+        if isinstance(target, ProjectQuery):
             return None
         if isinstance(request.as_of, datetime):
             return request.as_of.isoformat()
@@ -69,7 +69,7 @@ class BigQuerySource(QuerySource[ReadStream]):
 
     def open_streams(self, request: QueryRequest, held: ExitStack | None) -> OpenQuery[ReadStream]:
         target = target_of(request)
-        if isinstance(target, Query):
+        if isinstance(target, ProjectQuery):
             with api_client(target.project, target.url) as client:
                 return _open_query(client, target, request)
         with api_client(paying_project(target.project), target.url) as client:
@@ -165,7 +165,7 @@ def _open_view(client: Any, name: TableName, request: QueryRequest) -> OpenQuery
     return _open_result(client, check_query(client, sql, name.url), selection, request, name.url)
 
 
-def _open_query(client: Any, query: Query, request: QueryRequest) -> OpenQuery[ReadStream]:
+def _open_query(client: Any, query: ProjectQuery, request: QueryRequest) -> OpenQuery[ReadStream]:
     """Runs the query as it was written: another around it would lose its order."""
     checked = check_query(client, query.sql, query.url)
     selection = _select(checked.columns, request, query.url)

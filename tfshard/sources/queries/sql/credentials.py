@@ -9,6 +9,10 @@ _SECRET_OPTION = re.compile(r"(?:pass\w*|pwd|secret\w*|token|key)=([^&;]+)", re.
 _LONGEST_MESSAGE = 400
 
 
+def without_secret_options(url: str) -> str:
+    return _SECRET_OPTION.sub("", url)
+
+
 def without_secrets(message: str, url: str) -> str:
     """Returns a driver's message as one short line, with stars for the URL's credentials."""
     rest = url.rpartition("://")[2]

@@ -10,16 +10,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from tfshard.errors import (
-    ChangedError,
-    DataError,
-    UsageError,
-    quoted,
-)
+from tfshard import storage
+from tfshard.errors import ChangedError, DataError, UsageError, quoted
 from tfshard.extras import require
 from tfshard.sources.queries.query_source import OpenQuery, QueryRequest, QuerySource
 from tfshard.sources.queries.sql import selection, sql_text
 from tfshard.sources.queries.sql.connection import Connection, in_small_batches
+from tfshard.sources.queries.sql.credentials import without_secret_options
 from tfshard.sources.queries.sql.driver_loading import (
     Database,
     UnsupportedError,
@@ -36,6 +33,9 @@ _WITHOUT_LIMIT = {"mssql", "oracle", "teradata"}
 
 
 class OtherDriverSource(QuerySource[Statement]):
+    def address(self, request: QueryRequest) -> str:
+        return storage.redact(without_secret_options(request.url))
+
     def version(self, request: QueryRequest) -> None:
         selection.refuse_as_of(request, parse_url(request.url).shown)
 

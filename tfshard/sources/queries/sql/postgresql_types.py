@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from tfshard.errors import DataError, quoted
+from tfshard.sources.queries.intervals import INTERVAL
 from tfshard.sources.queries.sql.connection import Connection
 from tfshard.sources.queries.sql.filters import SqlColumn
 from tfshard.sources.queries.sql.sql_text import identifier
 
-INTERVAL = pa.struct([("months", pa.int32()), ("days", pa.int32()), ("nanoseconds", pa.int64())])
 # The driver gives these in the server's binary form. Their text is exact, and has one spelling.
 _READ_AS_TEXT = {"bit", "cidr", "citext", "inet", "macaddr", "macaddr8", "timetz", "varbit", "xml"}
 # These compare with a parameter of the named type as they do in Arrow.
@@ -40,16 +40,16 @@ def describe_columns(
     # The driver tells a NUMERIC's precision only if it is a column by itself.
     paths = [path for f in fields for path in _numeric_paths(f, f"t.{identifier(f.name)}")]
     alone = connection.describe(f"SELECT {', '.join(paths)} FROM {relation}") if paths else []
-    numerics = dict(zip(paths, map(_decimal_type, alone), strict=True))
+    numerics = dict(zip(paths, map(decimal_type, alone), strict=True))
     money = pa.decimal128(19, money_scale)
     return [_column(field, numerics, money, encoding == "UTF8", place) for field in fields]
 
 
-def _type_name(field: pa.Field) -> str:
+def type_name(field: pa.Field) -> str:
     return str((field.metadata or {}).get(b"POSTGRESQL:type", b"").decode())
 
 
-def _is_numeric(field: pa.Field) -> bool:
+def is_numeric(field: pa.Field) -> bool:
     # Inside an array, a domain over NUMERIC goes by its own name.
     return isinstance(field.type, pa.OpaqueType) and field.type.storage_type == pa.string()
 
@@ -58,19 +58,19 @@ def _children(field: pa.Field, path: str) -> list[tuple[pa.Field, str]]:
     """Returns the fields inside an array or a composite, each with SQL of its type."""
     if pa.types.is_list(field.type):
         return [(field.type.value_field, f"({path})[1]")]
-    if pa.types.is_struct(field.type) and _type_name(field) != "record":
+    if pa.types.is_struct(field.type) and type_name(field) != "record":
         return [(child, f"({path}).{identifier(child.name)}") for child in field.type]
     return []
 
 
 def _numeric_paths(field: pa.Field, path: str) -> Iterator[str]:
-    if _is_numeric(field):
+    if is_numeric(field):
         yield path
     for child, child_path in _children(field, path):
         yield from _numeric_paths(child, child_path)
 
 
-def _decimal_type(field: pa.Field) -> pa.DataType:
+def decimal_type(field: pa.Field) -> pa.DataType:
     """Returns the decimal that holds every number of a NUMERIC, or text if none does."""
     modifier = int((field.metadata or {}).get(b"POSTGRESQL:typmod", -1)) - 4
     if modifier < 0:
@@ -92,8 +92,8 @@ def _column(
     plain = f"t.{identifier(field.name)}"
 
     def arrow_type(part: pa.Field, path: str, can_cast: bool = True) -> pa.DataType:
-        name = _type_name(part)
-        if _is_numeric(part):
+        name = type_name(part)
+        if is_numeric(part):
             return numerics[path]
         if name in _READ_AS_TEXT and can_cast:
             return pa.string()
@@ -119,10 +119,10 @@ def _column(
 
 
 def _sql_column(field: pa.Field, kind: pa.DataType, plain: str, is_utf8: bool) -> SqlColumn:
-    name = _type_name(field)
+    name = type_name(field)
     if name in _PARAMETER_TYPES:
         return SqlColumn(field.name, kind, plain, None, plain, _PARAMETER_TYPES[name])
-    if _is_numeric(field):
+    if is_numeric(field):
         ordered = plain if pa.types.is_decimal(kind) else None
         return SqlColumn(field.name, kind, plain, None, ordered, "numeric")
     # A cast to text drops the padding of char(n). Other encodings lack characters, or reorder them.
@@ -160,7 +160,7 @@ def _expressions(field: pa.Field, path: str) -> Iterator[str]:
 
 
 def _unreadable_error(field: pa.Field, place: str) -> DataError:
-    name = _type_name(field)
+    name = type_name(field)
     called = "" if "unnamed<" in name else f" {quoted(name)}"
     column = quoted(identifier(field.name)[1:-1])
     return DataError(

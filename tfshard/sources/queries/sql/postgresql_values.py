@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfshard.errors import DataError
+from tfshard.sources.queries.intervals import interval_parts
 
 NULL_IN_ARRAY = (
     "found a null composite inside an array, which the driver misreads. "
@@ -16,7 +16,6 @@ NULL_IN_ARRAY = (
 # so do the timestamps after the year 294,246.
 _FIRST_DAY = -2_440_588
 _MICROSECONDS_PER_DAY = 86_400_000_000
-_INTERVAL_LAYOUT = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
 
 
 def next_column(arrays: Iterator[pa.Array], kind: pa.DataType, place: str) -> pa.Array:
@@ -32,9 +31,7 @@ def _converted(array: pa.Array, kind: pa.DataType, place: str) -> pa.Array:
     if isinstance(array.type, pa.OpaqueType):
         array = array.storage
     if array.type == pa.month_day_nano_interval():
-        parts = np.frombuffer(array.buffers()[1] or b"", _INTERVAL_LAYOUT, len(array))
-        children = [pa.array(parts[field.name]) for field in kind]
-        return pa.StructArray.from_arrays(children, fields=list(kind), mask=array.is_null())
+        return interval_parts(array)
     if pa.types.is_list(array.type):
         items = _converted(array.values, kind.value_type, place)
         return pa.ListArray.from_arrays(array.offsets, items, kind, mask=array.is_null())
@@ -58,7 +55,7 @@ def _decimals(array: pa.Array, kind: pa.DataType, place: str) -> pa.Array:
         return array.cast(kind)
     except pa.ArrowInvalid:
         raise DataError(
-            f"{place}: expected a number, found NaN, which a decimal cannot hold. In --query, "
+            f"{place}: expected a number, found NaN, which a decimal cannot hold. In a query, "
             "make it null with NULLIF(COLUMN, 'NaN'), or cast the column to text."
         ) from None
 
@@ -70,11 +67,11 @@ def _check_times(array: pa.Array, place: str) -> None:
         unit = 1 if pa.types.is_date(array.type) else _MICROSECONDS_PER_DAY
         if pc.min(array).value < _FIRST_DAY * unit:
             raise DataError(
-                f"{place}: found infinity, or a time too far off for Arrow. In --query, make it "
+                f"{place}: found infinity, or a time too far off for Arrow. In a query, make it "
                 "null with CASE WHEN isfinite(COLUMN) THEN COLUMN END, or cast the column to text."
             )
     elif pa.types.is_time(array.type) and pc.max(array).value >= _MICROSECONDS_PER_DAY:
         raise DataError(
             f"{place}: found 24:00:00, which Arrow's time of day cannot hold. "
-            "Cast the column to text in --query."
+            "Cast the column to text in a query."
         )
