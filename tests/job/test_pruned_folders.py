@@ -115,6 +115,31 @@ def test_a_job_without_any_folder_left_has_columns_and_has_seen_no_file(tmp_path
         steps.convert(root, tmp_path / "other", where=f"{where} AND m = 1")
 
 
+@pytest.mark.parametrize("kind", ["parquet", "csv", "jsonl"])
+def test_a_file_outside_the_folders_is_not_ruled_out_by_a_key_that_it_may_hold(tmp_path, kind):
+    for n in (1, 2):
+        write_part(tmp_path / f"in/k={n}", kind, n=n)
+    write_part(tmp_path / "in/late", kind, n=3, k=1)
+    with pytest.raises(DataError, match="a folder's key for some files, and a column inside"):
+        steps.convert(tmp_path / "in", tmp_path / "out", where="k = 1", append=True)
+
+
+def test_a_blank_file_does_not_hide_that_the_others_hold_the_key(tmp_path):
+    for folder, rows in enumerate([[], [{"k": 2}], [{"k": 3}], [{"k": 0}]], 1):
+        text_file(tmp_path / f"in/k={folder}/part.json", json.dumps(rows))
+    steps.convert(tmp_path / "in", tmp_path / "out", where="k < 3")
+    assert columns(tmp_path / "out") == {"k": [2, 0]}
+
+
+@pytest.mark.parametrize(("kind", "blank"), [("csv", ""), ("jsonl", "\n")])
+def test_a_folder_with_only_a_blank_file_gives_no_record(tmp_path, kind, blank):
+    text_file(days(tmp_path / "in", kind) / f"day=2026-01-01/part.{kind}", blank)
+    steps.convert(tmp_path / "in", tmp_path / "out", where="day = '2026-01-01' AND n > 0")
+    assert manifest_of(tmp_path / "out").records == 0
+    steps.convert(tmp_path / "in", tmp_path / "none", where="day > '2027-01-01' AND n > 0")
+    assert columns(tmp_path / "none") == {"n": [], "day": []}
+
+
 def test_a_rerun_ignores_new_folders_that_fail(tmp_path):
     root, where = days(tmp_path / "in"), "day <= '2026-01-02'"
     steps.convert(root, tmp_path / "out", where=where)

@@ -134,12 +134,12 @@ class _LayoutBuilder:
             zipped.append(other := self._zipped_table(by_table[number], url, columns.names, rows))
             for field, name in zip(other.table.schema, other.renamed, strict=True):
                 columns = columns if name is None else columns.append(field.with_name(name))
-        where = bind_where(columns, table.inferred, by_table[0].end_files, context, self._previous)
+        files = by_table[0].end_files
+        where = bind_where(columns, table.inferred, table.hive_keys, files, context, self._previous)
         if (needed := context.needed_columns) is not None:
             present = set(columns.names)
             if missing := [name for name in needed if name not in present]:
-                first = by_table[0].end_files[0]
-                refuse_missing(missing, columns.names, first, context, self._previous)
+                refuse_missing(missing, columns.names, files[0], context, self._previous)
             columns = pa.schema(
                 [columns.field(n) for n in needed if n in present], columns.metadata
             )

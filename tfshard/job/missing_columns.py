@@ -1,6 +1,6 @@
 """Checks the columns that a job's options name against those of its surveyed input."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -37,6 +37,7 @@ def refuse_missing(
 def bind_where(
     columns: pa.Schema,
     inferred: Mapping[str, InferredColumns[object]],
+    hive_keys: Collection[str],
     files: Sequence[SurveyedFile],
     context: JobContext,
     previous: Schema | None,
@@ -50,7 +51,8 @@ def bind_where(
     excused = excused_columns(context, previous)
     if absent := set(context.where_columns).difference(columns.names, excused):
         found = _all_names(columns.names, files[0], context) if files else []
-        if not found and not any(survey.rows for file in files for _, survey in file.surveys):
+        has_rows = any(survey.rows for file in files for _, survey in file.surveys)
+        if not has_rows and set(found) <= set(hive_keys):
             return NEVER  # an empty file has no columns to check against
         check_columns(
             where, [name for name in (*found, *excused) if name not in absent], "the input"

@@ -2,8 +2,10 @@
 
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
+import numpy as np
 import pyarrow as pa
 
 from tfshard import storage
@@ -86,7 +88,7 @@ class FolderPruner:
         """Returns what the plan needs. If no file is left, the columns are those of the first."""
         survey = TableSurvey.empty()
         if needs_columns:
-            survey = replace(self._survey_start(self._probe(), self._previous), segments=[])
+            survey = replace(self._survey_start(self._probe[0], self._previous), segments=[])
         kinds: dict[tuple[str, Hashable], tuple[FileOrder, str]] = {}
         for number, each in enumerate(self._firsts.values()):
             url = each.file.url
@@ -105,32 +107,42 @@ class FolderPruner:
             pa.array([keys.get(name) for keys in found], pa.string()) for name in texts.names
         ]
         batch, faults = align(batch_of(columns, texts, len(found)), schema, len(found) + 1)
-        passing = matching_rows(bind_known(self._context.where, schema), batch).tolist()
+        bound = bind_known(self._context.where, schema)
+        # Where a folder lacks a key, its files may hold that column.
+        lacks_key = [not keys.keys() >= set(schema.names) for keys in found]
+        may_pass = matching_rows(bound, batch, null_is_unread=True)
+        passing = np.where(lacks_key, may_pass, matching_rows(bound, batch)).tolist()
         for fault in faults:  # reading such a folder's files reports it
             passing[fault.row] = True
         return {folder for folder, passes in zip(folders, passing, strict=True) if not passes}
 
     def _heed_inner_columns(self) -> None:
         """Looks into one file, as a column of a key's name beats the folder."""
-        inner = self._names_inside(self._probe())
+        _, inner = self._probe
         if any(field.name in inner for field in self._keys):
             self._keys = [field for field in self._keys if field.name not in inner]
             self._failing, self._has_inner_keys = self._failing_folders(), True
 
-    def _probe(self) -> InputFile:
-        """Returns a file that is not empty, and if possible one that the job reads anyway."""
-        folder = min(
-            self._firsts, key=lambda f: (not self._firsts[f].file.size, f in self._failing)
-        )
-        return self._firsts[folder]
+    @cached_property
+    def _probe(self) -> tuple[InputFile, set[str]]:
+        """A file that shows the columns, with their names. If possible the job reads it anyway."""
+        folders = sorted(self._firsts, key=self._failing.__contains__)
+        files = [self._firsts[folder] for folder in folders]
+        for input in [each for each in files if each.file.size] or files[:1]:
+            if (names := self._names_inside(input)) is not None:
+                return input, names
+        return files[0], set()
 
-    def _names_inside(self, input: InputFile) -> set[str]:
+    def _names_inside(self, input: InputFile) -> set[str] | None:
+        """Returns at least the keys that a file holds, or None if it is as blank as JSON's []."""
         source = source_named(input.format)
         names = frozenset(field.name for field in self._keys)
         options = replace(self._context.read_options(input.format), columns=names, wanted=None)
         if header := source.header_names(input.file, options):
             return set(header)
         surveys = self._survey_start(input, None).by_format()[input.format]
+        if not (source.has_quick_survey or any(survey.rows for _, survey in surveys)):
+            return None
         return set(source.infer_columns(surveys, options).schema.names)
 
     def _survey_start(self, input: InputFile, previous: Schema | None) -> TableSurvey:
