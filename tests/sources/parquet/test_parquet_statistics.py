@@ -1,5 +1,6 @@
 """--where rules out row groups by their statistics, and never one with a matching row."""
 
+import gc
 import random
 from datetime import datetime
 
@@ -131,3 +132,19 @@ def test_a_damaged_footer_does_not_end_the_process(tmp_path):
     data = {"a": [1, 2], "s": ["a", "b"], "d": pa.array([1, 2], pa.decimal128(3, 1))}
     path = parquet(tmp_path / "a.parquet", data, store_schema=False)
     assert int(python(_DAMAGE_EACH_BYTE, path)) > 100
+
+
+def test_footers_are_freed_without_the_garbage_collector(tmp_path):
+    def footers():
+        return sum(type(each) is pq.FileMetaData for each in gc.get_objects())
+
+    for n in range(10):
+        rows = {"n": range(1000), "nested": [{"words": [str(n)]}] * 1000}
+        parquet(tmp_path / f"in/{n}.parquet", rows, row_group_size=500)
+    gc.disable()
+    try:
+        before = footers()
+        steps.convert(tmp_path / "in", tmp_path / "out", where="n < 400")
+        assert footers() - before < 5
+    finally:
+        gc.enable()

@@ -12,6 +12,7 @@ from tfshard.schemas.null_sizes import null_bytes
 from tfshard.schemas.widening import plain_type
 from tfshard.sources.array_sizes import value_lengths
 from tfshard.sources.parquet.fixed_lists import has_fixed_list
+from tfshard.sources.parquet.opening import stored_columns
 
 _SMALL_DICTIONARY_BYTES = 512
 _SHORT_ENTRY_BYTES = 32
@@ -68,7 +69,7 @@ class RowSizes:
         cls, types: TypeSizes, indexes: Sequence[int], metadata: pq.FileMetaData, lists_only: bool
     ) -> Self:
         """Finds the leaves that vary. `indexes` says where the file has those of `types`."""
-        varying, schema = [], metadata.schema
+        varying, schema = [], stored_columns(metadata)
         for index, (column, value_bytes) in zip(indexes, types.leaves, strict=True):
             stored = schema.column(index)
             in_list = stored.max_repetition_level > 0

@@ -37,8 +37,16 @@ def as_file(footer: bytes) -> pa.NativeFile:
     return pa.BufferReader(MAGIC + footer + len(footer).to_bytes(4, "little") + MAGIC)
 
 
+def stored_columns(metadata: pq.FileMetaData) -> pq.ParquetSchema:
+    """Returns `metadata.schema`, which as a property would tie the whole footer into a cycle.
+
+    The garbage collector counts objects and not their bytes, so thousands of footers would wait.
+    """
+    return pq.ParquetSchema(metadata)
+
+
 def declared_columns(parquet: pq.ParquetFile) -> DeclaredColumns:
-    schema, leaves = parquet.schema_arrow, list(parquet.schema)
+    schema, leaves = parquet.schema_arrow, list(stored_columns(parquet.metadata))
     int96 = any(leaf.physical_type == "INT96" for leaf in leaves)
     interval = any(leaf.converted_type == "INTERVAL" for leaf in leaves)
     return DeclaredColumns.of(schema, (_INT96_NOTE,) * int96 + (_INTERVAL_NOTE,) * interval)

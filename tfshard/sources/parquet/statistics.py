@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tfshard.codec.parquet_pages import has_whole_bounds
+from tfshard.sources.parquet.opening import stored_columns
 from tfshard.sources.where.binding import bind_known
 from tfshard.sources.where.comparable import ValueKind, comparable_type, kind_of, storage_type
 from tfshard.sources.where.conditions import Condition, columns_in
@@ -53,7 +54,7 @@ def _as_compared(field: pa.Field) -> pa.Field:
 
 def _has_whole_bounds(parquet: pq.ParquetFile, leaf: int) -> bool:
     """Whether no bound is shorter than its type. pyarrow aborts the process on such a one."""
-    column = parquet.schema.column(leaf)
+    column = stored_columns(parquet.metadata).column(leaf)
     widths = _VALUE_BYTES | {"FIXED_LEN_BYTE_ARRAY": column.length}
     if column.physical_type not in widths:
         return True
@@ -63,7 +64,7 @@ def _has_whole_bounds(parquet: pq.ParquetFile, leaf: int) -> bool:
 
 
 def _ranges(parquet: pq.ParquetFile, leaf: int, type: pa.DataType) -> ValueRanges:
-    column, bounds = parquet.schema.column(leaf), []
+    column, bounds = stored_columns(parquet.metadata).column(leaf), []
     may_have_null, may_have_value = np.ones((2, parquet.num_row_groups), bool)
     for group in range(parquet.num_row_groups):
         found = _statistics(parquet, group, leaf)
@@ -86,7 +87,7 @@ def _statistics(parquet: pq.ParquetFile, group: int, leaf: int) -> Any:
     # A read of no rows raises for most such damage, but does not compare the types.
     next(parquet.reader.iter_batches(0, [group], [leaf], use_threads=False), None)
     chunk = parquet.metadata.row_group(group).column(leaf)
-    is_sound = chunk.physical_type == parquet.schema.column(leaf).physical_type
+    is_sound = chunk.physical_type == stored_columns(parquet.metadata).column(leaf).physical_type
     return chunk.statistics if is_sound else None
 
 

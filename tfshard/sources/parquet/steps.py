@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from tfshard.codec.parquet_pages import LeafLayout, PageDecoder, ParsedFooter, leaf_layout
-from tfshard.sources.parquet.opening import as_file, leaves_of, open_parquet
+from tfshard.sources.parquet.opening import as_file, leaves_of, open_parquet, stored_columns
 from tfshard.storage import File
 
 # Before Arrow 3 it marked compressed pages of version 2 as uncompressed, which pyarrow allows for.
@@ -59,7 +59,7 @@ def core_columns(footer_without_rows: bytes, schema: pa.Schema) -> CoreColumns:
 def _core_columns(footer_without_rows: bytes, serialized_schema: bytes) -> CoreColumns:
     schema = pa.ipc.read_schema(pa.py_buffer(serialized_schema))
     parquet = open_parquet(as_file(footer_without_rows))
-    paths, stored = parquet.reader.column_paths, parquet.schema
+    paths, stored = parquet.reader.column_paths, stored_columns(parquet.metadata)
     layouts: dict[int, LeafLayout] = {}
     other_leaves = []
     is_trusted = _FAULTY_WRITER not in footer_without_rows
