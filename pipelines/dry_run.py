@@ -18,12 +18,13 @@ from tfshard.job.context import JobContext
 from tfshard.job.encode import SegmentEncoder
 from tfshard.job.encoding_plan import plan_encoding
 from tfshard.job.file_groups import FileGroup
+from tfshard.job.finding_inputs import find_inputs
 from tfshard.job.input_table import build_input_layout
 from tfshard.job.monitor import ProgressListener
 from tfshard.job.queries.query import query_of
 from tfshard.job.queries.sampling import sample_query
 from tfshard.job.routes import Foresight, Route, choose_route
-from tfshard.job.start import JobStart, find_inputs, start_job
+from tfshard.job.start import JobStart, start_job
 from tfshard.job.survey import Segment, cut_segments, survey_segment
 from tfshard.job.table_survey import InputSurvey, TableSurvey, merge_surveys, survey_of_group
 from tfshard.pipelines.job import Job

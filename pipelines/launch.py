@@ -20,9 +20,9 @@ from tfshard.format.commits import read_current
 from tfshard.format.manifest import Manifest
 from tfshard.job.context import JobContext
 from tfshard.job.few_inputs import are_few, find_few_inputs
+from tfshard.job.finding_inputs import find_inputs
 from tfshard.job.monitor import ProgressListener
 from tfshard.job.queries.query import Query, query_of
-from tfshard.job.start import find_inputs
 from tfshard.pipelines.job import Job
 from tfshard.pipelines.runner import core_count, import_beam, run_graph
 from tfshard.sources.queries.addresses import server_address, server_kind

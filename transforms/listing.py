@@ -10,9 +10,10 @@ from apache_beam.pvalue import TaggedOutput
 from tfshard.job import listing_tasks
 from tfshard.job.context import JobContext
 from tfshard.job.file_groups import FileGroup
+from tfshard.job.finding_inputs import find_inputs
 from tfshard.job.listing_merge import InputPicker, start_listed_job
 from tfshard.job.listing_tasks import ListedPart, ListingTask
-from tfshard.job.start import InputList, JobStart, find_inputs, start_job
+from tfshard.job.start import InputList, JobStart, start_job
 from tfshard.sources.input_file import InputFile
 from tfshard.transforms.for_each import for_each
 from tfshard.transforms.merging import merged_by_key

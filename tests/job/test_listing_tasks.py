@@ -19,7 +19,8 @@ from support.stores import bucket
 from tfshard.errors import ConflictError, DataError, NotFoundError, TfshardError
 from tfshard.job import few_inputs, listing_merge, listing_tasks
 from tfshard.job.context import JobContext
-from tfshard.job.start import find_inputs, start_job
+from tfshard.job.finding_inputs import find_inputs
+from tfshard.job.start import start_job
 from tfshard.options import Options
 from tfshard.pipelines.runner import _run_locally
 from tfshard.sources.listing.inputs import list_inputs

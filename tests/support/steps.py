@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 from apache_beam.pvalue import TaggedOutput
 
 from tfshard import storage
+from tfshard.job.finding_inputs import find_inputs
 from tfshard.job.listing_tasks import within_limit
 from tfshard.job.queries.query import Query, query_of
 from tfshard.job.spool import as_inputs, spooled_inputs
-from tfshard.job.start import find_inputs
 from tfshard.job.table_survey import merge_surveys
 from tfshard.pipelines import launch
 from tfshard.pipelines.job import Job

@@ -7,7 +7,7 @@ from itertools import islice
 
 from tfshard import storage
 from tfshard.job.context import JobContext
-from tfshard.job.start import find_inputs
+from tfshard.job.finding_inputs import find_inputs
 from tfshard.sources.input_file import InputFile
 from tfshard.tfrecord.discover import glob_root
 

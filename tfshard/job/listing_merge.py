@@ -8,16 +8,10 @@ from functools import partial
 from tfshard.errors import StorageError
 from tfshard.job.context import JobContext
 from tfshard.job.file_groups import FileGroup
+from tfshard.job.finding_inputs import find_inputs, overwrite_check, own_output
 from tfshard.job.input_chunks import InputChunk
 from tfshard.job.listing_tasks import ListedPart, Parcel, ParcelGoneError, SavedParcel
-from tfshard.job.start import (
-    InputList,
-    JobStart,
-    find_inputs,
-    overwrite_check,
-    own_output,
-    start_job,
-)
+from tfshard.job.start import InputList, JobStart, start_job
 from tfshard.sources.input_file import InputFile
 from tfshard.sources.listing.choosing import NeedsWholeListError
 from tfshard.sources.listing.notes import ListingNotes

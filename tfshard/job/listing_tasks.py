@@ -17,10 +17,10 @@ from tfshard.errors import NotFoundError, StorageError, TfshardError
 from tfshard.format.commits import digest_of, read_current
 from tfshard.format.manifest import Shard
 from tfshard.job.context import JobContext
+from tfshard.job.finding_inputs import own_output, reporting_progress, table_request
 from tfshard.job.history.input_lists import list_member
 from tfshard.job.input_chunks import InputChunk, in_columns
 from tfshard.job.spool import Spool
-from tfshard.job.start import own_output, reporting_progress, table_request
 from tfshard.sources.listing.choosing import NeedsWholeListError
 from tfshard.sources.listing.inputs import InputLister, ListingPart
 from tfshard.sources.packed_inputs import pack

@@ -15,8 +15,8 @@ from tfshard.codec import Block
 from tfshard.errors import StorageError, UsageError
 from tfshard.format.commits import commit_after, digest_of, read_current
 from tfshard.job.context import JobContext
+from tfshard.job.finding_inputs import reporting_progress
 from tfshard.job.history.input_lists import SPOOLED_SCHEME
-from tfshard.job.start import reporting_progress
 from tfshard.options import SPLIT_NAME, Options, Topic
 from tfshard.registry import TFRECORD
 from tfshard.sources.input_file import InputFile

@@ -1,4 +1,4 @@
-"""A job's first step: list the inputs, look at the output, and decide what there is to do."""
+"""A job's first step: choose among the inputs, look at the output, and decide what to do."""
 
 import pickle
 import tempfile
@@ -10,17 +10,17 @@ from typing import Self
 
 import msgspec
 
-from tfshard.errors import NotFoundError, UsageError
+from tfshard.errors import NotFoundError
 from tfshard.format import ownership
 from tfshard.format.commits import digest_of, read_current
 from tfshard.format.manifest import Inputs, Manifest, Shard, Snapshot
 from tfshard.format.names import inputs_path
 from tfshard.job.context import JobContext
 from tfshard.job.file_groups import FileGroup, group_inputs, partition_bytes_for
+from tfshard.job.finding_inputs import refusing_idle_as_of, with_zipped
 from tfshard.job.history.append_options import check_append, unread_rows_warnings
 from tfshard.job.history.input_lists import list_member, write_members
 from tfshard.job.history.new_inputs import select_new_inputs
-from tfshard.job.history.replacing import OverwriteCheck
 from tfshard.job.history.rewriting import (
     history_of_rewrite,
     lost_history_warnings,
@@ -31,21 +31,14 @@ from tfshard.job.input_warnings import repeated_file_warnings, unused_option_war
 from tfshard.job.output import claim_output, holds_result
 from tfshard.job.pruned_folders import FolderPruner, PrunedFolders
 from tfshard.job.row_filter import check_header
-from tfshard.options import version_or_time
-from tfshard.registry import FETCHED
 from tfshard.schemas import Schema
 from tfshard.sources.input_file import InputFile
-from tfshard.sources.listing.inputs import list_inputs
-from tfshard.sources.listing.lake_tables import TableRequest
 from tfshard.sources.listing.own_output import OwnOutput
 from tfshard.sources.registered import source_named
 from tfshard.storage import Store
-from tfshard.storage.urls import display_url
 from tfshard.writer import commit
 from tfshard.writer.commit import Attempt
 from tfshard.writer.history import History
-
-_SMALL_FILES_PER_REPORT = 100  # of progress
 
 
 @dataclass(frozen=True)
@@ -146,87 +139,6 @@ class JobDecision:
     token: str | None
 
 
-def find_inputs(
-    paths: Iterable[str], output: str | None, context: JobContext, warnings: list[str]
-) -> Iterator[InputFile]:
-    """Streams the files that the paths name, without the job's own output."""
-    own, _ = own_output(output, context)
-    check = overwrite_check(paths, own, context)
-    format, tables = context.options.format, table_request(context)
-    inputs = list_inputs(context.store, paths, format, own, warnings, check, tables)
-    yield from reporting_progress(inputs, context)
-
-
-def table_request(context: JobContext) -> TableRequest:
-    """Returns what a listing must know to read this job's Delta and Iceberg tables."""
-    options = context.options
-    as_of = version_or_time(options.as_of) if options.as_of else None
-    may_lack_columns = bool(context.declared or options.append)
-    return TableRequest(as_of, context.pushed_where, may_lack_columns)
-
-
-def _refusing_idle_as_of(inputs: Iterable[InputFile]) -> Iterator[InputFile]:
-    """Passes on the inputs of a job with --as-of, one of which must have a past."""
-    has_snapshot = False
-    for input in inputs:
-        has_snapshot |= input.snapshot is not None or input.format == FETCHED  # that one decides
-        yield input
-    if not has_snapshot:
-        raise UsageError(
-            "--as-of needs a Delta, Iceberg or BigQuery table, and no input is read as one. Leave "
-            "it out, or give a table without --format."
-        )
-
-
-def own_output(output: str | None, context: JobContext) -> tuple[OwnOutput | None, str | None]:
-    """Returns the output as a listing must know it, and the token of any manifest that it has."""
-    if output is None:
-        return None, None
-    builds_on = context.options.overwrite or context.options.append
-    manifest, token = read_current(context.store, output) if builds_on else (None, None)
-    return OwnOutput(context.store, output, manifest), token
-
-
-def overwrite_check(
-    paths: Iterable[str], own: OwnOutput | None, context: JobContext
-) -> OverwriteCheck | None:
-    """Returns the check for a job that replaces a dataset."""
-    if own and own.manifest and context.options.overwrite:
-        return OverwriteCheck(context.store, own, paths, context.zipped)
-    return None
-
-
-def reporting_progress(inputs: Iterable[InputFile], context: JobContext) -> Iterator[InputFile]:
-    """Passes on the inputs as they are listed."""
-    untold = 0
-    for input in inputs:
-        untold += 1
-        if not input.name or untold == _SMALL_FILES_PER_REPORT:
-            context.advance("list", untold)
-            untold = 0
-        yield input
-    if untold:
-        context.advance("list", untold)
-
-
-def _with_zipped(
-    inputs: Iterable[InputFile], own: OwnOutput | None, context: JobContext, warnings: list[str]
-) -> Iterator[InputFile]:
-    """Streams the inputs, and then the files of each --zip table."""
-    yield from inputs
-    request = table_request(context)
-    for table, path in enumerate(context.zipped, 1):
-        splits = set()
-        for input in list_inputs(context.store, [path], None, own, warnings, tables=request):
-            splits.add(input.split)
-            yield msgspec.structs.replace(input, table=table)
-        if len(splits) > 1:
-            warnings.append(
-                f"{display_url(path)} has {len(splits)} splits, and --zip reads them as one table, "
-                "one after the other. To zip only one, name its shards with a glob."
-            )
-
-
 def _prune_folders(
     inputs: Iterable[InputFile], context: JobContext, previous: Manifest | None
 ) -> tuple[Iterable[InputFile], FolderPruner | None]:
@@ -309,9 +221,9 @@ def decide_job(
     own = OwnOutput(store, output, manifest) if output else None
     previous = manifest if options.append else None
     if context.zipped:
-        inputs = _with_zipped(inputs, own, context, warnings)
+        inputs = with_zipped(inputs, own, context, warnings)
     if options.as_of and not (isinstance(inputs, InputList) and inputs.snapshots):
-        inputs = _refusing_idle_as_of(inputs)
+        inputs = refusing_idle_as_of(inputs)
     try:
         inputs, pruner = _prune_folders(inputs, context, previous)
         listing, history = _select_inputs(inputs, own, context, warnings)
