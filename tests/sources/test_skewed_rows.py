@@ -197,7 +197,7 @@ def test_embedded_files_are_read_by_their_sizes(clips, tmp_path, monkeypatch):
         embedding, "read_unlisted", lambda urls, *rest: reads.append(len(urls)) or read(urls, *rest)
     )
     rows = Rows(pa.record_batch({"a": clips, "b": clips[::-1]}), None)
-    parts = list(embedding.embed([rows], ["a", "b"], str(tmp_path / "table"), Store()))
+    parts = list(embedding.embed([rows], ["a", "b"], str(tmp_path), Store()))
     files = pa.concat_arrays([pa.nulls(2000, pa.binary()), BLOBS[:600]])
     expected = pa.table({"a": files, "b": files[::-1]})
     assert_same_in_small_parts([part.batch for part in parts], expected, 120_000)

@@ -38,10 +38,9 @@ def embedded_schema(schema: pa.Schema, columns: Sequence[str]) -> pa.Schema:
 
 
 def embed(
-    batches: Iterable[Rows], columns: Sequence[str], table: str, store: Store
+    batches: Iterable[Rows], columns: Sequence[str], folder: str, store: Store
 ) -> Iterator[Rows]:
-    """Replaces paths by their files' bytes. Relative paths start at the `table` file's folder."""
-    folder = storage.parent(storage.normalize(table))
+    """Replaces paths by their files' bytes. Relative paths start at `folder`."""
     count = _FIRST_ROWS  # of a batch; each one's bytes set the rows of the next
     done = size = 0  # its rows and bytes so far
     for rows in batches:

@@ -53,8 +53,7 @@ def read_numbered(
             selected = recut(selected, BATCH_ROWS)
         own = share.keep(selected)
         if embedded:
-            table = "./data" if segment.source.is_spooled else partition.file.url
-            own = embed(own, embedded, table, context.store)
+            own = embed(own, embedded, segment.source.folder_of(partition), context.store)
         yield from share.numbered(own)
     if share.has_stopped:
         # A source looks for a change to its file only after the last row. Opening does so too.

@@ -18,6 +18,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from tfshard import storage
 from tfshard.codec import Block
 from tfshard.errors import RowFault
 from tfshard.schemas import Schema
@@ -173,6 +174,12 @@ class Source(ABC, Generic[Detail, Evidence, Plan]):
     def header_names(self, file: FileInfo, options: ReadOptions) -> Sequence[str]:
         """Returns all of a file's column names, if its head tells them long before its survey."""
         return ()
+
+    def folder_of(self, partition: Partition[Detail]) -> str:
+        """Returns the folder at which the relative paths in a partition's rows start."""
+        return storage.parent(
+            storage.normalize("./data" if self.is_spooled else partition.file.url)
+        )
 
     def identity(self, input: InputFile, real_url: Callable[[str], str]) -> Identity:
         """Returns the identity by which an append recognises an input. `real_url` follows links."""

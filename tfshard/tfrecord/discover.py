@@ -12,6 +12,7 @@ from itertools import islice
 from tfshard import storage
 from tfshard.codec import Block, find_header, scan
 from tfshard.errors import NotFoundError, quoted
+from tfshard.format.lake_logs import format_of_table
 from tfshard.format.names import OUR_FOLDERS
 from tfshard.format.nested_datasets import NestedDatasets, find_nested
 from tfshard.options import DEFAULT_SPLIT
@@ -68,6 +69,11 @@ def find_shards(
     if skipped:
         notes.append(f"Passed over hidden or temporary folders: {_names_text(skipped)}.")
     if not files:
+        if not storage.has_magic(path) and (table := format_of_table(store, path)):
+            raise NotFoundError(
+                f"{display_url(path)}: this {table.title()} table holds no TFRecord file. Turn it "
+                "into a dataset with tfshard convert, or see its columns with tfshard schema."
+            )
         state = "holds no TFRecord file" if store.is_folder(path) else "no such file or folder"
         if storage.has_magic(path):
             state = "matches no TFRecord file"

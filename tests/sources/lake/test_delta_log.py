@@ -122,12 +122,28 @@ def test_a_harmed_deletion_vector_never_brings_rows_back(hand, out, harm):
         steps.convert(hand.folder, out)
 
 
-def test_a_remote_table_may_not_list_a_local_file(hand, tmp_path, out):
-    hand.commit(hand.add(tmp_path / "private.parquet", {"id": [9]}))
+@pytest.mark.parametrize(
+    ("good", "bad"),
+    [('"offset": ', '"offset": -'), ("a.parquet", "a%00.parquet"), ("{", "[" * 10_000)],
+    ids=["offset", "path", "nesting"],
+)
+def test_an_impossible_value_in_the_log_is_an_error_of_the_table(hand, out, good, bad):
+    hand.commit(added := hand.add("a.parquet", {"id": [4, 5, 6]}))
+    hand.delete_rows(added, [0])
+    last = max(hand.log.iterdir())
+    last.write_text(last.read_text().replace(good, bad))
+    with pytest.raises(DataError, match="Check the table"):
+        steps.convert(hand.folder, out)
+
+
+@pytest.mark.parametrize("protocol", ["", "file://", "simplecache::file://"])
+def test_a_remote_table_may_not_list_a_local_file(hand, tmp_path, out, protocol):
+    added = hand.add(tmp_path / "private.parquet", {"id": [9]})
+    hand.commit({"add": added["add"] | {"path": f"{protocol}{tmp_path}/private.parquet"}})
     store, url = Store(), f"memory://{tmp_path.name}/t"
     for path in hand.log.iterdir():
         store.write_bytes(f"{url}/_delta_log/{path.name}", path.read_bytes())
-    with pytest.raises(DataError, match="lists the local file"):
+    with pytest.raises(DataError, match=r"private.parquet.*is in no bucket"):
         steps.convert(url, out)
     store.delete([file.url for file in store.walk(url)])
 

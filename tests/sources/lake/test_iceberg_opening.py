@@ -21,7 +21,7 @@ from support.iceberg_tables import (
     new_table,
     position_deletes,
 )
-from support.jobs import columns, manifest_of
+from support.jobs import columns, manifest_of, parquet
 from support.stores import bucket, free_port
 from tfshard.errors import DataError, NotFoundError, StorageError, TfshardError, UsageError
 from tfshard.extras import MissingExtraError
@@ -244,3 +244,30 @@ def test_a_table_in_a_bucket_is_read_with_the_storage_options(table, read, kind)
             store.write_bytes(f"{remote.url}/sales/{path.relative_to(folder)}", path.read_bytes())
         shutil.rmtree(folder)
         assert read(f"{remote.url}/sales", storage_options=remote.options) == {"id": [2, 3]}
+
+
+def test_a_remote_table_may_not_list_a_local_file(table, read, tmp_path):
+    table.add_files([str(parquet(tmp_path / "private.parquet", {"id": [9]}))])
+    store, folder, url = Store(), folder_of(table), f"memory://{tmp_path.name}/t"
+    assert read(folder) == {"id": [1, 2, 3, 9]}
+    for path in filter(lambda path: path.is_file(), folder.rglob("*")):
+        store.write_bytes(f"{url}/{path.relative_to(folder)}", path.read_bytes())
+    with pytest.raises(DataError, match=r"private.parquet.*is in no bucket"):
+        read(url)
+    store.delete([file.url for file in store.walk(url)])
+
+
+@pytest.mark.parametrize(
+    "harm",
+    [
+        lambda metadata: metadata["snapshots"][-1].update({"timestamp-ms": 10**17}),
+        lambda metadata: metadata["partition-specs"][0]["fields"].append(
+            {"source-id": 1, "field-id": 1000, "name": "id", "transform": "identity"}
+        ),
+    ],
+    ids=["time", "spec"],
+)
+def test_metadata_that_cannot_be_true_is_an_error_of_the_table(table, read, harm):
+    edit_metadata(table, harm)
+    with pytest.raises(DataError, match="Check the table"):
+        read(folder_of(table))

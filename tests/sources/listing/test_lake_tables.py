@@ -2,15 +2,19 @@
 
 import os
 from pathlib import Path
+from uuid import UUID
 
+import deltalake
 import pytest
 
+import tfshard
 from support import steps
-from support.delta_tables import converted_ids, converted_rows, days
+from support.delta_tables import converted_ids, converted_rows, days, write
 from support.jobs import manifest_of, parquet, text_file
 from support.stores import bucket
-from tfshard.errors import DataError, NotFoundError, UsageError
+from tfshard.errors import ChangedError, DataError, NotFoundError, UsageError
 from tfshard.job import listing_tasks
+from tfshard.sources.lake import finding
 from tfshard.sources.listing import lake_tables
 from tfshard.sources.listing.inputs import list_inputs
 from tfshard.storage import Store
@@ -142,6 +146,52 @@ def test_files_that_are_given_twice_get_a_warning():
     os.symlink("lake/t", "link")
     assert ids_of(["lake/t", "link/day=1"]) == sorted([*LIVE, 10, 12])
     assert "its rows are read twice" in warnings()
+
+
+def test_a_dataset_that_was_made_into_a_table_is_read_through_its_log():
+    steps.convert("lake/t", "shards", to="parquet")
+    ids_of("shards")
+    deltalake.convert_to_deltalake("shards")
+    steps.convert("shards", "out", append=True)
+    assert converted_ids("out") == LIVE
+    deltalake.DeltaTable("shards").delete("id = 10")
+    with pytest.raises(ChangedError, match="this version does not have"):
+        steps.convert("shards", "out", append=True)
+    assert ids_of("shards") == LIVE[1:]
+    assert ids_of("shards", format="parquet") == LIVE
+
+
+def test_embedded_paths_start_at_the_tables_folder_and_a_schema_file_applies():
+    write("lake/u", {"id": [1, 2], "day": [1, 2], "file": ["../x"] * 2}, partition_by=["day"])
+    Path("lake/x").write_bytes(b"bytes")
+    features = "- {name: id}\n- {name: n, source: day, type: int32}\n- {name: file}\n"
+    schema = text_file(Path("s.yaml"), f"features:\n{features}")
+    steps.convert("lake/u", "out", embed=["file"], schema=schema, where="day = 2")
+    assert converted_rows("out") == [{"id": 2, "n": 2, "file": b"bytes"}]
+
+
+def test_opening_a_table_as_a_dataset_points_to_convert():
+    text_file(Path("ice/metadata/v1.metadata.json"), "{}")
+    for path, kind in ("lake/t", "Delta"), ("ice", "Iceberg"):
+        with pytest.raises(NotFoundError, match=rf"this {kind} table .* tfshard convert"):
+            tfshard.open(path)
+
+
+@pytest.mark.parametrize(
+    ("folder", "name", "warns"),
+    [("", UUID(int=1), True), ("", "plain", False), ("day=", UUID(int=1), False)],
+)
+def test_files_past_the_search_in_a_bucket_get_a_warning_if_they_may_be_a_tables(
+    tmp_path, monkeypatch, folder, name, warns
+):
+    monkeypatch.setattr(finding, "MOST_REMOTE_FOLDERS", 3)
+    store, found = Store(), []
+    urls = [f"memory://{tmp_path.name}/{folder}{n}/{name}.parquet" for n in range(6)]
+    for url in urls:
+        store.write_bytes(url, b"x")
+    assert len(list(list_inputs(store, urls, None, None, found))) == 6
+    store.delete(urls)
+    assert ["ended after 3 folders" in each for each in found] == [True] * warns
 
 
 @pytest.mark.full

@@ -9,11 +9,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from tfshard import storage
 from tfshard.errors import ChangedError, ConflictError, TfshardError, quoted
+from tfshard.format.lake_logs import DELTA, ICEBERG
 from tfshard.format.manifest import Snapshot
 from tfshard.format.names import is_named_as_our_shard
 from tfshard.sources.detection import format_by_any_name
 from tfshard.sources.input_file import Identity, InputFile
-from tfshard.sources.lake.finding import DELTA, ICEBERG, TableAddress, is_beside_data
+from tfshard.sources.lake.finding import TableAddress, is_beside_data
 from tfshard.sources.lake.identities import LAKE, path_in, prefix_of, version_of
 from tfshard.sources.lake.opening import open_table
 from tfshard.sources.lake.table import LoggedFile
@@ -107,7 +108,7 @@ class _HeldTable:
         table = open_table(self._address, version, store)
         held, folder = dict(self._versions), storage.real_url(table.folder)
         for url in sorted(url for namesakes in self._plain.values() for url in namesakes):
-            if (path := storage.relative(url, folder)) and not is_beside_data(path):
+            if (path := storage.relative(url, folder)) and _is_place_of_data(path):
                 held[path] = (*held.get(path, ()), "")
         for file in table.live_files(None) if snapshot.version else ():
             path = path_in(table, file)
@@ -150,7 +151,7 @@ def _check_outside(url: str, folders: Iterable[str], refuse: Refuse) -> None:
     """Refuses a file that is read without the log of a table that the dataset has read with it."""
     for folder in folders:
         path = storage.relative(url, folder)
-        if path and not is_beside_data(path) and _may_be_table_data(url):
+        if path and _is_place_of_data(path) and _may_be_table_data(url):
             fact = (
                 f"{display_url(url)} lies in the table {display_url(folder)}, whose rows the "
                 "dataset has read through its log."
@@ -166,7 +167,12 @@ def _may_be_table_data(url: str) -> bool:
     name = storage.basename(url)
     is_file = url.startswith("/") or bool(scheme(url))
     is_named_so = "." not in name or format_by_any_name(url) == DATA_FORMAT
-    return is_file and is_named_so and not is_named_as_our_shard(url)
+    return is_file and is_named_so
+
+
+def _is_place_of_data(path: str) -> bool:
+    # Shards in a subfolder are a dataset of their own. Those at the top were made into the table.
+    return not (is_beside_data(path) or ("/" in path and is_named_as_our_shard(path)))
 
 
 def _shown(path: str) -> str:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from tfshard.errors import DataError
 from tfshard.schemas.conform import batch_of
 from tfshard.sources.batch_parts import LaterPart, as_part
-from tfshard.sources.lake.table import Deletes
+from tfshard.sources.lake.table import CHECK_TABLE, Deletes
 from tfshard.sources.packed_inputs import compress, decompress
 from tfshard.sources.parquet.row_groups import RowGroupRange
 from tfshard.sources.source import Partition, RowOrigin, Rows
@@ -72,7 +72,7 @@ def share_out(
     if is_whole and sum(share.count for share in shares) < len(positions):
         raise DataError(
             f"{display_url(cuts[0].file.url)}: its table deletes rows that it does not have, so "
-            "one of them is damaged. Check the table with its own tools."
+            f"one of them is damaged. {CHECK_TABLE}"
         )
     return shares
 

@@ -16,17 +16,17 @@ import pyarrow.compute as pc
 from tfshard import storage
 from tfshard.errors import DataError, printable
 from tfshard.extras import require
+from tfshard.format.lake_logs import DELTA
 from tfshard.format.manifest import Snapshot
-from tfshard.sources.lake.delta_log import CHECK_TABLE, DeltaLog
+from tfshard.sources.lake.delta_log import DeltaLog
 from tfshard.sources.lake.delta_ranges import partition_ranges, statistics_ranges
 from tfshard.sources.lake.delta_schema import arrow_schema, stored_name, was_widened
 from tfshard.sources.lake.delta_vectors import DeletionVector
-from tfshard.sources.lake.finding import DELTA
-from tfshard.sources.lake.table import LakeTable, LiveFile
+from tfshard.sources.lake.table import CHECK_TABLE, LakeTable, LiveFile, checked_url
 from tfshard.sources.where.conditions import Condition
 from tfshard.sources.where.pruning import ValueRanges, may_match
 from tfshard.storage import Store
-from tfshard.storage.urls import display_url, scheme
+from tfshard.storage.urls import display_url
 
 _READER_VERSION = 3
 # Having the variant feature is harmless. A column of that type is refused by itself.
@@ -137,14 +137,7 @@ class _DeltaTable(LakeTable):
     def _url_of(self, path: str) -> str:
         """Resolves a path of the log, which is a relative or an absolute URI."""
         path = re.sub(r"^file:/(?!/)", "/", unquote(path))  # Hadoop writes one slash
-        url = storage.resolve(self._url, path)
-        # Whoever can write to a bucket must not get a job to read its workers' disks.
-        if storage.is_local(url) and not storage.is_local(self._url):
-            raise DataError(
-                f"{display_url(self._url)}: its log lists the local file {display_url(url)}, which "
-                f"a table in {scheme(self._url)}:// may not do. {CHECK_TABLE}"
-            )
-        return url
+        return checked_url(storage.resolve(self._url, path), self._url)
 
 
 def _check_protocol(protocol: Any, url: str) -> None:

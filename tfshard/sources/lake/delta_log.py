@@ -19,7 +19,8 @@ import pyarrow.parquet as pq
 
 from tfshard import storage
 from tfshard.errors import DataError, NotFoundError, UsageError
-from tfshard.sources.lake.finding import DELTA_LOG
+from tfshard.format.lake_logs import DELTA_LOG
+from tfshard.sources.lake.table import CHECK_TABLE
 from tfshard.storage import Store
 from tfshard.storage.threads import map_concurrently
 from tfshard.storage.urls import display_url
@@ -32,7 +33,6 @@ _CHECKPOINT = re.compile(
 _SIDECARS = "_sidecars"
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _COPY_BYTES = 8 << 20
-CHECK_TABLE = "Check the table with its own tools."
 
 
 class DeltaLog:
@@ -128,7 +128,7 @@ class DeltaLog:
         for line in filter(bytes.strip, self._store.read_bytes(url).split(b"\n")):
             try:
                 action = json.loads(line)
-            except ValueError:
+            except (ValueError, RecursionError):
                 action = None
             if not isinstance(action, dict):
                 raise _damage_error(url)

@@ -18,8 +18,7 @@ from numpy.typing import NDArray
 
 from tfshard.errors import DataError, NotFoundError
 from tfshard.extras import require
-from tfshard.sources.lake.delta_log import CHECK_TABLE
-from tfshard.sources.lake.table import Deletes
+from tfshard.sources.lake.table import CHECK_TABLE, Deletes
 from tfshard.storage import Store
 from tfshard.storage.urls import display_url
 
@@ -57,6 +56,8 @@ class DeletionVector(Deletes):
                 stored = url_of(text) if kind == "p" else _decoded(text)[:size]
         except ValueError:
             raise _damage_error(data_url) from None
+        if min(offset or 0, size) < 0:
+            raise _damage_error(data_url)
         digest = hashlib.sha256(f"{kind}{text}@{offset}".encode()).hexdigest()[:24]
         # A file of bitmaps starts with one byte, for its format's version.
         return cls(data_url, stored, offset or 1, size, described["cardinality"], digest)
@@ -82,7 +83,7 @@ class DeletionVector(Deletes):
         """Returns the bitmap, which its file keeps between a length and a checksum."""
         try:
             with store.open(url) as file:
-                framed = bytes(file.read(self.offset, self.offset + max(self.size, 0) + 8))
+                framed = bytes(file.read(self.offset, self.offset + self.size + 8))
         except NotFoundError:
             raise NotFoundError(
                 f"{display_url(url)}: its table lists this deletion vector, but it is gone. A "

@@ -1,22 +1,21 @@
 """Tells which paths are Delta or Iceberg tables, or lie inside one. It needs neither library."""
 
-import re
-from contextlib import suppress
 from typing import NamedTuple
 
 from tfshard import storage
-from tfshard.errors import StorageError
+from tfshard.format.lake_logs import (
+    ICEBERG,
+    ICEBERG_ENDINGS,
+    ICEBERG_LOG,
+    format_of_table,
+    is_named_as_iceberg_version,
+)
 from tfshard.storage import FileInfo, Store
 from tfshard.storage.urls import scheme
 
-DELTA, ICEBERG = "delta", "iceberg"  # as in Snapshot.format
-DELTA_LOG = "_delta_log"
-ICEBERG_LOG = "metadata"
-ICEBERG_ENDINGS = (".metadata.json", ".metadata.json.gz")
 UNLISTABLE = ("http", "https")
 MOST_REMOTE_FOLDERS = 100  # each costs two requests, one after the other
 
-_ICEBERG_VERSION = re.compile(r"(v\d+|\d+-[\da-f-]{36})(\.gz)?\.metadata\.json(\.gz)?")
 _HEAD_BYTES = 4096
 
 
@@ -44,10 +43,6 @@ def is_beside_data(below: str) -> bool:
     return top == ICEBERG_LOG or (top.startswith(("_", ".")) and "=" not in top)
 
 
-def is_named_as_iceberg_version(url: str) -> bool:
-    return _ICEBERG_VERSION.fullmatch(storage.basename(url)) is not None
-
-
 def is_iceberg_metadata(store: Store, file: FileInfo) -> bool:
     """Whether a file describes an Iceberg table. Other JSON files have such endings too."""
     if not storage.basename(file.url).endswith(ICEBERG_ENDINGS):
@@ -57,17 +52,6 @@ def is_iceberg_metadata(store: Store, file: FileInfo) -> bool:
     with store.open(file) as opened:
         head = bytes(opened.read(0, _HEAD_BYTES))
     return b'"location"' in head and (b'"format-version"' in head or b'"table-uuid"' in head)
-
-
-def format_of_table(store: Store, folder: str) -> str | None:
-    """Returns the format of the table that a folder is, if any. One with both logs is Delta."""
-    with suppress(StorageError):  # a folder above the inputs need not be readable
-        if store.is_folder(storage.join(folder, DELTA_LOG)):
-            return DELTA
-        log = storage.join(folder, ICEBERG_LOG)
-        if store.is_folder(log) and any(map(is_named_as_iceberg_version, store.names(log)[0])):
-            return ICEBERG
-    return None
 
 
 class TableFinder:

@@ -15,10 +15,13 @@ def open_iceberg(url: str, as_of: int | datetime | None, store: Store) -> LakeTa
     """
     require("pyiceberg", "iceberg")
     from tfshard.sources.lake.iceberg_metadata import load_from_store
-    from tfshard.sources.lake.iceberg_table import IcebergTable
+    from tfshard.sources.lake.iceberg_table import IcebergTable, explaining_contradictions
 
-    if scheme(url) != "iceberg":
-        return IcebergTable(load_from_store(url, store), as_of, store)
-    from tfshard.sources.lake.iceberg_catalog import load_from_catalog
+    if scheme(url) == "iceberg":
+        from tfshard.sources.lake.iceberg_catalog import load_from_catalog
 
-    return IcebergTable(load_from_catalog(url), as_of, store)
+        table = load_from_catalog(url)
+    else:
+        table = load_from_store(url, store)
+    with explaining_contradictions(url):
+        return IcebergTable(table, as_of, store)

@@ -99,7 +99,7 @@ def _may_name(parquet: pq.ParquetFile, group: int, path: bytes) -> bool:
 
 def _vector_positions(file: File, place: range) -> NDArray[np.int64]:
     """Reads a deletion vector: its length, a magic number, a Roaring bitmap and a checksum."""
-    blob = bytes(file.read(place.start, place.stop))
+    blob = bytes(file.read(place.start, place.stop)) if 0 <= place.start < place.stop else b""
     length, checked, checksum = blob[:4], blob[4:-4], blob[-4:]
     if (
         not checked.startswith(_VECTOR_MAGIC)

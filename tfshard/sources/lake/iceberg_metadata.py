@@ -11,13 +11,13 @@ from pyiceberg.table.metadata import TableMetadata, TableMetadataUtil
 
 from tfshard import storage
 from tfshard.errors import DataError, NotFoundError, quoted
+from tfshard.format.lake_logs import ICEBERG_ENDINGS, ICEBERG_LOG
+from tfshard.sources.lake.table import checked_url
 from tfshard.storage import Store
 from tfshard.storage.urls import display_url
 
-_LOG = "metadata"
 _HINT = "version-hint.text"
 _VERSION = re.compile(r"(?:v(\d+)|(\d+)-[\da-f-]{36})(?:\.gz)?\.metadata\.json(?:\.gz)?")
-_ENDINGS = (".metadata.json", ".metadata.json.gz")
 _MOST_RIVALS_READ = 8
 _NAME_ONE = "Give the current *.metadata.json file, or iceberg://CATALOG/NAMESPACE.TABLE."
 
@@ -34,12 +34,13 @@ class LoadedTable:
         """Returns where a file is. A copied table still logs the paths of its first place."""
         path = _respelt(logged_path)
         below = storage.relative(path, _respelt(self.metadata.location))
-        return storage.join(self.folder, below) if below else storage.normalize(path)
+        url = storage.join(self.folder, below) if below else storage.normalize(path)
+        return checked_url(url, self.folder)
 
 
 def load_from_store(url: str, store: Store) -> LoadedTable:
     """Loads the table that a folder holds, or that a metadata file describes."""
-    if storage.basename(url).endswith(_ENDINGS) and not store.is_folder(url):
+    if storage.basename(url).endswith(ICEBERG_ENDINGS) and not store.is_folder(url):
         metadata = _read_metadata(url, store)
         folder = _folder_around(url, metadata)
     else:
@@ -63,9 +64,9 @@ def _folder_around(url: str, metadata: TableMetadata) -> str:
     log, own_log = storage.parent(url), metadata.properties.get("write.metadata.path")
     if own_log and logged_folder(own_log) == logged_folder(log):
         return logged_folder(metadata.location)
-    if storage.basename(log) == _LOG:
+    if storage.basename(log) == ICEBERG_LOG:
         return storage.parent(log)
-    if logged_folder(storage.join(metadata.location, _LOG)) == logged_folder(log):
+    if logged_folder(storage.join(metadata.location, ICEBERG_LOG)) == logged_folder(log):
         return logged_folder(metadata.location)  # that folder is a link
     raise DataError(
         f"{display_url(url)}: it describes the Iceberg table at {display_url(metadata.location)}, "
@@ -104,7 +105,7 @@ def unsupported_error(url: str, error: Exception) -> DataError | None:
 
 def _current_metadata(folder: str, store: Store) -> TableMetadata:
     """Reads the metadata that the version hint names, or else the one of the highest number."""
-    log = storage.join(folder, _LOG)
+    log = storage.join(folder, ICEBERG_LOG)
     names = store.names(log)[0] if store.is_folder(log) else []
     numbers = {name: int(m[1] or m[2]) for name in names if (m := _VERSION.fullmatch(name))}
     if not numbers:

@@ -1,6 +1,8 @@
 """One snapshot of an Iceberg table: which one it is, its columns and its live files."""
 
+import struct
 from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from itertools import chain, compress, islice
 from operator import itemgetter
@@ -25,7 +27,7 @@ from tfshard.sources.lake.iceberg_manifests import (
 from tfshard.sources.lake.iceberg_metadata import LoadedTable
 from tfshard.sources.lake.iceberg_pruning import Pruner
 from tfshard.sources.lake.iceberg_types import arrow_schema, arrow_values
-from tfshard.sources.lake.table import LakeTable, LiveFile
+from tfshard.sources.lake.table import CHECK_TABLE, LakeTable, LiveFile
 from tfshard.sources.where.conditions import Condition
 from tfshard.storage import Store
 from tfshard.storage.urls import display_url
@@ -63,10 +65,15 @@ class IcebergTable(LakeTable):
         return self._table.folder
 
     def live_files(self, where: Condition | None) -> Iterator[LiveFile]:
-        if self._chosen is None:
-            return
+        if self._chosen:
+            with explaining_contradictions(self._table.name):
+                yield from self._files_of(self._chosen, where)
+
+    def _files_of(
+        self, snapshot: snapshots.Snapshot, where: Condition | None
+    ) -> Iterator[LiveFile]:
         table, store, pruner = self._table, self._store, None
-        manifests = manifests_of(self._chosen, table, store)
+        manifests = manifests_of(snapshot, table, store)
         if where is not None:
             pruner = Pruner(where, self._schema, self.schema, self._specs)
             manifests = list(filter(pruner.may_be_in_manifest, manifests))
@@ -102,6 +109,18 @@ class IcebergTable(LakeTable):
                 and (name := names.get(field.source_id)) is not None
             }
         return self._constants[partition]
+
+
+@contextmanager
+def explaining_contradictions(url: str) -> Iterator[None]:
+    """Reports a log whose files each parse, but do not fit together, as when a spec is missing."""
+    try:
+        yield
+    except (LookupError, OverflowError, struct.error, pa.ArrowInvalid, pa.ArrowTypeError) as error:
+        raise DataError(
+            f"{display_url(url)}: this Iceberg table's metadata does not fit its manifests or has "
+            f"an impossible value ({type(error).__name__}). {CHECK_TABLE}"
+        ) from None
 
 
 def _name_mapping(metadata: TableMetadata, name: str) -> NameMapping | None:

@@ -30,7 +30,7 @@ def version_of(file: LiveFile) -> str:
 
 def as_input(table: LakeTable, file: LiveFile | None, opened_as: str) -> InputFile:
     """Returns a live file as an input. For None, it is a placeholder that has only the columns."""
-    snapshot, detail = table.snapshot, LoggedFile(table.schema, file, opened_as)
+    snapshot, detail = table.snapshot, LoggedFile(table.schema, file, opened_as, table.folder)
     if file is None:
         found, alias = FileInfo(snapshot.table, 0, ""), (prefix_of(snapshot), "")
     else:

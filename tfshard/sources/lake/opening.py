@@ -2,7 +2,8 @@
 
 from datetime import datetime
 
-from tfshard.sources.lake.finding import DELTA, TableAddress
+from tfshard.format.lake_logs import DELTA
+from tfshard.sources.lake.finding import TableAddress
 from tfshard.sources.lake.table import LakeTable
 from tfshard.storage import Store
 

@@ -54,6 +54,7 @@ class _TablePart:
     groups: RowGroupRange | None = None  # None: it stands for a table without files
     constants: Mapping[str, pa.Scalar] = field(default_factory=dict)
     deleted: DeletedRows | None = None  # set even if only the file's other partitions have some
+    folder: str = ""  # the table's
 
 
 class LakeSource(Source[_TablePart, DeclaredColumns, None]):
@@ -64,6 +65,10 @@ class LakeSource(Source[_TablePart, DeclaredColumns, None]):
 
     def decodes_quickly(self, columns: pa.Schema) -> bool:
         return PARQUET.decodes_quickly(columns)
+
+    def folder_of(self, partition: Partition[_TablePart]) -> str:
+        # Which subfolder a row is in is the table's own business, and changes with a rewrite.
+        return partition.detail.folder
 
     def partitions(self, file: FileInfo, options: ReadOptions) -> Iterator[Partition[_TablePart]]:
         raise NotImplementedError("a table's file is cut with its log entry, by partition_all")
@@ -81,7 +86,8 @@ class LakeSource(Source[_TablePart, DeclaredColumns, None]):
             if logged.file is None:
                 partitions.append(Partition(each.file, 0, 0, 0, _TablePart(table)))
             else:
-                partitions += cutter.cut(_as_logged(found, logged.file), logged.file, table)
+                file = _as_logged(found, logged.file)
+                partitions += cutter.cut(file, logged.file, table, logged.folder)
         # The engine reopens the files of a segment that has rows, and a placeholder is no file.
         # Beside rows, its columns would not count either.
         if any(partition.detail.rows for partition in partitions):
@@ -150,7 +156,7 @@ class _FileCutter:
         self._stored_where: Condition | None = None
 
     def cut(
-        self, file: FileInfo, live: LiveFile, table: _TableColumns
+        self, file: FileInfo, live: LiveFile, table: _TableColumns, folder: str
     ) -> Iterator[Partition[_TablePart]]:
         with _naming(file):
             cuts = self._row_groups(file, live, table)
@@ -162,7 +168,7 @@ class _FileCutter:
             deleted = share_out(live.deletes, cuts, self._options.store)
         for cut, own in zip(cuts, deleted, strict=True):
             rows = cut.detail.rows - (own.count if own else 0)
-            part = _TablePart(table, rows, cut.detail, live.constants, own)
+            part = _TablePart(table, rows, cut.detail, live.constants, own, folder)
             yield Partition(file, cut.start, cut.stop, cut.size, part)
 
     def _row_groups(

@@ -8,14 +8,19 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from tfshard import storage
+from tfshard.errors import DataError, quoted
 from tfshard.format.manifest import Snapshot
 from tfshard.sources.where.conditions import Condition
 from tfshard.storage import Store
+from tfshard.storage.urls import display_url
 
 # In the metadata of a table's field, at any depth, these say where files keep it. The id decides
 # if the field and the file both have ids. Otherwise the stored names do, or else its own name.
 FIELD_ID = b"PARQUET:field_id"
 STORED_NAMES = b"tfshard.stored_names"  # a JSON list
+CHECK_TABLE = "Check the table with its own tools."
+_OBJECT_STORES = {"abfs", "abfss", "adl", "az", "gcs", "gs", "hdfs", "oss", "s3", "s3a"}
 
 
 class Deletes(ABC):
@@ -49,6 +54,7 @@ class LoggedFile:
     schema: pa.Schema
     file: LiveFile | None  # None stands for a table without live files, which still has columns
     opened_as: str = ""  # the URL under which the table can be opened again
+    folder: str = ""  # the table's
 
 
 class LakeTable(ABC):
@@ -65,3 +71,17 @@ class LakeTable(ABC):
     @abstractmethod
     def live_files(self, where: Condition | None) -> Iterator[LiveFile]:
         """Streams the files in a fixed order. It may leave out those that fail a bound `where`."""
+
+
+def checked_url(url: str, table: str) -> str:
+    """Returns the URL of a file that a table's log lists, or raises if the log may not list it."""
+    protocol, own = url.partition("://")[0], table.partition("://")[0]
+    # Whoever can write to a bucket must not get a job to read its workers' disks or web servers.
+    is_allowed = storage.is_local(table) or protocol == own or protocol in _OBJECT_STORES
+    if not is_allowed or "\0" in url:
+        problem = "is no path" if is_allowed else "is in no bucket, although the table is"
+        raise DataError(
+            f"{display_url(table)}: its log lists {quoted(storage.redact(url), 200)}, which "
+            f"{problem}. {CHECK_TABLE}"
+        )
+    return url

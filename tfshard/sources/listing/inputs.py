@@ -23,6 +23,7 @@ from tfshard.sources.listing.lake_tables import TableLister, TableRequest, sugge
 from tfshard.sources.listing.notes import FolderNotes, ListingNotes
 from tfshard.sources.listing.own_output import OutputSkipper, OwnOutput, SkippedFiles
 from tfshard.sources.listing.split_names import SplitNameCheck
+from tfshard.sources.listing.table_logs import DATA_FORMAT
 from tfshard.sources.listing.walking import Branch, Walk, first_branch, share_out
 from tfshard.sources.registered import source_named
 from tfshard.storage import FileInfo, Store
@@ -163,7 +164,9 @@ class InputLister:
         store, output = self._store, self._output
         skipper = OutputSkipper(store, output, path, root)
         self.notes.folders.append(notes := FolderNotes(root, skipper.skipped))
-        if path == root and (manifest := read_manifest(store, path)):
+        manifest = read_manifest(store, path) if path == root else None
+        # A dataset of Parquet files can be made into a table in place. Its log then decides.
+        if manifest and not (manifest.format == DATA_FORMAT and self._tables.is_table(path)):
             self._may_have_links = True
             yield from _dataset_shards(store, path, manifest, notes.warnings)
             return

@@ -9,6 +9,7 @@ from functools import cached_property
 from tfshard import storage
 from tfshard.amounts import counted
 from tfshard.errors import NotFoundError, UsageError, quoted
+from tfshard.format import lake_logs
 from tfshard.format.names import is_named_as_our_shard
 from tfshard.sources.detection import format_by_any_name, format_by_content
 from tfshard.sources.input_file import InputFile
@@ -99,14 +100,14 @@ class TableLister:
 
     def of_catalog(self, path: str) -> Iterator[InputFile]:
         if self._format:
-            raise _format_error(path, finding.ICEBERG)
-        return self._whole(TableAddress(finding.ICEBERG, path))
+            raise _format_error(path, lake_logs.ICEBERG)
+        return self._whole(TableAddress(lake_logs.ICEBERG, path))
 
     def of_metadata(self, file: FileInfo) -> Iterator[InputFile] | None:
         if self._format or not finding.is_iceberg_metadata(self._store, file):
             return None
         url = storage.real_url(file.url) if storage.is_local(file.url) else file.url
-        return self._whole(TableAddress(finding.ICEBERG, url))
+        return self._whole(TableAddress(lake_logs.ICEBERG, url))
 
     def of_file(self, named: InputFile) -> Iterator[InputFile] | None:
         """Gives a named file as its table has it, or nothing if it is not live."""
@@ -121,6 +122,10 @@ class TableLister:
             return iter(())
         table.has_named_live_file = True
         return table.inputs_at([found.below])
+
+    def is_table(self, folder: str) -> bool:
+        """Whether a folder is a table, and no --format says to read it otherwise."""
+        return not self._format and self._finder.at(folder) is not None
 
     def of_table_folder(self, folder: str) -> Iterator[InputFile] | None:
         if self._format == DATA_FORMAT or not (address := self._finder.at(folder)):

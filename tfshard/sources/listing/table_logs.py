@@ -4,10 +4,12 @@ A Hudi table is refused, and so is a folder that holds tables. Files that are re
 with --format, or through a link or wildcard above it, get a warning.
 """
 
+import re
 from contextlib import suppress
 
 from tfshard import storage
 from tfshard.errors import DataError, StorageError
+from tfshard.format import lake_logs
 from tfshard.sources.input_file import InputFile
 from tfshard.sources.lake import finding
 from tfshard.sources.registered import source_named
@@ -17,7 +19,8 @@ from tfshard.storage.urls import display_url, scheme
 DATA_FORMAT = "parquet"  # of the files of the tables that are read
 _HUDI_LOG = ".hoodie"
 _HUDI = "hudi"
-_KINDS = {finding.DELTA: "a Delta", finding.ICEBERG: "an Iceberg", _HUDI: "a Hudi"}
+_UUID = re.compile(r"[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}")  # tables name their files with one
+_KINDS = {lake_logs.DELTA: "a Delta", lake_logs.ICEBERG: "an Iceberg", _HUDI: "a Hudi"}
 
 
 def refuse_log_folder(url: str, root: str) -> None:
@@ -28,16 +31,16 @@ def refuse_log_folder(url: str, root: str) -> None:
             f"{display_url(table)}: this is a Hudi table, whose folder may hold deleted rows. "
             "Export it, or pass its current files by name."
         )
-    if name == finding.DELTA_LOG and table != root:
-        raise _inner_table_error(table, finding.DELTA)
+    if name == lake_logs.DELTA_LOG and table != root:
+        raise _inner_table_error(table, lake_logs.DELTA)
 
 
 def refuse_iceberg_log(url: str, root: str | None) -> None:
     """Raises if a file is the log of an Iceberg table other than `root`."""
-    if url.endswith(finding.ICEBERG_ENDINGS) and finding.is_named_as_iceberg_version(url):
+    if url.endswith(lake_logs.ICEBERG_ENDINGS) and lake_logs.is_named_as_iceberg_version(url):
         log = storage.parent(url)
-        if storage.basename(log) == finding.ICEBERG_LOG and storage.parent(log) != root:
-            raise _inner_table_error(storage.parent(log), finding.ICEBERG)
+        if storage.basename(log) == lake_logs.ICEBERG_LOG and storage.parent(log) != root:
+            raise _inner_table_error(storage.parent(log), lake_logs.ICEBERG)
 
 
 def _inner_table_error(folder: str, format: str) -> DataError:
@@ -79,12 +82,19 @@ class TableLogCheck:
         search = _LogSearch(store)
         for url in filter(None, [self._first_file, *self._later_files]):
             search.search_above(storage.real_url(url) if storage.is_local(url) else url)
-        return [
+        warnings = [
             f"{display_url(folder)} is {_KINDS[format]} table, and its files are read without its "
             "log. Any that the table has deleted or replaced bring old rows back. To be sure, "
             + ("export the table." if format == _HUDI else "give its folder, without --format.")
             for folder, format in search.tables.items()
         ]
+        if search.unsearched_file:
+            warnings.append(
+                f"the search for a table's log ended after {finding.MOST_REMOTE_FOLDERS} folders, "
+                f"before that of {display_url(search.unsearched_file)}. If it lies in a Delta or "
+                "Iceberg table, deleted rows may come back, so give the table's folder instead."
+            )
+        return warnings
 
 
 class _LogSearch:
@@ -92,14 +102,19 @@ class _LogSearch:
         self._store = store
         self._searched: set[str] = set()
         self.tables: dict[str, str] = {}  # the format of the table in each folder
+        self.unsearched_file: str | None = None  # the first that is named as a table's files are
 
     def search_above(self, url: str) -> None:
-        if len(self._searched) >= finding.MOST_REMOTE_FOLDERS and not storage.is_local(url):
+        is_spent = len(self._searched) >= finding.MOST_REMOTE_FOLDERS and not storage.is_local(url)
+        if is_spent and (self.unsearched_file or not _UUID.search(storage.basename(url))):
             return
-        is_first = not self._searched
+        file, is_first = url, not self._searched
         while (folder := storage.parent(url)) != url and folder not in self._searched:
             # There may be thousands of key=value folders, and they lie below a table's log.
             if is_first or "=" not in storage.basename(folder):
+                if is_spent:
+                    self.unsearched_file = file
+                    return
                 self._searched.add(folder)
                 if format := self._format_of_table(folder):
                     self.tables[folder] = format
@@ -109,4 +124,4 @@ class _LogSearch:
         with suppress(StorageError):  # a folder above the inputs need not be readable
             if self._store.is_folder(storage.join(folder, _HUDI_LOG)):
                 return _HUDI
-        return finding.format_of_table(self._store, folder)
+        return lake_logs.format_of_table(self._store, folder)

@@ -9,8 +9,8 @@ from typing import Any
 
 from tfshard import storage
 from tfshard.codec.local_paths import stat_paths
+from tfshard.format.lake_logs import DELTA_LOG
 from tfshard.format.names import OUR_FOLDERS
-from tfshard.sources.lake.finding import DELTA_LOG
 from tfshard.sources.listing.table_logs import refuse_log_folder
 from tfshard.storage import FileInfo, Store, globbing, local
 from tfshard.storage.globbing import GlobFolder, MatchedFolder
