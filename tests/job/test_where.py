@@ -166,6 +166,15 @@ def test_the_files_of_other_rows_are_not_embedded(tmp_path, options):
     assert columns(tmp_path / "out") == {"id": kept, "file": [b"file %d" % id for id in kept]}
 
 
+def test_numbers_that_are_read_as_text_get_advice_that_keeps_their_order(tmp_path):
+    path = written(tmp_path, "csv", pa.table({"n": ["3", "10", "x"]}))
+    with pytest.raises(UsageError, match=r"as text, '10' is less than '9'.* with --schema"):
+        steps.convert(path, tmp_path / "out", where="n > 4")
+    schema = text_file(tmp_path / "s.yaml", "features:\n- {name: n, type: int64}\n")
+    steps.convert(path, tmp_path / "out", where="n > 4", schema=schema, max_bad_rows=1)
+    assert columns(tmp_path / "out") == {"n": [10]}
+
+
 def test_a_bad_value_counts_only_if_its_row_may_match(tmp_path):
     schema = text_file(
         tmp_path / "s.yaml", "features:\n- {name: a, type: int64}\n- {name: b, type: int64}\n"

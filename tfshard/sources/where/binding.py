@@ -1,6 +1,7 @@
 """Fits a parsed condition to a schema: checks its columns, and gives its values their types."""
 
 from collections.abc import Collection
+from decimal import Decimal
 from difflib import get_close_matches
 
 import pyarrow as pa
@@ -91,7 +92,19 @@ def _bound(condition: Condition, fields: dict[str, pa.Field], owner: str) -> Con
             return _bound_list(condition, field)
         return _bound_comparison(condition, field)
     except UnfitValueError as error:
-        raise UsageError(f"{place} {error}") from None
+        raise UsageError(f"{place} {error}{_order_warning(condition, field)}") from None
+
+
+def _order_warning(test: Comparison | IsIn, field: pa.Field) -> str:
+    """Returns what to know before a number is put in quotes, which may lose rows unnoticed."""
+    if isinstance(test, IsIn) or test.operator in ("=", "<>"):
+        return ""
+    if kind_of(field.type) is not ValueKind.TEXT or not isinstance(test.value, int | Decimal):
+        return ""
+    return (
+        " But as text, '10' is less than '9'. To compare numbers, give a CSV's column their type "
+        "with --schema, or filter with --transform."
+    )
 
 
 def _bound_list(test: IsIn, field: pa.Field) -> Condition:
