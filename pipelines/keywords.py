@@ -44,7 +44,7 @@ class ConvertKeywords(IndexKeywords, total=False):
     """The kind of record. Default: example."""
     format: str | None
     """The inputs' format, where it cannot be told."""
-    where: str | None
+    where: str | Sequence[str] | None
     """Read only the rows that meet this, in SQL."""
     zip: StrPath | Sequence[StrPath] | None
     """Set this table beside the input, row by row."""

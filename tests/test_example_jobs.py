@@ -61,6 +61,7 @@ def two_nights(database, output):
     for day in ("2026-01-30", "2026-01-31"):
         summary = run("query.yaml", database=database, day=day, output=output)
     assert summary["warnings"] == []
+    assert run("query.yaml", database=database, day=day, output=output)["status"] == "unchanged"
     found = columns(output)
     assert (found["id"], found["country"]) == ([2, 3, 4], ["DE", "FR", "DE"])
     return found

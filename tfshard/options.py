@@ -158,6 +158,14 @@ def _parse_sql(value: str) -> str:
     return value.strip()
 
 
+def _parse_conditions(value: str | Sequence[str]) -> str:
+    """Joins several conditions into one, which a row must meet all of."""
+    parts = [_parse_sql(part) for part in (value if isinstance(value, list | tuple) else [value])]
+    if not parts:
+        raise ValueError("some text")
+    return parts[0] if len(parts) == 1 else " AND ".join(f"({part})" for part in parts)
+
+
 def _parse_as_of(value: int | str | date) -> str:
     text = str(value).strip()
     if re.fullmatch(r"-?[0-9]{1,19}", text):  # Iceberg's snapshot ids have a sign
@@ -268,7 +276,12 @@ class Options:
         Topic.INPUTS, None, tuple(SOURCES), "The inputs' format, where it cannot be told."
     )
     where: str | None = option(
-        Topic.INPUTS, None, _parse_sql, "CONDITION", "Read only the rows that meet this, in SQL."
+        Topic.INPUTS,
+        None,
+        _parse_conditions,
+        "CONDITION",
+        "Read only the rows that meet this, in SQL.",
+        repeats=True,
     )
     zip: tuple[str, ...] = _repeated(
         Topic.INPUTS, "FILE", "Set this table beside the input, row by row."

@@ -74,6 +74,12 @@ QUERY_SOURCES = {
 }
 
 
+def server_kind_of(scheme: str) -> str | None:
+    """Returns the key in QUERY_SOURCES that a URL's scheme stands for, if any."""
+    name = OTHER_ADBC_DRIVERS if scheme.startswith(OTHER_ADBC_DRIVERS) else scheme
+    return name if name in QUERY_SOURCES else None
+
+
 @cache
 def formats_by_extension() -> dict[str, str]:
     """Returns the name of the input format that each registered extension stands for."""

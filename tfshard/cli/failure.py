@@ -1,13 +1,17 @@
 """Turns an exception into what the command line reports of it."""
 
+import re
+
 import click
 
 from tfshard.errors import TfshardError, UsageError
 
+_URL_AFTER_SCHEME = re.compile(r"(?<=://)\S*[@=][^\s)]*")  # click repeats a stray argument whole
+
 
 def message_and_status(error: BaseException) -> tuple[str, int]:
     if isinstance(error, click.ClickException):
-        return error.format_message(), 2
+        return _URL_AFTER_SCHEME.sub("...", error.format_message()), 2
     if isinstance(error, click.Abort | KeyboardInterrupt):
         return "interrupted. Run the same command again to go on from here.", 1
     if isinstance(error, TfshardError):

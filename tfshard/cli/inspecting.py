@@ -60,7 +60,7 @@ def info(path: str, as_json: bool, storage_options: Any) -> None:
 @_path_argument
 @click.option("--emit", type=click.Choice(["yaml", "tensorflow"]), default="yaml")
 @_split_flag
-@job_flags("columns", "where", "as_of", "table", "query")
+@job_flags("columns", "lossless", "where", "as_of", "table", "query")
 @_storage_flag
 def schema(path: str, emit: str, split: str | None, storage_options: Any, **flags: Any) -> None:
     """Print an editable schema, or ready parsing code.

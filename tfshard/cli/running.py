@@ -48,8 +48,10 @@ def run(job_file: str, settings: tuple[str, ...], as_json: bool, beam: Any, **fl
     A flag replaces the file's option; one that may be repeated adds to it.
     """
     for setting in settings:
-        if "=" not in setting:
-            raise UsageError(f"--set: expected NAME=VALUE, found {quoted(setting)}.")
+        name, equals, _ = setting.partition("=")
+        if not equals or "://" in name:
+            found = "a URL" if "://" in name else quoted(setting)  # it may hold a password
+            raise UsageError(f"--set: expected NAME=VALUE, found {found}.")
     with _reporting_failure(flags["output"], as_json):
         from tfshard.pipelines.job_file import load_job
 

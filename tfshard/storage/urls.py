@@ -14,6 +14,7 @@ _NUMBER = re.compile(r"0*([0-9]+)")
 # A password may hold a slash; a port is no password.
 _USER = re.compile(r"(?<=://)(?<!abfs://)(?<!abfss://)(?:[^/]*|[^/:\[]*:(?![0-9]+/|:)[^@]*)@")
 _QUERY = re.compile(r"\?[^/]*=.*", re.DOTALL)
+_CONNECTION_STRING = re.compile(r"(?i)^(?:jdbc|postgres(?:ql)?):|^\w+=[^/]*[ ;](?:password|pwd)=")
 _NAMES_AT_ONCE = 4096
 _DIGITS_AS_ZEROS = str.maketrans("123456789", "0" * 9)
 
@@ -39,6 +40,11 @@ def normalize(path: str | os.PathLike[str]) -> str:
         address, query = _split_query(text)
         protocol, _, rest = address.partition("://")
         return f"{protocol.lower()}://{rest.rstrip('/')}{query}"
+    if _CONNECTION_STRING.match(text) and not os.path.lexists(text):  # errors show a whole path
+        raise UsageError(
+            "expected a path or a URL, found a database's connection string. Write it as "
+            "postgresql://USER@HOST/DATABASE, or as adbc+DRIVER://ADDRESS."
+        )
     if scheme(text):
         text = re.sub(r"^localhost(?=/)", "", text.partition("://")[2])
     return _absolute(os.path.expanduser(text))

@@ -97,19 +97,34 @@ def test_a_rerun_of_a_query_is_refused_unread_unless_it_overwrites(db, tmp_path,
         steps.convert(db, tmp_path / "out", query=ALL)
     steps.convert(db, tmp_path / "out", query=ALL, overwrite=True)
     assert len(reads) == 2 and columns(tmp_path / "out")["id"] == list(range(ROWS))
+    assert not manifest_of(tmp_path / "out").warnings
 
 
-def test_an_append_takes_each_query_and_condition_once(db, tmp_path):
+def test_an_append_takes_each_condition_once(db, tmp_path, reads):
     def append(where, **options):
-        steps.convert(db, tmp_path / "out", query=ALL, where=where, append=True, **options)
-        return columns(tmp_path / "out")["id"]
+        state = steps.convert(db, tmp_path / "out", query=ALL, where=where, append=True, **options)
+        return columns(tmp_path / "out")["id"], state.notes
 
-    assert append("id < 2") == [0, 1]
-    assert append("id = 5") == [0, 1, 5]
-    with pytest.raises(ConflictError, match="already holds the rows .* --allow-duplicates"):
-        append("id = 5")
-    assert append("id = 5", allow_duplicates=True) == [0, 1, 5, 5]
+    assert append("id < 2") == ([0, 1], [])
+    assert append("id = 5") == ([0, 1, 5], [])
+    ids, [note] = append("id=5")
+    assert (ids, len(reads)) == ([0, 1, 5], 2) and "already holds the rows" in note
+    assert append("id = 5", allow_duplicates=True) == ([0, 1, 5, 5], [])
     assert len(manifest_of(tmp_path / "out").inputs.snapshots) == 3
+
+
+def test_an_append_of_a_whole_query_again_is_refused(db, tmp_path):
+    steps.convert(db, tmp_path / "out", query=ALL)
+    with pytest.raises(ConflictError, match="already holds the rows .* --allow-duplicates"):
+        steps.convert(db, tmp_path / "out", query=ALL, append=True)
+
+
+def test_a_day_that_had_no_rows_yet_is_appended_later(db, tmp_path):
+    for where in ("id = 1", "day = 7", "day = 7"):
+        steps.convert(db, tmp_path / "out", query=ALL, where=where, append=True)
+    execute(db, "UPDATE t SET day = 7 WHERE id = 9")
+    steps.convert(db, tmp_path / "out", query=ALL, where="day = 7", append=True)
+    assert columns(tmp_path / "out")["id"] == [1, 9]
 
 
 @pytest.mark.parametrize("options", [{"query": ALL}, {"table": "t", "shuffle": True}])
@@ -292,3 +307,35 @@ def test_read_tables_gives_the_chosen_rows_and_columns(db):
         assert_that(rows, equal_to([{"name": "n1"}, {"name": "n4"}, {"name": "n7"}]))
     with pytest.raises(UsageError, match="takes embed= for files"):
         ReadTables(db, table="t", embed="name")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["head", "postgresql://me:12/hunter2@127.0.0.1:1/d"], "is a database"),
+        (["info", "adbc+x://Server=a;Pwd=hunter2"], "is a database"),
+        (["convert", "jdbc:postgresql://h/d?password=hunter2", "-o=out"], "connection string"),
+        (["convert", "postgresql:/me:hunter2@h/d", "-o=out"], "connection string"),
+        (["convert", "a.csv", "-o", "host=h user=me password=hunter2"], "connection string"),
+        (["run", "job.yaml", "--set", "postgresql://me:hunter2@h/d?a=b"], "NAME=VALUE"),
+        (["run", "job.yaml", "--set", "db", "postgresql://me:hunter2@h/d"], "extra argument"),
+    ],
+)
+def test_a_misplaced_address_is_not_shown(tmp_path, arguments, message):
+    done = cli(*arguments, cwd=tmp_path)
+    assert done.returncode == 2 and message in done.stderr
+    assert "hunter2" not in done.stderr + done.stdout and not list(tmp_path.iterdir())
+
+
+def test_a_mistyped_file_or_partition_column_is_named_in_a_dry_run(db, tmp_path):
+    with pytest.raises(NotFoundError, match="shpo.db: no such file"):
+        tfshard.preview(tmp_path / "shpo.db", table="t")
+    with pytest.raises(UsageError, match='--partition-by names the column "idd"'):
+        tfshard.preview(db, table="t", partition_by="idd")
+
+
+def test_each_where_of_a_job_file_and_of_the_flags_must_hold(db, tmp_path):
+    job = {"inputs": str(db), "output": str(tmp_path / "out"), "table": "t", "where": "day = 1"}
+    (tmp_path / "job.yaml").write_text(json.dumps(job))
+    cli("run", tmp_path / "job.yaml", "--where", "id < 5 OR id = 10", "--where", "id > 1")
+    assert columns(tmp_path / "out")["id"] == [4, 10]

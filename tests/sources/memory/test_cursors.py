@@ -75,3 +75,16 @@ def test_a_dataset_gives_its_rows_in_order_with_its_partitions_and_filter(tmp_pa
 
     steps.write(dataset.scanner(columns=["day"], filter=ds.field("id") < 2), tmp_path / "scanned")
     assert columns(tmp_path / "scanned") == {"day": [0, 0]}
+
+
+@pytest.mark.parametrize("connect", [sqlite3.connect, dbapi.connect, duckdb.connect])
+def test_a_call_that_is_repeated_after_an_error_writes_no_empty_dataset(tmp_path, connect):
+    with closing(connect(":memory:")) as connection, closing(connection.cursor()) as cursor:
+        cursor.execute("SELECT 1 AS id")
+        with pytest.raises(UsageError, match='no column "idd"'):
+            steps.write(cursor, tmp_path / "out", columns="idd")
+        with pytest.raises(UsageError, match="Execute its query again"):
+            steps.write(cursor, tmp_path / "out", columns="id")
+        cursor.execute("SELECT 1 AS id")
+        steps.write(cursor, tmp_path / "out", columns="id")
+    assert columns(tmp_path / "out") == {"id": [1]}

@@ -4,6 +4,8 @@ The output is claimed only once all rows are staged, under a name that follows f
 files. So no shard or Run of an earlier try, which may have got other rows, is ever reused.
 """
 
+import json
+import re
 import uuid
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
@@ -34,6 +36,12 @@ from tfshard.sources.input_file import InputFile
 from tfshard.storage import FileInfo
 from tfshard.storage.urls import display_url
 from tfshard.writer.commit import overtaken
+
+_SQL_TOKEN = re.compile(r"""'[^']*'|"[^"]*"|\w+|\S""")  # so that spacing makes no other query
+_PASSED_OVER = (
+    "the dataset already holds the rows that this --where gave earlier, so they were not read "
+    "again, and may have changed since."
+)
 
 
 @dataclass(frozen=True)
@@ -84,7 +92,8 @@ def open_query(
 def listed_input(query: Query, version: str | None, context: JobContext) -> InputFile:
     """Returns the one input by which a dataset remembers a query. Without a version it is new."""
     address, options = query.source.address(query.request), context.options
-    asked = repr((address, options.table, options.query, options.where))
+    texts = (options.table, options.query, options.where)
+    asked = json.dumps([address, *(_SQL_TOKEN.findall(text or "") for text in texts)])
     url = QUERY_SCHEME + digest_of(asked)[:32]  # another driver's address may hold anything
     version = version or uuid.uuid4().hex
     return InputFile(FileInfo(url, 0, version), FETCHED, alias=(url, version))
@@ -93,16 +102,18 @@ def listed_input(query: Query, version: str | None, context: JobContext) -> Inpu
 def decide_query(
     listed_as: InputFile, output: str | None, context: JobContext, dry_run: bool = False
 ) -> JobDecision:
-    """As `decide_job`, with an error that suits a query."""
+    """As `decide_job`, for an append too, whose query may have given other rows before."""
     try:
         return decide_job([listed_as], output, context, [], dry_run)
     except ChangedError:
         if not (output and context.options.append):
             raise
+        if context.where:  # a scheduler's retry of one night's job
+            return decide_job([], output, context, [_PASSED_OVER], dry_run)
         raise ConflictError(
             f"{display_url(output)} already holds the rows that this table or query gave earlier, "
-            "and they may have changed since. Append only new rows with another --where, or read "
-            "all again with --overwrite. To add these rows anyway, add --allow-duplicates."
+            "and they may have changed since. Pick the new rows with --where, or read all again "
+            "with --overwrite in place of --append. To add all anyway, add --allow-duplicates."
         ) from None
 
 
@@ -139,13 +150,17 @@ def start_fetched(
     if context.state.held:
         context.state.held.close()
     spool, output = fetch.spool, fetch.spool.attempt.output
-    decision = decide_query(fetch.listed_as, output, context)
+    files = [file for stream in sorted(streams) for file in stream.files]
+    listed_as = fetch.listed_as
+    if context.options.append and not files:  # its rows may be yet to come, so it stays unseen
+        listed_as = msgspec.structs.replace(listed_as, alias=(QUERY_SCHEME, ""))
+    decision = decide_query(listed_as, output, context)
     if decision.started.done or decision.token != spool.attempt.parent_token:
         spool.discard()
         if not decision.started.done:
             raise overtaken(output)
         return decision.started, ()
-    files = [file for stream in sorted(streams) for file in stream.files] or [fetch.no_rows]
+    files = files or [fetch.no_rows]
     started = claim_job(decision, output, context, digest_of(*(each.file.url for each in files)))
     inputs = msgspec.structs.replace(started.inputs, snapshots=(fetch.snapshot,))
     started = replace(started, inputs=inputs, warnings=(*started.warnings, *fetch.warnings))

@@ -1,5 +1,6 @@
 """Makes a Query of a job's input and options, and opens it."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -8,7 +9,7 @@ from functools import partial
 import pyarrow as pa
 
 from tfshard import storage
-from tfshard.errors import UsageError
+from tfshard.errors import NotFoundError, UsageError
 from tfshard.job.context import JobContext
 from tfshard.options import Options, flag_name, version_or_time
 from tfshard.registry import FETCHED, SQLITE
@@ -22,7 +23,7 @@ from tfshard.sources.queries.addresses import (
 from tfshard.sources.queries.query_source import OpenQuery, QueryRequest, QuerySource
 from tfshard.sources.queries.stopping import stopped_by
 from tfshard.sources.where.binding import bind
-from tfshard.sources.where.conditions import ALWAYS, columns_in
+from tfshard.storage.urls import display_url
 
 _DATABASE_OPTIONS = ("table", "query", "partition_by")
 
@@ -39,7 +40,7 @@ class Query:
         return query_source_named(self.kind)
 
     def sampled(self, rows: int) -> "Query":
-        return Query(self.kind, replace(self.request, sample_rows=rows, partition_by=None))
+        return Query(self.kind, replace(self.request, sample_rows=rows))
 
     def open(self, context: JobContext) -> OpenQuery[object]:
         """Cuts the result into streams, and refuses a misspelt column before any is read."""
@@ -47,7 +48,7 @@ class Query:
             opened = self.source.open_streams(self.request, context.state.held)
         if not context.zipped:  # else a column may be another table's
             owner = opened.snapshot.table
-            named = (*context.options.columns, *columns_in(context.where or ALWAYS))
+            named = (*context.options.columns, *context.where_columns)
             require_columns(named, list(opened.all_columns), owner)
             if context.where:
                 bind(context.where, opened.schema, owner)
@@ -80,8 +81,9 @@ def server_of(inputs: Sequence[str], options: Options) -> tuple[str, str] | None
         path = storage.normalize(inputs[0])
         if is_sqlite_file(path):
             return SQLITE, path
+        if given and path.startswith("/") and not os.path.exists(path):
+            raise NotFoundError(f"{display_url(path)}: no such file. Check the path.")
     if given:
-        # Not shown: a JDBC URL or a connection string passes for a path, with its password.
         raise UsageError(
             f"{given[0]} is for a database, and the input is none. Give "
             "postgresql://HOST/DATABASE, bigquery://PROJECT, adbc+DRIVER://ADDRESS, or a SQLite "

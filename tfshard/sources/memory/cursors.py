@@ -2,8 +2,11 @@
 
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sized
+from contextlib import suppress
+from itertools import chain, islice
 from typing import Any
+from weakref import WeakSet
 
 import pyarrow as pa
 
@@ -12,6 +15,11 @@ from tfshard.sources.memory.snapshots import members_of
 from tfshard.sources.queries.sql.postgresql_cursors import is_from_postgresql, with_exact_types
 
 _ARROW_METHODS = ("to_arrow_reader", "fetch_record_batch")  # DuckDB's, and ADBC's
+_READ_CURSORS: WeakSet[Any] = WeakSet()
+_USED_UP = (
+    "this cursor has no rows left, and an earlier call has read it. Execute its query again, on a "
+    "new cursor."
+)
 _ROWS_AT_ONCE = 256
 _SCANNED_ROWS = 8192
 
@@ -28,21 +36,39 @@ def as_stream(data: Any) -> Any:
         return data
     for method in _ARROW_METHODS:
         if hasattr(type(data), method):
-            _column_names(data)
-            reader = getattr(data, method)()
-            return with_exact_types(reader) if is_from_postgresql(reader.schema) else reader
+            return _arrow_batches(data, getattr(data, method))
     return _named_rows(data) if hasattr(data, "description") else data
+
+
+def _arrow_batches(cursor: Any, open_reader: Callable[[], Any]) -> pa.RecordBatchReader:
+    _column_names(cursor)
+    if (reader := open_reader()) is None:
+        raise UsageError(_USED_UP)
+    reader = with_exact_types(reader) if is_from_postgresql(reader.schema) else reader
+    first = list(islice(filter(len, reader), 1))
+    _refuse_if_used_up(cursor, first)
+    return pa.RecordBatchReader.from_batches(reader.schema, chain(first, reader))
 
 
 def _named_rows(cursor: Any) -> Iterator[Any]:
     rows = cursor.fetchmany(_ROWS_AT_ONCE)  # first: only then has a server-side cursor its columns
     names = _column_names(cursor)
+    _refuse_if_used_up(cursor, rows)
     if not rows:
         yield pa.table({name: pa.nulls(0) for name in names})
     while rows:
         for row in rows:
             yield dict(zip(names, row, strict=True)) if members_of(row) is None else row
         rows = cursor.fetchmany(_ROWS_AT_ONCE)
+
+
+def _refuse_if_used_up(cursor: Any, first_rows: Sized) -> None:
+    """Keeps a call that is repeated after an error from writing an empty dataset."""
+    if not first_rows and cursor in _READ_CURSORS:
+        raise UsageError(_USED_UP)
+    if first_rows:
+        with suppress(TypeError):  # it takes no weak reference
+            _READ_CURSORS.add(cursor)
 
 
 def _column_names(cursor: Any) -> list[str]:

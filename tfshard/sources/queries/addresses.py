@@ -5,7 +5,7 @@ from importlib import import_module
 
 from tfshard import storage
 from tfshard.errors import NotFoundError, UsageError
-from tfshard.registry import OTHER_ADBC_DRIVERS, QUERY_SOURCES, SQLITE
+from tfshard.registry import QUERY_SOURCES, SQLITE, server_kind_of
 from tfshard.sources.queries.query_source import QuerySource
 from tfshard.storage.urls import display_url, scheme
 
@@ -14,10 +14,7 @@ _SQLITE_MAGIC = b"SQLite format 3\0"
 
 
 def server_kind(url: str) -> str | None:
-    """Returns the key in QUERY_SOURCES that a URL's scheme stands for, if any."""
-    name = scheme(url)
-    name = OTHER_ADBC_DRIVERS if name.startswith(OTHER_ADBC_DRIVERS) else name
-    return name if name in QUERY_SOURCES else None
+    return server_kind_of(scheme(url))
 
 
 def query_source_named(kind: str) -> QuerySource[object]:

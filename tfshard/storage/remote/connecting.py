@@ -10,7 +10,8 @@ from typing import Any
 from fsspec.registry import available_protocols, registry
 from fsspec.utils import tokenize
 
-from tfshard.errors import StorageError
+from tfshard.errors import StorageError, UsageError
+from tfshard.registry import server_kind_of
 from tfshard.storage.remote.backend import RemoteBackend
 from tfshard.storage.remote.client import Client, bucket_and_key
 from tfshard.storage.remote.retrying import Retrier, find_secrets, scrub
@@ -29,6 +30,11 @@ _SEARCH_INTERVAL_SECONDS = 60.0
 
 def connect(url: str, storage_options: Mapping[str, Any]) -> RemoteBackend:
     protocol = scheme(url)
+    if server_kind_of(protocol):  # drivers spell passwords in too many ways to show the rest
+        raise UsageError(
+            f"{protocol}://... is a database, and files are needed here. Give it to `tfshard "
+            "convert` or `tfshard schema`."
+        )
     family = "" if "::" in url.partition("://")[0] else _FAMILIES.get(protocol, protocol)
     if family in ("gs", "s3") and not _BUCKET.fullmatch(bucket_and_key(url)[0]):
         raise StorageError(

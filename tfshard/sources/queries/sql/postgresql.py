@@ -8,11 +8,10 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfshard.errors import ChangedError, DataError, quoted
+from tfshard.errors import ChangedError, DataError, UsageError, quoted
 from tfshard.sources.queries.query_source import OpenQuery, QueryRequest, QuerySource
 from tfshard.sources.queries.sql import selection, sql_text
 from tfshard.sources.queries.sql.connection import (
-    BATCH_BYTES,
     Connection,
     batch_of,
     in_small_batches,
@@ -22,10 +21,10 @@ from tfshard.sources.queries.sql.postgresql_server import parse_address, read_on
 from tfshard.sources.queries.sql.postgresql_types import PostgresColumn, describe_columns
 from tfshard.sources.queries.sql.postgresql_values import next_column
 from tfshard.sources.queries.sql.selection import Selection, Statement
-from tfshard.sources.where.conditions import Condition
+from tfshard.sources.where.conditions import ALWAYS, Condition, IsNull, columns_in, tests_in
 
-# The driver counts the bytes that the server sent. A decimal can be thrice as large in Arrow.
-_BATCH_OPTIONS = {"adbc.postgresql.batch_size_hint_bytes": str(BATCH_BYTES // 2)}
+# Of what the server sent. The driver fills batches more quickly that stay in the processor's cache.
+_BATCH_OPTIONS = {"adbc.postgresql.batch_size_hint_bytes": str(4 << 20)}
 _FIND_TABLE = """
 SELECT nspname, relname
 FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace
@@ -70,6 +69,7 @@ class PostgresSource(QuerySource[PostgresStream]):
             read = selection.names_to_read(found.names, request)
             fields = [found.field(name) for name in selection.with_partition_column(read, request)]
             described = describe_columns(connection, relation, fields, place)
+            _refuse_numbers_as_text(described, request, place)
             columns = [column.sql for column in described]
             where = selection.server_condition(columns, request, place, SettingParameters())
             rows = Selection(relation, {c.name: c for c in columns}, where, SettingParameters)
@@ -163,6 +163,20 @@ def _planned_rows(connection: Connection, rows: Selection) -> int:
 
 def _type_names(schema: pa.Schema) -> tuple[str, ...]:
     return tuple(map(str, schema.types))
+
+
+def _refuse_numbers_as_text(
+    columns: Sequence[PostgresColumn], request: QueryRequest, place: str
+) -> None:
+    """Refuses a --where that would compare numbers by their spelling."""
+    tests = tests_in(request.where or ALWAYS)
+    compared = {name for t in tests if not isinstance(t, IsNull) for name in columns_in(t)}
+    for column in columns:
+        if column.has_number_as_text and column.sql.name in compared:
+            raise UsageError(
+                f"{place}, column {quoted(column.sql.name)}: --where cannot compare a NUMERIC that "
+                "is read as text. Test it in --query, or cast it there, as with ::numeric(38, 9)."
+            )
 
 
 def _type_warnings(columns: Sequence[PostgresColumn]) -> list[str]:
