@@ -14,7 +14,9 @@ _NUMBER = re.compile(r"0*([0-9]+)")
 # A password may hold a slash; a port is no password.
 _USER = re.compile(r"(?<=://)(?<!abfs://)(?<!abfss://)(?:[^/]*|[^/:\[]*:(?![0-9]+/|:)[^@]*)@")
 _QUERY = re.compile(r"\?[^/]*=.*", re.DOTALL)
-_CONNECTION_STRING = re.compile(r"(?i)^(?:jdbc|postgres(?:ql)?):|^\w+=[^/]*[ ;](?:password|pwd)=")
+_CONNECTION_STRING = re.compile(
+    r"(?i)^(?:jdbc|postgres(?:ql)?):|^(?:\w+=[^/]*[ ;])?(?:password|pwd)="
+)
 _NAMES_AT_ONCE = 4096
 _DIGITS_AS_ZEROS = str.maketrans("123456789", "0" * 9)
 

@@ -214,7 +214,7 @@ def test_a_database_is_refused_as_the_output_without_its_password(db, url):
 
 @pytest.mark.parametrize("input", ["jdbc:postgresql:db?password=hunter2", "password=hunter2"])
 def test_a_connection_string_of_another_form_is_refused_without_its_password(tmp_path, input):
-    with pytest.raises(UsageError, match="Give postgresql://HOST/DATABASE") as caught:
+    with pytest.raises(UsageError, match="Write it as postgresql://") as caught:
         tfshard.convert(input, tmp_path / "out", table="t")
     assert "hunter2" not in str(caught.value)
 

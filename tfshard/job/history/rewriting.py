@@ -11,7 +11,7 @@ from tfshard.errors import DataError, NotFoundError
 from tfshard.format.manifest import BadRows, Manifest, Shard
 from tfshard.format.ownership import is_adopted
 from tfshard.job.history.append_options import SPLIT_OPTIONS, options_kept_by_rewrite
-from tfshard.job.history.input_lists import SPOOLED_SCHEME, read_seen_inputs
+from tfshard.job.history.input_lists import QUERY_SCHEME, SPOOLED_SCHEME, read_seen_inputs
 from tfshard.job.history.new_inputs import select_new_inputs
 from tfshard.options import Options
 from tfshard.reader.shard_reader import locate_file
@@ -121,12 +121,14 @@ def lost_history_warnings(
     inputs: Iterable[InputFile], store: Store, output: str, manifest: Manifest
 ) -> list[str]:
     """Warns if data from memory, perhaps the dataset's own rows, replaces a dataset of files."""
-    is_from_memory = any(input.alias and not input.snapshot for input in islice(inputs, 1))
+    is_from_memory = any(
+        input.identity[0].startswith(SPOOLED_SCHEME) for input in islice(inputs, 1)
+    )
     if not is_from_memory or is_adopted(manifest):
         return []
     with suppress(DataError, NotFoundError):  # an overwrite is also how a damaged one is mended
         for url, _, _ in islice(read_seen_inputs(store, output, manifest), 1):
-            if not url.startswith(SPOOLED_SCHEME):
+            if not url.startswith((SPOOLED_SCHEME, QUERY_SCHEME)):
                 return [
                     f"{display_url(output)} was made from files, such as {display_url(url)}, and "
                     "has now forgotten them: an append would add them again. To filter a dataset "

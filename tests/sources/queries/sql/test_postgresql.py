@@ -126,11 +126,17 @@ def test_a_pushed_condition_loses_no_row(url):
         *["day = '2026-01-02'", "at < '2026-01-02'", "naive >= '2026-01-02'", "n IS NULL"],
         "u > '80000000-0000-0000-0000-000000000000'",
     ]
-    loose = ["loose = 'a'", "code = 'a  '", "code <> 'a'", "free < '9'", "thing IS NOT NULL"]
+    loose = ["loose = 'a'", "code = 'a  '", "code <> 'a'", "thing IS NOT NULL"]
     for where in [*exact, *loose, "id = 1 OR code > 'b'", "name <> 'a\0'"]:
         sent, matching = ids_sent_and_matching(SOURCE, url, everything, where, table="tricky")
         assert matching and set(matching) <= set(sent), where
         assert sent == matching or where not in exact, where
+
+
+def test_a_numeric_that_is_read_as_text_is_not_compared_by_its_spelling(url):
+    with pytest.raises(UsageError, match='"free": --where cannot compare a NUMERIC'):
+        fetch(SOURCE, url, table="tricky", where="free < '9'")
+    assert len(fetch(SOURCE, url, table="tricky", where="free IS NOT NULL")[1])
 
 
 def test_values_are_not_pasted_and_rows_still_come_by_copy(url):
