@@ -227,9 +227,11 @@ class TestSmallFiles:
         tfshard.convert(source, tmp_path / "out", embed="audio", max_bad_rows=1)
         assert columns(tmp_path / "out")["audio"] == [f"clip {n}".encode() for n in range(50)]
 
-    def test_a_remote_table_cannot_embed_local_files(self, tmp_path):
+    @pytest.mark.parametrize("prefix", ["", "simplecache::file://", "asynclocal://"])
+    def test_a_remote_table_cannot_embed_local_files(self, tmp_path, prefix):
         url = f"memory://{uuid.uuid4().hex}/list.csv"
-        Store().write_bytes(url, f"path,n\n{text_file(tmp_path / 'own.txt', 'own')},1\n".encode())
+        own = text_file(tmp_path / "own.txt", "own")
+        Store().write_bytes(url, f"path,n\n{prefix}{own},1\n".encode())
         with pytest.raises(tfshard.DataError, match="no path in the table's store"):
             tfshard.convert(url, tmp_path / "out", embed="path")
 

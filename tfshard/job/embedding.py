@@ -17,8 +17,9 @@ from tfshard.sources.batch_parts import LaterPart, as_part, slice_part
 from tfshard.sources.file_contents import read_unlisted
 from tfshard.sources.source import Rows
 from tfshard.storage import Store
-from tfshard.storage.urls import display_url
+from tfshard.storage.urls import display_url, may_refer_to
 
+_OTHER_SERVERS = ("ftp", "hf", "http", "https", "memory", "sftp", "smb", "ssh", "webhdfs")
 _BATCH_BYTES = 16 << 20
 _PART_BYTES = 24 << 20
 _FIRST_ROWS, _GROWTH, _MOST_ROWS = 8, 4, 1024
@@ -100,8 +101,7 @@ def _read_paths(
             continue
         absolute = path.startswith("/") or "://" in path
         url = storage.normalize(path if absolute else storage.join(folder, path))
-        # A table from elsewhere must not be able to copy this machine's files into a dataset.
-        if "\0" not in path and (storage.is_local(folder) or not storage.is_local(url)):
+        if "\0" not in path and may_refer_to(folder, url, _OTHER_SERVERS):
             urls[row] = url
     contents = _read_files(list(urls.values()), store)
     for row, path in enumerate(paths):

@@ -3,7 +3,7 @@
 import os
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from tfshard.errors import UsageError, printable, quoted
 
@@ -17,6 +17,7 @@ _QUERY = re.compile(r"\?[^/]*=.*", re.DOTALL)
 _CONNECTION_STRING = re.compile(
     r"(?i)^(?:jdbc|postgres(?:ql)?):|^(?:\w+=[^/]*[ ;])?(?:password|pwd)="
 )
+_OBJECT_STORES = ("abfs", "abfss", "adl", "az", "gcs", "gs", "hdfs", "oss", "s3", "s3a")
 _NAMES_AT_ONCE = 4096
 _DIGITS_AS_ZEROS = str.maketrans("123456789", "0" * 9)
 
@@ -29,6 +30,15 @@ def scheme(url: str) -> str:
 
 def is_local(url: str) -> bool:
     return url.startswith("/") or scheme(url) in ("", "file", "local")
+
+
+def may_refer_to(table: str, url: str, other_protocols: Collection[str] = ()) -> bool:
+    """Whether a table may name this file. One from elsewhere must not reach this machine's disk.
+
+    That takes a list of what is allowed, as many of fsspec's protocols can lead to a local file.
+    """
+    protocol, own = url.partition("://")[0], table.partition("://")[0]
+    return is_local(table) or protocol in (own, *_OBJECT_STORES, *other_protocols)
 
 
 def normalize(path: str | os.PathLike[str]) -> str:

@@ -13,14 +13,13 @@ from tfshard.errors import DataError, quoted
 from tfshard.format.manifest import Snapshot
 from tfshard.sources.where.conditions import Condition
 from tfshard.storage import Store
-from tfshard.storage.urls import display_url
+from tfshard.storage.urls import display_url, may_refer_to
 
 # In the metadata of a table's field, at any depth, these say where files keep it. The id decides
 # if the field and the file both have ids. Otherwise the stored names do, or else its own name.
 FIELD_ID = b"PARQUET:field_id"
 STORED_NAMES = b"tfshard.stored_names"  # a JSON list
 CHECK_TABLE = "Check the table with its own tools."
-_OBJECT_STORES = {"abfs", "abfss", "adl", "az", "gcs", "gs", "hdfs", "oss", "s3", "s3a"}
 
 
 class Deletes(ABC):
@@ -75,9 +74,7 @@ class LakeTable(ABC):
 
 def checked_url(url: str, table: str) -> str:
     """Returns the URL of a file that a table's log lists, or raises if the log may not list it."""
-    protocol, own = url.partition("://")[0], table.partition("://")[0]
-    # Whoever can write to a bucket must not get a job to read its workers' disks or web servers.
-    is_allowed = storage.is_local(table) or protocol == own or protocol in _OBJECT_STORES
+    is_allowed = may_refer_to(table, url)
     if not is_allowed or "\0" in url:
         problem = "is no path" if is_allowed else "is in no bucket, although the table is"
         raise DataError(
