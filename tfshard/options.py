@@ -160,7 +160,8 @@ def _parse_sql(value: str) -> str:
 
 def _parse_conditions(value: str | Sequence[str]) -> str:
     """Joins several conditions into one, which a row must meet all of."""
-    parts = [_parse_sql(part) for part in (value if isinstance(value, list | tuple) else [value])]
+    given: Sequence[Any] = value if isinstance(value, list | tuple) else [value]
+    parts = [_parse_sql(part) for part in given]
     if not parts:
         raise ValueError("some text")
     return parts[0] if len(parts) == 1 else " AND ".join(f"({part})" for part in parts)

@@ -11,8 +11,6 @@ from apache_beam.pvalue import AsSingleton, TaggedOutput
 from tfshard.errors import UsageError
 from tfshard.job.context import JobContext
 from tfshard.job.queries.query import Query
-from tfshard.sources.where.binding import bind
-from tfshard.sources.where.evaluation import matching_rows
 from tfshard.transforms.for_each import for_each
 from tfshard.transforms.job_inputs import CreatePaths
 from tfshard.transforms.plain_steps import flat_map_step
@@ -51,9 +49,5 @@ def _read(
     stream: object, opened: tuple[Query, pa.Schema], context: JobContext
 ) -> Iterator[pa.RecordBatch]:
     query, schema = opened
-    where = context.where and bind(context.where, schema, "the result")
     names = list(context.options.columns or schema.names)
-    for batch in query.read(stream, schema):
-        kept = batch.filter(matching_rows(where, batch)) if where else batch
-        if len(kept):
-            yield kept.select(names)
+    return (batch.select(names) for batch in query.read_matching(stream, schema) if len(batch))

@@ -105,8 +105,9 @@ def postgresql(bench: Bench) -> Iterator[Figure]:
             },
             WARM_BYTES,
         )
-        yield slowdown("Time, as a multiple of ADBC's fetch alone", name, whole, fetched, 1.5)
-        yield slowdown("The same with `--partition-by`", name, in_ranges, fetched)
+        measure = "Time with `--partition-by`, as a multiple of ADBC's fetch alone"
+        yield slowdown(measure, name, in_ranges, fetched, 1.5)
+        yield slowdown("The same as one stream", name, whole, fetched, 1.5)
         table_inputs.load_into_postgres(large, url, "large")
         for measure, table, source in ((_PEAK, "small", small), (_PEAK_TENFOLD, "large", large)):
             with bench.fresh() as worker:

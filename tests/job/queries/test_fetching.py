@@ -59,6 +59,9 @@ def reads(monkeypatch):
         {"num_shards": 4},
         {"shuffle": True, "split": "train=0.8,test=0.2", "shard_size": "20kB"},
         {"columns": "name,id", "where": "id >= 0"},
+        {"columns": "name", "where": "day <> id AND day < 2", "shard_size": "10kB"},
+        {"split": "a=0.7,b=0.3", "tensor": "id", "shard_size": "20kB"},
+        {"split_column": "day", "shard_size": "20kB"},
     ],
 )
 def test_a_query_runs_once_and_gives_the_shards_of_its_rows(db, tmp_path, reads, options):

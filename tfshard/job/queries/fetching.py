@@ -129,7 +129,7 @@ def fetch_stream(stream: object, fetch: Fetch, context: JobContext) -> list[Inpu
     """Stages one stream's rows. A retry writes new files, and only one try's are passed on."""
 
     def reported() -> Generator[pa.RecordBatch]:
-        for batch in fetch.query.read(stream, fetch.schema):
+        for batch in fetch.query.read_matching(stream, fetch.schema):
             context.advance("fetch", len(batch))
             yield batch
 

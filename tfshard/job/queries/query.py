@@ -23,6 +23,7 @@ from tfshard.sources.queries.addresses import (
 from tfshard.sources.queries.query_source import OpenQuery, QueryRequest, QuerySource
 from tfshard.sources.queries.stopping import stopped_by
 from tfshard.sources.where.binding import bind
+from tfshard.sources.where.evaluation import matching_rows
 from tfshard.storage.urls import display_url
 
 _DATABASE_OPTIONS = ("table", "query", "partition_by")
@@ -56,6 +57,13 @@ class Query:
 
     def read(self, stream: object, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         return self.source.read(stream, schema, self.request)
+
+    def read_matching(self, stream: object, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+        """As `read`, without the rows that the server has sent although they fail --where."""
+        where = self.request.where and bind(self.request.where, schema, "the result")
+        for batch in self.read(stream, schema):
+            matches = matching_rows(where, batch) if where else None
+            yield batch if matches is None or matches.all() else batch.filter(matches)
 
 
 def stoppable(context: JobContext) -> AbstractContextManager[None]:
