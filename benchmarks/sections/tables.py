@@ -76,7 +76,7 @@ def _from_postgres(bench: Bench, worker: Worker, url: str, source: Input, **opti
     with bench.output() as folder:
         call = worker.call("ours.convert", url, folder, workers=2, **options)
         batches = records.batches(folder, source.schema)
-        # PostgreSQL starts a scan where another one is or was. The large table has only one.
+        # PostgreSQL promises no order, but the large table's rows are too many to sort.
         found = fingerprint(batches) if options["table"] == "large" else fingerprint_by_id(batches)
     require_same(found, source.fingerprint, "the output made from PostgreSQL")
     return call

@@ -85,7 +85,7 @@ def test_a_csv_is_not_surveyed_before_its_header_is_checked(tmp_path, monkeypatc
         {"transform": same},
         {"transform": same, "one_pass": True},
     ],
-    ids=str,
+    ids=",".join,
 )
 def test_other_options_see_only_the_matching_rows(tmp_path, options, monkeypatch):
     small_pieces(monkeypatch)

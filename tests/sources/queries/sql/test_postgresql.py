@@ -178,6 +178,12 @@ def test_ranges_share_a_snapshot_while_rows_move_between_them(server, url):
     assert (len(first), first + rest, opened.warnings) == (47, list(range(5, 101)), ())
 
 
+def test_the_server_scans_each_range_in_one_process(url):
+    query = "SELECT id, current_setting('max_parallel_workers_per_gather') AS most FROM numbers"
+    assert set(fetch(SOURCE, url, query=query, partition_by="id")[1]["most"].to_pylist()) == {"0"}
+    assert set(fetch(SOURCE, url, query=query)[1]["most"].to_pylist()) == {"2"}
+
+
 def test_what_ranges_cannot_promise_is_said(url):
     asked = request(url, query="SELECT id FROM numbers ORDER BY id LIMIT 50", partition_by="id")
     order, limit, moment = SOURCE.open_streams(asked, None).warnings

@@ -45,6 +45,7 @@ class PostgresStream:
     with_arrays: tuple[str, ...]
     driver_types: tuple[str, ...]  # what the statement gave when the result was described
     snapshot: str | None
+    is_range: bool
 
 
 class PostgresSource(QuerySource[PostgresStream]):
@@ -94,7 +95,7 @@ class PostgresSource(QuerySource[PostgresStream]):
         return OpenQuery(
             found.names,
             selection.schema_of(columns[: len(read)]),
-            [PostgresStream(statement, tuple(tests), types, snapshot) for statement in statements],
+            [PostgresStream(s, tuple(tests), types, snapshot, len(ranges) > 1) for s in statements],
             selection.snapshot_now(place, "postgresql"),
             estimate,
             tuple(warnings),
@@ -106,6 +107,8 @@ class PostgresSource(QuerySource[PostgresStream]):
         address = parse_address(request.url)
         places = {name: f"{address.shown}, column {quoted(name)}" for name in schema.names}
         with read_only_transaction(address, stream.snapshot) as connection:
+            if stream.is_range:  # they run side by side already, and a parallel scan mixes the rows
+                connection.execute("SET LOCAL max_parallel_workers_per_gather = 0")
             set_parameters(connection, stream.statement.parameters)
             for batch in connection.batches(stream.statement.sql, (), _BATCH_OPTIONS):
                 if _type_names(batch.schema) != stream.driver_types:
