@@ -339,4 +339,4 @@ def test_a_text_option_that_no_input_heeds_gets_a_warning(tmp_path):
     assert warnings("c", typed, cells, *more, append=True) == []
     more_lines = text_file(tmp_path / "d.jsonl", lines.read_text())
     beyond_the_sample = [more[0], lines, more[1], more_lines, more[2], cells]
-    assert preview(Job(inputs=beyond_the_sample, dry_run=True, skip_rows=0)).warnings == ()
+    assert tfshard.preview(beyond_the_sample, skip_rows=0).warnings == ()
