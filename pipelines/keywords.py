@@ -100,3 +100,7 @@ class ConvertKeywords(IndexKeywords, total=False):
     """Add the input files that the dataset has not seen."""
     allow_duplicates: bool | None
     """When appending, also add inputs that it has seen."""
+    sync: bool | None
+    """Add new files, replace changed ones' records, and drop vanished ones'."""
+    allow_shrink: bool | None
+    """Let a sync leave under half of the records."""

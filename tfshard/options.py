@@ -394,6 +394,14 @@ class Options:
     allow_duplicates: bool = switch(
         Topic.EXISTING, "When appending, also add inputs that it has seen.", shapes_output=False
     )
+    sync: bool = switch(
+        Topic.EXISTING,
+        "Add new files, replace changed ones' records, and drop vanished ones'.",
+        shapes_output=False,
+    )
+    allow_shrink: bool = switch(
+        Topic.EXISTING, "Let a sync leave under half of the records.", shapes_output=False
+    )
 
     storage_options: dict[str, Any] | None = option(
         Topic.RUN,
@@ -447,6 +455,11 @@ class Options:
         return SHARD_FORMATS[self.to].holds_records
 
     @property
+    def extends(self) -> bool:
+        """Whether the job keeps records of an existing dataset, so its columns may differ."""
+        return self.append or self.sync
+
+    @property
     def target_size(self) -> int:
         return self.shard_size or DEFAULT_SHARD_SIZE
 
@@ -487,9 +500,17 @@ _EXCLUSIVE = [
     ("split", "split_column"),
     ("schema", "columns"),
     ("zip", "append"),
+    ("sync", "append"),
+    ("sync", "overwrite"),
+    ("zip", "sync"),
     ("table", "query"),
 ]
-_REQUIRES = [("split_key", "split"), ("seed", "shuffle"), ("allow_duplicates", "append")]
+_REQUIRES = [
+    ("split_key", "split"),
+    ("seed", "shuffle"),
+    ("allow_duplicates", "append"),
+    ("allow_shrink", "sync"),
+]
 
 
 def flag_name(name: str) -> str:

@@ -2,8 +2,10 @@
 
 import hashlib
 
+import msgspec
+
 from tfshard import storage
-from tfshard.format.manifest import Manifest, decode_manifest
+from tfshard.format.manifest import Commit, Manifest, decode_manifest
 from tfshard.format.names import MANIFEST_NAME
 from tfshard.storage import Store
 from tfshard.storage.urls import display_url
@@ -34,5 +36,32 @@ def read_current(store: Store, output: str) -> tuple[Manifest | None, str | None
 
 
 def commits_of(manifest: Manifest) -> list[str]:
-    """Returns the commits whose files make up a dataset: the first, and each built on it."""
-    return [storage.basename("/" + path).partition(".")[0] for path in manifest.inputs.lists]
+    """Returns the commits that made a dataset: the first, and each built on it."""
+    logged = (commit.name for commit in manifest.commits)
+    return sorted({*map(commit_of_list, manifest.inputs.lists), *logged})
+
+
+def commit_of_list(path: str) -> str:
+    """Returns the commit that wrote a list of inputs."""
+    return storage.basename("/" + path).partition(".")[0]
+
+
+def with_commit_logged(
+    manifest: Manifest, parent: Manifest | None, action: str, **counts: int
+) -> Manifest:
+    """Adds a manifest's own commit to the log of the dataset that it builds on, if any.
+
+    `counts` are those fields of Commit that the two manifests do not tell.
+    """
+    old = {shard.path for shard in parent.shards} if parent else set()
+    new = [shard for shard in manifest.shards if shard.path not in old]
+    commit = Commit(
+        manifest.commit,
+        action,
+        manifest.records,
+        shards_written=len(new),
+        shards_removed=len(old) + len(new) - len(manifest.shards),
+        bytes_written=sum(shard.bytes for shard in new),
+        **counts,
+    )
+    return msgspec.structs.replace(manifest, commits=(*(parent.commits if parent else ()), commit))

@@ -10,7 +10,7 @@ from tfshard.registry import SHARD_FORMATS
 from tfshard.schemas import Schema
 from tfshard.schemas.statistics import Statistics
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the highest that can be read. `lowest_version` says which one is written.
 
 Compression = Literal["none", "gzip", "zlib"]
 if TYPE_CHECKING:
@@ -59,10 +59,45 @@ class BadRows(msgspec.Struct, frozen=True):
     files: tuple[str, ...] = ()
 
 
+class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Digests of all that decides, beside --where, which records a file gives."""
+
+    options: str
+    transform: str | None = None  # of its code. "" if there was one, and its code is not known.
+    schema: str | None = None  # of the schema file's content, likewise
+
+
+class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Which records came from the files of one list of inputs. `format.origins` reads it."""
+
+    recipe: Recipe
+    # For each span, with spaces between: its files, and its records by split.
+    files: str | None  # None: they were not counted, and all make one span
+    records: dict[str, str]
+    where: str | None = None
+
+
+class Commit(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What one commit changed."""
+
+    name: str
+    action: str  # "convert", "append", "sync", "delete", "compact" or "rewrite"
+    records: int  # in the dataset afterwards
+    records_added: int = 0
+    records_dropped: int = 0
+    records_left_out: int = 0  # of the new ones, because a remembered delete names them
+    files_added: int = 0
+    files_replaced: int = 0
+    files_dropped: int = 0
+    shards_written: int = 0
+    shards_removed: int = 0
+    bytes_written: int = 0  # of those shards
+
+
 class Manifest(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     """A dataset's schema, shards, origin, statistics and warnings."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     written_by: str
     commit: str
     job: str  # digest of the inputs and options: a rerun knows its own work by it
@@ -78,6 +113,10 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     earlier_warnings: int = 0  # so many of the first warnings are not the last commit's
     # The DALI indexes that `tfshard index` wrote, each with its CRC32C. It replaces no others.
     dali: dict[str, int] | msgspec.UnsetType = msgspec.UNSET
+    commits: tuple[Commit, ...] = ()  # in order. Those of version 0.1.0 are missing.
+    origins: tuple[Origin, ...] = ()  # one for each of `inputs.lists`, or none if they are unknown
+    deleted: tuple[str, ...] = ()  # the conditions of `tfshard delete`, which later jobs heed
+    shard_statistics: dict[str, str] = {}  # by a shard's path: that of the file with its figures
 
     @cached_property
     def schema(self) -> Schema:
@@ -104,7 +143,13 @@ def holds_records(manifest: Manifest) -> bool:
     return SHARD_FORMATS[manifest.format].holds_records
 
 
+def lowest_version(manifest: Manifest) -> int:
+    """Returns the lowest `format_version` that can express a dataset."""
+    return 2 if manifest.deleted else 1  # an earlier writer would append the deleted rows again
+
+
 def encode_manifest(manifest: Manifest) -> bytes:
+    manifest = msgspec.structs.replace(manifest, format_version=lowest_version(manifest))
     return msgspec.json.format(msgspec.json.encode(manifest), indent=1) + b"\n"
 
 

@@ -21,7 +21,8 @@ def is_adopted(manifest: Manifest) -> bool:
 def referenced(manifest: Manifest) -> set[str]:
     """Returns the paths of all files that a dataset needs."""
     shards = (path for shard in manifest.shards for path in (shard.path, shard.index) if path)
-    return {*shards, *manifest.inputs.lists, *manifest.bad_rows.files}
+    sides = *manifest.inputs.lists, *manifest.bad_rows.files, *manifest.shard_statistics.values()
+    return {*shards, *sides}
 
 
 def written(manifest: Manifest) -> set[str]:

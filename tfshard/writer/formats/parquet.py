@@ -14,10 +14,11 @@ import pyarrow.parquet as pq
 
 from tfshard.codec import Block, Codec
 from tfshard.codec.buffers import Offsets
-from tfshard.errors import DataError, quoted
+from tfshard.errors import DataError, RowsError, quoted
 from tfshard.format.manifest import Compression, Shard
 from tfshard.schemas import Schema
 from tfshard.schemas.casting import cast
+from tfshard.schemas.conform import align
 from tfshard.schemas.null_sizes import rows_at_once
 from tfshard.schemas.schema import FEATURE_METADATA
 from tfshard.schemas.type_names import type_name
@@ -73,6 +74,22 @@ class ParquetShards(ShardFormat):
     def filler(self, shard: OpenShard, goal: ShardGoal) -> ShardFiller:
         assert isinstance(shard, _OpenParquetShard)
         return _ParquetFiller(shard.file, shard.groups, goal)
+
+    def read_file(self, file: File, shard: Shard) -> Iterator[Block]:
+        codec, columns = Codec(self.schema), self.schema.to_arrow()
+        try:
+            with file.arrow() as source:
+                parquet = pq.ParquetFile(source, page_checksum_verification=True)
+                for group in range(parquet.num_row_groups):
+                    for batch in parquet.read_row_group(group, use_threads=False).to_batches():
+                        rows, faults = align(batch, columns, 1)
+                        if faults:
+                            raise RowsError(faults)
+                        yield codec.encode(rows)
+        except (pa.ArrowException, OSError, RowsError) as error:
+            raise DataError(
+                f"{display_url(file.url)}: this shard cannot be read ({error}). Restore it."
+            ) from None
 
     @staticmethod
     def verify(

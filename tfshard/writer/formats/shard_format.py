@@ -1,4 +1,4 @@
-"""The ShardFormat interface: how records become a shard, and how that shard is verified."""
+"""The ShardFormat interface: how records become a shard, and how that is read and verified."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
@@ -8,11 +8,14 @@ from importlib import import_module
 from typing import ClassVar
 
 from tfshard.codec import Block, crc32c
-from tfshard.format.manifest import Compression, Shard
+from tfshard.errors import DataError
+from tfshard.format.manifest import Compression, Manifest, Shard
+from tfshard.reader.shard_reader import locate_file, missing_shard
 from tfshard.registry import SHARD_FORMATS
 from tfshard.schemas import Schema
 from tfshard.storage import File, Store
 from tfshard.storage.files import Writer
+from tfshard.storage.urls import display_url
 from tfshard.writer.formats.record_queue import RecordQueue
 
 ContentCheck = Callable[[File], list[str]]  # gives the problems in a shard's own bytes
@@ -110,6 +113,27 @@ class ShardFormat(ABC):
                 shard.add(block)
             return shard.finish()
 
+    @abstractmethod
+    def read_file(self, file: File, shard: Shard) -> Iterator[Block]:
+        """Streams the records of an open shard. Raises DataError for one that is damaged."""
+
+    def read(self, store: Store, folder: str, shard: Shard) -> Iterator[Block]:
+        """Streams all of a shard's records, checked, or raises an error that names the shard."""
+        url, count = locate_file(folder, shard.path), 0
+        if (found := store.stat(url)) is None:
+            raise missing_shard(url)
+        if found.size == shard.bytes:
+            with store.open(found) as file:
+                for block in self.read_file(file, shard):
+                    if (count := count + len(block)) > shard.records:
+                        break
+                    yield block
+        if (found.size, count) != (shard.bytes, shard.records):
+            raise DataError(
+                f"{display_url(url)}: this is not the shard of {shard.records:,} records and "
+                f"{shard.bytes:,} bytes that the manifest names. Restore it."
+            )
+
     @staticmethod
     @abstractmethod
     def verify(
@@ -136,3 +160,11 @@ def shard_format_named(name: str) -> type[ShardFormat]:
     """Returns the class that writes a format, and imports it on first use."""
     format: type[ShardFormat] = import_module(SHARD_FORMATS[name].module).SHARD_FORMAT
     return format
+
+
+def shard_format_of(manifest: Manifest) -> ShardFormat:
+    """Returns the format that reads a dataset's shards, and writes more like them."""
+    schema, splits = manifest.schema, manifest.statistics.values()
+    with_nulls = {name for split in splits for name, figures in split.items() if figures.nulls}
+    compression = manifest.options.get("compression", "none")
+    return shard_format_named(manifest.format)(schema, compression, frozenset(with_nulls))

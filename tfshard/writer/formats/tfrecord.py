@@ -8,8 +8,9 @@ from tfshard.codec.compression import FLUSH_BYTES, Deflater
 from tfshard.format.index import IndexWriter
 from tfshard.format.manifest import Compression, Shard
 from tfshard.reader.shard_reader import ShardReader
-from tfshard.storage import Store
+from tfshard.storage import File, Store
 from tfshard.storage.files import Writer
+from tfshard.tfrecord.stream import read_blocks
 from tfshard.writer.formats.record_queue import RecordQueue
 from tfshard.writer.formats.shard_format import (
     ContentCheck,
@@ -49,6 +50,9 @@ class TFRecordShards(ShardFormat):
     def filler(self, shard: OpenShard, goal: ShardGoal) -> ShardFiller:
         assert isinstance(shard, _OpenTFRecordShard)
         return _TFRecordFiller(shard, goal, self.keeps_size)
+
+    def read_file(self, file: File, shard: Shard) -> Iterator[Block]:
+        return read_blocks(file, shard.compression)
 
     @staticmethod
     def verify(

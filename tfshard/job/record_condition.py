@@ -1,0 +1,26 @@
+"""Tests encoded records against the conditions of `tfshard delete`."""
+
+from collections.abc import Iterable
+
+from tfshard.codec import Block, Codec
+from tfshard.schemas import Schema
+from tfshard.sources.where.binding import bind
+from tfshard.sources.where.conditions import AnyOf, columns_in
+from tfshard.sources.where.evaluation import Mask, matching_rows
+from tfshard.sources.where.parsing import parse_condition
+
+
+class RecordCondition:
+    """Finds the records that meet any of some conditions, by the values that a reader gets.
+
+    It raises UsageError for a condition that does not fit the schema. It pickles.
+    """
+
+    def __init__(self, texts: Iterable[str], schema: Schema) -> None:
+        condition = AnyOf(tuple(map(parse_condition, texts)))
+        self._bound = bind(condition, schema.to_arrow(), "the dataset")
+        self._columns, self._codec = columns_in(condition), Codec(schema)
+
+    def matches(self, block: Block) -> Mask:
+        """Decodes only the features that are tested. Raises RecordError as `Codec.decode` does."""
+        return matching_rows(self._bound, self._codec.decode(block, self._columns))
