@@ -23,6 +23,8 @@ _STAGES = {
     "spread": ("Spreading", "bucket"),
     "shuffle": ("Shuffling", "record"),
     "write": ("Writing", "record"),
+    "compare": ("Comparing", "file"),
+    "measure": ("Measuring", "shard"),
     "index": ("Indexing", "byte"),
     "scan": ("Reading", "byte"),
 }

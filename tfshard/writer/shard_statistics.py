@@ -3,7 +3,7 @@
 A minimum cannot be subtracted. With these files, only the shards that changed are read again.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -76,7 +76,7 @@ def run_measuring(task: MeasureTask, attempt: Attempt, format: ShardFormat) -> S
         is_new = path in attempt.added
         url = attempt.staged(path) if is_new else locate_file(attempt.output, path)
         if (figures := _load(attempt, url, shard)) is None:
-            figures = _measure(_blocks(shard, task.is_staged, attempt, format), format, shard)
+            figures = _measure_anywhere(shard, task.is_staged, attempt, format)
             if is_new:  # a damaged file of an earlier commit stays, and is passed over each time
                 attempt.store.write_bytes(url, msgspec.json.encode(_Saved(shard.crc32c, figures)))
         absent = Statistics(nulls=shard.records)  # of a feature that came after the shard
@@ -107,13 +107,15 @@ def _load(attempt: Attempt, url: str, shard: Shard) -> dict[str, Statistics] | N
     return None
 
 
-def _blocks(
+def _measure_anywhere(
     shard: Shard, is_staged: bool, attempt: Attempt, format: ShardFormat
-) -> Iterator[Block]:
-    url = attempt.staged(shard.path)
-    # A run that was killed in its commit, or a twin, may have moved it into place.
-    folder = storage.parent(url) if is_staged and attempt.store.stat(url) else attempt.output
-    return format.read(attempt.store, folder, shard)
+) -> dict[str, Statistics]:
+    if is_staged:
+        # A twin, or a run that was killed in its commit, may have moved it into place.
+        with suppress(NotFoundError):
+            folder = storage.parent(attempt.staged(shard.path))
+            return _measure(format.read(attempt.store, folder, shard), format, shard)
+    return _measure(format.read(attempt.store, attempt.output, shard), format, shard)
 
 
 def _measure(blocks: Iterable[Block], format: ShardFormat, shard: Shard) -> dict[str, Statistics]:
