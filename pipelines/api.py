@@ -3,7 +3,7 @@
 import inspect
 import logging
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import groupby
 from typing import Any, TypeVar, Unpack
@@ -11,7 +11,7 @@ from typing import Any, TypeVar, Unpack
 from tfshard.errors import UsageError
 from tfshard.format.manifest import Manifest
 from tfshard.options import StrPath
-from tfshard.pipelines import launch
+from tfshard.pipelines import launch, revising
 from tfshard.pipelines.dry_run import Preview
 from tfshard.pipelines.dry_run import preview as preview_job
 from tfshard.pipelines.job import CONVERT_KEYWORDS, INDEX_KEYWORDS, Job
@@ -126,6 +126,44 @@ def index(
     return _run(partial(launch.run_index, job, dali), progress)
 
 
+def delete(
+    path: StrPath,
+    where: str | Sequence[str],
+    *,
+    progress: bool | None = None,
+    workers: int | None = None,
+    beam: Mapping[str, Any] | list[str] | tuple[str, ...] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Manifest:
+    """Removes a dataset's records that meet a condition in SQL, and returns its manifest.
+
+    The dataset remembers the condition, so later appends and syncs leave such rows out. Any file
+    that may still hold their values is named in a warning to the logger "tfshard".
+    The other arguments are those of `convert`.
+    """
+    options = {"where": where, "workers": workers, "beam": beam, "storage_options": storage_options}
+    return _run(partial(revising.run_delete, _job(options, output=path)), progress)
+
+
+def compact(
+    path: StrPath,
+    *,
+    shard_size: int | float | str | None = None,
+    progress: bool | None = None,
+    workers: int | None = None,
+    beam: Mapping[str, Any] | list[str] | tuple[str, ...] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Manifest:
+    """Joins a dataset's small shards into even ones, in the same order, and returns its manifest.
+
+    `shard_size` defaults to the one that the dataset was written with, or else to 128MB.
+    The other arguments are those of `convert`.
+    """
+    options = {"workers": workers, "beam": beam, "storage_options": storage_options}
+    job = _job(options, output=path, shard_size=shard_size)
+    return _run(partial(revising.run_compact, job), progress)
+
+
 def _job(options: Mapping[str, Any], **paths: Any) -> Job:
     """Returns the Job of a call, and refuses one that would end without a manifest."""
     job = Job.of({**options, **paths})
@@ -139,7 +177,9 @@ def _job(options: Mapping[str, Any], **paths: Any) -> Job:
     return job
 
 
-def _run(start: Callable[..., launch.JobOutcome], progress: bool | None) -> Manifest:
+def _run(
+    start: Callable[..., launch.JobOutcome | revising.RevisionOutcome], progress: bool | None
+) -> Manifest:
     with python_progress(progress) as listener:
         outcome = start(listener)
     assert outcome.manifest

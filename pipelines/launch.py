@@ -30,6 +30,7 @@ from tfshard.storage.urls import display_url
 from tfshard.writer.commit import overtaken
 
 if TYPE_CHECKING:
+    from tfshard.job.revising.revision import Reviser
     from tfshard.job.spool import Spool
 
 _MAX_PATHS_IN_GRAPH = 200  # a remote job's longer list is staged
@@ -193,6 +194,21 @@ def run_index(job: Job, dali: bool, listener: ProgressListener | None = None) ->
 
     # Its staging folder holds nothing for a rerun, and would hide the files from `open`.
     return _run(build, job, output, context, resumable=False)
+
+
+def run_revision(
+    reviser: "Reviser[Any]", job: Job, listener: ProgressListener | None = None
+) -> JobOutcome:
+    context, output = _prepare(job, listener), storage.normalize(job.output)
+
+    def build(pipeline: Any) -> None:
+        import apache_beam as beam
+
+        from tfshard.transforms.revising import Revise
+
+        pipeline | beam.Create([output]) | Revise(reviser, job.dry_run, context)
+
+    return _run(build, job, output, context)
 
 
 def index_folder(path: str, store: storage.Store) -> str:

@@ -25,6 +25,7 @@ _STAGES = {
     "write": ("Writing", "record"),
     "compare": ("Comparing", "file"),
     "measure": ("Measuring", "shard"),
+    "search": ("Searching", "record"),
     "index": ("Indexing", "byte"),
     "scan": ("Reading", "byte"),
 }

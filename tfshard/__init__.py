@@ -15,7 +15,7 @@ from tfshard.errors import (
 
 if TYPE_CHECKING:
     from tfshard.format.manifest import Manifest
-    from tfshard.pipelines.api import convert, index, preview, write
+    from tfshard.pipelines.api import compact, convert, delete, index, preview, write
     from tfshard.pipelines.dry_run import Preview
     from tfshard.reader.dataset import Dataset
     from tfshard.reader.opening import open
@@ -34,7 +34,9 @@ __all__ = [
     "TransformError",
     "UsageError",
     "__version__",
+    "compact",
     "convert",
+    "delete",
     "index",
     "open",
     "preview",
@@ -48,7 +50,9 @@ _LAZY_MODULES = {
     "Manifest": "tfshard.format.manifest",
     "Preview": "tfshard.pipelines.dry_run",
     "Schema": "tfshard.schemas",
+    "compact": "tfshard.pipelines.api",
     "convert": "tfshard.pipelines.api",
+    "delete": "tfshard.pipelines.api",
     "index": "tfshard.pipelines.api",
     "open": "tfshard.reader.opening",
     "preview": "tfshard.pipelines.api",

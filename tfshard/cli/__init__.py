@@ -12,7 +12,7 @@ import warnings
 import click
 
 from tfshard._version import VERSION
-from tfshard.cli import inspecting, running
+from tfshard.cli import inspecting, revising, running
 from tfshard.cli.failure import message_and_status
 from tfshard.cli.output import say, warn
 from tfshard.streams import lossy, reopen_closed_streams
@@ -28,7 +28,7 @@ def tfshard() -> None:
     """
 
 
-for command in (*running.COMMANDS, *inspecting.COMMANDS):
+for command in (*running.COMMANDS, *revising.COMMANDS, *inspecting.COMMANDS):
     tfshard.add_command(command)
 
 

@@ -20,14 +20,14 @@ if TYPE_CHECKING:
     from tfshard.pipelines.launch import JobOutcome
 
 _output_flag = click.option("-o", "--output", metavar="OUTPUT", help="The dataset's folder or URL.")
-_json_flag = click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
+json_flag = click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
 
 
 @click.command(cls=ConversionCommand)
 @click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
 @_output_flag
 @job_flags()
-@_json_flag
+@json_flag
 def convert(as_json: bool, **flags: Any) -> None:
     """Convert tables, small files or TFRecords into a dataset.
 
@@ -41,7 +41,7 @@ def convert(as_json: bool, **flags: Any) -> None:
 @click.option("--set", "settings", metavar="NAME=VALUE", multiple=True, help="Fill in ${NAME}.")
 @_output_flag
 @job_flags()
-@_json_flag
+@json_flag
 def run(job_file: str, settings: tuple[str, ...], as_json: bool, beam: Any, **flags: Any) -> None:
     """Run the conversion that a job file describes.
 
@@ -52,7 +52,7 @@ def run(job_file: str, settings: tuple[str, ...], as_json: bool, beam: Any, **fl
         if not equals or "://" in name:
             found = "a URL" if "://" in name else quoted(setting)  # it may hold a password
             raise UsageError(f"--set: expected NAME=VALUE, found {found}.")
-    with _reporting_failure(flags["output"], as_json):
+    with reporting_failure(flags["output"], as_json):
         from tfshard.pipelines.job_file import load_job
 
         job = load_job(
@@ -66,13 +66,13 @@ def run(job_file: str, settings: tuple[str, ...], as_json: bool, beam: Any, **fl
 @click.option("-o", "--output", metavar="FOLDER", help="Write here, and not beside the files.")
 @click.option("--dali", is_flag=True, help="Also write DALI's text indexes, in _dali/.")
 @job_flags(*INDEX_KEYWORDS)
-@_json_flag
+@json_flag
 def index(path: str, output: str | None, dali: bool, as_json: bool, **flags: Any) -> None:
     """Adopt existing TFRecords where they lie, or repair a dataset's indexes.
 
     No data file changes.
     """
-    with _reporting_failure(output, as_json):
+    with reporting_failure(output, as_json):
         from tfshard.pipelines.launch import index_folder, run_index
         from tfshard.storage import Store
 
@@ -82,7 +82,7 @@ def index(path: str, output: str | None, dali: bool, as_json: bool, **flags: Any
 
 
 @contextmanager
-def _reporting_failure(output: str | None, as_json: bool) -> Iterator[None]:
+def reporting_failure(output: str | None, as_json: bool) -> Iterator[None]:
     """Keeps stdout for the summary, and prints that of a failure. Nested, it would print two."""
     try:
         with stdout_to_stderr():
@@ -114,7 +114,7 @@ def _run(
     start: Callable[[ProgressListener], "JobOutcome"], job: Job, verb: str, as_json: bool
 ) -> None:
     stdout_is_summary()
-    with _reporting_failure(job.output, as_json), show_progress() as listener:
+    with reporting_failure(job.output, as_json), show_progress() as listener:
         from tfshard.storage import redact
 
         outcome = start(listener)
@@ -154,7 +154,7 @@ def _show_outcome(outcome: "JobOutcome", output: str, verb: str) -> None:
 
 
 def _show_preview(job: Job, as_json: bool) -> None:
-    with _reporting_failure(job.output, as_json):
+    with reporting_failure(job.output, as_json):
         from tfshard.pipelines.dry_run import preview
 
         found = preview(job)

@@ -1,0 +1,1 @@
+"""Jobs that replace some of a dataset's shards and read no input: delete and compact."""
