@@ -8,7 +8,7 @@ from tfshard import storage
 from tfshard.errors import UsageError, quoted
 from tfshard.pipelines.job import Job
 from tfshard.pipelines.sql_parameters import filled_into_sql
-from tfshard.schemas.schema_file import load_yaml
+from tfshard.schemas.schema_file import load_yaml, with_underscores
 from tfshard.storage import Store
 from tfshard.storage.urls import display_url
 
@@ -34,7 +34,7 @@ def _job(plain: Any, settings: Mapping[str, str], flags: Mapping[str, Any]) -> J
     if not isinstance(plain, dict):
         raise UsageError("expected options such as `inputs:` and `output:`, one a line.")
     parameters = _Parameters(plain.pop("parameters", None) or {}, settings)
-    given = {key: parameters.filled(value, key) for key, value in _with_option_names(plain).items()}
+    given = {key: parameters.filled(value, key) for key, value in with_underscores(plain).items()}
     if unused := [key for key in settings if key not in parameters.known]:
         known = ", ".join(sorted(parameters.known)) or "none"
         raise UsageError(f"there is no parameter {quoted(unused[0])} to --set. It has: {known}.")
@@ -49,21 +49,6 @@ def _job(plain: Any, settings: Mapping[str, str], flags: Mapping[str, Any]) -> J
     if not job.inputs:
         raise UsageError("`inputs` is missing. List the files, folders or globs.")
     return job
-
-
-def _with_option_names(plain: dict[Any, Any]) -> dict[str, Any]:
-    """Returns the mapping with `shard-size` spelt `shard_size`, and refuse one that has both."""
-    spellings: dict[str, str] = {}
-    options = {}
-    for key, value in plain.items():
-        spelt = str(key or "null")  # YAML reads the key `null` as nothing
-        option = spelt.replace("-", "_")
-        if option in spellings:
-            raise UsageError(
-                f"{quoted(spellings[option])} and {quoted(spelt)} are the same option. Keep one."
-            )
-        spellings[option], options[option] = spelt, value
-    return options
 
 
 class _Parameters:

@@ -104,3 +104,5 @@ class ConvertKeywords(IndexKeywords, total=False):
     """Add new files, replace changed ones' records, and drop vanished ones'."""
     allow_shrink: bool | None
     """Let a sync leave under half of the records."""
+    expect: StrPath | Mapping[str, Any] | None
+    """Commit only if the new records meet these expectations."""

@@ -1,6 +1,7 @@
 """Reads and writes schema files: the YAML that `tfshard schema` prints and a user edits."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from itertools import chain
@@ -140,19 +141,34 @@ def dump_schema(schema: Schema) -> str:
     return f"{_GUIDE}record: {schema.record}\nfeatures:{features}\n"
 
 
-def _refuse_unknown_keys(plain: Any, kind: type[msgspec.Struct], place: str) -> None:
+def refuse_unknown_keys(plain: Any, known: Sequence[str], place: str) -> None:
+    """Raises UsageError for a mapping's first key that is not known, suggesting the nearest."""
     for key in plain if isinstance(plain, dict) else ():
-        if key not in kind.__struct_fields__:
-            near = get_close_matches(str(key), kind.__struct_fields__, 1)
-            known = ", ".join(kind.__struct_fields__)
-            advice = f"Did you mean {near[0]}?" if near else f"The keys are: {known}."
+        if key not in known:
+            near = get_close_matches(str(key), known, 1)
+            advice = f"Did you mean {near[0]}?" if near else f"The keys are: {', '.join(known)}."
             raise UsageError(f"{place}: there is no key {quoted(key)}. {advice}")
+
+
+def with_underscores(plain: Mapping[Any, Any]) -> dict[str, Any]:
+    """Returns the mapping with `shard-size` spelt `shard_size`, and refuses one that has both."""
+    spellings: dict[str, str] = {}
+    options = {}
+    for key, value in plain.items():
+        spelt = str(key or "null")  # YAML reads the key `null` as nothing
+        option = spelt.replace("-", "_")
+        if option in spellings:
+            raise UsageError(
+                f"{quoted(spellings[option])} and {quoted(spelt)} are the same option. Keep one."
+            )
+        spellings[option], options[option] = spelt, value
+    return options
 
 
 def load_schema_file(data: bytes, name: str) -> SchemaFile:
     """Parses and checks a schema file. Raises UsageError, which names the file."""
     plain = load_yaml(data, name)
-    _refuse_unknown_keys(plain, _Document, name)
+    refuse_unknown_keys(plain, _Document.__struct_fields__, name)
     listed = plain.get("features") if isinstance(plain, dict) else None
     if not isinstance(listed, list) or not listed:
         raise UsageError(f"{name}: expected a list under `features`, as `tfshard schema` prints.")
@@ -161,9 +177,11 @@ def load_schema_file(data: bytes, name: str) -> SchemaFile:
         raise UsageError(f"{name}: `record` is example, sequence or raw, not {found}.")
     listed[:] = [{"name": item} if isinstance(item, str) else item for item in listed]
     for number, item in enumerate(listed, 1):
-        _refuse_unknown_keys(item, Entry, f"{name}, feature {number}")
+        refuse_unknown_keys(item, Entry.__struct_fields__, f"{name}, feature {number}")
         if isinstance(item, dict):
-            _refuse_unknown_keys(item.get("tensor"), TensorEntry, f"{name}, feature {number}")
+            refuse_unknown_keys(
+                item.get("tensor"), TensorEntry.__struct_fields__, f"{name}, feature {number}"
+            )
             for key in ("tensor", "sequence", "required"):
                 if isinstance(item.get(key), str):
                     item[key] = yaml.SafeLoader.bool_values.get(item[key].lower(), item[key])

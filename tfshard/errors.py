@@ -1,5 +1,6 @@
 """The exceptions of tfshard. A message says where, what was expected, and what to do."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 
@@ -56,6 +57,29 @@ class RowsError(DataError):
         first = self.faults[0]
         column = "" if first.column is None else f", column {quoted(first.column)}"
         return f"row {first.row:,} of the batch{column}: {first.reason}."
+
+
+@dataclass(frozen=True)
+class BrokenExpectation:
+    """One limit of `--expect` that a job's new records do not keep."""
+
+    expectation: str  # its key, such as "max_null_share"
+    feature: str | None
+    limit: int | float | str | None
+    found: int | float | str | None
+    reason: str  # 'expected at most 100, found 250'
+
+    def __str__(self) -> str:
+        feature = "" if self.feature is None else f", feature {quoted(self.feature)}"
+        return f"{self.expectation}{feature}: {self.reason}."
+
+
+class GateError(DataError):
+    """A job's new records break its expectations. From a remote runner, only the text arrives."""
+
+    def __init__(self, message: str, broken: Sequence[BrokenExpectation] = ()) -> None:
+        super().__init__(message)
+        self.broken = tuple(broken)
 
 
 def printable(text: str) -> str:

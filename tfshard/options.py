@@ -189,6 +189,13 @@ def _parse_mapping(value: Mapping[str, Any]) -> dict[str, Any]:
     return dict(value)
 
 
+def _parse_path_or_mapping(value: StrPath | Mapping[str, Any]) -> str | dict[str, Any]:
+    try:
+        return dict(value) if isinstance(value, Mapping) else parse_text(value)
+    except ValueError:
+        raise ValueError("a file's path, or a mapping") from None
+
+
 class Topic(StrEnum):
     """The headings under which help lists the options."""
 
@@ -403,6 +410,14 @@ class Options:
         Topic.EXISTING, "Let a sync leave under half of the records.", shapes_output=False
     )
 
+    expect: str | dict[str, Any] | None = option(
+        Topic.RUN,
+        None,
+        _parse_path_or_mapping,
+        "FILE",
+        "Commit only if the new records meet these expectations.",
+        shapes_output=False,
+    )
     storage_options: dict[str, Any] | None = option(
         Topic.RUN,
         None,

@@ -10,6 +10,7 @@ from apache_beam.pvalue import AsList, AsSingleton
 from tfshard.job.context import JobContext
 from tfshard.job.encoding_plan import EncodingPlan, plan_encoding
 from tfshard.job.file_groups import FileGroup
+from tfshard.job.gate import refuse_misspelt_features
 from tfshard.job.input_table import InputLayout, build_input_layout
 from tfshard.job.routes import Foresight, choose_route, may_need_record_sizes
 from tfshard.job.sizing import put_sizes_aside
@@ -151,6 +152,8 @@ def _plan_job(survey: InputSurvey, started: JobStart, context: JobContext) -> li
     if started.attempt is None:
         return [JobPlan(started, sliced, slices=slices)]
     encoding = plan_encoding(layout, segments, context, started.previous_rows)
+    if context.expectations:
+        refuse_misspelt_features(context.expectations, encoding.mapping.schema, started.attempt)
     route = choose_route(encoding, segments, started.attempt.output, context)
     context.monitor.expect("size", layout.rows)
     return [JobPlan(started, sliced, replace(encoding, layout=sliced), route.foresight, slices)]

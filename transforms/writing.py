@@ -14,7 +14,9 @@ from tfshard.errors import DataError
 from tfshard.format.commits import read_current
 from tfshard.format.manifest import Inputs, Manifest, Shard
 from tfshard.job.context import JobContext
+from tfshard.job.gate import GateFailure, check_gate
 from tfshard.job.history.input_lists import check_inputs_unchanged
+from tfshard.job.new_records import NewRecords
 from tfshard.job.routes import Foresight
 from tfshard.job.steps import writing_step
 from tfshard.job.survey import Segment
@@ -284,9 +286,13 @@ def plan_shards_step(
     totals = add_up(summary, attempt, options, schema, previous)
     format = context.shard_format(schema, totals.features_with_nulls)
     parts = list(chain.from_iterable(staged))
+    direct = [shard for result in results for shard in result.shards]
+    new = NewRecords(attempt, format, summary, direct, parts)
+    if context.expectations and (failure := check_gate(context.expectations, new)):
+        yield TaggedOutput("pending", failure)
+        return
     plans = plan_staged_shards(parts, _runs(job), attempt.commit, format, options)
     context.monitor.expect("write", sum(part.records for part in parts))
-    direct = [shard for result in results for shard in result.shards]
     early = shard_files([shard.path for shard in direct], format)
     planned = shard_files([plan.name for plan in plans if isinstance(plan, ShardPlan)], format)
     files = [*job.started.inputs.lists, *totals.bad_rows.files, *early, *planned]
@@ -314,7 +320,7 @@ def write_step(
 
 def commit_step(
     job: JobPlan,
-    pending: Sequence[_PendingCommit],
+    pending: Sequence[_PendingCommit | GateFailure],
     written: Sequence[Sequence[Shard]],
     output: str,
     context: JobContext,
@@ -323,6 +329,9 @@ def commit_step(
     if not pending or job.encoding is None:
         return output
     commit, started, encoding = pending[0], job.started, job.encoding
+    if isinstance(commit, GateFailure):
+        commit.enforce(context.state)
+        return output
     shards = [*commit.direct_shards, *chain.from_iterable(written)]
 
     def manifest_after(parent: Manifest | None) -> Manifest:

@@ -156,9 +156,9 @@ def test_a_window_is_decoded_by_its_records_own_sizes(tmp_path, monkeypatch):
 
 
 def test_the_reports_sample_is_read_by_the_index(tmp_path, reads, monkeypatch):
-    monkeypatch.setattr(sampling, "_READ_BYTES", TARGET)
+    monkeypatch.setattr("tfshard.checks.sampling._READ_BYTES", TARGET)
     write_dataset(tmp_path, skewed())
-    (split,) = sampling.sample_splits(Store(), describe(Store(), str(tmp_path)), None)
+    (split,) = sampling.sample_splits(Store(), describe(Store(), str(tmp_path)))
     assert split.sample["id"].to_pylist() == split.numbers.tolist()
     assert len(split.numbers) == COUNT
     assert max(reads) <= 2 * TARGET

@@ -56,7 +56,7 @@ def heights(card):
 
 
 def sampled(folder):
-    return sampling.sample_splits(Store(), describe(Store(), str(folder)), None)
+    return sampling.sample_splits(Store(), describe(Store(), str(folder)))
 
 
 def without_manifest(folder):
@@ -161,7 +161,7 @@ def test_the_sample_is_seeded_bounded_and_labelled(
 
 def test_a_sample_that_is_cut_by_bytes_still_spans_the_split(folder, monkeypatch):
     monkeypatch.setattr(sampling, "MAX_BYTES", 100_000)
-    monkeypatch.setattr(sampling, "_READ_BYTES", 2000)
+    monkeypatch.setattr("tfshard.checks.sampling._READ_BYTES", 2000)
     # On disk these look small, and nothing says how large they are.
     adopt_compressed(
         folder.parent, [b"%04d" % at + bytes(980) for at in range(2000)], gzip.compress

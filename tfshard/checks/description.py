@@ -10,12 +10,13 @@ import pyarrow as pa
 
 from tfshard import storage
 from tfshard.format.manifest import Manifest, holds_records
+from tfshard.format.selection import LocatedDataset
 from tfshard.reader.opening import locate
 from tfshard.registry import SHARD_FORMATS
 from tfshard.schemas import Feature, Schema
 from tfshard.schemas.layout import leaves
 from tfshard.schemas.schema import RECORD_NAMES
-from tfshard.schemas.statistics import Statistics
+from tfshard.schemas.statistics import Statistics, add_statistics
 from tfshard.schemas.type_names import type_name
 from tfshard.storage import Store
 
@@ -43,6 +44,13 @@ class DatasetDescription:
         for shard in self.shards:
             found.setdefault(shard["split"], []).append(shard)
         return found
+
+    def whole_statistics(self) -> dict[str, Statistics]:
+        """Returns the statistics of all splits together, or none unless every split has them."""
+        filled = sorted({shard["split"] for shard in self.shards if shard["records"]})
+        if not all(self.statistics.get(split) for split in filled):
+            return {}
+        return add_statistics(self.statistics[split] for split in filled)
 
     @property
     def format_text(self) -> str:
@@ -80,18 +88,23 @@ def totals_of(shards: list[dict[str, Any]]) -> dict[str, int]:
     return {key: sum(shard[key] for shard in shards) for key in ("records", "bytes")}
 
 
+def description_of(url: str, located: LocatedDataset) -> DatasetDescription:
+    """Describes the shards of a manifest that `url` names."""
+    manifest = located.manifest
+    statistics = manifest.statistics if located.paths is None else {}
+    shards = msgspec.to_builtins(located.shards)
+    notes, folder = list(located.notes), located.folder
+    return DatasetDescription(
+        url, manifest.schema, shards, manifest, notes, statistics=statistics, folder=folder
+    )
+
+
 def describe(
     store: Store, url: str, progress: Callable[[int, int], None] | None = None
 ) -> DatasetDescription:
     """Describes a path from its manifest, or else from a scan, whose bytes `progress` follows."""
     if located := locate(store, url):
-        manifest = located.manifest
-        statistics = manifest.statistics if located.paths is None else {}
-        shards = msgspec.to_builtins(located.shards)
-        notes, folder = list(located.notes), located.folder
-        return DatasetDescription(
-            url, manifest.schema, shards, manifest, notes, statistics=statistics, folder=folder
-        )
+        return description_of(url, located)
     from tfshard.reader import unindexed
 
     found = unindexed.describe(store, url, progress)

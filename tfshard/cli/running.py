@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -11,7 +11,7 @@ from tfshard.amounts import counted, size_text
 from tfshard.cli.failure import message_and_status
 from tfshard.cli.flags import ConversionCommand, JobCommand, given_flags, job_flags
 from tfshard.cli.output import say, show, show_json, stdout_is_summary, stdout_to_stderr, warn
-from tfshard.errors import UsageError, quoted
+from tfshard.errors import GateError, UsageError, quoted
 from tfshard.job.monitor import ProgressListener
 from tfshard.pipelines.job import INDEX_KEYWORDS, Job
 from tfshard.pipelines.progress import show_progress
@@ -94,7 +94,10 @@ def reporting_failure(output: str | None, as_json: bool) -> Iterator[None]:
             from tfshard.storage import normalize, redact
 
             place = redact(normalize(output)) if output else None
-            show_json({"status": "failed", "output": place, "error": message})
+            summary: dict[str, Any] = {"status": "failed", "output": place, "error": message}
+            if isinstance(error, GateError):
+                summary["broken"] = list(map(asdict, error.broken))
+            show_json(summary)
         raise
 
 

@@ -100,6 +100,12 @@ def summary_requests(feature: Feature, array: pa.Array) -> tuple[_Request | None
     """Returns what to summarize of a feature: its numbers and its lengths, where it has them."""
     if is_bytes(feature.type):
         return None, to_values(array, value_type(array.type))
+    items, offsets = innermost_items(feature, array)
+    return _numbers(items), None if offsets is None else _lengths(offsets, array)
+
+
+def innermost_items(feature: Feature, array: pa.Array) -> tuple[pa.Array, Offsets | None]:
+    """Returns the values inside a feature's lists, and the offsets that give its rows' lengths."""
     items, offsets = array, None
     while True:
         if isinstance(items, pa.ExtensionArray):
@@ -113,7 +119,7 @@ def summary_requests(feature: Feature, array: pa.Array) -> tuple[_Request | None
             offsets = inner
         elif feature.tensor and not feature.sequence:  # its length counts elements, not rows
             offsets = inner[offsets]
-    return _numbers(items), None if offsets is None else _lengths(offsets, array)
+    return items, offsets
 
 
 def _numbers(array: pa.Array) -> _Request | None:

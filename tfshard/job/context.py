@@ -8,6 +8,7 @@ from typing import Any, Self
 import pyarrow as pa
 
 from tfshard import storage
+from tfshard.job.expectations import Expectations, load_expectations
 from tfshard.job.monitor import Monitor, ProgressListener
 from tfshard.job.run_state import RunState, StoppedError
 from tfshard.job.user_transform import UserTransform, load_transform
@@ -47,6 +48,7 @@ class JobContext:
     is_spooled: bool = False  # the inputs are data from memory, in staging files
     sizes_only: bool = False  # as in ReadOptions
     where: Condition | None = None  # --where, as parsed
+    expectations: Expectations | None = None  # from --expect
 
     @classmethod
     def of(cls, given: Options, workers: int = 1, listener: ProgressListener | None = None) -> Self:
@@ -54,6 +56,7 @@ class JobContext:
         store = StoreWithSettings(given.storage_options)
         options = Options(**{name: getattr(given, name) for name in Options.declared()})
         where = None if options.where is None else parse_condition(options.where)
+        expected = None if options.expect is None else load_expectations(options.expect, store)
         declared = transform = None
         contents = []
         if options.schema:
@@ -70,13 +73,15 @@ class JobContext:
             schema=options.schema and storage.basename(storage.redact(url)),
             transform=transform and transform.name,
             zip=tuple(map(storage.redact, zipped)),
+            expect=None,
             storage_options=None,
         )
         text = json.dumps([options.recorded(), contents], sort_keys=True)
         digest = hashlib.sha256(text.encode()).hexdigest()
         local = Monitor(listener), LocalWorkers(workers), RunState()
         loaded = declared, transform, zipped
-        return cls(options, store, *local, *loaded, digest, given.storage_options, where=where)
+        context = cls(options, store, *local, *loaded, digest, given.storage_options, where=where)
+        return replace(context, expectations=expected)
 
     def advance(self, stage: str, amount: int) -> None:
         """Reports finished work, or raises StoppedError if another step has failed."""

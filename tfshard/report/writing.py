@@ -25,7 +25,7 @@ def write_report(
     store, target = Store(storage_options), normalize(output)
     _require_replaceable(store, target)
     description = describe(store, normalize(path), progress)
-    text = render_page(store, description, sample_splits(store, description, storage_options))
+    text = render_page(store, description, sample_splits(store, description))
     _require_replaceable(store, target)  # a scan can take hours
     store.write_bytes(target, text.encode())
 

@@ -7,9 +7,11 @@ ends, then each one's shuffle key if it has one.
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import pairwise
-from typing import Self
+from typing import Self, TypeVar
 
 import msgspec
 import numpy as np
@@ -17,14 +19,17 @@ from numpy.typing import NDArray
 
 from tfshard import storage
 from tfshard.codec import Block, RecordError, crc32c
-from tfshard.codec.buffers import allocate
+from tfshard.codec.buffers import allocate, offsets_from
 from tfshard.errors import ChangedError, NotFoundError, StorageError
 from tfshard.format.manifest import Shard
 from tfshard.storage import Store, Writer
 from tfshard.storage.urls import display_url
+from tfshard.tfrecord.open_files import gather
 from tfshard.writer.commit import Attempt
 from tfshard.writer.keys import Keys
 from tfshard.writer.summary import SegmentSummary
+
+T = TypeVar("T")
 
 CHUNK_BYTES = 2 << 20  # stays in the processor's cache between reading, checking and writing
 _REMOTE_CHUNK_BYTES = 16 << 20
@@ -208,11 +213,21 @@ class RunFolder:
             own = offsets[rows.start : rows.stop + 1]
             block = Block(allocate(int(own[-1] - own[0])), own - own[0])
             self._fill(part.run, part.start + int(own[0]), block.data.data)
-            try:
-                block.check()
-            except RecordError as error:
-                raise self._damaged(part.run, error.reason) from None
-            yield block
+            yield self._checked(part, block)
+
+    def take(self, part: RunPart, rows: NDArray[np.int64]) -> Block:
+        """Reads the records at some ascending places in a part, and checks them."""
+        offsets = self.offsets(part) + part.start
+        starts, stops = offsets[rows], offsets[rows + 1]
+        own = offsets_from(stops - starts)
+        block = Block(allocate(int(own[-1])), own)
+
+        def read() -> None:
+            with self.store.open(self.url(part.run)) as file:
+                gather(file, starts, stops, block.data, own[:-1])
+
+        _read_again_if_replaced(read)
+        return self._checked(part, block)
 
     def load(self, parts: Sequence[RunPart]) -> tuple[Block, Keys]:
         """Reads whole parts into one Block, with their keys. The records are not checked yet."""
@@ -237,15 +252,16 @@ class RunFolder:
         No version is pinned, which would cost a request: any version of a Run is as good as
         another, and its checksums catch one that is not.
         """
-        for attempts_left in reversed(range(_READ_TRIES)):
-            try:
-                count = self.store.read_range_into(self.url(name), start, *buffers)
-                break
-            except ChangedError:
-                if not attempts_left:
-                    raise
-        if count < sum(map(len, buffers)):
+        read = partial(self.store.read_range_into, self.url(name), start, *buffers)
+        if _read_again_if_replaced(read) < sum(map(len, buffers)):
             raise self._damaged(name, "it is cut short")
+
+    def _checked(self, part: RunPart, block: Block) -> Block:
+        try:
+            block.check()
+        except RecordError as error:
+            raise self._damaged(part.run, error.reason) from None
+        return block
 
     def _ends_and_keys(self, part: RunPart, tail: memoryview) -> tuple[NDArray[np.int64], Keys]:
         if crc32c(tail) != part.crc:
@@ -258,6 +274,13 @@ class RunFolder:
         return DamagedRunError(
             f"{url}: this staging file is damaged ({reason}). Run the job again."
         )
+
+
+def _read_again_if_replaced(read: Callable[[], T]) -> T:
+    for _ in range(_READ_TRIES - 1):
+        with suppress(ChangedError):
+            return read()
+    return read()
 
 
 def _empty_tail(part: RunPart) -> memoryview:
