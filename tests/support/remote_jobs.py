@@ -30,7 +30,7 @@ def write_tables(folder, count):
     return folder
 
 
-def contents(folder):
+def contents(folder, records=ROWS):
     """All of a dataset but for its commit's name, which tells where the inputs lay."""
     manifest = json.loads((folder / "_manifest.json").read_text())
     shards = [
@@ -42,7 +42,7 @@ def contents(folder):
         )
         for shard in manifest["shards"]
     ]
-    assert len(shards) > 1 and sum(shard[1] for shard in shards) == ROWS
+    assert len(shards) > 1 and sum(shard[1] for shard in shards) == records
     assert not (folder / "_staging").exists()
     return manifest["schema"], manifest["statistics"], shards
 
@@ -92,7 +92,7 @@ def check_direct_job(network, folder, beam, foresight):
 
 
 def check_all_jobs(network, folder, beam):
-    """Converts, indexes and exports with Beam's options, and finds the bytes of local runs."""
+    """Runs every kind of job with Beam's options, and finds the bytes of local runs."""
     remotely = partial(_run_remotely, network, beam)
     tables = write_tables(folder / "tables", 6)
     summary = remotely("convert", tables, "-o", folder / "there", *FLAGS)
@@ -109,6 +109,13 @@ def check_all_jobs(network, folder, beam):
     remotely("convert", folder / "there", "-o", folder / "export-there", "--to=parquet")
     tfshard.convert(folder / "here", folder / "export-here", to="parquet")
     assert contents(folder / "export-there") == contents(folder / "export-here")
+
+    for _ in range(2):  # the second time there is nothing to write
+        remotely("delete", folder / "there", "--where", "id BETWEEN 100 AND 999")
+    tfshard.delete(folder / "here", "id BETWEEN 100 AND 999")
+    remotely("compact", folder / "there", "--shard-size=1MB")
+    assert len(tfshard.compact(folder / "here", shard_size="1MB").shards) == 2
+    assert contents(folder / "there", ROWS - 900) == contents(folder / "here", ROWS - 900)
 
 
 def bare_python(folder):

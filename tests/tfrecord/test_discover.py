@@ -98,11 +98,11 @@ def test_finding_nothing_says_what_was_there(tmp_path):
 
 
 def test_missing_members_of_a_set_are_warned_of():
-    assert missing_members(f"/d/a-0000{i}-of-00004.gz" for i in (0, 2)) == [
+    assert missing_members(Store(), (f"/d/a-0000{i}-of-00004.gz" for i in (0, 2))) == [
         'Only 2 of the 4 files "a-*-of-00004.gz" were found. Missing: 00001, 00003.'
     ]
-    assert missing_members(["/d/a-1-of-2", "/d/a-2-of-2", "/d/b-0-of-1"]) == []
-    assert missing_members(["/d/a-0-of-999999999"])[0].endswith("000000005, ...")
+    assert missing_members(Store(), ["/d/a-1-of-2", "/d/a-2-of-2", "/d/b-0-of-1"]) == []
+    assert missing_members(Store(), ["/d/a-0-of-999999999"])[0].endswith("000000005, ...")
 
 
 @pytest.mark.parametrize(

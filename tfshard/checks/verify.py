@@ -74,13 +74,14 @@ def _quick_notes(findings: list[ShardFindings]) -> list[str]:
 
 def _missing_lists(store: Store, located: LocatedDataset) -> list[str]:
     """Returns a problem for each list of inputs or bad rows that is missing."""
-    problems = []
-    for path in (*located.manifest.inputs.lists, *located.manifest.bad_rows.files):
+    problems, bad_rows = [], located.manifest.bad_rows.files
+    for path in (*located.manifest.inputs.lists, *bad_rows):
         try:
             url = locate_file(located.folder, path)
             if store.stat(url) is None:
                 problems.append(
                     f"{display_url(url)}: the manifest names this file, but it is missing."
+                    + " If it was removed on purpose, put an empty file there." * (path in bad_rows)
                 )
         except TfshardError as error:
             problems.append(str(error))

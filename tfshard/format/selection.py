@@ -35,8 +35,8 @@ def read_manifest(store: Store, folder: str) -> Manifest | None:
 
 def overwritten_error(folder: str) -> ChangedError:
     return ChangedError(
-        f"{display_url(folder)}: the dataset was overwritten or removed after it was opened. "
-        "Open it again."
+        f"{display_url(folder)}: the dataset was overwritten or removed after it was opened, or "
+        "a job has replaced some of its shards. Open it again."
     )
 
 

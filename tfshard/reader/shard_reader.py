@@ -24,7 +24,10 @@ from tfshard.tfrecord.open_files import OpenFiles, gather
 from tfshard.tfrecord.stream import RecordPlace
 
 SEE_VERIFY = "Run tfshard verify on the dataset to list all the damage."
-_REOPEN = "If the dataset was overwritten, open it again; otherwise restore the file."
+_REOPEN = (
+    "If the dataset was synced, compacted, deleted from or overwritten, open it again; otherwise "
+    "restore the file."
+)
 # A record larger than this is only allocated once its whole index is known to be sound.
 TRUSTED_RECORD_BYTES = 16 << 20
 _PAIR_BYTES = 2 * index.ENTRY.itemsize

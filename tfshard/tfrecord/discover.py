@@ -6,15 +6,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import islice
 
 from tfshard import storage
 from tfshard.codec import Block, find_header, scan
 from tfshard.errors import NotFoundError, quoted
 from tfshard.format.lake_logs import format_of_table
-from tfshard.format.names import OUR_FOLDERS
-from tfshard.format.nested_datasets import NestedDatasets, find_nested
+from tfshard.format.names import COMMIT, OUR_FOLDERS, is_named_as_our_shard, is_revised
+from tfshard.format.nested_datasets import NestedDatasets, find_nested, read_neighbouring_manifest
+from tfshard.format.ownership import is_adopted
 from tfshard.options import DEFAULT_SPLIT
 from tfshard.storage import FileInfo, Store
 from tfshard.storage.urls import display_url
@@ -30,7 +31,9 @@ _UNFINISHED = re.compile(r"\..+\.tmp|.*\.(?:crdownload|gstmp)|.*\.incomplete\w*"
 _NO_DATA_FOLDER = re.compile(r"\..*|_temporary|beam-temp-.*|__MACOSX")
 _NAMED_SPLIT = (
     re.compile(r".*-(\w+)\.tfrecord-\d+-of-\d+", re.ASCII),  # TFDS
-    re.compile(r"(\w+)-\d+-?[0-9a-f]{6,}-\d+-(?:of-)?\d+\.tfrecord(?:\.\w+)?", re.ASCII),  # ours
+    re.compile(  # ours
+        rf"(\w+)-\d+-?[0-9a-f]{{6,}}-\d+-(?:of-)?\d+(?:-{COMMIT})?\.tfrecord(?:\.\w+)?", re.ASCII
+    ),
     re.compile(r"Split-(\w+)", re.ASCII),  # a folder of TFX
 )
 _SPLIT_WORD = re.compile(
@@ -78,7 +81,7 @@ def find_shards(
         if storage.has_magic(path):
             state = "matches no TFRecord file"
         raise NotFoundError(" ".join([f"{display_url(path)}: {state}.", *nested.warnings, *notes]))
-    warnings = missing_members(file.url for file in files)
+    warnings = missing_members(store, (file.url for file in files))
     doubts = [*nested.warnings, *split_warnings(files), *nested.type_warnings(files, output)]
     doubts += nested.unread_warnings("tfrecord", output)
     doubts += repeat_warnings(file.url for file in files)
@@ -205,17 +208,34 @@ def _names_text(urls: Sequence[str]) -> str:
     return ", ".join(quoted(storage.basename(url)) for url in urls[:3]) + more
 
 
-def missing_members(urls: Iterable[str]) -> list[str]:
+def missing_members(store: Store, urls: Iterable[str]) -> list[str]:
     """Returns a warning for each set, such as `-of-00004`, with fewer files than its names say."""
     sets: dict[tuple[str, str, str, str], set[int]] = defaultdict(set)
     for url in urls:
         if match := _MEMBER.fullmatch(storage.basename(url)):
             sets[storage.parent(url), match[1], match[3], match[4]].add(int(match[2]))
     warnings = []
-    for (_, prefix, total, suffix), present in sets.items():
+    revised = {
+        (folder, prefix)
+        for folder, prefix, total, suffix in sets
+        if is_revised(f"{prefix}0-of-{total}{suffix}")
+    }
+    manifest_in = lru_cache(1)(partial(read_neighbouring_manifest, store))
+
+    def has_gaps(folder: str, prefix: str, total: str, suffix: str) -> bool:
+        """Whether a sync, delete or compaction has taken shards out of a set of ours."""
+        if (folder, prefix) in revised:
+            return True
+        manifest = is_named_as_our_shard(f"{prefix}0-of-{total}{suffix}") and manifest_in(folder)
+        if not manifest or is_adopted(manifest):
+            return False
+        paths = (shard.path for shard in manifest.shards)
+        return sum(p.startswith(prefix) and not is_revised(p) for p in paths) < int(total)
+
+    for (folder, prefix, total, suffix), present in sets.items():
         count = int(total)
         first = 1 if count in present and 0 not in present else 0  # some writers count from 1
-        if len(present) < count:
+        if len(present) < count and not has_gaps(folder, prefix, total, suffix):
             absent = (n for n in range(first, first + count) if n not in present)
             listed = ", ".join(f"{n:0{len(total)}}" for n in islice(absent, 5))
             warnings.append(

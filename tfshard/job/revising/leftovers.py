@@ -29,8 +29,8 @@ _ADVICE = {
     "it if it is not needed and no job is running.",
     "link_target": "A link to that was removed, and tfshard deletes nothing beyond a link. Remove "
     "it if nothing else needs it.",
-    "input_list": "A list of inputs has their paths, and these tell of such values. To be rid of "
-    "a path, remove that input, and convert again with --overwrite.",
+    "input_paths": "The paths of the inputs are kept there, and tell of such values. To be rid of "
+    "a path, remove that input and convert again with --overwrite, which forgets all deletes.",
     "unchecked": "It could not be read or listed, so look into it yourself.",
 }
 
@@ -59,7 +59,7 @@ def find_leftovers(
     searches = (
         _bad_rows(store, output, manifest),
         _unlisted(store, output, needed),
-        _input_lists(store, output, manifest, condition),
+        _input_paths(store, output, manifest, condition),
     )
     for search in searches:
         try:
@@ -103,19 +103,25 @@ def _unlisted(store: Store, output: str, needed: set[str]) -> Iterator[Leftover]
             yield Leftover(storage.join(output, path), "staging" if is_staged else "unlisted")
 
 
-def _input_lists(
+def _input_paths(
     store: Store, output: str, manifest: Manifest, condition: Condition
 ) -> Iterator[Leftover]:
-    """Yields the lists in which a path is a record's value, or has one that the condition tests."""
+    """Yields the files with an input's path that is a record's value, or has one that is tested."""
     inputs = manifest.inputs
-    may_have_paths = "path" in manifest.schema.names or "transform" in manifest.options
+    may_rename = "transform" in manifest.options or "schema" in manifest.options
+    may_have_paths = may_rename or "path" in manifest.schema.names
     has_record_per_file = may_have_paths and 0 < inputs.rows <= inputs.count
     hive_keys = (f"/{column}=" for column in columns_in(condition))
     telling = re.compile("|".join(map(re.escape, (*hive_keys, *_sought_texts(condition)))) or "^$")
+
+    def tells(paths: Iterable[str]) -> bool:
+        return any(has_record_per_file or telling.search(unquote(path)) for path in paths)
+
     for url in (locate_file(output, path) for path in inputs.lists):
-        paths = (unquote(path) for path, _, _ in read_identities(store, url))
-        if has_record_per_file or any(map(telling.search, paths)):
-            yield Leftover(url, "input_list")
+        if tells(path for path, _, _ in read_identities(store, url)):
+            yield Leftover(url, "input_paths")
+    if tells(warning for warning in manifest.warnings if "/" in warning):  # it may name an input
+        yield Leftover(storage.join(output, names.MANIFEST_NAME), "input_paths")
 
 
 def _sought_texts(condition: Condition) -> Iterator[str]:

@@ -153,7 +153,7 @@ class FileChooser:
         taken = {file.url for file in shards}
         if tables := [f.url for f in files if f.url not in taken and _is_named_as_data(f.url)]:
             self._warn(f"passed over {self._listed(tables, len(tables))}, and read only TFRecords.")
-        self.warnings.extend(discover.missing_members(file.url for file in shards))
+        self.warnings.extend(discover.missing_members(self.store, (file.url for file in shards)))
         self.warnings.extend(discover.split_warnings(shards))
         splits = zip(shards, discover.splits_of(shards), strict=True)
         return [InputFile(file, TFRECORD, split=split) for file, split in splits]
@@ -224,8 +224,12 @@ class FileChooser:
             others = self._listed(tally.examples, tally.passed_over)
             self._warn(f"passed over {others}, and read only {what}.{advice}")
         # Hugging Face puts a hash after the count, which would make each file a set of its own.
-        numbered = (_HASH_AFTER_COUNT.sub(r"\1", url) for url in tally.tables if "-of-" in url)
-        self.warnings.extend(discover.missing_members(numbered))
+        numbered = (
+            url if is_named_as_our_shard(url) else _HASH_AFTER_COUNT.sub(r"\1", url)
+            for url in tally.tables
+            if "-of-" in url
+        )
+        self.warnings.extend(discover.missing_members(self.store, numbered))
 
     def _small_file_namer(self, formats: set[str]) -> Callable[[str], str | None]:
         """Returns a shortcut that gives the path below the root of a file that is surely packed.
