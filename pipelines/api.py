@@ -79,8 +79,8 @@ def preview(
 ) -> Preview:
     """Returns the schema and the shards that `convert` would write, judged from a sample.
 
-    It takes the arguments of `convert`, and writes nothing. With `append=True`, it covers only
-    the files that `output` has not seen.
+    It takes the arguments of `convert`, and writes nothing. With `append=True` or `sync=True`, it
+    covers only the files that would be read. For a sync, its `changes` lists them.
     """
     job = Job.of({**options, "inputs": inputs, "output": output, "dry_run": True})
     with python_progress(progress) as listener:

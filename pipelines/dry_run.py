@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from itertools import chain, islice, pairwise
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tfshard import storage
 from tfshard.amounts import counted, size_text
@@ -26,6 +26,7 @@ from tfshard.job.queries.sampling import sample_query
 from tfshard.job.routes import Foresight, Route, choose_route
 from tfshard.job.start import JobStart, start_job
 from tfshard.job.survey import Segment, cut_segments, survey_segment
+from tfshard.job.sync.trial import change_lines, shrink_warnings, try_sync
 from tfshard.job.table_survey import InputSurvey, TableSurvey, merge_surveys, survey_of_group
 from tfshard.pipelines.job import Job
 from tfshard.schemas import Schema
@@ -61,12 +62,16 @@ class Preview:
     room: int = 0  # the bytes that the output needs while the job runs, its new shards included
     is_query: bool = False  # the input is a database's table or query
     may_have_more_rows: bool = False  # its size is unknown, so the estimates are of the sample
+    # Of a sync, and exact: the files that are "added", "replaced" and "dropped", their numbers,
+    # and "records_dropped".
+    changes: dict[str, Any] | None = None
 
     def __repr__(self) -> str:
         features = map(feature_cells, self.schema)
         about = "At least" if self.may_have_more_rows else "About"
         files = "" if self.is_query else f" in {counted(self.inputs, 'file')}"
         lines = [
+            *(change_lines(self.changes) if self.changes else ()),
             table_text(["feature", "type", "stored as"], features, text_columns=3),
             f"\n{about} {counted(self.rows, 'row')}{files}.",
             *(
@@ -150,6 +155,11 @@ def _preview(job: Job, context: JobContext) -> Preview:
         return replace(found, room=room, is_query=True, may_have_more_rows=scale is None)
     warnings: list[str] = []
     paths = [storage.normalize(path) for path in job.inputs]
+    if job.sync and output:
+        started, to_read, changes = try_sync(paths, output, context)
+        found = _estimate(started, to_read, job, output, context)
+        warned = (*found.warnings, *shrink_warnings(started, found.rows, context))
+        return replace(found, warnings=warned, changes=changes)
     inputs = find_inputs(paths, output, context, warnings)
     started, groups = start_job(inputs, builds_on, context, warnings, dry_run=True)
     return _estimate(started, groups, job, output, context)
@@ -166,14 +176,14 @@ def _estimate(
     """Returns the Preview of an input that is `scale` times as large as these groups."""
     previous = started.previous_schema
     if previous is not None and not started.inputs.count:
-        return Preview(previous, 0, 0, 0, {}, ())
+        return Preview(previous, 0, 0, 0, {}, started.warnings if job.sync else ())
     by_group, sample_scale = _sample(groups, context, previous)
     scale *= sample_scale
     segments = list(chain.from_iterable(by_group))
     survey = merge_surveys([_survey(own, context, previous) for own in by_group])
     outlines = survey.get(0, TableSurvey.empty()).segments
     layout = build_input_layout(survey, context, previous, started.pruned)
-    encoding = plan_encoding(layout, outlines, context, started.previous_rows)
+    encoding = plan_encoding(layout, outlines, context, started)
     schema = encoding.mapping.schema
     shard_format = context.shard_format(schema)
 

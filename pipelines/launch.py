@@ -3,8 +3,10 @@
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any
+
+import msgspec
 
 from tfshard import storage
 from tfshard.errors import (
@@ -17,12 +19,13 @@ from tfshard.errors import (
     UsageError,
 )
 from tfshard.format.commits import read_current
-from tfshard.format.manifest import Manifest
+from tfshard.format.manifest import Commit, Manifest
 from tfshard.job.context import JobContext
 from tfshard.job.few_inputs import are_few, find_few_inputs
 from tfshard.job.finding_inputs import find_inputs
 from tfshard.job.monitor import ProgressListener
 from tfshard.job.queries.query import Query, query_of
+from tfshard.job.run_state import FileChanges
 from tfshard.pipelines.job import Job
 from tfshard.pipelines.runner import core_count, import_beam, run_graph
 from tfshard.sources.queries.addresses import server_address, server_kind
@@ -46,13 +49,14 @@ class JobOutcome:
     unchanged: bool  # the output already held this job's result
     counters: dict[str, int]
     seconds: float
-    append: bool = False
+    extends: bool = False  # it is an append or a sync
     notes: tuple[str, ...] = ()  # warnings of a run that made no commit to keep them in
+    file_changes: FileChanges | None = None  # of a local sync
 
     @property
     def warnings(self) -> list[str]:
         """This job's own warnings. The manifest also has those of the commits before an append."""
-        if (manifest := self.manifest) is None or (self.append and self.unchanged):
+        if (manifest := self.manifest) is None or (self.extends and self.unchanged):
             return list(self.notes)
         warnings, bad = list(manifest.warnings[manifest.earlier_warnings :]), manifest.bad_rows
         if count := self.counters.get("bad_rows", 0):
@@ -67,6 +71,17 @@ class JobOutcome:
         """The warnings to show: a run that made no commit does not repeat the manifest's."""
         return list(self.notes) if self.unchanged else self.warnings
 
+    @property
+    def commit(self) -> Commit | None:
+        """The log's entry for the commit that this job has made."""
+        log = self.manifest.commits if self.manifest and not self.unchanged else ()
+        return log[-1] if log and not self.counters.get("rebuilt_indexes") else None
+
+    def _changes(self) -> dict[str, Any]:
+        counts = msgspec.structs.asdict(self.commit or Commit("", "", 0))
+        changes = {k: v for k, v in counts.items() if k not in ("name", "action", "records")}
+        return changes | (asdict(self.file_changes) if self.file_changes else {})
+
     def summary(self) -> dict[str, Any]:
         """Returns what --json prints. The counters are this run's; the totals are the dataset's."""
         summary = {"status": "submitted", "output": storage.redact(self.output)}
@@ -80,6 +95,7 @@ class JobOutcome:
             "shards": len(manifest.shards),
             "bytes": manifest.bytes,
             "counters": {name: self.counters.get(name, 0) for name in _COUNTERS},
+            "changes": self._changes(),
             "seconds": round(self.seconds, 3),
             "warnings": self.warnings,
         }
@@ -154,9 +170,12 @@ def _convert(
     def build(pipeline: Any) -> None:
         from tfshard.transforms.job_inputs import CreatePaths, DiscardSpool
         from tfshard.transforms.listing import ListInputs
+        from tfshard.transforms.sync_start import StartSync
         from tfshard.transforms.writing import Convert
 
-        start = ListInputs(find, output, context)
+        start: Any = ListInputs(find, output, context)
+        if job.sync:
+            start = StartSync(output, context, are_few=find is find_few_inputs)
         done = pipeline | CreatePaths(seed) | Convert(start, output, context)
         if spool:
             done | DiscardSpool(spool)
@@ -240,7 +259,9 @@ def _run(
     unchanged = (token is not None and token == before) or state.unchanged
     counters = (counters or {}) | {"reused_shards": len(state.reused_shards)}
     seconds, notes = time.monotonic() - started, tuple(state.notes)
-    return JobOutcome(output, manifest, unchanged, counters, seconds, job.append, notes)
+    return JobOutcome(
+        output, manifest, unchanged, counters, seconds, job.extends, notes, state.file_changes
+    )
 
 
 @contextmanager

@@ -24,6 +24,7 @@ _STAGES = {
     "shuffle": ("Shuffling", "record"),
     "write": ("Writing", "record"),
     "compare": ("Comparing", "file"),
+    "hash": ("Noting splits", "shard"),
     "measure": ("Measuring", "shard"),
     "search": ("Searching", "record"),
     "index": ("Indexing", "byte"),

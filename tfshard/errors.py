@@ -24,6 +24,14 @@ class NotFoundError(StorageError):
     """A file or folder does not exist."""
 
 
+class NoInputFilesError(NotFoundError):
+    """A folder that exists, or a glob, has no file at all."""
+
+    def __init__(self, message: str, path: str = "") -> None:
+        super().__init__(message)
+        self.path = path
+
+
 class ChangedError(StorageError):
     """A file is no longer the one that was listed or indexed."""
 

@@ -46,20 +46,31 @@ class ListInputs(beam.PTransform):
         find, output, context = self._find, self._output, self._context
         if find is find_inputs or isinstance(find, PickedInputs):
             pick = find.pick if isinstance(find, PickedInputs) else None
-            given = (
-                given
-                | "List" >> flat_map_step(list_step, output, context)
-                | "SpreadFolders" >> beam.GroupByKey()
-                | "ListFolders" >> for_each(list_more_step, context)
-                | "SpreadLargeFolders" >> beam.GroupByKey()
-                | "ListLargeFolders" >> for_each(list_rest_step, context)
-                | "GatherListing" >> merged_by_key(listing_tasks.within_limit)
-            )
+            given = given | ListFolders(output, context)
             start = flat_map_step(start_listed_step, pick, context)
         else:
             start = flat_map_step(start_step, find, output, context)
         listed = given | "Start" >> start.with_outputs("started", main="groups")
         return listed.groups | "SpreadFiles" >> beam.GroupByKey(), listed.started
+
+
+class ListFolders(beam.PTransform):
+    """Turns one element that holds all paths into one that holds the parts of their listing."""
+
+    def __init__(self, output: str | None, context: JobContext) -> None:
+        super().__init__()
+        self._output, self._context = output, context
+
+    def expand(self, paths: beam.PCollection) -> beam.PCollection:
+        return (
+            paths
+            | "List" >> flat_map_step(list_step, self._output, self._context)
+            | "SpreadFolders" >> beam.GroupByKey()
+            | "ListFolders" >> for_each(list_more_step, self._context)
+            | "SpreadLargeFolders" >> beam.GroupByKey()
+            | "ListLargeFolders" >> for_each(list_rest_step, self._context)
+            | "GatherListing" >> merged_by_key(listing_tasks.within_limit)
+        )
 
 
 def list_step(

@@ -8,7 +8,7 @@ import apache_beam as beam
 from apache_beam.pvalue import AsList, AsSingleton
 
 from tfshard.job.context import JobContext
-from tfshard.job.encoding_plan import EncodingPlan, plan_encoding
+from tfshard.job.encoding_plan import EncodingPlan, plan_encoding, plan_without_inputs
 from tfshard.job.file_groups import FileGroup
 from tfshard.job.gate import refuse_misspelt_features
 from tfshard.job.input_table import InputLayout, build_input_layout
@@ -55,7 +55,7 @@ class JobPlan:
 class SurveyInputs(beam.PTransform):
     """Turns one element that holds all inputs into segments for `for_each`, and one JobPlan.
 
-    `start` is a ListInputs or a FetchQuery.
+    `start` is a ListInputs, a StartSync or a FetchQuery.
     """
 
     def __init__(self, start: beam.PTransform, context: JobContext) -> None:
@@ -145,13 +145,16 @@ def plan_job_step(
 
 @reading_step
 def _plan_job(survey: InputSurvey, started: JobStart, context: JobContext) -> list[JobPlan]:
+    if started.sync and started.previous_schema is not None and not started.inputs.count:
+        encoding = plan_without_inputs(started.previous_schema)
+        return [JobPlan(started, encoding.layout, encoding)]
     layout = build_input_layout(survey, context, started.previous_schema, started.pruned)
     segments = survey.get(0, TableSurvey.empty()).segments
     sliced, slices = cut_into_slices(layout, segments, context)
     context.monitor.expect("encode", layout.rows)
     if started.attempt is None:
         return [JobPlan(started, sliced, slices=slices)]
-    encoding = plan_encoding(layout, segments, context, started.previous_rows)
+    encoding = plan_encoding(layout, segments, context, started)
     if context.expectations:
         refuse_misspelt_features(context.expectations, encoding.mapping.schema, started.attempt)
     route = choose_route(encoding, segments, started.attempt.output, context)

@@ -11,12 +11,13 @@ from apache_beam.metrics import Metrics
 from apache_beam.pvalue import AsList, AsSingleton, TaggedOutput
 
 from tfshard.errors import DataError
-from tfshard.format.commits import read_current
-from tfshard.format.manifest import Inputs, Manifest, Shard
+from tfshard.format.commits import commit_of_list, read_current
+from tfshard.format.manifest import Inputs, Shard
 from tfshard.job.context import JobContext
 from tfshard.job.gate import GateFailure, check_gate
 from tfshard.job.history.input_lists import check_inputs_unchanged
 from tfshard.job.new_records import NewRecords
+from tfshard.job.pending_commit import PendingCommit, PlanResults, manifest_after
 from tfshard.job.routes import Foresight
 from tfshard.job.steps import writing_step
 from tfshard.job.survey import Segment
@@ -26,16 +27,15 @@ from tfshard.transforms.for_each import for_each
 from tfshard.transforms.merging import merged_by_key
 from tfshard.transforms.plain_steps import flat_map_step, map_step
 from tfshard.transforms.surveying import JobPlan, SurveyInputs
+from tfshard.transforms.sync_statistics import MeasureSync
 from tfshard.writer import shuffle
 from tfshard.writer.commit import Attempt
 from tfshard.writer.formats.shard_format import ShardFormat
-from tfshard.writer.history import with_history
-from tfshard.writer.new_manifest import build_manifest
 from tfshard.writer.record_sizes import SegmentKey
 from tfshard.writer.runs import RunFolder, RunPart
 from tfshard.writer.shard_plan import ShardPlan, finished_shard, shard_files, write_planned_shard
 from tfshard.writer.staged_shards import SeriesPlan, plan_staged_shards, write_series
-from tfshard.writer.summary import MergedSummary, Totals, add_up, merge_summaries
+from tfshard.writer.summary import MergedSummary, add_up, merge_summaries
 
 COUNTERS = "tfshard"  # the namespace of the Beam counters
 
@@ -59,6 +59,8 @@ class _TaskResult:
     bad_rows: int
     shards: Sequence[Shard]
     reused: bool  # an earlier run had done it
+    left_out: int
+    packed_spans: Sequence[bytes]
 
 
 @dataclass(frozen=True)
@@ -67,16 +69,6 @@ class _ShardWriter:
 
     attempt: Attempt
     format: ShardFormat
-
-
-@dataclass(frozen=True)
-class _PendingCommit:
-    """What the commit needs besides the shards. Its Attempt has listed all the new files."""
-
-    attempt: Attempt
-    totals: Totals
-    direct_shards: Sequence[Shard]
-    plan_count: int  # of the staged records
 
 
 class Convert(beam.PTransform):
@@ -113,8 +105,11 @@ class Convert(beam.PTransform):
             | "SpreadShards" >> beam.GroupByKey()
             | "Assemble" >> for_each(write_step, context, writer, count=_count_shards)
         )
+        pending = planned.pending
+        if context.options.sync:
+            pending = pending | MeasureSync(job, AsList(shards), context)
         return job_plan | "Commit" >> map_step(
-            commit_step, AsList(planned.pending), AsList(shards), self._output, context
+            commit_step, AsList(pending), AsList(shards), self._output, context
         ).with_output_types(str)
 
 
@@ -232,8 +227,10 @@ def encode_step(
     run = run_write_task(task, assigned.segments, job.encoding, job.attempt, context)
     keys = (work.key for work in task.segments)
     summary = merge_summaries(list(map(MergedSummary.of, keys, run.summaries)))
+    left_out = sum(each.left_out for each in run.summaries)
+    spans = [each.packed_spans for each in run.summaries]
     return [
-        _TaskResult(summary.rows, summary.bad_rows, run.shards, run.reused),
+        _TaskResult(summary.rows, summary.bad_rows, run.shards, run.reused, left_out, spans),
         TaggedOutput("summaries", ("", summary)),
         TaggedOutput("parts", run.parts),
     ]
@@ -273,7 +270,7 @@ def plan_shards_step(
     attempt, options = job.attempt, context.options
     if attempt is None or job.encoding is None:
         return
-    previous = read_current(attempt.store, attempt.output)[0] if options.append else None
+    previous = read_current(attempt.store, attempt.output)[0] if options.extends else None
     # After a twin's commit some Runs are missing, and their plan would spoil its shards.
     if attempt.reconcile():
         return
@@ -283,22 +280,34 @@ def plan_shards_step(
         raise DataError(
             f"{summary.rows:,} of {job.encoding.layout.rows:,} rows were encoded. Run it again."
         )
-    totals = add_up(summary, attempt, options, schema, previous)
+    keeps_schema = job.started.previous_schema is not None
+    totals = add_up(summary, attempt, options, schema, previous if keeps_schema else None)
     format = context.shard_format(schema, totals.features_with_nulls)
     parts = list(chain.from_iterable(staged))
     direct = [shard for result in results for shard in result.shards]
+    staged_records = sum(part.records for part in parts)
+    sync = job.started.sync
+    if sync and not options.allow_shrink:
+        sync.refuse_shrinking(staged_records + sum(s.records for s in direct), attempt.output)
     new = NewRecords(attempt, format, summary, direct, parts)
     if context.expectations and (failure := check_gate(context.expectations, new)):
         yield TaggedOutput("pending", failure)
         return
-    plans = plan_staged_shards(parts, _runs(job), attempt.commit, format, options)
-    context.monitor.expect("write", sum(part.records for part in parts))
+    untouched, revised = sync.revise(previous, attempt, format) if sync and previous else ([], [])
+    plans = [*revised, *plan_staged_shards(parts, _runs(job), attempt.commit, format, options)]
+    rewritten = sync.records_kept - sum(shard.records for shard in untouched) if sync else 0
+    context.monitor.expect("write", staged_records + rewritten)
     early = shard_files([shard.path for shard in direct], format)
     planned = shard_files([plan.name for plan in plans if isinstance(plan, ShardPlan)], format)
-    files = [*job.started.inputs.lists, *totals.bad_rows.files, *early, *planned]
+    kept = job.started.history.files if sync and job.started.history else ()
+    files = [path for path in kept if commit_of_list(path) == attempt.commit]
+    files += [*job.started.inputs.lists, *totals.bad_rows.files, *early, *planned]
     attempt = context.state.attempt = attempt.adding(files)
     attempt.confirm_early_shards(early)
-    yield TaggedOutput("pending", _PendingCommit(attempt, totals, direct, len(plans)))
+    spans = [packed for result in results for packed in result.packed_spans]
+    left_out = sum(result.left_out for result in results)
+    pending = PendingCommit(attempt, totals, direct, len(plans), spans, left_out, untouched)
+    yield TaggedOutput("pending", pending)
     yield TaggedOutput("writer", _ShardWriter(attempt, format))
     yield from ((plan.name, plan) for plan in plans)
 
@@ -320,8 +329,8 @@ def write_step(
 
 def commit_step(
     job: JobPlan,
-    pending: Sequence[_PendingCommit | GateFailure],
-    written: Sequence[Sequence[Shard]],
+    pending: Sequence[PendingCommit | GateFailure],
+    written: PlanResults,
     output: str,
     context: JobContext,
 ) -> str:
@@ -333,28 +342,17 @@ def commit_step(
         commit.enforce(context.state)
         return output
     shards = [*commit.direct_shards, *chain.from_iterable(written)]
-
-    def manifest_after(parent: Manifest | None) -> Manifest:
-        if len(written) != commit.plan_count:
-            raise DataError(
-                f"{len(written):,} of {commit.plan_count:,} shards were written. Run it again."
-            )
-        options, schema = context.options, encoding.mapping.schema
-        warnings = [*started.warnings, *encoding.warnings]
-        manifest = build_manifest(
-            parent, commit.attempt, options, schema, started.inputs, commit.totals, shards, warnings
-        )
-        return with_history(manifest, started.history) if started.history else manifest
-
     context.advance("commit", 0)
     for attempt in _prepare_commit(commit, started.inputs, shards):
-        attempt.publish(manifest_after)
+        attempt.publish(
+            lambda parent: manifest_after(parent, commit, written, started, encoding, context)
+        )
     return output
 
 
 @writing_step
 def _prepare_commit(
-    commit: _PendingCommit, inputs: Inputs, shards: Sequence[Shard]
+    commit: PendingCommit, inputs: Inputs, shards: Sequence[Shard]
 ) -> list[Attempt]:
     """Refuses an input that has changed. Returns the Attempt, unless a twin has committed."""
     attempt = commit.attempt

@@ -14,11 +14,23 @@ from tfshard.job.finding_inputs import find_inputs
 from tfshard.job.listing_tasks import within_limit
 from tfshard.job.queries.query import Query, query_of
 from tfshard.job.spool import as_inputs, spooled_inputs
+from tfshard.job.sync.moved_where import run_where_check
+from tfshard.job.sync.starting import splits_by_row_number
 from tfshard.job.table_survey import merge_surveys
 from tfshard.pipelines import launch
 from tfshard.pipelines.job import Job
-from tfshard.transforms import fetching, indexing, listing, surveying, writing
+from tfshard.transforms import (
+    fetching,
+    indexing,
+    listing,
+    measuring,
+    surveying,
+    sync_start,
+    sync_statistics,
+    writing,
+)
 from tfshard.writer import shuffle
+from tfshard.writer.shard_statistics import merge_sums
 from tfshard.writer.summary import merge_summaries
 
 
@@ -59,14 +71,34 @@ def write(data, output, run=once, **options):
 
 def list_inputs(paths, output, context, run=once):
     """The steps of the listing. Gives the tagged JobStart, and the keyed groups."""
+    gathered = _list_folders(paths, output, context, run)
+    return run(Call(listing.start_listed_step, (gathered, None, context)))
 
+
+def _list_folders(paths, output, context, run):
     def each(step, keyed):
         return [result for _, value in keyed for result in run(Call(step, (value, context)))]
 
     first = run(Call(listing.list_step, (paths, output, context)))
     parts = each(listing.list_rest_step, each(listing.list_more_step, first))
-    gathered = "", within_limit(some for _, some in reversed(parts))
-    return run(Call(listing.start_listed_step, (gathered, None, context)))
+    return "", within_limit(some for _, some in reversed(parts))
+
+
+def _start_sync(paths, output, context, run):
+    def call(step, *arguments):
+        return run(Call(step, arguments))
+
+    gathered = _list_folders(paths, output, context, run)
+    listed = call(sync_start.join_listing_step, gathered, output, context)
+    checks = call(sync_start.plan_where_checks_step, listed, context)
+    differing = [url for _, check in checks for url in call(run_where_check, check, context)]
+    outputs = call(sync_start.start_sync_step, listed, differing, context)
+    (started,) = _tagged(outputs, "started")
+    if splits_by_row_number(context.options):
+        tasks = call(sync_start.plan_hashing_step, started)
+        saved = [x for _, task in tasks for x in call(sync_start.hash_step, task, started, context)]
+        started = call(sync_start.keep_splits_step, started, saved[::-1], context)
+    return [TaggedOutput("started", started), *_main(outputs)]
 
 
 def _convert(inputs, find, output, context, run):
@@ -77,7 +109,9 @@ def _convert(inputs, find, output, context, run):
         return [result for _, value in keyed for result in call(step, value, *arguments, context)]
 
     with launch._tidy(output, context):
-        if find is find_inputs:
+        if context.options.sync:
+            listed = _start_sync(inputs, output, context, run)
+        elif find is find_inputs:
             listed = list_inputs(inputs, output, context, run)
         elif isinstance(inputs, Query):
             opened = call(fetching.open_step, [inputs], output, context)
@@ -110,7 +144,16 @@ def _convert(inputs, find, output, context, run):
         summary = _merged(merge_summaries, _tagged(encoded, "summaries"))
         planned = call(writing.plan_shards_step, plan, summary, _main(encoded), staged, context)
         shards = each(writing.write_step, _main(planned), *_tagged(planned, "writer"))
-        call(writing.commit_step, plan, _tagged(planned, "pending"), shards, output, context)
+        pending = _tagged(planned, "pending")
+        if context.options.sync and pending:
+            tasks = call(sync_statistics.plan_measuring_step, *pending, shards, plan, context)
+            sums = each(measuring.measure_step, _main(tasks), *_tagged(tasks, "measurer"))
+            merged = _merged(merge_sums, sums[::-1])
+            pending = [
+                call(sync_statistics.total_step, one, merged, plan)
+                for one in _tagged(tasks, "pending")
+            ]
+        call(writing.commit_step, plan, pending, shards, output, context)
     return context.state
 
 

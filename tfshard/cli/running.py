@@ -146,7 +146,15 @@ def _show_outcome(outcome: "JobOutcome", output: str, verb: str) -> None:
         shards = counters.get("reused_shards")  # known only of a local run
         also = f", and {counted(shards, 'shard')}" if shards else ""
         say(f"Resumed: reused {reused:,} of {counted(counters['rows'], 'row')}{also}.")
-    if outcome.append and len(manifest.inputs.lists) > 1:
+    commit = outcome.commit
+    if commit and commit.action == "sync":
+        files = commit.files_added, commit.files_replaced, commit.files_dropped
+        show(
+            f"Synced in {outcome.seconds:.1f} s: added {counted(commit.records_added, 'record')} "
+            f"and dropped {commit.records_dropped:,}. {output} now has {whole}."
+        )
+        show("  files: {:,} added, {:,} replaced, {:,} dropped".format(*files))
+    elif commit and commit.action == "append":
         added = counted(counters.get("records", 0), "record")
         show(f"Appended {added} in {outcome.seconds:.1f} s. {output} now has {whole}.")
     else:
@@ -167,7 +175,8 @@ def _show_preview(job: Job, as_json: bool) -> None:
         splits = {name: split._asdict() for name, split in found.splits.items()}
         estimate = {"rows": found.rows, "sampled_rows": found.sampled_rows, "splits": splits}
         route = {"route": found.route, "route_reason": found.route_reason, "room": found.room}
-        show_json({"status": "dry_run", "schema": found.schema.to_dict(), **estimate, **route})
+        summary = {"status": "dry_run", "schema": found.schema.to_dict(), **estimate, **route}
+        show_json(summary | ({"changes": found.changes} if found.changes else {}))
     else:
         show(str(found))
 

@@ -40,6 +40,7 @@ class Snapshot(msgspec.Struct, frozen=True, omit_defaults=True):
     version: str | None  # what `--as-of` takes to read it again; None if nothing does
     time: str | None  # in ISO 8601: when that version was made, or else when it was read
     schema_id: int | None = None  # of an Iceberg table, whose columns change without a new version
+    columns: str | None = None  # of a Delta or Iceberg table: their number, and a digest of them
 
 
 class Inputs(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -22,7 +22,7 @@ _SHARD = (
 _SHARD_NAME = re.compile(_SHARD)
 _OWN_PATH = re.compile(
     rf"{_SHARD}|{INDEXES}/(?:{_SHARD}|{COMMIT}\.\d+)\.idx"
-    rf"|{INPUT_LISTS}/{COMMIT}\.jsonl\.gz|{BAD_ROWS}/{COMMIT}\.jsonl"
+    rf"|{INPUT_LISTS}/{COMMIT}(?:\.kept)?\.jsonl\.gz|{BAD_ROWS}/{COMMIT}(?:\.kept)?\.jsonl"
     rf"|{STATISTICS}/{COMMIT}\.\d+\.json"
 )
 
@@ -67,14 +67,14 @@ def adopted_index_path(commit: str, number: int) -> str:
     return f"{INDEXES}/{commit}.{number:05}.idx"
 
 
-def inputs_path(commit: str) -> str:
-    """Returns the path of the list of a commit's inputs."""
-    return f"{INPUT_LISTS}/{commit}.jsonl.gz"
+def inputs_path(commit: str, kept: bool = False) -> str:
+    """Returns the path of the list of a commit's inputs, or of the earlier ones that it `kept`."""
+    return f"{INPUT_LISTS}/{commit}{'.kept' * kept}.jsonl.gz"
 
 
-def bad_rows_path(commit: str) -> str:
-    """Returns the path of the rows that a commit set aside."""
-    return f"{BAD_ROWS}/{commit}.jsonl"
+def bad_rows_path(commit: str, kept: bool = False) -> str:
+    """Returns the path of the rows that a commit set aside, or the earlier ones that it `kept`."""
+    return f"{BAD_ROWS}/{commit}{'.kept' * kept}.jsonl"
 
 
 def statistics_path(commit: str, number: int) -> str:

@@ -21,7 +21,7 @@ from tfshard.format.ownership import is_adopted
 Counts = NDArray[np.int64]  # one for each span
 
 # These choose or arrange records, or have a field of their own in a Recipe.
-_NOT_IN_RECIPE = frozenset(
+NOT_IN_RECIPE = frozenset(
     ("shard_size", "num_shards", "one_pass", "shuffle", "seed", "max_bad_rows", "as_of", "where")
 ) | {"transform", "schema"}
 # Past this a list's spans are joined, since every reader parses the manifest.
@@ -30,7 +30,7 @@ _LEAST_SPAN_LIMIT, _SPANS_PER_SHARD = 4096, 16
 
 def recipe_of(options: Mapping[str, Any], transform: str = "", schema: str = "") -> Recipe:
     """Returns the Recipe of a job's recorded options. The digests count if those name such."""
-    shaping = {name: value for name, value in options.items() if name not in _NOT_IN_RECIPE}
+    shaping = {name: value for name, value in options.items() if name not in NOT_IN_RECIPE}
     return Recipe(
         digest_of(json.dumps(shaping, sort_keys=True))[:16],
         transform[:16] if "transform" in options else None,

@@ -8,6 +8,9 @@ from typing import Any, Self
 import pyarrow as pa
 
 from tfshard import storage
+from tfshard.format.commits import digest_of
+from tfshard.format.manifest import Recipe
+from tfshard.format.origins import recipe_of
 from tfshard.job.expectations import Expectations, load_expectations
 from tfshard.job.monitor import Monitor, ProgressListener
 from tfshard.job.run_state import RunState, StoppedError
@@ -43,12 +46,14 @@ class JobContext:
     transform: UserTransform | None
     zipped: tuple[str, ...]  # the --zip tables' URLs
     digest: str  # of all that shapes the output, apart from the inputs
+    recipe: Recipe
     storage_options: dict[str, Any] | None
     encoded_as: Schema | None = None  # of records that come straight from EncodeRecords
     is_spooled: bool = False  # the inputs are data from memory, in staging files
     sizes_only: bool = False  # as in ReadOptions
     where: Condition | None = None  # --where, as parsed
     expectations: Expectations | None = None  # from --expect
+    only_tests_where: bool = False  # it reads no column but the condition's
 
     @classmethod
     def of(cls, given: Options, workers: int = 1, listener: ProgressListener | None = None) -> Self:
@@ -58,14 +63,14 @@ class JobContext:
         where = None if options.where is None else parse_condition(options.where)
         expected = None if options.expect is None else load_expectations(options.expect, store)
         declared = transform = None
-        contents = []
+        contents = {}
         if options.schema:
             url = storage.normalize(options.schema)
             declared = load_schema_file(store.read_bytes(url), display_url(url))
-            contents.append(repr((declared.record, declared.entries)))
+            contents["schema"] = repr((declared.record, declared.entries))
         if options.transform:
             transform = load_transform(options.transform)
-            contents.append(transform.fingerprint)
+            contents["transform"] = transform.fingerprint
         zipped = tuple(map(storage.normalize, options.zip))
         # The options go into the manifest, so they keep only names, without credentials.
         options = replace(
@@ -76,12 +81,13 @@ class JobContext:
             expect=None,
             storage_options=None,
         )
-        text = json.dumps([options.recorded(), contents], sort_keys=True)
+        text = json.dumps([options.recorded(), list(contents.values())], sort_keys=True)
         digest = hashlib.sha256(text.encode()).hexdigest()
+        recipe = recipe_of(options.recorded(), **{k: digest_of(v) for k, v in contents.items()})
         local = Monitor(listener), LocalWorkers(workers), RunState()
         loaded = declared, transform, zipped
-        context = cls(options, store, *local, *loaded, digest, given.storage_options, where=where)
-        return replace(context, expectations=expected)
+        context = cls(options, store, *local, *loaded, digest, recipe, given.storage_options)
+        return replace(context, where=where, expectations=expected)
 
     def advance(self, stage: str, amount: int) -> None:
         """Reports finished work, or raises StoppedError if another step has failed."""
@@ -101,6 +107,8 @@ class JobContext:
     def needed_columns(self) -> tuple[str, ...] | None:
         """The input columns that the job uses, or None if it uses all."""
         options = self.options
+        if self.only_tests_where:
+            return ()
         if self.transform:
             return options.columns or None
         chosen = [e.column for e in self.declared.entries] if self.declared else options.columns
@@ -186,7 +194,7 @@ class JobContext:
             kept=kept,
             lenient=options.max_bad_rows > 0,
             missing_ok=self.declared is not None,
-            appending=options.append,
+            appending=options.extends,
             folder_label=options.label_from_folder,
             sizes_only=self.sizes_only,
         )

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -11,6 +11,7 @@ from itertools import pairwise
 import msgspec
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from tfshard.codec import Block, Codec, RecordError
 from tfshard.codec.part_means import measure_part_means
@@ -19,6 +20,7 @@ from tfshard.job import user_transform
 from tfshard.job.bad_rows import BadRowCollector, GoodRows
 from tfshard.job.context import JobContext
 from tfshard.job.encoding_plan import EncodingPlan
+from tfshard.job.record_condition import RecordCondition
 from tfshard.job.row_filter import bind_to_input
 from tfshard.job.survey import Segment
 from tfshard.job.table_reader import read_segment_joined
@@ -44,6 +46,13 @@ class EncodedBlock:
     statistics: dict[str, Statistics]
     changed_ids: Sequence[str] = ()  # the features whose whole numbers float32 has changed
     part_means: Mapping[str, PartMeans] = field(default_factory=dict)  # of JoinedRows
+    batch_row: int | None = None  # of a transform's output: where in the input its batch starts
+
+    def input_rows(self, first_row_id: int) -> NDArray[np.int64]:
+        """Returns for each record a row of the job's input, in the file that it came from."""
+        if self.batch_row is None:
+            return self.row_ids.view(np.int64) - first_row_id
+        return np.full(len(self.block), self.batch_row)
 
     def statistics_after(self, before: Mapping[str, Statistics]) -> dict[str, Statistics]:
         """Returns the sum of its statistics and those of the split's earlier blocks."""
@@ -69,13 +78,31 @@ class SegmentEncoder:
         position = encoding.layout.segment_positions[segment.key]
         self._first_row_id = encoding.first_row_id + position.first_row
         self.bad_rows = BadRowCollector(context.options.max_bad_rows)
-        self.rows_read = 0
+        self.rows_read = self.left_out = 0
 
     def _count_rows(self, rows: int) -> None:
         self.rows_read += rows
         self._context.advance(self._stage, rows)
 
     def __iter__(self) -> Iterator[EncodedBlock]:
+        deleted = self._encoding.deleted
+        return self._without(deleted, self._all()) if deleted else self._all()
+
+    def _without(
+        self, deleted: RecordCondition, blocks: Iterable[EncodedBlock]
+    ) -> Iterator[EncodedBlock]:
+        """Leaves out the records that a delete would remove, by testing them just as it does."""
+        for each in blocks:
+            rows = np.flatnonzero(~deleted.matches(each.block))
+            self.left_out += len(each.block) - len(rows)
+            if len(rows) == len(each.block):
+                yield each
+            elif len(rows):
+                block = each.block.take(rows)
+                left = replace(each, block=block, row_ids=each.row_ids[rows], part_means={})
+                yield replace(left, statistics=self._codec.measure(block))
+
+    def _all(self) -> Iterator[EncodedBlock]:
         if self._encoding.keeps_records:
             return self._keep_records()
         if self._context.transform:
@@ -117,7 +144,8 @@ class SegmentEncoder:
                 origin = partial(output_origin, context.transform.name, place, done)
                 good = GoodRows.all(batch, origin)
                 work = partial(self._encode_batch, base + done)
-                yield from self.bad_rows.retry_without_bad(good, work)
+                for each in self.bad_rows.retry_without_bad(good, work):
+                    yield replace(each, batch_row=row)
                 done += len(output)
             outputs_from[row] += done
         if context.where is not None:  # the last batches may have had no row that meets it
@@ -136,7 +164,10 @@ class SegmentEncoder:
         conformed = self._conform(good.batch)
         row_ids = (good.rows + first_row_id).astype(np.uint64)
         encoded = []
-        assigned, changed_ids = self._assign_splits(good.batch, row_ids), conformed.changed_ids
+        assigned = self._assign_splits(
+            good.batch, row_ids, lambda: self._encode(conformed.batch)[0]
+        )
+        changed_ids = conformed.changed_ids
         if bounds:  # a manifest lists splits and warnings in the order that batches show them
             assigned.sort(key=lambda own: 0 if own[1] is None else bisect_right(bounds, own[1][0]))
             if len(changed_ids) > 1:
@@ -174,9 +205,9 @@ class SegmentEncoder:
         return self._codec.encode_measured(batch)
 
     def _assign_splits(
-        self, batch: pa.RecordBatch, row_ids: Keys
+        self, batch: pa.RecordBatch, row_ids: Keys, records: Callable[[], Block]
     ) -> list[tuple[str, np.ndarray | None]]:
-        """Returns each split with its rows. None stands for all of them."""
+        """Returns each split with its rows, or None for all. Only a sync needs `records`."""
         options = self._context.options
         keys = [batch[name] for name in self._context.split_columns]
         if options.split_column:
@@ -186,6 +217,8 @@ class SegmentEncoder:
         elif options.split:
             hashes = splits.hash_keys(keys) if keys else splits.hash_row_ids(row_ids)
             names, numbers = splits.assign_by_share(hashes, options.split)
+            if kept := self._encoding.kept_splits:
+                numbers = kept.restore(records(), row_ids, numbers)
         else:
             return [(self._segment.split or DEFAULT_SPLIT, None)]
         found = np.flatnonzero(np.bincount(numbers)).tolist()
@@ -238,7 +271,7 @@ class SegmentEncoder:
         try:
             names = self._context.split_columns
             keys = self._codec.decode(block, names) if names else good.batch
-            for split, rows in self._assign_splits(keys, row_ids):
+            for split, rows in self._assign_splits(keys, row_ids, lambda: block):
                 own = block if rows is None else block.take(rows)
                 ids = row_ids if rows is None else row_ids[rows]
                 encoded.append(EncodedBlock(split, own, ids, self._codec.measure(own)))

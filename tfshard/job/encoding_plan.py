@@ -1,13 +1,16 @@
 """Decides, once for all segments, what a job's records hold and how they are made."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
 from tfshard.errors import UsageError
 from tfshard.job.context import JobContext
-from tfshard.job.input_table import InputLayout
+from tfshard.job.input_table import InputLayout, InputTable
+from tfshard.job.record_condition import RecordCondition
+from tfshard.job.spans import files_per_span
+from tfshard.job.start import JobStart
 from tfshard.job.table_survey import SegmentOutline
 from tfshard.job.transform_batches import first_output_columns
 from tfshard.schemas import Schema
@@ -17,6 +20,7 @@ from tfshard.schemas.schema import require_columns
 from tfshard.sources.registered import source_named
 from tfshard.sources.source import RecordSource
 from tfshard.writer import shuffle, splits
+from tfshard.writer.kept_splits import KeptSplits
 
 _GROWTH = 4  # records take about this many times their input's bytes; only a first guess
 
@@ -30,7 +34,10 @@ class EncodingPlan:
     columns: pa.Schema  # of the batches that are encoded, which is after any transform
     keeps_records: bool  # the input's records are passed on as they are
     bucket_bits: int | None  # of the shuffle's first round; None without a shuffle
-    first_row_id: int  # an append's rows count on from those of earlier commits
+    first_row_id: int = 0  # an append's rows count on from those of earlier commits
+    files_per_span: int = 1
+    deleted: RecordCondition | None = None  # such records are left out
+    kept_splits: KeptSplits | None = None
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -41,7 +48,7 @@ def plan_encoding(
     layout: InputLayout,
     segments: Sequence[SegmentOutline],
     context: JobContext,
-    first_row_id: int = 0,
+    started: JobStart | None = None,
 ) -> EncodingPlan:
     """Decides the output's schema, and refuses what cannot be written before the work starts."""
     options = context.options
@@ -62,7 +69,35 @@ def plan_encoding(
     context.shard_format(mapping.schema)  # refuses what the output cannot hold
     size = sum(segment.size * (1 if keeps_records else _GROWTH) for segment in segments)
     bucket_bits = shuffle.bits_for(size) if options.shuffle else None
-    return EncodingPlan(layout, mapping, columns, keeps_records, bucket_bits, first_row_id)
+    plan = EncodingPlan(layout, mapping, columns, keeps_records, bucket_bits)
+    if started is None:
+        return plan
+    return replace(
+        plan,
+        first_row_id=started.previous_rows,
+        files_per_span=files_per_span(started.inputs.count),
+        deleted=_deleted_records(started.deleted, mapping.schema),
+        kept_splits=started.sync.kept_splits if started.sync else None,
+    )
+
+
+def plan_without_inputs(schema: Schema) -> EncodingPlan:
+    """Returns the plan of a job that reads nothing, and keeps its dataset's schema."""
+    columns = schema.to_arrow()
+    layout = InputLayout(InputTable({}, columns, ()), (), {}, columns, 0, (), schema)
+    return EncodingPlan(
+        layout, ColumnMapping(schema, tuple(schema.names), {}), columns, False, None
+    )
+
+
+def _deleted_records(conditions: Sequence[str], schema: Schema) -> RecordCondition | None:
+    try:
+        return RecordCondition(conditions, schema) if conditions else None
+    except UsageError as error:
+        raise UsageError(
+            "the dataset leaves out the records that tfshard delete has removed, and this job's "
+            f"features could not tell them. Keep those that the deletes name. ({error})"
+        ) from None
 
 
 def _schema_of_unchanged_records(layout: InputLayout, context: JobContext) -> Schema | None:

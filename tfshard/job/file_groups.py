@@ -22,6 +22,7 @@ class FileGroup:
     number: int
     inputs: Sequence[InputFile]
     partition_bytes: int
+    first_input: int = 0  # the number of its first file among all
 
 
 def partition_bytes_for(total_bytes: int) -> int:
@@ -33,7 +34,7 @@ def group_inputs(chunks: Iterable[InputChunk], partition_bytes: int) -> Iterator
     """Groups neighbouring files of one format, split and table, up to `partition_bytes`."""
     ranges: list[PackedRange] = []  # of the open group
     group_kind = None
-    number = count = total = 0
+    number = first = count = total = 0
     for chunk in chunks:
         offsets = np.append(0, chunk.sizes().cumsum())
         start, range_of = 0, _range_maker(chunk)
@@ -45,15 +46,15 @@ def group_inputs(chunks: Iterable[InputChunk], partition_bytes: int) -> Iterator
                 fitting = int(offsets.searchsorted(last_offset, "right")) - 1
                 stop = min(end, fitting, start + most - count)
                 if count and (kind != group_kind or stop <= start):
-                    yield FileGroup(number, PackedInputs(ranges), partition_bytes)
-                    ranges, number, count, total = [], number + 1, 0, 0
+                    yield FileGroup(number, PackedInputs(ranges), partition_bytes, first)
+                    ranges, number, first, count, total = [], number + 1, first + count, 0, 0
                     continue
                 stop = max(stop, start + 1)  # a larger file is a group by itself
                 ranges.append(range_of(start, stop))
                 count, total = count + stop - start, total + int(offsets[stop] - offsets[start])
                 group_kind, start = kind, stop
     if count:
-        yield FileGroup(number, PackedInputs(ranges), partition_bytes)
+        yield FileGroup(number, PackedInputs(ranges), partition_bytes, first)
 
 
 def _range_maker(chunk: InputChunk) -> Callable[[int, int], PackedRange]:

@@ -34,7 +34,7 @@ def table_request(context: JobContext) -> TableRequest:
     """Returns what a listing must know to read this job's Delta and Iceberg tables."""
     options = context.options
     as_of = version_or_time(options.as_of) if options.as_of else None
-    may_lack_columns = bool(context.declared or options.append)
+    may_lack_columns = bool(context.declared or options.extends)
     return TableRequest(as_of, context.pushed_where, may_lack_columns)
 
 
@@ -55,7 +55,7 @@ def own_output(output: str | None, context: JobContext) -> tuple[OwnOutput | Non
     """Returns the output as a listing must know it, and the token of any manifest that it has."""
     if output is None:
         return None, None
-    builds_on = context.options.overwrite or context.options.append
+    builds_on = context.options.overwrite or context.options.extends
     manifest, token = read_current(context.store, output) if builds_on else (None, None)
     return OwnOutput(context.store, output, manifest), token
 

@@ -1,7 +1,7 @@
 """Merges all surveys into an InputLayout, by which each segment is read as part of one table."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import NamedTuple
@@ -61,6 +61,7 @@ class SegmentPosition(NamedTuple):
     moved_bounds: Mapping[int, Bounds]  # by partition, where they are not those that were cut
     size: int  # about how many bytes it holds
     split: str | None  # that its files belong to
+    partition_rows: Sequence[int] = ()
     # Of a slice: the rows of other slices in its first partition, and in its last.
     rows_before: int = 0
     rows_after: int = 0
@@ -122,7 +123,7 @@ class _LayoutBuilder:
         positions, rows = {}, 0
         for each in by_table[0].segments:
             positions[each.key] = SegmentPosition(
-                rows, each.rows, each.moved_bounds, each.size, each.split
+                rows, each.rows, each.moved_bounds, each.size, each.split, each.partition_rows
             )
             rows += each.rows
 
@@ -175,7 +176,7 @@ class _LayoutBuilder:
         # Of a format whose files were all in folders that --where ruled out.
         urls += [url for (own, _), (_, url) in survey.hive_files.items() if own not in inferred]
         missing_ok = context.declared is not None
-        schema = merge_columns(named, None, missing_ok, gaps if context.options.append else None)
+        schema = merge_columns(named, None, missing_ok, gaps if context.options.extends else None)
         self._warn_of_gaps(gaps)
         keys = [f for f in hive.key_fields(urls, previous) if f.name not in schema.names]
         for field in keys:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeVar
 
 from tfshard.errors import StorageError
 from tfshard.job.context import JobContext
@@ -22,6 +23,9 @@ from tfshard.storage.threads import map_concurrently
 
 # Picks among the listed files of a job that only reads, and adds to the warnings.
 InputPicker = Callable[[InputList, list[str]], Iterable[InputFile]]
+# Streams a job's inputs, and adds to the warnings.
+Finder = Callable[[JobContext, list[str]], Iterable[InputFile]]
+T = TypeVar("T")
 
 _PARCELS_AHEAD = 8
 
@@ -46,31 +50,43 @@ def start_listed_job(
     pick: InputPicker | None = None,
 ) -> tuple[JobStart, Iterable[FileGroup]]:
     """Does what `start_job` does with the inputs in these parts, which may be in any order."""
-    parts = sorted(parts, key=lambda part: part.position)
-    output, spool = parts[0].setup.output, parts[0].setup.spool
 
-    def start(find: Callable[..., Iterable[InputFile]]) -> tuple[JobStart, Iterable[FileGroup]]:
+    def start(find: Finder) -> tuple[JobStart, Iterable[FileGroup]]:
         warnings: list[str] = []
         inputs = find(context, warnings)
         if pick:
             inputs = pick(inputs if isinstance(inputs, InputList) else InputList(inputs), warnings)
-        return start_job(inputs, output, context, warnings)
+        return start_job(inputs, parts[0].setup.output, context, warnings)
 
-    keeps_spool = False
+    # The groups are read from the Spool later, and the commit clears it away.
+    started, groups = use_listing(parts, start, keeps_spool=lambda got: got[0].attempt is not None)
+    return started, _unless_committed(groups, started)
+
+
+def use_listing(
+    parts: Sequence[ListedPart],
+    use: Callable[[Finder], T],
+    find_again: Callable[..., Iterable[InputFile]] = find_inputs,
+    keeps_spool: Callable[[T], bool] = lambda _: False,
+) -> T:
+    """Gives `use` the inputs in these parts, or if that fails, those of one worker's listing."""
+    parts = sorted(parts, key=lambda part: part.position)
+    output, spool = parts[0].setup.output, parts[0].setup.spool
+    is_needed = False
     try:
         try:
-            started, groups = start(partial(_merged_inputs, parts))
+            result = use(partial(_merged_inputs, parts))
         except (NeedsWholeListError, ParcelGoneError):
-            started, groups = start(partial(find_inputs, parts[0].paths, output))
-        keeps_spool = started.attempt is not None  # the commit clears it away
+            result = use(partial(find_again, parts[0].paths, output))
+        is_needed = keeps_spool(result)
     except UnavailableError:
-        keeps_spool = True  # for the runner's retry of this step
+        is_needed = True  # for the runner's retry of this step
         raise
     finally:
-        if spool and not keeps_spool:
+        if spool and not is_needed:
             with suppress(StorageError):
                 spool.discard()
-    return started, _unless_committed(groups, started)
+    return result
 
 
 def _merged_inputs(

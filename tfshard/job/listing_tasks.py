@@ -143,7 +143,7 @@ def _run(task: ListingTask, context: JobContext) -> list[ListedPart | ListingTas
     if own and own.manifest and options.overwrite:
         inputs = own.noting_shards(own.refusing_side_files(inputs, is_overwrite=True), shards)
     # Such jobs put their list together anew, from the files that they select or add.
-    keeps_list = own and not (context.zipped or (options.append and own.manifest))
+    keeps_list = own and not (context.zipped or (options.extends and own.manifest))
     chunks = (
         InputChunk.of(some, list_member(some, lister.may_have_links) if keeps_list else b"")
         for some in in_columns(inputs)

@@ -38,16 +38,18 @@ def require_claimable(
     `adopting` is for `index`, which writes beside other files and has no --append.
     """
     store, options = context.store, context.options
-    if manifest and not (options.overwrite or options.append):
-        or_append = "" if adopting else " or --append to add new inputs to it"
+    if manifest and not (options.overwrite or options.extends):
+        or_append = (
+            "" if adopting else " or --append to add new inputs to it, or --sync to follow them"
+        )
         raise ConflictError(
             f"{display_url(output)} holds a dataset made from other inputs or options. Add "
             f"--overwrite to replace it{or_append}, or give another output."
         )
     if manifest and not store.can_swap(output):
         raise UsageError(
-            f"{display_url(output)}: this store cannot replace a manifest safely, so --overwrite "
-            "and --append are refused. Give another output."
+            f"{display_url(output)}: this store cannot replace a manifest safely, so a dataset "
+            "there cannot be changed. Give another output."
         )
     if manifest is None:
         if store.stat(output):

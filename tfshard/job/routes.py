@@ -97,6 +97,10 @@ def _reasons_to_stage(encoding: EncodingPlan, work: int, context: JobContext) ->
         yield "a shuffle needs all records before its first shard"
     if context.transform:
         yield "only the transform can tell which rows it gives"
+    if encoding.deleted:
+        yield "only the records can tell which of them a delete has named"
+    if encoding.kept_splits:
+        yield "only the records can tell which split they were in"
     if options.embed and options.max_bad_rows:
         yield "only reading the embedded files tells which rows are bad"
     if format.depends_on_nulls:

@@ -40,7 +40,7 @@ def check_header(
     The job reads the `kept` files. The folders of the whole `listing` give it columns too.
     """
     first_two = list(islice(kept, 2))
-    may_differ = context.declared is not None or context.options.append
+    may_differ = context.declared is not None or context.options.extends
     if context.pushed_where is None or not first_two or (may_differ and len(first_two) > 1):
         return
     format, file = first_two[0].format, first_two[0].file

@@ -1,6 +1,7 @@
 """What the steps of a local run share with each other and with their launcher."""
 
 from contextlib import ExitStack
+from dataclasses import dataclass
 from typing import Protocol
 
 from tfshard.job.process_local import ProcessLocal
@@ -9,6 +10,15 @@ from tfshard.writer.commit import Attempt
 
 class Discardable(Protocol):
     def discard(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class FileChanges:
+    """The URLs of the files whose records a sync changes."""
+
+    added: list[str]
+    replaced: list[str]  # also those that have not changed, but share a span with one that has
+    dropped: list[str]
 
 
 class StoppedError(Exception):
@@ -27,4 +37,5 @@ class RunState(ProcessLocal):
         self.held: ExitStack | None = None  # which the launcher closes when the run ends
         self.unchanged = False  # the output already held this job's result
         self.notes: list[str] = []  # warnings of a run that makes no commit to keep them in
+        self.file_changes: FileChanges | None = None  # of a sync
         self.reused_shards: list[str] = []

@@ -53,7 +53,7 @@ class _SegmentSizer(SegmentEncoder):
         row_id, no_columns = self._first_row_id, batch_of([], pa.schema([]), 0)
         for own in sizes:
             row_ids = np.arange(row_id, row_id + len(own), dtype=np.uint64)
-            for split, rows in self._assign_splits(no_columns, row_ids):
+            for split, rows in self._assign_splits(no_columns, row_ids, Block.empty):
                 yield split, own if rows is None else own[rows]
             row_id += len(own)
             self._count_rows(len(own))

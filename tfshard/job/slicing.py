@@ -40,7 +40,7 @@ def cut_into_slices(
         if count < 2 or segment.source.is_record_per_file:
             positions[segment.key] = position
             continue
-        for number, (partitions, own) in enumerate(_cut(position, segment.partition_rows, count)):
+        for number, (partitions, own) in enumerate(_cut(position, count)):
             positions[*segment.key, number] = own
             slices.setdefault(segment.key, []).append(partitions)
     return replace(layout, segment_positions=positions), slices
@@ -49,8 +49,13 @@ def cut_into_slices(
 def slices_of(segment: Segment, slices: Slices) -> list[Segment]:
     """Returns a segment's slices, or the segment itself if it is not cut."""
     return [
-        replace(segment, key=(*segment.key, n), partitions=segment.partitions[own.start : own.stop])
-        for n, own in enumerate(slices.get(segment.key, ()))
+        replace(
+            segment,
+            key=(*segment.key, number),
+            partitions=segment.partitions[own.start : own.stop],
+            inputs=segment.inputs[own.start : own.stop],
+        )
+        for number, own in enumerate(slices.get(segment.key, ()))
     ] or [segment]
 
 
@@ -70,11 +75,9 @@ def _limits(layout: InputLayout, size: int, context: JobContext) -> tuple[int, i
     return 1, 1
 
 
-def _cut(
-    whole: SegmentPosition, partition_rows: Sequence[int], count: int
-) -> Iterator[tuple[range, SegmentPosition]]:
+def _cut(whole: SegmentPosition, count: int) -> Iterator[tuple[range, SegmentPosition]]:
     """Yields `count` even slices, each as the partitions that hold its rows, and its position."""
-    starts = list(accumulate(partition_rows, initial=0))
+    starts = list(accumulate(whole.partition_rows, initial=0))
     for start, stop in pairwise(whole.rows * number // count for number in range(count + 1)):
         partitions = range(bisect_right(starts, start) - 1, bisect_left(starts, stop))
         moved = whole.moved_bounds
@@ -85,6 +88,7 @@ def _cut(
                 rows=stop - start,
                 moved_bounds={at - partitions.start: moved[at] for at in partitions if at in moved},
                 size=whole.size * stop // whole.rows - whole.size * start // whole.rows,
+                partition_rows=whole.partition_rows[partitions.start : partitions.stop],
                 rows_before=start - starts[partitions.start],
                 rows_after=starts[partitions.stop] - stop,
             ),

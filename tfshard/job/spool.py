@@ -118,6 +118,11 @@ def _ipc_stream(first: pa.RecordBatch, more: Iterator[pa.RecordBatch]) -> pa.Buf
 
 def refuse_table_options(options: Options) -> None:
     """Refuses the options of databases and table formats, which data from memory has no use for."""
+    if options.sync:
+        raise UsageError(
+            "sync=True compares files with those that a dataset was made from, and data in memory "
+            "has none. Pass append=True or overwrite=True."
+        )
     for name, option in Options.declared().items():
         if option.topic is Topic.TABLES and getattr(options, name):
             raise UsageError(

@@ -18,10 +18,15 @@ from tfshard.format.names import inputs_path
 from tfshard.job.context import JobContext
 from tfshard.job.file_groups import FileGroup, group_inputs, partition_bytes_for
 from tfshard.job.finding_inputs import refusing_idle_as_of, with_zipped
-from tfshard.job.history.append_options import check_append, unread_rows_warnings
+from tfshard.job.history.append_options import (
+    changed_code_warnings,
+    check_append,
+    unread_rows_warnings,
+)
 from tfshard.job.history.input_lists import list_member, write_members
 from tfshard.job.history.new_inputs import select_new_inputs
 from tfshard.job.history.rewriting import (
+    forgotten_deletes_warnings,
     history_of_rewrite,
     lost_history_warnings,
     skip_held_inputs,
@@ -31,6 +36,7 @@ from tfshard.job.input_warnings import repeated_file_warnings, unused_option_war
 from tfshard.job.output import claim_output, holds_result
 from tfshard.job.pruned_folders import FolderPruner, PrunedFolders
 from tfshard.job.row_filter import check_header
+from tfshard.job.sync.sync_plan import SyncPlan
 from tfshard.schemas import Schema
 from tfshard.sources.input_file import InputFile
 from tfshard.sources.listing.own_output import OwnOutput
@@ -53,6 +59,8 @@ class JobStart:
     done: bool = False  # the output already holds this job's result
     history: History | None = None  # of the dataset that is appended to, or rewritten in place
     pruned: PrunedFolders | None = None  # the hive folders that --where rules out
+    deleted: tuple[str, ...] = ()  # the remembered deletes, which its new records must not meet
+    sync: SyncPlan | None = None  # of a sync that finds a dataset
 
 
 class _ChunkFile:
@@ -88,7 +96,7 @@ class InputList:
         return listing
 
     def _take(self, chunks: Iterable[InputChunk]) -> None:
-        self._chunks = chunks
+        self.chunks = chunks
         self.count = self.bytes = 0
         self.formats: set[str] = set()
         self.splits: dict[str | None, None] = {}  # in order
@@ -109,23 +117,23 @@ class InputList:
             self.digest = digest_of(self.digest, *versions)
 
     def __iter__(self) -> Iterator[InputFile]:
-        return chain.from_iterable(chunk.columns() for chunk in self._chunks)
+        return chain.from_iterable(chunk.columns() for chunk in self.chunks)
 
     def without_small_files(self) -> Iterator[InputFile]:
         """Streams the other files, and spends no time on chunks that have none."""
         formats = {name for name in self.formats if not source_named(name).is_record_per_file}
-        for chunk in self._chunks if formats else ():
+        for chunk in self.chunks if formats else ():
             if any(run.format in formats for run in chunk.kinds):
                 yield from (each for each in chunk.columns() if each.format in formats)
 
     def write(self, store: Store, url: str) -> None:
         """Writes the list by which a later append knows these files."""
-        members = (chunk.list_member or list_member(chunk.columns()) for chunk in self._chunks)
+        members = (chunk.list_member or list_member(chunk.columns()) for chunk in self.chunks)
         write_members(store, url, members)
 
     def groups(self) -> Iterator[FileGroup]:
         """Streams the files in groups, each of which one step cuts into segments."""
-        return group_inputs(self._chunks, partition_bytes_for(self.bytes))
+        return group_inputs(self.chunks, partition_bytes_for(self.bytes))
 
 
 @dataclass(frozen=True)
@@ -139,13 +147,15 @@ class JobDecision:
     token: str | None
 
 
-def _prune_folders(
-    inputs: Iterable[InputFile], context: JobContext, previous: Manifest | None
+def prune_folders(
+    inputs: Iterable[InputFile], context: JobContext, schema: Schema | None
 ) -> tuple[Iterable[InputFile], FolderPruner | None]:
-    """Checks --where against the inputs, and leaves out the files whose folders fail it."""
+    """Checks --where against the inputs, and leaves out the files whose folders fail it.
+
+    `schema` is that of the dataset that the job builds on.
+    """
     if context.pushed_where is None:
         return inputs, None
-    schema = previous.schema if previous else None
     listing = inputs if isinstance(inputs, InputList) else InputList(inputs)
     pruner = FolderPruner.of(listing.without_small_files(), context, schema)
     kept = InputList(pruner.keep(listing)) if pruner else listing
@@ -166,6 +176,7 @@ def _select_inputs(
         inputs = own.refusing_side_files(inputs, options.overwrite)
     if options.append:
         warnings += check_append(manifest, own.url, options)
+        warnings += changed_code_warnings(manifest, options, context.recipe)
         given = count()
         inputs = own.refusing_shards(each for each, _ in zip(inputs, given, strict=False))
         if not options.allow_duplicates:
@@ -225,7 +236,7 @@ def decide_job(
     if options.as_of and not (isinstance(inputs, InputList) and inputs.snapshots):
         inputs = refusing_idle_as_of(inputs)
     try:
-        inputs, pruner = _prune_folders(inputs, context, previous)
+        inputs, pruner = prune_folders(inputs, context, previous.schema if previous else None)
         listing, history = _select_inputs(inputs, own, context, warnings)
     except NotFoundError:  # an overwrite removes the lists that an append reads
         if output and read_current(store, output)[1] != token:
@@ -235,9 +246,13 @@ def decide_job(
     warnings += unused_option_warnings(listing.formats, previous, context) if listing.count else []
     if output and manifest and options.overwrite:
         warnings += ownership.link_warnings(output, ownership.written(manifest))
+        warnings += [] if history else forgotten_deletes_warnings(manifest)
     described = Inputs(listing.count, listing.digest, 0, (), listing.snapshots)
     pruned = pruner.pruned(needs_columns=not (listing.count or previous)) if pruner else None
     started = JobStart(None, described, tuple(warnings), history=history, pruned=pruned)
+    # A rewrite that reads only the dataset's own shards brings no record that was deleted.
+    if manifest and history and history.inputs.count + listing.count > manifest.inputs.count:
+        started = replace(started, deleted=manifest.deleted)
     if previous:
         started = replace(
             started, previous_schema=previous.schema, previous_rows=previous.inputs.rows
@@ -251,10 +266,17 @@ def decide_job(
     adds_nothing = not listing.count and (previous or not manifest.shards)
     if not (adds_nothing or (not previous and holds_result(manifest, job, output, context))):
         return decision
-    commit.clean_up(store, output, manifest)
+    return as_done(decision, output, context)
+
+
+def as_done(decision: JobDecision, output: str, context: JobContext) -> JobDecision:
+    """Tidies an output that needs no commit, and returns the decision to make none."""
+    manifest, started = decision.manifest, decision.started
+    assert manifest
+    commit.clean_up(context.store, output, manifest)
     context.state.unchanged = True
-    if previous:
-        context.state.notes = [w for w in warnings if w not in previous.warnings]
+    if context.options.extends:
+        context.state.notes = [w for w in started.warnings if w not in manifest.warnings]
     return replace(decision, started=replace(started, done=True))
 
 

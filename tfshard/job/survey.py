@@ -1,10 +1,12 @@
 """Cuts input files into segments, surveys each, and settles where they truly start and end."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
 from tfshard.errors import DataError
 from tfshard.job.file_groups import FileGroup
+from tfshard.sources.packed_inputs import columns_of
 from tfshard.sources.read_options import ReadOptions
 from tfshard.sources.registered import OpaqueSource, source_named
 from tfshard.sources.source import Partition, Survey
@@ -23,6 +25,9 @@ class Segment:
     split: str | None = None
     table: int = 0  # 1 and up: the --zip table that it belongs to
     is_whole_group: bool = False  # no other segment has a part of its files
+    first_input: int = 0  # its group's
+    # Where in the group each partition's file is. For a record per file, each row's.
+    inputs: Sequence[int] = ()
 
     @property
     def source(self) -> OpaqueSource:
@@ -69,10 +74,37 @@ def cut_segments(group: FileGroup, options: ReadOptions) -> list[Segment]:
             size = 0
         packs[-1].append(partition)
         size += partition.size
+    whole = Segment((), format, (), split, table, len(packs) == 1, group.first_input)
+    if whole.source.is_record_per_file:
+        inputs = [_places_of_rows(pack, whole.source, group) for pack in packs]
+    else:
+        places = _places_of_partitions(partitions, group)
+        inputs = [tuple(islice(places, len(pack))) for pack in packs]
     return [
-        Segment((group.number, number), format, tuple(pack), split, table, len(packs) == 1)
+        replace(whole, key=(group.number, number), partitions=tuple(pack), inputs=inputs[number])
         for number, pack in enumerate(packs)
     ]
+
+
+def _places_of_partitions(
+    partitions: Iterable[Partition[object]], group: FileGroup
+) -> Iterator[int]:
+    urls, at, last = columns_of(group.inputs).urls, -1, None
+    for partition in partitions:
+        # A file that is given twice starts again.
+        if not (last and last.file == partition.file and partition.start > last.start):
+            at = urls.index(partition.file.url, at + 1)
+        last = partition
+        yield at
+
+
+def _places_of_rows(
+    partitions: Sequence[Partition[object]], source: OpaqueSource, group: FileGroup
+) -> Sequence[int]:
+    if sum(each.stop - each.start for each in partitions) == len(group.inputs):
+        return range(len(group.inputs))
+    left = {url for partition in partitions for url in source.urls_of(partition)}
+    return [at for at, url in enumerate(columns_of(group.inputs).urls) if url in left]
 
 
 def survey_segment(segment: Segment, options: ReadOptions) -> SurveyedSegment:

@@ -41,7 +41,7 @@ class SegmentOutline(NamedTuple):
     size: int
     is_local: bool
     moved_bounds: Mapping[int, Bounds]  # by partition, where settling has changed them
-    partition_rows: tuple[int, ...]  # only if the job may cut its segments into slices
+    partition_rows: tuple[int, ...]
     packed: bytes  # the Segment itself, only if the plan has to read it
 
     @property
@@ -201,7 +201,7 @@ def _outline(given: Segment, settled: SurveyedSegment, context: JobContext) -> S
         given.size,
         storage.is_local(given.partitions[0].file.url),
         {number: new for number, (old, new) in enumerate(pairs) if new != old},
-        rows if context.may_slice else (),
+        rows,
         pack(given) if _may_be_tried(given, context) else b"",
     )
 

@@ -20,13 +20,15 @@ from tfshard.sources.batch_parts import LaterPart
 from tfshard.sources.source import RowOrigin
 from tfshard.storage.urls import display_url
 
+_OUTPUT_OF, _BATCH_AT = "the output of ", " for the batch at "
+
 
 def first_output_columns(
     segments: Sequence[SegmentOutline], layout: InputLayout, context: JobContext
 ) -> pa.Schema:
     """Tries the transform, and returns the columns of its first output that has rows."""
     assert context.transform
-    name = f"the output of {context.transform.name}"
+    name = _OUTPUT_OF + context.transform.name
     trial = user_transform.for_trial(context.transform, context.workers)
     first = None
     for segment in map(SegmentOutline.unpack, takewhile(lambda each: each.packed, segments)):
@@ -63,7 +65,14 @@ def transform_inputs(
 
 def output_origin(name: str, place: str, first: int, row: int) -> RowOrigin:
     """Returns the origin of a row that the transform `name` gave for the batch at `place`."""
-    return RowOrigin(f"the output of {name}", f"row {first + row + 1:,} for the batch at {place}")
+    return RowOrigin(_OUTPUT_OF + name, f"row {first + row + 1:,}{_BATCH_AT}{place}")
+
+
+def file_of_output(file: str, place: str) -> str:
+    """Returns the input file of a row with this origin, which may be an `output_origin`."""
+    return (
+        place.partition(_BATCH_AT)[2].rpartition(", ")[0] if file.startswith(_OUTPUT_OF) else file
+    )
 
 
 def conform_output(output: pa.RecordBatch, first: pa.Schema, place: str) -> pa.RecordBatch:

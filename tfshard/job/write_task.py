@@ -11,6 +11,7 @@ from tfshard.job.context import JobContext
 from tfshard.job.encode import EncodedBlock, SegmentEncoder
 from tfshard.job.encoding_plan import EncodingPlan
 from tfshard.job.read_ahead import Stream, chain_ahead
+from tfshard.job.spans import SpanCounter
 from tfshard.job.survey import Segment
 from tfshard.options import Options
 from tfshard.schemas.statistics_sum import StatisticsSum
@@ -127,7 +128,10 @@ class _SegmentStreams:
         changed_ids: dict[str, None] = {}
         counts: Counter[str] = Counter()
         planned = None if work.records is None else Counter(work.records)
+        encoding = self.encoding
+        spans = SpanCounter(segment, encoding.layout, encoding.files_per_span, self.context)
         for encoded in encoder:
+            spans.add(encoded.split, encoded.input_rows(encoding.first_row_id))
             statistics.add(encoded)
             changed_ids |= dict.fromkeys(encoded.changed_ids)
             counts[encoded.split] += len(encoded.block)
@@ -146,7 +150,14 @@ class _SegmentStreams:
         packed = pack_sums(statistics.sums())
         encoded_files = self.context.store.has_read_encoded_file()
         yield SegmentSummary(
-            rows, packed, tuple(changed_ids), len(bad_rows), bad_rows_file, encoded_files
+            rows,
+            packed,
+            tuple(changed_ids),
+            len(bad_rows),
+            bad_rows_file,
+            encoded_files,
+            encoder.left_out,
+            spans.packed(),
         )
 
     def leading(self, work: SegmentWork) -> Stream[EncodedBlock | SegmentSummary]:

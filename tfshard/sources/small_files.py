@@ -62,6 +62,10 @@ class SmallFilesSource(Source[_PackedFiles, None, None]):
             files = _that_may_match(files, options.where, options)
         return [Partition(first, 0, len(files), sum(files.sizes), pack(files))]
 
+    def urls_of(self, partition: Partition[_PackedFiles]) -> Sequence[str]:
+        files: InputColumns = unpack(partition.detail)
+        return files.urls
+
     def outline(self, partition: Partition[_PackedFiles]) -> Partition[_PackedFiles]:
         return replace(partition, detail=b"")
 

@@ -192,6 +192,10 @@ class Source(ABC, Generic[Detail, Evidence, Plan]):
         """Cuts neighbouring files into partitions. Override it to put many files in one."""
         return [partition for each in inputs for partition in self.partitions(each.file, options)]
 
+    def urls_of(self, partition: Partition[Detail]) -> Sequence[str]:
+        """Returns the files that a partition reads."""
+        return [partition.file.url]
+
     def outline(self, partition: Partition[Detail]) -> Partition[Detail]:
         """Returns the partition without such detail as is large, and only needed to read it."""
         return partition

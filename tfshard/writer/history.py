@@ -1,4 +1,4 @@
-"""What a dataset remembers of its earlier commits, when it is appended to or rewritten in place."""
+"""What a dataset remembers of its earlier commits, when it is appended to, synced or rewritten."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -6,7 +6,8 @@ from typing import Any
 import msgspec
 
 from tfshard.format.commits import digest_of
-from tfshard.format.manifest import BadRows, Inputs, Manifest
+from tfshard.format.manifest import BadRows, Inputs, Manifest, Origin
+from tfshard.format.origins import origins_of
 
 
 @dataclass(frozen=True)
@@ -18,10 +19,17 @@ class History:
     warnings: tuple[str, ...]
     # These override the new commit's own options. None removes one.
     options: dict[str, Any] = field(default_factory=dict)
+    origins: tuple[Origin, ...] = ()  # one for each of the lists, or none
+    deleted: tuple[str, ...] = ()
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return *self.inputs.lists, *self.bad_rows.files
 
     @staticmethod
     def of(manifest: Manifest) -> "History":
-        return History(manifest.inputs, manifest.bad_rows, manifest.warnings)
+        past = manifest.inputs, manifest.bad_rows, manifest.warnings
+        return History(*past, origins=origins_of(manifest), deleted=manifest.deleted)
 
 
 def with_history(manifest: Manifest, history: History) -> Manifest:
@@ -31,6 +39,7 @@ def with_history(manifest: Manifest, history: History) -> Manifest:
     old_bad, new_bad = history.bad_rows, manifest.bad_rows
     earlier = [warning for warning in history.warnings if warning not in manifest.warnings]
     options = manifest.options | history.options
+    are_known = len(history.origins) == len(old.lists)
     return msgspec.structs.replace(
         manifest,
         inputs=Inputs(
@@ -44,4 +53,6 @@ def with_history(manifest: Manifest, history: History) -> Manifest:
         bad_rows=BadRows(old_bad.count + new_bad.count, old_bad.files + new_bad.files),
         warnings=(*earlier, *manifest.warnings),
         earlier_warnings=len(earlier),
+        origins=history.origins + manifest.origins if are_known else (),
+        deleted=history.deleted,
     )

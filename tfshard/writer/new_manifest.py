@@ -27,9 +27,9 @@ def build_manifest(
 ) -> Manifest:
     """Returns the manifest that follows `parent`, with the new shards after any that it keeps."""
     warnings = [*warnings, *totals.warnings]
-    if options.where is not None and not shards:
+    if options.where is not None and not shards and not (options.sync and parent):
         warnings.append(f"--where {quoted(options.where)} left no record to write.")
-    if parent and parent.records and not options.append and not shards:
+    if parent and parent.records and not options.extends and not shards:
         warnings.append(
             f"the inputs gave no record, so the overwrite replaced "
             f"{counted(parent.records, 'record')} by an empty dataset."

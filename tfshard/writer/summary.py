@@ -37,6 +37,8 @@ class SegmentSummary(msgspec.Struct, frozen=True):
     bad_rows: int = 0
     bad_rows_file: str = ""  # in the staging folder
     has_encoded_files: bool = False  # its worker has read a file with a Content-Encoding
+    left_out: int = 0  # records that a remembered delete names
+    packed_spans: bytes = b""  # from a SpanCounter
 
 
 def pack_sums(sums: SumsBySplit) -> bytes:

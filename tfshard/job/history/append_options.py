@@ -1,15 +1,16 @@
-"""Which of a dataset's options an append must repeat, and how a rewrite in place passes them on."""
+"""Which of a dataset's options an append or a sync must repeat, and which a rewrite passes on."""
 
 from typing import Any
 
 from tfshard.errors import UsageError
-from tfshard.format.manifest import Manifest
+from tfshard.format.manifest import Manifest, Recipe
 from tfshard.format.ownership import is_adopted
 from tfshard.options import Options, flag_name
 from tfshard.storage.urls import display_url
 
 SPLIT_OPTIONS = ("split", "split_key", "split_column")
-_MUST_MATCH = ("to", "compression", *SPLIT_OPTIONS, "transform")
+_SYNC_MUST_MATCH = ("to", "compression", *SPLIT_OPTIONS)
+_MUST_MATCH = (*_SYNC_MUST_MATCH, "transform")
 # These may rightly differ from file to file, but a forgotten one changes values unnoticed.
 _SHOULD_MATCH = (
     *("schema", "columns", "null", "decimal", "date_order", "encoding"),
@@ -18,14 +19,45 @@ _SHOULD_MATCH = (
 _REWRITTEN_BY = "rewritten_by"  # the transforms of rewrites in place, in order
 
 
-def check_append(manifest: Manifest, output: str, options: Options) -> list[str]:
-    """Refuses options that would make new records unlike the old, and warns of doubtful ones."""
+def check_sync(manifest: Manifest, output: str, options: Options) -> None:
+    """Refuses options that would move the records to other splits, or to other kinds of shard."""
+    _refuse_adopted(manifest, output, "sync")
+    before, now = manifest.options, options.recorded()
+    for name in _SYNC_MUST_MATCH:
+        if before.get(name) != now.get(name):
+            raise UsageError(
+                f"{display_url(output)} was written {describe_option(name, before)}, and this sync "
+                f"is {describe_option(name, now)}. Sync it in the same way, or convert all inputs "
+                "again with --overwrite."
+            )
+
+
+def _refuse_adopted(manifest: Manifest, output: str, verb: str) -> None:
     if is_adopted(manifest):
         raise UsageError(
             f"{display_url(output)} holds adopted files. To add TFRecord files, put them with "
             "those and run tfshard index. To add tables, convert the dataset into a new folder, "
-            "and append there."
+            f"and {verb} there."
         )
+
+
+def changed_code_warnings(manifest: Manifest, options: Options, recipe: Recipe) -> list[str]:
+    """Warns an append of a transform or schema file that has kept its name, but not its content."""
+    warnings = []
+    for name, what in (("transform", "transform"), ("schema", "schema file")):
+        before = manifest.origins and getattr(manifest.origins[-1].recipe, name)
+        has_kept_name = manifest.options.get(name) == getattr(options, name)
+        if before and has_kept_name and before != getattr(recipe, name):
+            warnings.append(
+                f"the {what} {getattr(options, name)} has changed since the records before these "
+                "were written. To write those again too, give all inputs with --sync."
+            )
+    return warnings
+
+
+def check_append(manifest: Manifest, output: str, options: Options) -> list[str]:
+    """Refuses options that would make new records unlike the old, and warns of doubtful ones."""
+    _refuse_adopted(manifest, output, "append")
     before, now = manifest.options, options.recorded()
     rewrites = before.get(_REWRITTEN_BY, [])
     differing = [name for name in _MUST_MATCH if before.get(name) != now.get(name)]
@@ -38,22 +70,22 @@ def check_append(manifest: Manifest, output: str, options: Options) -> list[str]
     if differing:
         name = differing[0]
         raise UsageError(
-            f"{display_url(output)} was written {_describe(name, before)}, and this append is "
-            f"{_describe(name, now)}. Append to it in the same way, or convert all inputs again "
-            "with --overwrite."
+            f"{display_url(output)} was written {describe_option(name, before)}, and this append "
+            f"is {describe_option(name, now)}. Append to it in the same way, or convert all inputs "
+            "again with --overwrite."
         )
     changes = [
-        (_describe(name, before), _describe(name, now))
+        (describe_option(name, before), describe_option(name, now))
         for name in _SHOULD_MATCH
         if name in before and before[name] != now.get(name)
     ]
     # A nightly job has another condition each time, so only one that is forgotten is doubtful.
     if "where" in before and options.where is None:
-        changes.append((_describe("where", before), _describe("where", now)))
+        changes.append((describe_option("where", before), describe_option("where", now)))
     transforms = [*filter(None, [before.get("transform")]), *rewrites]
     if rewrites and set(transforms) != {now.get("transform")}:
         changes.append(
-            (f"with --transform {' and then '.join(transforms)}", _describe("transform", now))
+            (f"with --transform {' and then '.join(transforms)}", describe_option("transform", now))
         )
     return [
         f"the records before these were written {old}, and these {new}. If that is a mistake, "
@@ -67,9 +99,9 @@ def unread_rows_warnings(manifest: Manifest, options: Options) -> list[str]:
     if manifest.options.get("where") in (None, options.where):
         return []
     return [
-        f"the dataset was written {_describe('where', manifest.options)}, and the files that it "
-        "has seen are not read again, so their other rows were not added. To get those, convert "
-        "all inputs again with --overwrite."
+        f"the dataset was written {describe_option('where', manifest.options)}, and the files "
+        "that it has seen are not read again, so their other rows were not added. To get those, "
+        "convert all inputs again with --overwrite."
     ]
 
 
@@ -87,11 +119,13 @@ def options_kept_by_rewrite(before: dict[str, Any], now: dict[str, Any]) -> dict
     }
 
 
-def _describe(name: str, options: dict[str, Any]) -> str:
+def describe_option(name: str, options: dict[str, Any]) -> str:
     """Returns how an option was given, as in "with --null NA" or "without --null"."""
     flag, value = flag_name(name), options.get(name)
     if value is None:
         return f"without {flag}"
+    if value is True:
+        return f"with {flag}"
     if isinstance(value, dict):
         value = [f"{split}={share}" for split, share in value.items()]
     if isinstance(value, list):

@@ -26,8 +26,8 @@ Refuse = Callable[[type[TfshardError], str, str], None]  # takes an error, a fac
 ReadSeen = Callable[[], Iterable[Identity]]
 
 _ADVICE = (
-    "Convert all inputs again with --overwrite. To add only rows that you know to be new, select "
-    "them with --where, and add --allow-duplicates."
+    "Give all inputs with --sync to follow the table, or convert all again with --overwrite. To "
+    "add only rows that you know to be new, select them with --where, and add --allow-duplicates."
 )
 
 

@@ -1,11 +1,16 @@
 """Each commit's list of the files that it read. A file in such a list is called seen."""
 
 import gzip
+import hashlib
 import io
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from functools import lru_cache
 from json.encoder import encode_basestring_ascii as json_string
+from operator import itemgetter
+from typing import NamedTuple
+
+import numpy as np
 
 from tfshard import storage
 from tfshard.codec.compression import Deflater
@@ -38,18 +43,52 @@ def real_identity(input: InputFile, real_url: Callable[[str], str]) -> Identity:
     return source_named(input.format).identity(input, real_url)
 
 
+class ListedFile(NamedTuple):
+    """A file of a list, by its identity as it was given, and with links followed."""
+
+    given: Identity
+    real: Identity
+
+
+def hashes_of(texts: Iterable[str]) -> np.ndarray:
+    """Returns a hash of each text, of 12 bytes: enough to tell 90 million files apart."""
+    digests = (hashlib.blake2b(t.encode(errors="surrogateescape"), digest_size=12) for t in texts)
+    return np.frombuffer(b"".join(digest.digest() for digest in digests), "S12")
+
+
 def list_member(inputs: InputColumns, may_have_links: bool = True) -> bytes:
     """Returns the inputs' lines of a commit's list, as a gzip member.
 
     A file behind a link is listed by its target too. Unless `may_have_links`, the files themselves
     are known to be none, and only their folders are looked at.
     """
-    deflater = Deflater("gzip")
+    real_url = lru_cache(1024)(storage.real_url_finder())
+    urls, sizes, versions = inputs.identities()
+    given = zip(urls, sizes, versions, strict=True)
+    if (real_urls := _real_urls(urls, real_url, may_have_links)) == urls:
+        return _as_member(_lines(given))
+    known = dict(zip(urls, real_urls, strict=True))
+    real = (real_identity(each, lambda url: known.get(url) or real_url(url)) for each in inputs)
+    return member_of(list(map(ListedFile, given, real)))
+
+
+def member_of(files: Sequence[ListedFile]) -> bytes:
+    """Returns these files' lines of a list, as a gzip member."""
+    given, real = _lines(file.given for file in files), _lines(file.real for file in files)
+    pairs = zip(given, real, strict=True)
+    return _as_member([line if line == target else f"{line} {target}" for line, target in pairs])
+
+
+def _lines(identities: Iterable[Identity]) -> list[str]:
     # The standard library's JSON, because a file's name need not be valid Unicode.
-    lines = [
+    return [
         f"[{json_string(url)}, {size}, {json_string(version)}]\n"
-        for url, size, version in _with_targets(inputs, may_have_links)
+        for url, size, version in identities
     ]
+
+
+def _as_member(lines: list[str]) -> bytes:
+    deflater = Deflater("gzip")
     deflater.write("".join(lines).encode())
     deflater.finish()
     return deflater.drain()[0]
@@ -62,18 +101,6 @@ def write_members(store: Store, url: str, members: Iterable[bytes]) -> None:
             out.write(member)
         if not out.size:  # an empty file is no gzip file
             out.write(list_member(InputColumns()))
-
-
-def _with_targets(inputs: InputColumns, may_have_links: bool) -> Iterable[Identity]:
-    """Returns the inputs' identities, each followed by its real one if that is another."""
-    real_url = lru_cache(1024)(storage.real_url_finder())
-    urls, sizes, versions = inputs.identities()
-    given = zip(urls, sizes, versions, strict=True)
-    if (real_urls := _real_urls(urls, real_url, may_have_links)) == urls:
-        return given
-    known = dict(zip(urls, real_urls, strict=True))
-    real = (real_identity(each, lambda url: known.get(url) or real_url(url)) for each in inputs)
-    return [identity for pair in zip(given, real, strict=True) for identity in dict.fromkeys(pair)]
 
 
 def _real_urls(urls: list[str], real_url: Callable[[str], str], may_have_links: bool) -> list[str]:
@@ -90,19 +117,45 @@ def _real_urls(urls: list[str], real_url: Callable[[str], str], may_have_links: 
     return found
 
 
-def read_identities(store: Store, url: str) -> Iterator[Identity]:
-    """Streams one commit's list of inputs."""
+def _read_lines(store: Store, url: str) -> Iterator[tuple[Identity, bool]]:
+    """Streams a list's lines, each with whether it is marked as the target of the one before."""
     with store.open(url) as file:
         try:
             text = io.BufferedReader(gzip.GzipFile(fileobj=file.stream()), _READ_BYTES)
             while lines := text.readlines(_READ_BYTES):
                 rows = json.loads(b"[%b]" % b",".join(lines))
-                for _, (name, size, version) in zip(lines, rows, strict=True):
-                    yield name, size, version
+                for line, (name, size, version) in zip(lines, rows, strict=True):
+                    yield (name, size, version), line.startswith(b" ")
         except (OSError, EOFError, ValueError, TypeError):
             raise DataError(
                 f"{display_url(url)}: this list of inputs is damaged. Restore it."
             ) from None
+
+
+def read_identities(store: Store, url: str) -> Iterator[Identity]:
+    """Streams one commit's list of inputs. A link is followed by its target."""
+    return map(itemgetter(0), _read_lines(store, url))
+
+
+def read_listed_files(
+    store: Store, url: str, links: Container[tuple[str, str]]
+) -> Iterator[ListedFile]:
+    """Streams a list's files. Version 0.1.0 marks no target, so `links` has URLs with theirs."""
+    waiting = None
+    for identity, is_target in _read_lines(store, url):
+        if waiting and (is_target or _is_link_to(waiting, identity, links)):
+            yield ListedFile(waiting, identity)
+            waiting = None
+            continue
+        if waiting:
+            yield ListedFile(waiting, waiting)
+        waiting = identity
+    if waiting:
+        yield ListedFile(waiting, waiting)
+
+
+def _is_link_to(given: Identity, real: Identity, links: Container[tuple[str, str]]) -> bool:
+    return (given[0], real[0]) in links and given[1:] == real[1:]
 
 
 def read_seen_inputs(store: Store, output: str, manifest: Manifest) -> Iterator[Identity]:

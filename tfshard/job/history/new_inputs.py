@@ -1,6 +1,5 @@
 """Finds which of a job's inputs are new to the dataset that it builds on."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
@@ -13,7 +12,12 @@ from tfshard.errors import ChangedError, ConflictError, TfshardError
 from tfshard.format.manifest import Manifest
 from tfshard.format.names import commit_in_name
 from tfshard.job.history.held_tables import without_held_table_files
-from tfshard.job.history.input_lists import MOST_RECHECKED, read_seen_inputs, real_identity
+from tfshard.job.history.input_lists import (
+    MOST_RECHECKED,
+    hashes_of,
+    read_seen_inputs,
+    real_identity,
+)
 from tfshard.job.history.moved_inputs import TO_UNDO, find_moved
 from tfshard.job.history.rewritten_inputs import changed_datasets
 from tfshard.sources.detection import unpacked_url
@@ -25,7 +29,7 @@ from tfshard.storage.urls import display_url
 _CHUNK = 4096
 
 _CHANGED = "has changed since it was converted, and the dataset keeps the old records."
-_OVERWRITE = "Convert all inputs again with --overwrite."
+_OVERWRITE = "Give all inputs with --sync to replace them, or convert all again with --overwrite."
 _READ_TOO = "It was read too, as was any other such input, so rows that both have are there twice."
 _OTHER_COMPRESSION = (
     "is named like a file that the dataset holds, but for its compression. If it is a copy of that "
@@ -41,13 +45,8 @@ _IF_MOVED = (
 )
 
 
-def _hashes(texts: Iterable[str]) -> np.ndarray:
-    digests = (hashlib.blake2b(t.encode(errors="surrogateescape"), digest_size=12) for t in texts)
-    return np.frombuffer(b"".join(digest.digest() for digest in digests), "S12")
-
-
 def _are_among(sorted_hashes: np.ndarray, texts: Iterable[str]) -> np.ndarray:
-    hashes = _hashes(texts)
+    hashes = hashes_of(texts)
     return sorted_hashes.searchsorted(hashes, "right") > sorted_hashes.searchsorted(hashes)
 
 
@@ -57,11 +56,11 @@ class _SeenInputs:
     def __init__(self, seen: Iterator[Identity]) -> None:
         urls, identities, stamps, unpacked = (bytearray() for _ in range(4))
         while known := list(islice(seen, _CHUNK)):
-            urls += _hashes(identity[0] for identity in known).tobytes()
-            identities += _hashes(map(repr, known)).tobytes()
-            stamps += _hashes(repr(identity[1:]) for identity in known).tobytes()
+            urls += hashes_of(identity[0] for identity in known).tobytes()
+            identities += hashes_of(map(repr, known)).tobytes()
+            stamps += hashes_of(repr(identity[1:]) for identity in known).tobytes()
             plain = (plain for url, _, _ in known if (plain := unpacked_url(url)) != url)
-            unpacked += _hashes(plain).tobytes()
+            unpacked += hashes_of(plain).tobytes()
         self._urls, self._identities, self._stamps, self._unpacked = (
             np.frombuffer(hashes, "S12") for hashes in (urls, identities, stamps, unpacked)
         )
@@ -71,7 +70,7 @@ class _SeenInputs:
 
     def have_url(self, identities: Sequence[Identity]) -> np.ndarray:
         """Returns which files have a seen URL. Those URLs count as listed from now on."""
-        hashes = _hashes(identity[0] for identity in identities)
+        hashes = hashes_of(identity[0] for identity in identities)
         positions = self._urls.searchsorted(hashes)
         found = self._urls.searchsorted(hashes, "right") > positions
         self._listed[positions[found]] = True
@@ -90,7 +89,7 @@ class _SeenInputs:
 
     def is_listed(self, url: str) -> bool:
         """Whether a seen file is among this job's inputs too."""
-        return bool(self._listed[self._urls.searchsorted(_hashes([url]))[0]])
+        return bool(self._listed[self._urls.searchsorted(hashes_of([url]))[0]])
 
 
 def select_new_inputs(

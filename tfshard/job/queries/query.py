@@ -105,6 +105,12 @@ def query_of(inputs: Sequence[str], context: JobContext) -> Query | None:
     options, read_options = context.options, context.read_options(FETCHED)
     if (server := server_of(inputs, options)) is None:
         return None
+    if options.sync:
+        raise UsageError(
+            "--sync compares the versions of files, and a database's rows have none. Add new rows "
+            "with --append and a --where or --query of their own, or read all again with "
+            "--overwrite."
+        )
     kind, address = server
     request = QueryRequest(
         address,

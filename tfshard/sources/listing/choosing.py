@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import chain, islice
 
 from tfshard import storage
-from tfshard.errors import NotFoundError, quoted
+from tfshard.errors import NoInputFilesError, NotFoundError, quoted
 from tfshard.format.names import MANIFEST_NAME, is_named_as_our_shard
 from tfshard.format.nested_datasets import find_nested
 from tfshard.registry import SHARD_FORMATS, SMALL_FILES, SOURCES, TFRECORD
@@ -258,7 +258,7 @@ class FileChooser:
         if not passed_over:
             is_glob = self.path != self.root
             state = "it matches no file" if is_glob else "this folder holds no input file"
-            raise NotFoundError(f"{where}: {state}. Check the path.")
+            raise NoInputFilesError(f"{where}: {state}. Check the path.", self.path)
         refuse_unread_kinds(self.store, sample[:20])
         raise NotFoundError(
             f"{where}: no file has a known format (found {passed_over}). Name it with "

@@ -1,0 +1,214 @@
+"""A sync with another --where, transform, schema file or option, and what it refuses."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import msgspec
+import pytest
+
+import tfshard
+from support import steps
+from support.jobs import columns, files_in, manifest_of, parquet, text_file
+from support.syncs import as_of_the_first_release, day, file_counts, split_of_ids, sync
+from tfshard.format.manifest import encode_manifest
+from tfshard.sources.csv.source import SOURCE as CSV
+
+
+def test_a_window_over_hive_folders_opens_only_the_new_day(monkeypatch):
+    for number in range(6):
+        day(number, folder=f"in/d={number}")
+    sync(where="d BETWEEN 0 AND 3")
+    surveyed, survey = set(), type(CSV).survey
+
+    def noting(self, partition, options):
+        surveyed.add(Path(partition.file.url).name)
+        return survey(self, partition, options)
+
+    monkeypatch.setattr(type(CSV), "survey", noting)
+    steps.convert("in", "out", sync=True, where="d BETWEEN 1 AND 4")
+    assert surveyed == {"day-4.csv"}
+    assert file_counts(sync(where="d BETWEEN 1 AND 4")) == (1, 0, 1)
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+def test_a_window_over_a_column_replaces_only_the_files_at_its_edges(kind):
+    for number in range(6):
+        ids = list(range(100 * number, 100 * number + 10))
+        if kind == "csv":
+            day(number)
+        else:
+            parquet(Path(f"in/{number}.parquet"), {"id": ids, "value": ids}, row_group_size=4)
+    options = {"columns": "value"}
+    sync(where="id >= 0 AND id < 400", **options)
+    assert file_counts(sync(where="id >= 5 AND id < 405 -- moved", **options)) == (0, 2, 0)
+    assert steps.convert("in", "out", sync=True, where="id > 4 AND id < 405", **options).unchanged
+    assert file_counts(sync(**options)) == (0, 3, 0)
+    assert file_counts(sync(where="id <> 203", **options)) == (0, 1, 0)
+
+
+def test_a_null_meets_neither_condition_nor_its_opposite():
+    text_file(Path("in/a.csv"), "id,x\n1,\n2,1\n")
+    text_file(Path("in/b.csv"), "id,x\n3,1\n4,2\n")
+    sync()
+    assert file_counts(sync(where="x > 0")) == (0, 1, 0)
+    assert steps.convert("in", "out", sync=True, where="NOT x <= 0").unchanged
+
+
+def test_a_condition_on_small_files_may_move():
+    for number in range(6):
+        text_file(Path("in", f"{number}.bin"), "x")
+    sync(format="files", where="path < '4'")
+    assert sync(format="files", where="path > '1'").records == 5
+
+
+def test_each_append_is_compared_by_its_own_condition():
+    day(0)
+    steps.convert("in", "out", append=True, where="id < 5")
+    day(1)
+    steps.convert("in", "out", append=True, where="id >= 0")
+    assert file_counts(sync(where="id >= 0")) == (0, 1, 0)
+
+
+@pytest.mark.parametrize("case", ["changed", "shuffle", "old", "where", "parquet", "records"])
+def test_a_row_that_is_read_again_keeps_its_split(case):
+    for number in range(4):
+        day(number, 60)
+    options = {"split": "a=0.5,b=0.3,c=0.2", "shuffle": case == "shuffle"}
+    options |= {"to": "parquet"} if case == "parquet" else {}
+    inputs = "in"
+    if case == "records":
+        steps.convert("in", inputs := "records", sync=True)
+    sync(inputs, **options)
+    if case == "old":
+        steps.convert("in", "out", overwrite=True, num_shards=2, **options)
+        as_of_the_first_release("out")
+    before = split_of_ids("out")
+    file = Path("in/day-1.csv")
+    if case == "where":
+        options["where"] = "value <> 3"
+    else:
+        file.write_text(file.read_text().replace("name\n", "name\n9000,1,new\n"))
+    if case == "records":
+        steps.convert("in", "records", sync=True)
+    assert sync(inputs, **options).records_dropped >= 60
+    after = split_of_ids("out")
+    after.pop(9000, None)
+    assert len(after) > 200 and after.items() <= before.items()
+
+
+def test_too_many_records_to_keep_in_their_splits_are_refused(monkeypatch):
+    monkeypatch.setattr("tfshard.writer.kept_splits.MOST_RECORDS", 9)
+    day(0)
+    sync(split="a=0.5,b=0.5")
+    day(0, 11)
+    with pytest.raises(tfshard.UsageError, match="at most 9 in their splits"):
+        sync(split="a=0.5,b=0.5")
+
+
+def keeping(count):
+    def first_rows(batch):
+        return batch[:count]
+
+    return first_rows
+
+
+def test_a_changed_transform_redoes_a_sync_and_warns_an_append():
+    day(0), day(1)
+    sync(transform=keeping(8))
+    assert steps.convert("in", "out", sync=True, transform=keeping(8)).unchanged
+    assert sync(transform=keeping(7)).records == 14
+    assert manifest_of("out").warnings[-1].endswith("because the transform has changed.")
+    day(2)
+    steps.convert("in", "out", append=True, transform=keeping(6))
+    assert "first_rows has changed since the records before" in manifest_of("out").warnings[-1]
+    assert sync(transform=keeping(6)).records == 18
+
+
+def test_a_changed_schema_file_gives_a_sync_new_types_and_warns_an_append():
+    day(0)
+    schema = text_file(Path("s.yaml"), "features:\n- {name: id, type: int32}\n")
+    sync(schema=schema)
+    schema.write_text("# the same\nfeatures:\n  - name: id\n    type: int32\n")
+    assert steps.convert("in", "out", sync=True, schema=schema).unchanged
+    schema.write_text("features:\n- {name: id, type: int32}\n- name: value\n")
+    day(1)
+    steps.convert("in", "out", append=True, schema=schema)
+    assert "the schema file s.yaml has changed" in manifest_of("out").warnings[-1]
+    schema.write_text("features:\n- {name: id, type: string}\n")
+    sync(schema=schema)
+    assert columns("out")["id"][0] == "0" and manifest_of("out").schema.names == ["id"]
+
+
+def test_a_dataset_of_the_first_release_knows_its_transform_only_by_its_job():
+    day(0), day(1)
+    steps.convert("in", "out", transform=keeping(8))
+    as_of_the_first_release("out")
+    assert steps.convert("in", "out", sync=True, transform=keeping(8)).unchanged
+    assert sync(transform=keeping(7)).records == 14
+    assert "does not tell whether its transform" in manifest_of("out").warnings[-1]
+
+
+def test_an_option_that_changes_values_redoes_all_and_one_that_arranges_them_does_not():
+    day(0), day(1)
+    sync(null="3")
+    assert steps.convert("in", "out", sync=True, null="3", shard_size=99, shuffle=True).unchanged
+    assert file_counts(sync()) == (0, 2, 0)
+    assert "written with --null 3, and this sync is without" in manifest_of("out").warnings[-1]
+
+
+@pytest.mark.parametrize("first", [{"split": "a=0.5,b=0.5"}, {"compression": "gzip"}])
+def test_a_forgotten_split_or_compression_is_refused(first):
+    day(0)
+    sync(**first)
+    before = files_in("out")
+    with pytest.raises(tfshard.UsageError, match="and this sync is without --"):
+        sync()
+    assert files_in("out") == before
+
+
+def test_queries_and_data_in_memory_are_refused_and_each_query_is_appended_once():
+    with closing(sqlite3.connect("a.db")) as database, database:
+        database.executescript("CREATE TABLE t (id INTEGER); INSERT INTO t VALUES (1), (2);")
+    with pytest.raises(tfshard.UsageError, match="a database's rows have none"):
+        steps.convert("a.db", "out", table="t", sync=True)
+    with pytest.raises(tfshard.UsageError, match="data in memory has none"):
+        tfshard.write([{"id": 1}], "out", sync=True)
+    for id in (1, 2):
+        steps.convert("a.db", "out", query=f"SELECT id FROM t WHERE id = {id}", append=True)
+    assert columns("out") == {"id": [1, 2]}
+
+
+def remember_deleted(*conditions):
+    manifest = msgspec.structs.replace(manifest_of("out"), deleted=conditions)
+    Path("out/_manifest.json").write_bytes(encode_manifest(manifest))
+
+
+@pytest.mark.parametrize("mode", ["append", "sync"])
+@pytest.mark.parametrize("options", [{"num_shards": 2}, {"one_pass": True}, {"shuffle": True}])
+def test_later_jobs_leave_out_what_a_delete_has_named(mode, options):
+    day(0)
+    sync()
+    remember_deleted("id = 103", "name = 'name 109'")
+    day(1)
+    steps.convert("in", "out", **{mode: True}, **options)
+    manifest = manifest_of("out")
+    assert set(columns("out")["id"]) == {*range(10), *range(100, 109)} - {103}
+    assert manifest.commits[-1].records_left_out == 2 and manifest.format_version == 2
+    assert manifest.warnings[-1].startswith("left out 2 records")
+    assert manifest.statistics["train"]["id"].max == 108
+
+
+def test_deletes_outlast_a_redo_and_a_rewrite_but_not_an_overwrite():
+    day(0)
+    sync()
+    remember_deleted("id = 3")
+    steps.convert("in", "out", sync=True, null="x")
+    assert 3 not in columns("out")["id"]
+    with pytest.raises(tfshard.UsageError, match="features could not tell them"):
+        steps.convert("in", "out", sync=True, columns="name")
+    steps.convert("out", "out", overwrite=True, columns="name")
+    assert manifest_of("out").deleted == ("id = 3",)
+    steps.convert("in", "out", overwrite=True)
+    assert "forgets 1 condition of tfshard delete" in manifest_of("out").warnings[-1]
+    assert manifest_of("out").format_version == 1

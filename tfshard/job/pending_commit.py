@@ -1,0 +1,117 @@
+"""What a conversion's commit needs once its shards are planned, and the manifest made from that."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain
+
+import msgspec
+
+from tfshard.amounts import counted
+from tfshard.errors import DataError
+from tfshard.format.commits import with_commit_logged
+from tfshard.format.manifest import Manifest, Shard
+from tfshard.format.names import is_revised
+from tfshard.job.context import JobContext
+from tfshard.job.encoding_plan import EncodingPlan
+from tfshard.job.spans import origin_of_job
+from tfshard.job.start import JobStart
+from tfshard.options import DEFAULT_SPLIT
+from tfshard.writer.commit import Attempt
+from tfshard.writer.history import with_history
+from tfshard.writer.new_manifest import build_manifest
+from tfshard.writer.summary import Totals
+
+PlanResults = Sequence[Sequence[Shard]]  # the shards that each plan has given
+
+
+@dataclass(frozen=True)
+class PendingCommit:
+    """What the commit needs besides the planned shards. Its Attempt has listed the new files."""
+
+    attempt: Attempt
+    totals: Totals
+    direct_shards: Sequence[Shard]
+    plan_count: int
+    packed_spans: Sequence[bytes]
+    left_out: int  # records that a remembered delete names
+    untouched_shards: Sequence[Shard] = ()  # of the dataset that is synced
+    shard_statistics: Mapping[str, str] = field(default_factory=dict)
+
+    def written_shards(self, planned: PlanResults) -> list[Shard]:
+        """Returns all shards that the job has written."""
+        if len(planned) != self.plan_count:
+            raise DataError(
+                f"{len(planned):,} of {self.plan_count:,} shards were written. Run it again."
+            )
+        return [*self.direct_shards, *chain.from_iterable(planned)]
+
+
+def manifest_after(
+    parent: Manifest | None,
+    pending: PendingCommit,
+    planned: PlanResults,
+    started: JobStart,
+    encoding: EncodingPlan,
+    context: JobContext,
+) -> Manifest:
+    """Returns the manifest that a conversion puts in the place of `parent`."""
+    options, history, totals = context.options, started.history, pending.totals
+    written = pending.written_shards(planned)
+    new = [shard for shard in written if not is_revised(shard.path)]
+    shards = [*pending.untouched_shards, *written]
+    if started.sync:  # a split that a column named may have lost its last record
+        named = {shard.split for shard in shards}.union(options.split or ())
+        splits = tuple(split for split in totals.splits if split in named)
+        totals = replace(totals, splits=splits or (DEFAULT_SPLIT,))
+    warnings = [*started.warnings, *encoding.warnings, *_left_out_warnings(pending.left_out)]
+    schema = encoding.mapping.schema
+    manifest = build_manifest(
+        parent, pending.attempt, options, schema, started.inputs, totals, shards, warnings
+    )
+    paths = {shard.path for shard in manifest.shards}
+    measured = {**(parent.shard_statistics if parent else {}), **pending.shard_statistics}
+    manifest = msgspec.structs.replace(
+        manifest,
+        origins=(origin_of_job(pending.packed_spans, started.inputs.count, new, context),),
+        shard_statistics={path: measured[path] for path in sorted(paths.intersection(measured))},
+    )
+    if history:
+        manifest = with_history(manifest, history)
+    added = sum(shard.records for shard in new)
+    return _logged(manifest, parent if history else None, added, pending.left_out, started, context)
+
+
+def _left_out_warnings(count: int) -> list[str]:
+    text = f"left out {counted(count, 'record')} that an earlier tfshard delete has named."
+    return [text] if count else []
+
+
+def _logged(
+    manifest: Manifest,
+    parent: Manifest | None,
+    added: int,
+    left_out: int,
+    started: JobStart,
+    context: JobContext,
+) -> Manifest:
+    counts = {"files_added": started.inputs.count}
+    action = "convert" if parent is None else "append" if context.options.append else "rewrite"
+    if sync := started.sync:
+        action = "sync"
+        counts = {
+            "files_added": sync.files_added,
+            "files_replaced": sync.files_replaced,
+            "files_dropped": sync.files_dropped,
+        }
+    elif parent:  # a rewrite's inputs include the dataset's own shards
+        counts["files_added"] = manifest.inputs.count - parent.inputs.count
+    dropped = (parent.records if parent else 0) + added - manifest.records
+    return with_commit_logged(
+        manifest,
+        parent,
+        action,
+        records_added=added,
+        records_dropped=dropped,
+        records_left_out=left_out,
+        **counts,
+    )

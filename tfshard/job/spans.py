@@ -1,0 +1,76 @@
+"""Counts the records that each input file gives, for the manifest's `origins`."""
+
+from collections.abc import Iterable, Sequence
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from tfshard.format.manifest import Origin, Shard
+from tfshard.format.origins import Counts, new_origin
+from tfshard.job.context import JobContext
+from tfshard.job.input_table import InputLayout
+from tfshard.job.survey import Segment
+
+_MOST_COUNTED = 100_000  # spans, whose counts one worker gathers
+
+
+class _SegmentSpans(msgspec.Struct, array_like=True):
+    firsts: list[int]  # the number of each span's first file among the job's inputs
+    records: dict[str, list[int]]
+
+
+def files_per_span(inputs: int) -> int:
+    """Returns how many neighbouring files a job of so many inputs counts together."""
+    return inputs // _MOST_COUNTED + 1
+
+
+def input_rows(segment: Segment, layout: InputLayout) -> NDArray[np.int64]:
+    """Returns the row of the whole input at which each of `segment.inputs` starts here."""
+    position = layout.segment_positions[segment.key]
+    is_row_each = segment.source.is_record_per_file
+    rows = np.ones(len(segment.inputs)) if is_row_each else np.array(position.partition_rows)
+    starts = rows.cumsum() - rows + position.first_row - position.rows_before
+    return np.array(starts, np.int64)
+
+
+class SpanCounter:
+    """Counts one segment's records by span and split."""
+
+    def __init__(
+        self, segment: Segment, layout: InputLayout, files_per_span: int, context: JobContext
+    ) -> None:
+        inputs = np.array(segment.inputs, np.int64)
+        if context.transform and segment.source.is_record_per_file:
+            inputs[:] = 0  # a batch has many files, and only the transform knows which gave a row
+        self._firsts, at = np.unique(inputs - inputs % files_per_span, return_index=True)
+        self._firsts += segment.first_input
+        self._later_rows = input_rows(segment, layout)[at[1:]]
+        self._records: dict[str, Counts] = {}
+
+    def add(self, split: str, rows: NDArray[np.int64]) -> None:
+        """Counts records, given the row of the input that each came from, in rising order."""
+        counts = np.diff(rows.searchsorted(self._later_rows), prepend=0, append=len(rows))
+        self._records[split] = self._records.get(split, 0) + counts
+
+    def packed(self) -> bytes:
+        records = {split: counts.tolist() for split, counts in self._records.items()}
+        return msgspec.msgpack.encode(_SegmentSpans(self._firsts.tolist(), records))
+
+
+def origin_of_job(
+    counted: Iterable[bytes], inputs: int, shards: Sequence[Shard], context: JobContext
+) -> Origin:
+    """Returns the Origin of a job's own inputs and shards, from what its SpanCounters packed."""
+    segments = [msgspec.msgpack.decode(each, type=_SegmentSpans) for each in counted]
+    # A shuffle mixes all files' records, and staged rows are not the input that is listed.
+    is_one_span = context.options.shuffle or context.is_spooled
+    later = () if is_one_span else (first for each in segments for first in each.firsts)
+    firsts = np.unique([0, *later])[:inputs]
+    records = {shard.split: np.zeros(len(firsts), np.int64) for shard in shards}
+    for each in segments:
+        spans = firsts.searchsorted(each.firsts, "right") - 1
+        for split, counts in each.records.items():
+            np.add.at(records[split], spans, counts)
+    files = np.diff(firsts, append=inputs)
+    return new_origin(context.recipe, context.options.where, files, records, len(shards))
