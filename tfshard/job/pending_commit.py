@@ -1,6 +1,6 @@
 """What a conversion's commit needs once its shards are planned, and the manifest made from that."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
@@ -63,7 +63,7 @@ def manifest_after(
         named = {shard.split for shard in shards}.union(options.split or ())
         splits = tuple(split for split in totals.splits if split in named)
         totals = replace(totals, splits=splits or (DEFAULT_SPLIT,))
-    warnings = [*started.warnings, *encoding.warnings, *_left_out_warnings(pending.left_out)]
+    warnings = [*started.warnings, *encoding.warnings, *_deleted_rows_warnings(pending, started)]
     schema = encoding.mapping.schema
     manifest = build_manifest(
         parent, pending.attempt, options, schema, started.inputs, totals, shards, warnings
@@ -81,9 +81,14 @@ def manifest_after(
     return _logged(manifest, parent if history else None, added, pending.left_out, started, context)
 
 
-def _left_out_warnings(count: int) -> list[str]:
-    text = f"left out {counted(count, 'record')} that an earlier tfshard delete has named."
-    return [text] if count else []
+def _deleted_rows_warnings(pending: PendingCommit, started: JobStart) -> Iterator[str]:
+    for path in pending.totals.bad_rows.files if started.deleted else ():
+        yield (
+            f"{path} may hold rows that tfshard delete has named, since a condition cannot test "
+            "bad rows. Remove the lines in question, or empty that file."
+        )
+    if count := pending.left_out:
+        yield f"left out {counted(count, 'record')} that an earlier tfshard delete has named."
 
 
 def _logged(

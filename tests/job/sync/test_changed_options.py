@@ -4,14 +4,13 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-import msgspec
 import pytest
 
 import tfshard
 from support import steps
 from support.jobs import columns, files_in, manifest_of, parquet, text_file
+from support.revising_steps import delete
 from support.syncs import as_of_the_first_release, day, file_counts, split_of_ids, sync
-from tfshard.format.manifest import encode_manifest
 from tfshard.sources.csv.source import SOURCE as CSV
 
 
@@ -179,17 +178,13 @@ def test_queries_and_data_in_memory_are_refused_and_each_query_is_appended_once(
     assert columns("out") == {"id": [1, 2]}
 
 
-def remember_deleted(*conditions):
-    manifest = msgspec.structs.replace(manifest_of("out"), deleted=conditions)
-    Path("out/_manifest.json").write_bytes(encode_manifest(manifest))
-
-
 @pytest.mark.parametrize("mode", ["append", "sync"])
 @pytest.mark.parametrize("options", [{"num_shards": 2}, {"one_pass": True}, {"shuffle": True}])
 def test_later_jobs_leave_out_what_a_delete_has_named(mode, options):
     day(0)
     sync()
-    remember_deleted("id = 103", "name = 'name 109'")
+    delete("out", "id = 103")
+    delete("out", "name = 'name 109'")
     day(1)
     steps.convert("in", "out", **{mode: True}, **options)
     manifest = manifest_of("out")
@@ -202,7 +197,7 @@ def test_later_jobs_leave_out_what_a_delete_has_named(mode, options):
 def test_deletes_outlast_a_redo_and_a_rewrite_but_not_an_overwrite():
     day(0)
     sync()
-    remember_deleted("id = 3")
+    delete("out", "id = 3")
     steps.convert("in", "out", sync=True, null="x")
     assert 3 not in columns("out")["id"]
     with pytest.raises(tfshard.UsageError, match="features could not tell them"):
@@ -212,3 +207,25 @@ def test_deletes_outlast_a_redo_and_a_rewrite_but_not_an_overwrite():
     steps.convert("in", "out", overwrite=True)
     assert "forgets 1 condition of tfshard delete" in manifest_of("out").warnings[-1]
     assert manifest_of("out").format_version == 1
+
+
+def test_new_bad_rows_may_be_those_of_a_deleted_person():
+    file = day(0)
+    sync()
+    delete("out", "id = 3")
+    file.write_text(file.read_text() + "3,1,name 3,too long\n")
+    steps.convert("in", "out", sync=True, max_bad_rows=1)
+    manifest = manifest_of("out")
+    assert manifest.warnings[-2].startswith(f"{manifest.bad_rows.files[0]} may hold rows")
+
+
+def test_a_synced_dataset_is_not_appended_to_another_twice():
+    day(0), day(1), day(2)
+    sync(num_shards=2)
+    steps.convert("out", "other", append=True)
+    day(1, 5)
+    sync()
+    with pytest.raises(tfshard.StorageError, match="Give all inputs with --sync"):
+        steps.convert("out", "other", append=True)
+    steps.convert("out", "other", sync=True)
+    assert sorted(columns("other")["id"]) == sorted(columns("out")["id"])

@@ -101,7 +101,7 @@ def unread_rows_warnings(manifest: Manifest, options: Options) -> list[str]:
     return [
         f"the dataset was written {describe_option('where', manifest.options)}, and the files "
         "that it has seen are not read again, so their other rows were not added. To get those, "
-        "convert all inputs again with --overwrite."
+        "give all inputs with --sync, or convert them again with --overwrite."
     ]
 
 

@@ -30,7 +30,7 @@ _ADVICE = {
     "link_target": "A link to that was removed, and tfshard deletes nothing beyond a link. Remove "
     "it if nothing else needs it.",
     "input_paths": "The paths of the inputs are kept there, and tell of such values. To be rid of "
-    "a path, remove that input and convert again with --overwrite, which forgets all deletes.",
+    "a path, remove that input, and give all the others with --sync.",
     "unchecked": "It could not be read or listed, so look into it yourself.",
 }
 
