@@ -120,13 +120,14 @@ def feature_lines(schema: Schema) -> list[str]:
     """Returns an indented, aligned line for each feature. Those of a wide schema are cut short."""
     shown = schema.features[:_MAX_PRINTED_FEATURES]
     width = max((len(printable(feature.name)) for feature in shown), default=0)
-    lines = [f"  {printable(f.name):{width}}  {printable(_describe(f))}" for f in shown]
+    lines = [f"  {printable(f.name):{width}}  {printable(describe_feature(f))}" for f in shown]
     if hidden := len(schema) - len(shown):
         lines.append(f"  ... and {hidden:,} more")
     return lines
 
 
-def _describe(feature: Feature) -> str:
+def describe_feature(feature: Feature) -> str:
+    """Returns all of a feature but its name, as in `float32, required`."""
     parts = [type_name(feature.type)]
     if tensor := feature.tensor:
         shape = "any shape" if tensor.shape is None else f"shape {list(tensor.shape)}"

@@ -1,4 +1,4 @@
-"""Formats sizes and counts as people write them."""
+"""Formats sizes, counts and shares as people write them."""
 
 
 def size_text(size: float) -> str:
@@ -13,3 +13,11 @@ def size_text(size: float) -> str:
 def counted(count: int, noun: str) -> str:
     """Returns a count with its noun, such as "1 row" or "1,200 rows"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def percent(part: float, whole: float) -> str:
+    """Returns a share as text, which is 0% or 100% only if it is exactly that."""
+    if part <= 0 or part >= whole:
+        return "0%" if part <= 0 else "100%"
+    share = part / whole
+    return "<0.1%" if share < 0.001 else ">99.9%" if share > 0.999 else f"{share:.1%}"

@@ -39,8 +39,8 @@ def server(tmp_path):
 
 @pytest.fixture
 def visit(tab, server, tmp_path):
-    def visit(path, **window):
-        write_report(path, tmp_path / "report.html")
+    def visit(path, against=None, **window):
+        write_report(path, tmp_path / "report.html", against=against)
         tab.visit(f"{server.url}/report.html", **window)
 
     return visit
@@ -87,10 +87,11 @@ def test_markup_in_data_stays_text_even_without_the_policy(tab, server, visit, t
     markup = markup_dataset(tmp_path / "<b>d", f"{server.url}/x")
     tab.call("Page.setBypassCSP", enabled=True)
     try:
-        visit(tmp_path / "<b>d")
+        visit(tmp_path / "<b>d", against=tmp_path / "<b>d")
     finally:
         tab.call("Page.setBypassCSP", enabled=False)
-    for anchor in ("warnings", "bad-rows", "features", "missing-values", "sample-records"):
+    anchors = "comparison", "warnings", "bad-rows", "features", "missing-values", "sample-records"
+    for anchor in anchors:
         assert markup in tab.evaluate(f"document.getElementById('{anchor}').textContent")
     assert tab.evaluate("[typeof ran, document.scripts.length]") == ["undefined", 0]
     assert tab.evaluate("document.querySelector('h1').textContent") == "<b>d"
@@ -116,7 +117,7 @@ def test_it_fits_a_narrow_window_in_light_and_dark(tab, visit, tmp_path):
     write_dataset(tmp_path / "d", pa.record_batch(columns | {"x": [None, *range(19)]}))
     brightness = {}
     for scheme in ("light", "dark"):
-        visit(tmp_path / "d", width=360, scheme=scheme)
+        visit(tmp_path / "d", tmp_path / "d", width=360, scheme=scheme)
         assert tab.evaluate("document.documentElement.scrollWidth") == 360
         colour = "getComputedStyle(document.body).backgroundColor.match(/\\d+/g).map(Number)"
         brightness[scheme] = np.mean(tab.evaluate(colour))

@@ -32,8 +32,8 @@ class _Parser(HTMLParser):
         self.tree.data(data)
 
 
-def report_of(path, output):
-    write_report(path, output)
+def report_of(path, output, against=None):
+    write_report(path, output, against=against)
     parser = _Parser()
     parser.feed(output.read_text("utf-8"))
     return parser.tree.close()
@@ -47,8 +47,8 @@ def section(page, anchor):
     return page.find(f".//section[@id='{anchor}']")
 
 
-def cards(page):
-    return {card.find(".//h3").text: card for card in section(page, "features").iter("article")}
+def cards(page, anchor="features"):
+    return {card.find(".//h3").text: card for card in section(page, anchor).iter("article")}
 
 
 def png(width, height):

@@ -9,6 +9,7 @@ import msgspec
 import pyarrow as pa
 
 from tfshard import storage
+from tfshard.checks.commit_log import commit_log
 from tfshard.format.manifest import Manifest, holds_records
 from tfshard.format.selection import LocatedDataset
 from tfshard.reader.opening import locate
@@ -34,6 +35,7 @@ class DatasetDescription:
     statistics: dict[str, dict[str, Statistics]] = field(default_factory=dict)
     unindexed_urls: list[str] = field(default_factory=list)  # one for each shard, not redacted
     folder: str = ""  # of the manifest
+    is_joined: bool = False  # the manifest is made from those of several datasets
 
     def splits(self) -> dict[str, list[dict[str, Any]]]:
         """Returns the shards by split. A whole dataset's splits include those without records."""
@@ -69,6 +71,11 @@ class DatasetDescription:
         kept = self.manifest.warnings if self.manifest else ()
         return [*kept, *self.notes, *filter(None, [self.conflict])]
 
+    @property
+    def commits(self) -> list[dict[str, Any]]:
+        """What each commit changed. Bare files, and several datasets together, have no commits."""
+        return commit_log(self.manifest) if self.manifest and not self.is_joined else []
+
     def to_dict(self) -> dict[str, Any]:
         plain = msgspec.to_builtins(self.manifest) if self.manifest else {"format": "tfrecord"}
         return dict(plain) | {
@@ -80,6 +87,7 @@ class DatasetDescription:
             "shards": self.shards,
             "statistics": msgspec.to_builtins(self.statistics),
             "warnings": self.warnings,
+            "commits": self.commits,
         }
 
 
@@ -93,9 +101,9 @@ def description_of(url: str, located: LocatedDataset) -> DatasetDescription:
     manifest = located.manifest
     statistics = manifest.statistics if located.paths is None else {}
     shards = msgspec.to_builtins(located.shards)
-    notes, folder = list(located.notes), located.folder
+    notes, folder, is_joined = list(located.notes), located.folder, located.is_joined
     return DatasetDescription(
-        url, manifest.schema, shards, manifest, notes, statistics=statistics, folder=folder
+        url, manifest.schema, shards, manifest, notes, None, statistics, [], folder, is_joined
     )
 
 

@@ -6,7 +6,7 @@ same, so that a long list does not outvote the others, and the noise follows fro
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -29,11 +29,12 @@ from tfshard.codec.lists import unnest
 from tfshard.reader.permutation import Permutation
 from tfshard.reader.values.arrays import Array, to_numpy
 from tfshard.schemas.layout import is_bytes
-from tfshard.schemas.tensors import is_list
+from tfshard.schemas.tensors import is_list, is_shaped
 
 _MAX_ITEMS = 200_000  # of one side, at one level of its lists
 _COMMON_SHARE = 0.05  # a value that is this common has its shares compared as they are
 _NOISE_FACTOR = 3
+_SHAPE = "$shape"  # in the path of a tensor's dimensions
 _DIGITS = 6  # so that the order in which shares were added up makes no difference
 
 Shares = NDArray[np.float64]
@@ -46,6 +47,11 @@ class _Part(NamedTuple):
     kind: str  # "present", "lengths", "bytes", or the family of a type of numbers
     depth: int = 0  # of the list whose lengths they are
 
+    @property
+    def is_data(self) -> bool:
+        """Whether a feature that lacks it has no such values. Lengths may be left to the type."""
+        return self.kind != "lengths" and _SHAPE not in self.path
+
 
 @dataclass(frozen=True)
 class _Values:
@@ -54,9 +60,15 @@ class _Values:
     array: pa.Array
     shares: Shares
     records: Offsets
+    record_count: int  # of the whole sample
+
+    @staticmethod
+    def of(column: pa.Array) -> "_Values":
+        count = len(column)
+        return _Values(column, np.full(count, 1 / count), np.arange(count), count)
 
     def with_array(self, array: pa.Array) -> "_Values":
-        return _Values(array, self.shares, self.records)
+        return replace(self, array=array)
 
     def with_numbers(self, numbers: Array) -> "_Values":
         return self.with_array(fixed_width_array(int64s(numbers), pa.int64()))
@@ -64,16 +76,13 @@ class _Values:
 
 def distance(a: pa.Array, b: pa.Array) -> float:
     """Returns the distance between two columns, which may differ in type but may not be empty."""
-    parts_a, parts_b = (
-        dict(_parts(_Values(own, np.full(len(own), 1 / len(own)), np.arange(len(own))), (), 0))
-        for own in (a, b)
-    )
+    parts_a, parts_b = (dict(_parts(_Values.of(own), (), 0)) for own in (a, b))
     found = [0.0]
     for part in parts_a.keys() | parts_b.keys():
         if part in parts_a and part in parts_b:
             compare = _bytes_distance if part.kind == "bytes" else _number_distance
             found.append(compare(parts_a[part], parts_b[part]))
-        elif part.kind != "lengths":  # a value and a list of one are the same in a record
+        elif part.is_data:
             found.append((parts_a.get(part) or parts_b[part]).shares.sum())
     return round(min(1.0, float(max(found))), _DIGITS)
 
@@ -91,11 +100,15 @@ def _parts(values: _Values, path: tuple[str, ...], depth: int) -> Iterator[tuple
     values = values.with_array(array)
     if (valid := validity_of(array)) is not None:
         array = take(array, np.flatnonzero(valid))
-        values = _Values(array, values.shares[valid], values.records[valid])
+        values = _Values(array, values.shares[valid], values.records[valid], values.record_count)
     type = array.type
     if not depth:
         yield _Part(path, "present"), values.with_numbers(np.zeros(len(array)))
-    if pa.types.is_struct(type):
+    if is_shaped(type):
+        data, shapes = array.flatten()
+        yield from _parts(values.with_array(data), path, depth)
+        yield from _parts(values.with_array(shapes), (*path, _SHAPE), depth + 1)
+    elif pa.types.is_struct(type):
         for field, child in zip(type, array.flatten(), strict=True):
             yield from _parts(values.with_array(child), (*path, field.name), depth)
     elif is_list(type) or pa.types.is_map(type):
@@ -125,7 +138,8 @@ def _items(lists: _Values, offsets: Offsets, items: pa.Array) -> _Values:
         numbers = np.arange(len(owners))
         stretches = numbers - offsets_from(kept)[owners] + _random_fractions(len(owners), 0)
         items = take(items, offsets[owners] + int64s(stretches * (lengths[owners] / kept[owners])))
-    return _Values(items, lists.shares[owners] / kept[owners], lists.records[owners])
+    shares = lists.shares[owners] / kept[owners]
+    return _Values(items, shares, lists.records[owners], lists.record_count)
 
 
 def _random_fractions(count: int, seed: int) -> Shares:
@@ -176,8 +190,9 @@ def _bytes_distance(a: _Values, b: _Values) -> float:
 def _total_variation(a: _Values, b: _Values) -> float:
     """Estimates the total variation distance, with null as one more value.
 
-    Rare values differ between any two samples, and unique ones wholly. So half of the records tell
-    on which side each is commoner, and the other half by how much. Chance then cancels out.
+    Rare values differ between any two samples, and unique ones wholly. So unless a value is common,
+    or differs beyond chance, half of the records tell on which side it is commoner, and the other
+    half by how much. Chance then cancels out.
     """
     encoded = pa.concat_arrays([a.array, b.array]).dictionary_encode()
     codes, count = numbers_of(encoded.indices, np.int32), len(encoded.dictionary)
@@ -187,14 +202,17 @@ def _total_variation(a: _Values, b: _Values) -> float:
     )
     first, second = np.round(halves_a - halves_b, 12)
     excess, mean_shares = first + second, (halves_a + halves_b).sum(axis=0) / 2
-    is_common = (mean_shares.round(12) >= _COMMON_SHARE) & (np.bincount(codes) > 1)
-    held_out = (np.sign(first) * second + np.sign(second) * first)[~is_common].sum()
-    rare = max(held_out, abs(excess[~is_common].sum()))
-    return float(np.abs(excess[is_common]).sum() + rare + abs(excess.sum())) / 2
+    least = max(_COMMON_SHARE, 1 / a.record_count, 1 / b.record_count)  # one record is no pattern
+    is_common = mean_shares.round(12) >= round(least, 12)
+    variances = mean_shares * (1 / a.record_count + 1 / b.record_count)
+    is_clear = is_common | (np.abs(excess) > (_NOISE_FACTOR * np.sqrt(variances)).round(12))
+    held_out = (np.sign(first) * second + np.sign(second) * first)[~is_clear].sum()
+    rare = max(held_out, abs(excess[~is_clear].sum()))
+    return float(np.abs(excess[is_clear]).sum() + rare + abs(excess.sum())) / 2
 
 
 def _halves(values: _Values) -> Flags:
     """Puts each value's record into one of two halves: the same ones only for equal samples."""
     offsets = offsets_of(values.array)
     seed = crc32c(memoryview(values.array.buffers()[2] or b"")[offsets[0] : offsets[-1]])
-    return (_random_fractions(int(values.records[-1]) + 1, seed) < 0.5)[values.records]
+    return (_random_fractions(values.record_count, seed) < 0.5)[values.records]

@@ -25,6 +25,8 @@ class DriftSample:
 
     count: int
     columns: Mapping[str, pa.Array]
+    statistics: Mapping[str, Statistics]
+    measured: int  # the records that the statistics describe: all, or else those of the sample
 
     def column(self, name: str) -> pa.Array:
         """Returns a feature's values. One that these records lack is null in all."""
@@ -39,7 +41,7 @@ def sample_groups(
 ) -> DriftSample:
     """Samples records. Their `stored_bytes` tell their size only if the statistics are missing."""
     if not (records := sum(group.count for group in groups)):
-        return DriftSample(0, {})
+        return DriftSample(0, {}, {}, 0)
     size = sum(figures.bytes for figures in statistics.values()) + FRAME_BYTES * records
     fitting = sample_size(
         schema, statistics, records, size if statistics else stored_bytes, MAX_BYTES
@@ -47,8 +49,10 @@ def sample_groups(
     block = sample_records(groups, min(fitting, MAX_RECORDS), MAX_BYTES)[1]
     # The same records then give the same distances, in whatever order they were written.
     block = block.take(np.argsort(block.payload_crcs(), kind="stable"))
-    columns = Codec(schema).decode(block).columns
-    return DriftSample(len(block), dict(zip(schema.names, columns, strict=True)))
+    codec = Codec(schema)
+    columns = dict(zip(schema.names, codec.decode(block).columns, strict=True))
+    figures = (statistics, records) if statistics else (codec.measure(block), len(block))
+    return DriftSample(len(block), columns, *figures)
 
 
 def sample_dataset(store: Store, description: DatasetDescription) -> DriftSample:

@@ -19,6 +19,20 @@ from tfshard.text_table import table_text
 
 _FEATURE_TITLES = ("feature", "type", "stored as")
 _STATISTICS_TITLES = ("nulls", "NaNs", "min", "max", "mean", "length", "bytes")
+_MAX_COMMITS = 10
+_MAX_CONDITIONS = 5
+_CHANGE_TITLES = {
+    "records_added": "added",
+    "records_dropped": "dropped",
+    "records_left_out": "left out",
+    "records": "records",
+    "files_added": "new files",
+    "files_replaced": "changed files",
+    "files_dropped": "gone files",
+    "shards_written": "shards written",
+    "shards_removed": "shards removed",
+    "bytes_written": "written",
+}
 
 
 def describe(path: str, storage_options: Any) -> DatasetDescription:
@@ -68,6 +82,30 @@ def _statistics_cells(feature: Feature, figures: Statistics, records: int, total
     ]
 
 
+def _commits_text(commits: Sequence[dict[str, Any]]) -> str:
+    """Returns a table of the latest commits, without the columns in which all have nothing."""
+
+    def cell(commit: dict[str, Any], key: str) -> str:
+        if not commit[key]:
+            return "?" if commit[key] is None else "0"
+        return size_text(commit[key]) if key == "bytes_written" else f"{commit[key]:,}"
+
+    shown = commits[-_MAX_COMMITS:]
+    keys = [key for key in _CHANGE_TITLES if key == "records" or any(c[key] for c in shown)]
+    rows = [[c["name"], c["action"] or "?", *(cell(c, key) for key in keys)] for c in shown]
+    text = table_text(["commit", "action", *map(_CHANGE_TITLES.__getitem__, keys)], rows, 2)
+    if len(shown) < len(commits):
+        text += f"\nThese are the last {len(shown)} of {len(commits):,} commits. --json lists all."
+    return text
+
+
+def _deleted_text(conditions: Sequence[str]) -> str:
+    lines = [f"  {printable(condition)}" for condition in conditions[-_MAX_CONDITIONS:]]
+    if earlier := len(conditions) - len(lines):
+        lines.append(f"  and {earlier:,} more, which --json lists")
+    return "\n".join(["Deleted, and left out of later appends and syncs:", *lines])
+
+
 def show_description(description: DatasetDescription) -> None:
     schema, manifest, splits = description.schema, description.manifest, description.splits()
     totals = totals_of(description.shards)
@@ -97,6 +135,10 @@ def show_description(description: DatasetDescription) -> None:
         show(table_text([*_FEATURE_TITLES, *_STATISTICS_TITLES], rows, text_columns=3))
     if not measured:
         show("\n" + table_text(_FEATURE_TITLES, map(feature_cells, schema), text_columns=3))
+    if commits := description.commits:
+        show("\n" + _commits_text(commits))
+    if manifest and manifest.deleted:
+        show("\n" + _deleted_text(manifest.deleted))
     if manifest and (snapshots := manifest.inputs.snapshots):
         show("\n" + _snapshot_line(snapshots))
     if manifest and manifest.bad_rows.count:

@@ -1,4 +1,4 @@
-"""The commands that look at any TFRecords: head, info, schema, verify and report."""
+"""The commands that look at any TFRecords: head, info, diff, schema, verify and report."""
 
 import sys
 from typing import Any
@@ -46,7 +46,7 @@ def head(
 @click.option("--json", "as_json", is_flag=True, help="Print it as JSON.")
 @_storage_flag
 def info(path: str, as_json: bool, storage_options: Any) -> None:
-    """Show the splits, shards and features."""
+    """Show the splits, shards, features and commits."""
     from tfshard.cli.info import describe, show_description
 
     description = describe(path, storage_options)
@@ -54,6 +54,31 @@ def info(path: str, as_json: bool, storage_options: Any) -> None:
         show_json(description.to_dict(), indent=1)
     else:
         show_description(description)
+
+
+@click.command()
+@click.argument("a")
+@click.argument("b")
+@click.option("--json", "as_json", is_flag=True, help="Print it as JSON.")
+@_storage_flag
+def diff(a: str, b: str, as_json: bool, storage_options: Any) -> None:
+    """Compare two datasets: schema, counts, nulls and distributions.
+
+    The exit status is 0 however much they differ.
+    """
+    from tfshard.checks.comparison import compare
+    from tfshard.cli.diff import show_comparison
+    from tfshard.cli.info import describe
+    from tfshard.storage import Store
+
+    described = (describe(path, storage_options) for path in (a, b))
+    comparison = compare(Store(storage_options), *described)
+    for note in (*comparison.a.warnings, *comparison.b.warnings):
+        warn(note)
+    if as_json:
+        show_json(comparison.to_dict(), indent=1)
+    else:
+        show_comparison(comparison)
 
 
 @click.command()
@@ -121,16 +146,17 @@ def verify(path: str, quick: bool, storage_options: Any) -> None:
 @click.command()
 @_path_argument
 @click.option("-o", "--output", metavar="FILE.html", required=True, help="Where to write it.")
+@click.option("--against", metavar="PATH", help="Also compare it with this dataset.")
 @_storage_flag
-def report(path: str, output: str, storage_options: Any) -> None:
+def report(path: str, output: str, against: str | None, storage_options: Any) -> None:
     """Write one self-contained HTML page about a dataset."""
     from tfshard.report import write_report
     from tfshard.storage import redact
 
     stdout_is_summary()
     with show_scan_progress() as progress:
-        write_report(path, output, storage_options, progress)
+        write_report(path, output, storage_options, progress, against)
     show(f"Wrote {redact(output)}.")
 
 
-COMMANDS = (head, info, schema, verify, report)
+COMMANDS = (head, info, diff, schema, verify, report)

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tfshard.amounts import counted, size_text
-from tfshard.report.markup import Content, Html, note, percent, tag
+from tfshard.amounts import counted, percent, size_text
+from tfshard.report.markup import Content, Html, note, tag
 from tfshard.report.sampling import SplitSample
 
 _MAX_LISTED_SHARDS = 12

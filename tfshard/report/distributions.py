@@ -7,13 +7,13 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
-from tfshard.amounts import counted, size_text
+from tfshard.amounts import counted, percent, size_text
 from tfshard.checks.description import number_text
 from tfshard.codec.buffers import nulls_of
 from tfshard.codec.lists import unnest
 from tfshard.reader.values.arrays import Array, to_numpy
 from tfshard.report import charts
-from tfshard.report.markup import Content, Html, note, percent, shortened, tag
+from tfshard.report.markup import Content, Html, note, shortened, tag
 from tfshard.report.media import as_text, media_type
 from tfshard.report.sampling import SplitSample
 from tfshard.schemas import Feature

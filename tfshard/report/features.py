@@ -1,13 +1,13 @@
 """Builds the sections on features and on missing values."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice
 
-from tfshard.amounts import counted
+from tfshard.amounts import counted, percent
 from tfshard.checks.description import feature_cells, number_text
 from tfshard.report import charts
 from tfshard.report.distributions import feature_charts
-from tfshard.report.markup import Content, Html, note, percent, table, tag
+from tfshard.report.markup import Content, Html, note, table, tag
 from tfshard.report.sampling import SplitSample
 from tfshard.schemas import Feature, Schema
 from tfshard.schemas.statistics import Statistics, add_statistics
@@ -49,27 +49,33 @@ def _card(
     name, type, stored = feature_cells(feature)
     type = f"{type} {stored}" if feature.tensor else type
     share = percent(totals.get(name, Statistics()).bytes, size)
-    drawn = list(islice(feature_charts(feature, at, splits), _MAX_CHARTS + 1))
-    if len(drawn) > _MAX_CHARTS:
-        drawn[-1] = note("Its other fields are not drawn.")
+    drawn = first_charts(feature_charts(feature, at, splits))
     if not drawn and any(split.sample for split in splits):
         drawn = [note("The sample has nothing to draw.")]
     return tag(
         "article.panel",
         tag("header", tag("h3", name), tag("code", type, title=f"stored as: {stored}")),
         drawn,
-        _statistics_table(feature, [split for split in splits if name in split.statistics]),
+        statistics_table([(feature, split) for split in splits if name in split.statistics]),
         note(f"{share} of the bytes"),
     )
 
 
-def _statistics_table(feature: Feature, splits: Sequence[SplitSample]) -> Html:
+def first_charts(all_charts: Iterable[Html]) -> list[Html]:
+    """Returns as many of a feature's charts as fit a card."""
+    drawn = list(islice(all_charts, _MAX_CHARTS + 1))
+    if len(drawn) > _MAX_CHARTS:
+        drawn[-1] = note("Its other fields are not drawn.")
+    return drawn
+
+
+def statistics_table(splits: Sequence[tuple[Feature, SplitSample]]) -> Html:
     """Returns a table with a column for each split if they fit the card, or else a row for each."""
     cells = [
         _statistics_cells(feature, split.statistics[feature.name], split.measured)
-        for split in splits
+        for feature, split in splits
     ]
-    names = [charts.split_label(split.name, split.colour) for split in splits]
+    names = [charts.split_label(split.name, split.colour) for _, split in splits]
     lines = [line for line in zip(_STATISTICS, *cells, strict=True) if any(line[1:])]
     if len(splits) <= 3:
         return table(["", *names], lines)

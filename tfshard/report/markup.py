@@ -56,11 +56,3 @@ def note(*content: Content) -> Html:
 
 def shortened(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[:limit] + "…"
-
-
-def percent(part: float, whole: float) -> str:
-    """Returns a share as text, which is 0% or 100% only if it is exactly that."""
-    if part <= 0 or part >= whole:
-        return "0%" if part <= 0 else "100%"
-    share = part / whole
-    return "<0.1%" if share < 0.001 else ">99.9%" if share > 0.999 else f"{share:.1%}"

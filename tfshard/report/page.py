@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from importlib.resources import files
 
 from tfshard._version import VERSION
-from tfshard.amounts import counted, size_text
+from tfshard.amounts import counted, percent, size_text
+from tfshard.checks.comparison import Comparison
 from tfshard.checks.description import DatasetDescription, totals_of
 from tfshard.report import charts
+from tfshard.report.comparison import comparison_section
 from tfshard.report.features import features_section, missing_values_section
-from tfshard.report.markup import Content, Html, note, percent, table, tag
+from tfshard.report.markup import Content, Html, note, table, tag
 from tfshard.report.problems import bad_rows_section, warnings_section
 from tfshard.report.records import records_section
 from tfshard.report.sampling import SplitSample
@@ -23,11 +25,15 @@ _MAX_SPLITS = 100
 
 
 def render_page(
-    store: Store, description: DatasetDescription, splits: Sequence[SplitSample]
+    store: Store,
+    description: DatasetDescription,
+    splits: Sequence[SplitSample],
+    comparison: Comparison | None,
 ) -> str:
     schema, manifest = description.schema, description.manifest
     sampled, measured = any(s.sample for s in splits), any(s.measured for s in splits)
     contents: dict[str, Content] = {
+        "Comparison": comparison_section(comparison) if comparison else None,
         "Shards": _shards_section(description, splits),
         "Warnings": warnings_section(description),
         "Bad rows": bad_rows_section(store, description),

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from tfshard.checks.comparison import compare
 from tfshard.checks.description import describe
 from tfshard.errors import ConflictError, UsageError
 from tfshard.report.page import REPORT_PREFIX, render_page
@@ -17,15 +18,20 @@ def write_report(
     output: str | os.PathLike[str],
     storage_options: Mapping[str, Any] | None = None,
     progress: Callable[[int, int], None] | None = None,
+    against: str | os.PathLike[str] | None = None,
 ) -> None:
     """Writes the report. It replaces an earlier report, and no other file.
 
     `progress` gets the bytes done and their total while files without a manifest are scanned.
+    `against` is a dataset to compare it with.
     """
     store, target = Store(storage_options), normalize(output)
     _require_replaceable(store, target)
     description = describe(store, normalize(path), progress)
-    text = render_page(store, description, sample_splits(store, description))
+    comparison = None
+    if against is not None:
+        comparison = compare(store, description, describe(store, normalize(against), progress))
+    text = render_page(store, description, sample_splits(store, description), comparison)
     _require_replaceable(store, target)  # a scan can take hours
     store.write_bytes(target, text.encode())
 
