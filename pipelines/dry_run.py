@@ -19,6 +19,7 @@ from tfshard.job.encode import SegmentEncoder
 from tfshard.job.encoding_plan import plan_encoding
 from tfshard.job.file_groups import FileGroup
 from tfshard.job.finding_inputs import find_inputs
+from tfshard.job.gate import refuse_misspelt_features
 from tfshard.job.input_table import build_input_layout
 from tfshard.job.monitor import ProgressListener
 from tfshard.job.queries.query import query_of
@@ -184,6 +185,7 @@ def _estimate(
     outlines = survey.get(0, TableSurvey.empty()).segments
     layout = build_input_layout(survey, context, previous, started.pruned)
     encoding = plan_encoding(layout, outlines, context, started)
+    refuse_misspelt_features(encoding.mapping.schema, output, context)
     schema = encoding.mapping.schema
     shard_format = context.shard_format(schema)
 

@@ -155,8 +155,7 @@ def _plan_job(survey: InputSurvey, started: JobStart, context: JobContext) -> li
     if started.attempt is None:
         return [JobPlan(started, sliced, slices=slices)]
     encoding = plan_encoding(layout, segments, context, started)
-    if context.expectations:
-        refuse_misspelt_features(context.expectations, encoding.mapping.schema, started.attempt)
+    refuse_misspelt_features(encoding.mapping.schema, started.attempt.output, context)
     route = choose_route(encoding, segments, started.attempt.output, context)
     context.monitor.expect("size", layout.rows)
     return [JobPlan(started, sliced, replace(encoding, layout=sliced), route.foresight, slices)]

@@ -285,14 +285,14 @@ def plan_shards_step(
     format = context.shard_format(schema, totals.features_with_nulls)
     parts = list(chain.from_iterable(staged))
     direct = [shard for result in results for shard in result.shards]
-    staged_records = sum(part.records for part in parts)
-    sync = job.started.sync
-    if sync and not options.allow_shrink:
-        sync.refuse_shrinking(staged_records + sum(s.records for s in direct), attempt.output)
     new = NewRecords(attempt, format, summary, direct, parts)
     if context.expectations and (failure := check_gate(context.expectations, new)):
         yield TaggedOutput("pending", failure)
         return
+    staged_records = sum(part.records for part in parts)
+    sync = job.started.sync
+    if sync and not options.allow_shrink:
+        sync.refuse_shrinking(new.count, attempt.output)
     untouched, revised = sync.revise(previous, attempt, format) if sync and previous else ([], [])
     plans = [*revised, *plan_staged_shards(parts, _runs(job), attempt.commit, format, options)]
     rewritten = sync.records_kept - sum(shard.records for shard in untouched) if sync else 0

@@ -198,6 +198,43 @@ def test_a_damaged_dataset_is_named_with_a_way_out(out):
         steps.write(prices(9), out, overwrite=True, expect={"max_drift": 0.5})
 
 
+@pytest.mark.parametrize("options", [{}, {"num_shards": 2}, {"to": "parquet"}], ids=str)
+def test_a_sync_is_held_to_the_records_that_it_reads(tmp_path, out, options):
+    def sync(**expect):
+        return broken_by(steps.convert, tmp_path / "in", out, sync=True, expect=expect, **options)
+
+    for day in range(3):
+        parquet(tmp_path / f"in/{day}.parquet", prices(100, start=100 * day))
+    assert sync(min_records=300) == {}
+    before = files_in(out)
+    parquet(tmp_path / "in/1.parquet", prices(40, mean=50, start=100))
+    found = sync(min_records=50, features={"price": {"max_drift": 0.5}, "id": {"min": 100}})
+    assert found == {("min_records", None): 40, ("max_drift", "price"): 1}
+    assert files_in(out) == before
+    assert sync(max_records=40) == {} and manifest_of(out).records == 240
+    (tmp_path / "in/0.parquet").unlink()
+    assert sync(min_records=1, max_drift=0) == {("min_records", None): 0}
+    assert sync(max_drift=0, features={"id": {"max_null_share": 0}}) == {}
+    assert manifest_of(out).records == 140
+
+
+def test_the_files_that_a_shuffled_sync_reads_again_are_new_records_too(tmp_path, out):
+    options = {"sync": True, "shuffle": True}
+    for day in range(3):
+        parquet(tmp_path / f"in/{day}.parquet", prices(100, start=100 * day))
+    steps.convert(tmp_path / "in", out, **options)
+    parquet(tmp_path / "in/1.parquet", prices(40, start=100))
+    found = broken_by(steps.convert, tmp_path / "in", out, expect={"max_records": 40}, **options)
+    assert found == {("max_records", None): 240}
+
+
+def test_rows_that_a_delete_leaves_out_are_not_new_records(out):
+    steps.write(prices(10), out)
+    tfshard.delete(out, where="id >= 15", progress=False)
+    expect = {"max_records": 5, "features": {"id": {"max": 14}}}
+    assert broken_by(steps.write, prices(10, start=10), out, append=True, expect=expect) == {}
+
+
 def test_a_query_is_gated(tmp_path, out):
     with sqlite3.connect(tmp_path / "a.db") as database:
         database.executescript("CREATE TABLE t (x INT); INSERT INTO t VALUES (1), (NULL), (7)")
@@ -241,6 +278,12 @@ def test_a_feature_that_the_new_records_lack_is_all_null(out, mode):
         ("max_null_share", "score_b"): 1,
         ("max_drift", "score_b"): 0.5,
     }
+
+
+def test_a_dry_run_finds_a_misspelt_feature(tmp_path):
+    source = parquet(tmp_path / "in.parquet", prices(3))
+    with pytest.raises(UsageError, match='Did you mean "price"?'):
+        tfshard.preview(source, expect={"features": {"prices": {"min": 0}}})
 
 
 def test_an_unknown_feature_never_passes(out):

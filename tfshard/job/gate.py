@@ -20,6 +20,7 @@ from tfshard.errors import (
 from tfshard.format.commits import read_current
 from tfshard.format.manifest import Manifest
 from tfshard.format.selection import LocatedDataset
+from tfshard.job.context import JobContext
 from tfshard.job.expectations import Expectations
 from tfshard.job.new_records import NewRecords
 from tfshard.job.run_state import RunState
@@ -60,11 +61,12 @@ class GateFailure:
         raise error
 
 
-def refuse_misspelt_features(expected: Expectations, schema: Schema, attempt: Attempt) -> None:
+def refuse_misspelt_features(schema: Schema, output: str | None, context: JobContext) -> None:
     """Raises UsageError, ahead of the work, for a feature that is unknown and near a known one."""
-    if expected.features.keys() <= set(schema.names):
+    expected = context.expectations
+    if expected is None or expected.features.keys() <= set(schema.names):
         return
-    known = _feature_names(schema, read_current(attempt.store, attempt.output)[0])
+    known = _feature_names(schema, read_current(context.store, output)[0] if output else None)
     unlisted = {name.lower(): name for name in known if name not in expected.features}
     for name in expected.features:
         if name not in known and (near := get_close_matches(name.lower(), unlisted, 1)):
