@@ -218,7 +218,13 @@ def test_help_groups_every_flag_by_topic(command):
     sections = re.findall(r"^(\w.*):\n((?:  .*\n)+)", cli(command, "--help").stdout, re.MULTILINE)
     flags = {title: re.findall(r"^  (--[\w-]+)", text, re.MULTILINE) for title, text in sections}
     assert list(flags) == ["Options", *Topic]
-    assert flags["An existing dataset"] == ["--overwrite", "--append", "--allow-duplicates"]
+    assert flags["An existing dataset"] == [
+        "--overwrite",
+        "--append",
+        "--allow-duplicates",
+        "--sync",
+        "--allow-shrink",
+    ]
     by_topic = [flag for topic in Topic for flag in flags[topic]]
     assert by_topic == [
         flag_name(n) for n in Job.declared() if n not in ("inputs", "output", "beam")
