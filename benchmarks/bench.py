@@ -144,17 +144,19 @@ class Bench:
 
         return rows, timed
 
+    def warm(self, size: int) -> None:
+        """Touch and free memory: a virtual machine may have given idle memory back to its host."""
+        np.ones(self.inputs.scaled(size), np.uint8)
+
     def race(self, contenders: Mapping[str, Contender], warm_bytes: int = 0) -> list[Runs]:
         """Time the contenders in turn, so that a slow spell of the machine falls on all of them.
 
-        A contender whose first run is slow takes part in fewer rounds.
-
-        A virtual machine may give idle memory back to its host, and then pays to touch it again.
-        So that the order decides nothing, `warm_bytes` are touched and freed before each run.
+        A contender whose first run is slow takes part in fewer rounds. So that the order decides
+        nothing, `warm_bytes` of memory are warmed before each run.
         """
 
         def warmed(run: Callable[[], float]) -> float:
-            np.ones(self.inputs.scaled(warm_bytes), np.uint8)
+            self.warm(warm_bytes)
             return run()
 
         times = {who: [warmed(run)] for who, (_, run) in contenders.items()}

@@ -16,6 +16,7 @@ from benchmarks.sections import (
     shortcuts,
     small_files,
     startup,
+    sync,
     tables,
 )
 
@@ -42,6 +43,7 @@ SECTIONS: dict[str, tuple[str, Callable[[Bench], Iterator[Figure]]]] = {
     "startup": ("Start-up", startup.startup),
     "workers": ("A second worker", conversion.workers),
     "memory": ("Peak memory, of conversions with two workers and of reading", memory.memory),
+    "sync": ("Keeping a hundred days current", sync.sync),
     "large-file": ("One TFRecord file past 4 GiB", large.one_file),
     "large-table": ("Ten times the data, and its shuffle", large.ten_times),
     "scale": ("Very many files, and what stays on one worker", scale.scale),
@@ -57,6 +59,7 @@ _WITHOUT_PEERS = {
     "write",
     "shortcuts",
     "memory",
+    "sync",
     "large-file",
     "large-table",
     "scale",
