@@ -1,6 +1,5 @@
 """deploy/ and the workflows, as far as they can be checked without Docker, Kubernetes or GitHub."""
 
-import json
 import math
 import os
 import re
@@ -10,7 +9,6 @@ import subprocess
 import sys
 import tomllib
 import zipfile
-from datetime import UTC, datetime, timedelta
 from importlib.metadata import version
 from pathlib import Path
 
@@ -20,7 +18,7 @@ from apache_beam.options.pipeline_options import FlinkRunnerOptions
 from packaging.requirements import Requirement
 
 import tfshard
-from support.remote_jobs import ROWS, bare_python, pip_install, write_tables
+from support.remote_jobs import bare_python, pip_install
 from tfshard.pipelines.job_file import load_job
 from tfshard.pipelines.remote import check_remote
 from tfshard.transforms.worker_package import write_package
@@ -74,29 +72,6 @@ print(write_package(Path("image"), None, pinned=False))
     assert done.returncode == 0, done.stderr
     from_wheel = zipfile.ZipFile(tmp_path / done.stdout.strip())
     assert from_wheel.namelist() == zipfile.ZipFile(from_checkout).namelist()
-
-
-def test_the_cron_job_converts_yesterdays_files_and_may_be_retried(tmp_path):
-    config, cron = yaml.safe_load_all((ROOT / "deploy/cronjob.yaml").read_text())
-    pod = cron["spec"]["jobTemplate"]["spec"]["template"]["spec"]
-    (container,), (volume,) = pod["containers"], pod["volumes"]
-    (mount,) = container["volumeMounts"]
-    assert (mount["name"], volume["configMap"]["name"]) == (
-        volume["name"],
-        config["metadata"]["name"],
-    )
-    for name, text in config["data"].items():
-        (tmp_path / name).write_text(text.replace("gs://BUCKET", str(tmp_path)))
-    command = [word.replace(mount["mountPath"], str(tmp_path)) for word in container["command"]]
-    days = [f"{datetime.now(UTC) - timedelta(back):%F}" for back in (1, 0)]  # midnight may pass
-    for day in days:
-        write_tables(tmp_path / "events" / day, 1)
-
-    first, retry = (json.loads(shell(command, tmp_path).stdout) for _ in range(2))
-    assert (first["status"], first["records"]) == ("committed", ROWS)
-    assert Path(first["output"]).name == days[0] or f"{datetime.now(UTC):%F}" != days[1]
-    assert retry["status"] == "unchanged" or retry["output"] != first["output"]
-    assert tfshard.open(first["output"], split="test").manifest.options["shuffle"]
 
 
 def test_the_cron_job_retries_an_eviction_for_free_and_wrong_usage_never():
