@@ -88,7 +88,7 @@ def test_each_step_of_the_recipe_leaves_what_the_page_says(tmp_path):
     assert rows_in(dataset) == window(11, corrected=True, erased=True)
     assert len(manifest_of(dataset).shards) < shard_count
     actions = ["sync"] * 2 + ["delete"] + ["sync"] * 2 + ["compact"]
-    assert [commit.action for commit in manifest_of(dataset).commits][1:] == actions
+    assert re.findall(r"^[0-9a-f]{16} +(\w+)", printed, re.M) == ["convert", *actions]
 
 
 def export(events, day, rows):
