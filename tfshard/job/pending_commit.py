@@ -13,6 +13,7 @@ from tfshard.format.manifest import Manifest, Shard
 from tfshard.format.names import is_revised
 from tfshard.job.context import JobContext
 from tfshard.job.encoding_plan import EncodingPlan
+from tfshard.job.quoted_values import warnings_with_values
 from tfshard.job.spans import origin_of_job
 from tfshard.job.start import JobStart
 from tfshard.options import DEFAULT_SPLIT
@@ -22,6 +23,12 @@ from tfshard.writer.new_manifest import build_manifest
 from tfshard.writer.summary import Totals
 
 PlanResults = Sequence[Sequence[Shard]]  # the shards that each plan has given
+
+# It has quotes itself, so that a delete drops it with the warnings that it tells of.
+_MAY_QUOTE_DELETED = (
+    'a warning above may quote a value of the rows that were left out, and "_manifest.json" keeps '
+    "it. Run the same tfshard delete again to drop it."
+)
 
 
 @dataclass(frozen=True)
@@ -75,6 +82,9 @@ def manifest_after(
         origins=(origin_of_job(pending.packed_spans, started.inputs.count, new, context),),
         shard_statistics={path: measured[path] for path in sorted(paths.intersection(measured))},
     )
+    if pending.left_out and warnings_with_values(manifest.warnings, manifest):
+        told = (*manifest.warnings, _MAY_QUOTE_DELETED)
+        manifest = msgspec.structs.replace(manifest, warnings=told)
     if history:
         manifest = with_history(manifest, history)
     added = sum(shard.records for shard in new)

@@ -98,6 +98,29 @@ def test_a_warning_that_quotes_a_value_is_dropped():
     assert manifest.earlier_warnings == 1 and "float32" in earlier and "dropped 1 warning" in own
 
 
+def test_a_later_warning_about_a_row_that_is_left_out_is_told_of_and_dropped():
+    text_file(Path("in/a.csv"), "user\n1\n3\n")
+    steps.convert("in", "ds")
+    assert told() == set()
+    text_file(Path("in/b.csv"), "user,age\n" + "1,5\n" * 300 + f"3,{NAME}\n")
+    steps.convert("in", "ds", append=True)
+    assert holders() and "Run the same tfshard delete again" in manifest_of("ds").warnings[-1]
+    assert told() == set()
+    after = manifest_of("ds")
+    assert after.deleted == ("user = 3",) and "delete again" not in " ".join(after.warnings)
+    assert tfshard.delete("ds", "user = 3") == after
+
+
+@pytest.mark.parametrize(
+    ("where", "kinds"),
+    [(f"name IN ('{NAME}', 'nobody')", {"condition"}), ("day = '2026-01-03'", set())],
+    ids=["text", "date"],
+)
+def test_a_condition_that_spells_out_a_text_is_told_of(where, kinds):
+    steps.convert(text_file(Path("in/a.csv"), f"name,day\n{NAME},2026-01-03\nb,2026-01-04\n"), "ds")
+    assert told(where) == kinds
+
+
 def test_a_shard_that_may_not_be_removed_is_told_of_until_a_rerun_removes_it():
     steps.write(PEOPLE, "ds")
     old = manifest_of("ds").shards[0].path
@@ -139,8 +162,8 @@ def test_the_list_of_small_files_is_told_of():
     ("path", "where", "kinds"),
     [
         ("user=3/a.csv", "user = 3", {"input_paths"}),
-        ("user=3/ann.csv", "name = 'ann'", {"input_paths"}),
-        ("user=3/a.csv", "name = 'ann'", set()),
+        ("user=3/ann.csv", "name = 'ann'", {"input_paths", "condition"}),
+        ("user=3/a.csv", "name = 'ann'", {"condition"}),
     ],
 )
 def test_a_list_of_tables_is_told_of_if_a_path_has_what_is_tested(path, where, kinds):

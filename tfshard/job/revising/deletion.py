@@ -1,6 +1,5 @@
 """tfshard delete: finds the records that meet a condition, and writes their shards without them."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,12 +9,13 @@ import numpy as np
 
 from tfshard.amounts import counted
 from tfshard.codec import Block, RecordError
-from tfshard.errors import DataError, quoted
+from tfshard.errors import DataError
 from tfshard.format.commits import digest_of, with_commit_logged
 from tfshard.format.manifest import Manifest, Origin, Shard
 from tfshard.format.names import revised_shard_name
 from tfshard.format.origins import Counts, origins_of, span_records, with_span_records
 from tfshard.job.context import JobContext
+from tfshard.job.quoted_values import warnings_with_values
 from tfshard.job.record_condition import RecordCondition
 from tfshard.job.revising.revision import Replacement, Revision
 from tfshard.reader.shard_reader import locate_file
@@ -106,6 +106,9 @@ class Deletion:
         return Replacement((shard,), (plan,) if by_span.sum() < shard.records else (), dropped)
 
     def changes_manifest(self, parent: Manifest) -> bool:
+        return self._is_new_to(parent) or bool(warnings_with_values(parent.warnings, parent))
+
+    def _is_new_to(self, parent: Manifest) -> bool:
         return parse_condition(self.where) not in map(parse_condition, parent.deleted)
 
     def shards_to_measure(self, parent: Manifest, replacements: Sequence[Replacement]) -> set[str]:
@@ -119,7 +122,8 @@ class Deletion:
         replacements: Sequence[Replacement],
         sums: SumsBySplit,
     ) -> Manifest:
-        earlier, own = _warnings_without_values(parent) if replacements else (parent.warnings, ())
+        # Even if no record went, a warning may quote a bad row, or one that was left out.
+        earlier, own = _warnings_without_values(parent)
         manifest = msgspec.structs.replace(
             manifest,
             # The conversion that made the dataset must no longer take it for its own result.
@@ -128,7 +132,7 @@ class Deletion:
             warnings=(*earlier, *own),
             earlier_warnings=len(earlier),
             origins=_origins_without(manifest.origins, parent.splits, replacements),
-            deleted=(*parent.deleted, *[self.where] * self.changes_manifest(parent)),
+            deleted=(*parent.deleted, *[self.where] * self._is_new_to(parent)),
         )
         dropped = parent.records - manifest.records
         return with_commit_logged(manifest, parent, "delete", records_dropped=dropped)
@@ -147,8 +151,8 @@ def _origins_without(
 
 def _warnings_without_values(parent: Manifest) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Returns the warnings that quote only the dataset's names, and one about any others."""
-    names = {quoted(name) for name in (*parent.schema.names, *parent.splits)}
-    kept = tuple(w for w in parent.warnings if names.issuperset(re.findall(r'"[^"]*"?', w)))
+    dropped = set(warnings_with_values(parent.warnings, parent))
+    kept = tuple(warning for warning in parent.warnings if warning not in dropped)
     if not (count := len(parent.warnings) - len(kept)):
         return kept, ()
     return kept, (

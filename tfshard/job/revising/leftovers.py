@@ -11,6 +11,7 @@ from tfshard.format import names, ownership
 from tfshard.format.manifest import Manifest
 from tfshard.job.history.input_lists import read_identities
 from tfshard.reader.shard_reader import locate_file
+from tfshard.sources.where.comparable import ValueKind, kind_of
 from tfshard.sources.where.conditions import Comparison, Condition, IsIn, columns_in, tests_in
 from tfshard.storage import Store
 from tfshard.storage.urls import display_url
@@ -31,6 +32,8 @@ _ADVICE = {
     "it if nothing else needs it.",
     "input_paths": "The paths of the inputs are kept there, and tell of such values. To be rid of "
     "a path, remove that input, and give all the others with --sync.",
+    "condition": "The condition is kept there with its text, so that later jobs leave such rows "
+    "out. To be rid of it, remove all deleted rows from the inputs, and convert with --overwrite.",
     "unchecked": "It could not be read or listed, so look into it yourself.",
 }
 
@@ -60,6 +63,7 @@ def find_leftovers(
         _bad_rows(store, output, manifest),
         _unlisted(store, output, needed),
         _input_paths(store, output, manifest, condition),
+        _remembered_text(output, manifest, condition),
     )
     for search in searches:
         try:
@@ -112,7 +116,8 @@ def _input_paths(
     may_have_paths = may_rename or "path" in manifest.schema.names
     has_record_per_file = may_have_paths and 0 < inputs.rows <= inputs.count
     hive_keys = (f"/{column}=" for column in columns_in(condition))
-    telling = re.compile("|".join(map(re.escape, (*hive_keys, *_sought_texts(condition)))) or "^$")
+    texts = (text for _, text in _sought_texts(condition))
+    telling = re.compile("|".join(map(re.escape, (*hive_keys, *texts))) or "^$")
 
     def tells(paths: Iterable[str]) -> bool:
         return any(has_record_per_file or telling.search(unquote(path)) for path in paths)
@@ -124,10 +129,19 @@ def _input_paths(
         yield Leftover(storage.join(output, names.MANIFEST_NAME), "input_paths")
 
 
-def _sought_texts(condition: Condition) -> Iterator[str]:
-    """Yields the texts that a matching record may have as a value."""
+def _remembered_text(output: str, manifest: Manifest, condition: Condition) -> Iterator[Leftover]:
+    """Yields the manifest if the condition spells out a record's text, such as an address."""
+    tested = {column for column, _ in _sought_texts(condition)}
+    if any(f.name in tested and kind_of(f.type) is ValueKind.TEXT for f in manifest.schema):
+        yield Leftover(storage.join(output, names.MANIFEST_NAME), "condition")
+
+
+def _sought_texts(condition: Condition) -> Iterator[tuple[str, str]]:
+    """Yields the texts that a matching record may have as a value, each after its column."""
     for test in tests_in(condition):
         values = test.values if isinstance(test, IsIn) and not test.negated else ()
         if isinstance(test, Comparison) and test.operator == "=":
             values = (test.value,)
-        yield from (v for v in values if isinstance(v, str) and len(v) >= _SHORTEST_TELLING_TEXT)
+        for value in values:
+            if isinstance(value, str) and len(value) >= _SHORTEST_TELLING_TEXT:
+                yield test.column, value
