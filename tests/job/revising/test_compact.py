@@ -48,14 +48,28 @@ def test_small_shards_become_even_ones_and_the_manifest_keeps_the_rest():
     assert steps.convert("in", "ds", append=True, split="a=0.7,b=0.3").unchanged
 
 
-def test_full_shards_and_a_lone_small_one_stay():
-    before = append_days([100, 5, 100, 5, 5, 5, 90, 60, 60], shard_size="8kB")
+@pytest.mark.parametrize(
+    ("sizes", "joined"),
+    [
+        ([90, 90, 1, 1, 90, 90, 1], [90, 92, 90, 91]),
+        ([5, 90, 5, 95, 20, 85], [100, 115, 85]),
+        ([99, 30, 80], [99, 110]),
+        ([90, 20, 20, 90], [90, 40, 90]),
+        ([90, 50, 90, 60, 60], [90, 50, 90, 60, 60]),
+    ],
+    ids=["weekends", "both sides", "the next has room", "no room", "nothing to gain"],
+)
+def test_a_full_shard_takes_in_small_neighbours_that_fit(sizes, joined):
+    for day, size in enumerate(sizes):
+        data = {"blob": [bytes([day]) * 960] * size}  # a record takes about 1kB
+        steps.write(data, "ds", append=True, shard_size="100kB")
+    before, blobs = manifest_of("ds"), columns("ds")
     compact("ds")  # at the dataset's own size
     after = manifest_of("ds")
-    assert [shard.records for shard in after.shards] == [100, 5, 100, 15, 90, 60, 60]
-    assert len(set(after.shards) - set(before.shards)) == 1
+    assert [shard.records for shard in after.shards] == joined
+    assert all(shard in before.shards for shard in after.shards if shard.records in sizes)
     assert [shard.path for shard in after.shards] == sorted(s.path for s in after.shards)
-    assert columns("ds")["id"] == list(range(430))
+    assert columns("ds") == blobs and compact("ds").unchanged
 
 
 def test_the_conversion_still_knows_its_result():

@@ -1,7 +1,7 @@
-"""tfshard compact: joins each run of small shards into fewer, even ones."""
+"""tfshard compact: joins runs of small shards into fewer, even ones, or onto a neighbour."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
@@ -23,9 +23,10 @@ from tfshard.writer.formats.shard_format import ShardFormat
 from tfshard.writer.shard_plan import ShardPlan
 from tfshard.writer.summary import SumsBySplit
 
-SmallShards = tuple[Shard, ...]  # neighbours in one split
+Neighbours = tuple[Shard, ...]  # in one split
 
-_FULL_SIZE = 0.75  # times the target, from which on a shard stays as it is
+_FULL_SIZE = 0.75  # times the target, from which on a shard is not small
+_MAX_SIZE = 1.2  # times the target, up to which a full shard takes in its small neighbours
 # An estimate aims this far above the target. If it erred towards one shard too many, the next
 # compaction would join the same records again.
 _ESTIMATE_SLACK = 1.15
@@ -68,16 +69,30 @@ class Compaction:
 
     target: int  # a shard's size on disk
 
-    def tasks(self, parent: Manifest, context: JobContext) -> Iterator[SmallShards]:
+    def tasks(self, parent: Manifest, context: JobContext) -> Iterator[Neighbours]:
         for split in parent.splits:
-            shards = (shard for shard in parent.shards if shard.split == split)
-            for is_small, group in groupby(shards, lambda s: s.bytes < _FULL_SIZE * self.target):
-                run = tuple(group)
-                if is_small and sum(shard.bytes for shard in run) <= (len(run) - 1) * self.target:
-                    yield run
+            groups = self._groups(shard for shard in parent.shards if shard.split == split)
+            yield from (group for group in groups if self._shard_count(group) < len(group))
+
+    def _is_small(self, shard: Shard) -> bool:
+        return shard.bytes < _FULL_SIZE * self.target
+
+    def _groups(self, shards: Iterable[Shard]) -> list[Neighbours]:
+        """Returns each full shard with the runs of small ones that fit in, and each other run."""
+        groups: list[Neighbours] = []
+        for is_small, alike in groupby(shards, self._is_small):
+            for group in [tuple(alike)] if is_small else zip(alike):
+                if groups and _size(groups[-1] + group) <= _MAX_SIZE * self.target:
+                    groups[-1] += group
+                else:
+                    groups.append(group)
+        return groups
+
+    def _shard_count(self, group: Neighbours) -> int:
+        return math.ceil(_size(group) / self.target) if all(map(self._is_small, group)) else 1
 
     def examine(
-        self, task: SmallShards, revision: Revision[SmallShards], context: JobContext
+        self, task: Neighbours, revision: Revision[Neighbours], context: JobContext
     ) -> Replacement:
         attempt, format = revision.attempt, revision.format
         joined = partial(_JoinedRecords, attempt.store, attempt.output, format)
@@ -88,7 +103,7 @@ class Compaction:
             before = sum(old.size * (stop - first) / old.records for old, first, stop in ranges)
             return math.ceil(before), format.size_on_disk(Block.concat(joined(ranges).blocks()))
 
-        count, sample = math.ceil(records.bytes / self.target), format.sample_bytes // 4
+        count, sample = self._shard_count(task), format.sample_bytes // 4
         # Tiny shards pack badly, so their records take less room once they are joined.
         if count > 1 and not format.keeps_size and records.bytes < sample * len(task):
             target = round(self.target * _ESTIMATE_SLACK)
@@ -118,6 +133,10 @@ class Compaction:
         sums: SumsBySplit,
     ) -> Manifest:
         return with_commit_logged(manifest, parent, "compact")
+
+
+def _size(shards: Neighbours) -> int:
+    return sum(shard.bytes for shard in shards)
 
 
 def _offsets_on_disk(store: Store, folder: str, old: _OldShard) -> Offsets:
