@@ -65,9 +65,9 @@ class RevisionOutcome:
         summary = self.job.summary() | {"warnings": self.new_warnings}
         if self.manifest is None:
             return summary
-        summary["counters"] = self.changes | {"reused_shards": self.job.counters["reused_shards"]}
+        summary["counters"] = {"reused_shards": self.job.counters["reused_shards"]}
         if self.is_dry_run:
-            summary["status"] = "dry_run"
+            summary |= {"status": "dry_run", "changes": self.changes}
         if self.leftovers is not None:
             summary["may_remain_in"] = [
                 {"file": storage.redact(each.url), "kind": each.kind} for each in self.leftovers

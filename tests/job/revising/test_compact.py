@@ -139,6 +139,6 @@ def test_the_command_counts_and_then_joins():
     steps.write(table(100), "ds", num_shards=10)
     before, command = files_in("ds"), ("compact", "ds", "--shard-size", "5kB")
     summary = json.loads(cli(*command, "--dry-run", "--json").stdout)
-    assert (summary["status"], summary["counters"]["shards_written"]) == ("dry_run", 2)
+    assert (summary["status"], summary["changes"]["shards_written"]) == ("dry_run", 2)
     assert files_in("ds") == before
     assert cli(*command).stdout.startswith("Joined 10 shards into 2 in ")

@@ -212,10 +212,11 @@ def test_the_command_counts_and_then_deletes():
     steps.write(table(100), "ds", num_shards=4)
     before, command = files_in("ds"), ("delete", "ds", "--where", "id > 19", "--where", "id < 50")
     assert cli(*command, "--dry-run").stdout.startswith("Would delete 30 records from 2 shards.")
+    changes = {"records_dropped": 30, "shards_removed": 2, "shards_written": 1}
+    assert json.loads(cli(*command, "--dry-run", "--json").stdout)["changes"] == changes
     assert files_in("ds") == before
     summary = json.loads(cli(*command, "--json", "--workers", 2).stdout)
-    counters = {"records_dropped": 30, "shards_removed": 2, "shards_written": 1, "reused_shards": 0}
-    expected = {"status": "committed", "records": 70, "counters": counters, "may_remain_in": []}
-    assert summary.items() >= expected.items()
+    assert summary.items() >= {"status": "committed", "records": 70, "may_remain_in": []}.items()
+    assert summary["changes"].items() >= changes.items()
     failed = cli("delete", "nowhere", "--where", "id = 1", "--json")
     assert (failed.returncode, json.loads(failed.stdout)["status"]) == (1, "failed")
