@@ -447,7 +447,9 @@ class Options:
                     parsed[name] = declared[name].parse(value)
             except ValueError as error:
                 may_be_secret = name == "storage_options" or "://" in str(value)
-                found = "" if may_be_secret else f", found {quoted(value)}"
+                is_one_flag = isinstance(value, tuple) and len(value) == 1  # that may be repeated
+                shown = value[0] if is_one_flag else value
+                found = "" if may_be_secret else f", found {quoted(shown)}"
                 raise UsageError(f"{flag_name(name)}: expected {error}{found}.") from None
         return cls(**parsed)
 

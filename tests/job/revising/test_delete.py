@@ -198,6 +198,11 @@ def test_a_refusal_changes_nothing(path, where, message):
     assert files_in(".") == before and not Path("nowhere").exists()
 
 
+def test_an_empty_condition_is_refused():
+    failed = cli("delete", "ds", "--where", "")
+    assert failed.stderr == 'error: --where: expected some text, found "".\n'
+
+
 def test_a_damaged_shard_is_named_and_nothing_changes():
     steps.write(table(100), "ds", num_shards=2)
     shard = Path("ds", manifest_of("ds").shards[1].path)
