@@ -1,5 +1,6 @@
 """Prism takes jobs as Flink's job server does, and its workers come from a pool, as in a pod."""
 
+import json
 import shutil
 import sqlite3
 import sys
@@ -11,7 +12,7 @@ import pytest
 from deltalake import DeltaTable, write_deltalake
 
 from support.go_programs import install_prism
-from support.jobs import manifest_of
+from support.jobs import files_in, manifest_of
 from support.remote_jobs import (
     DIRECT_JOBS,
     ROWS,
@@ -95,6 +96,23 @@ def test_a_bad_row_on_a_worker_gives_the_error_of_a_local_run(network, beam, tmp
     shutil.rmtree(tmp_path / "out")
     assert "rows.csv, line 3" in there.stderr
     assert there.stderr == network.run(*command, status=1).stderr
+
+
+def test_a_gate_on_a_worker_gives_the_verdict_of_a_local_run(network, beam, tmp_path):
+    out, expect = tmp_path / "out", tmp_path / "expect.yaml"
+    command = [*TFSHARD, "convert", tmp_path / "in", "-o", out, "--sync", "--expect", expect]
+    expect.write_text("max_drift: 0.2\nfeatures:\n  id: {max: 999}\n")
+    tables = write_tables(tmp_path / "all", 6)
+    (tmp_path / "in").mkdir()
+    shutil.copy(tables / "part-0.csv", tmp_path / "in")
+    assert json.loads(network.run(*command, "--json", "--", *beam).stdout)["records"] == 1000
+    before = files_in(out)
+    shutil.copy(tables / "part-1.csv", tmp_path / "in")
+    there = network.run(*command, "--", *beam, status=1)
+    assert files_in(out) == before
+    error = network.run(*command, status=1).stderr.partition("error: ")[2]
+    assert 'max, feature "id"' in error and 'max_drift, feature "id"' in error
+    assert there.stderr.partition("error: ")[2] == error
 
 
 def test_a_transforms_own_traceback_comes_back(network, beam, tmp_path):
