@@ -16,7 +16,7 @@ from tfshard.codec import Block
 from tfshard.format.index import ENTRY
 from tfshard.job.context import JobContext
 from tfshard.job.encode import SegmentEncoder
-from tfshard.job.encoding_plan import plan_encoding
+from tfshard.job.encoding_plan import plan_encoding, plan_without_rows
 from tfshard.job.file_groups import FileGroup
 from tfshard.job.finding_inputs import find_inputs
 from tfshard.job.gate import refuse_misspelt_features
@@ -182,6 +182,8 @@ def _estimate(
     scale *= sample_scale
     segments = list(chain.from_iterable(by_group))
     survey = merge_surveys([_survey(own, context, previous) for own in by_group])
+    if scale == 1 and (idle := plan_without_rows(survey, started)):
+        return Preview(idle.mapping.schema, started.inputs.count, 0, 0, {}, started.warnings)
     outlines = survey.get(0, TableSurvey.empty()).segments
     layout = build_input_layout(survey, context, previous, started.pruned)
     encoding = plan_encoding(layout, outlines, context, started)

@@ -40,6 +40,8 @@ def _job(plain: Any, settings: Mapping[str, str], flags: Mapping[str, Any]) -> J
         raise UsageError(f"there is no parameter {quoted(unused[0])} to --set. It has: {known}.")
     if "storage_options" in given:
         given["storage_options"] = _with_types(given["storage_options"])
+    if flags.get("overwrite"):  # which a sync's errors advise. An append may not name all inputs.
+        given = {key: value for key, value in given.items() if key not in ("sync", "allow_shrink")}
     for key, value in flags.items():
         # An error's "Add --null n/a" must not take the file's own markers away.
         if Job.declared()[key].repeats and (own := given.get(key)) is not None:

@@ -8,7 +8,7 @@ import apache_beam as beam
 from apache_beam.pvalue import AsList, AsSingleton
 
 from tfshard.job.context import JobContext
-from tfshard.job.encoding_plan import EncodingPlan, plan_encoding, plan_without_inputs
+from tfshard.job.encoding_plan import EncodingPlan, plan_encoding, plan_without_rows
 from tfshard.job.file_groups import FileGroup
 from tfshard.job.gate import refuse_misspelt_features
 from tfshard.job.input_table import InputLayout, build_input_layout
@@ -145,8 +145,7 @@ def plan_job_step(
 
 @reading_step
 def _plan_job(survey: InputSurvey, started: JobStart, context: JobContext) -> list[JobPlan]:
-    if started.sync and started.previous_schema is not None and not started.inputs.count:
-        encoding = plan_without_inputs(started.previous_schema)
+    if encoding := plan_without_rows(survey, started):
         return [JobPlan(started, encoding.layout, encoding)]
     layout = build_input_layout(survey, context, started.previous_schema, started.pruned)
     segments = survey.get(0, TableSurvey.empty()).segments

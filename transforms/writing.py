@@ -183,7 +183,7 @@ def plan_tasks_step(
     job: JobPlan, forecasts: Sequence[Forecast], context: JobContext
 ) -> WritePlan | None:
     """Decides which task writes which shards. None: there is nothing to do."""
-    if job.encoding is None:
+    if job.encoding is None or not job.encoding.layout.segment_positions:
         return None
     if job.foresight is Foresight.NONE:
         return WritePlan()

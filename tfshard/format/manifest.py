@@ -76,6 +76,7 @@ class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
     files: str | None  # None: they were not counted, and all make one span
     records: dict[str, str]
     where: str | None = None
+    folders: tuple[str, ...] = ()  # where the `path` of its small files starts, if known
 
 
 class Commit(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -24,6 +24,8 @@ Counts = NDArray[np.int64]  # one for each span
 NOT_IN_RECIPE = frozenset(
     ("shard_size", "num_shards", "one_pass", "shuffle", "seed", "max_bad_rows", "as_of", "where")
 ) | {"transform", "schema"}
+UNKNOWN_RECIPE = Recipe("")  # which equals that of no job
+_OTHER_OPTIONS = "the records before these were written "  # how an append has warned of them
 # Past this a list's spans are joined, since every reader parses the manifest.
 _LEAST_SPAN_LIMIT, _SPANS_PER_SHARD = 4096, 16
 
@@ -57,9 +59,12 @@ def _origins_by_commit(manifest: Manifest) -> tuple[Origin, ...]:
     # A rewrite in place leaves earlier commits without shards, and has mixed all their records.
     if is_adopted(manifest) or records.keys() != set(commits):
         return ()
+    recipe = recipe_of(options)
+    if any(warning.startswith(_OTHER_OPTIONS) for warning in manifest.warnings):
+        recipe = msgspec.structs.replace(recipe, options="")  # those are only the last commit's
     return tuple(
         Origin(
-            recipe_of(options),
+            recipe,
             None,
             {split: str(count) for split, count in records[commit].items()},
             options.get("where"),

@@ -11,7 +11,7 @@ from tfshard.job.input_table import InputLayout, InputTable
 from tfshard.job.record_condition import RecordCondition
 from tfshard.job.spans import files_per_span
 from tfshard.job.start import JobStart
-from tfshard.job.table_survey import SegmentOutline
+from tfshard.job.table_survey import InputSurvey, SegmentOutline, TableSurvey
 from tfshard.job.transform_batches import first_output_columns
 from tfshard.schemas import Schema
 from tfshard.schemas.infer import RAW_SCHEMA
@@ -81,8 +81,14 @@ def plan_encoding(
     )
 
 
-def plan_without_inputs(schema: Schema) -> EncodingPlan:
-    """Returns the plan of a job that reads nothing, and keeps its dataset's schema."""
+def plan_without_rows(survey: InputSurvey, started: JobStart) -> EncodingPlan | None:
+    """Returns a plan that encodes no segment, if a sync has found no row and keeps its schema.
+
+    A file that was emptied may not have the columns that the options name.
+    """
+    schema, segments = started.previous_schema, survey.get(0, TableSurvey.empty()).segments
+    if not started.sync or schema is None or any(segment.rows for segment in segments):
+        return None
     columns = schema.to_arrow()
     layout = InputLayout(InputTable({}, columns, ()), (), {}, columns, 0, (), schema)
     return EncodingPlan(

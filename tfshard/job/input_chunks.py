@@ -15,6 +15,7 @@ from tfshard.sources.input_columns import InputColumns
 from tfshard.sources.input_file import InputFile
 from tfshard.sources.packed_inputs import compress, decompress, pack, unpack
 
+MOST_FOLDERS = 100  # of small files, that a manifest names for one list of inputs
 _CHUNK_FILES = 1024
 _FILES_PER_ARRAY = 4096  # in the text of the digest, which is part of a job's identity
 _SEPARATOR = b", "
@@ -42,6 +43,7 @@ class InputChunk:
     packed_lengths: bytes  # of those arrays
     list_member: bytes = b""  # its gzip member of the commit's list of inputs, if that is made yet
     snapshots: tuple[Snapshot, ...] = ()
+    folders: frozenset[str] = frozenset()  # where the names of its small files start
 
     @classmethod
     def of(cls, inputs: InputColumns, list_member: bytes = b"") -> Self:
@@ -58,6 +60,7 @@ class InputChunk:
             compress(np.fromiter(map(len, arrays), np.int32, len(arrays)).tobytes()),
             list_member,
             tuple(dict.fromkeys(filter(None, inputs.snapshots))),
+            _folders(inputs),
         )
 
     @property
@@ -77,6 +80,14 @@ def in_columns(inputs: Iterable[InputFile]) -> Iterator[InputColumns]:
     remaining = iter(inputs)
     while some := list(islice(remaining, _CHUNK_FILES)):
         yield InputColumns.of(some)
+
+
+def _folders(inputs: InputColumns) -> frozenset[str]:
+    """Returns where the small files' names start, or just enough to show that those are many."""
+    files = zip(inputs.urls, inputs.names, strict=True)
+    return frozenset(
+        islice({url.removesuffix(name) for url, name in files if name}, MOST_FOLDERS + 1)
+    )
 
 
 def _json_arrays(inputs: InputColumns, kinds: list[KindRun]) -> list[str]:

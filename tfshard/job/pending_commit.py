@@ -79,7 +79,7 @@ def manifest_after(
     measured = {**(parent.shard_statistics if parent else {}), **pending.shard_statistics}
     manifest = msgspec.structs.replace(
         manifest,
-        origins=(origin_of_job(pending.packed_spans, started.inputs.count, new, context),),
+        origins=(origin_of_job(pending.packed_spans, started, new, context),),
         shard_statistics={path: measured[path] for path in sorted(paths.intersection(measured))},
     )
     if pending.left_out and warnings_with_values(manifest.warnings, manifest):

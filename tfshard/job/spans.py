@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfshard.format.manifest import Origin, Shard
-from tfshard.format.origins import Counts, new_origin
+from tfshard.format.origins import UNKNOWN_RECIPE, Counts, new_origin
 from tfshard.job.context import JobContext
 from tfshard.job.input_table import InputLayout
+from tfshard.job.start import JobStart
 from tfshard.job.survey import Segment
 
 _MOST_COUNTED = 100_000  # spans, whose counts one worker gathers
@@ -59,9 +60,10 @@ class SpanCounter:
 
 
 def origin_of_job(
-    counted: Iterable[bytes], inputs: int, shards: Sequence[Shard], context: JobContext
+    counted: Iterable[bytes], started: JobStart, shards: Sequence[Shard], context: JobContext
 ) -> Origin:
     """Returns the Origin of a job's own inputs and shards, from what its SpanCounters packed."""
+    inputs = started.inputs.count
     segments = [msgspec.msgpack.decode(each, type=_SegmentSpans) for each in counted]
     # A shuffle mixes all files' records, and staged rows are not the input that is listed.
     is_one_span = context.options.shuffle or context.is_spooled
@@ -73,4 +75,6 @@ def origin_of_job(
         for split, counts in each.records.items():
             np.add.at(records[split], spans, counts)
     files = np.diff(firsts, append=inputs)
-    return new_origin(context.recipe, context.options.where, files, records, len(shards))
+    recipe = UNKNOWN_RECIPE if started.sync and started.sync.keeps_old_types else context.recipe
+    origin = new_origin(recipe, context.options.where, files, records, len(shards))
+    return msgspec.structs.replace(origin, folders=started.folders)

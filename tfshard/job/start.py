@@ -31,7 +31,7 @@ from tfshard.job.history.rewriting import (
     lost_history_warnings,
     skip_held_inputs,
 )
-from tfshard.job.input_chunks import InputChunk, InputDigest, in_columns
+from tfshard.job.input_chunks import MOST_FOLDERS, InputChunk, InputDigest, in_columns
 from tfshard.job.input_warnings import repeated_file_warnings, unused_option_warnings
 from tfshard.job.output import claim_output, holds_result
 from tfshard.job.pruned_folders import FolderPruner, PrunedFolders
@@ -42,6 +42,7 @@ from tfshard.sources.input_file import InputFile
 from tfshard.sources.listing.own_output import OwnOutput
 from tfshard.sources.registered import source_named
 from tfshard.storage import Store
+from tfshard.storage.urls import display_url
 from tfshard.writer import commit
 from tfshard.writer.commit import Attempt
 from tfshard.writer.history import History
@@ -61,6 +62,7 @@ class JobStart:
     pruned: PrunedFolders | None = None  # the hive folders that --where rules out
     deleted: tuple[str, ...] = ()  # the remembered deletes, which its new records must not meet
     sync: SyncPlan | None = None  # of a sync that finds a dataset
+    folders: tuple[str, ...] = ()  # as in Origin
 
 
 class _ChunkFile:
@@ -101,16 +103,21 @@ class InputList:
         self.formats: set[str] = set()
         self.splits: dict[str | None, None] = {}  # in order
         snapshots: dict[Snapshot, None] = {}
+        folders: set[str] = set()
         digest = InputDigest()
         for chunk in chunks:
             digest.add(chunk)
             snapshots |= dict.fromkeys(chunk.snapshots)
+            if len(folders) <= MOST_FOLDERS:
+                folders |= chunk.folders
             self.count += chunk.count
             self.bytes += chunk.total_bytes
             for run in chunk.kinds:
                 self.formats.add(run.format)
                 self.splits[run.split] = None
         self.snapshots = tuple(snapshots)
+        are_few = len(folders) <= MOST_FOLDERS
+        self.folders = tuple(sorted(map(display_url, folders))) if are_few else ()
         self.digest = digest.hexdigest()
         # A table's columns may change while its files do not.
         if versions := [f"{s.id} {s.version} {s.schema_id}" for s in snapshots if s.id]:
@@ -249,7 +256,9 @@ def decide_job(
         warnings += [] if history else forgotten_deletes_warnings(manifest)
     described = Inputs(listing.count, listing.digest, 0, (), listing.snapshots)
     pruned = pruner.pruned(needs_columns=not (listing.count or previous)) if pruner else None
-    started = JobStart(None, described, tuple(warnings), history=history, pruned=pruned)
+    started = JobStart(
+        None, described, tuple(warnings), history=history, pruned=pruned, folders=listing.folders
+    )
     # A rewrite that reads only the dataset's own shards brings no record that was deleted.
     if manifest and history and history.inputs.count + listing.count > manifest.inputs.count:
         started = replace(started, deleted=manifest.deleted)

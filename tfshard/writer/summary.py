@@ -130,7 +130,8 @@ def add_up(
 
     `previous` is the dataset that is appended to. Too many bad rows or splits are refused.
     """
-    bad_rows = _gather_bad_rows(attempt, options, summary)
+    # A sync reads only some of its inputs, so theirs are not all rows.
+    bad_rows = _gather_bad_rows(attempt, options, summary, not (options.sync and previous))
     statistics = _with_new_features(previous, schema) if previous else {}
     for split in summary.splits:
         own = summary.statistics[split].total()
@@ -173,14 +174,16 @@ def _check_splits(splits: list[str], options: Options) -> None:
             )
 
 
-def _gather_bad_rows(attempt: Attempt, options: Options, summary: MergedSummary) -> BadRows:
+def _gather_bad_rows(
+    attempt: Attempt, options: Options, summary: MergedSummary, needs_good_row: bool
+) -> BadRows:
     """Joins the segments' bad rows into one staged file, or refuses the job for having too many."""
     count = summary.bad_rows
     if not count:
         return BadRows()
     store = attempt.store
     urls = [storage.join(attempt.staging, name) for name in summary.bad_rows_files]
-    all_are_bad = count >= summary.rows and not summary.splits
+    all_are_bad = needs_good_row and count >= summary.rows and not summary.splits
     if count > options.max_bad_rows or all_are_bad:
         first = msgspec.json.decode(store.read_bytes(urls[0]).partition(b"\n")[0])
         where = f"The first is {first['file']}, {first['place']}: {first['reason']}."

@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -259,15 +260,20 @@ def test_an_unmounted_folder_empties_nothing_unless_that_is_allowed(path):
     assert sync(path).records == 10
 
 
-@pytest.mark.parametrize("through", ["in", "link"])
-def test_a_dataset_of_the_first_release_redoes_only_the_commit_that_has_changed(through):
+@pytest.mark.parametrize(
+    ("through", "target"),
+    [("in", rb""), ("link", rb""), ("link", rb"\1")],
+    ids=["in", "link", "both"],
+)
+def test_a_dataset_of_the_first_release_redoes_only_the_commit_that_has_changed(through, target):
     os.symlink("in", "link")
     for numbers in ((0, 1), (2, 3), (4, 5)):
         list(map(day, numbers))
         steps.convert(through, "out", append=True)
     as_of_the_first_release("out")
-    for path in Path("out/_inputs").iterdir():  # it does not mark a link's target
-        path.write_bytes(gzip.compress(gzip.decompress(path.read_bytes()).replace(b"\n ", b"\n")))
+    for path in Path("out/_inputs").iterdir():  # a link's target is missing, or is not marked
+        lines = re.sub(rb"(?m)^ (.*\n)", target, gzip.decompress(path.read_bytes()))
+        path.write_bytes(gzip.compress(lines))
     assert steps.convert(through, "out", sync=True).unchanged
     day(3, 2)
     assert file_counts(sync(through)) == (0, 2, 0)

@@ -8,7 +8,7 @@ import pytest
 
 import tfshard
 from support import steps
-from support.jobs import columns, files_in, manifest_of, parquet, text_file
+from support.jobs import cli, columns, files_in, manifest_of, parquet, text_file
 from support.revising_steps import delete
 from support.syncs import as_of_the_first_release, day, file_counts, split_of_ids, sync
 from tfshard.sources.csv.source import SOURCE as CSV
@@ -229,3 +229,33 @@ def test_a_synced_dataset_is_not_appended_to_another_twice():
         steps.convert("out", "other", append=True)
     steps.convert("out", "other", sync=True)
     assert sorted(columns("other")["id"]) == sorted(columns("out")["id"])
+
+
+@pytest.mark.parametrize("was_empty", [False, True])
+def test_options_that_change_while_no_file_is_left_still_decide_the_features(was_empty):
+    day(1, folder="in/day=1")
+    sync()
+    if was_empty:
+        sync(where="day > 1", allow_shrink=True)
+    steps.convert("in", "out", sync=True, where="day > 1", columns="id", allow_shrink=True)
+    sync(columns="id")
+    assert manifest_of("out").schema.names == ["id"]
+
+
+def test_a_dataset_of_the_first_release_is_redone_if_an_append_had_other_options():
+    day(1)
+    steps.convert("in", "out", columns="id")
+    day(2)
+    steps.convert("in", "out", append=True)
+    as_of_the_first_release("out")
+    assert file_counts(sync()) == (0, 2, 0)
+    assert steps.convert("in", "out", sync=True).unchanged
+
+
+def test_overwrite_takes_the_place_of_a_job_files_sync():
+    day(1)
+    sync()
+    text_file(Path("job.yaml"), "inputs: [in]\noutput: out\nsync: true\nallow_shrink: true\n")
+    result = cli("run", "job.yaml", "--compression", "gzip", "--overwrite")
+    assert result.returncode == 0, result.stderr
+    assert manifest_of("out").options["compression"] == "gzip"

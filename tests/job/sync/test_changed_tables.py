@@ -1,10 +1,20 @@
 """A sync follows Delta and Iceberg tables through deletes, updates and compactions."""
 
+import os
+
 import pyarrow as pa
 import pytest
 
 from support import iceberg_tables, steps
-from support.delta_tables import converted_ids, converted_rows, days, library_rows, write
+from support.delta_tables import (
+    HandWritten,
+    converted_ids,
+    converted_rows,
+    days,
+    field,
+    library_rows,
+    write,
+)
 from support.jobs import columns, manifest_of
 from support.syncs import file_counts, split_of_ids, sync
 from tfshard.errors import DataError
@@ -62,3 +72,27 @@ def test_an_iceberg_table_with_position_deletes_and_changed_columns(tmp_path):
         update.rename_column("a", "c")
     assert file_counts(sync(folder)) == (0, 3, 0)
     assert list(columns("out")) == ["id", "c", "b"]
+
+
+def test_deletion_vectors_and_a_column_that_is_dropped_and_added_again():
+    id = field("id", "long", "c1", 1)
+    features = ["deletionVectors", "columnMapping"]
+    table = HandWritten.create("t", [id, field("a", "long", "c2", 2)], features, mapping="name")
+    adds = [table.add(f"{n}.parquet", {"c1": [n, n + 10], "c2": [n, n]}) for n in range(3)]
+    table.commit(*adds)
+    sync("t")
+    table.delete_rows(adds[1], [1])
+    assert file_counts(sync("t")) == (0, 1, 0)
+    table.commit(table.metadata([id, field("a", "long", "c3", 3)], mapping="name"))
+    assert file_counts(sync("t")) == (0, 3, 0)
+
+
+def test_a_table_that_has_moved_keeps_its_bad_rows():
+    table = HandWritten.create("t", [field("id", "long"), field("part", "string")])
+    rows = {"id": [1, 2], "part": ["a", "no split!"]}
+    table.commit(*(table.add(f"{n}.parquet", rows) for n in (1, 11, 21)))
+    sync("t", split_column="part", max_bad_rows=9)
+    table.commit({"remove": {"path": "11.parquet", "dataChange": True}})
+    os.rename("t", "moved")
+    assert file_counts(sync("moved", split_column="part", max_bad_rows=9)) == (0, 0, 1)
+    assert manifest_of("out").bad_rows.count == 2

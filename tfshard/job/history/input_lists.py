@@ -4,7 +4,7 @@ import gzip
 import hashlib
 import io
 import json
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from json.encoder import encode_basestring_ascii as json_string
 from operator import itemgetter
@@ -137,25 +137,23 @@ def read_identities(store: Store, url: str) -> Iterator[Identity]:
     return map(itemgetter(0), _read_lines(store, url))
 
 
-def read_listed_files(
-    store: Store, url: str, links: Container[tuple[str, str]]
-) -> Iterator[ListedFile]:
-    """Streams a list's files. Version 0.1.0 marks no target, so `links` has URLs with theirs."""
+def read_listed_files(store: Store, url: str, links: Mapping[str, str]) -> Iterator[ListedFile]:
+    """Streams a list's files. `links` has the targets that an older list may not have, or mark."""
+
+    def with_target(given: Identity) -> ListedFile:
+        return ListedFile(given, (links.get(given[0], given[0]), *given[1:]))
+
     waiting = None
     for identity, is_target in _read_lines(store, url):
-        if waiting and (is_target or _is_link_to(waiting, identity, links)):
-            yield ListedFile(waiting, identity)
+        if waiting and (is_target or (waiting.given != waiting.real == identity)):
+            yield ListedFile(waiting.given, identity)
             waiting = None
             continue
         if waiting:
-            yield ListedFile(waiting, waiting)
-        waiting = identity
+            yield waiting
+        waiting = with_target(identity) if links else ListedFile(identity, identity)
     if waiting:
-        yield ListedFile(waiting, waiting)
-
-
-def _is_link_to(given: Identity, real: Identity, links: Container[tuple[str, str]]) -> bool:
-    return (given[0], real[0]) in links and given[1:] == real[1:]
+        yield waiting
 
 
 def read_seen_inputs(store: Store, output: str, manifest: Manifest) -> Iterator[Identity]:

@@ -78,14 +78,14 @@ class HeldInputs:
         origins: Sequence[Origin],
         inputs: Iterable[InputFile],
     ) -> None:
-        """Takes the job's `inputs`, which tell the links in lists of version 0.1.0 from files."""
+        """Takes the job's `inputs`, which tell where the links in lists of version 0.1.0 lead."""
         self._store = store
         self._urls = [locate_file(output, path) for path in manifest.inputs.lists]
         counted = [origin.files for origin in origins] or [None] * len(self._urls)
-        links = set()
+        links = {}
         if None in counted:
-            links = {(given[0], real[0]) for given, real in as_listed(inputs) if given != real}
-        self._links = [links if files is None else set() for files in counted]
+            links = {given[0]: real[0] for given, real in as_listed(inputs) if given != real}
+        self._links = [links if files is None else {} for files in counted]
         parts = [FileHashes.of(()), *map(FileHashes.of, self._lists())]
         self.hashes = FileHashes(
             np.concatenate([part.addresses for part in parts]),

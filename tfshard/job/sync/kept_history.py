@@ -13,9 +13,11 @@ from tfshard.format.manifest import BadRows, Inputs, Manifest, Origin
 from tfshard.format.origins import new_origin, span_records
 from tfshard.job.context import JobContext
 from tfshard.job.history.input_lists import member_of, write_members
+from tfshard.job.start import JobStart
 from tfshard.job.sync.comparison import Comparison
 from tfshard.job.transform_batches import file_of_output
 from tfshard.reader.shard_reader import locate_file
+from tfshard.sources.lake.identities import TABLE_SCHEME
 from tfshard.storage.urls import display_url
 from tfshard.writer.commit import Attempt
 from tfshard.writer.history import History
@@ -27,11 +29,12 @@ def stage_kept_history(
     comparison: Comparison,
     parent: Manifest,
     origins: Sequence[Origin],
-    attempt: Attempt,
+    started: JobStart,
     context: JobContext,
 ) -> History:
     """Returns the history of the kept spans, and stages the files that it needs anew."""
-    kept, where = comparison.kept_spans, context.options.where
+    kept, where, attempt = comparison.kept_spans, context.options.where, started.attempt
+    assert attempt
     files = comparison.span_files[kept]
     lists, bad_rows = parent.inputs.lists, parent.bad_rows
     if origins and kept.all():
@@ -40,7 +43,8 @@ def stage_kept_history(
         records = {split: span_records(origins, split)[kept] for split in parent.splits}
         has_files = np.flatnonzero(files)  # a list of version 0.1.0 may be empty
         records = {split: counts[has_files] for split, counts in records.items()}
-        origins = [new_origin(context.recipe, where, files[has_files], records, len(parent.shards))]
+        origin = new_origin(context.recipe, where, files[has_files], records, len(parent.shards))
+        origins = [msgspec.structs.replace(origin, folders=started.folders)]
         lists = (_stage_list(comparison, attempt),)
         bad_rows = _stage_bad_rows(bad_rows, comparison.kept_inputs_by_any_url(), attempt)
     else:
@@ -64,13 +68,26 @@ def _stage_list(comparison: Comparison, attempt: Attempt) -> str:
 def _stage_bad_rows(old: BadRows, kept_urls: Iterable[str], attempt: Attempt) -> BadRows:
     """Keeps the bad rows of the files that are kept. The others are gone, or are found again."""
     by_file = [pair for path in old.files for pair in _bad_rows_in(path, attempt)]
-    files = {file for file, _ in by_file}
-    kept = files.intersection(map(display_url, kept_urls)) if files else set()
+    kept = _files_among({file for file, _ in by_file}, kept_urls) if by_file else set()
     if not (lines := [line for file, line in by_file if file in kept]):
         return BadRows()
     path = names.bad_rows_path(attempt.commit, kept=True)
     attempt.store.write_bytes(attempt.staged(path), b"".join(lines))
     return BadRows(len(lines), (path,))
+
+
+def _files_among(files: set[str], urls: Iterable[str]) -> set[str]:
+    """Returns the files that these URLs name. A table may have moved, so its folder is ignored."""
+    found, in_tables = set(), set()
+    for url in map(display_url, urls):
+        if url.startswith(TABLE_SCHEME):
+            in_tables.add(url.partition("//")[2])
+        elif url in files:
+            found.add(url)
+    for file in files if in_tables else ():
+        if any(file[at + 1 :] in in_tables for at, letter in enumerate(file) if letter == "/"):
+            found.add(file)
+    return found
 
 
 def _bad_rows_in(path: str, attempt: Attempt) -> list[tuple[str, bytes]]:

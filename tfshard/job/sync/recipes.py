@@ -1,7 +1,7 @@
 """Tells whether unchanged files would still give the records that a dataset holds of them."""
 
 from collections.abc import Sequence
-from itertools import chain
+from itertools import chain, product
 
 import msgspec
 
@@ -31,8 +31,7 @@ def reason_to_redo_all(
     if not origins:
         return "the dataset cannot tell which file a record came from, as after a rewrite in place"
     before, now = manifest.options, context.options.recorded()
-    # A list without files, as of a sync that only dropped some, has made no record.
-    recipes, ours = [each.recipe for each in origins if each.files != ""], context.recipe
+    recipes, ours = [each.recipe for each in origins], context.recipe
     for name, what in (("transform", "transform"), ("schema", "schema file")):
         digests = {getattr(recipe, name) for recipe in recipes} - {getattr(ours, name)}
         if digests == {""} and name in now:
@@ -46,7 +45,7 @@ def reason_to_redo_all(
             if name not in NOT_IN_RECIPE and before.get(name) != now.get(name):
                 return _other_option(name, manifest, context)
         return "some of the dataset's records were written with other options"
-    return _changed_table(manifest, listing)
+    return _changed_table(manifest, listing) or _changed_folder(origins, listing)
 
 
 def _other_option(name: str, manifest: Manifest, context: JobContext) -> str:
@@ -66,4 +65,13 @@ def _changed_table(manifest: Manifest, listing: InputList) -> str | None:
     for snapshot in manifest.inputs.snapshots:
         if snapshot.id in schemas and not has_kept_columns(schemas[snapshot.id], snapshot):
             return f"the columns of {display_url(snapshot.table)} have changed"
+    return None
+
+
+def _changed_folder(origins: Sequence[Origin], listing: InputList) -> str | None:
+    """Notices small files that are given through a folder above or below the one that they were."""
+    before, now = {folder for each in origins for folder in each.folders}, set(listing.folders)
+    for old, new in product(sorted(before - now), sorted(now - before)):
+        if old.startswith(new) or new.startswith(old):
+            return f"the small files' paths started at {old}, and now start at {new}"
     return None

@@ -203,17 +203,17 @@ class _Sync:
         )
         warnings += unused_option_warnings(read.formats, manifest, context) if read.count else []
         counts = len(changes.added), len(changes.replaced), len(changes.dropped)
-        # With nothing to read, nothing could give the dataset other columns.
-        schema = self._schema if read.count else manifest.schema
+        keeps_old_types = self._schema is None and not read.count
         started = JobStart(
             None,
             Inputs(read.count, read.digest, 0, (), self._whole.snapshots),
             tuple(warnings),
-            schema,
+            manifest.schema if keeps_old_types else self._schema,
             manifest.inputs.rows,
             pruned=self._pruner.pruned(needs_columns=False) if self._pruner else None,
             deleted=manifest.deleted,
-            sync=SyncPlan(self._dropped(), manifest.records, *counts),
+            sync=SyncPlan(self._dropped(), manifest.records, *counts, keeps_old_types),
+            folders=listing.folders,
         )
         job = digest_of(context.digest, self._whole.digest, manifest.commit, "sync")
         return JobDecision(started, read, job, manifest, token)
@@ -236,7 +236,7 @@ class _Sync:
         assert started.attempt
         with started.attempt.suppress_if_committed():
             history = stage_kept_history(
-                self.comparison, manifest, self._origins, started.attempt, self._context
+                self.comparison, manifest, self._origins, started, self._context
             )
             return replace(started, history=history)
         return started

@@ -23,6 +23,8 @@ class SyncPlan:
     files_added: int
     files_replaced: int
     files_dropped: int
+    # It converts all inputs again, but has none, so a later sync must decide the types anew.
+    keeps_old_types: bool = False
     kept_splits: KeptSplits | None = None
 
     @property
