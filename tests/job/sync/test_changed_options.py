@@ -4,6 +4,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
 import tfshard
@@ -259,3 +260,21 @@ def test_overwrite_takes_the_place_of_a_job_files_sync():
     result = cli("run", "job.yaml", "--compression", "gzip", "--overwrite")
     assert result.returncode == 0, result.stderr
     assert manifest_of("out").options["compression"] == "gzip"
+
+
+def test_a_dataset_of_mixed_history_comes_to_equal_its_inputs():
+    row = {"id": [9], "value": [1], "name": ["a"]}
+    steps.write(pa.table(row), "out")
+    with closing(sqlite3.connect("rows.db")) as database:
+        database.executescript("CREATE TABLE t AS SELECT 8 AS id, 1 AS value, 'b' AS name")
+    steps.convert("sqlite:///rows.db", "out", append=True, query="SELECT * FROM t")
+    day(1)
+    day(2)
+    steps.convert("in", "out", append=True)
+    day(2, value=3)
+    steps.convert("in", "out", append=True, allow_duplicates=True)
+    assert sync(allow_shrink=True).records == 20
+
+    text_file(Path("labels.csv"), "label\n" + "1\n" * 20)
+    steps.convert("in", "out", overwrite=True, zip="labels.csv")
+    assert sync().records_added == 20
