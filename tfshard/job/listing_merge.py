@@ -59,14 +59,16 @@ def start_listed_job(
         return start_job(inputs, parts[0].setup.output, context, warnings)
 
     # The groups are read from the Spool later, and the commit clears it away.
-    started, groups = use_listing(parts, start, keeps_spool=lambda got: got[0].attempt is not None)
+    started, groups = use_listing(
+        parts, start, find_inputs, keeps_spool=lambda got: got[0].attempt is not None
+    )
     return started, _unless_committed(groups, started)
 
 
 def use_listing(
     parts: Sequence[ListedPart],
     use: Callable[[Finder], T],
-    find_again: Callable[..., Iterable[InputFile]] = find_inputs,
+    find_again: Callable[..., Iterable[InputFile]],
     keeps_spool: Callable[[T], bool] = lambda _: False,
 ) -> T:
     """Gives `use` the inputs in these parts, or if that fails, those of one worker's listing."""
