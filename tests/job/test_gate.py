@@ -212,6 +212,7 @@ def test_a_sync_is_held_to_the_records_that_it_reads(tmp_path, out, options):
     assert found == {("min_records", None): 40, ("max_drift", "price"): 1}
     assert files_in(out) == before
     assert sync(max_records=40) == {} and manifest_of(out).records == 240
+    assert "unchanged file" not in " ".join(manifest_of(out).warnings)
     (tmp_path / "in/0.parquet").unlink()
     assert sync(min_records=1, max_drift=0) == {("min_records", None): 0}
     assert sync(max_drift=0, features={"id": {"max_null_share": 0}}) == {}
@@ -226,6 +227,8 @@ def test_the_files_that_a_shuffled_sync_reads_again_are_new_records_too(tmp_path
     parquet(tmp_path / "in/1.parquet", prices(40, start=100))
     found = broken_by(steps.convert, tmp_path / "in", out, expect={"max_records": 40}, **options)
     assert found == {("max_records", None): 240}
+    steps.convert(tmp_path / "in", out, expect={"min_records": 100}, **options)
+    assert "also cover the records of 2 unchanged files" in " ".join(manifest_of(out).warnings)
 
 
 def test_rows_that_a_delete_leaves_out_are_not_new_records(out):

@@ -63,6 +63,10 @@ class Comparison:
     def inputs_to_read(self) -> Iterator[InputFile]:
         return compress(self._listing, ~self._lie_in(self.kept_spans))
 
+    def count_read_with_others(self) -> int:
+        """Returns how many unchanged inputs are read again, since their span has other files."""
+        return int(self._lie_in(~self.kept_spans & (self.span_files > 1)).sum())
+
     def kept_inputs_by_any_url(self) -> Iterator[str]:
         """Streams the URLs under which the files of kept spans were read, or are now."""
         yield from (identity[0] for file in self.kept_files() for identity in file)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tfshard.amounts import counted
 from tfshard.errors import NoInputFilesError, NotFoundError, UsageError
 from tfshard.format.commits import digest_of, read_current
 from tfshard.format.manifest import Inputs, Manifest
@@ -202,6 +203,11 @@ class _Sync:
             listing.without_small_files(), listing.formats
         )
         warnings += unused_option_warnings(read.formats, manifest, context) if read.count else []
+        if context.expectations and (again := self.comparison.count_read_with_others()):
+            warnings.append(
+                f"the expectations also cover the records of {counted(again, 'unchanged file')} "
+                "that this sync reads again, which may hide a bad export."
+            )
         counts = len(changes.added), len(changes.replaced), len(changes.dropped)
         keeps_old_types = self._schema is None and not read.count
         started = JobStart(
