@@ -96,6 +96,8 @@ class ConvertKeywords(IndexKeywords, total=False):
     """Keep all rows with equal values of these columns in one split."""
     split_column: StrPath | None
     """Take each row's split from a column."""
+    forget_deletes: bool | None
+    """Let an overwrite bring back deleted records."""
     append: bool | None
     """Add the input files that the dataset has not seen."""
     allow_duplicates: bool | None

@@ -395,6 +395,9 @@ class Options:
     overwrite: bool = switch(
         Topic.EXISTING, "Replace an existing dataset, in one step.", shapes_output=False
     )
+    forget_deletes: bool = switch(
+        Topic.EXISTING, "Let an overwrite bring back deleted records.", shapes_output=False
+    )
     append: bool = switch(
         Topic.EXISTING, "Add the input files that the dataset has not seen.", shapes_output=False
     )
@@ -527,6 +530,7 @@ _REQUIRES = [
     ("seed", "shuffle"),
     ("allow_duplicates", "append"),
     ("allow_shrink", "sync"),
+    ("forget_deletes", "overwrite"),
 ]
 
 

@@ -220,6 +220,7 @@ def test_help_groups_every_flag_by_topic(command):
     assert list(flags) == ["Options", *Topic]
     assert flags["An existing dataset"] == [
         "--overwrite",
+        "--forget-deletes",
         "--append",
         "--allow-duplicates",
         "--sync",

@@ -42,6 +42,8 @@ def delete(path: str, as_json: bool, **flags: Any) -> None:
         from tfshard.pipelines.revising import run_delete
 
         outcome = run_delete(job, listener)
+    if len(flags["where"]) > 1 and outcome.manifest and not outcome.changes["records_dropped"]:
+        warn("no record meets every --where. To delete by any one of them, join them with OR.")
     _report(outcome, path, _deletion_text, as_json)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
-from tfshard.errors import UsageError
+from tfshard.errors import DataError, UsageError, quoted
 from tfshard.job.context import JobContext
 from tfshard.job.input_table import InputLayout, InputTable
 from tfshard.job.record_condition import RecordCondition
@@ -16,9 +16,11 @@ from tfshard.job.transform_batches import first_output_columns
 from tfshard.schemas import Schema
 from tfshard.schemas.infer import RAW_SCHEMA
 from tfshard.schemas.mapping import ColumnMapping, extend, map_columns
-from tfshard.schemas.schema import require_columns
+from tfshard.schemas.schema import listed, require_columns
 from tfshard.sources.registered import source_named
 from tfshard.sources.source import RecordSource
+from tfshard.sources.where.conditions import columns_in
+from tfshard.sources.where.parsing import parse_condition
 from tfshard.writer import shuffle, splits
 from tfshard.writer.kept_splits import KeptSplits
 
@@ -61,6 +63,7 @@ def plan_encoding(
         mapping = map_columns(columns, options, context.declared, layout.previous)
     keeps_records = schema is not None
     flag = "--split-column" if options.split_column else "--split-key"
+    _refuse_lost_split_column(columns.names, layout.previous, context)
     require_columns(context.split_columns, columns.names, flag)
     for name in context.split_columns:
         splits.check_key_type(name, columns.field(name).type, flag)
@@ -76,7 +79,7 @@ def plan_encoding(
         plan,
         first_row_id=started.previous_rows,
         files_per_span=files_per_span(started.inputs.count),
-        deleted=_deleted_records(started.deleted, mapping.schema),
+        deleted=_deleted_records(started, mapping.schema),
         kept_splits=started.sync.kept_splits if started.sync else None,
     )
 
@@ -96,14 +99,31 @@ def plan_without_rows(survey: InputSurvey, started: JobStart) -> EncodingPlan | 
     )
 
 
-def _deleted_records(conditions: Sequence[str], schema: Schema) -> RecordCondition | None:
+def _deleted_records(started: JobStart, schema: Schema) -> RecordCondition | None:
+    if started.reads_only_itself or not started.deleted:
+        return None
     try:
-        return RecordCondition(conditions, schema) if conditions else None
-    except UsageError as error:
+        return RecordCondition(started.deleted, schema)
+    except UsageError:
+        conditions = map(parse_condition, started.deleted)
+        names = list(dict.fromkeys(name for each in conditions for name in columns_in(each)))
         raise UsageError(
-            "the dataset leaves out the records that tfshard delete has removed, and this job's "
-            f"features could not tell them. Keep those that the deletes name. ({error})"
+            f"the dataset keeps out the records that tfshard delete has named by {listed(names)}, "
+            "and this job's records lack such a feature, or give it another type. Keep it as it "
+            "was. To let those records back in, convert with --overwrite --forget-deletes."
         ) from None
+
+
+def _refuse_lost_split_column(
+    names: list[str], previous: Schema | None, context: JobContext
+) -> None:
+    """Blames the inputs, and not the option, for a missing column that the dataset has."""
+    for name in context.split_columns:
+        if previous and name in previous.names and name not in names:
+            raise DataError(
+                f"the new inputs have no column {quoted(name)}, which decides each row's split. "
+                f"They have {listed(names)}. Add the column, or leave those files out."
+            )
 
 
 def _schema_of_unchanged_records(layout: InputLayout, context: JobContext) -> Schema | None:

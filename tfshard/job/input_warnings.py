@@ -13,13 +13,17 @@ from tfshard.sources.registered import source_named
 from tfshard.tfrecord import discover
 
 
-def repeated_file_warnings(inputs: Iterable[InputFile], formats: set[str]) -> list[str]:
+def repeated_file_warnings(
+    inputs: Iterable[InputFile],
+    formats: set[str],
+    advice: str = "convert the original inputs, each once, with --overwrite",
+) -> list[str]:
     """Warns of a table's file that is among the inputs twice. `formats` are those of `inputs`."""
     # A small file's path is part of its record, so two paths to one file give two records.
     formats = {format for format in formats if source_named(format).is_table_per_file}
     inputs = (input for input in (inputs if formats else ()) if input.format in formats)
     return [
-        f"{warning} If that is a mistake, convert the original inputs, each once, with --overwrite."
+        f"{warning} If that is a mistake, {advice}."
         for _, of_table in groupby(inputs, lambda input: input.table)
         for warning in discover.repeat_warnings(input.file.url for input in of_table)
     ]

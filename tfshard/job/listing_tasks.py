@@ -168,7 +168,8 @@ def _spool_for(output: str, context: JobContext) -> Spool | None:
     store, options = context.store, context.options
     manifest, _ = read_current(store, output)
     if manifest:
-        may_be_done = manifest.job == digest_of(context.digest, manifest.inputs.digest, "")
+        job = digest_of(context.digest, manifest.inputs.digest, "", *manifest.deleted)
+        may_be_done = manifest.job == job
         writes = options.overwrite and store.can_swap(output) and not may_be_done
     else:
         writes = not store.stat(output) and (

@@ -24,6 +24,8 @@ from tfshard.writer.summary import Totals
 
 PlanResults = Sequence[Sequence[Shard]]  # the shards that each plan has given
 
+_NAMED_BY_DELETE = "that an earlier tfshard delete has named."
+
 # It has quotes itself, so that a delete drops it with the warnings that it tells of.
 _MAY_QUOTE_DELETED = (
     'a warning above may quote a value of the rows that were left out, and "_manifest.json" keeps '
@@ -79,6 +81,7 @@ def manifest_after(
     measured = {**(parent.shard_statistics if parent else {}), **pending.shard_statistics}
     manifest = msgspec.structs.replace(
         manifest,
+        deleted=started.deleted,
         origins=(origin_of_job(pending.packed_spans, started, new, context),),
         shard_statistics={path: measured[path] for path in sorted(paths.intersection(measured))},
     )
@@ -86,7 +89,9 @@ def manifest_after(
         told = (*manifest.warnings, _MAY_QUOTE_DELETED)
         manifest = msgspec.structs.replace(manifest, warnings=told)
     if history:
-        manifest = with_history(manifest, history)
+        # The log has the counts of earlier commits, which would pile up here night after night.
+        earlier = tuple(each for each in history.warnings if not each.endswith(_NAMED_BY_DELETE))
+        manifest = with_history(manifest, replace(history, warnings=earlier))
     added = sum(shard.records for shard in new)
     return _logged(manifest, parent if history else None, added, pending.left_out, started, context)
 
@@ -98,7 +103,7 @@ def _deleted_rows_warnings(pending: PendingCommit, started: JobStart) -> Iterato
             "bad rows. Remove the lines in question, or empty that file."
         )
     if count := pending.left_out:
-        yield f"left out {counted(count, 'record')} that an earlier tfshard delete has named."
+        yield f"left out {counted(count, 'record')} {_NAMED_BY_DELETE}"
 
 
 def _logged(

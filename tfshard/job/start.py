@@ -26,7 +26,6 @@ from tfshard.job.history.append_options import (
 from tfshard.job.history.input_lists import list_member, write_members
 from tfshard.job.history.new_inputs import select_new_inputs
 from tfshard.job.history.rewriting import (
-    forgotten_deletes_warnings,
     history_of_rewrite,
     lost_history_warnings,
     skip_held_inputs,
@@ -61,6 +60,7 @@ class JobStart:
     history: History | None = None  # of the dataset that is appended to, or rewritten in place
     pruned: PrunedFolders | None = None  # the hive folders that --where rules out
     deleted: tuple[str, ...] = ()  # the remembered deletes, which its new records must not meet
+    reads_only_itself: bool = False  # it rewrites its own shards, which have no such record
     sync: SyncPlan | None = None  # of a sync that finds a dataset
     folders: tuple[str, ...] = ()  # as in Origin
 
@@ -253,21 +253,23 @@ def decide_job(
     warnings += unused_option_warnings(listing.formats, previous, context) if listing.count else []
     if output and manifest and options.overwrite:
         warnings += ownership.link_warnings(output, ownership.written(manifest))
-        warnings += [] if history else forgotten_deletes_warnings(manifest)
     described = Inputs(listing.count, listing.digest, 0, (), listing.snapshots)
     pruned = pruner.pruned(needs_columns=not (listing.count or previous)) if pruner else None
     started = JobStart(
         None, described, tuple(warnings), history=history, pruned=pruned, folders=listing.folders
     )
-    # A rewrite that reads only the dataset's own shards brings no record that was deleted.
-    if manifest and history and history.inputs.count + listing.count > manifest.inputs.count:
-        started = replace(started, deleted=manifest.deleted)
+    if manifest and not options.forget_deletes:
+        # A rewrite's history counts the dataset's inputs, less its shards that are read.
+        adds_inputs = not history or history.inputs.count + listing.count > manifest.inputs.count
+        started = replace(started, deleted=manifest.deleted, reads_only_itself=not adds_inputs)
     if previous:
         started = replace(
             started, previous_schema=previous.schema, previous_rows=previous.inputs.rows
         )
     # Appending some files is another job than overwriting with the same ones.
-    job = digest_of(context.digest, listing.digest, previous.commit if previous else "")
+    job = digest_of(
+        context.digest, listing.digest, previous.commit if previous else "", *started.deleted
+    )
     decision = JobDecision(started, listing, job, manifest, token)
     if output is None or dry_run or manifest is None:
         return decision

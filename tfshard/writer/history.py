@@ -20,7 +20,6 @@ class History:
     # These override the new commit's own options. None removes one.
     options: dict[str, Any] = field(default_factory=dict)
     origins: tuple[Origin, ...] = ()  # one for each of the lists, or none
-    deleted: tuple[str, ...] = ()
 
     @property
     def files(self) -> tuple[str, ...]:
@@ -29,7 +28,7 @@ class History:
     @staticmethod
     def of(manifest: Manifest) -> "History":
         past = manifest.inputs, manifest.bad_rows, manifest.warnings
-        return History(*past, origins=origins_of(manifest), deleted=manifest.deleted)
+        return History(*past, origins=origins_of(manifest))
 
 
 def with_history(manifest: Manifest, history: History) -> Manifest:
@@ -54,5 +53,4 @@ def with_history(manifest: Manifest, history: History) -> Manifest:
         warnings=(*earlier, *manifest.warnings),
         earlier_warnings=len(earlier),
         origins=history.origins + manifest.origins if are_known else (),
-        deleted=history.deleted,
     )

@@ -287,10 +287,18 @@ def test_a_dataset_that_was_rewritten_in_place_is_converted_again():
     days(3)
     sync()
     steps.convert("out", "out", overwrite=True, where="id < 205")
-    assert sync().records == 30
+    assert file_counts(commit := sync()) == (0, 3, 0) and commit.records == 30
     assert "cannot tell which file a record came from" in manifest_of("out").warnings[-1]
     day(1, 3)
     assert file_counts(sync()) == (0, 1, 0)
+
+
+def test_a_file_that_has_lost_all_its_bytes_is_named():
+    files = days(3)
+    sync()
+    files[1].write_text("")
+    sync()
+    assert any("day-1.csv is now empty" in each for each in manifest_of("out").warnings)
 
 
 def test_the_command_previews_and_reports_its_changes():

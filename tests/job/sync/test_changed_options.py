@@ -195,19 +195,39 @@ def test_later_jobs_leave_out_what_a_delete_has_named(mode, options):
     assert manifest.statistics["train"]["id"].max == 108
 
 
-def test_deletes_outlast_a_redo_and_a_rewrite_but_not_an_overwrite():
+def test_deletes_outlast_a_redo_a_rewrite_and_an_overwrite_until_they_are_forgotten():
     day(0)
     sync()
     delete("out", "id = 3")
     steps.convert("in", "out", sync=True, null="x")
     assert 3 not in columns("out")["id"]
-    with pytest.raises(tfshard.UsageError, match="features could not tell them"):
-        steps.convert("in", "out", sync=True, columns="name")
+    for mode in ("sync", "overwrite"):
+        with pytest.raises(tfshard.UsageError, match=r'named by "id", .* --forget-deletes'):
+            steps.convert("in", "out", columns="name", **{mode: True})
     steps.convert("out", "out", overwrite=True, columns="name")
-    assert manifest_of("out").deleted == ("id = 3",)
     steps.convert("in", "out", overwrite=True)
-    assert "forgets 1 condition of tfshard delete" in manifest_of("out").warnings[-1]
-    assert manifest_of("out").format_version == 1
+    assert manifest_of("out").deleted == ("id = 3",) and 3 not in columns("out")["id"]
+    assert steps.convert("in", "out", overwrite=True).unchanged
+    steps.convert("in", "out", overwrite=True, forget_deletes=True)
+    assert 3 in columns("out")["id"] and manifest_of("out").format_version == 1
+
+
+def test_only_the_latest_count_of_rows_that_were_left_out_is_a_warning():
+    day(0, 20)
+    sync()
+    delete("out", "value = 1")
+    for number in (1, 2):
+        day(number, 7 * number)
+        steps.convert("in", "out", sync=True)
+    assert [each[:18] for each in manifest_of("out").warnings] == ["left out 2 records"]
+
+
+def test_an_export_without_the_split_key_is_blamed_and_not_the_option():
+    day(0)
+    sync(split="a=0.5,b=0.5", split_key="id")
+    text_file(Path("in/new.csv"), "user_id\n1\n")
+    with pytest.raises(tfshard.DataError, match=r'no column "id", .* They have "user_id"'):
+        sync(split="a=0.5,b=0.5", split_key="id")
 
 
 def test_new_bad_rows_may_be_those_of_a_deleted_person():

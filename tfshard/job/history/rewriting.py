@@ -67,7 +67,7 @@ def history_of_rewrite(
     )
     bad_rows = BadRows(manifest.bad_rows.count, present(manifest.bad_rows.files))
     kept = options_kept_by_rewrite(manifest.options, options.recorded())
-    return History(inputs, bad_rows, manifest.warnings, kept, deleted=manifest.deleted)
+    return History(inputs, bad_rows, manifest.warnings, kept)
 
 
 def _may_move_records(manifest: Manifest, options: Options) -> bool:
@@ -135,14 +135,3 @@ def lost_history_warnings(
                     "and keep its past, convert it onto itself with --overwrite and --transform."
                 ]
     return []
-
-
-def forgotten_deletes_warnings(manifest: Manifest) -> list[str]:
-    """Warns an overwrite that starts anew of the deletes that it forgets. It quotes none."""
-    if not manifest.deleted:
-        return []
-    return [
-        f"the overwrite forgets {counted(len(manifest.deleted), 'condition')} of tfshard delete, "
-        "so those records are back if the inputs hold them. Run those deletes again. A --sync "
-        "would have kept them out."
-    ]

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from tfshard import storage
 from tfshard.format.manifest import Manifest, Origin
+from tfshard.format.names import is_named_as_our_shard
 from tfshard.format.origins import span_count
 from tfshard.job.history.input_lists import ListedFile
 from tfshard.job.run_state import FileChanges
@@ -36,6 +37,7 @@ class Comparison:
         origins: Sequence[Origin],
     ) -> None:
         self._listing, self._manifest, self._origins = listing, manifest, origins
+        self._real_output = storage.real_url(output)
         self._held = held = HeldInputs(store, output, manifest, origins, listing)
         self._hashes = FileHashes.of(as_listed(listing))
         partners = pair_up(self._hashes.identities, held.hashes.identities)
@@ -87,8 +89,12 @@ class Comparison:
         return FileChanges(
             list(compress(read, partners == NO_PARTNER)),
             list(compress(read, partners != NO_PARTNER)),
-            [self._readable(given[0]) for given, _ in gone],
+            [self._readable(given[0]) for given, real in gone if not self._is_own_shard(real[0])],
         )
+
+    def _is_own_shard(self, url: str) -> bool:
+        """Whether a listed file is a shard that a rewrite in place has read."""
+        return is_named_as_our_shard(url) and storage.parent(url) == self._real_output
 
     def _readable(self, url: str) -> str:
         """Returns the URL of a table's file in place of the one by which a list knows it."""

@@ -54,7 +54,6 @@ def stage_kept_history(
         bad_rows,
         parent.warnings if files.any() else (),
         origins=tuple(origins),
-        deleted=parent.deleted,
     )
 
 

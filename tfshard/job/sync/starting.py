@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tfshard import storage
 from tfshard.amounts import counted
 from tfshard.errors import NoInputFilesError, NotFoundError, UsageError
 from tfshard.format.commits import digest_of, read_current
@@ -19,6 +20,7 @@ from tfshard.job.input_chunks import InputChunk
 from tfshard.job.input_warnings import repeated_file_warnings, unused_option_warnings
 from tfshard.job.listing_merge import Finder
 from tfshard.job.output import require_claimable
+from tfshard.job.run_state import FileChanges
 from tfshard.job.start import (
     InputList,
     JobDecision,
@@ -161,6 +163,17 @@ def _refuse_early(decision: JobDecision, output: str, context: JobContext) -> No
         )
 
 
+def _emptied_file_warnings(read: InputList, changes: FileChanges) -> list[str]:
+    """Warns of a table's file that now has no bytes, as an exporter that dies may leave it."""
+    empty = (each.file.url for each in read.without_small_files() if not each.file.size)
+    emptied = sorted(set(map(storage.redact, empty)).intersection(changes.replaced))
+    more = f", and so are {len(emptied) - 1:,} more" * (len(emptied) > 1)
+    return [
+        f"{display_url(url)} is now empty{more}: the old records are dropped."
+        for url in emptied[:1]
+    ]
+
+
 class _Sync:
     """One comparison of a listing with the dataset that is there."""
 
@@ -199,8 +212,9 @@ class _Sync:
         manifest, context, listing = self._manifest, self._context, self._listing
         read, changes = InputList(self.comparison.inputs_to_read()), self.comparison.file_changes()
         context.state.file_changes = changes
-        warnings = self._warnings + repeated_file_warnings(
-            listing.without_small_files(), listing.formats
+        warnings = self._warnings + _emptied_file_warnings(read, changes)
+        warnings += repeated_file_warnings(
+            listing.without_small_files(), listing.formats, "give each once, and sync again"
         )
         warnings += unused_option_warnings(read.formats, manifest, context) if read.count else []
         if context.expectations and (again := self.comparison.count_read_with_others()):

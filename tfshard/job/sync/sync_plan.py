@@ -66,6 +66,6 @@ class SyncPlan:
             raise DataError(
                 f"{display_url(output)}: this sync would drop {self.records_dropped:,} of "
                 f"{self.records_before:,} records and add {records_added:,}, which leaves under "
-                "half, so nothing was changed. Check that all inputs are there; --dry-run lists "
-                "those that are gone. If it is meant, add --allow-shrink."
+                "half, so nothing was changed. Check the inputs and any --where; --dry-run lists "
+                "the files that would go. If it is meant, add --allow-shrink."
             )

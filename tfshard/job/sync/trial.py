@@ -41,12 +41,14 @@ def change_lines(changes: Mapping[str, Any]) -> Iterator[str]:
     """Yields the changes of `try_sync` as text, and then an empty line."""
     for kind, verb in (("added", "add"), ("replaced", "replace"), ("dropped", "drop")):
         urls = changes[kind]
-        yield f"Would {verb} {counted(len(urls), 'file')}{':' if urls else '.'}"
+        yield from [f"Would {verb} {counted(len(urls), 'file')}:"] if urls else ()
         yield from (f"  {printable(url)}" for url in urls[:_FILES_SHOWN])
         if len(urls) > _FILES_SHOWN:
             yield f"  and {len(urls) - _FILES_SHOWN:,} more, which --json lists"
-    records = counted(changes["records_dropped"], "record")
-    yield f"The dataset would lose the {records} of the replaced and dropped files."
+    if records := changes["records_dropped"]:
+        yield f"The dataset would lose the {counted(records, 'record')} of the replaced and dropped files."
+    elif not (changes["added"] or changes["replaced"] or changes["dropped"]):
+        yield "No file would change."
     yield ""
 
 
