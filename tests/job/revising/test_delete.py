@@ -225,3 +225,10 @@ def test_the_command_counts_and_then_deletes():
     assert summary["changes"].items() >= changes.items()
     failed = cli("delete", "nowhere", "--where", "id = 1", "--json")
     assert (failed.returncode, json.loads(failed.stdout)["status"]) == (1, "failed")
+
+
+def test_two_people_in_two_conditions_get_a_hint():
+    steps.write(table(10), "ds")
+    assert (
+        "join them with OR" in cli("delete", "ds", "--where", "id = 1", "--where", "id = 2").stderr
+    )

@@ -70,7 +70,7 @@ def test_staging_is_told_of_when_no_commit_clears_it():
     tfshard.delete("ds", "user = 3")
     with pytest.raises(Died):
         again = parquet(Path("in/a.parquet"), PEOPLE)
-        steps.convert(again, "ds", stop_before_commit, overwrite=True)
+        steps.convert(again, "ds", stop_before_commit, overwrite=True, forget_deletes=True)
     assert holders() and told() == {"staging"}
     shutil.rmtree("ds/_staging")
     assert told() == set()

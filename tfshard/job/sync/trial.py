@@ -46,7 +46,8 @@ def change_lines(changes: Mapping[str, Any]) -> Iterator[str]:
         if len(urls) > _FILES_SHOWN:
             yield f"  and {len(urls) - _FILES_SHOWN:,} more, which --json lists"
     if records := changes["records_dropped"]:
-        yield f"The dataset would lose the {counted(records, 'record')} of the replaced and dropped files."
+        lost = counted(records, "record")
+        yield f"The dataset would lose the {lost} of the replaced and dropped files."
     elif not (changes["added"] or changes["replaced"] or changes["dropped"]):
         yield "No file would change."
     yield ""
