@@ -47,6 +47,15 @@ def test_a_window_over_a_column_replaces_only_the_files_at_its_edges(kind):
     assert file_counts(sync(where="id <> 203", **options)) == (0, 1, 0)
 
 
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl"])
+def test_a_malformed_row_does_not_make_a_moving_window_read_its_file_again(name):
+    text = "id,x\n1,a\n2,b\n3\n" if name == "a.csv" else '{"id": 1}\n{"id": 2}\n{"id\n'
+    text_file(Path("in", name), text)
+    sync(max_bad_rows=1)
+    assert steps.convert("in", "out", sync=True, where="id < 9", max_bad_rows=1).unchanged
+    assert file_counts(sync(where="id < 2", max_bad_rows=1)) == (0, 1, 0)
+
+
 def test_a_null_meets_neither_condition_nor_its_opposite():
     text_file(Path("in/a.csv"), "id,x\n1,\n2,1\n")
     text_file(Path("in/b.csv"), "id,x\n3,1\n4,2\n")

@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tfshard.errors import DataError, UsageError
 from tfshard.job.context import JobContext
@@ -22,6 +23,7 @@ from tfshard.job.table_reader import read_numbered
 from tfshard.job.table_survey import survey_of_group
 from tfshard.schemas import Schema
 from tfshard.sources.input_file import InputFile
+from tfshard.sources.source import Rows
 from tfshard.sources.where.parsing import parse_condition
 
 
@@ -80,8 +82,17 @@ def _inputs_that_differ(check: WhereCheck, context: JobContext) -> Iterator[int]
         starts, inputs = input_rows(segment, layout), np.array(segment.inputs, np.int64)
         for first, rows in read_numbered(segment, layout, context):
             context.advance("compare", 0)
-            assert rows.matches is not None
-            found = np.append(np.flatnonzero(rows.matches), [each.row for each in rows.faults])
+            found = _rows_that_differ(rows)
             yield from np.unique(inputs[starts.searchsorted(first + found, "right") - 1]).tolist()
             if len(found) and len(check.group.inputs) == 1:
                 return
+
+
+def _rows_that_differ(rows: Rows) -> NDArray[np.intp]:
+    """Returns the rows that meet the condition, or may do so but have a value that is unread."""
+    assert rows.matches is not None
+    differs = np.array(rows.matches)
+    differs[[each.row for each in rows.faults]] = True
+    # A row that cannot be taken apart into columns is a bad row under any condition.
+    differs[[each.row for each in rows.faults if each.column is None]] = False
+    return np.flatnonzero(differs)
