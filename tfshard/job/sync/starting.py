@@ -1,7 +1,6 @@
 """The first steps of a sync: list the inputs, check a moved --where, and claim the output."""
 
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -91,8 +90,12 @@ def where_checks(listed: SyncListing, context: JobContext) -> list[WhereCheck]:
         return []
     if all(each.where == context.options.where for each in known_origins(manifest, context)):
         return []
-    with _unless_overtaken(listed.output, token, context):
+    try:
         return list(_Sync(listed, manifest, context).where_checks())
+    except NotFoundError:
+        if not _has_moved_on(listed.output, token, context):
+            raise
+    return []  # `start_sync` tells a twin from a rival
 
 
 def start_sync(
@@ -103,24 +106,41 @@ def start_sync(
     manifest, token = read_current(context.store, output)
     if manifest is None:
         return _start_first(listed, context, dry_run)
-    with _unless_overtaken(output, token, context):
-        sync = _Sync(listed, manifest, context)
-        if token == listed.token:
-            sync.comparison.drop_spans_of(set(differing))
-        decision = sync.decide(token)
-        started = decision.started
-        assert started.sync
-        # Only a twin's commit leaves nothing to do. After any other, the listing may be stale.
-        plan = started.sync
-        changes = decision.listing.count or plan.files_dropped or plan.records_dropped
-        if token != listed.token and (changes or any(sync.where_checks())):
-            raise overtaken(output)
-        if dry_run:
-            return started, decision.listing.groups()
-        if not changes:
-            return as_done(decision, output, context).started, ()
-        _refuse_early(decision, output, context)
-        return sync.claim(decision), decision.listing.groups()
+    try:
+        return _start_later(listed, differing, manifest, token, context, dry_run)
+    except NotFoundError:
+        if not _has_moved_on(output, token, context):
+            raise
+    return start_sync(listed, differing, context, dry_run)  # it may have been a twin's commit
+
+
+def _start_later(
+    listed: SyncListing,
+    differing: Collection[str],
+    manifest: Manifest,
+    token: str | None,
+    context: JobContext,
+    dry_run: bool,
+) -> tuple[JobStart, Iterable[FileGroup]]:
+    """Starts a sync that has found this version of a dataset."""
+    output = listed.output
+    sync = _Sync(listed, manifest, context)
+    if token == listed.token:
+        sync.comparison.drop_spans_of(set(differing))
+    decision = sync.decide(token)
+    started = decision.started
+    assert started.sync
+    # Only a twin's commit leaves nothing to do. After any other, the listing may be stale.
+    plan = started.sync
+    changes = decision.listing.count or plan.files_dropped or plan.records_dropped
+    if token != listed.token and (changes or any(sync.where_checks())):
+        raise overtaken(output)
+    if dry_run:
+        return started, decision.listing.groups()
+    if not changes:
+        return as_done(decision, output, context).started, ()
+    _refuse_early(decision, output, context)
+    return sync.claim(decision), decision.listing.groups()
 
 
 def _start_first(
@@ -137,15 +157,9 @@ def _start_first(
     return started, decision.listing.groups()
 
 
-@contextmanager
-def _unless_overtaken(output: str, token: str | None, context: JobContext) -> Iterator[None]:
-    """Explains a list of inputs that another job's commit has removed."""
-    try:
-        yield
-    except NotFoundError:
-        if read_current(context.store, output)[1] != token:
-            raise overtaken(output) from None
-        raise
+def _has_moved_on(output: str, token: str | None, context: JobContext) -> bool:
+    """Whether another job has committed, which explains a list of inputs that is gone."""
+    return read_current(context.store, output)[1] != token
 
 
 def _refuse_early(decision: JobDecision, output: str, context: JobContext) -> None:
