@@ -100,9 +100,8 @@ class Attempt:
     def adding(self, paths: Iterable[str]) -> "Attempt":
         """Lists all files that the commit will add. None may get its final name before this."""
         attempt = replace(self, added=tuple(paths))
-        # An earlier run may have listed more, and moved it into place. In a bucket that has notes.
-        is_local = storage.is_local(self.output)
-        earlier = _read_list(self.store, self.staging, _ADDED) if is_local else ()
+        # An earlier run may have come further, listed more, and given that its final names.
+        earlier = _read_list(self.store, self.staging, _ADDED)
         _write_list(self.store, self.staging, _ADDED, dict.fromkeys([*attempt.added, *earlier]))
         return attempt
 
@@ -385,9 +384,11 @@ def _release_claims(store: Store, output: str, stagings: list[str]) -> None:
 
 
 def uncommitted(store: Store, output: str) -> set[str]:
-    """Returns the paths that unfinished jobs have listed as theirs."""
-    folders = _claimed_folders(store, output).values()
-    return {path for folder in folders for path in _added_files(store, output, folder)}
+    """Returns the paths that unfinished jobs have listed as theirs to add, or to remove."""
+    paths: set[str] = set()
+    for folder in _claimed_folders(store, output).values():
+        paths.update(_added_files(store, output, folder), _read_list(store, folder, _REPLACED))
+    return paths
 
 
 def foreign_files(store: Store, output: str) -> list[str]:
