@@ -111,7 +111,9 @@ def _merged_inputs(
         for each in listing.without_small_files():
             check.add(each)
         found += check.check(notes.skipped())
-    if (options.append and own and own.manifest) or any(part.reads_output for part in parts):
+    if any(part.reads_output for part in parts):
+        return _unless_stale(_then_warning(listing, warnings, found), parts[0], context)
+    if options.append and own and own.manifest:
         return _then_warning(listing, warnings, found)
     warnings += found
     return listing
@@ -121,6 +123,19 @@ def _then_warning(listing: InputList, warnings: list[str], found: list[str]) -> 
     """Streams the inputs, and then adds their warnings, as a listing does."""
     yield from listing
     warnings += found
+
+
+def _unless_stale(
+    inputs: Iterable[InputFile], part: ListedPart, context: JobContext
+) -> Iterator[InputFile]:
+    """Streams the inputs of a rewrite in place, unless another job has committed since.
+
+    This runs after the job has read the manifest that it will replace. An older list of the
+    dataset's shards would lose the other job's records.
+    """
+    if own_output(part.setup.output, context)[1] != part.setup.token:
+        raise NeedsWholeListError
+    yield from inputs
 
 
 def _unless_committed(groups: Iterable[FileGroup], started: JobStart) -> Iterator[FileGroup]:
