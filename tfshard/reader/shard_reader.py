@@ -4,7 +4,8 @@ import os
 import struct
 import threading
 from bisect import bisect_right
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -90,7 +91,8 @@ class ShardReader:
         return self._header
 
     def _read_header(self) -> IndexHeader:
-        header, shard = index.read_header(self._open(self.index_url)), self.shard
+        with _explaining_loss(self.index_url, "index"):
+            header, shard = index.read_header(self._open(self.index_url)), self.shard
         found = header.records, header.shard_bytes, header.shard_crc32c, header.compression
         if found != (shard.records, shard.bytes, shard.crc32c, shard.compression):
             raise BadIndexError(
@@ -108,11 +110,13 @@ class ShardReader:
     def check_index(self) -> None:
         """Reads the whole index once, and raises BadIndexError if it is damaged."""
         if not self._index_is_sound:
-            index.check_body(self._index())
+            with _explaining_loss(self.index_url, "index"):
+                index.check_body(self._index())
             self._index_is_sound = True
 
     def entries(self, start: int, stop: int) -> NDArray[np.void]:
-        return index.read_entries(self._index(), start, stop)
+        with _explaining_loss(self.index_url, "index"):
+            return index.read_entries(self._index(), start, stop)
 
     def file(self) -> File:
         """Returns the open shard. Raises ChangedError if its size is not the manifest's."""
@@ -141,23 +145,25 @@ class ShardReader:
     def read_pairs(self, positions: Offsets, out: Bytes, targets: Offsets) -> None:
         """Reads two entries from each place in the index: a record's own, and the next one."""
         file = self._index()
-        if self._keep_index:
-            if self._kept is None:
-                self._kept = np.frombuffer(file.read(0, file.size), np.uint8)
-            within = np.arange(_PAIR_BYTES)
-            out[targets[:, None] + within] = self._kept[positions[:, None] + within]
-        else:
-            gather(file, positions, positions + _PAIR_BYTES, out, targets)
+        with _explaining_loss(self.index_url, "index"):
+            if self._keep_index:
+                if self._kept is None:
+                    self._kept = np.frombuffer(file.read(0, file.size), np.uint8)
+                within = np.arange(_PAIR_BYTES)
+                out[targets[:, None] + within] = self._kept[positions[:, None] + within]
+            else:
+                gather(file, positions, positions + _PAIR_BYTES, out, targets)
 
     def read(self, starts: Offsets, stops: Offsets, out: Bytes, targets: Offsets) -> None:
         """Reads ranges of the record stream. Raises UnreadableError where it cannot inflate."""
         file = self.file()
-        if self.shard.compression == "none":
-            gather(file, starts, stops, out, targets)
-        elif not self.is_streamed:
-            read_flushed(file, self._index(), self.header, starts, stops, out, targets)
-        else:
-            self._cursors.read(file, self.shard.compression, starts, stops, out, targets)
+        with _explaining_loss(self.url, "shard or its index"):
+            if self.shard.compression == "none":
+                gather(file, starts, stops, out, targets)
+            elif not self.is_streamed:
+                read_flushed(file, self._index(), self.header, starts, stops, out, targets)
+            else:
+                self._cursors.read(file, self.shard.compression, starts, stops, out, targets)
 
     def place(self, record: int) -> RecordPlace:
         return RecordPlace(self.url, record, self._offset(record), self.shard.compression)
@@ -210,8 +216,20 @@ class ShardReader:
             with self._opening:
                 return self._files.get(url)
         except NotFoundError:
-            kind = "shard" if url == self.url else "index"
-            raise NotFoundError(f"{display_url(url)}: this {kind} is missing. {_REOPEN}") from None
+            raise _lost(url, "shard" if url == self.url else "index") from None
+
+
+def _lost(url: str, kind: str) -> NotFoundError:
+    return NotFoundError(f"{display_url(url)}: this {kind} is missing. {_REOPEN}")
+
+
+@contextmanager
+def _explaining_loss(url: str, kind: str) -> Iterator[None]:
+    """In a bucket, a file that is open can still vanish."""
+    try:
+        yield
+    except NotFoundError:
+        raise _lost(url, kind) from None
 
 
 def _figures(records: int, size: int, crc32c: int) -> str:
