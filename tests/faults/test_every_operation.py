@@ -6,6 +6,7 @@ import re
 
 import pytest
 
+from support import steps
 from support.operations import (
     Died,
     Script,
@@ -15,8 +16,10 @@ from support.operations import (
     lose_answer,
     write_directly_from,
 )
-from support.scenes import Scene, in_bucket, on_every_route, staged_in_every_mode
+from support.scene_upkeep import UpkeepScene
+from support.scenes import PLACES, Scene, in_bucket, on_every_route, staged_in_every_mode
 from tfshard.errors import StorageError
+from tfshard.transforms import revising, writing
 
 # In the name of a temporary file, or of a Spool's.
 RANDOM = re.compile(r"\w+\.tmp$|\w+/[0-9a-f]{32}$")
@@ -26,16 +29,25 @@ def changes(operation):
     return operation.changes
 
 
-def sweep(scene, faults):
+# To die at a read leaves what dying at the next change does.
+FAULTS = {
+    "die": (die, changes),
+    "fail": (fail, lambda operation: True),
+    "lose_answer": (lose_answer, changes),
+}
+
+
+def sweep(scene, faults, every=1):
+    """Strikes with each fault at one in `every` of the operations that it counts."""
     files, new_ids = scene.outcome()
     judged, read = set(), []
     for act, counts in faults:
-        for number in itertools.count():
+        for number in itertools.count(0, every):
             scene.reset()
             script, failed = Script(number, act, counts), True
             try:
                 with intercepted(script, scene.remote):
-                    scene.convert()
+                    scene.run_job()
                 failed = False
             except Died:
                 pass
@@ -52,7 +64,7 @@ def sweep(scene, faults):
                 judged.add(state)
                 read.append(scene.ids())
                 assert read[-1] in (scene.old_ids, new_ids), where
-                scene.convert()
+                scene.run_job()
                 assert scene.files() == files, where
     assert scene.old_ids in read and new_ids in read
     assert len(judged) > 12
@@ -70,9 +82,80 @@ def sweep(scene, faults):
 )
 def test_a_reader_sees_one_whole_dataset_and_a_rerun_ends_the_same(tmp_path, place, mode, route):
     scene = Scene(tmp_path, place, mode, route)
-    # To die at a read leaves what dying at the next change does.
-    faults = [(die, changes), (fail, lambda operation: True)]
-    sweep(scene, [*faults, (lose_answer, changes)] if scene.remote else faults)
+    sweep(scene, [FAULTS[name] for name in FAULTS if scene.remote or name != "lose_answer"])
+
+
+@pytest.mark.parametrize(
+    ("place", "job", "fault", "every"),
+    [
+        *(("disk", job, "die", 1) for job in ("sync", "dropping sync", "delete", "compact")),
+        ("disk", "first sync", "die", 2),
+        ("disk", "failed gate", "die", 2),
+        ("disk", "sync", "fail", 11),
+        ("disk", "failed gate", "fail", 11),
+        ("disk", "delete", "fail", 2),
+        ("disk", "compact", "fail", 3),
+        in_bucket("one-pass sync", "die", 3),
+        in_bucket("first sync", "die", 1),
+        in_bucket("failed gate", "die", 2),
+        in_bucket("delete", "die", 1),
+        in_bucket("compact", "fail", 2),
+        in_bucket("dropping sync", "lose_answer", 1),
+        in_bucket("delete", "lose_answer", 1),
+    ],
+)
+def test_a_sync_delete_or_compaction_is_all_or_nothing(tmp_path, place, job, fault, every):
+    sweep(UpkeepScene(tmp_path, place, job), [FAULTS[fault]], every)
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_the_next_commit_removes_all_that_a_sync_and_its_rerun_have_left(tmp_path, place):
+    """The rerun dies before it has listed the files of statistics, which the first run wrote."""
+    scene = UpkeepScene(tmp_path, place, "sync")
+    files, _ = scene.outcome("delete")
+    for last in (writing.commit_step, writing.write_step):
+        with pytest.raises(Died):
+            scene.run_job(run=dying_at(last))
+    scene.run_job("delete")
+    assert scene.files() == files
+
+
+@pytest.mark.parametrize("job", ["sync", "dropping sync", "delete", "compact"])
+@pytest.mark.parametrize("place", PLACES)
+def test_a_rerun_writes_no_finished_shard_again(tmp_path, place, job):
+    scene = UpkeepScene(tmp_path, place, job)
+    files, _ = scene.outcome()
+    with pytest.raises(Died):
+        scene.run_job(run=dying_at(writing.commit_step, revising.commit_step))
+    new = [name for name in files.keys() - scene.before.keys() if name.endswith(".tfrecord")]
+    assert new and sorted(scene.run_job().reused_shards) == sorted(new)
+    assert scene.files() == files
+
+
+def test_a_glob_takes_no_shard_that_a_killed_delete_has_yet_to_remove(tmp_path):
+    scene = UpkeepScene(tmp_path, "disk", "delete")
+    _, ids = scene.outcome()
+
+    def removes_a_shard(operation):
+        return operation.name == "unlink" and os.path.dirname(operation.target) == scene.output
+
+    with intercepted(Script(0, die, removes_a_shard)), pytest.raises(Died):
+        scene.run_job()
+    assert scene.ids() == ids
+    assert all(name in scene.files() for name in scene.before if name.endswith(".tfrecord"))
+    steps.convert(f"{scene.output}/*.tfrecord", scene.output, overwrite=True)
+    assert scene.ids() == ids
+
+
+def dying_at(*functions):
+    """Returns a `run` that dies before the first step that calls one of these."""
+
+    def run(step):
+        if step.func in functions:
+            raise Died
+        return step()
+
+    return run
 
 
 @pytest.mark.full

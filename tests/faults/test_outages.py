@@ -1,6 +1,7 @@
 """A full disk, and a store that is down for a while."""
 
 import errno
+import itertools
 import json
 import os
 import resource
@@ -15,6 +16,7 @@ from support import steps
 from support.jobs import files_in, parquet, table
 from support.operations import Script, intercepted
 from support.routes import watched_routes
+from support.scene_upkeep import UpkeepScene
 from support.scenes import MODES, Scene
 from tfshard.errors import StorageError, TfshardError
 from tfshard.job.routes import Foresight
@@ -87,15 +89,24 @@ def test_a_real_full_disk_loses_nothing(tmp_path, options, foresight, too_little
     ("mode", "route"), [*((mode, "staged") for mode in MODES), ("overwrite", "untidy one pass")]
 )
 def test_a_disk_that_fills_up_and_stays_full_loses_nothing(tmp_path, mode, route):
-    scene = Scene(tmp_path, "disk", mode, route)
+    fill_the_disk(Scene(tmp_path, "disk", mode, route), every=2)
+
+
+@pytest.mark.parametrize(("job", "every"), [("sync", 5), ("delete", 2), ("compact", 2)])
+def test_a_sync_delete_or_compaction_loses_nothing_to_a_full_disk(tmp_path, job, every):
+    fill_the_disk(UpkeepScene(tmp_path, "disk", job), every)
+
+
+def fill_the_disk(scene, every):
+    """Leaves room for no new file, then for `every` more each time."""
     files, _ = scene.outcome()
 
     def takes_room(operation):
         return operation.changes and operation.name in ("open", "mkdir")
 
     with intercepted(script := Script(counts=takes_room)):
-        scene.convert()
-    for room in range(0, len(script.seen), 2):
+        scene.run_job()
+    for room in range(0, len(script.seen), every):
         scene.reset()
         left = iter(range(room))
 
@@ -105,9 +116,9 @@ def test_a_disk_that_fills_up_and_stays_full_loses_nothing(tmp_path, mode, route
             return perform()
 
         with intercepted(around), pytest.raises(StorageError, match="the disk is full"):
-            scene.convert()
+            scene.run_job()
         assert scene.ids() == scene.old_ids
-        scene.convert()
+        scene.run_job()
         assert scene.files() == files
 
 
@@ -177,3 +188,26 @@ def test_a_store_that_stays_down_fails_the_job_and_the_rerun_resumes(proxied, mo
     proxy.fault = None
     assert len(scene.convert().reused_shards) == 1
     assert scene.files() == files
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("job", ["dropping sync", "delete", "compact"])
+def test_a_sync_delete_or_compaction_resumes_after_an_outage_and_retries(
+    tmp_path, monkeypatch, job
+):
+    from support.proxy import Proxy
+
+    scene = UpkeepScene(tmp_path, "gs", job)
+    files, _ = scene.outcome()
+    with Proxy(scene.storage_options["endpoint_url"]) as proxy:
+        scene.options["storage_options"] = scene.storage_options | {"endpoint_url": proxy.url}
+        proxy.fault = lambda _: 503 if sum(map(is_upload, proxy.requests)) > 4 else None
+        with pytest.raises(StorageError, match="503") as failure:
+            scene.run_job()
+        assert is_short(failure.value) and scene.ids() == scene.old_ids
+
+        monkeypatch.setenv("TFSHARD_RETRY_SECONDS", "60")
+        turns = itertools.count()
+        proxy.fault = lambda request: 503 if is_upload(request) and next(turns) % 4 == 0 else None
+        scene.run_job()
+    assert next(turns) > 4 and scene.files() == files

@@ -1,13 +1,17 @@
 """Two jobs and one output. The second runs whole between two operations of the first."""
 
 import itertools
+import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
 
 import pytest
 
 import tfshard
 from support.operations import Script, intercepted
+from support.scene_upkeep import ERASED, UpkeepScene
 from support.scenes import (
     MODES,
     NEW,
@@ -40,13 +44,29 @@ def interleavings(scene, second, every):
         script, error = Script(number, act, counts), None
         try:
             with intercepted(script, scene.remote):
-                scene.convert()
+                scene.run_job()
         except ConflictError as conflict:
             error = conflict
         if not script.reached:
             assert number > 20
             return
         yield error, script.seen[-1]
+
+
+def commit_at_once(scene, jobs):
+    """Holds two jobs until both are about to swap the manifest. Gives the winner's number."""
+    both_ready, swap = threading.Barrier(2, timeout=60), type(scene.store).swap
+
+    def swap_together(*arguments, **named):
+        both_ready.wait()
+        return swap(*arguments, **named)
+
+    with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor(2) as pool:
+        patch.setattr(type(scene.store), "swap", swap_together)
+        errors = [future.exception() for future in list(map(pool.submit, jobs))]
+    winner = errors.index(None)
+    assert isinstance(errors[1 - winner], ConflictError)
+    return winner
 
 
 @pytest.mark.parametrize(
@@ -112,17 +132,7 @@ def test_two_jobs_that_commit_at_once_leave_one_winner(tmp_path, place, mode, ri
     scene = Scene(tmp_path, place, mode, route)
     jobs = [(NEW, mode), (RIVAL, rivals_mode)]
     outcomes = [scene.outcome(*job) for job in jobs]
-    both_ready, swap = threading.Barrier(2, timeout=60), type(scene.store).swap
-
-    def swap_together(*arguments, **named):
-        both_ready.wait()
-        return swap(*arguments, **named)
-
-    with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor(2) as pool:
-        patch.setattr(type(scene.store), "swap", swap_together)
-        errors = [future.exception() for future in [pool.submit(scene.convert, *j) for j in jobs]]
-    winner = errors.index(None)
-    assert isinstance(errors[1 - winner], ConflictError)
+    winner = commit_at_once(scene, [partial(scene.convert, *job) for job in jobs])
     assert (scene.files(), scene.ids()) == outcomes[winner]
 
 
@@ -222,3 +232,128 @@ def test_a_commit_while_data_from_memory_is_staged(tmp_path, other_ids):
                 write(NEW)
     assert tfshard.open(output).to_arrow()["id"].to_pylist() == list(other_ids)
     assert not (output / "_staging").exists()
+
+
+@pytest.mark.parametrize(
+    ("place", "job", "every"),
+    [
+        ("disk", "sync", 11),
+        ("disk", "dropping sync", 3),
+        ("disk", "first sync", 7),
+        ("disk", "delete", 3),
+        ("disk", "compact", 3),
+        in_bucket("dropping sync", 7),
+        in_bucket("delete", 5),
+        in_bucket("compact", 7),
+    ],
+)
+def test_identical_syncs_deletes_or_compactions_both_succeed(tmp_path, place, job, every):
+    scene = UpkeepScene(tmp_path, place, job)
+    files, _ = scene.outcome()
+    for error, where in interleavings(scene, scene.run_job, every):
+        assert error is None, where
+        assert scene.files() == files, where
+
+
+@pytest.mark.parametrize(
+    ("place", "job", "rivals_job", "every"),
+    [
+        ("disk", "sync", "delete", 13),
+        ("disk", "delete", "sync", 7),
+        ("disk", "compact", "dropping sync", 7),
+        ("disk", "dropping sync", "compact", 7),
+        ("disk", "append", "compact", 7),
+        ("disk", "compact", "append", 7),
+        ("disk", "append", "delete", 7),
+        ("disk", "delete", "compact", 7),
+        in_bucket("sync", "delete", 23),
+        in_bucket("delete", "dropping sync", 9),
+        in_bucket("compact", "append", 9),
+    ],
+)
+def test_a_job_loses_to_one_of_another_kind_or_follows_it(tmp_path, place, job, rivals_job, every):
+    scene = UpkeepScene(tmp_path, place, job)
+    rivals, _ = scene.outcome(rivals_job)
+    one_after_the_other = []
+    for jobs in itertools.permutations([job, rivals_job]):
+        scene.reset()
+        for each in jobs:
+            scene.run_job(each)
+        one_after_the_other.append(scene.files())
+        assert "delete" not in jobs or ERASED.isdisjoint(scene.ids())
+
+    losses = 0
+    for error, where in interleavings(scene, lambda: scene.run_job(rivals_job), every):
+        assert scene.files() in ([rivals] if error else one_after_the_other), where
+        losses += error is not None
+    assert losses > 2
+
+
+@pytest.mark.parametrize("rivals_job", ["append", "delete"])
+def test_a_rewrite_in_place_undoes_no_commit_that_comes_while_it_starts(tmp_path, rivals_job):
+    scene = UpkeepScene(tmp_path, "disk", "rewrite")
+    _, ids = scene.outcome(rivals_job)
+
+    def rival(script, operation, perform):
+        scene.run_job(rivals_job)
+        return perform()
+
+    def reads_manifest(operation):
+        return operation.name == "open" and str(operation.target).endswith("/_manifest.json")
+
+    for number in itertools.count():
+        scene.reset()
+        try:
+            with intercepted(script := Script(number, rival, reads_manifest)):
+                scene.run_job()
+        except ConflictError:
+            assert number > 1
+            break
+        finally:
+            assert script.reached and sorted(scene.ids()) == sorted(ids)
+
+
+@pytest.mark.parametrize(
+    "jobs", [("sync", "delete"), ("compact", "sync"), ("append", "compact")], ids="-".join
+)
+@pytest.mark.parametrize("place", PLACES)
+def test_jobs_of_two_kinds_that_commit_at_once_leave_one_winner(tmp_path, place, jobs):
+    scene = UpkeepScene(tmp_path, place, jobs[0])
+    outcomes = list(map(scene.outcome, jobs))
+    winner = commit_at_once(scene, [partial(scene.run_job, job) for job in jobs])
+    assert (scene.files(), scene.ids()) == outcomes[winner]
+
+
+@pytest.mark.parametrize("job", ["sync", "dropping sync", "delete", "compact"])
+@pytest.mark.parametrize("place", PLACES)
+def test_a_reader_of_a_revised_dataset_gets_old_records_or_is_told(tmp_path, place, job):
+    scene = UpkeepScene(tmp_path, place, job)
+    opened = partial(tfshard.open, scene.output, "train", storage_options=scene.storage_options)
+    old = opened().to_arrow()["id"].to_pylist()
+    idle, begun, warm = opened(), opened(), opened()
+    stream = iter(begun)
+    streamed = [next(stream)["id"]]
+    assert [warm[at]["id"] for at in range(len(old))] == old
+    sent = [pickle.dumps(dataset) for dataset in (idle, warm)]
+    scene.run_job()
+    refusals = []
+
+    @contextmanager
+    def may_be_told():
+        try:
+            yield
+        except StorageError as error:
+            assert "open it again" in str(error).lower()
+            refusals.append(error)
+
+    with may_be_told():
+        streamed.extend(row["id"] for row in stream)
+    assert streamed == old[: len(streamed) if refusals else None]
+    for dataset in (idle, warm, *map(pickle.loads, sent)):
+        assert len(dataset) == len(old)
+        for at, id in enumerate(old):
+            with may_be_told():
+                assert dataset[at]["id"] == id
+        with may_be_told():
+            assert dataset.to_arrow()["id"].to_pylist() == old
+    assert refusals

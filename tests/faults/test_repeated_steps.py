@@ -1,6 +1,7 @@
 """A runner may run any step again: at once, at the same time, or long after the commit."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext, suppress
 from unittest import mock
 
 import pytest
@@ -8,7 +9,10 @@ import pytest
 import tfshard
 from support import steps
 from support.jobs import files_in, parquet, small_pieces, table
-from support.scenes import MODES, PLACES, Scene, on_every_route
+from support.scene_upkeep import UpkeepScene
+from support.scenes import MODES, PLACES, Scene, in_bucket, on_every_route
+from tfshard.errors import GateError, StorageError
+from tfshard.job.run_state import StoppedError
 from tfshard.transforms import listing
 from tfshard.writer.shuffle import run_task
 
@@ -36,12 +40,12 @@ def together(step):
 def repeat_every_step(scene):
     files, _ = scene.outcome()
     for run in (twice, *[together] * (1 if scene.remote else 4)):
-        scene.convert(run=run)
+        scene.run_job(run=run)
         assert scene.files() == files
         scene.reset()
 
     done = []
-    scene.convert(run=lambda step: done.append(step) or step())
+    scene.run_job(run=lambda step: done.append(step) or step())
     for late in reversed(done):
         late()
         assert scene.files() == files
@@ -85,6 +89,57 @@ def test_a_late_step_does_not_undo_a_later_commit(tmp_path, place, route):
         step for step in done if step.func in (listing.start_listed_step, listing.start_step)
     ]
     done.remove(start)  # which would start the job again
+    for late in done:
+        late()
+        assert scene.files() == files
+
+
+@pytest.mark.parametrize(
+    "job", ["sync", "dropping sync", "first sync", "failed gate", "delete", "compact"]
+)
+def test_the_schedulers_of_upkeep_write_what_beam_does(tmp_path, job):
+    scene = UpkeepScene(tmp_path, "disk", job)
+    files, _ = scene.outcome()
+    function, arguments, options = scene.call()
+    with pytest.raises(GateError) if job == "failed gate" else nullcontext():
+        getattr(tfshard, function)(*arguments, **options)
+    assert scene.files() == files
+
+
+@pytest.mark.parametrize(
+    ("place", "job"),
+    [
+        *(("disk", job) for job in ("sync", "dropping sync", "first sync", "delete", "compact")),
+        *(in_bucket(job) for job in ("one-pass sync", "delete", "compact")),
+    ],
+)
+def test_a_repeated_step_of_a_sync_delete_or_compaction_changes_nothing(tmp_path, place, job):
+    repeat_every_step(UpkeepScene(tmp_path, place, job))
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_a_repeated_step_of_a_job_that_fails_its_gate_commits_nothing(tmp_path, place):
+    scene, done = UpkeepScene(tmp_path, place, "failed gate"), []
+    for run in (twice, together, lambda step: done.append(step) or step()):
+        scene.run_job(run=run)
+        assert scene.files() == scene.before
+    for late in reversed(done):
+        with suppress(GateError, StorageError, StoppedError):
+            late()
+        assert scene.files().items() >= scene.before.items()
+    scene.run_job()
+    assert scene.files() == scene.before
+
+
+@pytest.mark.parametrize(
+    ("job", "later"), [("sync", "delete"), ("delete", "sync"), ("compact", "delete")]
+)
+@pytest.mark.parametrize("place", PLACES)
+def test_a_late_step_of_upkeep_does_not_undo_a_later_commit(tmp_path, place, job, later):
+    scene, done = UpkeepScene(tmp_path, place, job), []
+    scene.run_job(run=lambda step: done.append(step) or step())
+    scene.run_job(later)
+    files = scene.files()
     for late in done:
         late()
         assert scene.files() == files

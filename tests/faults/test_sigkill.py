@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from support.operations import Script, intercepted, write_directly_from
+from support.scene_upkeep import UpkeepScene
 from support.scenes import MODES, Scene
 
 STAGED = [(mode, "staged") for mode in MODES]
@@ -18,19 +19,24 @@ DIRECT = [
     ("append", "large one pass"),
     ("overwrite", "large shards"),
 ]
+UPKEEP = [("delete",), ("compact",), ("sync",)]
 
 
 @pytest.mark.full
-@pytest.mark.parametrize(("jobs", "kills"), [(STAGED, 100), (DIRECT, 60)], ids=["staged", "direct"])
-def test_a_job_killed_at_a_random_moment_loses_nothing(tmp_path, monkeypatch, jobs, kills):
+@pytest.mark.parametrize(
+    ("kind", "jobs", "kills"),
+    [(Scene, STAGED, 100), (Scene, DIRECT, 60), (UpkeepScene, UPKEEP, 24)],
+    ids=["staged", "direct", "upkeep"],
+)
+def test_a_job_killed_at_a_random_moment_loses_nothing(tmp_path, monkeypatch, kind, jobs, kills):
     write_directly_from(2 << 20, monkeypatch)  # as the killer does
     cases = []
-    for number, (mode, route) in enumerate(jobs):
-        scene = Scene(tmp_path / str(number), "disk", mode, route)
+    for number, job in enumerate(jobs):
+        scene = kind(tmp_path / str(number), "disk", *job)
         outcome = scene.outcome()
         with intercepted(script := Script()):
-            scene.convert()
-        if route.startswith("large") and hasattr(os, "O_DIRECT"):
+            scene.run_job()
+        if job[-1].startswith("large") and hasattr(os, "O_DIRECT"):
             assert any(operation.name == "pwritev" for operation in script.seen)
         cases.append((scene, len(script.seen), *outcome))
 
@@ -43,18 +49,21 @@ def test_a_job_killed_at_a_random_moment_loses_nothing(tmp_path, monkeypatch, jo
             print(json.dumps(request), file=killer.stdin, flush=True)
             return killer.stdout.readline().strip()
 
-        assert ask(cases[-1][0].arguments()[0], str(tmp_path / "warm"), {}) == "ready"
+        assert (
+            ask("convert", [cases[-1][0].call()[1][0], str(tmp_path / "warm")], {"max_bad_rows": 9})
+            == "ready"
+        )
         chance, seen = random.Random(7), []
         for attempt in range(2 * kills):  # a job may end before the signal comes
             scene, operations, files, new_ids = cases[attempt % len(cases)]
             scene.reset()
-            source, options = scene.arguments()
+            function, arguments, options = scene.call()
             moment = chance.randrange(operations), chance.uniform(0, 0.001)
-            code = int(ask(source, scene.output, options | {"workers": 2}, *moment))
+            code = int(ask(function, arguments, options | {"workers": 2}, *moment))
             assert code in (0, -signal.SIGKILL)
             found = scene.ids()
             assert found in (scene.old_ids, new_ids), (scene.folder, moment)
-            scene.convert()
+            scene.run_job()
             assert scene.files() == files, (scene.folder, moment)
             if code:
                 seen.append(found == new_ids)

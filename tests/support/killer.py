@@ -1,7 +1,7 @@
 """Runs real jobs in forked children, and sends each a SIGKILL. Beam is imported only once.
 
-Reads lines of [source, output, options, number, delay], and answers each with the exit code. The
-signal is sent `delay` seconds after the child has begun its `number`th storage operation.
+Reads lines of [function, arguments, options, number, delay], and answers each with the exit code.
+The signal is sent `delay` seconds after the child has begun its `number`th storage operation.
 """
 
 import json
@@ -18,14 +18,14 @@ from support.operations import Script, intercepted, write_directly_from
 from support.scene_routes import cut_small
 
 
-def child(source, output, options, number, pipe):
+def child(function, arguments, options, number, pipe):
     def tell(script, operation, perform):
         os.write(pipe, b"!")
         return perform()
 
     try:
         with intercepted(Script(number, tell)):
-            tfshard.convert(source, output, **options)
+            getattr(tfshard, function)(*arguments, **options)
     except BaseException:
         traceback.print_exc()
         os._exit(1)
@@ -35,8 +35,8 @@ def child(source, output, options, number, pipe):
 def main():
     cut_small(patch := pytest.MonkeyPatch())
     write_directly_from(2 << 20, patch)
-    source, output, options = json.loads(sys.stdin.readline())
-    tfshard.convert(source, output, **options)  # loads whatever a job imports late
+    function, arguments, options = json.loads(sys.stdin.readline())
+    getattr(tfshard, function)(*arguments, **options)  # loads whatever a job imports late
     print("ready", flush=True)
     for line in sys.stdin:
         *job, delay = json.loads(line)

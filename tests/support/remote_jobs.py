@@ -117,6 +117,28 @@ def check_all_jobs(network, folder, beam):
     assert len(tfshard.compact(folder / "here", shard_size="1MB").shards) == 2
     assert contents(folder / "there", ROWS - 900) == contents(folder / "here", ROWS - 900)
 
+    _check_sync(remotely, folder)
+
+
+def _check_sync(remotely, folder):
+    """The sync drops a file, replaces one that has changed and one for --where, and adds one."""
+    tables = write_tables(folder / "days", 6)
+    options = {"sync": True, "split": OPTIONS["split"], "shard_size": "64KB"}
+    late = (tables / "part-5.csv").rename(folder / "late.csv")
+    for name in ("sync-there", "sync-here"):
+        tfshard.convert(tables, folder / name, **options)
+        tfshard.delete(folder / name, "id IN (2500, 5500)")
+    (tables / "part-0.csv").unlink()
+    with open(tables / "part-2.csv", "a") as corrected:
+        corrected.write("9000,1.5,one more\n")
+    late.rename(tables / late.name)
+    flags = *FLAGS[2:], "--sync", "--where=id >= 1100"
+    changes = remotely("convert", tables, "-o", folder / "sync-there", *flags)["changes"]
+    assert [changes[f"files_{kind}"] for kind in ("added", "replaced", "dropped")] == [1, 2, 1]
+    tfshard.convert(tables, folder / "sync-here", where="id >= 1100", **options)
+    assert files_in(folder / "sync-there") == files_in(folder / "sync-here")
+    contents(folder / "sync-there", ROWS - 1100 + 1 - 2)
+
 
 def bare_python(folder):
     """A Python that has our libraries, as Beam's image has most, and cannot import tfshard."""

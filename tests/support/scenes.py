@@ -37,12 +37,11 @@ def staged_in_every_mode():
     ]
 
 
-class Scene:
-    """The output holds OLD unless `mode` is "create", and the job brings NEW by this `route`."""
+class Output:
+    """A job's output. A sweep needs a subclass with `run_job`, `outcome`, `ids_in`, `old_ids`."""
 
-    def __init__(self, folder, place, mode, route="staged", **options):
-        self.folder, self.mode, self.remote = folder, mode, place != "disk"
-        self.route = ROUTES[route]
+    def __init__(self, folder, place):
+        self.folder, self.remote = folder, place != "disk"
         self.output, self.storage_options = str(folder / "out"), None
         if self.remote:
             from support.stores import direct_bucket
@@ -50,39 +49,7 @@ class Scene:
             bucket = direct_bucket(place)
             self.output, self.storage_options = f"{bucket.url}/out", bucket.options
         self.store = Store(self.storage_options)
-        self.options = self.route.options | {"storage_options": self.storage_options} | options
-        self._contents, self._sources = {}, {}
-        self.old_ids = None
-        if mode != "create":
-            self._convert_by_route(OLD, "create")
-            self.old_ids = list(OLD)
-        self.before = self.files()
-
-    def arguments(self, ids=NEW, mode=None):
-        if ids not in self._sources:
-            self._sources[ids] = self.route.source(self.folder / str(ids.start), ids)
-        mode = mode or self.mode
-        return self._sources[ids], self.options | ({} if mode == "create" else {mode: True})
-
-    def convert(self, ids=NEW, mode=None, **more):
-        source, options = self.arguments(ids, mode)
-        job = steps.convert if isinstance(source, str) else steps.write
-        return job(source, self.output, **options, **more)
-
-    def _convert_by_route(self, ids, mode):
-        results = []
-        self.convert(ids, mode, run=lambda step: results.append(step()) or results[-1])
-        self.route.check(results, several_tasks=ids == NEW)
-
-    def outcome(self, ids=NEW, mode=None):
-        """The files and the ids that an undisturbed job leaves."""
-        self.reset()
-        self._convert_by_route(ids, mode)
-        files, found = self.files(), self.ids()
-        assert sorted(found) == [*(OLD if (mode or self.mode) == "append" else ()), *ids]
-        assert not any(name.startswith("_staging") for name in files)
-        self.reset()
-        return files, found
+        self.before, self._contents = {}, {}  # `before` is what `reset` puts back
 
     def files(self):
         """Every file's content by its name, and None for each empty folder."""
@@ -122,4 +89,54 @@ class Scene:
         assert not verify(self.output, self.storage_options).problems
         splits = sorted({shard.split for shard in dataset.manifest.shards})
         each = (tfshard.open(self.output, s, storage_options=self.storage_options) for s in splits)
-        return [id for dataset in each for id in self.route.ids(dataset.to_arrow())]
+        return [id for dataset in each for id in self.ids_in(dataset.to_arrow())]
+
+
+class Scene(Output):
+    """The output holds OLD unless `mode` is "create", and the job brings NEW by this `route`."""
+
+    def __init__(self, folder, place, mode, route="staged", **options):
+        super().__init__(folder, place)
+        self.mode, self.route, self._sources = mode, ROUTES[route], {}
+        self.options = self.route.options | {"storage_options": self.storage_options} | options
+        self.old_ids = None
+        if mode != "create":
+            self._convert_by_route(OLD, "create")
+            self.old_ids = list(OLD)
+        self.before = self.files()
+
+    def arguments(self, ids=NEW, mode=None):
+        if ids not in self._sources:
+            self._sources[ids] = self.route.source(self.folder / str(ids.start), ids)
+        mode = mode or self.mode
+        return self._sources[ids], self.options | ({} if mode == "create" else {mode: True})
+
+    def convert(self, ids=NEW, mode=None, **more):
+        source, options = self.arguments(ids, mode)
+        job = steps.convert if isinstance(source, str) else steps.write
+        return job(source, self.output, **options, **more)
+
+    run_job = convert
+
+    def call(self):
+        """Returns the name of the job's function in `tfshard`, its arguments and its options."""
+        source, options = self.arguments()
+        return "convert", [source, self.output], options
+
+    def _convert_by_route(self, ids, mode):
+        results = []
+        self.convert(ids, mode, run=lambda step: results.append(step()) or results[-1])
+        self.route.check(results, several_tasks=ids == NEW)
+
+    def outcome(self, ids=NEW, mode=None):
+        """The files and the ids that an undisturbed job leaves."""
+        self.reset()
+        self._convert_by_route(ids, mode)
+        files, found = self.files(), self.ids()
+        assert sorted(found) == [*(OLD if (mode or self.mode) == "append" else ()), *ids]
+        assert not any(name.startswith("_staging") for name in files)
+        self.reset()
+        return files, found
+
+    def ids_in(self, table):
+        return self.route.ids(table)
