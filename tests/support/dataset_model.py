@@ -60,10 +60,8 @@ class Model:
     seen: frozenset[Version] = frozenset()
     deleted: frozenset[tuple[str, object]] = frozenset()  # a feature's name and value
 
-    def overwritten(self, files):
-        return Model(self.split_options).appended(files)
-
-    def synced(self, files, where):
+    def made_from(self, files, where=None):
+        """The result of a sync or an overwrite."""
         return Model(self.split_options, deleted=self.deleted).appended(files, where)
 
     def appended(self, files, where=None):

@@ -180,8 +180,11 @@ class World:
 
     def overwrite(self):
         inputs, files = self.some_inputs()
-        job = self.conversion(inputs, overwrite=True)
-        self.run(job, self.model.overwritten(files), keeps_splits=False)
+        forgets = self.random.random() < 0.5
+        job = self.conversion(inputs, overwrite=True, forget_deletes=forgets)
+        model = replace(self.model, deleted=frozenset()) if forgets else self.model
+        self.happened["forget deletes"] += model != self.model
+        self.run(job, model.made_from(files), keeps_splits=False)
 
     def append(self):
         inputs, files = self.some_inputs()
@@ -197,7 +200,7 @@ class World:
         moved = [None, f"id >= {start}", f"id BETWEEN {start} AND {start + 35}", "score > -50"]
         self.where = self.random.choice([self.where, self.random.choice(moved)])
         job = self.conversion(inputs, sync=True, where=self.where)
-        after, before = self.model.synced(files, self.where), self.manifest
+        after, before = self.model.made_from(files, self.where), self.manifest
         if 2 * len(after.rows) < len(self.rows):
             if self.random.random() < 0.5:
                 self.refuse(job, tfshard.DataError, "--allow-shrink")
@@ -338,7 +341,7 @@ ACTIONS = [
 MUST_HAPPEN = {
     *(action.__name__ for action in ACTIONS),
     *(f"killed {action.__name__}" for action in KILLED),
-    *("add", "correct", "remove", "rename", "convert", "rewrite"),
+    *("add", "correct", "remove", "rename", "convert", "rewrite", "forget deletes"),
     *("killed before the commit", "killed after the commit", "rerun", "rerun on other inputs"),
     *("sync kept a shard", "sync left out a deleted row"),
     *("refused: --allow-shrink", "refused: min_records", "refused: has changed"),
