@@ -10,7 +10,7 @@ from typing import Any, TypeVar, Unpack
 
 from tfshard.errors import UsageError
 from tfshard.format.manifest import Manifest
-from tfshard.options import StrPath
+from tfshard.option_values import StrPath
 from tfshard.pipelines import launch, revising
 from tfshard.pipelines.dry_run import Preview
 from tfshard.pipelines.dry_run import preview as preview_job

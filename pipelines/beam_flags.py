@@ -11,7 +11,8 @@ from typing import Any, NoReturn
 from apache_beam.options.pipeline_options import PipelineOptions
 
 from tfshard.errors import UsageError, printable, quoted
-from tfshard.options import Options, parse_switch
+from tfshard.option_values import parse_switch
+from tfshard.options import Options
 
 
 def _beam_parser() -> argparse.ArgumentParser:

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from tfshard.errors import UsageError
-from tfshard.options import Options, Topic, integer_parser, option, parse_paths, parse_text, switch
+from tfshard.option_values import integer_parser, parse_paths, parse_text
+from tfshard.options import Options, Topic, option, switch
 from tfshard.pipelines.runner import beam_flags_of, runner_name
 
 

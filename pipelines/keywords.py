@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import date
 from typing import Any, Literal, TypedDict
 
-from tfshard.options import StrPath
+from tfshard.option_values import StrPath
 
 
 class IndexKeywords(TypedDict, total=False):

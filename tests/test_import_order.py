@@ -7,7 +7,8 @@ from tfshard.registry import INTERNAL_SOURCES, SHARD_FORMATS, SOURCES
 ROOT = Path(__file__).parent.parent
 LAYERS = [
     ["_version", "amounts", "errors", "registry", "streams"],
-    ["options", "extras", "text_table"],
+    ["option_values", "extras", "text_table"],
+    ["options"],
     ["schemas", "storage"],
     ["codec"],
     ["format"],

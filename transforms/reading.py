@@ -19,7 +19,8 @@ from tfshard.job.spool import SPLIT_METADATA
 from tfshard.job.start import InputList
 from tfshard.job.survey import Segment
 from tfshard.job.table_reader import read_segment
-from tfshard.options import DEFAULT_SPLIT, Options, StrPath, parse_paths
+from tfshard.option_values import StrPath, parse_paths
+from tfshard.options import DEFAULT_SPLIT, Options
 from tfshard.registry import TFRECORD
 from tfshard.sources.input_file import InputFile
 from tfshard.sources.read_options import TEXT_OPTIONS

@@ -24,7 +24,8 @@ from tfshard.job.spool import (
     rough_size,
     spooled_inputs,
 )
-from tfshard.options import Options, StrPath
+from tfshard.option_values import StrPath
+from tfshard.options import Options
 from tfshard.sources.input_file import InputFile
 from tfshard.transforms.listing import ListInputs
 from tfshard.transforms.records import encoded_as

@@ -11,14 +11,15 @@ from apache_beam.metrics import Metrics
 from apache_beam.pvalue import AsList, AsSingleton, TaggedOutput
 
 from tfshard.errors import DataError
-from tfshard.format.commits import commit_of_list, read_current
-from tfshard.format.manifest import Inputs, Shard
+from tfshard.format.commits import read_current
+from tfshard.format.manifest import Inputs, Manifest, Shard
 from tfshard.job.context import JobContext
 from tfshard.job.gate import GateFailure, check_gate
 from tfshard.job.history.input_lists import check_inputs_unchanged
 from tfshard.job.new_records import NewRecords
 from tfshard.job.pending_commit import PendingCommit, PlanResults, manifest_after
 from tfshard.job.routes import Foresight
+from tfshard.job.start import JobStart
 from tfshard.job.steps import writing_step
 from tfshard.job.survey import Segment
 from tfshard.job.write_plan import Forecast, WritePlan, forecast_segment, plan_writing
@@ -289,19 +290,13 @@ def plan_shards_step(
     if context.expectations and (failure := check_gate(context.expectations, new)):
         yield TaggedOutput("pending", failure)
         return
-    staged_records = sum(part.records for part in parts)
-    sync = job.started.sync
-    if sync and not options.allow_shrink:
-        sync.refuse_shrinking(new.count, attempt.output)
-    untouched, revised = sync.revise(previous, attempt, format) if sync and previous else ([], [])
+    untouched, revised = _sync_shards(job.started, previous, new, context)
     plans = [*revised, *plan_staged_shards(parts, _runs(job), attempt.commit, format, options)]
-    rewritten = sync.records_kept - sum(shard.records for shard in untouched) if sync else 0
-    context.monitor.expect("write", staged_records + rewritten)
+    context.monitor.expect("write", sum(part.records for part in parts))
     early = shard_files([shard.path for shard in direct], format)
     planned = shard_files([plan.name for plan in plans if isinstance(plan, ShardPlan)], format)
-    kept = job.started.history.files if sync and job.started.history else ()
-    files = [path for path in kept if commit_of_list(path) == attempt.commit]
-    files += [*job.started.inputs.lists, *totals.bad_rows.files, *early, *planned]
+    kept = job.started.history.files_of(attempt.commit) if job.started.history else ()
+    files = [*kept, *job.started.inputs.lists, *totals.bad_rows.files, *early, *planned]
     attempt = context.state.attempt = attempt.adding(files)
     attempt.confirm_early_shards(early)
     spans = [packed for result in results for packed in result.packed_spans]
@@ -310,6 +305,19 @@ def plan_shards_step(
     yield TaggedOutput("pending", pending)
     yield TaggedOutput("writer", _ShardWriter(attempt, format))
     yield from ((plan.name, plan) for plan in plans)
+
+
+def _sync_shards(
+    started: JobStart, previous: Manifest | None, new: NewRecords, context: JobContext
+) -> tuple[list[Shard], list[ShardPlan]]:
+    """Returns the shards that a sync leaves untouched, and plans for those that lose records."""
+    if (sync := started.sync) is None or previous is None:
+        return [], []
+    if not context.options.allow_shrink:
+        sync.refuse_shrinking(new.count, new.attempt.output)
+    untouched, plans = sync.revise(previous, new.attempt, new.format)
+    context.monitor.expect("write", sync.records_kept - sum(shard.records for shard in untouched))
+    return untouched, plans
 
 
 @writing_step

@@ -9,7 +9,7 @@ from tfshard.amounts import counted, size_text
 from tfshard.cli.flags import given_flags, job_flags
 from tfshard.cli.output import say, show, show_json, show_verbatim, stdout_is_summary, warn
 from tfshard.errors import DataError, UsageError
-from tfshard.options import parse_column_names
+from tfshard.option_values import parse_column_names
 from tfshard.pipelines.progress import show_scan_progress
 
 _path_argument = click.argument("path")

@@ -42,7 +42,7 @@ def commits_of(manifest: Manifest) -> list[str]:
 
 
 def commit_of_list(path: str) -> str:
-    """Returns the commit that wrote a list of inputs."""
+    """Returns the commit that wrote a list of inputs or of bad rows."""
     return storage.basename("/" + path).partition(".")[0]
 
 

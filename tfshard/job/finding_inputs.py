@@ -8,7 +8,7 @@ from tfshard.errors import UsageError
 from tfshard.format.commits import read_current
 from tfshard.job.context import JobContext
 from tfshard.job.history.replacing import OverwriteCheck
-from tfshard.options import version_or_time
+from tfshard.option_values import version_or_time
 from tfshard.registry import FETCHED
 from tfshard.sources.input_file import InputFile
 from tfshard.sources.listing.inputs import list_inputs

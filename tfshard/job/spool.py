@@ -17,7 +17,8 @@ from tfshard.format.commits import commit_after, digest_of, read_current
 from tfshard.job.context import JobContext
 from tfshard.job.finding_inputs import reporting_progress
 from tfshard.job.history.input_lists import SPOOLED_SCHEME
-from tfshard.options import SPLIT_NAME, Options, Topic
+from tfshard.option_values import SPLIT_NAME
+from tfshard.options import Options, Topic
 from tfshard.registry import TFRECORD
 from tfshard.sources.input_file import InputFile
 from tfshard.sources.memory.objects import to_batches

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from tfshard.format.commits import digest_of
+from tfshard.format.commits import commit_of_list, digest_of
 from tfshard.format.manifest import BadRows, Inputs, Manifest, Origin
 from tfshard.format.origins import origins_of
 
@@ -21,9 +21,10 @@ class History:
     options: dict[str, Any] = field(default_factory=dict)
     origins: tuple[Origin, ...] = ()  # one for each of the lists, or none
 
-    @property
-    def files(self) -> tuple[str, ...]:
-        return *self.inputs.lists, *self.bad_rows.files
+    def files_of(self, commit: str) -> list[str]:
+        """Returns the lists of inputs and of bad rows that a commit writes, as a sync may."""
+        paths = *self.inputs.lists, *self.bad_rows.files
+        return [path for path in paths if commit_of_list(path) == commit]
 
     @staticmethod
     def of(manifest: Manifest) -> "History":

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tfshard.codec import hash_bytes
 from tfshard.errors import DataError, RowFault, RowsError, UsageError, quoted
-from tfshard.options import SPLIT_NAME, SPLIT_RULE
+from tfshard.option_values import SPLIT_NAME, SPLIT_RULE
 from tfshard.schemas.type_names import type_name
 from tfshard.writer.keys import Keys, mix
 

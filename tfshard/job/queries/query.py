@@ -11,7 +11,8 @@ import pyarrow as pa
 from tfshard import storage
 from tfshard.errors import NotFoundError, UsageError
 from tfshard.job.context import JobContext
-from tfshard.options import Options, flag_name, version_or_time
+from tfshard.option_values import version_or_time
+from tfshard.options import Options, flag_name
 from tfshard.registry import FETCHED, SQLITE
 from tfshard.schemas.schema import require_columns
 from tfshard.sources.queries.addresses import (
