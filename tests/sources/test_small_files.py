@@ -128,10 +128,11 @@ def test_the_list_of_inputs_has_each_links_target(tmp_path, clips, root, others)
     inputs = [*listed(tmp_path / root), *others]
     InputList(inputs).write(store, url := str(tmp_path / "list.gz"))
     pairs = ([each.identity, real_identity(each, storage.real_url)] for each in inputs)
-    expected = [identity for pair in pairs for identity in dict.fromkeys(pair)]
+    lines = [line for pair in pairs for line in enumerate(dict.fromkeys(pair))]
+    expected = [identity for _, identity in lines]
     assert len(expected) > len(inputs)
     text = gzip.decompress(store.read_bytes(url)).decode()
-    assert text == "".join(json.dumps(identity) + "\n" for identity in expected)
+    assert text == "".join(" " * is_target + json.dumps(each) + "\n" for is_target, each in lines)
     assert list(read_identities(store, url)) == expected
 
 
