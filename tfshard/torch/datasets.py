@@ -9,7 +9,7 @@ from typing import Any, Literal, Self, SupportsIndex
 import torch
 from torch.utils import data
 
-from tfshard import options
+from tfshard import option_values
 from tfshard.errors import UsageError, quoted
 from tfshard.reader.dataset import Dataset, reader_of
 from tfshard.reader.epochs import REMAINDERS, EpochPlan, EpochWindow
@@ -96,10 +96,10 @@ class StreamingDataset(data.IterableDataset):
         rank: int | None = None,
         world_size: int | None = None,
     ) -> None:
-        self._batch_size = _parsed("batch_size", options.integer_parser(1), batch_size)
-        self._seed = _parsed("seed", options.integer_parser(0), seed) if shuffle else None
-        self._remainder = _parsed("remainder", options.choice_parser(*REMAINDERS), remainder)
-        self._buffer_bytes = _parsed("buffer_size", options.parse_size, buffer_size)
+        self._batch_size = _parsed("batch_size", option_values.integer_parser(1), batch_size)
+        self._seed = _parsed("seed", option_values.integer_parser(0), seed) if shuffle else None
+        self._remainder = _parsed("remainder", option_values.choice_parser(*REMAINDERS), remainder)
+        self._buffer_bytes = _parsed("buffer_size", option_values.parse_size, buffer_size)
         if self._buffer_bytes < _LEAST_BUFFER_BYTES:
             raise UsageError(
                 f'buffer_size counts bytes, not records: expected "64kB" or more, such as "256MB", '
@@ -114,7 +114,7 @@ class StreamingDataset(data.IterableDataset):
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the order of the next iteration. Give all ranks the same number."""
-        self._epoch.fill_(_parsed("epoch", options.integer_parser(0), epoch))
+        self._epoch.fill_(_parsed("epoch", option_values.integer_parser(0), epoch))
 
     def __len__(self) -> int:
         """How many batches this rank gets, with any number of workers."""
@@ -213,7 +213,7 @@ def _batches(
             yield from source.split(records, size)
 
 
-def _parsed(name: str, parse: options.Parser, value: Any) -> Any:
+def _parsed(name: str, parse: option_values.Parser, value: Any) -> Any:
     try:
         return parse(value)
     except ValueError as error:
@@ -226,8 +226,8 @@ def _given_rank(rank: int | None, world_size: int | None) -> tuple[int, int] | N
         return None
     if rank is None or world_size is None:
         raise UsageError("rank and world_size go together: pass both, or neither.")
-    rank = _parsed("rank", options.integer_parser(0), rank)
-    return rank, _parsed("world_size", options.integer_parser(rank + 1), world_size)
+    rank = _parsed("rank", option_values.integer_parser(0), rank)
+    return rank, _parsed("world_size", option_values.integer_parser(rank + 1), world_size)
 
 
 def _distributed_rank() -> tuple[int, int] | None:
