@@ -170,11 +170,12 @@ def _convert(
     def build(pipeline: Any) -> None:
         from tfshard.transforms.job_inputs import CreatePaths, DiscardSpool
         from tfshard.transforms.listing import ListInputs
-        from tfshard.transforms.sync_start import StartSync
         from tfshard.transforms.writing import Convert
 
         start: Any = ListInputs(find, output, context)
         if job.sync:
+            from tfshard.transforms.sync_start import StartSync
+
             start = StartSync(output, context, are_few=find is find_few_inputs)
         done = pipeline | CreatePaths(seed) | Convert(start, output, context)
         if spool:

@@ -11,8 +11,8 @@ from tfshard.transforms.for_each import for_each
 from tfshard.transforms.merging import merged_by_key
 from tfshard.writer.commit import Attempt
 from tfshard.writer.formats.shard_format import ShardFormat
-from tfshard.writer.shard_statistics import MeasureTask, merge_sums, run_measuring
-from tfshard.writer.summary import SumsBySplit
+from tfshard.writer.shard_statistics import MeasureTask, run_measuring
+from tfshard.writer.summary import SumsBySplit, merge_sums
 
 
 @dataclass(frozen=True)

@@ -29,8 +29,7 @@ from tfshard.transforms.plain_steps import flat_map_step
 from tfshard.transforms.writing import COUNTERS, write_step
 from tfshard.writer.commit import Attempt, clean_up
 from tfshard.writer.shard_plan import shard_files
-from tfshard.writer.shard_statistics import merge_sums
-from tfshard.writer.summary import SumsBySplit
+from tfshard.writer.summary import SumsBySplit, merge_sums
 
 
 @dataclass(frozen=True)

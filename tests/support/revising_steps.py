@@ -8,7 +8,7 @@ from tfshard.pipelines import launch
 from tfshard.pipelines.job import Job
 from tfshard.pipelines.revising import compaction_of, dataset_of, deletion_of
 from tfshard.transforms import measuring, revising, writing
-from tfshard.writer.shard_statistics import merge_sums
+from tfshard.writer.summary import merge_sums
 
 
 def delete(path, where, run=once, **options):

@@ -30,8 +30,7 @@ from tfshard.transforms import (
     writing,
 )
 from tfshard.writer import shuffle
-from tfshard.writer.shard_statistics import merge_sums
-from tfshard.writer.summary import merge_summaries
+from tfshard.writer.summary import merge_summaries, merge_sums
 
 
 @dataclass(frozen=True)

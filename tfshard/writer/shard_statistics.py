@@ -20,7 +20,7 @@ from tfshard.schemas.statistics_sum import StatisticsSum
 from tfshard.storage.urls import display_url
 from tfshard.writer.commit import Attempt
 from tfshard.writer.formats.shard_format import ShardFormat
-from tfshard.writer.summary import StatisticsBySplit, SumsBySplit
+from tfshard.writer.summary import StatisticsBySplit, SumsBySplit, merge_sums
 
 _SAVED_PER_TASK = 64
 
@@ -83,15 +83,6 @@ def run_measuring(task: MeasureTask, attempt: Attempt, format: ShardFormat) -> S
         whole = {name: figures.get(name, absent) for name in format.schema.names}
         sums.append({shard.split: StatisticsSum.of(whole)})
     return merge_sums(sums)
-
-
-def merge_sums(parts: Iterable[SumsBySplit]) -> SumsBySplit:
-    """Adds up statistics by split. Their order makes no difference."""
-    merged: SumsBySplit = {}
-    for part in parts:
-        for split, own in part.items():
-            merged[split] = merged[split] + own if split in merged else own
-    return merged
 
 
 def total_statistics(sums: SumsBySplit) -> StatisticsBySplit:

@@ -78,15 +78,20 @@ class MergedSummary:
         )
 
 
+def merge_sums(parts: Iterable[SumsBySplit]) -> SumsBySplit:
+    """Adds up statistics by split. Their order makes no difference."""
+    merged: SumsBySplit = {}
+    for part in parts:
+        for split, own in part.items():
+            merged[split] = merged[split] + own if split in merged else own
+    return merged
+
+
 def merge_summaries(summaries: Sequence[MergedSummary]) -> MergedSummary:
     """Merges summaries. Their order makes no difference."""
-    statistics: SumsBySplit = {}
-    for summary in summaries:
-        for split, own in summary.statistics.items():
-            statistics[split] = statistics[split] + own if split in statistics else own
     return MergedSummary(
         sum(each.rows for each in summaries),
-        statistics,
+        merge_sums(each.statistics for each in summaries),
         _firsts(each.splits for each in summaries),
         _firsts(each.changed_ids for each in summaries),
         sum(each.bad_rows for each in summaries),

@@ -4,6 +4,7 @@ from typing import Any
 
 from tfshard.errors import UsageError
 from tfshard.format.manifest import Manifest, Recipe
+from tfshard.format.origins import DIGESTED_OPTIONS
 from tfshard.format.ownership import is_adopted
 from tfshard.options import Options, flag_name
 from tfshard.storage.urls import display_url
@@ -44,7 +45,7 @@ def _refuse_adopted(manifest: Manifest, output: str, verb: str) -> None:
 def changed_code_warnings(manifest: Manifest, options: Options, recipe: Recipe) -> list[str]:
     """Warns an append of a transform or schema file that has kept its name, but not its content."""
     warnings = []
-    for name, what in (("transform", "transform"), ("schema", "schema file")):
+    for name, what in DIGESTED_OPTIONS.items():
         before = manifest.origins and getattr(manifest.origins[-1].recipe, name)
         has_kept_name = manifest.options.get(name) == getattr(options, name)
         if before and has_kept_name and before != getattr(recipe, name):

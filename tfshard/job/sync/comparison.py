@@ -8,7 +8,6 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import compress
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tfshard import storage
 from tfshard.format.manifest import Manifest, Origin
@@ -20,9 +19,8 @@ from tfshard.job.start import InputList
 from tfshard.job.sync.held_inputs import NO_PARTNER, FileHashes, HeldInputs, as_listed, pair_up
 from tfshard.sources.input_file import InputFile
 from tfshard.sources.lake.identities import prefix_of
+from tfshard.sources.where.evaluation import Mask
 from tfshard.storage import Store
-
-Mask = NDArray[np.bool_]
 
 
 class Comparison:

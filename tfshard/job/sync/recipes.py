@@ -7,7 +7,7 @@ import msgspec
 
 from tfshard.format.commits import digest_of
 from tfshard.format.manifest import Manifest, Origin
-from tfshard.format.origins import NOT_IN_RECIPE, origins_of
+from tfshard.format.origins import DIGESTED_OPTIONS, NOT_IN_RECIPE, origins_of
 from tfshard.job.context import JobContext
 from tfshard.job.history.append_options import describe_option
 from tfshard.job.start import InputList
@@ -32,7 +32,7 @@ def reason_to_redo_all(
         return "the dataset cannot tell which file a record came from, as after a rewrite in place"
     before, now = manifest.options, context.options.recorded()
     recipes, ours = [each.recipe for each in origins], context.recipe
-    for name, what in (("transform", "transform"), ("schema", "schema file")):
+    for name, what in DIGESTED_OPTIONS.items():
         digests = {getattr(recipe, name) for recipe in recipes} - {getattr(ours, name)}
         if digests == {""} and name in now:
             return f"the dataset does not tell whether its {what} has changed"
