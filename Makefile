@@ -36,7 +36,7 @@ test-full: $(VENV)/.has-test-all install
 
 # The smoke test on the oldest Python and the lowest versions that pyproject.toml allows.
 # The dataflow extra is left out: it only adds to Beam, and would raise protobuf above its floor.
-test-floors: EXTRAS := avro,bigquery,delta,iceberg,postgresql,ray,s3,sqlite,tensorflow,torch
+test-floors: EXTRAS := audio,avro,bigquery,delta,iceberg,image,postgresql,ray,s3,sqlite,tensorflow,torch
 # The google-api-core that goes with this protobuf announces the end of Python 3.11 on stderr.
 test-floors: export PYTHONWARNINGS := ignore:You are using a Python version:FutureWarning
 test-floors: $(BIN)/uv
@@ -46,7 +46,7 @@ test-floors: $(BIN)/uv
 	$(call smoke_test,floors,--constraint $(VENV)/floors/floors.txt)
 
 # The smoke test on the newest Python that Beam supports, with the newest version of everything.
-test-newest-python: EXTRAS := avro,bigquery,dataflow,delta,iceberg,postgresql,ray,s3,sqlite,tensorflow,torch
+test-newest-python: EXTRAS := audio,avro,bigquery,dataflow,delta,iceberg,image,postgresql,ray,s3,sqlite,tensorflow,torch
 test-newest-python: $(BIN)/uv
 	.ci/make-venv $(BIN)/uv $(NEWEST_PYTHON) $(VENV)/newest-python
 	$(call smoke_test,newest-python)

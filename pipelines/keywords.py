@@ -38,6 +38,8 @@ class ConvertKeywords(IndexKeywords, total=False):
     """Read only these columns, in this order."""
     tensor: StrPath | Sequence[StrPath] | None
     """Store this column as a serialized tensor."""
+    labels: StrPath | Sequence[StrPath] | None
+    """Store this text column as integers, and its names in the schema."""
     lossless: bool | None
     """Keep float64 exact, as serialized tensors."""
     record: Literal["example", "sequence", "raw"] | None
@@ -96,6 +98,8 @@ class ConvertKeywords(IndexKeywords, total=False):
     """Keep all rows with equal values of these columns in one split."""
     split_column: StrPath | None
     """Take each row's split from a column."""
+    split_from_path: bool | None
+    """Take each file's split from the names of its folders, or its own."""
     forget_deletes: bool | None
     """Let an overwrite bring back deleted records."""
     append: bool | None

@@ -6,7 +6,9 @@ import msgspec
 import pyarrow as pa
 
 from tfshard.errors import DataError, quoted
+from tfshard.schemas.labels import with_declared_labels
 from tfshard.schemas.layout import element_type
+from tfshard.schemas.media import with_declared_media
 from tfshard.schemas.schema import Feature, Schema
 from tfshard.schemas.schema_file import Entry, SchemaFile, TensorEntry
 from tfshard.schemas.tensors import Tensor
@@ -44,7 +46,7 @@ def apply_entries(
             feature = _as_tensor(feature, seen, entry, place)
         if entry.required and (seen is None or seen.required) and _is_written(feature, by_key):
             feature = replace(feature, required=True)
-        features[entry.name] = feature
+        features[entry.name] = with_declared_media(with_declared_labels(feature, entry), entry)
         if ignored := _ignored_settings(entry, feature):
             absent = ", and some lack it" * (entry.required and not feature.required)
             warnings.append(

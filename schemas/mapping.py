@@ -10,7 +10,9 @@ from tfshard.errors import DataError, UsageError, quoted
 from tfshard.options import Options
 from tfshard.schemas import casting
 from tfshard.schemas.extensions import extension_names, refuse_pandas_types, with_extension_names
+from tfshard.schemas.labels import with_declared_labels, with_later_labels
 from tfshard.schemas.layout import check_schema, is_bytes
+from tfshard.schemas.media import with_declared_media
 from tfshard.schemas.schema import (
     RECORD_METADATA,
     Feature,
@@ -109,6 +111,7 @@ def map_columns(
         if not declared and entry.name not in earlier:
             refuse_pandas_types(extension_names(field), f"column {quoted(field.name)}")
         feature = _feature(field, entry, is_tensor, exact, as_steps)
+        feature = with_declared_media(with_declared_labels(feature, entry), entry)
         feature = replace(feature, required=entry.required if declared else feature.required)
         features[entry.name] = feature if kind == "sequence" else replace(feature, sequence=False)
         columns[entry.name] = entry.column
@@ -307,6 +310,8 @@ def extend(previous: Schema, added: Schema) -> dict[str, Feature]:
                 f"inputs have {type_name(new.type)}. Cast it with --schema, or convert all "
                 "inputs again with --overwrite."
             )
+        else:
+            features[new.name] = with_later_labels(old, new)
     return features
 
 

@@ -1,8 +1,8 @@
 """Schema and Feature, with their forms as plain data, as Arrow metadata and as text."""
 
 import json
-from collections.abc import Container, Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Container, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from typing import Any, Literal, Self
 
@@ -14,6 +14,8 @@ from tfshard.schemas.tensors import Tensor
 from tfshard.schemas.type_names import parse_type, type_name
 
 RecordKind = Literal["example", "sequence", "raw"]
+MediaKind = Literal["image", "audio"]
+Labels = tuple[str, ...]  # the names of classes, by their numbers
 
 # Arrow and Parquet metadata, on a field and on a schema, that carries what a type cannot say.
 FEATURE_METADATA = b"tfshard.feature"
@@ -33,6 +35,12 @@ class Feature:
     sequence: bool = False  # a feature list of a SequenceExample, one step per list item
     key: str | None = None  # its name in the record, where that is not `name`
     required: bool = False  # never null
+    labels: Labels | None = None  # what its integers stand for, in lists too
+    media: MediaKind | None = (
+        None  # its bytes, or those of a struct's field `bytes`, are such files
+    )
+    # The labels of integers inside its structs, by the fields' names with "/" between them.
+    field_labels: Mapping[str, Labels] = field(default_factory=dict, hash=False)
 
     @property
     def record_key(self) -> str:
@@ -46,7 +54,14 @@ class Feature:
             plain["tensor"] = {"dtype": self.tensor.dtype, "shape": shape}
         if self.key is not None:
             plain["key"] = self.key
-        return plain | {flag: True for flag in ("sequence", "required") if getattr(self, flag)}
+        plain |= {flag: True for flag in ("sequence", "required") if getattr(self, flag)}
+        if self.media:
+            plain["media"] = self.media
+        if self.labels is not None:
+            plain["labels"] = list(self.labels)
+        if self.field_labels:
+            plain["field_labels"] = {path: list(own) for path, own in self.field_labels.items()}
+        return plain
 
     @classmethod
     def from_dict(cls, plain: dict[str, Any]) -> Self:
@@ -61,6 +76,9 @@ class Feature:
             plain.get("sequence", False),
             plain.get("key"),
             plain.get("required", False),
+            tuple(plain["labels"]) if "labels" in plain else None,
+            plain.get("media"),
+            {path: tuple(own) for path, own in plain.get("field_labels", {}).items()},
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -68,7 +86,7 @@ class Feature:
         return Feature.from_dict, (self.to_dict(),)
 
     def to_arrow(self) -> pa.Field:
-        special = self.tensor or self.sequence or self.key is not None
+        special = self != Feature(self.name, self.type, required=self.required)
         metadata = {FEATURE_METADATA: json.dumps(self.to_dict())} if special else None
         return pa.field(self.name, self.type, not self.required, metadata)
 
@@ -134,11 +152,20 @@ def describe_feature(feature: Feature) -> str:
         parts = [f"{tensor.dtype} tensor of {shape}".replace("None", "?")]
     if feature.sequence:
         parts.append("one for each step" if feature.tensor else "feature list")
+    if feature.media:
+        parts.append(feature.media)
+    if feature.labels is not None:
+        parts.append(_describe_labels(feature.labels))
+    parts += [f"{path} has {_describe_labels(own)}" for path, own in feature.field_labels.items()]
     if feature.required:
         parts.append("required")
     if feature.key is not None:
         parts.append(f"stored as {quoted(feature.key)}")
     return ", ".join(parts)
+
+
+def _describe_labels(labels: Labels) -> str:
+    return f"{counted(len(labels), 'label')} ({listed(list(labels))})"
 
 
 def declared_feature(field: pa.Field) -> Feature | None:

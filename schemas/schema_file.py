@@ -12,15 +12,17 @@ import pyarrow as pa
 import yaml
 
 from tfshard.errors import DataError, UsageError, quoted
-from tfshard.schemas.schema import RecordKind, Schema
+from tfshard.schemas.schema import Labels, MediaKind, RecordKind, Schema
 from tfshard.schemas.tensors import ELEMENT_TYPES, nested_types
 from tfshard.schemas.type_names import parse_type
 
 _MAX_EXPANSION = 1_000_000  # characters that aliases may add to a file
+_RELEASED_KEYS = 8  # of an Entry: from `name` to `default`
 
 _GUIDE = """\
 # Edit this and pass it to `tfshard convert --schema`. Only the features listed are kept.
-# Each may have: type, source (the column to read), required, default, tensor, sequence.
+# Each may have: type, source (the column to read), required, default, tensor, sequence,
+# labels, media.
 """
 
 
@@ -41,6 +43,15 @@ class Entry(msgspec.Struct, frozen=True):
     key: str | None = None
     required: bool = False
     default: Any = None
+    labels: Labels | bool | None = None  # true: the sorted names that the input has
+    media: MediaKind | bool | None = None  # false: not the kind that the input declares
+    field_labels: dict[str, Labels] | None = None
+
+    def __repr__(self) -> str:
+        # The keys that version 0.1.0 lacks show only when they are set, so its jobs stay the same.
+        pairs = enumerate(msgspec.structs.asdict(self).items())
+        shown = [f"{k}={v!r}" for at, (k, v) in pairs if at < _RELEASED_KEYS or v is not None]
+        return f"Entry({', '.join(shown)})"
 
     @property
     def column(self) -> str:
@@ -182,7 +193,7 @@ def load_schema_file(data: bytes, name: str) -> SchemaFile:
             refuse_unknown_keys(
                 item.get("tensor"), TensorEntry.__struct_fields__, f"{name}, feature {number}"
             )
-            for key in ("tensor", "sequence", "required"):
+            for key in ("tensor", "sequence", "required", "labels", "media"):
                 if isinstance(item.get(key), str):
                     item[key] = yaml.SafeLoader.bool_values.get(item[key].lower(), item[key])
     try:

@@ -1,13 +1,16 @@
 import os
 from pathlib import Path
 
-# Before any client is imported: these keep gcsfs, s3fs and Ray from reaching beyond loopback.
+# Before any client is imported: these keep gcsfs, s3fs, Ray and `datasets` on loopback.
 os.environ.update(
     NO_GCE_CHECK="true",
     GCSFS_NO_TELEMETRY="1",
     GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false",
     AWS_EC2_METADATA_DISABLED="true",
     RAY_USAGE_STATS_ENABLED="0",
+    HF_HUB_OFFLINE="1",
+    HF_DATASETS_OFFLINE="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
     TF_CPP_MIN_LOG_LEVEL="3",
 )
 

@@ -120,6 +120,9 @@ class Options:
     tensor: tuple[str, ...] = _repeated(
         Topic.COLUMNS, "COLUMN", "Store this column as a serialized tensor."
     )
+    labels: tuple[str, ...] = _repeated(
+        Topic.COLUMNS, "COLUMN", "Store this text column as integers, and its names in the schema."
+    )
     lossless: bool = switch(Topic.COLUMNS, "Keep float64 exact, as serialized tensors.")
     record: str | None = _choice(
         Topic.COLUMNS, None, ("example", "sequence", "raw"), "The kind of record. Default: example."
@@ -235,6 +238,9 @@ class Options:
     )
     split_column: str | None = option(
         Topic.SPLITS, None, parse_text, "NAME", "Take each row's split from a column."
+    )
+    split_from_path: bool = switch(
+        Topic.SPLITS, "Take each file's split from the names of its folders, or its own."
     )
 
     overwrite: bool = switch(
@@ -363,6 +369,8 @@ _EXCLUSIVE = [
     ("one_pass", "num_shards"),
     ("overwrite", "append"),
     ("split", "split_column"),
+    ("split", "split_from_path"),
+    ("split_column", "split_from_path"),
     ("schema", "columns"),
     ("zip", "append"),
     ("sync", "append"),

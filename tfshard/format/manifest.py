@@ -147,7 +147,9 @@ def holds_records(manifest: Manifest) -> bool:
 
 def lowest_version(manifest: Manifest) -> int:
     """Returns the lowest `format_version` that can express a dataset."""
-    return 2 if manifest.deleted else 1  # an earlier writer would append the deleted rows again
+    # An earlier writer would append the deleted rows again, and drop the names of classes.
+    has_labels = any(f.labels is not None or f.field_labels for f in manifest.schema)
+    return 2 if manifest.deleted or has_labels else 1
 
 
 def encode_manifest(manifest: Manifest) -> bytes:
