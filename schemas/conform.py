@@ -115,6 +115,11 @@ class Conformer:
         columns, changed_ids, faults = [], [], []
         for feature, name in zip(mapping.schema, mapping.columns, strict=True):
             array = present[name] if name in present else pa.nulls(len(batch))
+            if numbering := mapping.numberings.get(feature.name):
+                array, found = numbering(array, name, self._most)
+                if found:
+                    faults += found
+                    continue
             default = mapping.defaults.get(feature.name)
             if default is not None:
                 _check_defaults(name, array.null_count, self._default_bytes[feature.name])

@@ -1,5 +1,6 @@
 """Decides which Feature each input column becomes."""
 
+import dataclasses
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -10,6 +11,8 @@ from tfshard.errors import DataError, UsageError, quoted
 from tfshard.options import Options
 from tfshard.schemas import casting
 from tfshard.schemas.extensions import extension_names, refuse_pandas_types, with_extension_names
+from tfshard.schemas.label_mapping import plan_numberings
+from tfshard.schemas.label_numbers import Numbering
 from tfshard.schemas.labels import with_declared_labels, with_later_labels
 from tfshard.schemas.layout import check_schema, is_bytes
 from tfshard.schemas.media import with_declared_media
@@ -52,6 +55,7 @@ class ColumnMapping:
     defaults: dict[str, pa.Scalar]  # by feature
     warnings: tuple[str, ...] = ()
     kept: frozenset[str] = frozenset()  # features whose type an append cannot change
+    numberings: dict[str, Numbering] = dataclasses.field(default_factory=dict)  # by feature
 
 
 def kept_names(previous: Schema | None) -> frozenset[str]:
@@ -142,7 +146,8 @@ def map_columns(
     warnings += type_warnings(pairs, kept, {entry.name for entry in entries if entry.type})
     defaults = {e.name: _default(e, features[e.name]) for e in entries if e.default is not None}
     sources = tuple(columns.get(name, name) for name in features)
-    return ColumnMapping(schema, sources, defaults, tuple(warnings), kept)
+    numberings, notes = plan_numberings(entries, fields, features)
+    return ColumnMapping(schema, sources, defaults, (*warnings, *notes), kept, numberings)
 
 
 def _no_common_column_warning(names: list[str], options: Options) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import pyarrow as pa
 
+from tfshard.schemas.labels import are_numbered_alike
 from tfshard.schemas.layout import Leaf, leaves
 from tfshard.schemas.schema import Feature, Schema
 from tfshard.schemas.tensors import Tensor, shape_covers
@@ -19,6 +20,7 @@ def is_misread(written: Schema, read: Schema) -> bool:
     readers = {feature.name: feature for feature in read}
     return counts_differently(written, read) or not all(
         _is_laid_out_alike(feature, readers[feature.name])
+        and are_numbered_alike(feature, readers[feature.name])
         for feature in written
         if feature != readers.get(feature.name, feature)
     )

@@ -1,7 +1,7 @@
 """Merges the columns of many files. Types are widened where that is safe, and else refused."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
@@ -16,6 +16,7 @@ from tfshard.schemas.extensions import (
     tensor_feature,
     with_extension_names,
 )
+from tfshard.schemas.labels import labels_by_path, merged_labels, with_labels, with_room_for_labels
 from tfshard.schemas.schema import FEATURE_METADATA, RECORD_METADATA, Feature, declared_feature
 from tfshard.schemas.tensors import Tensor, is_list, is_shaped, shaped_type
 from tfshard.schemas.type_names import MAX_DEPTH, type_name
@@ -225,6 +226,24 @@ def _merge_features(a: pa.Field, b: pa.Field) -> pa.Field | None:
     return _with_feature(merged, feature)
 
 
+def _with_merged_marks(merged: pa.Field, a: pa.Field, b: pa.Field, media: set[str]) -> pa.Field:
+    """Gives a merged field the labels of both, and their kind of media if there is only one.
+
+    `media` collects the kinds that the column's files have declared so far.
+    """
+    one, other = declared_feature(a), declared_feature(b)
+    kinds = [feature.media for feature in (one, other) if feature and feature.media]
+    media.update(kinds)
+    labels = merged_labels(labels_by_path(one), labels_by_path(other))
+    if not labels and not kinds:
+        return merged
+    feature = declared_feature(merged) or Feature(merged.name, merged.type)
+    feature = replace(with_labels(feature, labels), media=kinds[0] if len(media) == 1 else None)
+    if (roomy := with_room_for_labels(feature)) != feature:
+        merged = merged.with_type(roomy.type)
+    return with_extension_names(_with_feature(merged, roomy), extension_names(merged))
+
+
 def _describe(field: pa.Field) -> str:
     feature = declared_feature(field)
     return (
@@ -250,6 +269,7 @@ def merge_columns(
     """
     fields: dict[str, pa.Field] = {}
     origins: dict[str, str] = {}
+    media: dict[str, set[str]] = defaultdict(set)
     first, metadata = None, None
     for origin, schema in schemas:
         own = [_plain_field(f, origin) for f in schema if wanted is None or f.name in wanted]
@@ -286,7 +306,7 @@ def merge_columns(
                         f"{origins[field.name]} has {_describe(known)}. Make them agree, or "
                         "leave the column out with --columns."
                     )
-                fields[field.name] = merged
+                fields[field.name] = _with_merged_marks(merged, known, field, media[field.name])
                 if pa.types.is_null(known.type):
                     origins[field.name] = origin
     return pa.schema(fields.values(), metadata or None)

@@ -13,6 +13,7 @@ from tfshard.job.spans import files_per_span
 from tfshard.job.start import JobStart
 from tfshard.job.table_survey import InputSurvey, SegmentOutline, TableSurvey
 from tfshard.job.transform_batches import first_output_columns
+from tfshard.job.transform_labels import lost_label_warnings, without_refused_labels
 from tfshard.schemas import Schema
 from tfshard.schemas.infer import RAW_SCHEMA
 from tfshard.schemas.mapping import ColumnMapping, extend, map_columns
@@ -61,6 +62,10 @@ def plan_encoding(
         if context.transform:
             columns = first_output_columns(segments, layout, context)
         mapping = map_columns(columns, options, context.declared, layout.previous)
+        if context.transform:
+            lost = lost_label_warnings(layout.columns, columns, mapping.schema)
+            mapping = replace(mapping, warnings=(*mapping.warnings, *lost))
+            columns = without_refused_labels(columns, context.declared)
     keeps_records = schema is not None
     flag = "--split-column" if options.split_column else "--split-key"
     _refuse_lost_split_column(columns.names, layout.previous, context)

@@ -23,6 +23,7 @@ from tfshard.job.tiny_batches import JoinedRows, bounds_of, concat_rows, gather_
 from tfshard.job.user_transform import BATCH_ROWS
 from tfshard.schemas.casting import CAST_ERRORS
 from tfshard.schemas.conform import align, batch_of
+from tfshard.schemas.label_numbers import BatchRenumberer
 from tfshard.sources.batch_parts import LaterPart, as_part, recut, slice_part
 from tfshard.sources.registered import source_named
 from tfshard.sources.source import Partition, RowOrigin, Rows
@@ -98,6 +99,7 @@ class _TableReader:
         self._table, self._most_faults = table, context.options.max_bad_rows + 1
         if context.where is not None:  # any number of faults may lie in rows that fail it
             self._most_faults = sys.maxsize
+        self._renumber = BatchRenumberer(table.schema, self._most_faults)
         self._options_for = cache(partial(context.read_options, previous=layout.previous))
 
     def read_keyed(self, format: str, partition: Partition[object]) -> Iterator[Rows]:
@@ -111,9 +113,10 @@ class _TableReader:
                 yield rows
 
     def align(self, rows: Rows) -> Rows:
-        """Gives rows the column order and the types of their whole table."""
-        batch, faults = align(rows.batch, self._table.schema, self._most_faults)
-        return replace(rows, batch=batch, faults=[*rows.faults, *faults])
+        """Gives rows the column order, the types and the labels' numbers of their whole table."""
+        batch, unnumbered = self._renumber(rows.batch)
+        batch, faults = align(batch, self._table.schema, self._most_faults)
+        return replace(rows, batch=batch, faults=[*rows.faults, *unnumbered, *faults])
 
 
 class _SegmentReader(_TableReader):

@@ -13,7 +13,9 @@ from tfshard.job.input_table import InputLayout
 from tfshard.job.survey import Segment
 from tfshard.job.table_reader import read_numbered
 from tfshard.job.table_survey import SegmentOutline
+from tfshard.job.transform_labels import refuse_changed_labels
 from tfshard.schemas.conform import align
+from tfshard.schemas.label_numbers import BatchRenumberer
 from tfshard.schemas.type_names import type_name
 from tfshard.schemas.widening import merge_columns
 from tfshard.sources.batch_parts import LaterPart
@@ -77,10 +79,18 @@ def file_of_output(file: str, place: str) -> str:
 
 def conform_output(output: pa.RecordBatch, first: pa.Schema, place: str) -> pa.RecordBatch:
     """Casts an output to the types of the first. A mismatch fails the job, and is no bad row."""
-    found = output.schema
-    if found.equals(first):
+    found, rule = output.schema, "the transform must always return the same columns and types"
+    if found.equals(first, check_metadata=True):
         return output
-    rule = "the transform must always return the same columns and types"
+    refuse_changed_labels(found, first, place)
+    output, faults = BatchRenumberer(first, 1)(output)
+    if faults:
+        raise TransformError(
+            f"{rule}, with the same labels: its output for {place}, column "
+            f"{quoted(faults[0].column)}: {faults[0].reason}."
+        )
+    if output.schema.equals(first):
+        return output
     try:
         merge_columns([("its first output", first), (f"its output for {place}", found)])
     except DataError as error:

@@ -20,6 +20,7 @@ import pyarrow as pa
 
 from tfshard.errors import TransformError, UsageError, quoted
 from tfshard.job import user_code, user_modules
+from tfshard.job.transform_labels import with_true_labels
 from tfshard.job.workers import LocalWorkers
 from tfshard.schemas.conform import batch_of
 from tfshard.schemas.schema import RECORD_METADATA, declared_feature
@@ -117,7 +118,7 @@ def call(transform: UserTransform, batch: pa.RecordBatch, place: str) -> list[pa
             f"the transform {transform.name} returned {type(result).__name__} for the batch that "
             f"starts at {place}. Return an Arrow batch; an empty one drops all rows."
         )
-    schema = _with_input_metadata(result.schema, batch.schema)
+    schema = with_true_labels(_with_input_metadata(result.schema, batch.schema), result, batch)
     batches = [batch_of(chunk.columns, schema, len(chunk)) for chunk in result.to_batches()]
     return batches or [pa.RecordBatch.from_pylist([], schema)]
 

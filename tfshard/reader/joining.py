@@ -14,6 +14,7 @@ from tfshard.format.nested_datasets import NestedDatasets
 from tfshard.format.ownership import is_adopted
 from tfshard.format.selection import LocatedDataset
 from tfshard.schemas import Feature, Schema
+from tfshard.schemas.labels import with_joint_labels
 from tfshard.schemas.statistics import Statistics, add_statistics
 from tfshard.storage import FileInfo, Store
 from tfshard.tfrecord import discover
@@ -64,6 +65,7 @@ def _joint_schema(manifests: Iterable[Manifest]) -> Schema | None:
     features = []
     for same in by_name.values():
         typed = [replace(f, required=False) for f in same if not pa.types.is_null(f.type)] or same
+        typed = with_joint_labels(typed)
         if any(feature != typed[0] for feature in typed):
             return None
         required = len(same) == len(schemas) and all(feature.required for feature in same)
