@@ -6,7 +6,7 @@ import math
 import operator
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import UTC, date, datetime
 from typing import Any
 
@@ -77,6 +77,51 @@ def parse_paths(value: StrPath | Iterable[StrPath]) -> tuple[str, ...]:
     if not found or hasattr(value, "columns"):  # a DataFrame yields the names of its columns
         raise ValueError("one or more paths or URLs (tfshard.write takes data in memory)")
     return found
+
+
+class SplitPath(str):
+    """An input whose split the user has named. Wherever that does not matter, it is just a path."""
+
+    split_name: str
+
+    @classmethod
+    def of(cls, path: str, split: str | None) -> str:
+        """Returns the path with this split, or as plain text if there is none."""
+        if split is None:
+            return str(path)
+        named = cls(path)
+        named.split_name = split
+        return named
+
+
+def named_split(path: str) -> str | None:
+    """Returns the split that the user has named for an input, if any."""
+    return path.split_name if isinstance(path, SplitPath) else None
+
+
+Paths = StrPath | Iterable[StrPath]
+
+
+def parse_inputs(value: Paths | Mapping[str, Paths]) -> tuple[str, ...]:
+    """Parses paths, or a mapping of splits to paths, which gives SplitPaths."""
+    if not isinstance(value, Mapping):
+        return parse_paths(value)
+    if not value:
+        raise ValueError("at least one split with its paths")
+    check_split_names(value)
+    if any(isinstance(paths, Mapping) for paths in value.values()):
+        raise ValueError("a path or a list of paths for each split")
+    return tuple(
+        SplitPath.of(path, split) for split, paths in value.items() for path in parse_paths(paths)
+    )
+
+
+def check_split_names(names: Collection[object]) -> None:
+    """Raises ValueError, with what was expected, unless these can be one dataset's splits."""
+    if not all(isinstance(name, str) and SPLIT_NAME.fullmatch(name) for name in names):
+        raise ValueError(f"split names of {SPLIT_RULE}")
+    if len({str(name).lower() for name in names}) < len(names):
+        raise ValueError("split names that differ in more than their case")
 
 
 def parse_column_names(value: str | Sequence[str]) -> tuple[str, ...]:

@@ -54,6 +54,7 @@ class JobContext:
     where: Condition | None = None  # --where, as parsed
     expectations: Expectations | None = None  # from --expect
     only_tests_where: bool = False  # it reads no column but the condition's
+    names_splits: bool = False  # the inputs were given as a mapping of splits
 
     @classmethod
     def of(cls, given: Options, workers: int = 1, listener: ProgressListener | None = None) -> Self:
@@ -94,6 +95,11 @@ class JobContext:
         if self.state.error is not None:
             raise StoppedError
         self.monitor.advance(stage, amount)
+
+    @property
+    def has_asked_for_splits(self) -> bool:
+        """Whether each file is in the split that the user has named, or that its path names."""
+        return self.names_splits or self.options.split_from_path
 
     @property
     def split_columns(self) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from tfshard.job.history.replacing import OverwriteCheck
 from tfshard.option_values import version_or_time
 from tfshard.registry import FETCHED
 from tfshard.sources.input_file import InputFile
+from tfshard.sources.listing.input_splits import SplitRequest
 from tfshard.sources.listing.inputs import list_inputs
 from tfshard.sources.listing.lake_tables import TableRequest
 from tfshard.sources.listing.own_output import OwnOutput
@@ -25,8 +26,8 @@ def find_inputs(
     """Streams the files that the paths name, without the job's own output."""
     own, _ = own_output(output, context)
     check = overwrite_check(paths, own, context)
-    format, tables = context.options.format, table_request(context)
-    inputs = list_inputs(context.store, paths, format, own, warnings, check, tables)
+    format, tables, splits = context.options.format, table_request(context), split_request(context)
+    inputs = list_inputs(context.store, paths, format, own, warnings, check, tables, splits)
     yield from reporting_progress(inputs, context)
 
 
@@ -36,6 +37,10 @@ def table_request(context: JobContext) -> TableRequest:
     as_of = version_or_time(options.as_of) if options.as_of else None
     may_lack_columns = bool(context.declared or options.extends)
     return TableRequest(as_of, context.pushed_where, may_lack_columns)
+
+
+def split_request(context: JobContext) -> SplitRequest:
+    return SplitRequest(context.options.split_from_path, context.options.label_from_folder)
 
 
 def refusing_idle_as_of(inputs: Iterable[InputFile]) -> Iterator[InputFile]:
@@ -85,15 +90,23 @@ def reporting_progress(inputs: Iterable[InputFile], context: JobContext) -> Iter
 def with_zipped(
     inputs: Iterable[InputFile], own: OwnOutput | None, context: JobContext, warnings: list[str]
 ) -> Iterator[InputFile]:
-    """Streams the inputs, and then the files of each --zip table."""
-    yield from inputs
-    request = table_request(context)
+    """Streams the inputs, and then the files of each --zip table.
+
+    If the user has asked for several splits, a --zip table's come from its paths. They are later
+    compared with the inputs', since the rows are paired by their position.
+    """
+    own_splits = set()
+    for input in inputs:
+        own_splits.add(input.split)
+        yield input
+    tables = table_request(context)
+    by_path = SplitRequest(from_path=context.has_asked_for_splits and len(own_splits) > 1)
     for table, path in enumerate(context.zipped, 1):
         splits = set()
-        for input in list_inputs(context.store, [path], None, own, warnings, tables=request):
+        for input in list_inputs(context.store, [path], None, own, warnings, None, tables, by_path):
             splits.add(input.split)
             yield msgspec.structs.replace(input, table=table)
-        if len(splits) > 1:
+        if len(splits) > 1 and not by_path.from_path:
             warnings.append(
                 f"{display_url(path)} has {len(splits)} splits, and --zip reads them as one table, "
                 "one after the other. To zip only one, name its shards with a glob."

@@ -17,7 +17,7 @@ from tfshard.errors import NotFoundError, StorageError, TfshardError
 from tfshard.format.commits import digest_of, read_current
 from tfshard.format.manifest import Shard
 from tfshard.job.context import JobContext
-from tfshard.job.finding_inputs import own_output, reporting_progress, table_request
+from tfshard.job.finding_inputs import own_output, reporting_progress, split_request, table_request
 from tfshard.job.history.input_lists import list_member
 from tfshard.job.input_chunks import InputChunk, in_columns
 from tfshard.job.spool import Spool
@@ -136,8 +136,8 @@ def _run(task: ListingTask, context: JobContext) -> list[ListedPart | ListingTas
     if task.position and token != setup.token:
         raise NeedsWholeListError
     work_limit, most_tasks = ROUNDS[len(task.position)]
-    tables = table_request(context)
-    lister = InputLister(context.store, options.format, own, work_limit, setup.split_root, tables)
+    asked = table_request(context), split_request(context)
+    lister = InputLister(context.store, options.format, own, work_limit, setup.split_root, *asked)
     inputs = reporting_progress(lister.inputs_of(task.part), context)
     shards: list[Shard] = []
     if own and own.manifest and options.overwrite:

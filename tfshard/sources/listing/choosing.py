@@ -84,6 +84,7 @@ class FileChooser:
     root: str  # that folder, or the one where the glob starts
     format: str | None  # from --format
     warnings: list[str]  # which it adds to
+    guesses_splits: bool = True  # of TFRecords. If not, the caller gives them others.
 
     @staticmethod
     def head(files: Iterator[FileInfo], is_last: Callable[[FileInfo], bool]) -> list[FileInfo]:
@@ -154,7 +155,8 @@ class FileChooser:
         if tables := [f.url for f in files if f.url not in taken and _is_named_as_data(f.url)]:
             self._warn(f"passed over {self._listed(tables, len(tables))}, and read only TFRecords.")
         self.warnings.extend(discover.missing_members(self.store, (file.url for file in shards)))
-        self.warnings.extend(discover.split_warnings(shards))
+        if self.guesses_splits:
+            self.warnings.extend(discover.split_warnings(shards))
         splits = zip(shards, discover.splits_of(shards), strict=True)
         return [InputFile(file, TFRECORD, split=split) for file, split in splits]
 

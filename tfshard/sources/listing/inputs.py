@@ -13,15 +13,18 @@ from tfshard.format.manifest import Manifest
 from tfshard.format.names import STAGING
 from tfshard.format.ownership import is_adopted
 from tfshard.format.selection import read_manifest
+from tfshard.option_values import named_split
 from tfshard.reader.shard_reader import locate_file, missing_shard
 from tfshard.registry import SMALL_FILES
 from tfshard.sources.detection import format_of
 from tfshard.sources.input_file import InputFile
 from tfshard.sources.lake.finding import is_in_catalog
 from tfshard.sources.listing.choosing import FileChooser, FolderRules
+from tfshard.sources.listing.input_splits import SplitRequest, in_named_split, in_splits_of_paths
 from tfshard.sources.listing.lake_tables import TableLister, TableRequest, suggests_table
 from tfshard.sources.listing.notes import FolderNotes, ListingNotes
 from tfshard.sources.listing.own_output import OutputSkipper, OwnOutput, SkippedFiles
+from tfshard.sources.listing.path_splits import PathSplits
 from tfshard.sources.listing.split_names import SplitNameCheck
 from tfshard.sources.listing.table_logs import DATA_FORMAT
 from tfshard.sources.listing.walking import Branch, Walk, first_branch, share_out
@@ -49,12 +52,13 @@ def list_inputs(
     warnings: list[str],
     replacement: ListingCheck | None = None,
     tables: TableRequest | None = None,
+    splits: SplitRequest | None = None,
 ) -> Iterator[InputFile]:
     """Yields the input files of each path in turn, and adds what it passes over to `warnings`.
 
     `paths` is read more than once. `replacement` is for a job that overwrites a dataset.
     """
-    lister = InputLister(store, format, output, tables=tables)
+    lister = InputLister(store, format, output, tables=tables, splits=splits)
     for each in lister.inputs_of(paths):
         if replacement:
             replacement.add(each)
@@ -71,6 +75,7 @@ class FolderPart:
     root: str
     rules: FolderRules
     branches: Sequence[Branch]
+    split: str | None = None  # that the user has named for it
 
 
 ListingPart = FolderPart | Iterable[str]  # or some of the user's paths
@@ -90,13 +95,19 @@ class InputLister:
         work_limit: float | None = None,
         split_root: str | None = None,
         tables: TableRequest | None = None,
+        splits: SplitRequest | None = None,
     ) -> None:
         self._store, self._format, self._output = store, format, output
         self._is_partial = work_limit is not None
         self._work_left = math.inf if work_limit is None else work_limit
         self._left_of_folder: FolderPart | None = None
         self._left_paths: list[str] = []
-        self.notes = ListingNotes(SplitNameCheck(split_root) if split_root else None)
+        self._splits = splits or SplitRequest()
+        self._named_split: str | None = None  # of the path that is being listed
+        self._datasets: dict[str, tuple[str, ...]] = {}  # the splits of folders with a manifest
+        self.notes = ListingNotes()
+        if split_root:
+            self._read_names_below(split_root)
         self._walk: Walk | None = None
         self._may_have_links = False
         is_first = split_root is None
@@ -110,17 +121,16 @@ class InputLister:
     def inputs_of(self, part: ListingPart) -> Iterator[InputFile]:
         """Yields the input files of a part, as far as the limit allows."""
         found = self._of_folder_part(part) if isinstance(part, FolderPart) else self._of_paths(part)
-        output, notes, head = self._output, self.notes, ""
+        notes, head = self.notes, ""
         for each in found:
-            if output and each.split and (shard := output.as_input(each.file)):
-                each = shard
             # Of a small file, these checks heed only the folder.
             before, head = head, each.name and each.file.url.rpartition("/")[0]
             if not each.snapshot and (not head or head != before or "?" in each.file.url):
                 assert notes.split_names
                 folder = storage.parent(each.file.url)
                 notes.table_logs.add(each, folder)
-                notes.split_names.add(each, folder)
+                if not self._has_asked_for_splits:
+                    notes.split_names.add(each, folder)
             yield each
 
     def parts_left(self, most: int) -> list[ListingPart]:
@@ -131,9 +141,33 @@ class InputLister:
         paths, step = self._left_paths, len(self._left_paths) // most + 1
         return parts + [paths[start : start + step] for start in range(0, len(paths), step)]
 
+    @property
+    def _has_asked_for_splits(self) -> bool:
+        return self._splits.from_path or self._named_split is not None
+
+    def _read_names_below(self, top: str) -> None:
+        """Sets the folder below which the names in a path may be those of splits."""
+        self.notes.split_names = SplitNameCheck(top)
+        if self._splits.from_path:
+            self.notes.path_splits = PathSplits(top, self._splits.folder_is_label)
+
+    def _in_splits(
+        self, found: Iterable[InputFile], path: str, root: str | None
+    ) -> Iterable[InputFile]:
+        """Gives the files of one path their splits. `root` is None for a path that is a file."""
+        output, notes = self._output, self.notes
+        if output and output.manifest:
+            found = ((each.split and output.as_input(each.file)) or each for each in found)
+        if self._named_split:
+            return in_named_split(found, self._named_split, path, notes.split_warnings)
+        if notes.path_splits:
+            return in_splits_of_paths(found, root, notes.path_splits, self._datasets, output)
+        return found
+
     def _of_paths(self, paths: Iterable[str]) -> Iterator[InputFile]:
         store, notes, tables = self._store, self.notes, self._tables
-        for done, (path, file) in enumerate(stat_all(store, paths), 1):
+        stats = zip(map(named_split, paths), stat_all(store, map(str, paths)), strict=True)
+        for done, (self._named_split, (path, file)) in enumerate(stats, 1):
             found: Iterable[InputFile]
             if is_in_catalog(path):
                 root, found = path, tables.of_catalog(path)
@@ -145,8 +179,9 @@ class InputLister:
                 found = self._of_folder(path, root)
             else:
                 raise NotFoundError(f"{display_url(path)}: no such file or folder. Check the path.")
-            notes.split_names = notes.split_names or SplitNameCheck(_common_folder(paths) or root)
-            yield from found
+            if not notes.split_names:
+                self._read_names_below(_common_folder(store, paths) or root)
+            yield from self._in_splits(found, path, None if file else root)
             if tables.has_tables:  # a later path may concern the same snapshot
                 self._work_left = math.inf
             self._work_left -= 1
@@ -168,6 +203,7 @@ class InputLister:
         # A dataset of Parquet files can be made into a table in place. Its log then decides.
         if manifest and not (manifest.format == DATA_FORMAT and self._tables.is_table(path)):
             self._may_have_links = True
+            self._datasets[path] = manifest.splits
             yield from _dataset_shards(store, path, manifest, notes.warnings)
             return
         if path == root:
@@ -176,7 +212,8 @@ class InputLister:
                 yield from live_files
                 return
         walk = Walk(store, path, [first_branch(path, root)], skipper.skips_folder)
-        chooser = FileChooser(store, path, root, self._format, notes.warnings)
+        is_guess = not self._has_asked_for_splits
+        chooser = FileChooser(store, path, root, self._format, notes.warnings, is_guess)
         files, skipped = skipper.without_output(walk), skipper.skipped
         head = chooser.head(files, suggests_table)
         if live_files := self._tables.of_part(path, root, head):
@@ -204,7 +241,8 @@ class InputLister:
             self._may_have_links = True
             yield from skipped.shards  # the user can have meant nothing else
 
-    def _of_folder_part(self, part: FolderPart) -> Iterator[InputFile]:
+    def _of_folder_part(self, part: FolderPart) -> Iterable[InputFile]:
+        self._named_split = part.split
         skipper = OutputSkipper(self._store, self._output, part.path, part.root)
         notes = FolderNotes(part.root, skipper.skipped, rules=part.rules, is_continuation=True)
         self.notes.folders.append(notes)
@@ -212,7 +250,7 @@ class InputLister:
         walk.work_limit = self._work_left
         chooser = FileChooser(self._store, part.path, part.root, self._format, notes.warnings)
         chosen = chooser.choose_part(skipper.without_output(walk), part.rules, notes.tally)
-        return self._noting(chosen, walk, notes)
+        return self._in_splits(self._noting(chosen, walk, notes), part.path, part.root)
 
     def _noting(
         self, chosen: Iterable[InputFile], walk: Walk, notes: FolderNotes
@@ -226,11 +264,11 @@ class InputLister:
         self._work_left -= walk.work
         if walk.pending:
             assert notes.rules
-            path = notes.skipped.path
-            self._left_of_folder = FolderPart(path, notes.root, notes.rules, list(walk.pending))
+            path, left, split = notes.skipped.path, list(walk.pending), self._named_split
+            self._left_of_folder = FolderPart(path, notes.root, notes.rules, left, split)
 
 
-def _common_folder(paths: Iterable[str]) -> str | None:
+def _common_folder(store: Store, paths: Iterable[str]) -> str | None:
     """Returns the deepest folder above all paths, or None if they are all the same."""
     first, last = min(paths), max(paths)
     if first == last:
@@ -240,7 +278,8 @@ def _common_folder(paths: Iterable[str]) -> str | None:
         if (above := storage.parent(folder)) == folder:
             break
         folder = above
-    return folder
+    is_glob = storage.has_magic(folder) and not store.is_folder(folder)
+    return discover.glob_root(folder) if is_glob else folder
 
 
 def _named_input(

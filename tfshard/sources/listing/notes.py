@@ -10,6 +10,7 @@ from tfshard.sources.listing.choosing import (
     NeedsWholeListError,
 )
 from tfshard.sources.listing.own_output import SkippedFiles
+from tfshard.sources.listing.path_splits import PathSplits
 from tfshard.sources.listing.split_names import SplitNameCheck
 from tfshard.sources.listing.table_logs import TableLogCheck
 from tfshard.storage import Store
@@ -48,11 +49,16 @@ class ListingNotes:
     table_logs: TableLogCheck = field(default_factory=TableLogCheck)
     folders: list[FolderNotes] = field(default_factory=list)
     table_warnings: list[str] = field(default_factory=list)  # only the first part reads tables
+    path_splits: PathSplits | None = None  # with --split-from-path
+    split_warnings: list[str] = field(default_factory=list)
 
     def merge(self, later: "ListingNotes") -> None:
         """Adds the notes on the next part of the listing."""
         if self.split_names and later.split_names:
             self.split_names.merge(later.split_names)
+        if self.path_splits and later.path_splits:
+            self.path_splits.merge(later.path_splits)
+        self.split_warnings += later.split_warnings
         self.table_logs.merge(later.table_logs)
         for folder in later.folders:
             if folder.is_continuation:
@@ -65,7 +71,9 @@ class ListingNotes:
         return [folder.skipped for folder in self.folders]
 
     def warnings(self, store: Store, format: str | None) -> list[str]:
-        """Returns the warnings of a listing that is complete."""
+        """Returns the warnings of a listing that is complete, or refuses its splits."""
+        if self.path_splits:
+            self.path_splits.check()
         warnings = [text for folder in self.folders for text in folder.all_warnings(store, format)]
-        warnings += self.table_warnings + self.table_logs.warnings(store)
+        warnings += self.table_warnings + self.table_logs.warnings(store) + self.split_warnings
         return warnings + (self.split_names.warnings() if self.split_names else [])

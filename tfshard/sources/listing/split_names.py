@@ -40,12 +40,13 @@ class SplitNameCheck:
         where, names = display_url(self.root), " and ".join(sorted(self._names))
         if len(self._names) > 1:
             return [
-                f"{where}: files named {names} are read as one table. To keep them apart, convert "
-                "each by itself."
+                f"{where}: files named {names} are read as one table. To keep them apart, add "
+                "--split-from-path."
             ]
         if self._has_held_out_folder:
             return [
                 f"{where}: the folder named {names} is read like any other, and makes no split. To "
-                "keep it apart, convert it by itself."
+                "keep it apart, put the other files in a folder named train, and add "
+                "--split-from-path."
             ]
         return []
