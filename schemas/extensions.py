@@ -25,7 +25,11 @@ _EXTENSIONS_METADATA = b"tfshard.extensions"
 _KEPT = ("arrow.fixed_shape_tensor", VARIABLE_TENSOR, "arrow.json")
 _RAY_FIXED = ("ray.data.arrow_tensor", "ray.data.arrow_tensor_v2")
 _RAY_VARIABLE = "ray.data.arrow_variable_shaped_tensor"
-_HUGGING_FACE = tuple(f"datasets.features.features.Array{n}DExtensionType" for n in range(2, 6))
+# By the name of the feature in `datasets`.
+HUGGING_FACE_ARRAYS = {
+    f"Array{n}D": f"datasets.features.features.Array{n}DExtensionType" for n in range(2, 6)
+}
+_HUGGING_FACE = tuple(HUGGING_FACE_ARRAYS.values())
 TENSOR_TYPES = (*_RAY_FIXED, _RAY_VARIABLE, *_HUGGING_FACE)
 _MAX_RANK = 64  # NumPy's limit
 
@@ -76,10 +80,17 @@ def tensor_feature(field: pa.Field, storage: pa.DataType) -> Feature | None:
         case [*shape], (None,) if name in _RAY_FIXED and _is_shape(shape) and all(shape):
             type = pa.fixed_shape_tensor(storage.value_type, shape)
             return Feature(field.name, type, Tensor(held.dtype, tuple(shape)))
-        case [[*shape], str()], (*levels,) if name in _HUGGING_FACE and _is_shape(shape):
-            if levels == [None] * len(shape):
-                return Feature(field.name, storage, Tensor(held.dtype, tuple(shape)))
+        case [shape, str()], _ if name in _HUGGING_FACE:
+            if tensor := hugging_face_tensor(shape, storage):
+                return Feature(field.name, storage, tensor)
     return None
+
+
+def hugging_face_tensor(shape: Any, storage: pa.DataType) -> Tensor | None:
+    """Returns the Tensor of an Array2D to 5D, if it is stored as a level of lists for each size."""
+    if not isinstance(shape, list) or not _is_shape(shape) or (held := tensor_of(storage)) is None:
+        return None
+    return Tensor(held.dtype, tuple(shape)) if held.shape == (None,) * len(shape) else None
 
 
 def _parameters(field: pa.Field) -> Any:

@@ -3,6 +3,7 @@
 import enum
 import json
 import pickle
+import sys
 import uuid
 from contextlib import contextmanager
 
@@ -41,6 +42,9 @@ def table_of(name, parameters, values):
 @contextmanager
 def registered(name):
     """Stands for a library that is imported."""
+    if name.startswith("datasets.") and "datasets" in sys.modules:  # by another test
+        yield
+        return
 
     class Registered(pa.ExtensionType):
         def __init__(self, storage, serialized):

@@ -28,6 +28,7 @@ from tfshard.job.tiny_batches import JoinedRows
 from tfshard.job.transform_batches import conform_output, output_origin, transform_inputs
 from tfshard.options import DEFAULT_SPLIT
 from tfshard.schemas.conform import Conformer, batch_of
+from tfshard.schemas.media_paths import media_lacking_bytes
 from tfshard.schemas.statistics import PartMeans, Statistics, add_statistics, mean_after
 from tfshard.sources.source import RecordSource, Rows, record_origin
 from tfshard.sources.where.conditions import Condition, columns_in
@@ -47,6 +48,7 @@ class EncodedBlock:
     changed_ids: Sequence[str] = ()  # the features whose whole numbers float32 has changed
     part_means: Mapping[str, PartMeans] = field(default_factory=dict)  # of JoinedRows
     batch_row: int | None = None  # of a transform's output: where in the input its batch starts
+    lacking_bytes: frozenset[str] = frozenset()  # the media features that have a mere path
 
     def input_rows(self, first_row_id: int) -> NDArray[np.int64]:
         """Returns for each record a row of the job's input, in the file that it came from."""
@@ -187,7 +189,12 @@ class SegmentEncoder:
                 for feature in (self._codec.schema if bounds and statistics else ())
                 if statistics[feature.name].count
             }
-            encoded.append(EncodedBlock(split, block, ids, statistics, changed_ids, means))
+            lacking = media_lacking_bytes(self._codec.schema, batch)
+            encoded.append(
+                EncodedBlock(
+                    split, block, ids, statistics, changed_ids, means, lacking_bytes=lacking
+                )
+            )
         return encoded
 
     def _changed_ids_by_part(

@@ -126,6 +126,7 @@ class _SegmentStreams:
         encoder = SegmentEncoder(segment, self.encoding, self.context)
         statistics = _SegmentStatistics(is_exact=self.context.transform is not None)
         changed_ids: dict[str, None] = {}
+        lacking_bytes: frozenset[str] = frozenset()
         counts: Counter[str] = Counter()
         planned = None if work.records is None else Counter(work.records)
         encoding = self.encoding
@@ -134,6 +135,7 @@ class _SegmentStreams:
             spans.add(encoded.split, encoded.input_rows(encoding.first_row_id))
             statistics.add(encoded)
             changed_ids |= dict.fromkeys(encoded.changed_ids)
+            lacking_bytes |= encoded.lacking_bytes
             counts[encoded.split] += len(encoded.block)
             if len(counts) > splits.MOST_SPLITS:
                 raise splits.too_many_splits(self.context.options.split_column)
@@ -158,6 +160,7 @@ class _SegmentStreams:
             encoded_files,
             encoder.left_out,
             spans.packed(),
+            tuple(sorted(lacking_bytes)),
         )
 
     def leading(self, work: SegmentWork) -> Stream[EncodedBlock | SegmentSummary]:

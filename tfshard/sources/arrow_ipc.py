@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 import pyarrow as pa
 
 from tfshard.sources.file_errors import explain_arrow_errors, wrong_format_error
+from tfshard.sources.hugging_face.features import with_own_features
 from tfshard.sources.read_options import ReadOptions
 from tfshard.sources.source import Partition
 from tfshard.sources.table_source import TableSource, partition_evenly
@@ -49,7 +50,7 @@ class ArrowIpcSource(TableSource[bool]):
             fields = [i for i, name in enumerate(schema.names) if name in columns]
             for batch in _open(file, partition, fields or None)[1]:
                 batch.validate(full=True)  # IPC maps a file's offsets straight into memory
-                yield batch
+                yield with_own_features(batch)
             file.check()
 
 

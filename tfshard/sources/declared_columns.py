@@ -11,6 +11,7 @@ import pyarrow as pa
 from tfshard.errors import quoted
 from tfshard.schemas.schema import RECORD_METADATA
 from tfshard.schemas.widening import merge_columns
+from tfshard.sources.hugging_face.features import with_declared_features
 from tfshard.sources.read_options import ReadOptions, new_gaps
 from tfshard.sources.repeats import SeenFacts
 from tfshard.sources.source import Detail, InferredColumns, Survey, Surveys
@@ -27,10 +28,11 @@ class DeclaredColumns:
 
     @classmethod
     def of(cls, schema: pa.Schema, warnings: tuple[str, ...] = ()) -> Self:
+        schema, unkept = with_declared_features(schema)
         # Other metadata may differ in every file, as pandas' row count does.
         kept = {k: v for k, v in (schema.metadata or {}).items() if k == RECORD_METADATA}
         serialized = schema.with_metadata(kept).serialize().to_pybytes()
-        return cls(_shared_schema(serialized), (*warnings, *_lost_index_warnings(schema)))
+        return cls(_shared_schema(serialized), (*warnings, *unkept, *_lost_index_warnings(schema)))
 
 
 @lru_cache(maxsize=8)

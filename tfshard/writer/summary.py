@@ -12,6 +12,7 @@ from tfshard.format import names
 from tfshard.format.manifest import BadRows, Manifest
 from tfshard.options import DEFAULT_SPLIT, Options
 from tfshard.schemas import Schema
+from tfshard.schemas.media_paths import lacking_bytes_warnings
 from tfshard.schemas.statistics import Statistics, add_statistics
 from tfshard.schemas.statistics_sum import StatisticsSum
 from tfshard.writer.commit import Attempt
@@ -39,6 +40,7 @@ class SegmentSummary(msgspec.Struct, frozen=True):
     has_encoded_files: bool = False  # its worker has read a file with a Content-Encoding
     left_out: int = 0  # records that a remembered delete names
     packed_spans: bytes = b""  # from a SpanCounter
+    lacking_bytes: tuple[str, ...] = ()  # the media features in which a row has a mere path
 
 
 def pack_sums(sums: SumsBySplit) -> bytes:
@@ -56,6 +58,7 @@ class MergedSummary:
     bad_rows: int
     bad_rows_files: dict[str, _Place]
     has_encoded_files: bool
+    lacking_bytes: frozenset[str]
 
     @staticmethod
     def of(segment: tuple[int, ...], summary: SegmentSummary) -> "MergedSummary":
@@ -75,6 +78,7 @@ class MergedSummary:
             summary.bad_rows,
             files,
             summary.has_encoded_files,
+            frozenset(summary.lacking_bytes),
         )
 
 
@@ -97,6 +101,7 @@ def merge_summaries(summaries: Sequence[MergedSummary]) -> MergedSummary:
         sum(each.bad_rows for each in summaries),
         _firsts(each.bad_rows_files for each in summaries),
         any(each.has_encoded_files for each in summaries),
+        frozenset(name for each in summaries for name in each.lacking_bytes),
     )
 
 
@@ -146,6 +151,7 @@ def add_up(
     splits = list(dict.fromkeys(splits)) or [DEFAULT_SPLIT]
     _check_splits(splits, options)
     warnings = (*id_warnings(summary.changed_ids), *[_ENCODED_FILES] * summary.has_encoded_files)
+    warnings += tuple(lacking_bytes_warnings(summary.lacking_bytes))
     return Totals(summary.rows, tuple(splits), statistics, bad_rows, warnings)
 
 

@@ -15,6 +15,7 @@ from tfshard.schemas.schema import declared_feature
 from tfshard.schemas.widening import plain_type
 from tfshard.sources.array_sizes import plain_bytes
 from tfshard.sources.batch_parts import cut_to_fit
+from tfshard.sources.hugging_face.in_memory import as_tables
 from tfshard.sources.memory import python_values
 from tfshard.sources.memory.cursors import as_stream
 from tfshard.sources.memory.python_values import TooSparseError
@@ -37,7 +38,7 @@ def to_batches(data: Any, batch_bytes: int = 4 << 20) -> Iterator[pa.RecordBatch
 
     A tensor column has `tensors.shaped_type`, and its field's Feature has that batch's Tensor.
     """
-    batcher, data = _Batcher(batch_bytes), as_stream(data)
+    batcher, data = _Batcher(batch_bytes), as_stream(as_tables(data, batch_bytes))
     if isinstance(data, Mapping):
         return batcher.from_columns([(column_name(key), values) for key, values in data.items()])
     if isinstance(data, np.ndarray) and data.dtype.names:

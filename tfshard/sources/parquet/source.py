@@ -18,6 +18,7 @@ from tfshard.sources.declared_columns import (
     without_repeated_columns,
 )
 from tfshard.sources.file_errors import explain_arrow_errors
+from tfshard.sources.hugging_face.features import with_own_features
 from tfshard.sources.input_file import InputFile
 from tfshard.sources.parquet.fixed_lists import with_list_sizes, without_list_sizes
 from tfshard.sources.parquet.footer import FooterSizes, RowSizes, type_sizes
@@ -113,7 +114,7 @@ class ParquetSource(Source[RowGroupRange, DeclaredColumns, None]):
         with options.store.open(partition.file) as file, explain_arrow_errors(file, place):
             footer = parse_footer(file, range(partition.start, partition.stop))
             if footer and (batch := _read_tiny(file, footer, partition, names, target)):
-                yield from numbered_parts(partition, [[batch]])
+                yield from numbered_parts(partition, [[with_own_features(batch)]])
             else:
                 reader = _PartitionReader(file, footer, partition, names, target)
                 yield from numbered_parts(partition, reader.batches())
@@ -236,4 +237,5 @@ class _PartitionReader:
     def _parts(self, steps: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for part, size in join_steps(steps, self._most_bytes // 2):
             self._batch_bytes += size
+            part = with_own_features(part)
             yield from cut_to_fit(part, self._most_bytes) if self._has_dictionary else [part]
