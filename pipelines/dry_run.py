@@ -16,9 +16,10 @@ from tfshard.codec import Block
 from tfshard.format.index import ENTRY
 from tfshard.job.context import JobContext
 from tfshard.job.encode import SegmentEncoder
-from tfshard.job.encoding_plan import plan_encoding, plan_without_rows
+from tfshard.job.encoding_plan import plan_encoding, plan_without_rows, with_found_labels
 from tfshard.job.file_groups import FileGroup
 from tfshard.job.finding_inputs import find_inputs
+from tfshard.job.finding_labels import find_names, merge_names, sorted_names
 from tfshard.job.gate import refuse_misspelt_features
 from tfshard.job.input_table import build_input_layout
 from tfshard.job.monitor import ProgressListener
@@ -138,7 +139,7 @@ def _spread(segments: list[Segment]) -> Iterator[tuple[Segment, float, int]]:
 
 
 def preview(job: Job, listener: ProgressListener | None = None) -> Preview:
-    context = JobContext.of(job, listener=listener)
+    context = JobContext.of(job, listener=listener, output=job.output or None)
     with context.workers.transform_processes() if context.transform else nullcontext():
         return _preview(job, context)
 
@@ -188,16 +189,21 @@ def _estimate(
     layout = build_input_layout(survey, context, previous, started.pruned)
     encoding = plan_encoding(layout, outlines, context, started)
     refuse_misspelt_features(encoding.mapping.schema, output, context)
+    main = [segment for segment in segments if segment.table == 0]
+    # The groups of --zip tables were all taken, so there a few segments stand for all.
+    tried = list(chain.from_iterable(map(_spread, [main] if context.zipped else by_group)))
+    searched: list[tuple[Segment, int | None]] = [(segment, None) for segment in main]
+    if context.transform:  # which may be slow, so it gets the batches that are encoded below
+        searched = [(each, (batches + 1) * len(job.split or [0])) for each, _, batches in tried]
+    names = merge_names([find_names(each, encoding, context, most) for each, most in searched])
+    encoding = with_found_labels(encoding, sorted_names(names), context, started)
     schema = encoding.mapping.schema
     shard_format = context.shard_format(schema)
 
     sizes: Counter[str] = Counter()  # on disk
     raw_sizes: Counter[str] = Counter()
     changed_ids: list[str] = []
-    main = [segment for segment in segments if segment.table == 0]
     record_count = 0.0
-    # The groups of --zip tables were all taken, so there a few segments stand for all.
-    tried = chain.from_iterable(map(_spread, [main] if context.zipped else by_group))
     for segment, weight, batches in tried:
         encoder = SegmentEncoder(segment, encoding, context)
         blocks: dict[str, list[Block]] = {}

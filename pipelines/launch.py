@@ -113,7 +113,8 @@ def _prepare(job: Job, listener: ProgressListener | None) -> JobContext:
 
         inputs = (server_address(url) if server_kind(url) else url for url in job.inputs)
         check_remote((*inputs, *job.zip, job.output), job.beam)
-    return JobContext.of(job, (job.workers or core_count()) if job.is_local else 1, listener)
+    workers = (job.workers or core_count()) if job.is_local else 1
+    return JobContext.of(job, workers, listener, job.output)
 
 
 def run_convert(job: Job, listener: ProgressListener | None = None) -> JobOutcome:

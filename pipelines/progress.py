@@ -18,6 +18,7 @@ _STAGES = {
     "fetch": ("Fetching", "row"),
     "list": ("Listing", "file"),
     "survey": ("Surveying", "segment"),
+    "label": ("Finding labels", "row"),
     "size": ("Sizing", "row"),
     "encode": ("Encoding", "row"),
     "spread": ("Spreading", "bucket"),

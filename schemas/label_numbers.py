@@ -11,8 +11,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfshard.errors import RowFault, quoted
-from tfshard.schemas.casting import cast, failing_rows
-from tfshard.schemas.labels import LabelsByPath, distinct, field_path, is_number, labels_by_path
+from tfshard.schemas.casting import CAST_ERRORS, cast, failing_rows
+from tfshard.schemas.labels import (
+    LabelsByPath,
+    distinct,
+    field_path,
+    has_numeric_name,
+    is_name,
+    labels_by_path,
+)
 from tfshard.schemas.schema import FEATURE_METADATA, Labels, declared_feature, listed
 from tfshard.schemas.tensors import is_shaped
 
@@ -29,17 +36,16 @@ class _UnknownLabelError(pa.ArrowInvalid):
 
 @dataclass(frozen=True)
 class LabelLookup:
-    """Finds the numbers that names, or the numbers of `given` names, have in `wanted`.
-
-    Integers without given names stay as they are, and must be in range.
-    """
+    """Finds the numbers that a column's names, or the numbers of its names, have in `wanted`."""
 
     wanted: Labels
-    given: Labels | None = None
+    given: Labels | None = None  # the column's own names, where those are others
+    advice: str = "Correct it, or add it to the feature's `labels` in a schema file"
+    reads_digits: bool = False  # text may be a number, as in a list that was one cell of a CSV
 
     def __call__(self, values: pa.Array) -> pa.Array:
-        if not is_number(values.type):
-            return self._of_names(cast(values, pa.large_string()))
+        if is_name(values.type) or values.type == pa.string_view():
+            values = self._of_names(cast(values, pa.large_string()))
         numbers = cast(values, pa.int64())
         if self.given is None:
             _require_range(numbers, NO_LABEL, len(self.wanted))
@@ -48,7 +54,7 @@ class LabelLookup:
         named = pc.if_else(pc.less(numbers, 0), None, numbers)
         found = self._new_numbers.take(named)
         if found.null_count > named.null_count:
-            raise self._unknown(self.given[_first_lost(named, found)])
+            raise self._unknown(self.given[_first_lost(named, found)], self.wanted)
         return pc.coalesce(found, numbers)
 
     @cached_property
@@ -58,19 +64,25 @@ class LabelLookup:
 
     @cached_property
     def _names(self) -> pa.Array:
-        return pa.array(self.wanted, pa.large_string())
+        return pa.array(self._own, pa.large_string())
+
+    @property
+    def _own(self) -> Labels:
+        return self.wanted if self.given is None else self.given
 
     def _of_names(self, names: pa.Array) -> pa.Array:
         found = pc.index_in(names, self._names)
         if found.null_count > names.null_count:
-            raise self._unknown(_first_lost(names, found))
-        return found.cast(pa.int64())
+            if self.reads_digits and not has_numeric_name(self._own):
+                digits = pc.match_substring_regex(names, r"^(-1|\d{1,9})$")
+                found = pc.coalesce(found, pc.if_else(digits, names, None).cast(found.type))
+            if found.null_count > names.null_count:
+                raise self._unknown(_first_lost(names, found), self._own)
+        return found
 
-    def _unknown(self, name: str) -> _UnknownLabelError:
-        return _UnknownLabelError(
-            f"expected one of the labels {listed(list(self.wanted))}, found {quoted(name)}",
-            "Correct it, or add it to the feature's `labels` in a schema file",
-        )
+    def _unknown(self, name: str, known: Labels) -> _UnknownLabelError:
+        expected = f"one of the labels {listed(list(known))}" if known else "no label"
+        return _UnknownLabelError(f"expected {expected}, found {quoted(name)}", self.advice)
 
 
 def _first_lost(before: pa.Array, after: pa.Array) -> Any:
@@ -92,14 +104,17 @@ class Numbering:
     """Gives one column's labels their numbers. The result needs a cast to the column's type."""
 
     lookups: Mapping[str, LabelLookup]  # by path
+    read_as: pa.DataType | None = None  # the type to give the column first
 
     def __call__(self, array: pa.Array, column: str, most: int) -> tuple[pa.Array, list[RowFault]]:
         """Returns the numbers. Rows without one are null, and up to `most` come back as faults."""
         try:
             return self._apply(array), []
-        except pa.ArrowInvalid:
+        except CAST_ERRORS:
             faults = [
-                RowFault(row, column, str(error), getattr(error, "advice", "Correct it"))
+                RowFault(row, column, str(error), error.advice)
+                if isinstance(error, _UnknownLabelError)
+                else RowFault(row, column, f"its labels cannot be read: {quoted(str(error))}")
                 for row, error in islice(failing_rows(array, self._apply), most)
             ]
         rows = np.arange(len(array))
@@ -108,6 +123,7 @@ class Numbering:
         return self._apply(array.take(pa.array(rows, mask=bad))), faults
 
     def _apply(self, array: pa.Array) -> pa.Array:
+        array = array if self.read_as is None else cast(array, self.read_as)
         return map_leaves(array, self.lookups, lambda path, values: self.lookups[path](values))
 
 

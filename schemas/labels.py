@@ -1,5 +1,6 @@
 """Class labels: the names that a feature's integers stand for, and how two lists of them merge."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -13,6 +14,8 @@ from tfshard.schemas.schema_file import Entry
 from tfshard.schemas.tensors import is_list, is_shaped
 
 LabelsByPath = Mapping[str, Labels]  # by the path of a struct's field; "" is the feature itself
+
+_NUMERIC = re.compile(r"\W*+\d[\W\d]*")
 
 
 def labels_by_path(feature: Feature | None) -> dict[str, Labels]:
@@ -32,6 +35,16 @@ def with_labels(feature: Feature, labels: LabelsByPath) -> Feature:
 def is_number(type: pa.DataType | None) -> bool:
     """Whether values of this type can be the numbers of labels."""
     return type is not None and (pa.types.is_integer(type) or pa.types.is_null(type))
+
+
+def is_name(type: pa.DataType | None) -> bool:
+    """Whether values of this type are text, which labels can number."""
+    return type in (pa.string(), pa.large_string())
+
+
+def has_numeric_name(labels: Labels) -> bool:
+    """Whether some name could be taken for a number."""
+    return any(map(_NUMERIC.fullmatch, labels))
 
 
 def field_path(parent: str, name: str) -> str:
@@ -132,9 +145,13 @@ def with_room_for_labels(feature: Feature) -> Feature:
 def with_declared_labels(feature: Feature, entry: Entry) -> Feature:
     """Returns the feature with the names that a schema file's entry lists."""
     labels = {} if entry.labels is False else labels_by_path(feature)
-    if isinstance(entry.labels, tuple):
-        labels[""] = entry.labels
-    return with_labels(feature, labels | (entry.field_labels or {}))
+    return with_labels(feature, labels | listed_labels(entry))
+
+
+def listed_labels(entry: Entry) -> dict[str, Labels]:
+    """Returns the lists of names that a schema file's entry has."""
+    own = {"": entry.labels} if isinstance(entry.labels, tuple) else {}
+    return own | (entry.field_labels or {})
 
 
 def with_later_labels(old: Feature, new: Feature) -> Feature:

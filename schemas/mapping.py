@@ -11,9 +11,14 @@ from tfshard.errors import DataError, UsageError, quoted
 from tfshard.options import Options
 from tfshard.schemas import casting
 from tfshard.schemas.extensions import extension_names, refuse_pandas_types, with_extension_names
-from tfshard.schemas.label_mapping import plan_numberings
+from tfshard.schemas.label_mapping import (
+    KnownLabels,
+    LabelMapper,
+    numbered_default,
+    with_label_option,
+)
 from tfshard.schemas.label_numbers import Numbering
-from tfshard.schemas.labels import with_declared_labels, with_later_labels
+from tfshard.schemas.labels import with_later_labels
 from tfshard.schemas.layout import check_schema, is_bytes
 from tfshard.schemas.media import with_declared_media
 from tfshard.schemas.schema import (
@@ -56,6 +61,8 @@ class ColumnMapping:
     warnings: tuple[str, ...] = ()
     kept: frozenset[str] = frozenset()  # features whose type an append cannot change
     numberings: dict[str, Numbering] = dataclasses.field(default_factory=dict)  # by feature
+    # The features whose labels are the names in their rows, as in LabelMapper.
+    searched: dict[str, pa.DataType | None] = dataclasses.field(default_factory=dict)
 
 
 def kept_names(previous: Schema | None) -> frozenset[str]:
@@ -71,7 +78,11 @@ def _narrow(type: pa.DataType) -> pa.DataType:
 
 
 def map_columns(
-    source: pa.Schema, options: Options, declared: SchemaFile | None, previous: Schema | None
+    source: pa.Schema,
+    options: Options,
+    declared: SchemaFile | None,
+    previous: Schema | None,
+    known_labels: KnownLabels | None = None,
 ) -> ColumnMapping:
     """Decides the output's schema from the input's columns, the options and any schema file.
 
@@ -87,6 +98,8 @@ def map_columns(
         require_columns(chosen, source.names, "--columns")
         entries = tuple(Entry(name) for name in chosen)
     require_columns(options.tensor, [entry.name for entry in entries], "--tensor")
+    entries = with_label_option(entries, options.labels, previous)
+    labels = LabelMapper(previous, known_labels or KnownLabels())
 
     stored_kind = (source.metadata or {}).get(RECORD_METADATA, b"").decode(errors="replace")
     if stored_kind not in ("example", "sequence") and (stored_kind != "raw" or len(entries) != 1):
@@ -115,7 +128,7 @@ def map_columns(
         if not declared and entry.name not in earlier:
             refuse_pandas_types(extension_names(field), f"column {quoted(field.name)}")
         feature = _feature(field, entry, is_tensor, exact, as_steps)
-        feature = with_declared_media(with_declared_labels(feature, entry), entry)
+        feature = with_declared_media(labels.labelled(feature, entry, field), entry)
         feature = replace(feature, required=entry.required if declared else feature.required)
         features[entry.name] = feature if kind == "sequence" else replace(feature, sequence=False)
         columns[entry.name] = entry.column
@@ -146,8 +159,8 @@ def map_columns(
     warnings += type_warnings(pairs, kept, {entry.name for entry in entries if entry.type})
     defaults = {e.name: _default(e, features[e.name]) for e in entries if e.default is not None}
     sources = tuple(columns.get(name, name) for name in features)
-    numberings, notes = plan_numberings(entries, fields, features)
-    return ColumnMapping(schema, sources, defaults, (*warnings, *notes), kept, numberings)
+    told = (*warnings, *labels.warnings)
+    return ColumnMapping(schema, sources, defaults, told, kept, labels.numberings, labels.searched)
 
 
 def _no_common_column_warning(names: list[str], options: Options) -> str:
@@ -372,7 +385,8 @@ def _default(entry: Entry, feature: Feature) -> Any:
             "Give it a type beside its default."
         )
     try:
-        written = pa.array([_respell_default(entry.default, feature.type)])
+        default = numbered_default(entry.default, feature.labels)
+        written = pa.array([_respell_default(default, feature.type)])
         return casting.cast(written, feature.type)[0]
     except casting.CAST_ERRORS:
         raise UsageError(

@@ -1,6 +1,7 @@
 """Reads and writes schema files: the YAML that `tfshard schema` prints and a user edits."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -140,9 +141,14 @@ def load_yaml(data: bytes, name: str) -> Any:
         raise UsageError(f"{name}: it nests too deeply.") from None
 
 
-def dump_schema(schema: Schema) -> str:
-    """Returns a schema file for this schema."""
+def dump_schema(schema: Schema, is_sample: bool = False) -> str:
+    """Returns a schema file for this schema. A sample may lack some labels, so it lists none."""
     plain = schema.to_dict()
+    for feature in plain["features"]:
+        if "labels" in feature and (is_sample or _repeated_name(feature["labels"]) is not None):
+            feature["labels"] = True
+        if is_sample or any(map(_repeated_name, feature.get("field_labels", {}).values())):
+            feature.pop("field_labels", None)
     # Names are quoted wherever they are not plainly text, so they come back as they are.
     lines = [
         yaml.safe_dump(feature, default_flow_style=True, sort_keys=False, width=1 << 30).strip()
@@ -217,6 +223,7 @@ def _check_entry(entry: Entry, place: str) -> None:
         raise UsageError(f"{place}: {error}") from None
     for inner in () if type is None else nested_types(type):
         _check_zone(inner, place)
+    _check_labels(entry, place)
     if isinstance(entry.tensor, TensorEntry):
         if math.prod(size or 1 for size in entry.tensor.shape or ()) >= 2**31:
             raise UsageError(f"{place}: a tensor of this shape is past a record's limit of 2 GiB.")
@@ -224,6 +231,16 @@ def _check_entry(entry: Entry, place: str) -> None:
             raise UsageError(f"{place}: a tensor's dtype is one of {', '.join(ELEMENT_TYPES)}.")
         if any(size is not None and size < 0 for size in entry.tensor.shape or ()):
             raise UsageError(f"{place}: write null for a dimension that varies.")
+
+
+def _check_labels(entry: Entry, place: str) -> None:
+    for names in (entry.labels, *(entry.field_labels or {}).values()):
+        if isinstance(names, tuple) and (twice := _repeated_name(names)) is not None:
+            raise UsageError(f"{place}: the label {quoted(twice)} is listed twice.")
+
+
+def _repeated_name(names: Sequence[str]) -> str | None:
+    return next((name for name, count in Counter(names).items() if count > 1), None)
 
 
 def _check_zone(type: pa.DataType, place: str) -> None:

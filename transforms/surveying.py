@@ -8,8 +8,14 @@ import apache_beam as beam
 from apache_beam.pvalue import AsList, AsSingleton
 
 from tfshard.job.context import JobContext
-from tfshard.job.encoding_plan import EncodingPlan, plan_encoding, plan_without_rows
+from tfshard.job.encoding_plan import (
+    EncodingPlan,
+    plan_encoding,
+    plan_without_rows,
+    with_found_labels,
+)
 from tfshard.job.file_groups import FileGroup
+from tfshard.job.finding_labels import FoundNames, find_names, merge_names, sorted_names
 from tfshard.job.gate import refuse_misspelt_features
 from tfshard.job.input_table import InputLayout, build_input_layout
 from tfshard.job.routes import Foresight, choose_route, may_need_record_sizes
@@ -85,6 +91,13 @@ class SurveyInputs(beam.PTransform):
                 | "Slice" >> flat_map_step(slice_step, AsSingleton(job))
                 | "SpreadSlices" >> beam.GroupByKey()
             )
+        if context.finds_labels:
+            names = (
+                segments
+                | "FindLabels" >> for_each(find_labels_step, context, AsSingleton(job))
+                | "MergeLabels" >> merged_by_key(merge_names)
+            )
+            job = job | "NumberLabels" >> map_step(number_labels_step, AsList(names), context)
         return segments, job
 
 
@@ -157,9 +170,30 @@ def _plan_job(survey: InputSurvey, started: JobStart, context: JobContext) -> li
     refuse_misspelt_features(encoding.mapping.schema, started.attempt.output, context)
     route = choose_route(encoding, segments, started.attempt.output, context)
     context.monitor.expect("size", layout.rows)
+    context.monitor.expect("label", layout.rows)
     return [JobPlan(started, sliced, replace(encoding, layout=sliced), route.foresight, slices)]
 
 
 def slice_step(keyed: tuple[str, Iterable[Segment]], job: JobPlan) -> list[tuple[str, Segment]]:
     """Replaces a segment by its slices, if it has any, each with a key of its own."""
     return [(str(each.key), each) for whole in keyed[1] for each in slices_of(whole, job.slices)]
+
+
+@reading_step
+def find_labels_step(
+    segment: Segment, job: JobPlan, context: JobContext
+) -> list[tuple[str, FoundNames]]:
+    """Finds the names in a segment's columns that become labels."""
+    if segment.table or job.encoding is None or not job.encoding.mapping.searched:
+        return []
+    return [("", find_names(segment, job.encoding, context))]
+
+
+def number_labels_step(
+    job: JobPlan, merged: Sequence[tuple[str, FoundNames]], context: JobContext
+) -> JobPlan:
+    """Gives the job's plan the names of all segments."""
+    if job.encoding is None or not merged:
+        return job
+    found = sorted_names(merged[0][1])
+    return replace(job, encoding=with_found_labels(job.encoding, found, context, job.started))

@@ -46,7 +46,8 @@ class WriteDataset(beam.PTransform):
     def __init__(self, output: StrPath, **options: Any) -> None:
         super().__init__()
         self._output = storage.normalize(output)
-        self._context = replace(JobContext.of(Options.of(options)), is_spooled=True)
+        context = JobContext.of(Options.of(options), output=self._output)
+        self._context = replace(context, is_spooled=True)
         refuse_table_options(self._context.options)
 
     def expand(self, elements: beam.PCollection) -> beam.PCollection:

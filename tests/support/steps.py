@@ -11,6 +11,7 @@ from apache_beam.pvalue import TaggedOutput
 
 from tfshard import storage
 from tfshard.job.finding_inputs import find_inputs
+from tfshard.job.finding_labels import merge_names
 from tfshard.job.listing_tasks import within_limit
 from tfshard.job.queries.query import Query, query_of
 from tfshard.job.spool import as_inputs, spooled_inputs
@@ -127,6 +128,9 @@ def _convert(inputs, find, output, context, run):
         segments = [
             one for keyed in _grouped(segments) for one in surveying.slice_step(keyed, plan)
         ]
+        if context.finds_labels:
+            names = _merged(merge_names, each(surveying.find_labels_step, segments, plan)[::-1])
+            plan = call(surveying.number_labels_step, plan, names, context)
         forecasts = each(writing.forecast_step, segments, plan)
         tasks = call(writing.plan_tasks_step, plan, forecasts, context)
         sent = [one for keyed in _grouped(segments) for one in writing.assign_step(keyed, tasks)]

@@ -85,7 +85,17 @@ def diff(a: str, b: str, as_json: bool, storage_options: Any) -> None:
 @_path_argument
 @click.option("--emit", type=click.Choice(["yaml", "tensorflow"]), default="yaml")
 @_split_flag
-@job_flags("columns", "lossless", "where", "as_of", "table", "query")
+@job_flags(
+    "columns",
+    "labels",
+    "label_from_folder",
+    "format",
+    "lossless",
+    "where",
+    "as_of",
+    "table",
+    "query",
+)
 @_storage_flag
 def schema(path: str, emit: str, split: str | None, storage_options: Any, **flags: Any) -> None:
     """Print an editable schema, or ready parsing code.
@@ -110,16 +120,17 @@ def schema(path: str, emit: str, split: str | None, storage_options: Any, **flag
         job = Job.of(flags | {"inputs": path, "dry_run": True, "storage_options": storage_options})
         sample = preview(job)
         found, notes = sample.schema, list(sample.warnings)
-        if sample.sampled_rows < sample.rows:
+        if is_sample := sample.sampled_rows < sample.rows:
             notes.append(f"these types are from a sample of {counted(sample.sampled_rows, 'row')}.")
     else:
         description = describe(path, storage_options)
         if description.conflict:
             raise DataError(description.conflict)
         found, notes = description.schema, description.notes
+        is_sample = False
     for note in notes:
         warn(note)
-    show_verbatim(dump_schema(found).rstrip("\n"))
+    show_verbatim(dump_schema(found, is_sample).rstrip("\n"))
 
 
 @click.command()

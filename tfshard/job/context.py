@@ -12,6 +12,7 @@ from tfshard.format.commits import digest_of
 from tfshard.format.manifest import Recipe
 from tfshard.format.origins import recipe_of
 from tfshard.job.expectations import Expectations, load_expectations
+from tfshard.job.history.kept_labels import labels_option
 from tfshard.job.monitor import Monitor, ProgressListener
 from tfshard.job.run_state import RunState, StoppedError
 from tfshard.job.user_transform import UserTransform, load_transform
@@ -19,6 +20,7 @@ from tfshard.job.worker_settings import StoreWithSettings
 from tfshard.job.workers import LocalWorkers
 from tfshard.options import Options
 from tfshard.schemas import Feature, Schema
+from tfshard.schemas.label_mapping import label_columns, without_label_types
 from tfshard.schemas.mapping import declared_as, kept_names
 from tfshard.schemas.schema_file import SchemaFile, load_schema_file
 from tfshard.schemas.stored_form import stored_keys
@@ -53,12 +55,21 @@ class JobContext:
     sizes_only: bool = False  # as in ReadOptions
     where: Condition | None = None  # --where, as parsed
     expectations: Expectations | None = None  # from --expect
-    only_tests_where: bool = False  # it reads no column but the condition's
+    only_columns: tuple[str, ...] | None = None  # it reads just these, and the condition's
     names_splits: bool = False  # the inputs were given as a mapping of splits
 
     @classmethod
-    def of(cls, given: Options, workers: int = 1, listener: ProgressListener | None = None) -> Self:
-        """Loads what the options name, and computes the digest by which the job is known again."""
+    def of(
+        cls,
+        given: Options,
+        workers: int = 1,
+        listener: ProgressListener | None = None,
+        output: str | None = None,
+    ) -> Self:
+        """Loads what the options name, and computes the digest by which the job is known again.
+
+        An append or a sync takes on the --labels of the dataset at `output`.
+        """
         store = StoreWithSettings(given.storage_options)
         options = Options(**{name: getattr(given, name) for name in Options.declared()})
         where = None if options.where is None else parse_condition(options.where)
@@ -72,6 +83,9 @@ class JobContext:
         if options.transform:
             transform = load_transform(options.transform)
             contents["transform"] = transform.fingerprint
+        if output and options.extends:
+            labels = labels_option(options, declared, store, storage.normalize(output))
+            options = replace(options, labels=labels)
         zipped = tuple(map(storage.normalize, options.zip))
         # The options go into the manifest, so they keep only names, without credentials.
         options = replace(
@@ -113,8 +127,8 @@ class JobContext:
     def needed_columns(self) -> tuple[str, ...] | None:
         """The input columns that the job uses, or None if it uses all."""
         options = self.options
-        if self.only_tests_where:
-            return ()
+        if self.only_columns is not None:
+            return self.only_columns
         if self.transform:
             return options.columns or None
         chosen = [e.column for e in self.declared.entries] if self.declared else options.columns
@@ -134,13 +148,24 @@ class JobContext:
     def may_keep_records(self) -> bool:
         """Whether the options let TFRecord inputs pass through with their bytes unchanged."""
         options = self.options
-        changes = (options.columns, options.tensor, options.zip, options.embed)
+        changes = (options.columns, options.tensor, options.labels, options.zip, options.embed)
         return not (self.declared or self.transform or any(changes))
 
     @property
     def may_slice(self) -> bool:
         """Whether the options make rows so costly that segments may be cut into slices."""
         return bool(self.transform or self.options.embed)
+
+    @property
+    def finds_labels(self) -> bool:
+        """Whether the options ask for labels whose names only the rows can tell."""
+        entries = self.declared.entries if self.declared else ()
+        return bool(self.options.labels) or any(entry.labels is True for entry in entries)
+
+    def label_columns(self, previous: Schema | None) -> dict[str, bool]:
+        """Returns the input's columns of labels, as in ReadOptions. `previous` is appended to."""
+        entries = self.declared.entries if self.declared else ()
+        return {} if self.transform else label_columns(entries, self.options.labels, previous)
 
     def _keeps_encoded_types(self, previous: Schema | None) -> bool:
         """Whether `encoded_as` gives the input's types: no schema file or dataset disagrees.
@@ -176,6 +201,7 @@ class JobContext:
         targets: dict[str, Feature] = {}
         kept: frozenset[str] = frozenset()
         entries = self.declared.entries if self.declared else ()
+        labels = self.label_columns(previous)
         if not self.transform:
             columns = {entry.name: entry.column for entry in entries}
             named = (replace(f, name=columns.get(f.name, f.name)) for f in previous or ())
@@ -184,6 +210,9 @@ class JobContext:
             if not isinstance(source_named(format), RecordSource):
                 wanted = dict(targets)
                 kept = frozenset(columns.get(name, name) for name in kept_names(previous))
+                wanted = without_label_types(wanted, entries, labels)
+            else:  # the records tell whether they hold a label's name or its number
+                wanted = {n: f for n, f in wanted.items() if not (n in labels and _is_plain(f))}
         for name in options.embed:
             wanted[name] = Feature(name, pa.string())
         record = (self.declared and self.declared.record) or "example"
@@ -198,9 +227,15 @@ class JobContext:
             keeps_encoded_types=self._keeps_encoded_types(previous),
             targets=targets,
             kept=kept,
+            label_columns=labels,
             lenient=options.max_bad_rows > 0,
             missing_ok=self.declared is not None,
             appending=options.extends,
             folder_label=options.label_from_folder,
             sizes_only=self.sizes_only,
         )
+
+
+def _is_plain(feature: Feature) -> bool:
+    """Whether a feature is one integer, which a record holds as inference would find it."""
+    return pa.types.is_integer(feature.type) and feature == Feature(feature.name, feature.type)

@@ -1,12 +1,13 @@
 """Decides, once for all segments, what a job's records hold and how they are made."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
 from tfshard.errors import DataError, UsageError, quoted
 from tfshard.job.context import JobContext
+from tfshard.job.history.kept_labels import refuse_other_numbers
 from tfshard.job.input_table import InputLayout, InputTable
 from tfshard.job.record_condition import RecordCondition
 from tfshard.job.spans import files_per_span
@@ -14,10 +15,12 @@ from tfshard.job.start import JobStart
 from tfshard.job.table_survey import InputSurvey, SegmentOutline, TableSurvey
 from tfshard.job.transform_batches import first_output_columns
 from tfshard.job.transform_labels import lost_label_warnings, without_refused_labels
-from tfshard.schemas import Schema
+from tfshard.schemas import Feature, Schema
 from tfshard.schemas.infer import RAW_SCHEMA
+from tfshard.schemas.label_mapping import KnownLabels
+from tfshard.schemas.labels import are_numbered_alike, is_name, labels_by_path, leaf_types
 from tfshard.schemas.mapping import ColumnMapping, extend, map_columns
-from tfshard.schemas.schema import listed, require_columns
+from tfshard.schemas.schema import Labels, listed, require_columns
 from tfshard.sources.registered import source_named
 from tfshard.sources.source import RecordSource
 from tfshard.sources.where.conditions import columns_in
@@ -55,17 +58,14 @@ def plan_encoding(
 ) -> EncodingPlan:
     """Decides the output's schema, and refuses what cannot be written before the work starts."""
     options = context.options
-    if (schema := _schema_of_unchanged_records(layout, context)) is not None:
+    if (schema := _schema_of_unchanged_records(layout, context, started)) is not None:
         mapping, columns = ColumnMapping(schema, tuple(schema.names), {}), schema.to_arrow()
     else:
         columns = layout.columns
         if context.transform:
             columns = first_output_columns(segments, layout, context)
-        mapping = map_columns(columns, options, context.declared, layout.previous)
-        if context.transform:
-            lost = lost_label_warnings(layout.columns, columns, mapping.schema)
-            mapping = replace(mapping, warnings=(*mapping.warnings, *lost))
             columns = without_refused_labels(columns, context.declared)
+        mapping = _map_columns(columns, layout, context, started, {})
     keeps_records = schema is not None
     flag = "--split-column" if options.split_column else "--split-key"
     _refuse_lost_split_column(columns.names, layout.previous, context)
@@ -89,6 +89,35 @@ def plan_encoding(
     )
 
 
+def with_found_labels(
+    encoding: EncodingPlan, found: Mapping[str, Labels], context: JobContext, started: JobStart
+) -> EncodingPlan:
+    """Returns the plan with the names that its searched features turned out to have."""
+    if not encoding.mapping.searched:
+        return encoding
+    mapping = _map_columns(encoding.columns, encoding.layout, context, started, found)
+    return replace(encoding, mapping=mapping, deleted=_deleted_records(started, mapping.schema))
+
+
+def _map_columns(
+    columns: pa.Schema,
+    layout: InputLayout,
+    context: JobContext,
+    started: JobStart | None,
+    found: Mapping[str, Labels],
+) -> ColumnMapping:
+    known = KnownLabels(found, _replaced_labels(started))
+    mapping = map_columns(columns, context.options, context.declared, layout.previous, known)
+    if not context.transform:
+        return mapping
+    lost = lost_label_warnings(layout.columns, columns, mapping.schema, context.declared)
+    return replace(mapping, warnings=(*mapping.warnings, *lost))
+
+
+def _replaced_labels(started: JobStart | None) -> tuple[Feature, ...]:
+    return (started.synced_labels or started.deleted_by_number) if started else ()
+
+
 def plan_without_rows(survey: InputSurvey, started: JobStart) -> EncodingPlan | None:
     """Returns a plan that encodes no segment, if a sync has found no row and keeps its schema.
 
@@ -105,6 +134,7 @@ def plan_without_rows(survey: InputSurvey, started: JobStart) -> EncodingPlan | 
 
 
 def _deleted_records(started: JobStart, schema: Schema) -> RecordCondition | None:
+    refuse_other_numbers(started.deleted_by_number, schema)
     if started.reads_only_itself or not started.deleted:
         return None
     try:
@@ -131,7 +161,20 @@ def _refuse_lost_split_column(
             )
 
 
-def _schema_of_unchanged_records(layout: InputLayout, context: JobContext) -> Schema | None:
+def _keeps_numbers(stored: Schema, earlier: Iterable[Feature]) -> bool:
+    """Whether records hold a dataset's labels by its numbers, and not by others or as text."""
+    features = {feature.name: feature for feature in stored}
+    return all(
+        are_numbered_alike(old, features[old.name])
+        and not is_name(leaf_types(features[old.name].type).get(""))
+        for old in earlier
+        if old.name in features and labels_by_path(old)
+    )
+
+
+def _schema_of_unchanged_records(
+    layout: InputLayout, context: JobContext, started: JobStart | None
+) -> Schema | None:
     """Returns the output's schema if the inputs are records that keep their bytes, else None."""
     options, previous = context.options, layout.previous
     schema = None
@@ -152,6 +195,7 @@ def _schema_of_unchanged_records(layout: InputLayout, context: JobContext) -> Sc
             may_keep
             and options.record in (None, stored.record)
             and source.can_pass_on(inferred, previous)
+            and _keeps_numbers(stored, previous or _replaced_labels(started))
         ):
             schema = stored
         if schema is None or not options.writes_records or context.split_columns:

@@ -1,7 +1,7 @@
 """Folders named `key=value`, whose keys become columns."""
 
 import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -20,13 +20,21 @@ def keys_of(url: str) -> dict[str, str | None]:
     return {unquote(m[1]): None if m[2] == _NULL else unquote(m[2]) for m in found}
 
 
-def key_fields(urls: Iterable[str], previous: Schema | None = None) -> list[pa.Field]:
-    """Returns a column for each key, with the type in `previous` or one that fits its values."""
+def key_fields(
+    urls: Iterable[str], previous: Schema | None = None, labels: Mapping[str, bool] | None = None
+) -> list[pa.Field]:
+    """Returns a column for each key, with the type in `previous` or one that fits its values.
+
+    `labels` are as `ReadOptions.label_columns`.
+    """
     values: dict[str, set[str | None]] = {}
     for folder in dict.fromkeys(map(storage.parent, urls)):
         for key, value in keys_of(folder + "/").items():
             values.setdefault(key, set()).add(value)
     earlier = {feature.name: feature.type for feature in previous or ()}
+    for key, is_text in (labels or {}).items():
+        are_numbers = not is_text and _type_of(values.get(key, set())) == pa.int64()
+        earlier[key] = pa.int64() if are_numbers else pa.string()
     return [pa.field(key, earlier.get(key, _type_of(found))) for key, found in values.items()]
 
 

@@ -178,7 +178,8 @@ class _LayoutBuilder:
         missing_ok = context.declared is not None
         schema = merge_columns(named, None, missing_ok, gaps if context.options.extends else None)
         self._warn_of_gaps(gaps)
-        keys = [f for f in hive.key_fields(urls, previous) if f.name not in schema.names]
+        keys = hive.key_fields(urls, previous, context.label_columns(previous))
+        keys = [field for field in keys if field.name not in schema.names]
         for field in keys:
             schema = schema.append(field)
         return InputTable(inferred, schema, tuple(field.name for field in keys))

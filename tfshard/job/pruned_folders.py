@@ -51,7 +51,9 @@ class FolderPruner:
     ) -> None:
         """Takes one file of each folder, by the folder."""
         self._firsts, self._context, self._previous = firsts, context, previous
-        fields = hive.key_fields((each.file.url for each in firsts.values()), previous)
+        urls = (each.file.url for each in firsts.values())
+        labels = context.label_columns(previous)
+        fields = hive.key_fields(urls, previous, labels)
         self._keys = [field for field in fields if field.name in context.where_columns]
         self._failing = self._failing_folders()
         self._has_inner_keys = False

@@ -24,6 +24,7 @@ from tfshard.job.history.append_options import (
     unread_rows_warnings,
 )
 from tfshard.job.history.input_lists import list_member, write_members
+from tfshard.job.history.kept_labels import deleted_by_number
 from tfshard.job.history.new_inputs import select_new_inputs
 from tfshard.job.history.rewriting import (
     history_of_rewrite,
@@ -36,7 +37,7 @@ from tfshard.job.output import claim_output, holds_result
 from tfshard.job.pruned_folders import FolderPruner, PrunedFolders
 from tfshard.job.row_filter import check_header
 from tfshard.job.sync.sync_plan import SyncPlan
-from tfshard.schemas import Schema
+from tfshard.schemas import Feature, Schema
 from tfshard.sources.input_file import InputFile
 from tfshard.sources.listing.own_output import OwnOutput
 from tfshard.sources.registered import source_named
@@ -63,6 +64,8 @@ class JobStart:
     reads_only_itself: bool = False  # it rewrites its own shards, which have no such record
     sync: SyncPlan | None = None  # of a sync that finds a dataset
     folders: tuple[str, ...] = ()  # as in Origin
+    deleted_by_number: tuple[Feature, ...] = ()  # the features whose labels `deleted` names so
+    synced_labels: tuple[Feature, ...] = ()  # the labelled features of a dataset that is synced
 
 
 class _ChunkFile:
@@ -262,6 +265,7 @@ def decide_job(
         # A rewrite's history counts the dataset's inputs, less its shards that are read.
         adds_inputs = not history or history.inputs.count + listing.count > manifest.inputs.count
         started = replace(started, deleted=manifest.deleted, reads_only_itself=not adds_inputs)
+        started = replace(started, deleted_by_number=deleted_by_number(manifest))
     if previous:
         started = replace(
             started, previous_schema=previous.schema, previous_rows=previous.inputs.rows

@@ -95,12 +95,16 @@ def refuse_changed_labels(output: pa.Schema, first: pa.Schema, place: str) -> No
             )
 
 
-def lost_label_warnings(given: pa.Schema, output: pa.Schema, schema: Schema) -> list[str]:
+def lost_label_warnings(
+    given: pa.Schema, output: pa.Schema, schema: Schema, declared: SchemaFile | None
+) -> list[str]:
     """Returns a warning for each column that has come out of the transform without its names."""
+    refused = {e.column for e in declared.entries if e.labels is False} if declared else set()
     return [
         f"the transform may have changed the numbers in column {quoted(field.name)}, so its labels "
         "are dropped. To name the numbers, list `labels` in a schema file."
         for field in given
+        if field.name not in refused
         if declared_labels(field) and field.name in output.names and field.name in schema.names
         if not declared_labels(output.field(field.name)) and not labels_by_path(schema[field.name])
         if any(map(is_number, leaf_types(schema[field.name].type).values()))

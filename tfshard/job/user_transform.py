@@ -102,6 +102,11 @@ def for_trial(transform: UserTransform, workers: LocalWorkers) -> UserTransform:
     return replace(transform, pickled=transform.pickled + pickle.STOP)
 
 
+def for_first_pass(transform: UserTransform) -> UserTransform:
+    """Returns the transform with a state of its own, for a pass that writes no record."""
+    return replace(transform, pickled=transform.pickled + 2 * pickle.STOP)
+
+
 def call(transform: UserTransform, batch: pa.RecordBatch, place: str) -> list[pa.RecordBatch]:
     """Runs the transform in this process. It returns at least one batch, maybe an empty one."""
     try:

@@ -47,6 +47,8 @@ class ReadOptions:
     # By name, the columns whose type a schema file or the dataset fixes.
     targets: Mapping[str, Feature] = field(default_factory=dict)
     kept: frozenset[str] = frozenset()  # the columns whose type an append cannot change
+    # The columns that hold labels. True: as text. False: as text, unless all are whole numbers.
+    label_columns: Mapping[str, bool] = field(default_factory=dict)
     lenient: bool = False  # bad rows will be set aside, so read on past them
     missing_ok: bool = False  # a file may lack columns that another has
     appending: bool = False  # missing columns are allowed, and noted in InferredColumns.gaps

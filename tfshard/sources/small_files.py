@@ -1,7 +1,7 @@
 """Small files as a Source: a record for each, with its path and its bytes."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import compress
@@ -86,6 +86,12 @@ class SmallFilesSource(Source[_PackedFiles, None, None]):
         fields = [field for field in _SCHEMA if options.folder_label or field.name != "label"]
         chosen = (field for field in fields if not options.columns or field.name in options.columns)
         return InferredColumns(pa.schema(chosen), None)
+
+    def narrowed(
+        self, inferred: InferredColumns[None], columns: Container[str]
+    ) -> InferredColumns[None]:
+        fields = [field for field in inferred.schema if field.name in columns]
+        return replace(inferred, schema=pa.schema(fields or [("path", pa.string())]))
 
     def without_repeats(
         self, files: Sequence[Surveys[_PackedFiles, None]]

@@ -10,7 +10,7 @@ a partition, the evidence of a survey, and the plan by which rows are read. All 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Generic, TypeVar
 
@@ -199,6 +199,13 @@ class Source(ABC, Generic[Detail, Evidence, Plan]):
     def outline(self, partition: Partition[Detail]) -> Partition[Detail]:
         """Returns the partition without such detail as is large, and only needed to read it."""
         return partition
+
+    def narrowed(
+        self, inferred: InferredColumns[Plan], columns: Container[str]
+    ) -> InferredColumns[Plan]:
+        """Returns what `read` needs to give at least these columns, which may be none."""
+        fields = (field for field in inferred.schema if field.name in columns)
+        return replace(inferred, schema=pa.schema(fields, inferred.schema.metadata))
 
     def decodes_quickly(self, columns: pa.Schema) -> bool:
         """Whether reading large rows of these columns costs little more than copying them."""

@@ -109,7 +109,7 @@ def unread_rows_warnings(manifest: Manifest, options: Options) -> list[str]:
 def options_kept_by_rewrite(before: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
     """Returns the options that still describe a dataset's records after a rewrite with `now`."""
     splitting = () if any(name in now for name in SPLIT_OPTIONS) else SPLIT_OPTIONS
-    names = (*_SHOULD_MATCH, "where", *splitting)
+    names = (*_SHOULD_MATCH, "where", "labels", *splitting)
     kept = {name: before.get(name) for name in names if name not in now}
     embedded = [*before.get("embed", ()), *now.get("embed", ())]
     rewrites = [*before.get(_REWRITTEN_BY, ()), *filter(None, [now.get("transform")])]

@@ -68,7 +68,7 @@ def _checking_context(earlier_where: str | None, context: JobContext) -> JobCont
     if old and new:
         text = f"({old} AND {new} IS NOT TRUE) OR ({new} AND {old} IS NOT TRUE)"
     options = replace(context.options, embed=())
-    return replace(context, options=options, where=parse_condition(text), only_tests_where=True)
+    return replace(context, options=options, where=parse_condition(text), only_columns=())
 
 
 def _inputs_that_differ(check: WhereCheck, context: JobContext) -> Iterator[int]:

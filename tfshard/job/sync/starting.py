@@ -15,6 +15,7 @@ from tfshard.job.context import JobContext
 from tfshard.job.file_groups import FileGroup
 from tfshard.job.finding_inputs import find_inputs, refusing_idle_as_of
 from tfshard.job.history.append_options import check_sync
+from tfshard.job.history.kept_labels import deleted_by_number
 from tfshard.job.input_chunks import InputChunk
 from tfshard.job.input_warnings import repeated_file_warnings, unused_option_warnings
 from tfshard.job.listing_merge import Finder
@@ -35,6 +36,7 @@ from tfshard.job.sync.moved_where import WhereCheck, plan_where_checks
 from tfshard.job.sync.recipes import known_origins, reason_to_redo_all
 from tfshard.job.sync.sync_plan import SyncPlan
 from tfshard.options import Options
+from tfshard.schemas.labels import labels_by_path
 from tfshard.sources.listing.own_output import OwnOutput
 from tfshard.storage.urls import display_url
 from tfshard.writer import kept_splits
@@ -248,6 +250,8 @@ class _Sync:
             deleted=manifest.deleted,
             sync=SyncPlan(self._dropped(), manifest.records, *counts, keeps_old_types),
             folders=listing.folders,
+            deleted_by_number=deleted_by_number(manifest),
+            synced_labels=tuple(filter(labels_by_path, manifest.schema)),
         )
         job = digest_of(context.digest, self._whole.digest, manifest.commit, "sync")
         return JobDecision(started, read, job, manifest, token)

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfshard.errors import DataError
+from tfshard.schemas.labels import is_number
 from tfshard.schemas.tensors import is_list
 from tfshard.schemas.widening import missing_column
 from tfshard.sources.csv.arrays import Ints
@@ -51,7 +52,7 @@ class CsvPlan:
 
 def fixed_types(options: ReadOptions) -> dict[str, pa.DataType]:
     """Returns the types that cells are parsed straight into. Floats are narrowed later."""
-    return {
+    return {name: pa.string() for name, is_text in options.label_columns.items() if is_text} | {
         name: pa.float64()
         if pa.types.is_floating(type)
         else type
@@ -74,6 +75,7 @@ def infer_columns(surveys: _Surveys, options: ReadOptions) -> InferredColumns[Cs
             notes.setdefault(kind, ([], note))[0].append(partitions[0][0].file.url)
 
     inference, fixed = TypeInference(_merge_evidence(surveys), options.text), fixed_types(options)
+    fixed |= _label_types(inference, options, fixed)
     formats: dict[bytes, dict[str, CellFormat]] = defaultdict(dict)
     shared: dict[CellFormat, CellFormat] = {}  # columns with one CellFormat are converted together
     types = wanted_types(options).items()
@@ -89,6 +91,23 @@ def infer_columns(surveys: _Surveys, options: ReadOptions) -> InferredColumns[Cs
     warnings = (*starmap(files_warning, notes.values()), *encodings.warnings, *inference.warnings)
     plan = CsvPlan(dict(formats), encodings)
     return InferredColumns(pa.schema(fields), plan, warnings, gaps=gaps)
+
+
+def _label_types(
+    found: TypeInference, options: ReadOptions, fixed: Container[str]
+) -> dict[str, pa.DataType]:
+    """Returns text as the type of each column of labels that has more than whole numbers."""
+    trial = TypeInference(found.columns, found.options)  # whose warnings are not shown
+    return {
+        name: pa.string()
+        for name in options.label_columns
+        if name not in fixed and any(name in columns for columns in found.columns.values())
+        if not all(_may_number(format.type) for format in trial.formats(name, None).values())
+    }
+
+
+def _may_number(type: pa.DataType) -> bool:
+    return is_number(type) or pa.types.is_floating(type)  # pandas writes 1.0 beside a null
 
 
 def _detect_encodings(files: Sequence[_Surveys]) -> DetectedEncodings:

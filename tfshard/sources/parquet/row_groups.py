@@ -4,6 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby
 
+import pyarrow as pa
+
+from tfshard.schemas.label_numbers import declared_labels
 from tfshard.sources.declared_columns import DeclaredColumns
 from tfshard.sources.file_errors import explain_arrow_errors, wrong_format_error
 from tfshard.sources.parquet.opening import (
@@ -16,7 +19,7 @@ from tfshard.sources.parquet.opening import (
 from tfshard.sources.parquet.statistics import groups_to_read
 from tfshard.sources.read_options import ReadOptions
 from tfshard.sources.source import Partition
-from tfshard.sources.where.conditions import columns_in
+from tfshard.sources.where.conditions import Condition, columns_in, loosened
 from tfshard.storage import File, FileInfo
 
 _UNREAD_BUFFER_BYTES = 4 << 10  # with none, pyarrow would fetch each chunk that it is asked about
@@ -72,5 +75,13 @@ def _describe(
         columns = declared_columns(parquet)
         groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
         sizes = [[group.num_rows, group.total_byte_size] for group in groups]
+        where = None if where is None else _without_labels(where, columns)
         wanted = [True] * len(sizes) if where is None else groups_to_read(parquet, where).tolist()
         return columns, sizes, wanted
+
+
+def _without_labels(where: Condition, columns: DeclaredColumns) -> Condition:
+    """Leaves out the tests of labels, whose numbers in this file may not be those of the job."""
+    schema = pa.ipc.read_schema(pa.py_buffer(columns.schema))
+    labelled = {field.name for field in schema if declared_labels(field)}
+    return loosened(where, lambda test: labelled.isdisjoint(columns_in(test)))

@@ -4,7 +4,7 @@ A plain file is cut into ranges of bytes, and a compressed one is one Partition.
 manifest and an index is cut into ranges of records instead, compressed or not.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -154,6 +154,16 @@ class TFRecordSource(RecordSource[ListedShard | None, PackedObservation | None, 
         if partition.detail and partition.detail.by_index:
             return indexed_sizes(options.store, partition.detail, partition.start, partition.stop)
         return super().record_sizes(partition, options)
+
+    def narrowed(
+        self, inferred: InferredColumns[DecodingPlan], columns: Container[str]
+    ) -> InferredColumns[DecodingPlan]:
+        def only(schema: Schema) -> Schema:
+            return schema.select([n for n in schema.names if n in columns] or schema.names[:1])
+
+        own = {folder: only(schema) for folder, schema in inferred.plan.own_schemas.items()}
+        plan = replace(inferred.plan, schema=only(inferred.plan.schema), own_schemas=own)
+        return replace(inferred, schema=plan.schema.to_arrow(), plan=plan)
 
     def stored_schema(self, inferred: InferredColumns[DecodingPlan]) -> Schema:
         return inferred.plan.schema

@@ -7,6 +7,7 @@ from difflib import get_close_matches
 import pyarrow as pa
 
 from tfshard.errors import UsageError, quoted
+from tfshard.schemas.label_numbers import declared_labels
 from tfshard.sources.where.column_values import UnfitValueError, neighbours
 from tfshard.sources.where.comparable import ValueKind, common_type, kind_of
 from tfshard.sources.where.conditions import (
@@ -23,6 +24,7 @@ from tfshard.sources.where.conditions import (
     loosened,
     tests_in,
 )
+from tfshard.sources.where.label_names import with_numbers
 
 _NAMES_SHOWN = 10
 
@@ -87,6 +89,11 @@ def _bound(condition: Condition, fields: dict[str, pa.Field], owner: str) -> Con
                 f"{quoted(other.name)} ({other.type})."
             )
         return condition
+    if (labels := declared_labels(field).get("")) is not None and not field.type.num_fields:
+        by_number = with_numbers(condition, labels)
+        if not isinstance(by_number, Comparison | IsIn):
+            return by_number
+        condition = by_number
     try:
         if isinstance(condition, IsIn):
             return _bound_list(condition, field)

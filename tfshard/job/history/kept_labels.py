@@ -1,0 +1,61 @@
+"""Keeps a dataset's labels and their numbers through the jobs that come later."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from tfshard.errors import TfshardError, UsageError, quoted
+from tfshard.format.commits import read_current
+from tfshard.format.manifest import Manifest
+from tfshard.options import Options
+from tfshard.schemas import Feature, Schema
+from tfshard.schemas.labels import are_numbered_alike
+from tfshard.schemas.schema_file import SchemaFile
+from tfshard.sources.where.conditions import tests_in
+from tfshard.sources.where.label_names import tests_numbers
+from tfshard.sources.where.parsing import parse_condition
+from tfshard.storage import Store
+
+
+def labels_option(
+    options: Options, declared: SchemaFile | None, store: Store, output: str
+) -> tuple[str, ...]:
+    """Returns the --labels of an append or a sync, with those that its dataset was written with.
+
+    This looks at the dataset before the job starts, since only a job with labels has their step.
+    """
+    manifest = None
+    with suppress(TfshardError):  # the job reports it, if its workers cannot read it either
+        manifest = read_current(store, output)[0]
+    if manifest is None:
+        return options.labels
+    kept = {feature.name for feature in manifest.schema if feature.labels is not None}
+    if declared:
+        kept &= {entry.name for entry in declared.entries if entry.labels is not False}
+    elif options.columns and not options.transform:
+        kept &= set(options.columns)
+    before = [name for name in manifest.options.get("labels", ()) if name in kept]
+    return tuple(dict.fromkeys([*before, *options.labels]))
+
+
+def deleted_by_number(manifest: Manifest) -> tuple[Feature, ...]:
+    """Returns the features whose labels a remembered delete names by their numbers."""
+    labelled = {f.name: f for f in manifest.schema if f.labels is not None}
+    tests = (test for text in manifest.deleted for test in tests_in(parse_condition(text)))
+    names = {
+        test.column
+        for test in (tests if labelled else ())
+        if test.column in labelled and tests_numbers(test, labelled[test.column].labels or ())
+    }
+    return tuple(labelled[name] for name in sorted(names))
+
+
+def refuse_other_numbers(deleted: Sequence[Feature], schema: Schema) -> None:
+    """Raises UsageError if a number that a delete has named would stand for another label."""
+    for old in deleted:
+        if old.name in schema.names and not are_numbered_alike(old, schema[old.name]):
+            raise UsageError(
+                f"the dataset keeps out the records that tfshard delete has named by the numbers "
+                f"of {quoted(old.name)}, and this job gives those numbers other labels. Keep the "
+                "order that `tfshard schema` prints for the dataset. To let those records back "
+                "in, convert with --overwrite --forget-deletes."
+            )
