@@ -29,6 +29,7 @@ CSV = "csv"  # any text that is nothing else
 JSON = "json"  # text that starts with a bracket
 TFRECORD = "tfrecord"  # has many names, and a folder of it has splits
 SMALL_FILES = "files"  # takes any file, as its bytes
+WEBDATASET = "webdataset"  # is named .tar.gz, as a table that is only compressed may be
 FETCHED = "fetched"  # a server's rows, once they are staged
 
 # By the name that --format takes. The name is part of a job's identity, so it never changes.
@@ -47,6 +48,7 @@ SOURCES = {
     "npy": Registration("tfshard.sources.npy.source", "npy npz", mixes=True),
     "orc": Registration("tfshard.sources.orc", "orc"),
     "avro": Registration("tfshard.sources.avro.source", "avro"),
+    WEBDATASET: Registration("tfshard.sources.tar.source", "tar tgz"),
     TFRECORD: Registration("tfshard.sources.tfrecord.source", mixes=True),
     SMALL_FILES: Registration(
         "tfshard.sources.small_files",

@@ -5,7 +5,6 @@ import io
 import pickle
 import re
 import sqlite3
-import tarfile
 from contextlib import closing
 
 import duckdb
@@ -105,7 +104,7 @@ def test_a_job_does_not_call_an_array_record_damaged(tmp_path, job):
 def test_a_tar_archive_is_seen_through_any_compression(tmp_path, compression):
     (tmp_path / "a").write_bytes(tarred(MEMBERS, compression))
     with pytest.raises(DataError, match="found a tar archive"):
-        survey(tmp_path / "a")
+        survey(tmp_path / "a", "csv")
 
 
 def test_an_xml_file_is_not_taken_for_csv(tmp_path):
@@ -178,13 +177,6 @@ def test_the_advice_for_databases_works(tmp_path):
         survey(tmp_path / "a.duckdb")
     tfshard.convert(tmp_path / "t.parquet", tmp_path / "2")
     assert [columns(tmp_path / output) for output in "12"] == [TABLE] * 2
-
-
-def test_the_advice_for_a_tar_archive_works(tmp_path):
-    with tarfile.open(saved(tmp_path, "a.tgz")) as archive:
-        archive.extractall(tmp_path / "in", filter="data")
-    tfshard.convert(tmp_path / "in", tmp_path / "o", format="files")
-    assert columns(tmp_path / "o")["bytes"] == list(MEMBERS.values())
 
 
 @pytest.mark.full

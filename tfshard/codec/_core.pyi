@@ -205,3 +205,13 @@ def csv_samples(
     /,
 ) -> None:
     """Writes the first cell of each form, with its row and count, and where each column's end."""
+
+_TarPlace = tuple[int, int, int, bytes]
+
+def walk_tar(
+    input: tuple[int, _Buffer, int, int], place: _TarPlace, limit: int, needs_data: bool, /
+) -> tuple[int, _TarPlace, int, bytes, bytes, list[bytes], bytes, bytes, bytes]:
+    """Walks a tar's headers. tfshard.codec.tar_walk names the arguments and results."""
+
+def find_tar_header(blocks: _Buffer, /) -> int:
+    """Returns the offset of the first block of 512 bytes that is a tar header, or -1."""

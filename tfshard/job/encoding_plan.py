@@ -72,7 +72,7 @@ def plan_encoding(
     require_columns(context.split_columns, columns.names, flag)
     for name in context.split_columns:
         splits.check_key_type(name, columns.field(name).type, flag)
-    if options.label_from_folder and not any(s.source.is_record_per_file for s in segments):
+    if options.label_from_folder and not any(s.source.has_folder_labels for s in segments):
         raise UsageError("--label-from-folder is for a folder of small files. Add --format files.")
     context.shard_format(mapping.schema)  # refuses what the output cannot hold
     size = sum(segment.size * (1 if keeps_records else _GROWTH) for segment in segments)

@@ -27,7 +27,7 @@ class Foresight(Enum):
 
     NONE = auto()  # it stages its records
     ROW_COUNTS = auto()  # the survey's
-    FILE_SIZES = auto()  # the listing's
+    FILE_SIZES = auto()  # the listing's, or those in an archive's headers
     RECORD_SIZES = auto()  # an index's, or the survey's
     SIZING_PASS = auto()
     SAMPLE = auto()  # --one-pass
@@ -74,6 +74,9 @@ def choose_route(
     large_row = max(_LARGE_ROW_BYTES, _LARGE_ROW_BYTES_PER_COLUMN * len(encoding.columns))
     has_large_rows = size >= large_row * max(encoding.layout.rows, 1)
     if has_large_rows and _is_cheap_to_read_twice(encoding, segments, output, context):
+        skipping = all(_skips_contents(encoding, segment) for segment in segments)
+        if skipping and _contents_decide_nothing(encoding, context):
+            return Route(Foresight.FILE_SIZES, "the members' sizes say where the shards end")
         return Route(Foresight.SIZING_PASS, "sizing such large records costs less than a copy")
     unknown = "the records' sizes are"
     if options.num_shards:
@@ -121,6 +124,14 @@ def _follows_from_listing(
     """Whether each record holds a file whose content decides nothing: no size, split or fault."""
     if context.options.embed or not all(s.source.is_record_per_file for s in segments):
         return False
+    return _contents_decide_nothing(encoding, context)
+
+
+def _skips_contents(encoding: EncodingPlan, segment: SegmentOutline) -> bool:
+    return segment.source.skips_contents(encoding.layout.table.inferred[segment.format])
+
+
+def _contents_decide_nothing(encoding: EncodingPlan, context: JobContext) -> bool:
     mapping, columns = encoding.mapping, [*encoding.columns, *encoding.layout.table.schema]
     contents = {field.name for field in columns if holds_binary(field.type)}
     stored = zip(mapping.columns, mapping.schema, strict=True)
@@ -137,7 +148,8 @@ def _is_cheap_to_read_twice(
     is_downloaded = storage.is_local(output) and not all(segment.is_local for segment in segments)
     # The size is that of all the input's columns, and the large one may have been left out.
     may_be_narrow = context.needed_columns and not any(map(holds_binary, encoding.columns.types))
-    sources = {segment.source for segment in segments}
+    one_of_each = {segment.format: segment for segment in segments}.values()
     return not (is_downloaded or may_be_narrow or context.options.embed) and all(
-        source.decodes_quickly(encoding.columns) for source in sources
+        each.source.decodes_quickly(encoding.columns) or _skips_contents(encoding, each)
+        for each in one_of_each
     )

@@ -4,12 +4,13 @@ import re
 from contextlib import suppress
 
 from tfshard.errors import DataError
-from tfshard.registry import CSV, JSON, SOURCES, TFRECORD, formats_by_extension
+from tfshard.registry import CSV, JSON, SOURCES, TFRECORD, WEBDATASET, formats_by_extension
 from tfshard.sources.file_errors import wrong_format_error
 from tfshard.sources.registered import format_by_magic
 from tfshard.sources.text.compression import compression_of, decompressed_head, zipped_name
 from tfshard.storage import File, FileInfo, Store, basename
 from tfshard.tfrecord import discover, sniff
+from tfshard.tfrecord.file_kinds import is_tar
 
 TEXT_FORMATS = {name for name, each in SOURCES.items() if each.is_text}
 ANY_TEXT_EXTENSIONS = ("txt", "dat", "data")  # these do not tell which text format
@@ -74,12 +75,15 @@ def format_by_content(store: Store, file: FileInfo) -> str | None:
 
 
 def _compressed_format(file: File, compression: str) -> str:
-    """Returns the text format inside a compressed file. If it is no text, CSV's reader says so."""
+    """Returns the format inside a compressed file. If it is unknown, CSV's reader says so."""
     with suppress(DataError):
         named = format_by_name(zipped_name(file)) if compression == "zip" else None
         if named and named in TEXT_FORMATS:
             return named
-        if _starts_json_rows(decompressed_head(file, compression, _INNER_BYTES)):
+        head = decompressed_head(file, compression, _INNER_BYTES)
+        if is_tar(head):
+            return WEBDATASET
+        if _starts_json_rows(head):
             return JSON
     return CSV
 
@@ -93,6 +97,8 @@ def _starts_json_rows(head: bytes) -> bool:
 def format_of(store: Store, file: FileInfo) -> str:
     """Returns the format of a file that the user named, or raises a DataError."""
     format = format_by_name(file.url)
+    if format == WEBDATASET and _is_only_compressed(store, file):
+        format = None
     if format is None and re.search(r"tf_?rec|\d-of-\d", basename(file.url).lower()):
         # Beam gives its text and Parquet files such names too. Anything else goes to the TFRecord
         # reader, which says what is wrong with a damaged or empty file.
@@ -103,6 +109,18 @@ def format_of(store: Store, file: FileInfo) -> str:
     if format is None:
         raise wrong_format_error(store, file, "a table or TFRecord file", _UNKNOWN_ADVICE)
     return format
+
+
+def _is_only_compressed(store: Store, file: FileInfo) -> bool:
+    """Whether a file that is named like a compressed tar archive holds text or records."""
+    if basename(file.url).lower().endswith(".tar"):
+        return False
+    with store.open(file) as opened, suppress(DataError):
+        if compression := compression_of(opened.read(0, _INNER_BYTES)):
+            head = decompressed_head(opened, compression, _INNER_BYTES)
+            is_text = b"\0" not in head or head.startswith(_UTF16_BOMS)
+            return is_text or sniff.starts_with_header(head)
+    return False
 
 
 def _is_plain_text(store: Store, file: FileInfo) -> bool:

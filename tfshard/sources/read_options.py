@@ -54,7 +54,7 @@ class ReadOptions:
     appending: bool = False  # missing columns are allowed, and noted in InferredColumns.gaps
     folder_label: bool = False  # small files get their folder's name as a column
     unnamed_column: str | None = None  # the name for a column that its files do not name
-    sizes_only: bool = False  # a small file's bytes may be any others, as long as they are as many
+    sizes_only: bool = False  # a file's or member's bytes may be any others, if they are as many
     notes_record_sizes: bool = False  # a survey of records fills in `Survey.record_sizes`
     partition_bytes: int = 32 << 20
     batch_bytes: int = 4 << 20

@@ -47,6 +47,7 @@ class SmallFilesSource(Source[_PackedFiles, None, None]):
 
     has_hive_keys = False
     is_record_per_file = True
+    has_folder_labels = True
 
     def partitions(self, file: FileInfo, options: ReadOptions) -> Iterator[Partition[_PackedFiles]]:
         yield from self.partition_all(

@@ -125,6 +125,7 @@ class Source(ABC, Generic[Detail, Evidence, Plan]):
     may_have_table_log: ClassVar[bool] = False  # Delta, Iceberg and Hudi keep rows in such files
     has_quick_survey: ClassVar[bool] = False  # it reads no rows
     is_record_per_file: ClassVar[bool] = False  # each file is one record, which holds its path
+    has_folder_labels: ClassVar[bool] = False  # it heeds `ReadOptions.folder_label`
     is_spooled: ClassVar[bool] = False  # its files are ours, and hold data from memory
 
     @abstractmethod
@@ -209,6 +210,10 @@ class Source(ABC, Generic[Detail, Evidence, Plan]):
 
     def decodes_quickly(self, columns: pa.Schema) -> bool:
         """Whether reading large rows of these columns costs little more than copying them."""
+        return False
+
+    def skips_contents(self, inferred: InferredColumns[Plan]) -> bool:
+        """Whether `ReadOptions.sizes_only` spares it reading the values of its binary columns."""
         return False
 
     def type_to_read(self, wanted: pa.DataType) -> pa.DataType:

@@ -10,6 +10,7 @@ from tfshard.registry import formats_by_extension
 
 _SAVE_SHEET = "Save each sheet as CSV, and convert that."
 _UNPACK = "Unpack it, and convert what it holds."
+_TAR_SIGNATURE = rb".{257}ustar(\x00|  \x00)"
 _IF_TRUSTED = "tfshard never unpickles, since that can run code. If you trust the file, load it"
 
 
@@ -115,12 +116,7 @@ _UNREAD_KINDS = (
         rb"\x80[\x04\x05]\x95.{4}\x00{4}[^\x00]|\x80[\x02-\x05](?!..\x00{4})[\]}(c\x8a]",
         f"{_IF_TRUSTED} in Python, and pass the data to tfshard.write.",
     ),
-    _UnreadKind(
-        "a tar archive",
-        "tar",
-        rb".{257}ustar(\x00|  \x00)",
-        "Unpack it with tar -xf, and convert the folder; --format files packs any files as bytes.",
-    ),
+    _UnreadKind("a tar archive", "tar", _TAR_SIGNATURE, _UNPACK),
     _UnreadKind("a 7z archive", "7z", rb"7z\xbc\xaf\x27\x1c", _UNPACK),
     _UnreadKind("a RAR archive", "rar", rb"Rar!\x1a\x07", _UNPACK),
     _UnreadKind("LZ4 data", "lz4", rb"\x04\x22\x4d\x18", _UNPACK),
@@ -131,6 +127,10 @@ _UNREAD_KINDS = (
 ADVICE = {
     kind.name: kind.advice for kind in _UNREAD_KINDS if kind.extension not in formats_by_extension()
 }
+
+
+def is_tar(head: bytes) -> bool:
+    return re.match(_TAR_SIGNATURE, head, re.DOTALL) is not None
 
 
 def unread_kind(head: bytes) -> str | None:

@@ -20,11 +20,12 @@ extern PyMethodDef quotes_methods[];
 extern PyMethodDef ranges_methods[];
 extern PyMethodDef rows_methods[];
 extern PyMethodDef summary_methods[];
+extern PyMethodDef tar_methods[];
 
 static PyMethodDef *const method_tables[] = {
     csv_methods, decimal_methods, decode_methods, encode_methods, files_methods, frame_methods,
     mapped_methods, memory_methods, objects_methods, observe_methods, parquet_methods,
-    quotes_methods, ranges_methods, rows_methods, summary_methods,
+    quotes_methods, ranges_methods, rows_methods, summary_methods, tar_methods,
 };
 
 static PyObject *limit_cpu_level(PyObject *Py_UNUSED(module), PyObject *args) {

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from itertools import islice
 
-from tfshard.registry import SMALL_FILES, SOURCES, TFRECORD
+from tfshard.registry import SMALL_FILES, SOURCES, TFRECORD, WEBDATASET
 from tfshard.sources.detection import (
     ANY_TEXT_EXTENSIONS,
     TEXT_FORMATS,
@@ -30,6 +30,8 @@ def formats_to_read(store: Store, sample: list[FileInfo]) -> set[str]:
     A format that does not mix counts only where no other is found, even in an archive.
     """
     visible = [file for file in sample if not is_hidden(file.url)]
+    if any(format_by_name(file.url) == WEBDATASET for file in visible):
+        visible = [file for file in visible if not _is_tool_sidecar(file.url)]
     likely = _likely_formats(store, visible)
     if mixing := likely - UNMIXED_FORMATS:
         return mixing
@@ -42,7 +44,8 @@ def archived_formats(store: Store, files: Iterable[FileInfo]) -> set[str]:
     archives = islice(
         (f for f in files if is_archive(f.url) and not is_hidden(f.url)), _SNIFFED_FILES
     )
-    return {format for file in archives if (format := format_by_content(store, file))}
+    found = {format for file in archives if (format := format_by_content(store, file))}
+    return found - UNMIXED_FORMATS
 
 
 def is_hidden(url: str) -> bool:
@@ -52,6 +55,11 @@ def is_hidden(url: str) -> bool:
 def may_be_sidecar(url: str) -> bool:
     """Whether a file is named like one that describes the data beside it, as a .json file does."""
     return extension(url) in _SIDECAR_EXTENSIONS
+
+
+def _is_tool_sidecar(url: str) -> bool:
+    """Whether a file is named like a WebDataset's `_info.json`, and so is never read."""
+    return basename(url).startswith("_") and may_be_sidecar(url)
 
 
 def may_be_table(file: FileInfo, others_are_named: bool) -> bool:

@@ -19,6 +19,7 @@ from tfshard.registry import SMALL_FILES
 from tfshard.sources.detection import format_of
 from tfshard.sources.input_file import InputFile
 from tfshard.sources.lake.finding import is_in_catalog
+from tfshard.sources.listing.braces import brace_advice
 from tfshard.sources.listing.choosing import FileChooser, FolderRules
 from tfshard.sources.listing.input_splits import SplitRequest, in_named_split, in_splits_of_paths
 from tfshard.sources.listing.lake_tables import TableLister, TableRequest, suggests_table
@@ -178,7 +179,8 @@ class InputLister:
                 root = path if is_folder else discover.glob_root(path)
                 found = self._of_folder(path, root)
             else:
-                raise NotFoundError(f"{display_url(path)}: no such file or folder. Check the path.")
+                advice = brace_advice(path) or "Check the path."
+                raise NotFoundError(f"{display_url(path)}: no such file or folder. {advice}")
             if not notes.split_names:
                 self._read_names_below(_common_folder(store, paths) or root)
             yield from self._in_splits(found, path, None if file else root)

@@ -1,0 +1,1 @@
+"""WebDataset: tar archives whose neighbouring members are the fields of one sample."""
