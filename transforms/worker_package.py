@@ -23,7 +23,17 @@ _PACKAGES = ("tfshard", "tfshard.schemas", "tfshard.transforms", "tfshard.pipeli
 _CORE = "tfshard/codec/_core.abi3.so"
 _CORE_SOURCES = "tfshard/codec/core/"
 # The extras that workers use. They get the libraries of those that the launcher has installed.
-_WORKER_EXTRAS = ["adbc", "avro", "bigquery", "delta", "iceberg", "postgresql", "s3", "sqlite"]
+_WORKER_EXTRAS = [
+    "adbc",
+    "avro",
+    "bigquery",
+    "delta",
+    "huggingface",
+    "iceberg",
+    "postgresql",
+    "s3",
+    "sqlite",
+]
 _WORKER_GLIBC = 36  # 2.36: Beam's images are Debian 12
 
 _SETUP = """\

@@ -8,6 +8,9 @@ from collections.abc import Collection, Sequence
 from tfshard.errors import UsageError, printable, quoted
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+_-]*)(?:::[A-Za-z][A-Za-z0-9+_-]*)*://")
+_HUB_REPOSITORY = re.compile(
+    r"hf://(?>(datasets/|spaces/|buckets/|models/)?)[^/]+/[^/@]+(@(refs/(convert|pr)/)?[^/]+)?"
+)
 _MAGIC = re.compile(r"[*?]|\[[^/]+\]")
 _NUMBER = re.compile(r"0*([0-9]+)")
 # In abfs://container@account, what looks like a user is part of the address.
@@ -85,6 +88,8 @@ def parent(url: str) -> str:
     """Returns the folder that holds `url`. A root is its own parent."""
     if url.startswith("/"):
         return url.rpartition("/")[0] or "/"
+    if _HUB_REPOSITORY.fullmatch(url):  # beside it are other repositories, and no folders
+        return url
     address, query = _split_query(url)
     root, path = split_root(address)
     return join(root, path.rpartition("/")[0]) + query

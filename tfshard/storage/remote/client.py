@@ -69,6 +69,10 @@ class Client(ABC):
     @abstractmethod
     def head(self, url: str) -> FileInfo | None: ...
 
+    def head_again(self, url: str) -> FileInfo | None:
+        """As `head`, to tell whether a file that has been read is still the same."""
+        return self.head(url)
+
     @abstractmethod
     def get(self, url: str, span: range | None, version: str | None) -> Download:
         """Returns a range or all of a file. May fail if the file is not at `version`."""

@@ -107,6 +107,8 @@ def _new_client(url: str, family: str, options: dict[str, Any]) -> Client:
             problem = f"cannot connect: {reason}. Check the URL and the storage options"
         elif family == "s3":
             problem = "S3 needs the s3 extra. Run: pip install 'tfshard[s3]'"
+        elif family == "hf":
+            problem = "the Hub needs the huggingface extra. Run: pip install 'tfshard[huggingface]'"
         else:
             problem = f"a package is missing: {reason}"
     raise StorageError(f"{display_url(url)}: {problem}.")

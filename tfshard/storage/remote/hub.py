@@ -4,22 +4,29 @@ The Hub allows few API calls, and asking afresh about a file takes two or more. 
 never changes, so its listings can be kept, and a range of it needs no check afterwards.
 """
 
+import re
 import threading
+import time
+from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from fsspec.core import url_to_fs
 
+from tfshard.storage.files import FileInfo
 from tfshard.storage.remote.client import NOT_FOUND, Download, RequestError
 from tfshard.storage.remote.generic import GenericClient, file_info
+
+_COMMIT = re.compile(r"[0-9a-f]{40}")
+_CHECKS_A_MINUTE = 5  # that ask for a branch's newest commit. A job makes one for each partition.
 
 
 class HubClient(GenericClient):
     retry_seconds = 360.0  # the Hub counts requests over five minutes
 
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
-        from huggingface_hub import HfApi  # type: ignore[import-not-found, unused-ignore]
+        from huggingface_hub import HfApi
 
         super().__init__(url, options)
         # Our own instance, whose caches are never cleared. Threads must not see one half filled.
@@ -27,6 +34,7 @@ class HubClient(GenericClient):
         self._caches = threading.Lock()
         self._api = HfApi(endpoint=self._fs.endpoint, token=self._fs.token)
         self._commits: dict[tuple[str, str, str], str] = {}  # the last one seen of each branch
+        self._checked_at: deque[float] = deque(maxlen=_CHECKS_A_MINUTE)
 
     @contextmanager
     def _for_reading(self, url: str) -> Iterator[tuple[Any, str]]:
@@ -36,6 +44,17 @@ class HubClient(GenericClient):
         else:
             with self._caches:
                 yield self._fs, self._path_at_commit(url, newest=True)
+
+    def head_again(self, url: str) -> FileInfo | None:
+        if _is_bucket(url):
+            return self.head(url)
+        with self._caches:
+            now, earlier = time.monotonic(), self._checked_at
+            may_ask = len(earlier) < _CHECKS_A_MINUTE or now - earlier[0] >= 60
+            details = self._fs.info(self._path_at_commit(url, newest=may_ask))
+            if may_ask:
+                earlier.append(now)
+        return None if details["type"] == "directory" else file_info(url, details)
 
     def get(self, url: str, span: range | None, version: str | None) -> Download:
         if _is_bucket(url):
@@ -70,8 +89,12 @@ class HubClient(GenericClient):
             self._fs.invalidate_cache()  # or the repository would be missing for ever
             raise
         branch = kind, name, revision = place.repo_type, place.repo_id, place.revision
-        if newest or branch not in self._commits:
+        if _COMMIT.fullmatch(revision):
+            self._commits[branch] = revision
+        elif newest or branch not in self._commits:
             about = self._api.repo_info(name, repo_type=kind, revision=revision, expand=["sha"])
+            if not about.sha:
+                raise RequestError(0, "the Hub names no commit for it. Give one after an @")
             self._commits[branch] = about.sha
         root = name if kind == "model" else f"{kind}s/{name}"
         return f"{root}@{self._commits[branch]}/{place.path_in_repo}".rstrip("/")

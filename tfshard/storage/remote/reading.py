@@ -91,7 +91,8 @@ class RemoteFile(File):
         return pa.PythonFile(self.stream(), mode="r")
 
     def check(self) -> None:
-        now = self._retrier.call_if_found("read", self.url, partial(self._client().head, self.url))
+        request = partial(self._client().head_again, self.url)
+        now = self._retrier.call_if_found("read", self.url, request)
         if now is None or now.size != self.size:
             raise changed_error(self.url)
         if now.version != self._version:
