@@ -234,6 +234,7 @@ def test_the_types_of_the_real_ray(tmp_path):
         arrays = {
             "v1": ArrowTensorType((2, 3), pa.uint8()).wrap_array(flat),
             "v2": ArrowTensorTypeV2((2, 3), pa.uint8()).wrap_array(FLAT[:1]),
+            "default": ArrowTensorArray.from_numpy(np.uint8([GRID])),
             "varying": ArrowTensorArray.from_numpy([np.uint8(GRID), np.uint8([[7]])])[:1],
         }
         pq.write_table(pa.table(arrays), tmp_path / "ray.parquet")
@@ -253,4 +254,4 @@ def test_the_types_of_the_real_ray(tmp_path):
         dataset = tfshard.open(out)
         assert dataset.schema == plain.schema
         values = {name: (value.dtype, value.tolist()) for name, value in dataset[0].items()}
-        assert values == dict.fromkeys(["v1", "v2", "varying"], (np.uint8, GRID))
+        assert values == dict.fromkeys(["v1", "v2", "default", "varying"], (np.uint8, GRID))
