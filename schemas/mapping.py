@@ -20,7 +20,7 @@ from tfshard.schemas.label_mapping import (
 from tfshard.schemas.label_numbers import Numbering
 from tfshard.schemas.labels import with_later_labels
 from tfshard.schemas.layout import check_schema, is_bytes
-from tfshard.schemas.media import with_declared_media
+from tfshard.schemas.media import with_appended_media, with_declared_media
 from tfshard.schemas.schema import (
     RECORD_METADATA,
     Feature,
@@ -138,7 +138,9 @@ def map_columns(
             warnings.append(f"the appended inputs lack {listed(lacking)}: those values are null.")
         if fields and len(lacking) == len(previous):
             warnings.append(_no_common_column_warning(list(features), options))
-        features = extend(previous, Schema(tuple(features.values()), kind))
+        extended = extend(previous, Schema(tuple(features.values()), kind))
+        features, unmarked = with_appended_media(extended, features, entries)
+        warnings += unmarked
     schema = Schema(tuple(features.values()), kind)
     _check_raw(schema)
     check_schema(schema)

@@ -13,6 +13,7 @@ from tfshard.amounts import counted
 from tfshard.errors import DataError, quoted
 from tfshard.job import hive
 from tfshard.job.context import JobContext
+from tfshard.job.embedded_media import with_embedded_media
 from tfshard.job.embedding import embedded_schema
 from tfshard.job.missing_columns import bind_where, refuse_missing
 from tfshard.job.pruned_folders import PrunedFolders
@@ -144,7 +145,11 @@ class _LayoutBuilder:
             columns = pa.schema(
                 [columns.field(n) for n in needed if n in present], columns.metadata
             )
-        columns = embedded_schema(columns, context.options.embed)
+        columns = embedded_schema(columns, embedded := context.options.embed)
+        if embedded and files:
+            format = files[0].format
+            reading = table.inferred[format], context.read_options(format, self._previous)
+            columns = with_embedded_media(columns, embedded, files[0], *reading)
         warnings = tuple(self._warnings)
         return InputLayout(
             table, tuple(zipped), positions, columns, rows, warnings, self._previous, where

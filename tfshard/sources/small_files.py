@@ -12,6 +12,8 @@ from tfshard import storage
 from tfshard.codec.buffers import string_array
 from tfshard.errors import RowFault
 from tfshard.registry import SMALL_FILES
+from tfshard.schemas.media import media_of_names, only_kind
+from tfshard.schemas.schema import Feature, MediaKind
 from tfshard.sources.file_contents import blank_contents, read_contents
 from tfshard.sources.input_columns import InputColumns
 from tfshard.sources.input_file import Identity, InputFile
@@ -40,9 +42,10 @@ _SURROGATE = re.compile("[\ud800-\udfff]")  # stands for a byte that is not UTF-
 
 # Packed InputColumns. Beam copies and weighs a partition many times, object by object.
 _PackedFiles = bytes
+_Kinds = frozenset[MediaKind | None]  # of a partition's files
 
 
-class SmallFilesSource(Source[_PackedFiles, None, None]):
+class SmallFilesSource(Source[_PackedFiles, _Kinds, None]):
     """Reads each file as one row. A partition is many files."""
 
     has_hive_keys = False
@@ -78,13 +81,16 @@ class SmallFilesSource(Source[_PackedFiles, None, None]):
             target = real_url(url.removesuffix(name)) + name if url.endswith(name) else url
         return target, size, version
 
-    def survey(self, partition: Partition[_PackedFiles], options: ReadOptions) -> Survey[None]:
-        return Survey(partition.start, partition.stop, partition.stop - partition.start, None)
+    def survey(self, partition: Partition[_PackedFiles], options: ReadOptions) -> Survey[_Kinds]:
+        kinds = media_of_names(unpack(partition.detail).names)
+        return Survey(partition.start, partition.stop, partition.stop - partition.start, kinds)
 
     def infer_columns(
-        self, surveys: Surveys[_PackedFiles, None], options: ReadOptions
+        self, surveys: Surveys[_PackedFiles, _Kinds], options: ReadOptions
     ) -> InferredColumns[None]:
-        fields = [field for field in _SCHEMA if options.folder_label or field.name != "label"]
+        contents = Feature("bytes", pa.binary(), media=only_kind(_kinds_of(surveys)))
+        schema = _SCHEMA.set(_SCHEMA.get_field_index("bytes"), contents.to_arrow())
+        fields = [field for field in schema if options.folder_label or field.name != "label"]
         chosen = (field for field in fields if not options.columns or field.name in options.columns)
         return InferredColumns(pa.schema(chosen), None)
 
@@ -95,9 +101,13 @@ class SmallFilesSource(Source[_PackedFiles, None, None]):
         return replace(inferred, schema=pa.schema(fields or [("path", pa.string())]))
 
     def without_repeats(
-        self, files: Sequence[Surveys[_PackedFiles, None]]
-    ) -> Iterator[Surveys[_PackedFiles, None]]:
-        return (() if number else surveys for number, surveys in enumerate(files))
+        self, files: Sequence[Surveys[_PackedFiles, _Kinds]]
+    ) -> Iterator[Surveys[_PackedFiles, _Kinds]]:
+        seen: _Kinds = frozenset()
+        for number, surveys in enumerate(files):
+            kinds = _kinds_of(surveys)
+            yield () if number and kinds <= seen else surveys
+            seen |= kinds
 
     def read(
         self,
@@ -117,6 +127,10 @@ class SmallFilesSource(Source[_PackedFiles, None, None]):
 
 
 SOURCE = SmallFilesSource()
+
+
+def _kinds_of(surveys: Surveys[_PackedFiles, _Kinds]) -> _Kinds:
+    return frozenset(kind for _, survey in surveys for kind in survey.evidence)
 
 
 def _that_may_match(files: InputColumns, where: Condition, options: ReadOptions) -> InputColumns:
