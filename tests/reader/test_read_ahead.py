@@ -200,8 +200,8 @@ def test_an_epochs_windows_are_the_same_when_decoded_ahead(ds, decodes, monkeypa
     def epoch(**options):
         return windows.read_windows(reader_of(ds), plan.windows(0, 0, range(plan.steps)), **options)
 
-    expected = [(batch["id"].to_pylist(), size) for batch, size in epoch()]
+    expected = [(batch["id"].to_pylist(), size) for batch, size, _ in epoch()]
     assert "tfshard-decode" not in dict(decodes)
-    found = [(batch.columns[0].tolist(), size) for batch, size in epoch(mixed=True, ahead=True)]
+    found = [(batch.columns[0].tolist(), size) for batch, size, _ in epoch(mixed=True, ahead=True)]
     assert found == expected
     assert "tfshard-decode" in dict(decodes) and not running()

@@ -15,9 +15,10 @@ from tfshard.codec.heap import keep_freed_memory
 from tfshard.format.manifest import Manifest
 from tfshard.reader.arguments import whole_number
 from tfshard.reader.dataset_reader import DatasetReader
+from tfshard.reader.media.forms import Decode
 from tfshard.reader.permutation import Permutation
 from tfshard.reader.printing import dataset_text
-from tfshard.reader.read_ahead import NumberedBlocks, decode_ahead, wait_for_threads
+from tfshard.reader.read_ahead import NumberedBlocks, decode_ahead, wait_for_threads, with_numbers
 from tfshard.reader.records import Records
 from tfshard.reader.values.columns import Columns
 from tfshard.reader.values.rows import to_rows
@@ -35,8 +36,10 @@ class Dataset:
     It may be shared between threads, pickled, and used after a fork.
     """
 
-    def __init__(self, records: Records, columns: list[str] | None = None) -> None:
-        self._reader = DatasetReader(records, columns)
+    def __init__(
+        self, records: Records, columns: list[str] | None = None, decode: Decode = False
+    ) -> None:
+        self._reader = DatasetReader(records, columns, decode)
 
     @property
     def schema(self) -> Schema:
@@ -66,21 +69,27 @@ class Dataset:
         if isinstance(key, slice):
             start, stop, step = key.indices(len(self))
             if step == 1:
-                block = reader.records.block(start, stop)
-                return reader.converter().convert(reader.decode_mixed(block, range(start, stop)))
+                block, numbers = reader.records.block(start, stop), range(start, stop)
+                columns = reader.converter().convert(reader.decode_mixed(block, numbers))
+                return reader.with_media(columns, numbers)
             return self.take(np.arange(start, stop, step))
         if isinstance(key, list | range) or (isinstance(key, np.ndarray) and key.ndim):
             return self.take(key)
         number, block = reader.read_one(key)
-        return reader.decode_rows(block, [number])[0]
+        rows = reader.decode_rows(block, [number])
+        return rows[0] if reader.media is None else next(reader.media.rows(rows, [number]))
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        for batch in self._decoded(self._reader.decode_for_rows, 0, 1, None):
-            yield from to_rows(batch, self.schema)
+        reader = self._reader
+        for batch, numbers in self._decoded(with_numbers(reader.decode_for_rows), 0, 1, None):
+            rows = to_rows(batch, self.schema)
+            yield from rows if reader.media is None else reader.media.rows(rows, numbers)
 
     def take(self, indices: ArrayLike | Iterable[int]) -> Columns:
         """Returns these records, in this order, as a dict of columns."""
-        return self._reader.converter().convert(self._reader.take_mixed(indices))
+        reader = self._reader
+        numbers = reader.record_numbers(indices)
+        return reader.with_media(reader.converter().convert(reader.take_mixed(numbers)), numbers)
 
     def batches(
         self, size: int, start: int = 0, shuffle: bool = False, seed: int = 0, pad: Any = None
@@ -93,9 +102,13 @@ class Dataset:
         """
         size, start = whole_number("size", size, 1), whole_number("start", start, 0)
         order = Permutation(len(self), whole_number("seed", seed, None)) if shuffle else None
-        converter = self._reader.converter(pad)
-        decoded = self._decoded(self._reader.decode_mixed, start, size, order)
-        return (columns for batch in decoded for columns in converter.split(batch, size))
+        reader, converter = self._reader, self._reader.converter(pad)
+        decoded = self._decoded(with_numbers(reader.decode_mixed), start, size, order)
+        return (
+            reader.with_media(columns, numbers[at * size :], pad) if reader.media else columns
+            for batch, numbers in decoded
+            for at, columns in enumerate(converter.split(batch, size))
+        )
 
     def record(self, index: SupportsIndex) -> bytes:
         """Returns one record's payload, as it is stored."""
@@ -127,7 +140,8 @@ class Dataset:
         names, url = self._reader.columns, redact(self._reader.records.url)
         columns = "" if names is None else f", columns={names!r}"
         records = f", {len(self):,} records" if self._reader.records.is_indexed else ""
-        return f"<Dataset {url!r}, split={self.split!r}{columns}{records}>"
+        decode = "" if self._reader.decodes is False else f", decode={self._reader.decodes!r}"
+        return f"<Dataset {url!r}, split={self.split!r}{columns}{decode}{records}>"
 
     def __str__(self) -> str:
         return dataset_text(self._reader)

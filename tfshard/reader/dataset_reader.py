@@ -7,7 +7,7 @@ import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,14 +16,18 @@ from numpy.typing import ArrayLike
 from tfshard.codec import Block, Codec, RecordError
 from tfshard.codec.buffers import Offsets
 from tfshard.errors import DataError
+from tfshard.reader.media.forms import Decode, chosen_forms
 from tfshard.reader.record_ranges import most_records, null_row_bytes, read_bounded, read_limit
 from tfshard.reader.records import ReadLimit, Records
 from tfshard.reader.shard_reader import SEE_VERIFY
-from tfshard.reader.values.columns import ColumnConverter
+from tfshard.reader.values.columns import ColumnConverter, Columns
 from tfshard.reader.values.rows import row_scalars, to_rows
 from tfshard.reader.values.scalars import MixedBatch, ScalarDecoder
 from tfshard.schemas import Schema
 from tfshard.schemas.statistics import Statistics, add_statistics
+
+if TYPE_CHECKING:
+    from tfshard.reader.media.decoder import MediaDecoder
 
 RecordNumbers = Sequence[int] | Offsets  # of a Block's records, so that an error can name one
 
@@ -33,17 +37,22 @@ _HEAD_RECORDS = 1024
 class DatasetReader:
     """Reads, checks and decodes the chosen columns of one split's records."""
 
-    def __init__(self, records: Records, columns: list[str] | None) -> None:
+    decodes: Decode = False  # for a pickle that version 0.1.0 made
+
+    def __init__(self, records: Records, columns: list[str] | None, decode: Decode = False) -> None:
         self.records = records
+        self.decodes = decode
         self.columns = columns  # None: all
         self.statistics: Mapping[str, Statistics] = {}
         if records.manifest:
             # Of all splits, so that training and test batches have the same dtypes and shapes.
             figures = add_statistics(records.manifest.statistics.values())
             self.statistics = {n: figures[n] for n in self.schema.names if n in figures}
+        if records.is_indexed:
+            _ = self.media  # refuses a wrong `decode` now, where that takes no scan
 
     def __getstate__(self) -> dict[str, Any]:
-        rebuilt = ("schema", "_codec", "_unpadded", "_row_scalars")
+        rebuilt = ("schema", "_codec", "_unpadded", "_row_scalars", "_media_forms", "media")
         return {name: value for name, value in self.__dict__.items() if name not in rebuilt}
 
     @cached_property
@@ -51,6 +60,16 @@ class DatasetReader:
         """The features that are decoded. `records.schema` has all that are stored."""
         schema = self.records.schema
         return schema if self.columns is None else schema.select(self.columns)
+
+    @cached_property
+    def media(self) -> "MediaDecoder | None":
+        """What decodes the images and audio in rows and columns, if that was asked for."""
+        if not self._media_forms:
+            return None
+        from tfshard.reader.media.decoder import MediaDecoder
+
+        stored = self.records.schema.names
+        return MediaDecoder(self._media_forms, self.schema, stored, self.records.locate)
 
     @cached_property
     def null_row_bytes(self) -> int:
@@ -77,12 +96,11 @@ class DatasetReader:
         self, indices: ArrayLike | Iterable[int], limit: ReadLimit | None = None
     ) -> Block:
         """Returns the records at a user's indices, checked and still encoded."""
-        numbers = self._numbers(indices)
+        numbers = self.record_numbers(indices)
         return self.checked(self.records.take(numbers, limit), numbers)
 
-    def take_mixed(self, indices: ArrayLike | Iterable[int]) -> MixedBatch | pa.RecordBatch:
-        """Returns the records at a user's indices, as `decode_mixed` gives them."""
-        numbers = self._numbers(indices)
+    def take_mixed(self, numbers: Offsets) -> MixedBatch | pa.RecordBatch:
+        """Returns the records that have these numbers, as `decode_mixed` gives them."""
         return self.decode_mixed(self.records.take(numbers), numbers)
 
     def read_blocks(
@@ -156,7 +174,18 @@ class DatasetReader:
         """Returns what turns decoded records into NumPy columns, padded as `pad` says."""
         if pad is None:
             return self._unpadded
-        return ColumnConverter(self.schema, self.statistics, pad, self.records.schema.names)
+        stored = self.records.schema.names
+        return ColumnConverter(self.schema, self.statistics, pad, stored, self._media_forms)
+
+    def with_media(self, columns: Columns, numbers: RecordNumbers, pad: Any = None) -> Columns:
+        """Returns a `converter`'s columns with their images and audio decoded, if that is asked."""
+        return columns if self.media is None else self.media.columns(columns, numbers, pad)
+
+    @cached_property
+    def _media_forms(self) -> dict[str, str]:
+        if self.decodes is False:
+            return {}
+        return chosen_forms(self.decodes, self.schema, self.records.schema.names)
 
     @cached_property
     def _row_scalars(self) -> ScalarDecoder:
@@ -168,9 +197,9 @@ class DatasetReader:
 
     @cached_property
     def _unpadded(self) -> ColumnConverter:
-        return ColumnConverter(self.schema, self.statistics, None, [])
+        return ColumnConverter(self.schema, self.statistics, None, [], self._media_forms)
 
-    def _numbers(self, indices: Any) -> Offsets:
+    def record_numbers(self, indices: Any) -> Offsets:
         """Returns a user's indices as record numbers. Negative ones count from the end."""
         if isinstance(indices, Iterator):
             indices = list(indices)

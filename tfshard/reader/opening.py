@@ -18,6 +18,7 @@ from tfshard.format.selection import (
 from tfshard.reader.arguments import column_names
 from tfshard.reader.dataset import Dataset
 from tfshard.reader.indexed import IndexedRecords
+from tfshard.reader.media.forms import checked_decode
 from tfshard.storage import Store, basename, has_magic, join, normalize, parent
 from tfshard.storage.urls import display_url
 
@@ -32,19 +33,25 @@ def open(
     split: str | None = None,
     columns: Iterable[str] | None = None,
     storage_options: Mapping[str, Any] | None = None,
+    *,
+    decode: bool | Mapping[str, str | bool] = False,
 ) -> Dataset:
     """Opens a dataset's folder, some of its shards, several datasets, or plain TFRecord files.
 
     `split` must be named where there are several. `columns` are the features to decode, in that
     order. `storage_options` go to fsspec. Nothing but the manifest is read yet.
+
+    With `decode=True`, the features that are marked as images or audio come as arrays. A mapping
+    also chooses a column's form, or names one that has no mark, as in `{"image/encoded": "image"}`.
     """
     store, url = Store(storage_options), normalize(path)
     names = None if columns is None else column_names(columns)
+    decode = checked_decode(decode)
     located, listed = _locate_or_list(store, url)
     if located is None:
         from tfshard.reader.unindexed import open_unindexed
 
-        return Dataset(open_unindexed(store, url, split, names, listed=listed), names)
+        return Dataset(open_unindexed(store, url, split, names, listed=listed), names, decode)
     if not holds_records(located.manifest):
         raise UsageError(
             f"{display_url(url)} holds Parquet files, and tfshard.open reads TFRecords. Read it "
@@ -53,7 +60,7 @@ def open(
         )
     for note in located.notes:
         warnings.warn(note, stacklevel=2)
-    return Dataset(IndexedRecords(url, _select_split(store, url, located, split)), names)
+    return Dataset(IndexedRecords(url, _select_split(store, url, located, split)), names, decode)
 
 
 def locate(store: Store, url: str) -> LocatedDataset | None:

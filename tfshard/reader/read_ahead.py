@@ -27,6 +27,13 @@ def has_second_core() -> bool:
     return (cores or 1) > 1
 
 
+def with_numbers(
+    decode: Callable[[Block, Offsets], Result],
+) -> Callable[[Block, Offsets], tuple[Result, Offsets]]:
+    """Returns a `decode` that passes the records' numbers on, for errors that come later."""
+    return lambda block, numbers: (decode(block, numbers), numbers[: len(block)])
+
+
 def decode_ahead(
     decode: Callable[[Block, Offsets], Result], blocks: NumberedBlocks, owner: object
 ) -> Iterator[Result]:

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
-from itertools import groupby, repeat, starmap
+from itertools import groupby, starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from tfshard.codec.heap import keep_freed_memory
 from tfshard.codec.ranges import gather_buffers
 from tfshard.reader.dataset_reader import DatasetReader
 from tfshard.reader.epochs import EpochWindow
-from tfshard.reader.read_ahead import NumberedBlocks, decode_ahead
+from tfshard.reader.read_ahead import NumberedBlocks, decode_ahead, with_numbers
 from tfshard.reader.record_ranges import count_that_fits
 from tfshard.reader.values.scalars import MixedBatch
 
@@ -29,6 +29,7 @@ class EqualBatches(NamedTuple):
 
     records: pa.RecordBatch | MixedBatch
     size: int
+    numbers: Offsets
 
 
 class _HeldWindow:
@@ -69,7 +70,7 @@ def read_windows(
     of a window are decoded while these are in use.
     """
     keep_freed_memory()
-    decode = reader.decode_mixed if mixed else reader.decode
+    decode = with_numbers(reader.decode_mixed if mixed else reader.decode)
     # Not the store's own threads: a read that runs on one of those cannot spread out further.
     pool = ThreadPoolExecutor(_READS_AT_ONCE, "tfshard-window")
 
@@ -89,7 +90,7 @@ def read_windows(
             decoded = (
                 decode_ahead(decode, blocks, reader) if ahead and held else starmap(decode, blocks)
             )
-            yield from map(EqualBatches, decoded, repeat(size))
+            yield from (EqualBatches(records, size, own) for records, own in decoded)
 
     try:
         window = next(windows, None)

@@ -4,7 +4,8 @@ import hashlib
 import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Literal, Self, SupportsIndex
+from functools import partial
+from typing import Any, Literal, Self, SupportsIndex, cast
 
 import torch
 from torch.utils import data
@@ -13,26 +14,43 @@ from tfshard import option_values
 from tfshard.errors import UsageError, quoted
 from tfshard.reader.dataset import Dataset, reader_of
 from tfshard.reader.epochs import REMAINDERS, EpochPlan, EpochWindow
+from tfshard.reader.media.forms import Decode, checked_decode
 from tfshard.reader.opening import open as open_dataset
 from tfshard.reader.values.columns import Columns
 from tfshard.reader.values.scalars import MixedBatch
 from tfshard.reader.windows import read_windows
 from tfshard.torch.collate import to_batch
-from tfshard.torch.rows import FilledDataset, LazyRows
+from tfshard.torch.rows import FilledDataset, LazyRows, Transform
 
-Collate = Callable[[Sequence[dict[str, Any]]], Any]
+Collate = Callable[[Sequence[Any]], Any]
 
 _LEAST_BUFFER_BYTES = 64_000
 
 
-def _source(source: Dataset | str | os.PathLike[str], fill: Any) -> FilledDataset:
+def _source(
+    source: Dataset | str | os.PathLike[str], fill: Any, decode: Decode | None
+) -> FilledDataset:
     if isinstance(source, Dataset) and type(source).__getitem__ is not Dataset.__getitem__:
         warnings.warn(
             f"{type(source).__name__}.__getitem__ is not called, because records are read a batch "
             "at a time. To change them, subclass MapDataset instead, or pass a collate_fn.",
             stacklevel=3,
         )
-    return FilledDataset(source if isinstance(source, Dataset) else open_dataset(source), fill)
+    dataset = source if isinstance(source, Dataset) else open_dataset(source)
+    if decode is not None:
+        reader = reader_of(dataset)
+        dataset = Dataset(reader.records, reader.columns, checked_decode(decode))
+    return FilledDataset(dataset, fill)
+
+
+def _checked_transform(transform: Any) -> Transform | None:
+    if transform is None or callable(transform):
+        return cast(Transform | None, transform)
+    raise UsageError(f"transform: expected a function of one record, found {quoted(transform)}.")
+
+
+def _collate_transformed(transform: Transform, collate: Collate | None, rows: LazyRows) -> Any:
+    return (collate or data.default_collate)(rows.transformed(transform))
 
 
 class MapDataset(data.Dataset):
@@ -40,10 +58,22 @@ class MapDataset(data.Dataset):
 
     `source` is a path, or what `tfshard.open` returned. `fill` is what a null becomes: one number,
     or a mapping from column to value. A subclass's own `__getitem__` is called for each record.
+
+    `decode` is as for `tfshard.open`. `transform` gets each record as a dict, filled and decoded,
+    and returns what goes into the batch.
     """
 
-    def __init__(self, source: Dataset | str | os.PathLike[str], *, fill: Any = None) -> None:
-        self._source = _source(source, fill)
+    def __init__(
+        self,
+        source: Dataset | str | os.PathLike[str],
+        *,
+        fill: Any = None,
+        decode: bool | Mapping[str, str | bool] | None = None,
+        transform: Callable[[dict[str, Any]], Any] | None = None,
+    ) -> None:
+        # Name-mangled, as a subclass may well have a `_transform` of its own.
+        self.__transform = _checked_transform(transform)
+        self._source = _source(source, fill, decode)
         self._reader = reader_of(self._source.dataset)
 
     def __len__(self) -> int:
@@ -51,13 +81,18 @@ class MapDataset(data.Dataset):
 
     def __getitem__(self, index: SupportsIndex) -> dict[str, Any]:
         number, block = self._reader.read_one(index)
-        row: dict[str, Any] = LazyRows(self._source, self._reader.decode_mixed(block, [number]))[0]
+        rows = LazyRows(self._source, self._reader.decode_mixed(block, [number]), [number])
+        row: dict[str, Any] = self.__transformed(rows)[0]
         return row
 
     def __getitems__(self, indices: Sequence[int]) -> Sequence[dict[str, Any]]:
         if _has_own_getitem(type(self)):
             return [self[index] for index in indices]
-        return LazyRows(self._source, self._reader.take_mixed(indices))
+        numbers = self._reader.record_numbers(indices)
+        return self.__transformed(LazyRows(self._source, self._reader.take_mixed(numbers), numbers))
+
+    def __transformed(self, rows: LazyRows) -> Sequence[Any]:
+        return rows if self.__transform is None else rows.transformed(self.__transform)
 
 
 def _has_own_getitem(kind: type[MapDataset]) -> bool:
@@ -80,6 +115,7 @@ class StreamingDataset(data.IterableDataset):
 
     `collate_fn` makes a batch from its rows. `buffer_size` is about how many bytes of records each
     worker holds. `rank` and `world_size` are those of `torch.distributed` unless given.
+    `decode` and `transform` are as for MapDataset.
     """
 
     def __init__(
@@ -95,6 +131,8 @@ class StreamingDataset(data.IterableDataset):
         buffer_size: int | str = "256MB",
         rank: int | None = None,
         world_size: int | None = None,
+        decode: bool | Mapping[str, str | bool] | None = None,
+        transform: Callable[[dict[str, Any]], Any] | None = None,
     ) -> None:
         self._batch_size = _parsed("batch_size", option_values.integer_parser(1), batch_size)
         self._seed = _parsed("seed", option_values.integer_parser(0), seed) if shuffle else None
@@ -106,8 +144,10 @@ class StreamingDataset(data.IterableDataset):
                 f"found {quoted(buffer_size)}."
             )
         self._rank_and_size = _given_rank(rank, world_size)
-        self._collate = collate_fn
-        self._source = _source(source, fill)
+        self._collate: Callable[[Any], Any] | None = collate_fn
+        if (checked := _checked_transform(transform)) is not None:
+            self._collate = partial(_collate_transformed, checked, collate_fn)
+        self._source = _source(source, fill, decode)
         self._extents = reader_of(self._source.dataset).records.extents()
         # Persistent workers keep their copy of the dataset, so they learn the epoch this way.
         self._epoch = torch.zeros((), dtype=torch.int64, device="cpu").share_memory_()
@@ -204,13 +244,13 @@ def _batches(
 ) -> Iterator[Columns | LazyRows]:
     reader = reader_of(source.dataset)
     ahead = data.get_worker_info() is None  # a DataLoader's worker is ahead of its caller already
-    for records, size in read_windows(reader, windows, mixed=not as_rows, ahead=ahead):
+    for records, size, numbers in read_windows(reader, windows, mixed=not as_rows, ahead=ahead):
         if as_rows:
             assert not isinstance(records, MixedBatch)
             for start in range(0, records.num_rows, size):
-                yield LazyRows(source, records.slice(start, size))
+                yield LazyRows(source, records.slice(start, size), numbers[start : start + size])
         else:
-            yield from source.split(records, size)
+            yield from source.split(records, numbers, size)
 
 
 def _parsed(name: str, parse: option_values.Parser, value: Any) -> Any:

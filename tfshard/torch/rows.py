@@ -1,6 +1,6 @@
 """Fills the nulls of batches, and splits a batch into rows only if a collate function asks."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from tfshard.errors import DataError, UsageError, quoted
 from tfshard.reader.dataset import Dataset, reader_of
+from tfshard.reader.dataset_reader import RecordNumbers
 from tfshard.reader.values.arrays import Array, dtype_of, is_number, leaf_type
 from tfshard.reader.values.columns import Columns
 from tfshard.reader.values.feature_padding import FieldPadding
@@ -16,6 +17,8 @@ from tfshard.reader.values.padding import fitted_scalar, unfit_value_error, warn
 from tfshard.reader.values.scalars import MixedBatch
 from tfshard.reader.values.struct_fields import StructField, struct_fields
 from tfshard.schemas.schema import require_columns
+
+Transform = Callable[[dict[str, Any]], Any]
 
 _NUMBERS = (int, float, np.number, np.bool_)
 
@@ -43,17 +46,34 @@ class FilledDataset:
             )
         self._bools = [f.name for f in schema if pa.types.is_boolean(leaf_type(f.type)[0])]
 
-    def columns(self, batch: pa.RecordBatch | MixedBatch, pad: Any) -> Columns:
+    def columns(
+        self, batch: pa.RecordBatch | MixedBatch, numbers: RecordNumbers, pad: Any
+    ) -> Columns:
         """Returns a batch's columns, filled. Any null that is left among numbers is masked."""
+        return reader_of(self.dataset).with_media(self._encoded_columns(batch, pad), numbers, pad)
+
+    def rows(
+        self, batch: pa.RecordBatch | MixedBatch, numbers: RecordNumbers
+    ) -> Iterator[dict[str, Any]]:
+        """Yields a batch's rows. Only a few of them hold their decoded images or audio at once."""
+        columns, media = self._encoded_columns(batch, None), reader_of(self.dataset).media
+        rows = [_row(columns, at) for at in range(batch.num_rows)]
+        return iter(rows) if media is None else media.rows(rows, numbers)
+
+    def split(
+        self, batch: pa.RecordBatch | MixedBatch, numbers: RecordNumbers, size: int
+    ) -> Iterator[Columns]:
+        """Yields what `columns` gives without padding, for each `size` rows."""
+        reader = reader_of(self.dataset)
+        for at, columns in enumerate(reader.converter().split(batch, size)):
+            yield reader.with_media(self._finished(columns), numbers[at * size :])
+
+    def _encoded_columns(self, batch: pa.RecordBatch | MixedBatch, pad: Any) -> Columns:
         converter = reader_of(self.dataset).converter(pad)
         columns = self._finished(converter.convert(batch))
         for padding in converter.field_paddings:
             self._finish_field(columns, padding)
         return columns
-
-    def split(self, batch: pa.RecordBatch | MixedBatch, size: int) -> Iterator[Columns]:
-        """Yields what `columns` gives without padding, for each `size` rows."""
-        return map(self._finished, reader_of(self.dataset).converter().split(batch, size))
 
     def _finished(self, columns: Columns) -> Columns:
         for name in self._bools:
@@ -151,8 +171,10 @@ class RecordRow(dict[str, Any]):
 class LazyRows(Sequence[RecordRow]):
     """A batch that acts as a list of rows, and makes each row only when it is asked for."""
 
-    def __init__(self, source: FilledDataset, batch: pa.RecordBatch | MixedBatch) -> None:
-        self._source, self._batch = source, batch
+    def __init__(
+        self, source: FilledDataset, batch: pa.RecordBatch | MixedBatch, numbers: RecordNumbers
+    ) -> None:
+        self._source, self._batch, self._numbers = source, batch, numbers
         self._made: dict[
             int, tuple[RecordRow, dict[str, Any]]
         ] = {}  # each with what it held at first
@@ -165,7 +187,7 @@ class LazyRows(Sequence[RecordRow]):
         if isinstance(at, range):
             return [self[one] for one in at]
         if at not in self._made:
-            values = {name: _item(column[at]) for name, column in self._columns.items()}
+            values = _row(self._columns, at)
             self._made[at] = RecordRow(values), values
         return self._made[at][0]
 
@@ -180,7 +202,7 @@ class LazyRows(Sequence[RecordRow]):
     def columns(self, pad: Any) -> Columns | None:
         """Returns the whole batch as columns, or None if one of its rows may have been changed."""
         if pad is not None:
-            return None if self._made else self._source.columns(self._batch, pad)
+            return None if self._made else self._source.columns(self._batch, self._numbers, pad)
         for row, values in self._made.values():
             if row.keys() != values.keys() or any(row[name] is not values[name] for name in row):
                 return None
@@ -188,7 +210,20 @@ class LazyRows(Sequence[RecordRow]):
 
     @cached_property
     def _columns(self) -> Columns:
-        return self._source.columns(self._batch, None)
+        return self._source.columns(self._batch, self._numbers, None)
+
+    def transformed(self, transform: Transform) -> list[Any]:
+        """Returns what `transform` makes of each row. A dict is collated as our own rows are."""
+        results = []
+        for row in self._source.rows(self._batch, self._numbers):
+            if (result := transform(row)) is None:
+                raise UsageError("transform: expected it to return the record, found None.")
+            results.append(RecordRow(result) if type(result) is dict else result)
+        return results
+
+
+def _row(columns: Columns, at: int) -> dict[str, Any]:
+    return {name: _item(column[at]) for name, column in columns.items()}
 
 
 def _item(value: Any) -> Any:

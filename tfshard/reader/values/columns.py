@@ -4,8 +4,8 @@ A column's form follows from the whole dataset, not from the rows that a batch h
 feature that is null anywhere is always masked, and one whose length varies is never stacked.
 """
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Container, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -52,17 +52,27 @@ class _ColumnForm:
 
 
 class ColumnConverter:
-    """Turns the batches of one schema into NumPy columns. `taken` has all the dataset's names."""
+    """Turns the batches of one schema into NumPy columns. `taken` has all the dataset's names.
+
+    The features in `media` are decoded later, so their lists are neither stacked nor padded.
+    """
 
     def __init__(
-        self, schema: Schema, statistics: Mapping[str, Statistics], pad: Any, taken: list[str]
+        self,
+        schema: Schema,
+        statistics: Mapping[str, Statistics],
+        pad: Any,
+        taken: list[str],
+        media: Container[str] = (),
     ) -> None:
-        paddings = plan_padding(schema, pad, taken)
-        self.field_paddings = plan_field_padding(schema, pad, taken)
-        self._forms = [
+        plain = Schema(tuple(f for f in schema if f.name not in media), schema.record)
+        paddings = plan_padding(plain, pad, taken)
+        self.field_paddings = plan_field_padding(plain, pad, taken)
+        forms = (
             _form(f, statistics.get(f.name), paddings.get(f.name), self.field_paddings)
             for f in schema
-        ]
+        )
+        self._forms = [replace(f, ragged=True) if f.feature.name in media else f for f in forms]
         self.scalars = ScalarDecoder(
             [(form.feature, form.nullable) if form.scalar else None for form in self._forms]
         )
