@@ -8,6 +8,7 @@ from typing import Any
 from tfshard.format.manifest import Compression
 from tfshard.reader import opening, unindexed
 from tfshard.reader.dataset import reader_of
+from tfshard.reader.dataset_reader import DatasetReader
 from tfshard.reader.shard_reader import ShardReader, locate_file
 from tfshard.schemas import Schema
 from tfshard.schemas.statistics import Statistics, add_statistics
@@ -42,6 +43,7 @@ class DatasetFiles:
     shuffle_buffer: int  # records that take about _SHUFFLE_BYTES
     split_statistics: dict[str, Statistics]  # of `splits` alone
     is_inferred: bool  # the schema was told from the records, and not declared
+    reader: DatasetReader  # of the first of `splits`
 
 
 def list_dataset_files(
@@ -59,6 +61,7 @@ def list_dataset_files(
         named = [s.split for s in located.shards] if located else find_shards(store, url).splits
         wanted = [*dict.fromkeys(named or (located.manifest.splits if located else ()))] or wanted
     dataset = opening.open(url, wanted[0], columns, storage_options)
+    reader = reader_of(dataset)
     splits: dict[str, list[ListedFile]] = {name or str(dataset.split): [] for name in wanted}
     if located is None:
         description = unindexed.describe(store, url, occasional_progress(url))
@@ -68,10 +71,11 @@ def list_dataset_files(
                 splits[file.split].append(ListedFile(file.url, *figures))
         # The Dataset's own scan raises a conflict, unless it lies outside `columns`.
         schema = dataset.schema if description.conflict else description.schema
-        if (names := reader_of(dataset).columns) is not None:
+        if (names := reader.columns) is not None:
             schema = schema.select(names)
         foreign = any(file.compression != "none" for file in description.files)
-        return DatasetFiles(schema, {}, splits, foreign, _shuffle_buffer(splits, None), {}, True)
+        buffer = _shuffle_buffer(splits, None)
+        return DatasetFiles(schema, {}, splits, foreign, buffer, {}, True, reader)
 
     manifest, shards = located.manifest, [s for s in located.shards if s.split in splits]
     for shard in shards:
@@ -84,7 +88,7 @@ def list_dataset_files(
     own = add_statistics(manifest.statistics.get(name, {}) for name in splits)
     inferred = "adopted" in manifest.options and "schema" not in manifest.options
     buffer = _shuffle_buffer(splits, mean)
-    return DatasetFiles(dataset.schema, statistics, splits, foreign, buffer, own, inferred)
+    return DatasetFiles(dataset.schema, statistics, splits, foreign, buffer, own, inferred, reader)
 
 
 def _shuffle_buffer(splits: dict[str, list[ListedFile]], record_bytes: int | None) -> int:

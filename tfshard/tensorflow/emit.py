@@ -10,6 +10,7 @@ from typing import Any
 from tfshard.storage import redact
 from tfshard.tensorflow.dataset_files import DatasetFiles, list_dataset_files
 from tfshard.tensorflow.expressions import Call, called, lines, render
+from tfshard.tensorflow.image_plan import ImageColumn, plan_images
 from tfshard.tensorflow.null_items import warn_of_null_items
 from tfshard.tensorflow.parse_plan import ParsePlan, plan_parsing
 
@@ -33,6 +34,26 @@ _LOAD = '''def load(split={split}, batch_size=32, shuffle=False, seed=0, pad=Non
     )
 '''
 
+_LOAD_IMAGES = '''def load(
+    split={split}, batch_size=32, shuffle=False, seed=0, pad=None, decode=False, image_size=None
+):
+    """Batches as dicts. `pad` is a value, or one for each column; without it, lists are ragged.
+
+    `decode=True` decodes the IMAGES. If they differ in size, give `image_size` or `pad` too.
+    """
+    read = with_places(None) if decode else None
+    records = read_records(FILES[split], {buffer:_} if shuffle else 0, seed, read)
+    tensors = {tensors}
+
+    def prepare(serialized, *origins):
+        batch = parse(serialized)
+        if decode:
+            batch = decode_images(batch, origins, IMAGES, pad, image_size)
+        return pad_batch(batch, pad, tensors)
+
+    return parse_batches(records.batch(batch_size), prepare)
+'''
+
 
 def emit_tensorflow(
     path: str | os.PathLike[str],
@@ -48,12 +69,18 @@ def emit_tensorflow(
     warn_of_null_items(plan, source)
     first = "train" if "train" in source.splits else next(iter(source.splits))
     tensors = f"[{', '.join(map(render, plan.tensors))}]"
-    load = _LOAD.format(split=render(first), buffer=source.shuffle_buffer, tensors=tensors)
+    images = plan_images(source, any(feature.media == "image" for feature in source.schema))
+    template = _LOAD_IMAGES if images else _LOAD
+    load = template.format(split=render(first), buffer=source.shuffle_buffer, tensors=tensors)
     expressions = [*plan.features.values(), *plan.feature_lists.values()]
     expressions += [c.expression for c in plan.columns if isinstance(c.expression, Call)]
     needed = {name for expression in expressions for name in called(expression)}
-    helpers = _helpers(needed | {"read_records", "parse_batches", "pad_batch"})
-    parts = [_HEAD + "\n" + _text(_files(source)), _text(_parse(plan)), load, *helpers]
+    helpers = _helpers("ops.py", needed | {"read_records", "parse_batches", "pad_batch"})
+    head = _HEAD + "\n" + _text(_files(source))
+    if images:
+        head += "\n" + _text(_images(images))
+        helpers += _helpers("image_ops.py", {"with_places", "decode_images"})
+    parts = [head, _text(_parse(plan)), load, *helpers]
     return "\n\n".join(parts)
 
 
@@ -73,6 +100,15 @@ def _files(source: DatasetFiles) -> Iterator[str]:
             path = render(url if url.isprintable() else os.fsencode(url))
             yield f"        ({path}, {render(file.compression_type)}, {file.records:_}),"
         yield "    ],"
+    yield "}"
+
+
+def _images(images: Mapping[str, ImageColumn]) -> Iterator[str]:
+    yield "# Each image's column of files, its form, and if it may be null. The forms are image,"
+    yield '# rgb, rgba, gray and mask. "image" gives colours, and "mask" the numbers of a palette.'
+    yield "IMAGES = {"
+    for name, image in images.items():
+        yield f"    {render(name)}: ({', '.join(map(render, image))}),"
     yield "}"
 
 
@@ -98,9 +134,9 @@ def _parse(plan: ParsePlan) -> Iterator[str]:
     yield "    }"
 
 
-def _helpers(needed: set[str]) -> list[str]:
-    """Returns the source of these functions of ops.py, and of those that they call."""
-    text = resources.files(__package__).joinpath("ops.py").read_text("utf-8")
+def _helpers(module: str, needed: set[str]) -> list[str]:
+    """Returns the source of these functions of a module, and of those that they call."""
+    text = resources.files(__package__).joinpath(module).read_text("utf-8")
     code = re.sub(r"  # type: ignore.*", "", text).splitlines()
     functions = {n.name: n for n in ast.parse(text).body if isinstance(n, ast.FunctionDef)}
     # A function calls only those above it.

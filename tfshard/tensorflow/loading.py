@@ -13,12 +13,14 @@ from tfshard.errors import UsageError, quoted
 from tfshard.extras import require
 from tfshard.reader import opening
 from tfshard.reader.arguments import whole_number
+from tfshard.reader.media.forms import checked_decode
 from tfshard.schemas.schema import require_columns
 from tfshard.storage import Store, is_local
 from tfshard.storage.urls import scheme
 from tfshard.tensorflow.dataset_files import DatasetFiles, ListedFile, list_dataset_files
 from tfshard.tensorflow.expressions import Value, evaluate
 from tfshard.tensorflow.fillers import fitted_constant
+from tfshard.tensorflow.image_plan import ImageColumn, checked_size, plan_images, warn_of_palettes
 from tfshard.tensorflow.null_items import require_fillers
 from tfshard.tensorflow.parse_plan import ParsePlan, plan_parsing
 from tfshard.tfrecord.stream import read_blocks
@@ -27,7 +29,7 @@ require("tensorflow", "tensorflow")
 
 import tensorflow as tf  # noqa: E402
 
-from tfshard.tensorflow import ops  # noqa: E402
+from tfshard.tensorflow import image_ops, ops  # noqa: E402
 
 
 def load(
@@ -44,12 +46,17 @@ def load(
     defaults: Any = None,
     label: str | Iterable[str] | None = None,
     storage_options: Mapping[str, Any] | None = None,
+    decode: bool | Mapping[str, str | bool] = False,
+    image_size: tuple[int, int] | None = None,
 ) -> tf.data.Dataset:
     """Returns batches as dicts of tensors, or with `label` as (features, label) for `model.fit`.
 
     Columns whose shape varies are ragged, unless `pad` gives a value to pad them with. `defaults`
     says what nulls become. Each is one value, or a mapping from column to value. `shuffle` mixes
     files through a buffer of `shuffle_buffer` records, in a new order each epoch.
+
+    `decode` is as for `tfshard.open`, but for images only. Those of a batch make one dense tensor,
+    so if they differ in size, give `image_size` as (height, width) to resize them, or `pad`.
     """
     batch_size = whole_number("batch_size", batch_size, 1)
     seed = whole_number("seed", seed, None)
@@ -60,14 +67,20 @@ def load(
     if labels and columns is not None:
         source = _with_labels(source, _names("columns", columns), labels)
     plan = plan_parsing(source.schema, source.statistics, defaults)
-    _check(plan, defaults, labels)
-    padding = _padding(plan, pad)
+    images = plan_images(source, checked_decode(decode))
+    _check(plan, defaults, labels, images)
+    size = checked_size(image_size, images)
+    padding = _padding(plan, pad, images)
+    warn_of_palettes(images, source)
     require_fillers(
         plan, source, partial(opening.open, path, split, storage_options=storage_options)
     )
 
-    def parse(records: tf.Tensor) -> Any:
-        batch = ops.pad_batch(_parse(plan, records), padding, plan.tensors)
+    def parse(records: tf.Tensor, *places: tf.Tensor) -> Any:
+        batch = _parse(plan, records)
+        if images:
+            batch = image_ops.decode_images(batch, places, images, padding, size)
+        batch = ops.pad_batch(batch, padding, plan.tensors)
         if label is None:
             return batch
         targets = {name: batch.pop(name) for name in labels}
@@ -79,7 +92,9 @@ def load(
         read = partial(_read_through_store, Store(storage_options))
     listed = [(os.fsencode(file.url), file.compression_type, file.records) for file in files]
     buffer = (shuffle_buffer or source.shuffle_buffer) if shuffle else 0
-    records = ops.read_records(listed, buffer, seed, read)
+    records = ops.read_records(
+        listed, buffer, seed, image_ops.with_places(read) if images else read
+    )
     return ops.parse_batches(records.batch(batch_size, drop_remainder), parse)
 
 
@@ -93,18 +108,19 @@ def _names(option: str, given: Any) -> list[str]:
 def _with_labels(source: DatasetFiles, columns: list[str], labels: list[str]) -> DatasetFiles:
     """Selects `columns` and the features that hold the labels. A label may be a struct's field."""
     owners = {c.name: c.feature for c in plan_parsing(source.schema, source.statistics).columns}
+    owners = {name: name for name in owners.values()} | owners  # a decoded struct is one column
     require_columns(labels, list(owners), "label")
     return replace(
         source, schema=source.schema.select([*columns, *map(owners.__getitem__, labels)])
     )
 
 
-def _check(plan: ParsePlan, defaults: Any, labels: list[str]) -> None:
+def _check(plan: ParsePlan, defaults: Any, labels: list[str], images: Iterable[str]) -> None:
     if not plan.columns:
         raise UsageError(
             "none of these columns has a value in any record, so there are no tensors."
         )
-    require_columns(labels, [column.name for column in plan.columns], "label")
+    require_columns(labels, [*(column.name for column in plan.columns), *images], "label")
     if isinstance(defaults, Mapping):
         _require_known(plan, defaults, "defaults")
     for column in plan.columns:
@@ -121,15 +137,21 @@ def _require_known(plan: ParsePlan, names: Iterable[Any], option: str) -> None:
     require_columns(map(str, names), list(known), option)
 
 
-def _padding(plan: ParsePlan, pad: Any) -> dict[str, Value]:
+def _padding(plan: ParsePlan, pad: Any, images: Mapping[str, ImageColumn]) -> dict[str, Value]:
     shared = not isinstance(pad, Mapping)
     if not shared:
         _require_known(plan, pad, "pad")
     values = {}
     for column in plan.columns:
         value = pad if shared else pad.get(column.name, pad.get(column.feature))
-        if value is not None and None in column.shape:
-            values[column.name] = fitted_constant(value, column.dtype, "pad", column.name, shared)
+        image = images.get(column.feature)
+        if value is not None and image and image.column == column.name:
+            dtype = "int32" if image.form == "mask" else "uint8"
+            values[column.feature] = fitted_constant(value, dtype, "pad", column.feature, shared)
+        elif value is not None and None in column.shape:
+            values[column.name] = fitted_constant(
+                value, column.dtype, "pad", column.name, shared or bool(image)
+            )
     return values
 
 
