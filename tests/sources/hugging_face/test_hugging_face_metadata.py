@@ -114,3 +114,11 @@ def test_a_transform_keeps_the_names_of_a_column_that_it_passes_on(tmp_path):
     path = parquet(tmp_path / "a.parquet", pa.table({"x": [1, 0]}, metadata=metadata(x=LABEL)))
     steps.convert(path, tmp_path / "out", transform=lambda batch: {"x": batch["x"]})
     assert manifest_of(tmp_path / "out").schema["x"].labels == NAMES
+
+
+def test_a_dataset_that_was_made_without_the_metadata_takes_an_append(tmp_path):
+    table = pa.table({"x": [1], "image": pa.array([{"bytes": b"a", "path": None}], FILE)})
+    steps.convert(parquet(tmp_path / "a.parquet", table), tmp_path / "out")
+    declared = table.replace_schema_metadata(metadata(x=LABEL, image=IMAGE))
+    steps.convert(parquet(tmp_path / "b.parquet", declared), tmp_path / "out", append=True)
+    assert columns(tmp_path / "out") == pa.concat_tables([table] * 2).to_pydict()
