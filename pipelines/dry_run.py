@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from tfshard import storage
 from tfshard.amounts import counted, size_text
-from tfshard.checks.description import feature_cells
+from tfshard.checks.description import feature_cells, label_lines
 from tfshard.codec import Block
 from tfshard.format.index import ENTRY
 from tfshard.job.context import JobContext
@@ -75,6 +75,7 @@ class Preview:
         lines = [
             *(change_lines(self.changes) if self.changes else ()),
             table_text(["feature", "type", "stored as"], features, text_columns=3),
+            *label_lines(self.schema),
             f"\n{about} {counted(self.rows, 'row')}{files}.",
             *(
                 f"{name}: about {size_text(split.bytes)} in {counted(split.shards, 'shard')}"

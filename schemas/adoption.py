@@ -109,6 +109,7 @@ def _ignored_settings(entry: Entry, feature: Feature) -> list[str]:
         "`tensor: false`": entry.tensor is not False or feature.tensor is None,
         "`sequence`": entry.sequence in (None, feature.sequence),
         "`key`": entry.key in (None, feature.record_key),
+        "`labels`": not entry.labels or with_declared_labels(feature, entry).labels is not None,
         "`required`": feature.required or not entry.required,
     }
     return [key for key, is_applied in applied.items() if not is_applied]

@@ -8,7 +8,7 @@ import msgspec
 import pyarrow as pa
 
 from tfshard.errors import DataError, UsageError, quoted
-from tfshard.schemas.label_numbers import LabelLookup, Numbering, declared_labels
+from tfshard.schemas.label_numbers import NO_LABEL, LabelLookup, Numbering, declared_labels
 from tfshard.schemas.labels import (
     has_numeric_name,
     is_name,
@@ -18,6 +18,7 @@ from tfshard.schemas.labels import (
     listed_labels,
     merged_labels,
     with_labels,
+    with_later_labels,
     with_leaves,
     with_room_for_labels,
 )
@@ -91,6 +92,7 @@ class LabelMapper:
         _require_labelled(feature, entry, column.type)
         if entry.type is None:
             feature = with_room_for_labels(feature)
+        _require_room(feature, earlier)
 
         lookups = {
             path: lookup
@@ -204,6 +206,17 @@ def _require_labelled(feature: Feature, entry: Entry, found: pa.DataType) -> Non
         )
 
 
+def _require_room(feature: Feature, earlier: Feature | None) -> None:
+    """Refuses a type, fixed by a schema file or a dataset, that cannot number all the names."""
+    stored = with_later_labels(earlier, feature) if earlier else feature
+    if with_room_for_labels(stored) != stored:
+        advice = f"An append keeps that type, so {_OVERWRITE}" if earlier else "Give it int64"
+        raise DataError(
+            f"feature {quoted(feature.name)}: it has more labels than {type_name(stored.type)} can "
+            f"number. {advice}."
+        )
+
+
 def _digit_warnings(feature: str, names: Labels) -> Iterable[str]:
     """Warns where names that are all numbers do not get those numbers, as "10" sorts before "2"."""
     if all(name.isascii() and name.isdigit() for name in names):
@@ -219,14 +232,23 @@ def _digit_warnings(feature: str, names: Labels) -> Iterable[str]:
 def _texts_in(default: Any) -> list[str]:
     if isinstance(default, list):
         return [text for item in default for text in _texts_in(item)]
-    return [default] if isinstance(default, str) and default != "-1" else []
+    return [default] if isinstance(default, str) and default != str(NO_LABEL) else []
 
 
-def numbered_default(default: Any, labels: Labels | None) -> Any:
+def numbered_default(default: Any, feature: Feature) -> Any:
     """Returns a schema file's default with a label's number in place of its name."""
-    if labels is not None and isinstance(default, list):
-        return [numbered_default(item, labels) for item in default]
-    return str(labels.index(default)) if labels and default in labels else default
+    if (labels := feature.labels) is None or default is None:
+        return default
+    if isinstance(default, list):
+        return [numbered_default(item, feature) for item in default]
+    if default in labels:
+        return str(labels.index(default))
+    if default not in map(str, range(NO_LABEL, len(labels))):
+        raise UsageError(
+            f"feature {quoted(feature.name)}: its default, {quoted(default)}, is none of its "
+            f"labels. Give one of them, or {NO_LABEL} for no label."
+        )
+    return default
 
 
 def label_columns(

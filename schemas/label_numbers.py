@@ -200,7 +200,9 @@ class BatchRenumberer:
             if numbering := self._numbering(field, wanted):
                 array, found = numbering(array, field.name, self._most)
                 faults += found
-            batch = batch.set_column(at, wanted.with_type(array.type), array)
+            # Flat tensors keep their field, from which `align` takes their shape.
+            field = field if is_shaped(wanted.type) and not is_shaped(array.type) else wanted
+            batch = batch.set_column(at, field.with_type(array.type), array)
         return batch, faults
 
     def _numbering(self, field: pa.Field, wanted: pa.Field) -> Numbering | None:
@@ -209,3 +211,15 @@ class BatchRenumberer:
             numbering = renumbering(declared_labels(field), declared_labels(wanted))
             last = self._last[field.name] = field, numbering
         return last[1]
+
+
+def as_names(array: pa.Array, labels: LabelsByPath) -> pa.Array:
+    """Returns a column with text in place of its labels' numbers. One without a name is spelt."""
+
+    def names(path: str, values: pa.Array) -> pa.Array:
+        numbers, known = cast(values, pa.int64()), pa.array(labels[path], pa.large_string())
+        is_named = pc.and_(pc.greater_equal(numbers, 0), pc.less(numbers, len(known)))
+        found = known.take(pc.if_else(is_named, numbers, None))
+        return pc.coalesce(found, numbers.cast(pa.large_string()))
+
+    return map_leaves(array, labels, names)

@@ -387,7 +387,7 @@ def _default(entry: Entry, feature: Feature) -> Any:
             "Give it a type beside its default."
         )
     try:
-        default = numbered_default(entry.default, feature.labels)
+        default = numbered_default(entry.default, feature)
         written = pa.array([_respell_default(default, feature.type)])
         return casting.cast(written, feature.type)[0]
     except casting.CAST_ERRORS:

@@ -215,7 +215,9 @@ def adopt_step(
     store, index = attempt.store, adopted_index_path(attempt.commit, task.number)
     if task.dali_path:
         dali.require_uncompressed(store, task.file)
-    done = adopt_file(store, task.file, attempt.staged(index), context.workers.count)
+    done = adopt_file(
+        store, task.file, attempt.staged(index), context.workers.count, context.declared
+    )
     written = {}
     if path := task.dali_path:
         url, earlier = attempt.final(path), started.dali.get(path)

@@ -8,6 +8,7 @@ from tfshard.checks.description import DatasetDescription, totals_of
 from tfshard.checks.distance import noise
 from tfshard.checks.drift import DriftSample, drift_of, sample_dataset
 from tfshard.schemas import Feature
+from tfshard.schemas.labels import labels_by_path
 from tfshard.schemas.schema import describe_feature
 from tfshard.storage import Store
 
@@ -73,7 +74,8 @@ class FeatureComparison:
         """How the schema differs, going from A to B: "added", "removed" or "changed"."""
         if self.a is None or self.b is None:
             return "added" if self.a is None else "removed"
-        return None if describe_feature(self.a) == describe_feature(self.b) else "changed"
+        a, b = ((describe_feature(own), labels_by_path(own)) for own in (self.a, self.b))
+        return None if a == b else "changed"
 
 
 @dataclass(frozen=True)
@@ -141,6 +143,7 @@ def _feature_figures(feature: Feature | None, side: ComparedDataset) -> dict[str
     nulls, measured = side.nulls(feature.name), side.sample.measured
     return {
         "type": describe_feature(feature),
+        **{key: own for key, own in feature.to_dict().items() if key.endswith("labels")},
         "nulls": nulls if side.has_exact_nulls else None,
         "null_share": nulls / measured if measured else None,
     }

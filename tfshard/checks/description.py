@@ -9,17 +9,22 @@ import msgspec
 import pyarrow as pa
 
 from tfshard import storage
+from tfshard.amounts import counted
 from tfshard.checks.commit_log import commit_log
+from tfshard.errors import quoted
 from tfshard.format.manifest import Manifest, holds_records
 from tfshard.format.selection import LocatedDataset
 from tfshard.reader.opening import locate
 from tfshard.registry import SHARD_FORMATS
 from tfshard.schemas import Feature, Schema
+from tfshard.schemas.labels import field_path, labels_by_path
 from tfshard.schemas.layout import leaves
 from tfshard.schemas.schema import RECORD_NAMES
 from tfshard.schemas.statistics import Statistics, add_statistics
 from tfshard.schemas.type_names import type_name
 from tfshard.storage import Store
+
+_MAX_LABELS = 20
 
 
 @dataclass(frozen=True)
@@ -142,7 +147,22 @@ def feature_cells(feature: Feature) -> list[str]:
         stored = f"{len(parts)} keys"
     type = feature.tensor.dtype if feature.tensor else type_name(feature.type)
     type = type if len(type) <= 40 else type[:37] + "..."
+    marks = [feature.media, feature.labels is not None and counted(len(feature.labels), "label")]
+    type = ", ".join([type, *(mark for mark in marks if mark)])
     return [feature.name, type, stored + (" per step" if feature.sequence else "")]
+
+
+def label_lines(schema: Schema) -> list[str]:
+    """Returns an empty line, and one for each list of labels with its first numbers and names."""
+    lines = []
+    for feature in schema:
+        for path, names in labels_by_path(feature).items():
+            shown = [f"{at} {quoted(name)}" for at, name in enumerate(names[:_MAX_LABELS])]
+            if hidden := len(names) - len(shown):
+                shown.append(f"and {hidden:,} more, which --json lists")
+            title = quoted(field_path(feature.name, path) if path else feature.name)
+            lines.append(f"Labels of {title}: {', '.join(shown) or 'none'}")
+    return ["", *lines] if lines else []
 
 
 def number_text(value: float | None, type: pa.DataType) -> str:

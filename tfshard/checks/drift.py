@@ -1,7 +1,7 @@
 """Samples records of all splits together, and measures how far apart two such samples are."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,8 @@ from tfshard.checks.sampling import RecordGroup, record_groups, sample_records, 
 from tfshard.codec import Codec
 from tfshard.codec.block import FRAME_BYTES
 from tfshard.schemas import Schema
+from tfshard.schemas.label_numbers import as_names
+from tfshard.schemas.labels import LabelsByPath, is_name, labels_by_path, leaf_types
 from tfshard.schemas.statistics import Statistics
 from tfshard.storage import Store
 
@@ -27,10 +29,18 @@ class DriftSample:
     columns: Mapping[str, pa.Array]
     statistics: Mapping[str, Statistics]
     measured: int  # the records that the statistics describe: all, or else those of the sample
+    labels: Mapping[str, LabelsByPath] = field(default_factory=dict)  # by feature
 
     def column(self, name: str) -> pa.Array:
         """Returns a feature's values. One that these records lack is null in all."""
         return self.columns[name] if name in self.columns else pa.nulls(self.count)
+
+    def column_like(self, name: str, other: "DriftSample") -> pa.Array:
+        """Returns a feature's values with labels by name, unless the other has only numbers."""
+        named, types = other.labels.get(name, {}), leaf_types(other.column(name).type)
+        own = self.labels.get(name, {}).items()
+        labels = {path: names for path, names in own if path in named or is_name(types.get(path))}
+        return as_names(self.column(name), labels)
 
 
 def sample_groups(
@@ -52,7 +62,8 @@ def sample_groups(
     codec = Codec(schema)
     columns = dict(zip(schema.names, codec.decode(block).columns, strict=True))
     figures = (statistics, records) if statistics else (codec.measure(block), len(block))
-    return DriftSample(len(block), columns, *figures)
+    labels = {feature.name: labels_by_path(feature) for feature in schema}
+    return DriftSample(len(block), columns, *figures, labels)
 
 
 def sample_dataset(store: Store, description: DatasetDescription) -> DriftSample:
@@ -64,4 +75,4 @@ def sample_dataset(store: Store, description: DatasetDescription) -> DriftSample
 
 def drift_of(name: str, a: DriftSample, b: DriftSample) -> float | None:
     """Returns a feature's distance, or None if either side has no records."""
-    return distance(a.column(name), b.column(name)) if a.count and b.count else None
+    return distance(a.column_like(name, b), b.column_like(name, a)) if a.count and b.count else None

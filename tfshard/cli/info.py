@@ -6,7 +6,13 @@ from typing import Any
 from tfshard import storage
 from tfshard.amounts import counted, size_text
 from tfshard.checks import description as descriptions
-from tfshard.checks.description import DatasetDescription, feature_cells, number_text, totals_of
+from tfshard.checks.description import (
+    DatasetDescription,
+    feature_cells,
+    label_lines,
+    number_text,
+    totals_of,
+)
 from tfshard.cli.output import show, warn
 from tfshard.errors import TfshardError, printable
 from tfshard.format.manifest import Snapshot
@@ -135,6 +141,8 @@ def show_description(description: DatasetDescription) -> None:
         show(table_text([*_FEATURE_TITLES, *_STATISTICS_TITLES], rows, text_columns=3))
     if not measured:
         show("\n" + table_text(_FEATURE_TITLES, map(feature_cells, schema), text_columns=3))
+    for line in label_lines(schema):
+        show(line)
     if commits := description.commits:
         show("\n" + _commits_text(commits))
     if manifest and manifest.deleted:

@@ -237,5 +237,5 @@ class JobContext:
 
 
 def _is_plain(feature: Feature) -> bool:
-    """Whether a feature is one integer, which a record holds as inference would find it."""
-    return pa.types.is_integer(feature.type) and feature == Feature(feature.name, feature.type)
+    """Whether a feature is one int64, which a record holds as inference would find it."""
+    return feature == Feature(feature.name, pa.int64())

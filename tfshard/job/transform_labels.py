@@ -8,7 +8,7 @@ from tfshard.errors import TransformError, quoted
 from tfshard.schemas import Feature, Schema
 from tfshard.schemas.casting import CAST_ERRORS, cast
 from tfshard.schemas.label_numbers import declared_labels, map_leaves
-from tfshard.schemas.labels import LabelsByPath, is_number, labels_by_path, leaf_types, with_labels
+from tfshard.schemas.labels import LabelsByPath, is_name, labels_by_path, leaf_types, with_labels
 from tfshard.schemas.schema import declared_feature
 from tfshard.schemas.schema_file import SchemaFile
 
@@ -102,10 +102,11 @@ def lost_label_warnings(
     refused = {e.column for e in declared.entries if e.labels is False} if declared else set()
     return [
         f"the transform may have changed the numbers in column {quoted(field.name)}, so its labels "
-        "are dropped. To name the numbers, list `labels` in a schema file."
+        "are dropped. To name the numbers, give them an integer `type` and list `labels` in a "
+        "schema file."
         for field in given
         if field.name not in refused
         if declared_labels(field) and field.name in output.names and field.name in schema.names
         if not declared_labels(output.field(field.name)) and not labels_by_path(schema[field.name])
-        if any(map(is_number, leaf_types(schema[field.name].type).values()))
+        if not all(map(is_name, leaf_types(schema[field.name].type).values()))
     ]

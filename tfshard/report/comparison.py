@@ -17,6 +17,8 @@ from tfshard.report.markup import Content, Html, note, shortened, table, tag
 from tfshard.report.sampling import SplitSample
 from tfshard.schemas import Feature
 from tfshard.schemas.casting import CAST_ERRORS, cast
+from tfshard.schemas.label_numbers import renumbering
+from tfshard.schemas.labels import labels_by_path, merged_labels, with_labels, with_room_for_labels
 from tfshard.schemas.schema import describe_feature
 from tfshard.schemas.widening import widen
 
@@ -85,17 +87,29 @@ def _sample_of(feature: Feature, label: str, dataset: ComparedDataset) -> SplitS
 def _charts(sides: Sequence[_Side]) -> Iterator[Html]:
     """Draws the sides over one another, or apart if no type holds the values of both."""
     if len(sides) == 2:
-        (a, in_a), (b, in_b) = sides
+        (a, _), (b, _) = sides
         if bool(a.tensor) == bool(b.tensor) and (type := widen(a.type, b.type)) is not None:
             with suppress(*CAST_ERRORS):
-                both = [_in_type(in_a, type), _in_type(in_b, type)]
-                return feature_charts(replace(a, type=type), 0, both)
+                joint = _joint_feature(a, b, type)
+                return feature_charts(joint, 0, [_as(joint, *side) for side in sides])
     return chain.from_iterable(feature_charts(feature, 0, [own]) for feature, own in sides)
 
 
-def _in_type(side: SplitSample, type: pa.DataType) -> SplitSample:
+def _joint_feature(a: Feature, b: Feature, type: pa.DataType) -> Feature:
+    """Returns a feature for the values of both. It has names only where both have some."""
+    in_a, in_b = labels_by_path(a), labels_by_path(b)
+    shared = {p: names for p, names in merged_labels(in_a, in_b).items() if p in in_a and p in in_b}
+    return with_room_for_labels(with_labels(replace(a, type=type), shared))
+
+
+def _as(joint: Feature, own: Feature, side: SplitSample) -> SplitSample:
     assert side.sample
-    return replace(side, sample=pa.record_batch([cast(side.sample[0], type)], ["values"]))
+    column = side.sample[0]
+    if numbering := renumbering(labels_by_path(own), labels_by_path(joint)):
+        column, faults = numbering(column, own.name, 1)
+        if faults:
+            raise pa.ArrowInvalid("a number without a name")
+    return replace(side, sample=pa.record_batch([cast(column, joint.type)], ["values"]))
 
 
 def _type_text(each: FeatureComparison) -> str:

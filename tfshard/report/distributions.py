@@ -17,13 +17,17 @@ from tfshard.report.markup import Content, Html, note, shortened, tag
 from tfshard.report.media import as_text, media_type
 from tfshard.report.sampling import SplitSample
 from tfshard.schemas import Feature
+from tfshard.schemas.label_numbers import NO_LABEL
+from tfshard.schemas.labels import labels_by_path
 from tfshard.schemas.layout import is_bytes
+from tfshard.schemas.schema import Labels
 from tfshard.schemas.tensors import is_list, is_shaped
 
 Value = TypeVar("Value", bound=Hashable)
 Label = Callable[[float], str]
 
 _TOP_VALUES = 6
+_TOP_LABELS = 20
 _MAX_BINS = 32
 _MAX_VALUES = 200_000  # of one split, in one chart
 _TAIL_SHARE = 0.01  # of the values at either end, which may be left out to show the rest
@@ -42,6 +46,7 @@ class _FeatureCharts:
 
     def __init__(self, splits: Sequence[SplitSample], feature: Feature) -> None:
         self._splits, self._feature = splits, feature
+        self._labels = labels_by_path(feature)
 
     def charts(self, arrays: list[pa.Array], field: str, outermost: bool = False) -> Iterator[Html]:
         type, tensor = arrays[0].type, self._feature.tensor
@@ -63,6 +68,10 @@ class _FeatureCharts:
             if outermost and np.ptp(np.concatenate(lengths)):
                 chart = self._number_chart(lengths, _count_label)
                 yield self._figure(field, "items in a record", chart)
+        elif field in self._labels:
+            numbers = [_subsample(_without_nulls(to_numpy(array), array)) for array in arrays]
+            what, chart = self._class_chart(numbers, self._labels[field])
+            yield self._figure(field, what + _subsample_note(arrays), chart)
         elif is_bytes(type):
             values = [
                 _subsample(_without_nulls(to_numpy(array), array)).tolist() for array in arrays
@@ -91,6 +100,23 @@ class _FeatureCharts:
         sizes = [np.array([len(_encoded(value)) for value in own], np.int64) for own in values]
         chart = self._number_chart(sizes, _size_label)
         return f"{media} sizes, {len(total):,} distinct".lstrip(), chart
+
+    def _class_chart(self, numbers: list[Array], names: Labels) -> tuple[str, Content]:
+        """Returns a caption, and a chart of the commonest labels by their names."""
+        counts = [Counter(own.tolist()) for own in numbers]
+        total = sum(counts, Counter[int]())
+        common = sorted(total, key=lambda number: (-total[number], number))[:_TOP_LABELS]
+
+        def label(number: int) -> Content:
+            if 0 <= number < len(names):
+                return _text_label(names[number])
+            return tag("em", "no label" if number == NO_LABEL else f"unnamed {number}")
+
+        seen = sum(0 <= number < len(names) for number in total)
+        hidden = len(total) - len(common)
+        rest = note(f"Not drawn: {counted(hidden, 'rarer label')}.") if hidden else None
+        what = f"{seen:,} of {counted(len(names), 'label')} seen"
+        return what, [self._top_values(counts, common, label), rest]
 
     def _top_values(
         self, counts: list[Counter[Value]], chosen: list[Value], label: Callable[[Value], Content]

@@ -1,20 +1,22 @@
 """Builds the sections on features and on missing values."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 from tfshard.amounts import counted, percent
 from tfshard.checks.description import feature_cells, number_text
 from tfshard.report import charts
 from tfshard.report.distributions import feature_charts
-from tfshard.report.markup import Content, Html, note, table, tag
+from tfshard.report.markup import Content, Html, note, shortened, table, tag
 from tfshard.report.sampling import SplitSample
 from tfshard.schemas import Feature, Schema
+from tfshard.schemas.labels import labels_by_path
 from tfshard.schemas.statistics import Statistics, add_statistics
 
 MAX_CARDS = 200
 _MAX_CHARTS = 6  # of one feature
 _MAX_MISSING = 24
+_MAX_LABELS = 1000
 _STATISTICS = ["missing", "NaNs", "min", "mean", "max", "length"]
 
 
@@ -56,9 +58,19 @@ def _card(
         "article.panel",
         tag("header", tag("h3", name), tag("code", type, title=f"stored as: {stored}")),
         drawn,
+        _label_lists(feature),
         statistics_table([(feature, split) for split in splits if name in split.statistics]),
         note(f"{share} of the bytes"),
     )
+
+
+def _label_lists(feature: Feature) -> Iterator[Html]:
+    """Yields each list of a feature's names with their numbers, folded away."""
+    for path, names in labels_by_path(feature).items():
+        rows = [[str(at), shortened(name, 80)] for at, name in enumerate(names[:_MAX_LABELS])]
+        first = f"The first {len(rows):,} of " * (len(rows) < len(names))
+        summary = first + counted(len(names), "label") + f" of {path}" * bool(path)
+        yield tag("details", tag("summary", summary), table(["number", "name"], rows, 2))
 
 
 def first_charts(all_charts: Iterable[Html]) -> list[Html]:
@@ -85,10 +97,12 @@ def statistics_table(splits: Sequence[tuple[Feature, SplitSample]]) -> Html:
 
 def _statistics_cells(feature: Feature, figures: Statistics, records: int) -> list[str]:
     lengths = dict.fromkeys((figures.min_length, figures.max_length))
+    # The numbers of labels are no amounts, and mean others in another dataset.
+    amounts = (figures.min, figures.mean, figures.max) if feature.labels is None else (None,) * 3
     return [
         percent(figures.nulls, records),
         f"{figures.nans:,}" if figures.nans else "",
-        *(number_text(value, feature.type) for value in (figures.min, figures.mean, figures.max)),
+        *(number_text(value, feature.type) for value in amounts),
         " to ".join(f"{length:,}" for length in lengths if length is not None),
     ]
 

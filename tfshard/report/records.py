@@ -15,6 +15,7 @@ from tfshard.report.markup import Content, Html, note, shortened, table, tag
 from tfshard.report.media import as_text, media_type, tensor_as_png
 from tfshard.report.sampling import SplitSample
 from tfshard.schemas import Feature, Schema
+from tfshard.schemas.labels import LabelsByPath, field_path, labels_by_path
 from tfshard.schemas.tensors import contains_type
 
 MAX_MEDIA_BYTES = 12_000_000  # of the page, before base64
@@ -107,12 +108,29 @@ def _media_in(value: Any) -> Iterator[tuple[str, bytes]]:
 def _cell(value: Any, feature: Feature) -> Html:
     if value is None:
         return tag("em", "null")
+    if labels := labels_by_path(feature):
+        value = _with_names(value, labels, "")
     text = as_text(value) if isinstance(value, str | bytes) else None
     if text == "":
         return tag("em", "empty")
     exact = contains_type(feature.type, pa.types.is_float64)
     text = text or _value_text(value, exact, _MAX_CHARACTERS)
     return tag("span.text" + ".long" * (len(text) > 40), shortened(text, _MAX_CHARACTERS))
+
+
+def _with_names(value: Any, labels: LabelsByPath, path: str) -> Any:
+    """Returns a value with the names of its labels, as far as `_value_text` shows its items."""
+    if isinstance(value, dict):
+        return {
+            key: _with_names(own, labels, field_path(path, str(key))) for key, own in value.items()
+        }
+    if isinstance(value, list) or (isinstance(value, np.ndarray) and value.ndim == 1):
+        shown = [_with_names(item, labels, path) for item in value[:_MAX_ITEMS]]
+        return [*shown, *[None] * (len(value) - len(shown))]
+    names = labels.get(path, ())
+    return (
+        names[value] if isinstance(value, int | np.integer) and 0 <= value < len(names) else value
+    )
 
 
 def _value_text(value: Any, exact: bool, room: int) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from tfshard import storage
+from tfshard.codec import Block
 from tfshard.errors import DataError
 from tfshard.format.index import IndexWriter
 from tfshard.format.manifest import Compression, Shard
@@ -16,6 +17,7 @@ from tfshard.storage import FileInfo, Store
 from tfshard.storage.urls import display_url
 from tfshard.tfrecord.scan import FileScan
 from tfshard.tfrecord.watched_file import ChecksummedFile
+from tfshard.writer.adopted_labels import LabelCheck
 
 
 @dataclass(frozen=True)
@@ -39,16 +41,26 @@ class Adoption:
     warnings: tuple[str, ...]
 
 
-def adopt_file(store: Store, file: FileInfo, index_url: str, threads: int = 1) -> AdoptedFile:
+def adopt_file(
+    store: Store,
+    file: FileInfo,
+    index_url: str,
+    threads: int = 1,
+    declared: SchemaFile | None = None,
+) -> AdoptedFile:
     """Reads a file once, checks every record, and writes its index. Safe to repeat."""
     with store.open(file) as opened:
         scan = FileScan(summed := ChecksummedFile(opened))
+        check_labels = LabelCheck(declared, file.url)
         with IndexWriter(scan.compression) as index:
+
+            def note(block: Block) -> None:
+                check_labels(block)
+                index.add(block.offsets, block.payload_crcs())
+
             # Observing records takes a few times as long as reading them, so one file can use
             # that many threads.
-            observation = scan.observe(
-                lambda block: index.add(block.offsets, block.payload_crcs()), min(threads, 4)
-            )
+            observation = scan.observe(note, min(threads, 4))
             crc32c = summed.finish()
             opened.check()
             index.write(store, index_url, file.size, crc32c)

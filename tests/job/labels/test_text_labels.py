@@ -111,12 +111,20 @@ def test_a_value_outside_the_list_is_a_bad_row(cells, message):
         ([b"x"], "labels: [a]", "labels are for integers or text"),
         (["a"], "type: float32, labels: true", "labels are for integers or text"),
         (["a"], "labels: [a, b, a]", '"a" is listed twice'),
+        (["a"], "labels: [a], default: 1", "none of its labels"),
         ([{"x": 1}], "field_labels: {y: [a]}", 'no such field "y"'),
     ],
 )
 def test_what_cannot_hold_labels_is_refused(values, settings, message):
     with pytest.raises(UsageError, match=message):
         steps.convert(parquet("in.parquet", values), "out", schema=entry(settings))
+
+
+def test_a_type_too_narrow_for_the_names_is_refused():
+    names = [f"name {number}" for number in range(129)]
+    steps.convert(parquet("1.parquet", names[1:]), "out", schema=entry("type: int8, labels: true"))
+    with pytest.raises(DataError, match="more labels than int8 can number"):
+        steps.convert(parquet("2.parquet", names), "out", schema="schema.yaml", append=True)
 
 
 def test_integers_are_numbered_anew_if_read_as_text():
