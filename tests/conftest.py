@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -17,10 +18,31 @@ os.environ.update(
 import pytest
 from hypothesis import HealthCheck, settings
 
+from support.fixed_costs import lower_fixed_costs
+
+lower_fixed_costs()
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
 )
 settings.load_profile("seeded")
+
+# These start first, so that no worker begins a long file when the others are nearly done.
+SLOWEST_FILES = [
+    "runners/test_prism.py",
+    "faults/test_every_operation.py",
+    "runners/test_dataflow.py",
+    "test_docs.py",
+    "faults/test_races.py",
+    "test_benchmarks.py",
+    "test_packaging.py",
+    "faults/test_sigkill.py",
+    "fuzz/test_core.py",
+    "test_promises.py",
+    "test_nightly_recipe.py",
+    "test_example_jobs.py",
+    "test_sync_benchmark.py",
+]
 
 
 def pytest_addoption(parser):
@@ -33,6 +55,12 @@ def pytest_collection_modifyitems(config, items):
     if config.option.without_corpus:
         config.hook.pytest_deselected(items=[i for i in items if "corpus" in i.fixturenames])
         items[:] = [item for item in items if "corpus" not in item.fixturenames]
+    ranks = {Path(__file__).parent / name: rank for rank, name in enumerate(SLOWEST_FILES)}
+    items.sort(key=lambda item: ranks.get(item.path, len(ranks)))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # no collection need look through the modules and tests again
 
 
 @pytest.fixture(scope="session")

@@ -3,14 +3,17 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
 
 import tfshard
 from support.jobs import python
+from support.warm_command import warm_command
 
 ROOT = Path(__file__).resolve().parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -41,10 +44,15 @@ def snippets(page):
 def follow(page, folder):
     """Runs the page's snippets in order in an empty folder, and returns what they print."""
     shutil.copytree(ROOT / "examples", folder / "examples")
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    printed = python(
-        FOLLOW, json.dumps(snippets(page)), cwd=folder, env=os.environ | {"PATH": path}
-    )
+    with tempfile.TemporaryDirectory() as programs:
+        if page.stem != "README":  # which runs the installed command
+            command = Path(programs, "tfshard")
+            command.write_text(f'#!/bin/sh\nexec {shlex.join(warm_command())} "$@"\n')
+            command.chmod(0o755)
+        path = os.pathsep.join([programs, str(Path(sys.executable).parent), os.environ["PATH"]])
+        printed = python(
+            FOLLOW, json.dumps(snippets(page)), cwd=folder, env=os.environ | {"PATH": path}
+        )
 
     # So the pages can be followed in one clone, in any order, and git ignores what they leave.
     own = r"demo|plants.*" if page.stem == "README" else re.escape(page.stem)

@@ -13,7 +13,7 @@ import pytest
 import yaml
 
 import tfshard
-from support.jobs import cli, columns, parquet, python, table, text_file
+from support.jobs import cli, cold_cli, columns, parquet, python, table, text_file
 from support.terminal import on_terminal
 from tfshard.options import Topic, flag_name
 from tfshard.pipelines.job import Job
@@ -25,7 +25,7 @@ COMMAND = [sys.executable, "-P", "-m", "tfshard"]
 @pytest.fixture(scope="module")
 def plants(tmp_path_factory):
     out = tmp_path_factory.mktemp("plants") / "out"
-    return out, cli("convert", EXAMPLES / "plants.csv", "-o", out, "--shard-size", "20kB")
+    return out, cold_cli("convert", EXAMPLES / "plants.csv", "-o", out, "--shard-size", "20kB")
 
 
 def test_convert_prints_a_summary_and_plain_progress(plants):
@@ -37,7 +37,7 @@ def test_convert_prints_a_summary_and_plain_progress(plants):
         "Writing",
         "warning",
     ]
-    again = cli("convert", EXAMPLES / "plants.csv", "-o", out, "--shard-size", "20kB")
+    again = cold_cli("convert", EXAMPLES / "plants.csv", "-o", out, "--shard-size", "20kB")
     assert (again.returncode, again.stdout[:13], again.stderr) == (0, "Nothing to do", "")
 
 

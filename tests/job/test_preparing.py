@@ -14,6 +14,7 @@ import pytest
 import tfshard
 from support.jobs import (
     cli,
+    cold_cli,
     columns,
     files_in,
     parquet,
@@ -206,7 +207,7 @@ def test_a_change_in_a_module_that_the_transform_uses_makes_another_job(tmp_path
     command = ["convert", "a.csv", "-o", "out", "--transform", "steps:scale", "--overwrite"]
     for value, said in ((1, "Wrote"), (1, "Nothing to do"), (22, "Wrote")):
         text_file(tmp_path / "rate.py", f"def of():\n    return {value}\n")
-        assert cli(*command, "--workers", 1, cwd=tmp_path).stdout.startswith(said)
+        assert cold_cli(*command, "--workers", 1, cwd=tmp_path).stdout.startswith(said)
         assert columns(tmp_path / "out") == {"x": [value]}
 
 

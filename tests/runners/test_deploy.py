@@ -177,7 +177,8 @@ def test_the_wheels_are_built_on_no_retired_macos():
 
 def test_without_the_corpus_ci_fails_and_the_workflow_leaves_its_tests_out(tmp_path):
     tests = tmp_path / "clone" / "tests"
-    tests.mkdir(parents=True)
+    (tests / "support").mkdir(parents=True)
+    shutil.copy(ROOT / "tests/support/fixed_costs.py", tests / "support")
     shutil.copy(ROOT / "tests/conftest.py", tests)
     (tests / "test_two.py").write_text("def test_a(corpus): pass\ndef test_b(): pass\n")
     command = [sys.executable, "-m", "pytest", "-q"]

@@ -1,5 +1,6 @@
 """Running conversions in tests, and looking at what they leave."""
 
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import tfshard
+from support.warm_command import warm_command
 from tfshard.format.manifest import decode_manifest
 
 
@@ -53,12 +55,32 @@ def small_pieces(monkeypatch, size=2000):
 
 
 def cli(*arguments, **options):
-    command = [sys.executable, "-P", "-m", "tfshard", *map(str, arguments)]
+    """Runs the command in a process of its own, which may have Beam imported already."""
+    if options.keys() - {"cwd", "input"}:
+        return cold_cli(*arguments, **options)
+    return _completed([*warm_command(), *map(str, arguments)], options)
+
+
+def cold_cli(*arguments, **options):
+    """Runs the command in a new interpreter."""
+    return _completed([sys.executable, "-P", "-m", "tfshard", *map(str, arguments)], options)
+
+
+def _completed(command, options):
     return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
 
 
 def python(code, *arguments, **options):
-    command = [sys.executable, "-P", "-c", code, *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+    """Returns what the code prints. Code that hangs fails, with the stack of each thread."""
+    command = [sys.executable, "-P", "-X", "faulthandler", "-c", code, *map(str, arguments)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, **pipes, **options) as process:
+        try:
+            printed, errors = process.communicate(timeout=240)
+        except subprocess.TimeoutExpired:
+            process.send_signal(signal.SIGABRT)
+            printed, errors = process.communicate(timeout=30)
+        finally:
+            process.kill()
+    assert process.returncode == 0, errors
+    return printed

@@ -4,6 +4,7 @@ Reads lines of [function, arguments, options, number, delay], and answers each w
 The signal is sent `delay` seconds after the child has begun its `number`th storage operation.
 """
 
+import gc
 import json
 import os
 import signal
@@ -14,6 +15,7 @@ import traceback
 import pytest
 
 import tfshard
+from support.fixed_costs import lower_fixed_costs
 from support.operations import Script, intercepted, write_directly_from
 from support.scene_routes import cut_small
 
@@ -33,10 +35,12 @@ def child(function, arguments, options, number, pipe):
 
 
 def main():
+    lower_fixed_costs()
     cut_small(patch := pytest.MonkeyPatch())
     write_directly_from(2 << 20, patch)
     function, arguments, options = json.loads(sys.stdin.readline())
     getattr(tfshard, function)(*arguments, **options)  # loads whatever a job imports late
+    gc.freeze()  # or a collection in a child would copy the whole heap
     print("ready", flush=True)
     for line in sys.stdin:
         *job, delay = json.loads(line)

@@ -150,6 +150,8 @@ def bare_python(folder):
         if "tfshard" not in entry.name:
             (libraries / entry.name).symlink_to(entry)
     (own / "libraries.pth").write_text(f"{libraries}\n")
+    # Each of Beam's workers is a new process, and imports it sooner with fewer collections.
+    (own / "collections.pth").write_text("import gc; gc.set_threshold(200_000)\n")
     python = folder / "bin" / "python"
     found = subprocess.run([python, "-c", "import tfshard"], cwd=folder, capture_output=True)
     assert b"ModuleNotFoundError" in found.stderr

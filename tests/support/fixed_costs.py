@@ -1,0 +1,13 @@
+"""Spares a process that runs many small jobs the costs that grow with what it has imported."""
+
+import gc
+
+import objsize
+
+
+def lower_fixed_costs():
+    # Beam weighs each side input with objsize, which first lists the globals of every loaded
+    # module. With TensorFlow loaded, that is a third of a small job's time.
+    objsize.default_settings.exclude_modules_globals = False
+    # The libraries are a million objects that never become garbage.
+    gc.set_threshold(50_000)
