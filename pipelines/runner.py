@@ -1,5 +1,6 @@
 """Runs a graph: on Beam's local engine, offline and without a port, or where the options say."""
 
+import gc
 import logging
 import os
 import re
@@ -7,7 +8,7 @@ import shutil
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from tfshard.errors import TfshardError, UsageError
@@ -32,8 +33,18 @@ def core_count() -> int:
 
 
 def import_beam() -> None:
-    with beam_log_hidden:
+    with beam_log_hidden, _garbage_collection_paused():
         import tfshard.transforms.writing  # noqa: F401  (Beam logs while it is imported)
+
+
+@contextmanager
+def _garbage_collection_paused() -> Iterator[None]:
+    """Spares an import the collector's repeated looks through objects that all stay alive."""
+    with ExitStack() as paused:
+        if gc.isenabled():
+            paused.callback(gc.enable)
+            gc.disable()
+        yield
 
 
 def beam_flags_of(options: Mapping[Any, Any]) -> list[str]:
