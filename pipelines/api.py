@@ -10,7 +10,7 @@ from typing import Any, TypeVar, Unpack
 
 from tfshard.errors import UsageError
 from tfshard.format.manifest import Manifest
-from tfshard.option_values import StrPath
+from tfshard.option_values import Paths, StrPath
 from tfshard.pipelines import launch, revising
 from tfshard.pipelines.dry_run import Preview
 from tfshard.pipelines.dry_run import preview as preview_job
@@ -53,7 +53,7 @@ def _spell_out(names: list[str]) -> Callable[[F], F]:
 
 @_spell_out(CONVERT_KEYWORDS)
 def convert(
-    inputs: StrPath | Iterable[StrPath],
+    inputs: Paths | Mapping[str, Paths],
     output: StrPath,
     *,
     progress: bool | None = None,
@@ -61,6 +61,7 @@ def convert(
 ) -> Manifest:
     """Converts files, folders, globs or URLs into a dataset, and returns its manifest.
 
+    A mapping names the inputs' splits, as in `{"train": "a.csv", "test": ["b.csv", "c.csv"]}`.
     Options are named as the flags of `tfshard convert` are, such as `shard_size="64MB"`.
     Progress is shown in a terminal or a notebook; `progress=True` or `False` overrides that.
     Warnings go to the logger "tfshard", and stay in the manifest.
@@ -71,7 +72,7 @@ def convert(
 
 @_spell_out(CONVERT_KEYWORDS)
 def preview(
-    inputs: StrPath | Iterable[StrPath],
+    inputs: Paths | Mapping[str, Paths],
     output: StrPath | None = None,
     *,
     progress: bool | None = None,
@@ -95,6 +96,7 @@ def write(
 ) -> Manifest:
     """Writes an Arrow table or Dataset, a DataFrame, a cursor or an iterable of dicts.
 
+    A dict holds columns, but a Hugging Face DatasetDict holds splits.
     It takes the options of `convert`, shows progress in the same way, and returns the manifest.
     """
     if isinstance(data, str | os.PathLike):

@@ -23,6 +23,7 @@ from tfshard.job.finding_labels import find_names, merge_names, sorted_names
 from tfshard.job.gate import refuse_misspelt_features
 from tfshard.job.input_table import build_input_layout
 from tfshard.job.monitor import ProgressListener
+from tfshard.job.named_splits import normalized
 from tfshard.job.queries.query import query_of
 from tfshard.job.queries.sampling import sample_query
 from tfshard.job.routes import Foresight, Route, choose_route
@@ -157,7 +158,7 @@ def _preview(job: Job, context: JobContext) -> Preview:
         room = found.room + round(fetched * (scale or 1))
         return replace(found, room=room, is_query=True, may_have_more_rows=scale is None)
     warnings: list[str] = []
-    paths = [storage.normalize(path) for path in job.inputs]
+    paths = normalized(job.inputs)
     if job.sync and output:
         started, to_read, changes = try_sync(paths, output, context)
         found = _estimate(started, to_read, job, output, context)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from tfshard.errors import UsageError
-from tfshard.option_values import integer_parser, parse_paths, parse_text
-from tfshard.options import Options, Topic, option, switch
+from tfshard.option_values import integer_parser, named_split, parse_inputs, parse_text
+from tfshard.options import Options, Topic, flag_name, option, switch
 from tfshard.pipelines.runner import beam_flags_of, runner_name
 
 
@@ -23,7 +23,7 @@ class Job(Options):
     """A whole conversion, as the command line, a job file or a Python call describes it."""
 
     inputs: tuple[str, ...] = option(
-        Topic.INPUTS, (), parse_paths, "INPUT...", "Files, folders, globs or URLs."
+        Topic.INPUTS, (), parse_inputs, "INPUT...", "Files, folders, globs or URLs."
     )
     output: str = option(Topic.SHARDS, "", parse_text, "OUTPUT", "The dataset's folder or URL.")
     dry_run: bool = switch(Topic.RUN, "Estimate the schema, shards, route and room from a sample.")
@@ -49,6 +49,16 @@ class Job(Options):
         super().__post_init__()
         if not self.output and not self.dry_run:
             raise UsageError("the output is missing. Name its folder with -o.")
+        for name in ("split", "split_column", "split_from_path") if self.names_splits else ():
+            if getattr(self, name):
+                raise UsageError(
+                    f"the inputs name their splits, and so would {flag_name(name)}. Leave that "
+                    "out, or give the inputs as a list."
+                )
+
+    @property
+    def names_splits(self) -> bool:
+        return any(map(named_split, self.inputs[:1]))
 
     @property
     def is_local(self) -> bool:

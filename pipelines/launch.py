@@ -24,6 +24,7 @@ from tfshard.job.context import JobContext
 from tfshard.job.few_inputs import are_few, find_few_inputs
 from tfshard.job.finding_inputs import find_inputs
 from tfshard.job.monitor import ProgressListener
+from tfshard.job.named_splits import PathsInSplits, normalized
 from tfshard.job.queries.query import Query, query_of
 from tfshard.job.run_state import FileChanges
 from tfshard.pipelines.job import Job
@@ -121,7 +122,7 @@ def run_convert(job: Job, listener: ProgressListener | None = None) -> JobOutcom
     context, output = _prepare(job, listener), storage.normalize(job.output)
     if query := query_of(job.inputs, context):
         return _convert_query(query, job, output, replace(context, is_spooled=True))
-    paths = [storage.normalize(path) for path in job.inputs]
+    paths = normalized(job.inputs)
     if job.is_local and are_few(paths):
         return _convert(paths, find_few_inputs, None, job, output, context)
     if job.is_local or len(paths) <= _MAX_PATHS_IN_GRAPH:
@@ -131,19 +132,17 @@ def run_convert(job: Job, listener: ProgressListener | None = None) -> JobOutcom
 
 
 def run_write(data: Any, job: Job, listener: ProgressListener | None = None) -> JobOutcome:
-    from tfshard.job.spool import SAME_DATA, as_inputs, refuse_table_options, spooled_inputs
+    from tfshard.job.spool import SAME_DATA, refuse_table_options, spooled_inputs
 
     refuse_table_options(job)
     context = replace(_prepare(job, listener), is_spooled=True)
     output = storage.normalize(job.output)
     with _spool(job, output, context) as spool:
-        files = []
-        context.monitor.advance("spool", 0)  # the data may be slow to come
-        for spooled in spool.add(data):
-            files.append(spooled)
-            context.monitor.advance("spool", spooled.file.size)
-        outcome = _convert(as_inputs(files), spooled_inputs, spool, job, output, context)
-    return replace(outcome, notes=(SAME_DATA,)) if job.append and outcome.unchanged else outcome
+        notes: list[str] = []
+        files = spool.add_splits(data, context, notes)
+        outcome = _convert(files, spooled_inputs, spool, job, output, context)
+    notes = [SAME_DATA] if job.append and outcome.unchanged else [*outcome.notes, *notes]
+    return replace(outcome, notes=tuple(notes))
 
 
 @contextmanager
@@ -186,7 +185,10 @@ def _convert(
     if spool and not job.is_local:
         from tfshard.transforms.job_inputs import stage_list
 
-        seed = stage_list(inputs, spool)
+        if job.names_splits:
+            seed = PathsInSplits.like(inputs, stage_list(list(map(str, inputs)), spool))
+        else:
+            seed = stage_list(inputs, spool)
     return _run(build, job, output, context)
 
 

@@ -339,6 +339,11 @@ class Options:
         """Whether neighbouring rows may belong to different splits."""
         return bool(self.split or self.split_column)
 
+    @property
+    def names_splits(self) -> bool:
+        """Whether the inputs are a mapping of splits. Options alone have no inputs."""
+        return False
+
     def _check_csv_characters(self) -> None:
         if self.escape and self.escape in (self.quote, '"'):
             raise UsageError(

@@ -33,7 +33,8 @@ from tfshard.transforms.query_reading import ReadQuery
 from tfshard.transforms.surveying import JobPlan, SurveyInputs
 
 _READ_OPTIONS = (
-    *("columns", "format", "zip", "embed", "label_from_folder", "storage_options"),
+    *("columns", "format", "zip", "embed", "label_from_folder", "split_from_path"),
+    "storage_options",
     *("where", "as_of", "table", "query", "partition_by"),
     *TEXT_OPTIONS,
 )

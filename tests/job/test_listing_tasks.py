@@ -21,6 +21,7 @@ from tfshard.job import few_inputs, listing_merge, listing_tasks
 from tfshard.job.context import JobContext
 from tfshard.job.finding_inputs import find_inputs
 from tfshard.job.start import start_job
+from tfshard.option_values import parse_inputs
 from tfshard.options import Options
 from tfshard.pipelines.runner import _run_locally
 from tfshard.sources.listing.inputs import list_inputs
@@ -105,6 +106,27 @@ def test_random_trees_are_listed_as_by_one_worker(tmp_path, tiny_tasks, monkeypa
         if not tiny_tasks.called:
             rounds[max(len(call.args[0].position) for call in ran.mock_calls)] += 1
     assert rounds[0] > 5 and rounds[1] > 5 and rounds[2] > 25
+
+
+@pytest.mark.parametrize("extension", ["wav", "csv"])
+@pytest.mark.parametrize("how", ["by path", "named", "stray"])
+def test_tasks_give_files_the_splits_that_one_worker_does(tmp_path, tiny_tasks, how, extension):
+    splits = ("test", "train", "val")
+    for number in range(60):
+        text_file(tmp_path / f"in/{splits[number % 3]}/{number % 4}/{number}.{extension}", "a\n1\n")
+    paths, options = [str(tmp_path / "in")], {"split_from_path": how != "named"}
+    if how == "named":
+        paths = list(parse_inputs({split: tmp_path / "in" / split for split in splits}))
+    if how == "stray":
+        text_file(tmp_path / f"in/unsorted/0.{extension}", "a\n1\n")
+    found = outcome(in_tasks, paths, None, options)
+    assert tiny_tasks.called == (how == "stray")
+    assert found == outcome(on_one_worker, paths, None, options)
+    if how == "stray":
+        assert "unsorted/0." in found[1]
+    else:
+        files = [each for group in found[4] for each in group[2]]
+        assert len(files) == 60 and all(f"/in/{each.split}/" in each.file.url for each in files)
 
 
 def test_a_remote_store_lists_random_trees_as_a_disk_does(tmp_path, tiny_tasks):

@@ -36,6 +36,11 @@ def columns(folder, split=None):
     return tfshard.open(folder, split).to_arrow().to_pydict()
 
 
+def by_split(folder, column="id"):
+    """One column's values in each split."""
+    return {split: columns(folder, split)[column] for split in manifest_of(folder).splits}
+
+
 def shard_bytes(folder, manifest):
     return [(Path(folder) / shard.path).read_bytes() for shard in manifest.shards]
 

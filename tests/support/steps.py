@@ -13,8 +13,9 @@ from tfshard import storage
 from tfshard.job.finding_inputs import find_inputs
 from tfshard.job.finding_labels import merge_names
 from tfshard.job.listing_tasks import within_limit
+from tfshard.job.named_splits import normalized
 from tfshard.job.queries.query import Query, query_of
-from tfshard.job.spool import as_inputs, spooled_inputs
+from tfshard.job.spool import spooled_inputs
 from tfshard.job.sync.moved_where import run_where_check
 from tfshard.job.sync.starting import splits_by_row_number
 from tfshard.job.table_survey import merge_surveys
@@ -54,7 +55,7 @@ def convert(inputs, output, run=once, **options):
     if query := query_of(job.inputs, context):
         with ExitStack() as context.state.held:
             return _convert(query, None, output, replace(context, is_spooled=True), run)
-    paths = [storage.normalize(path) for path in job.inputs]
+    paths = normalized(job.inputs)
     return _convert(paths, find_inputs, output, context, run)
 
 
@@ -64,7 +65,7 @@ def write(data, output, run=once, **options):
     context = replace(launch._prepare(job, None), is_spooled=True)
     output = storage.normalize(job.output)
     with launch._spool(job, output, context) as spool:
-        state = _convert(as_inputs(spool.add(data)), spooled_inputs, output, context, run)
+        state = _convert(spool.add_splits(data, context, []), spooled_inputs, output, context, run)
         run(Call(spool.attempt.discard, ()))
     return state
 

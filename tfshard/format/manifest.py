@@ -77,6 +77,7 @@ class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
     records: dict[str, str]
     where: str | None = None
     folders: tuple[str, ...] = ()  # where the `path` of its small files starts, if known
+    file_splits: tuple[tuple[str, int], ...] = ()  # runs of its files, if they are in several
 
 
 class Commit(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -25,7 +25,7 @@ DIGESTED_OPTIONS = {"transform": "transform", "schema": "schema file"}
 # These choose or arrange records, or have a field of their own in a Recipe.
 NOT_IN_RECIPE = frozenset(
     ("shard_size", "num_shards", "one_pass", "shuffle", "seed", "max_bad_rows", "as_of", "where")
-).union(DIGESTED_OPTIONS)
+).union(DIGESTED_OPTIONS, ["split_from_path"])
 UNKNOWN_RECIPE = Recipe("")  # which equals that of no job
 _OTHER_OPTIONS = "the records before these were written "  # how an append has warned of them
 # Past this a list's spans are joined, since every reader parses the manifest.

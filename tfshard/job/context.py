@@ -102,7 +102,7 @@ class JobContext:
         local = Monitor(listener), LocalWorkers(workers), RunState()
         loaded = declared, transform, zipped
         context = cls(options, store, *local, *loaded, digest, recipe, given.storage_options)
-        return replace(context, where=where, expectations=expected)
+        return replace(context, where=where, expectations=expected, names_splits=given.names_splits)
 
     def advance(self, stage: str, amount: int) -> None:
         """Reports finished work, or raises StoppedError if another step has failed."""

@@ -21,6 +21,7 @@ from tfshard.job.survey import Segment, SurveyedPartitions
 from tfshard.job.table_survey import Bounds, InputSurvey, TableSurvey, merge_surveys
 from tfshard.job.unnamed_column import expected_name
 from tfshard.job.zip_advice import zip_advice
+from tfshard.job.zipped_splits import check_zipped_splits
 from tfshard.schemas import Schema
 from tfshard.schemas.schema import listed
 from tfshard.schemas.widening import UnlikeColumnsError, merge_columns
@@ -134,6 +135,8 @@ class _LayoutBuilder:
             columns = pa.schema(fields, columns.metadata)
         for number, url in enumerate(context.zipped, 1):
             zipped.append(other := self._zipped_table(by_table[number], url, columns.names, rows))
+            if context.has_asked_for_splits:
+                check_zipped_splits(by_table[0].segments, by_table[number].segments, url)
             for field, name in zip(other.table.schema, other.renamed, strict=True):
                 columns = columns if name is None else columns.append(field.with_name(name))
         files = by_table[0].end_files

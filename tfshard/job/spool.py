@@ -15,10 +15,11 @@ from tfshard.codec import Block
 from tfshard.errors import StorageError, UsageError
 from tfshard.format.commits import commit_after, digest_of, read_current
 from tfshard.job.context import JobContext
+from tfshard.job.data_splits import splits_of_data
 from tfshard.job.finding_inputs import reporting_progress
 from tfshard.job.history.input_lists import SPOOLED_SCHEME
 from tfshard.option_values import SPLIT_NAME
-from tfshard.options import Options, Topic
+from tfshard.options import DEFAULT_SPLIT, Options, Topic
 from tfshard.registry import TFRECORD
 from tfshard.sources.input_file import InputFile
 from tfshard.sources.memory.objects import to_batches
@@ -79,6 +80,18 @@ class Spool:
                 saved = self._save(_ipc_stream(first, same), "data")  # noqa: B031
                 yield msgspec.structs.replace(saved, split=_split_of(first))
 
+    def add_splits(self, data: Any, context: JobContext, warnings: list[str]) -> list[InputFile]:
+        """Saves the data of `tfshard.write`, and returns it as inputs, each with any split."""
+        context.monitor.advance("spool", 0)  # the data may be slow to come
+        inputs = []
+        for split, own in splits_of_data(data, warnings).items():
+            files = []
+            for spooled in self.add(own):
+                files.append(spooled)
+                context.monitor.advance("spool", spooled.file.size)
+            inputs += as_inputs(files, split)
+        return inputs
+
     def add_records(self, payloads: list[bytes]) -> InputFile:
         """Saves serialized records as one TFRecord file."""
         return self._save(Block.frame(payloads).data.data, TFRECORD)
@@ -124,6 +137,11 @@ def refuse_table_options(options: Options) -> None:
             "sync=True compares files with those that a dataset was made from, and data in memory "
             "has none. Pass append=True or overwrite=True."
         )
+    if options.split_from_path:
+        raise UsageError(
+            "split_from_path=True is for files, and data in memory has no path. Pass "
+            "split_column=, or a Hugging Face DatasetDict."
+        )
     for name, option in Options.declared().items():
         if option.topic is Topic.TABLES and getattr(options, name):
             raise UsageError(
@@ -132,11 +150,12 @@ def refuse_table_options(options: Options) -> None:
             )
 
 
-def as_inputs(spooled: Iterable[InputFile]) -> list[InputFile]:
+def as_inputs(spooled: Iterable[InputFile], split: str | None = None) -> list[InputFile]:
     """Names the files after all of the data, so that the same data is known again as a whole."""
-    files = list(spooled)
+    files = [msgspec.structs.replace(each, split=split or each.split) for each in spooled]
     digests = [input.identity[2] for input in files]
-    whole = digest_of(*digests)[:32]
+    # Equal data in another split is other data.
+    whole = digest_of(*digests, *[split] if split and split != DEFAULT_SPLIT else ())[:32]
     return [
         msgspec.structs.replace(input, alias=(f"{SPOOLED_SCHEME}{whole}/{number}", digest))
         for number, (input, digest) in enumerate(zip(files, digests, strict=True))

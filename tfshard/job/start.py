@@ -13,6 +13,7 @@ import msgspec
 from tfshard.errors import NotFoundError
 from tfshard.format import ownership
 from tfshard.format.commits import digest_of, read_current
+from tfshard.format.file_splits import SplitRuns, joined_runs, recorded_runs
 from tfshard.format.manifest import Inputs, Manifest, Shard, Snapshot
 from tfshard.format.names import inputs_path
 from tfshard.job.context import JobContext
@@ -21,10 +22,13 @@ from tfshard.job.finding_inputs import refusing_idle_as_of, with_zipped
 from tfshard.job.history.append_options import (
     changed_code_warnings,
     check_append,
+    options_kept_by_append,
     unread_rows_warnings,
 )
+from tfshard.job.history.held_splits import refuse_other_splits
 from tfshard.job.history.input_lists import list_member, write_members
 from tfshard.job.history.kept_labels import deleted_by_number
+from tfshard.job.history.merged_splits import MERGED_SPLITS, holds_splits_merged
 from tfshard.job.history.new_inputs import select_new_inputs
 from tfshard.job.history.rewriting import (
     history_of_rewrite,
@@ -33,10 +37,12 @@ from tfshard.job.history.rewriting import (
 )
 from tfshard.job.input_chunks import MOST_FOLDERS, InputChunk, InputDigest, in_columns
 from tfshard.job.input_warnings import repeated_file_warnings, unused_option_warnings
+from tfshard.job.named_splits import refuse_file_in_two_splits
 from tfshard.job.output import claim_output, holds_result
 from tfshard.job.pruned_folders import FolderPruner, PrunedFolders
 from tfshard.job.row_filter import check_header
 from tfshard.job.sync.sync_plan import SyncPlan
+from tfshard.options import DEFAULT_SPLIT
 from tfshard.schemas import Feature, Schema
 from tfshard.sources.input_file import InputFile
 from tfshard.sources.listing.own_output import OwnOutput
@@ -64,6 +70,7 @@ class JobStart:
     reads_only_itself: bool = False  # it rewrites its own shards, which have no such record
     sync: SyncPlan | None = None  # of a sync that finds a dataset
     folders: tuple[str, ...] = ()  # as in Origin
+    file_splits: SplitRuns = ()  # likewise
     deleted_by_number: tuple[Feature, ...] = ()  # the features whose labels `deleted` names so
     synced_labels: tuple[Feature, ...] = ()  # the labelled features of a dataset that is synced
 
@@ -107,6 +114,7 @@ class InputList:
         self.splits: dict[str | None, None] = {}  # in order
         snapshots: dict[Snapshot, None] = {}
         folders: set[str] = set()
+        runs: list[tuple[str, int]] = []
         digest = InputDigest()
         for chunk in chunks:
             digest.add(chunk)
@@ -118,6 +126,8 @@ class InputList:
             for run in chunk.kinds:
                 self.formats.add(run.format)
                 self.splits[run.split] = None
+            runs += joined_runs((run.split or DEFAULT_SPLIT, run.files) for run in chunk.kinds)
+        self.split_runs = joined_runs(runs)
         self.snapshots = tuple(snapshots)
         are_few = len(folders) <= MOST_FOLDERS
         self.folders = tuple(sorted(map(display_url, folders))) if are_few else ()
@@ -128,6 +138,10 @@ class InputList:
 
     def __iter__(self) -> Iterator[InputFile]:
         return chain.from_iterable(chunk.columns() for chunk in self.chunks)
+
+    def file_splits(self, context: JobContext) -> SplitRuns:
+        """Returns what the Origin of these files says of their splits."""
+        return () if context.options.mixes_splits else recorded_runs(self.split_runs)
 
     def without_small_files(self) -> Iterator[InputFile]:
         """Streams the other files, and spends no time on chunks that have none."""
@@ -185,8 +199,11 @@ def _select_inputs(
     if options.append or options.overwrite:
         inputs = own.refusing_side_files(inputs, options.overwrite)
     if options.append:
-        warnings += check_append(manifest, own.url, options)
+        warnings += check_append(manifest, own.url, options, context.has_asked_for_splits)
         warnings += changed_code_warnings(manifest, options, context.recipe)
+        if context.has_asked_for_splits and not options.allow_duplicates:
+            inputs = InputList(inputs)
+            refuse_other_splits(inputs, inputs.split_runs, store, own.url, manifest)
         given = count()
         inputs = own.refusing_shards(each for each, _ in zip(inputs, given, strict=False))
         if not options.allow_duplicates:
@@ -194,7 +211,8 @@ def _select_inputs(
         listing = InputList(inputs)
         if next(given) > listing.count:
             warnings += unread_rows_warnings(manifest, options)
-        return listing, History.of(manifest)
+        kept = options_kept_by_append(manifest.options, context.has_asked_for_splits)
+        return listing, replace(History.of(manifest), options=kept)
     read: list[Shard] = []
     listing = InputList(own.noting_shards(inputs, read))
     if not options.overwrite:
@@ -241,6 +259,10 @@ def decide_job(
     manifest, token = read_current(store, output) if output else (None, None)
     own = OwnOutput(store, output, manifest) if output else None
     previous = manifest if options.append else None
+    if context.names_splits:
+        checked = inputs if isinstance(inputs, InputList) else InputList(inputs)
+        refuse_file_in_two_splits(checked.chunks)
+        inputs = checked if checked is inputs else iter(checked)  # an overwrite trusts an InputList
     if context.zipped:
         inputs = with_zipped(inputs, own, context, warnings)
     if options.as_of and not (isinstance(inputs, InputList) and inputs.snapshots):
@@ -261,6 +283,7 @@ def decide_job(
     started = JobStart(
         None, described, tuple(warnings), history=history, pruned=pruned, folders=listing.folders
     )
+    started = replace(started, file_splits=listing.file_splits(context))
     if manifest and not options.forget_deletes:
         # A rewrite's history counts the dataset's inputs, less its shards that are read.
         adds_inputs = not history or history.inputs.count + listing.count > manifest.inputs.count
@@ -277,6 +300,9 @@ def decide_job(
     decision = JobDecision(started, listing, job, manifest, token)
     if output is None or dry_run or manifest is None:
         return decision
+    if any(listing.splits) and holds_splits_merged(manifest, listing, listing.formats, context):
+        job = manifest.job
+        context.state.notes = [] if options.mixes_splits else [MERGED_SPLITS]
     # An empty dataset that is rewritten in place has no inputs, and would lose its types and past.
     adds_nothing = not listing.count and (previous or not manifest.shards)
     if not (adds_nothing or (not previous and holds_result(manifest, job, output, context))):

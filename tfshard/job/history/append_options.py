@@ -1,12 +1,13 @@
 """Which of a dataset's options an append or a sync must repeat, and which a rewrite passes on."""
 
+from collections.abc import Collection
 from typing import Any
 
-from tfshard.errors import UsageError
+from tfshard.errors import UsageError, quoted
 from tfshard.format.manifest import Manifest, Recipe
 from tfshard.format.origins import DIGESTED_OPTIONS
 from tfshard.format.ownership import is_adopted
-from tfshard.options import Options, flag_name
+from tfshard.options import DEFAULT_SPLIT, Options, flag_name
 from tfshard.storage.urls import display_url
 
 SPLIT_OPTIONS = ("split", "split_key", "split_column")
@@ -17,6 +18,7 @@ _SHOULD_MATCH = (
     *("schema", "columns", "null", "decimal", "date_order", "encoding"),
     *("quote", "escape", "rows_at"),
 )
+_FROM_PATH = "split_from_path"
 _REWRITTEN_BY = "rewritten_by"  # the transforms of rewrites in place, in order
 
 
@@ -31,6 +33,19 @@ def check_sync(manifest: Manifest, output: str, options: Options) -> None:
                 f"is {describe_option(name, now)}. Sync it in the same way, or convert all inputs "
                 "again with --overwrite."
             )
+
+
+def check_synced_splits(
+    given: Collection[str | None], manifest: Manifest, output: str, options: Options
+) -> None:
+    """Refuses a sync whose inputs have no splits, and would move a held-out one into train."""
+    held_out = [split for split in manifest.splits if split != DEFAULT_SPLIT]
+    if held_out and given and not (any(given) or options.mixes_splits):
+        raise UsageError(
+            f"{display_url(output)} has the split {quoted(held_out[0])}, and this sync would put "
+            f"every file in {quoted(DEFAULT_SPLIT)}. Add --split-from-path or name the inputs' "
+            "splits, or convert all inputs again with --overwrite."
+        )
 
 
 def _refuse_adopted(manifest: Manifest, output: str, verb: str) -> None:
@@ -56,12 +71,26 @@ def changed_code_warnings(manifest: Manifest, options: Options, recipe: Recipe) 
     return warnings
 
 
-def check_append(manifest: Manifest, output: str, options: Options) -> list[str]:
-    """Refuses options that would make new records unlike the old, and warns of doubtful ones."""
+def options_kept_by_append(before: dict[str, Any], has_own_splits: bool) -> dict[str, Any]:
+    """Returns how the dataset was split, which an append with its own splits does not change."""
+    return {name: before.get(name) for name in (*SPLIT_OPTIONS, _FROM_PATH) if has_own_splits}
+
+
+def check_append(
+    manifest: Manifest, output: str, options: Options, has_own_splits: bool = False
+) -> list[str]:
+    """Refuses options that would make new records unlike the old, and warns of doubtful ones.
+
+    An append that `has_own_splits`, by name or by path, may add them to any dataset.
+    """
     _refuse_adopted(manifest, output, "append")
     before, now = manifest.options, options.recorded()
     rewrites = before.get(_REWRITTEN_BY, [])
     differing = [name for name in _MUST_MATCH if before.get(name) != now.get(name)]
+    if has_own_splits:
+        differing = [name for name in differing if name not in SPLIT_OPTIONS]
+    elif _FROM_PATH in before and not options.mixes_splits:
+        differing.append(_FROM_PATH)
     if "transform" in differing and now.get("transform") in rewrites:
         differing.remove("transform")
     # A path would pass for a file's bytes. Only a column that is new may be newly embedded.
@@ -108,7 +137,7 @@ def unread_rows_warnings(manifest: Manifest, options: Options) -> list[str]:
 
 def options_kept_by_rewrite(before: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
     """Returns the options that still describe a dataset's records after a rewrite with `now`."""
-    splitting = () if any(name in now for name in SPLIT_OPTIONS) else SPLIT_OPTIONS
+    splitting = () if any(name in now for name in SPLIT_OPTIONS) else (*SPLIT_OPTIONS, _FROM_PATH)
     names = (*_SHOULD_MATCH, "where", "labels", *splitting)
     kept = {name: before.get(name) for name in names if name not in now}
     embedded = [*before.get("embed", ()), *now.get("embed", ())]

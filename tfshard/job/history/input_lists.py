@@ -65,9 +65,9 @@ def list_member(inputs: InputColumns, may_have_links: bool = True) -> bytes:
     real_url = lru_cache(1024)(storage.real_url_finder())
     urls, sizes, versions = inputs.identities()
     given = zip(urls, sizes, versions, strict=True)
-    if (real_urls := _real_urls(urls, real_url, may_have_links)) == urls:
+    if (targets := real_urls(urls, real_url, may_have_links)) == urls:
         return _as_member(_lines(given))
-    known = dict(zip(urls, real_urls, strict=True))
+    known = dict(zip(urls, targets, strict=True))
     real = (real_identity(each, lambda url: known.get(url) or real_url(url)) for each in inputs)
     return member_of(list(map(ListedFile, given, real)))
 
@@ -103,7 +103,7 @@ def write_members(store: Store, url: str, members: Iterable[bytes]) -> None:
             out.write(list_member(InputColumns()))
 
 
-def _real_urls(urls: list[str], real_url: Callable[[str], str], may_have_links: bool) -> list[str]:
+def real_urls(urls: list[str], real_url: Callable[[str], str], may_have_links: bool) -> list[str]:
     """Returns the `real_url` of each URL. Local files are looked at in one call."""
     if not all(url[0] == "/" for url in urls):
         return list(map(real_url, urls))

@@ -96,7 +96,7 @@ def listed_input(query: Query, version: str | None, context: JobContext) -> Inpu
     asked = json.dumps([address, *(_SQL_TOKEN.findall(text or "") for text in texts)])
     url = QUERY_SCHEME + digest_of(asked)[:32]  # another driver's address may hold anything
     version = version or uuid.uuid4().hex
-    return InputFile(FileInfo(url, 0, version), FETCHED, alias=(url, version))
+    return InputFile(FileInfo(url, 0, version), FETCHED, split=query.split, alias=(url, version))
 
 
 def decide_query(
@@ -169,4 +169,6 @@ def start_fetched(
 
 def fetched_groups(files: Sequence[InputFile], decision: JobDecision) -> Iterator[FileGroup]:
     """Groups the staged files, and those of any --zip tables."""
-    return InputList([*files, *(each for each in decision.listing if each.table)]).groups()
+    split = next(iter(decision.listing.splits), None)  # the query's
+    own = (msgspec.structs.replace(each, split=split) for each in files)
+    return InputList([*own, *(each for each in decision.listing if each.table)]).groups()

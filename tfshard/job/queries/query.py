@@ -11,7 +11,7 @@ import pyarrow as pa
 from tfshard import storage
 from tfshard.errors import NotFoundError, UsageError
 from tfshard.job.context import JobContext
-from tfshard.option_values import version_or_time
+from tfshard.option_values import named_split, version_or_time
 from tfshard.options import Options, flag_name
 from tfshard.registry import FETCHED, SQLITE
 from tfshard.schemas.schema import require_columns
@@ -36,13 +36,14 @@ class Query:
 
     kind: str  # its key in the registry
     request: QueryRequest
+    split: str | None = None  # that the user has named for its rows
 
     @property
     def source(self) -> QuerySource[object]:
         return query_source_named(self.kind)
 
     def sampled(self, rows: int) -> "Query":
-        return Query(self.kind, replace(self.request, sample_rows=rows))
+        return replace(self, request=replace(self.request, sample_rows=rows))
 
     def open(self, context: JobContext) -> OpenQuery[object]:
         """Cuts the result into streams, and refuses a misspelt column before any is read."""
@@ -85,7 +86,7 @@ def server_of(inputs: Sequence[str], options: Options) -> tuple[str, str] | None
     if len(inputs) == 1 and (kind := server_kind(inputs[0])):
         if options.format:
             raise UsageError("--format is for files. Leave it out for a database.")
-        return kind, server_address(inputs[0])
+        return kind, server_address(str(inputs[0]))
     if len(inputs) == 1 and not options.format:
         path = storage.normalize(inputs[0])
         if is_sqlite_file(path):
@@ -112,6 +113,11 @@ def query_of(inputs: Sequence[str], context: JobContext) -> Query | None:
             "with --append and a --where or --query of their own, or read all again with "
             "--overwrite."
         )
+    if options.split_from_path:
+        raise UsageError(
+            "--split-from-path is for files, and a database's rows have no path. Use "
+            '--split-column, or name the split, as in tfshard.convert({"test": DATABASE}, ...).'
+        )
     kind, address = server
     request = QueryRequest(
         address,
@@ -123,4 +129,4 @@ def query_of(inputs: Sequence[str], context: JobContext) -> Query | None:
         read_options.where,
         required_columns=() if options.zip else options.columns,
     )
-    return Query(kind, request)
+    return Query(kind, request, named_split(inputs[0]))

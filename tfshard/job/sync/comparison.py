@@ -5,11 +5,12 @@ and those of its files that are left are read again.
 """
 
 from collections.abc import Collection, Iterator, Sequence
-from itertools import compress
+from itertools import compress, groupby
 
 import numpy as np
 
 from tfshard import storage
+from tfshard.format.file_splits import UNKNOWN, SplitRuns, recorded_runs, split_numbers
 from tfshard.format.manifest import Manifest, Origin
 from tfshard.format.names import is_named_as_our_shard
 from tfshard.format.origins import span_count
@@ -38,7 +39,7 @@ class Comparison:
         self._real_output = storage.real_url(output)
         self._held = held = HeldInputs(store, output, manifest, origins, listing)
         self._hashes = FileHashes.of(as_listed(listing))
-        partners = pair_up(self._hashes.identities, held.hashes.identities)
+        self._partners = partners = pair_up(self._hashes.identities, held.hashes.identities)
         self._spans = np.append(held.spans, NO_PARTNER)[partners]  # of each input
         self.span_files = held.span_files
         found = np.bincount(self._spans[partners != NO_PARTNER], minlength=len(self.span_files))
@@ -59,6 +60,21 @@ class Comparison:
         if urls:
             spans = self._spans[[each.file.url in urls for each in self._listing]]
             self.kept_spans[spans[spans != NO_PARTNER]] = False
+
+    def drop_spans_in_other_splits(self) -> None:
+        """Takes the inputs as changed that now belong to another split than their records do."""
+        if self._origins:
+            held = np.append(self._held.splits, UNKNOWN)[self._partners]
+            wanted = split_numbers(self._listing.split_runs, self._manifest.splits)
+            self.kept_spans[self._spans[(held != UNKNOWN) & (held != wanted)]] = False
+
+    def kept_file_splits(self) -> SplitRuns:
+        """Returns the splits of `kept_files`, for their Origin."""
+        runs = self._listing.split_runs
+        names = list(dict.fromkeys(split for split, _ in runs))
+        is_kept = self._lie_in(self.kept_spans)
+        numbers = split_numbers(runs, names)[is_kept][self._partners[is_kept].argsort()]
+        return recorded_runs((names[at], len(list(same))) for at, same in groupby(numbers.tolist()))
 
     def inputs_to_read(self) -> Iterator[InputFile]:
         return compress(self._listing, ~self._lie_in(self.kept_spans))

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from tfshard import storage
 from tfshard.errors import DataError
+from tfshard.format.file_splits import splits_of_files
 from tfshard.format.manifest import Manifest, Origin
 from tfshard.format.origins import Counts, parse_counts
 from tfshard.job import hive
@@ -94,6 +95,9 @@ class HeldInputs:
         spans = list(map(_span_files, counted, map(len, parts[1:]), self._urls))
         self.span_files = np.concatenate([[], *spans]).astype(np.int64)
         self.spans = np.repeat(np.arange(len(self.span_files)), self.span_files)  # of each file
+        told = zip(origins, map(len, parts[1:]), strict=False)
+        splits = (splits_of_files(origin, files, manifest.splits) for origin, files in told)
+        self.splits = np.concatenate([np.zeros(0, np.int16), *splits])  # likewise, given `origins`
 
     def __iter__(self) -> Iterator[ListedFile]:
         return chain.from_iterable(self._lists())

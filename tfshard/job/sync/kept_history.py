@@ -44,7 +44,8 @@ def stage_kept_history(
         has_files = np.flatnonzero(files)  # a list of version 0.1.0 may be empty
         records = {split: counts[has_files] for split, counts in records.items()}
         origin = new_origin(context.recipe, where, files[has_files], records, len(parent.shards))
-        origins = [msgspec.structs.replace(origin, folders=started.folders)]
+        splits = () if context.options.mixes_splits else comparison.kept_file_splits()
+        origins = [msgspec.structs.replace(origin, folders=started.folders, file_splits=splits)]
         lists = (_stage_list(comparison, attempt),)
         bad_rows = _stage_bad_rows(bad_rows, comparison.kept_inputs_by_any_url(), attempt)
     else:

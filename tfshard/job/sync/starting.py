@@ -14,11 +14,12 @@ from tfshard.format.origins import span_records
 from tfshard.job.context import JobContext
 from tfshard.job.file_groups import FileGroup
 from tfshard.job.finding_inputs import find_inputs, refusing_idle_as_of
-from tfshard.job.history.append_options import check_sync
+from tfshard.job.history.append_options import check_sync, check_synced_splits
 from tfshard.job.history.kept_labels import deleted_by_number
 from tfshard.job.input_chunks import InputChunk
 from tfshard.job.input_warnings import repeated_file_warnings, unused_option_warnings
 from tfshard.job.listing_merge import Finder
+from tfshard.job.named_splits import refuse_file_in_two_splits
 from tfshard.job.output import require_claimable
 from tfshard.job.run_state import FileChanges
 from tfshard.job.start import (
@@ -199,6 +200,9 @@ class _Sync:
         self._warnings = list(listed.warnings)
         check_sync(manifest, output, options)
         self._whole = listing = InputList.of_chunks(listed.chunks)
+        check_synced_splits(listing.splits, manifest, output, options)
+        if context.names_splits:
+            refuse_file_in_two_splits(listing.chunks)
         own = OwnOutput(store, output, manifest)
         checked = own.refusing_shards(own.refusing_side_files(listing.without_small_files(), True))
         for _ in refusing_idle_as_of(checked) if options.as_of else checked:
@@ -208,6 +212,8 @@ class _Sync:
         inputs, self._pruner = prune_folders(listing, context, self._schema)
         self._listing = inputs if isinstance(inputs, InputList) else InputList(inputs)
         self.comparison = Comparison(self._listing, store, output, manifest, self._origins)
+        if not options.mixes_splits:
+            self.comparison.drop_spans_in_other_splits()
 
     def _keeps_records(self, listing: InputList) -> bool:
         """Whether any span may be kept. If not, it says why, and forgets the origins."""
@@ -250,6 +256,7 @@ class _Sync:
             deleted=manifest.deleted,
             sync=SyncPlan(self._dropped(), manifest.records, *counts, keeps_old_types),
             folders=listing.folders,
+            file_splits=read.file_splits(context),
             deleted_by_number=deleted_by_number(manifest),
             synced_labels=tuple(filter(labels_by_path, manifest.schema)),
         )

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain, islice
 
+import msgspec
+
 from tfshard import storage
 from tfshard.errors import NoInputFilesError, NotFoundError, quoted
 from tfshard.format.names import MANIFEST_NAME, is_named_as_our_shard
@@ -23,6 +25,12 @@ from tfshard.sources.listing.folder_formats import (
     may_be_sidecar,
     may_be_table,
 )
+from tfshard.sources.listing.saved_datasets import (
+    ARROW,
+    MAP_CACHE,
+    describes_saved_dataset,
+    find_saved,
+)
 from tfshard.sources.listing.table_logs import DATA_FORMAT, refuse_iceberg_log
 from tfshard.storage import FileInfo, Store
 from tfshard.storage.urls import display_url
@@ -33,7 +41,6 @@ _CLUTTER = re.compile(
     r"_(success|(common_)?metadata|(started|committed)_.*)|.*_\$folder\$|thumbs\.db|desktop\.ini",
     re.IGNORECASE,
 )
-_MAP_CACHE = re.compile(r"cache-[\da-f]{16}(_\d+_of_\d+)?\.arrow")  # Hugging Face's
 _HASH_AFTER_COUNT = re.compile(r"(-of-\d+)-[\da-f]{16}\b")
 # How the names of clutter, map caches and Iceberg's logs end, unless they start with "_".
 _TELLING_ENDS = ("$", ".db", ".ini", ".arrow", ".metadata.json")
@@ -117,7 +124,13 @@ class FileChooser:
                 raise NotFoundError(f"{display_url(self.path)}: {nested.warnings[0]}")
         rules, tally = self._rules(sample, formats), ChoiceTally()
         known = {file.url for file in sample}
-        yield from self._choose_by_format(chain(sample, files), rules, tally, known)
+        if ARROW in formats:
+            saved = find_saved(self.store, [*sample, *files])
+            self.warnings.extend(saved.warnings)
+            for each in self._choose_by_format(saved.files, rules, tally, known):
+                yield msgspec.structs.replace(each, split=saved.splits.get(each.file.url))
+        else:
+            yield from self._choose_by_format(chain(sample, files), rules, tally, known)
         if not tally.taken:
             self._refuse(sample, self._listed(tally.examples, tally.passed_over))
         self.warn_of(tally, rules)
@@ -140,7 +153,8 @@ class FileChooser:
         """
         known: set[str] = set()
         if rules.formats != {SMALL_FILES}:
-            files = _noting_archives(_outside_datasets(files), known, tally.archives)
+            files = _outside_datasets(files, ARROW in rules.formats)
+            files = _noting_archives(files, known, tally.archives)
         return self._choose_by_format(files, rules, tally, known)
 
     def _rules(self, sample: list[FileInfo], formats: set[str]) -> FolderRules:
@@ -167,7 +181,7 @@ class FileChooser:
         formats, some_are_named = rules.formats, rules.some_are_named
 
         def format_of(file: FileInfo, name: str, by_name: str | None) -> str | None:
-            if self.path == self.root and _MAP_CACHE.fullmatch(name):
+            if self.path == self.root and MAP_CACHE.fullmatch(name):
                 return None  # the same rows again, as some Dataset.map left them
             if self.format == SMALL_FILES:
                 return SMALL_FILES
@@ -284,10 +298,10 @@ def _is_of_a_dataset(url: str) -> bool:
     return storage.basename(url) == MANIFEST_NAME or is_named_as_our_shard(url)
 
 
-def _outside_datasets(files: Iterable[FileInfo]) -> Iterator[FileInfo]:
+def _outside_datasets(files: Iterable[FileInfo], may_be_saved: bool) -> Iterator[FileInfo]:
     """Passes the files on, and raises NeedsWholeListError at one that may be a dataset's."""
     for file in files:
-        if _is_of_a_dataset(file.url):
+        if _is_of_a_dataset(file.url) or (may_be_saved and describes_saved_dataset(file.url)):
             raise NeedsWholeListError
         yield file
 

@@ -85,15 +85,15 @@ class PathSplits:
 
     def _names_of(self, url: str, root: str | None) -> list[str]:
         """Returns the names that count in a URL, outermost first."""
-        if below := storage.relative(url, self._top):
+        if self._top != "/" and (below := storage.relative(url, self._top)):
             return below.split("/")
-        # It is in another store than the first input, or a table keeps it somewhere else.
+        # The inputs share no folder, or a table keeps this file somewhere else.
         own = (root and storage.relative(url, root)) or storage.basename(url)
         above = [storage.basename(root)] if root and root not in (self._top, url) else []
         return [*above, *own.split("/")]
 
     def _no_split_error(self, url: str, folders: list[str], has_label: bool) -> UsageError:
-        where = f"below {display_url(self._top)}"
+        where = "from the input on" if self._top == "/" else f"below {display_url(self._top)}"
         where += ", apart from the folder that is its label" if has_label else ""
         advice = f"Leave such files out with a glob, give each split's folder, or {NAME_OUTRIGHT}."
         for folder in folders:
