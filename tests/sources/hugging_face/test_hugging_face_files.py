@@ -96,3 +96,28 @@ def test_an_image_that_is_only_a_path_is_announced_and_the_advice_works(tmp_path
     schema = text_file(tmp_path / "s.yaml", "features: [{name: image, media: false}]")
     steps.convert(path, tmp_path / "paths", schema=schema)
     assert manifest_of(tmp_path / "paths").warnings == ()
+
+
+def test_decoded_images_are_those_of_datasets(folder):
+    theirs = rich_dataset().select_columns(["image", "views"])
+    for n, ours in enumerate(tfshard.open(folder / "out", decode=True)):
+        pairs = zip(*([row["image"], *row["views"]] for row in (ours, theirs[n])), strict=True)
+        assert all(np.array_equal(*pair) for pair in pairs)
+    assert n == len(theirs) - 1
+
+
+def test_splits_in_a_folder_or_in_memory_are_those_that_load_from_disk_gives(tmp_path):
+    import datasets
+
+    whole = rich_dataset().shuffle(seed=0)
+    parts = datasets.DatasetDict(train=whole.select(range(9)), hard=whole.select(range(9, 12)))
+    parts.save_to_disk(tmp_path / "saved", num_shards={"train": 3, "hard": 1})
+    theirs = datasets.load_from_disk(tmp_path / "saved")
+    theirs["train"].select_columns("id").map(lambda row: row)  # leaves a cache among the files
+    steps.convert(tmp_path / "saved", tmp_path / "folder", split_from_path=True)
+    tfshard.write(theirs, tmp_path / "memory", workers=1)
+    for out in (tmp_path / "folder", tmp_path / "memory"):
+        manifest = manifest_of(out)
+        assert (manifest.schema["label"].labels, manifest.warnings) == (NAMES, ())
+        ours = {split: our_rows(out, split) for split in manifest.splits}
+        assert ours == {split: stored_rows(rows) for split, rows in theirs.items()}
