@@ -6,12 +6,14 @@ import msgspec
 import pyarrow as pa
 
 from tfshard.errors import DataError, quoted
+from tfshard.schemas.array_entries import declared_arrays
 from tfshard.schemas.labels import with_declared_labels
 from tfshard.schemas.layout import element_type
 from tfshard.schemas.media import with_declared_media
 from tfshard.schemas.schema import Feature, Schema
 from tfshard.schemas.schema_file import Entry, SchemaFile, TensorEntry
-from tfshard.schemas.tensors import Tensor
+from tfshard.schemas.stored_form import needed_keys
+from tfshard.schemas.tensors import Tensor, tensor_of
 from tfshard.schemas.type_names import type_name
 
 _UNCHANGED = "An index changes no record"
@@ -42,7 +44,11 @@ def apply_entries(
             warnings.append(f"{place} had no effect: {reason}.")
             continue
         seen = by_key.get(_key(feature))
-        if entry.tensor or isinstance(entry.arrow_type, pa.FixedShapeTensorType):
+        if feature.encoding:
+            _require_declared_tensor(feature, entry, place)
+        elif arrays := _as_arrays(feature, seen, entry, place):
+            feature, entry = arrays, msgspec.structs.replace(entry, type=None)
+        elif entry.tensor or isinstance(entry.arrow_type, pa.FixedShapeTensorType):
             feature = _as_tensor(feature, seen, entry, place)
         if entry.required and (seen is None or seen.required) and _is_written(feature, by_key):
             feature = replace(feature, required=True)
@@ -72,6 +78,32 @@ def _described(feature: Feature) -> str:
         shape = "varying rank" if tensor.shape is None else f"shape {list(tensor.shape)}"
         held = f"{tensor.dtype} tensors of {shape}".replace("None", "null")
     return held + " as a feature list" * feature.sequence
+
+
+def _require_declared_tensor(feature: Feature, entry: Entry, place: str) -> None:
+    """Refuses an entry's `tensor` that contradicts the arrays which the feature holds."""
+    held = feature.tensor or tensor_of(feature.type)
+    if not held or not isinstance(asked := entry.tensor, TensorEntry):
+        return
+    shape = held.shape if asked.shape is msgspec.UNSET else asked.shape
+    if not Tensor(asked.dtype or held.dtype, shape).covers(held):
+        raise DataError(
+            f"{place}: the records hold {_described(feature)}. {_UNCHANGED}. Correct the entry."
+        )
+
+
+def _as_arrays(feature: Feature, seen: Feature | None, entry: Entry, place: str) -> Feature | None:
+    """Returns the feature as arrays, if the entry declares its bytes or flat lists to be such."""
+    if seen is None or not (arrays := declared_arrays(seen, entry, is_from_records=True)):
+        return None
+    if needed_keys(arrays) != needed_keys(seen):
+        raise DataError(
+            f"{place}: expected {_described(arrays)}, but the records hold {_described(seen)}. "
+            f"{_UNCHANGED}. Use tfshard convert --schema."
+        )
+    return replace(
+        feature, type=arrays.type, tensor=arrays.tensor, encoding=arrays.encoding, media=None
+    )
 
 
 def _as_tensor(feature: Feature, seen: Feature | None, entry: Entry, place: str) -> Feature:
@@ -110,6 +142,7 @@ def _ignored_settings(entry: Entry, feature: Feature) -> list[str]:
         "`sequence`": entry.sequence in (None, feature.sequence),
         "`key`": entry.key in (None, feature.record_key),
         "`labels`": not entry.labels or with_declared_labels(feature, entry).labels is not None,
+        "`encoding`": entry.encoding is None or feature.encoding is not None,
         "`required`": feature.required or not entry.required,
     }
     return [key for key, is_applied in applied.items() if not is_applied]

@@ -21,6 +21,10 @@ class OverflowsError(pa.ArrowInvalid):
     """A finite number would become infinite."""
 
 
+class WrongSizeError(pa.ArrowInvalid):
+    """Bytes or a flat list do not make an array of the declared shape. The message says why."""
+
+
 @dataclass
 class Narrowing:
     """Records whether narrowing a float changed a whole number, which is likely an id."""

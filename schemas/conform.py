@@ -11,7 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfshard.errors import DataError, RowFault, RowsError, quoted
-from tfshard.schemas.casting import CAST_ERRORS, Narrowing, OverflowsError, cast, failing_rows
+from tfshard.schemas.casting import (
+    CAST_ERRORS,
+    Narrowing,
+    OverflowsError,
+    WrongSizeError,
+    cast,
+    failing_rows,
+)
 from tfshard.schemas.mapping import KEPT_ADVICE, ColumnMapping
 from tfshard.schemas.null_sizes import (
     MAX_BATCH_PADDING,
@@ -44,6 +51,8 @@ def _faults(
         if isinstance(error, OverflowsError):
             reason = f"{found} would become infinite as {expected}"
             faults.append(RowFault(row, name, reason, "Add --lossless to keep float64 exact"))
+        elif isinstance(error, WrongSizeError):
+            faults.append(RowFault(row, name, str(error), "Correct the schema file"))
         else:
             faults.append(RowFault(row, name, f"expected {expected}, found {found}"))
     return faults
@@ -97,9 +106,18 @@ class Conformed:
 
 
 class Conformer:
-    """Casts batches to a job's schema, fills in defaults, and checks required features."""
+    """Casts batches to a job's schema, fills in defaults, and checks required features.
 
-    def __init__(self, mapping: ColumnMapping, most_faults: int) -> None:
+    `read_arrays` is the codec's `read_column`, which a mapping with `arrays` needs.
+    """
+
+    def __init__(
+        self,
+        mapping: ColumnMapping,
+        most_faults: int,
+        read_arrays: Callable[[pa.Array, Feature], pa.Array] | None = None,
+    ) -> None:
+        self._read_arrays = read_arrays
         self._mapping = mapping
         self._most = most_faults
         self._arrow_schema = mapping.schema.to_arrow()
@@ -112,13 +130,17 @@ class Conformer:
         """Returns the conformed batch. Raises RowsError for the rows that break the schema."""
         mapping = self._mapping
         present = dict(zip(batch.schema.names, batch.columns, strict=True))
-        columns, changed_ids, faults = [], [], []
+        columns, changed_ids, faults = [], [], list[RowFault]()
         for feature, name in zip(mapping.schema, mapping.columns, strict=True):
             array = present[name] if name in present else pa.nulls(len(batch))
             if numbering := mapping.numberings.get(feature.name):
                 array, found = numbering(array, name, self._most)
                 if found:
                     faults += found
+                    continue
+            if stored := mapping.arrays.get(feature.name):
+                array = self._arrays(array, stored, name, faults)
+                if array is None:
                     continue
             default = mapping.defaults.get(feature.name)
             if default is not None:
@@ -159,6 +181,23 @@ class Conformer:
         for at in self._padded:
             schema = schema.set(at, schema.field(at).with_type(columns[at].type))
         return Conformed(batch_of(columns, schema, len(batch)), changed_ids)
+
+    def _arrays(
+        self, column: pa.Array, stored: Feature, name: str, faults: list[RowFault]
+    ) -> pa.Array | None:
+        """Returns the arrays in a column of raw bytes or flat lists, or adds to `faults`."""
+        read_arrays = self._read_arrays
+        assert read_arrays
+        check_padding(column, stored.type, name)
+
+        def read(values: pa.Array) -> pa.Array:
+            return read_arrays(values, stored)
+
+        try:
+            return read(column)
+        except CAST_ERRORS:
+            faults += _faults(column, read, name, _expected(stored), self._most)
+            return None
 
 
 def _check_defaults(column: str, count: int, size: int) -> None:

@@ -168,7 +168,7 @@ def _can_decode_as(
     for kind, seen in found:
         if (kinds := _kinds(seen)) and kind not in kinds:
             return False
-        if kinds and feature.tensor:
+        if kinds and feature.tensor and not feature.encoding:
             if seen["min_dtype"] == NEVER:
                 return False
             return (_tensor(seen) or feature.tensor).dtype == feature.tensor.dtype

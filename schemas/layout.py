@@ -8,6 +8,7 @@ from typing import Literal
 import pyarrow as pa
 
 from tfshard.errors import DataError, quoted
+from tfshard.schemas.encodings import stored_parts
 from tfshard.schemas.schema import Feature, Schema
 from tfshard.schemas.tensors import Tensor, is_list, tensor_of
 from tfshard.schemas.type_names import MAX_DEPTH, type_name
@@ -120,8 +121,12 @@ def element_type(type: pa.DataType) -> pa.DataType:
 def layout_of(feature: Feature) -> LayoutNode:
     """Returns the layout of a Feature's value, or of one step of a feature list.
 
-    Raises DataError if no record can hold it.
+    One with an Encoding has a child for each of its `stored_parts`. Raises DataError if no record
+    can hold it.
     """
+    if feature.encoding:
+        parts = tuple(map(layout_of, stored_parts(feature)))
+        return LayoutNode(feature.type, not feature.required, parts)
     place = _NodePath(feature, feature.record_key)
     if feature.required and pa.types.is_null(feature.type):
         raise place.refusal("it has no values, so it cannot be required")

@@ -10,6 +10,8 @@ import pyarrow as pa
 from tfshard.errors import DataError, UsageError, quoted
 from tfshard.options import Options
 from tfshard.schemas import casting
+from tfshard.schemas.array_entries import declared_arrays, with_encoding
+from tfshard.schemas.encodings import encoded_form
 from tfshard.schemas.extensions import extension_names, refuse_pandas_types, with_extension_names
 from tfshard.schemas.label_mapping import (
     KnownLabels,
@@ -23,6 +25,7 @@ from tfshard.schemas.layout import check_schema, is_bytes
 from tfshard.schemas.media import with_appended_media, with_declared_media
 from tfshard.schemas.schema import (
     RECORD_METADATA,
+    Encoding,
     Feature,
     RecordKind,
     Schema,
@@ -63,6 +66,8 @@ class ColumnMapping:
     numberings: dict[str, Numbering] = dataclasses.field(default_factory=dict)  # by feature
     # The features whose labels are the names in their rows, as in LabelMapper.
     searched: dict[str, pa.DataType | None] = dataclasses.field(default_factory=dict)
+    # By feature, how its column holds arrays, if that is as raw bytes or as flat lists.
+    arrays: dict[str, Feature] = dataclasses.field(default_factory=dict)
 
 
 def kept_names(previous: Schema | None) -> frozenset[str]:
@@ -119,7 +124,7 @@ def map_columns(
     fields = {field.name: field for field in source}
     kept = kept_names(previous)
     earlier = {feature.name: feature for feature in previous or () if feature.name in kept}
-    features, columns = {}, {}
+    features, columns, arrays = {}, {}, {}
     for entry in entries:
         field = fields.get(entry.column, pa.field(entry.column, pa.null()))
         as_steps = kind == "sequence" and stored_kind != "sequence"
@@ -127,7 +132,11 @@ def map_columns(
         field = _as_stored(field, entry, earlier.get(entry.name), as_steps and not is_tensor)
         if not declared and entry.name not in earlier:
             refuse_pandas_types(extension_names(field), f"column {quoted(field.name)}")
-        feature = _feature(field, entry, is_tensor, exact, as_steps)
+        if stored := _column_of_arrays(field, entry, RECORD_METADATA in (source.metadata or {})):
+            arrays[entry.name] = stored
+            feature = _feature_of_arrays(stored, entry, as_steps, not field.nullable)
+        else:
+            feature = _feature(field, entry, is_tensor, exact, as_steps)
         feature = with_declared_media(labels.labelled(feature, entry, field), entry)
         feature = replace(feature, required=entry.required if declared else feature.required)
         features[entry.name] = feature if kind == "sequence" else replace(feature, sequence=False)
@@ -162,7 +171,9 @@ def map_columns(
     defaults = {e.name: _default(e, features[e.name]) for e in entries if e.default is not None}
     sources = tuple(columns.get(name, name) for name in features)
     told = (*warnings, *labels.warnings)
-    return ColumnMapping(schema, sources, defaults, told, kept, labels.numberings, labels.searched)
+    return ColumnMapping(
+        schema, sources, defaults, told, kept, labels.numberings, labels.searched, arrays
+    )
 
 
 def _no_common_column_warning(names: list[str], options: Options) -> str:
@@ -186,6 +197,9 @@ def declared_as(entry: Entry) -> Feature | None:
     """Returns the input column that a schema file's entry describes, if it gives a type."""
     if (type := entry.arrow_type) is None:
         return None
+    if declared_arrays(Feature(entry.column, type, sequence=bool(entry.sequence)), entry, True):
+        # Its type is that of the bytes or the flat list.
+        entry = msgspec.structs.replace(entry, tensor=None, encoding=None)
     feature = _feature(pa.field(entry.column, type), entry, False, True, False)
     return replace(feature, name=entry.column, key=entry.key if entry.source is None else None)
 
@@ -225,8 +239,49 @@ def _as_stored(field: pa.Field, entry: Entry, earlier: Feature | None, as_steps:
     return field
 
 
+def _column_of_arrays(field: pa.Field, entry: Entry, is_from_records: bool) -> Feature | None:
+    """Returns how a column holds arrays, if the entry declares its bytes or lists to be such."""
+    column = replace(declared_feature(field) or Feature(field.name, field.type), required=False)
+    stored = declared_arrays(column, entry, is_from_records)
+    if stored and stored.encoding == Encoding("list") and None not in encoded_form(stored).shape:
+        return None  # a cast does that
+    return stored
+
+
+def _feature_of_arrays(stored: Feature, entry: Entry, as_steps: bool, required: bool) -> Feature:
+    """Returns the feature for such a column. A tensor is serialized, unless the entry objects."""
+    assert stored.encoding
+    encoding = entry.array_encoding and replace(entry.array_encoding, lists=stored.encoding.lists)
+    if stored.encoding.lists:
+        encoding = stored.encoding
+    sequence = stored.sequence or (as_steps and stored.encoding.lists == 1)
+    return replace(
+        stored,
+        name=entry.name,
+        key=stored.key if entry.name == stored.name and entry.key is None else entry.key,
+        sequence=sequence if entry.sequence is None else entry.sequence,
+        required=required,
+        media=None,
+        encoding=encoding,
+    )
+
+
 def _feature(field: pa.Field, entry: Entry, tensor: bool, exact: bool, as_steps: bool) -> Feature:
-    feature = declared_feature(field) or Feature(field.name, field.type)
+    """Returns a column's feature. Raw or zlib bytes stay such while nothing else of it changes."""
+    column = declared_feature(field) or Feature(field.name, field.type)
+    feature = _typed(replace(column, encoding=None), field, entry, tensor, exact, as_steps)
+    if entry.array_encoding:
+        return with_encoding(feature, entry.array_encoding)
+    is_packed = column.encoding and column.encoding.values != "list"
+    is_same = all(getattr(feature, a) == getattr(column, a) for a in ("type", "tensor", "sequence"))
+    if is_packed and is_same and not tensor and entry.tensor is None:
+        return replace(feature, encoding=column.encoding)
+    return feature
+
+
+def _typed(
+    feature: Feature, field: pa.Field, entry: Entry, tensor: bool, exact: bool, as_steps: bool
+) -> Feature:
     feature = replace(feature, required=not field.nullable)
     if entry.name != field.name or entry.key is not None:
         feature = replace(feature, name=entry.name, key=entry.key)

@@ -4,7 +4,7 @@ import json
 from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 import pyarrow as pa
 
@@ -15,6 +15,7 @@ from tfshard.schemas.type_names import parse_type, type_name
 
 RecordKind = Literal["example", "sequence", "raw"]
 MediaKind = Literal["image", "audio"]
+EncodedValues = Literal["list", "bytes", "zlib"]
 Labels = tuple[str, ...]  # the names of classes, by their numbers
 
 # Arrow and Parquet metadata, on a field and on a schema, that carries what a type cannot say.
@@ -22,7 +23,26 @@ FEATURE_METADATA = b"tfshard.feature"
 RECORD_METADATA = b"tfshard.record"
 
 RECORD_NAMES = {"example": "Example", "sequence": "SequenceExample", "raw": "raw"}
+ENCODING_NAMES = {"list": "flat list", "bytes": "raw bytes", "zlib": "zlib bytes"}
 _MAX_PRINTED_FEATURES = 60
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """How records hold a feature's arrays, where another program chose. See `encodings.py`."""
+
+    values: EncodedValues  # a flat list, little-endian bytes, or those bytes compressed
+    lists: int = 0  # so many outer lists of its type are no part of an array
+
+    def to_plain(self) -> Any:
+        return {"values": self.values, "lists": self.lists} if self.lists else self.values
+
+    @classmethod
+    def from_plain(cls, plain: Any) -> Self:
+        encoding = cls(**plain) if isinstance(plain, dict) else cls(plain)
+        if encoding.values not in get_args(EncodedValues) or not isinstance(encoding.lists, int):
+            raise TypeError(f"{quoted(plain)} is no encoding")
+        return encoding
 
 
 @dataclass(frozen=True)
@@ -41,6 +61,7 @@ class Feature:
     )
     # The labels of integers inside its structs, by the fields' names with "/" between them.
     field_labels: Mapping[str, Labels] = field(default_factory=dict, hash=False)
+    encoding: Encoding | None = None
 
     @property
     def record_key(self) -> str:
@@ -61,6 +82,8 @@ class Feature:
             plain["labels"] = list(self.labels)
         if self.field_labels:
             plain["field_labels"] = {path: list(own) for path, own in self.field_labels.items()}
+        if self.encoding:
+            plain["encoding"] = self.encoding.to_plain()
         return plain
 
     @classmethod
@@ -79,6 +102,7 @@ class Feature:
             tuple(plain["labels"]) if "labels" in plain else None,
             plain.get("media"),
             {path: tuple(own) for path, own in plain.get("field_labels", {}).items()},
+            Encoding.from_plain(plain["encoding"]) if "encoding" in plain else None,
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -152,6 +176,8 @@ def describe_feature(feature: Feature) -> str:
         parts = [f"{tensor.dtype} tensor of {shape}".replace("None", "?")]
     if feature.sequence:
         parts.append("one for each step" if feature.tensor else "feature list")
+    if feature.encoding:
+        parts.append(ENCODING_NAMES[feature.encoding.values])
     if feature.media:
         parts.append(feature.media)
     if feature.labels is not None:

@@ -13,7 +13,7 @@ import pyarrow as pa
 import yaml
 
 from tfshard.errors import DataError, UsageError, quoted
-from tfshard.schemas.schema import Labels, MediaKind, RecordKind, Schema
+from tfshard.schemas.schema import EncodedValues, Encoding, Labels, MediaKind, RecordKind, Schema
 from tfshard.schemas.tensors import ELEMENT_TYPES, nested_types
 from tfshard.schemas.type_names import parse_type
 
@@ -23,7 +23,7 @@ _RELEASED_KEYS = 8  # of an Entry: from `name` to `default`
 _GUIDE = """\
 # Edit this and pass it to `tfshard convert --schema`. Only the features listed are kept.
 # Each may have: type, source (the column to read), required, default, tensor, sequence,
-# labels, media.
+# labels, media, encoding.
 """
 
 
@@ -47,6 +47,7 @@ class Entry(msgspec.Struct, frozen=True):
     labels: Labels | bool | None = None  # true: the sorted names that the input has
     media: MediaKind | bool | None = None  # false: not the kind that the input declares
     field_labels: dict[str, Labels] | None = None
+    encoding: EncodedValues | Encoding | None = None
 
     def __repr__(self) -> str:
         # The keys that version 0.1.0 lacks show only when they are set, so its jobs stay the same.
@@ -61,6 +62,10 @@ class Entry(msgspec.Struct, frozen=True):
     @property
     def arrow_type(self) -> pa.DataType | None:
         return None if self.type is None else parse_type(self.type)
+
+    @property
+    def array_encoding(self) -> Encoding | None:
+        return Encoding(self.encoding) if isinstance(self.encoding, str) else self.encoding
 
 
 class _Document(msgspec.Struct, frozen=True):
@@ -198,6 +203,9 @@ def load_schema_file(data: bytes, name: str) -> SchemaFile:
         if isinstance(item, dict):
             refuse_unknown_keys(
                 item.get("tensor"), TensorEntry.__struct_fields__, f"{name}, feature {number}"
+            )
+            refuse_unknown_keys(
+                item.get("encoding"), ("values", "lists"), f"{name}, feature {number}"
             )
             for key in ("tensor", "sequence", "required", "labels", "media"):
                 if isinstance(item.get(key), str):

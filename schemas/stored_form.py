@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import pyarrow as pa
 
+from tfshard.schemas.encodings import encoded_form
 from tfshard.schemas.labels import are_numbered_alike
 from tfshard.schemas.layout import Leaf, leaves
 from tfshard.schemas.schema import Feature, Schema
@@ -13,6 +14,11 @@ from tfshard.schemas.tensors import Tensor, shape_covers
 def stored_keys(feature: Feature) -> set[tuple[str, str, bool]]:
     """Returns a Feature's keys, each with its kind of list and whether it is a feature list."""
     return {(leaf.key, leaf.kind, leaf.sequence) for leaf in _stored_leaves(feature)}
+
+
+def needed_keys(feature: Feature) -> dict[str, str]:
+    """Returns the keys that each value of a Feature has, with their kinds of list."""
+    return {leaf.key: leaf.kind for leaf in _stored_leaves(feature) if not leaf.optional}
 
 
 def is_misread(written: Schema, read: Schema) -> bool:
@@ -55,11 +61,20 @@ def _is_laid_out_alike(written: Feature, read: Feature) -> bool:
     stored, expected = _stored_leaves(written), {leaf.key: leaf for leaf in _stored_leaves(read)}
     if not stored or pa.types.is_null(read.type):
         return True
+    if written.encoding or read.encoding:
+        return _is_encoded_alike(written, read)
     if not all(leaf.key in expected and _fits(leaf, expected[leaf.key]) for leaf in stored):
         return False
     lacking = [expected[key] for key in expected.keys() - {leaf.key for leaf in stored}]
     # Outside a list, a key that the records lack is a null.
     return all(leaf.optional or not (leaf.sizes or leaf.sequence) for leaf in lacking)
+
+
+def _is_encoded_alike(written: Feature, read: Feature) -> bool:
+    if written.encoding != read.encoding or stored_keys(written) != stored_keys(read):
+        return False
+    stored, expected = encoded_form(written), encoded_form(read)
+    return stored.dtype == expected.dtype and shape_covers(expected.shape, stored.shape)
 
 
 def _fits(stored: Leaf, expected: Leaf) -> bool:

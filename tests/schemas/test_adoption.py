@@ -62,8 +62,9 @@ def test_a_tensor_entry_is_applied(index, entry, shape):
         ("name: grid, tensor: {shape: [3, 2]}", r"shape \[3, 2\], but .* shape \[2, 3\]"),
         ("name: grid, type: 'tensor<int32, 6>'", r"shape \[6\], but .* shape \[2, 3\]"),
         ("name: grid, tensor: {dtype: uint8}", "expected uint8 .* hold int32"),
-        ("name: flat, tensor: {shape: [2, 2]}", "hold list<int64, 4>.*tfshard convert --schema"),
-        ("name: raw, tensor: {dtype: uint8, shape: [4]}", "hold binary.*Remove the entry"),
+        ("name: flat, tensor: {shape: [4]}", "hold list<int64, 4>.*tfshard convert --schema"),
+        ("name: flat, tensor: {dtype: float32, shape: [2, 2]}", "hold list<int64, 4>.*convert"),
+        ("name: raw, tensor: {dtype: uint8}", "hold binary.*Remove the entry"),
         ("name: gird, tensor: true", "no record has this name"),
     ],
 )

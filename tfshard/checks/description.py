@@ -19,7 +19,7 @@ from tfshard.registry import SHARD_FORMATS
 from tfshard.schemas import Feature, Schema
 from tfshard.schemas.labels import field_path, labels_by_path
 from tfshard.schemas.layout import leaves
-from tfshard.schemas.schema import RECORD_NAMES
+from tfshard.schemas.schema import ENCODING_NAMES, RECORD_NAMES
 from tfshard.schemas.statistics import Statistics, add_statistics
 from tfshard.schemas.type_names import type_name
 from tfshard.storage import Store
@@ -145,6 +145,9 @@ def feature_cells(feature: Feature) -> list[str]:
         stored = "tensor" if parts[0].tensor else f"{parts[0].kind}_list"
     else:
         stored = f"{len(parts)} keys"
+    if feature.encoding:
+        how = ENCODING_NAMES[feature.encoding.values]
+        stored = stored.replace("tensor", how) if feature.tensor else how
     type = feature.tensor.dtype if feature.tensor else type_name(feature.type)
     type = type if len(type) <= 40 else type[:37] + "..."
     marks = [feature.media, feature.labels is not None and counted(len(feature.labels), "label")]

@@ -12,6 +12,7 @@ from tfshard.codec.encoder import Encoder
 from tfshard.codec.measure import measure_columns
 from tfshard.codec.sinks import Target
 from tfshard.schemas import Schema
+from tfshard.schemas.encodings import rows_to_inflate
 from tfshard.schemas.layout import check_schema
 from tfshard.schemas.null_sizes import rows_at_once
 from tfshard.schemas.statistics import Statistics, add_statistics
@@ -37,7 +38,7 @@ class Codec:
 
     @cached_property
     def _rows_at_once(self) -> int:
-        return rows_at_once(feature.type for feature in self.schema)
+        return min(rows_at_once(f.type for f in self.schema), rows_to_inflate(self.schema))
 
     def encode(self, batch: pa.RecordBatch) -> Block:
         """Encodes each row of a batch that has the Schema's names and types.

@@ -9,10 +9,11 @@ import pyarrow as pa
 from tfshard.codec import _core
 from tfshard.codec.block import RECORD_KINDS, Block, RecordError
 from tfshard.codec.buffers import int64s, parent_array
+from tfshard.codec.encoded_arrays import ArrayCodec
 from tfshard.codec.lists import batch_too_large_error
 from tfshard.codec.rebuild import ColumnRebuilder
 from tfshard.codec.sinks import DecodedSink, Target, sinks_of
-from tfshard.codec.values import plain_value_type
+from tfshard.codec.values import BadValueError, plain_value_type
 from tfshard.errors import DataError, quoted
 from tfshard.schemas import Schema
 from tfshard.schemas.layout import layout_of
@@ -29,6 +30,7 @@ class Decoder:
         self.arrow_schema = schema.to_arrow()
         self.roots = [layout_of(feature) for feature in schema]
         self.plain_types = [plain_value_type(feature) for feature in schema]
+        self.array_codecs = [f.encoding and ArrayCodec(f) for f in schema]
         each = [sinks_of(root) for root in self.roots]
         self.keys = [[sink.key for sink in sinks] for sinks in each]
         self.sinks = tuple(sink for sinks in each for sink in sinks)
@@ -102,4 +104,11 @@ class Decoder:
             if not (leaf.nulls and feature.required):
                 return leaf.array(feature.type, type, leaf.present if leaf.nulls else None)
         leaves = dict(zip(self.keys[at], map(DecodedSink._make, found[place]), strict=True))
-        return ColumnRebuilder(feature, leaves, rows).run(self.roots[at])
+        if not (codec := self.array_codecs[at]):
+            return ColumnRebuilder(feature, leaves, rows).run(self.roots[at])
+        parts = zip(codec.parts, self.roots[at].children, strict=True)
+        try:
+            return codec.decode([ColumnRebuilder(f, leaves, rows).run(root) for f, root in parts])
+        except BadValueError as error:
+            reason = f"feature {quoted(feature.name)}: {error.reason}"
+            raise RecordError(error.index, reason) from None

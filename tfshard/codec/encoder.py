@@ -12,6 +12,7 @@ from tfshard.codec import _core
 from tfshard.codec.block import RECORD_KINDS, Block, oversized
 from tfshard.codec.buffers import Bytes, Offsets, allocate, bits_of, take
 from tfshard.codec.columns import FlatColumn
+from tfshard.codec.encoded_arrays import ArrayCodec
 from tfshard.codec.flatten import ColumnFlattener
 from tfshard.codec.lists import damaged_offsets_error, owner
 from tfshard.codec.values import Bitmap, ValueBuffers, plain_value_type, to_values
@@ -47,6 +48,7 @@ class Encoder:
         self.features = schema.features
         self.roots = [layout_of(feature) for feature in schema]
         self.plain_types = [plain_value_type(feature) for feature in schema]
+        self.array_codecs = [f.encoding and ArrayCodec(f) for f in schema]
 
     def run(self, batch: pa.RecordBatch) -> EncodedBatch:
         self._require_schema(batch.schema)
@@ -103,11 +105,23 @@ class Encoder:
                 columns.append(FlatColumn(root.values.key, rows, values, present))
                 features.append(number)
             else:
-                columns += ColumnFlattener(self.features[number], faults).run(root, array)
+                columns += self._flat_columns(number, array, faults)
                 features += [number] * (len(columns) - len(features))
         if faults:
             raise RowsError(faults)
         return _FlatBatch(tuple(columns), features, plain)
+
+    def _flat_columns(self, at: int, array: pa.Array, faults: list[RowFault]) -> list[FlatColumn]:
+        flattener, root = ColumnFlattener(self.features[at], faults), self.roots[at]
+        if not (codec := self.array_codecs[at]):
+            return flattener.run(root, array)
+        if (stored := codec.encode(array, flattener.reject)) is None:
+            return []
+        return [
+            column
+            for part, node, values in zip(codec.parts, root.children, stored, strict=True)
+            for column in ColumnFlattener(part, faults).run(node, values)
+        ]
 
     def _require_usable(
         self, flat: _FlatBatch, offsets: Offsets, described: list[tuple[int, bool]]

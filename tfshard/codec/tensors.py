@@ -36,6 +36,15 @@ def keeps_shapes(type: pa.DataType) -> bool:
 
 def tensor_column(leaf: Leaf, tensor: Tensor, array: pa.Array, reject: Reject) -> FlatColumn:
     """Flattens a column of tensors, and `reject` the cells that do not fit `tensor`."""
+    offsets, elements, shapes = flatten_tensors(tensor, array, reject)
+    values, _ = to_values(elements, value_type(leaf.type))
+    return FlatColumn(leaf.key, len(array), values, bitmap_of(validity_of(array)), offsets, shapes)
+
+
+def flatten_tensors(
+    tensor: Tensor, array: pa.Array, reject: Reject
+) -> tuple[Offsets | None, pa.Array, TensorShapes]:
+    """Returns each tensor's offsets, unless all are scalars, their elements, and their shapes."""
     valid, dtype = validity_of(array), DTYPE_NUMBERS[tensor.dtype]
     offsets, shapes = None, TensorShapes(dtype, dims_of(tensor.shape or ()))
     if isinstance(array.type, pa.FixedShapeTensorType):
@@ -52,8 +61,7 @@ def tensor_column(leaf: Leaf, tensor: Tensor, array: pa.Array, reject: Reject) -
             )
     else:
         elements = array
-    values, _ = to_values(elements, value_type(leaf.type))
-    return FlatColumn(leaf.key, len(array), values, bitmap_of(valid), offsets, shapes)
+    return offsets, elements, shapes
 
 
 def _unnest_whole(

@@ -105,7 +105,7 @@ def value_type(stored: pa.DataType) -> ValueType:
 def plain_value_type(feature: Feature) -> ValueType | None:
     """Returns the feature's ValueType if it is one value that the core takes as Arrow holds it."""
     type = feature.type
-    if feature.tensor or not kind_of(type) or stored_type(type, False) != type:
+    if feature.tensor or feature.encoding or not kind_of(type) or stored_type(type, False) != type:
         return None
     return value_type(type)
 

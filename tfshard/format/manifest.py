@@ -150,7 +150,9 @@ def lowest_version(manifest: Manifest) -> int:
     """Returns the lowest `format_version` that can express a dataset."""
     # An earlier writer would append the deleted rows again, and drop the names of classes.
     has_labels = any(f.labels is not None or f.field_labels for f in manifest.schema)
-    return 2 if manifest.deleted or has_labels else 1
+    # An earlier reader would take raw bytes or a flat list for a serialized tensor.
+    is_encoded = holds_records(manifest) and any(f.encoding for f in manifest.schema)
+    return 2 if manifest.deleted or has_labels or is_encoded else 1
 
 
 def encode_manifest(manifest: Manifest) -> bytes:

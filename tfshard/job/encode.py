@@ -14,6 +14,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tfshard.codec import Block, Codec, RecordError
+from tfshard.codec.encoded_arrays import read_column
 from tfshard.codec.part_means import measure_part_means
 from tfshard.errors import DataError, RowFault, RowsError
 from tfshard.job import user_transform
@@ -76,7 +77,7 @@ class SegmentEncoder:
         self._stage = stage
         self._most_faults = context.options.max_bad_rows + 1
         self._codec = Codec(encoding.mapping.schema)
-        self._conform = Conformer(encoding.mapping, self._most_faults)
+        self._conform = Conformer(encoding.mapping, self._most_faults, read_column)
         position = encoding.layout.segment_positions[segment.key]
         self._first_row_id = encoding.first_row_id + position.first_row
         self.bad_rows = BadRowCollector(context.options.max_bad_rows)

@@ -8,6 +8,7 @@ from tfshard.codec import Block
 from tfshard.codec.buffers import Offsets
 from tfshard.reader.records import ReadLimit
 from tfshard.schemas import Schema
+from tfshard.schemas.encodings import inflated_row_bytes
 from tfshard.schemas.layout import element_type
 from tfshard.schemas.null_sizes import null_bytes
 from tfshard.schemas.statistics import Statistics
@@ -64,8 +65,8 @@ def count_that_fits(target: int, step: int, sizes: Offsets) -> int:
 
 
 def null_row_bytes(schema: Schema, statistics: Mapping[str, Statistics]) -> int:
-    """Returns the bytes of a decoded row's nulls. They take none in a record or its index."""
-    total = 0
+    """Returns the bytes of a decoded row that its record does not show: nulls and zlib values."""
+    total = inflated_row_bytes(schema)
     for feature in schema:
         figures = statistics.get(feature.name)
         if figures.nulls if figures else not feature.required:

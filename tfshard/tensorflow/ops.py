@@ -152,10 +152,8 @@ def parse_shapes(serialized: tf.Tensor, dtype: tf.DType) -> tf.RaggedTensor:
     return parse_flat(serialized, dtype)[1]
 
 
-def parse_ragged(serialized: tf.Tensor, dtype: tf.DType, shape: list[Any]) -> tf.RaggedTensor:
-    """Parses serialized tensors whose size varies where `shape` has None."""
-    elements, shapes = parse_flat(serialized, dtype)
-    shapes = tf.reshape(shapes.values, [-1, len(shape)])
+def as_ragged(elements: tf.RaggedTensor, shapes: tf.Tensor, shape: list[Any]) -> tf.RaggedTensor:
+    """Gives each row of elements its shape, which varies where `shape` has None."""
     # Column i: how many lists each tensor has on axis i.
     counts = tf.math.cumprod(tf.pad(shapes, [[0, 0], [1, 0]], constant_values=1), axis=1)
     totals = tf.reduce_sum(counts, axis=0)
@@ -168,6 +166,12 @@ def parse_ragged(serialized: tf.Tensor, dtype: tf.DType, shape: list[Any]) -> tf
         else:
             result = tf.RaggedTensor.from_uniform_row_length(result, shape[axis], totals[axis])
     return result
+
+
+def parse_ragged(serialized: tf.Tensor, dtype: tf.DType, shape: list[Any]) -> tf.RaggedTensor:
+    """Parses serialized tensors whose size varies where `shape` has None."""
+    elements, shapes = parse_flat(serialized, dtype)
+    return as_ragged(elements, tf.reshape(shapes.values, [-1, len(shape)]), shape)
 
 
 def parse_dense(serialized: tf.Tensor, dtype: tf.DType, shape: list[int]) -> tf.Tensor:
@@ -191,6 +195,58 @@ def parse_dense(serialized: tf.Tensor, dtype: tf.DType, shape: list[int]) -> tf.
         return tf.reshape(values, [count, *shape])
 
     return tf.cond(tf.reduce_all(plain), at_once, one_by_one)
+
+
+def require_sizes(fits: tf.Tensor, name: str) -> Any:
+    """Returns a context in which ops fail unless every array `fits` its dtype and shape."""
+    advice = "has a value whose size does not fit its dtype and shape."
+    return tf.control_dependencies(
+        [tf.debugging.Assert(tf.reduce_all(fits), ["column", name, advice])]
+    )
+
+
+def raw_elements(rows: tf.RaggedTensor, dtype: tf.DType, zlib: bool, name: str) -> tf.RaggedTensor:
+    """Puts its elements in the place of each value, which is an array's bytes."""
+    raw = tf.io.decode_compressed(rows.values, "ZLIB") if zlib else rows.values
+    sizes = tf.cast(tf.strings.length(raw), tf.int64)
+    with require_sizes(tf.equal(sizes % dtype.size, 0), name):
+        elements = from_bytes(tf.strings.reduce_join(raw), dtype)
+    return rows.with_values(tf.RaggedTensor.from_row_lengths(elements, sizes // dtype.size))
+
+
+def joined(rows: tf.RaggedTensor) -> tf.RaggedTensor:
+    """Joins the lists of each row."""
+    return rows.merge_dims(1, 2)
+
+
+def whole_or_empty(rows: tf.RaggedTensor, size: int, name: str) -> tf.RaggedTensor:
+    """Passes on rows that have `size` elements, or none."""
+    with require_sizes(tf.equal(rows.row_lengths(), size) | is_missing(rows), name):
+        return rows.with_values(tf.identity(rows.values))
+
+
+def as_arrays(elements: tf.RaggedTensor, shape: list[Any], dims: Any, name: str) -> Any:
+    """Gives each row of elements the `shape`. Its sizes are in `dims`, or follow from the count."""
+    counts = elements.row_lengths()
+    if dims is None:
+        known = tf.constant([size or 1 for size in shape], tf.int64)
+        unknown = tf.constant([size is None for size in shape], tf.bool)
+        dims = tf.where(unknown, counts[:, None] // tf.reduce_prod(known), known)
+    dims = tf.reshape(dims, [tf.size(counts), len(shape)])
+    with require_sizes(tf.equal(tf.reduce_prod(dims, axis=1), counts), name):
+        elements = elements.with_values(tf.identity(elements.values))
+    if None in shape:
+        return as_ragged(elements, dims, shape)
+    return tf.reshape(elements.values, [tf.size(counts), *shape])
+
+
+def arrays_in_rows(
+    rows: tf.RaggedTensor, shape: list[Any], dims: Any, name: str
+) -> tf.RaggedTensor:
+    """Works as `as_arrays`, where each row has any number of them."""
+    return rows.with_values(
+        as_arrays(rows.values, shape, None if dims is None else dims.values, name)
+    )
 
 
 def pad_batch(batch: dict[str, Any], pad: Any, tensors: list[str]) -> dict[str, Any]:

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import pyarrow as pa
 
 from tfshard.schemas import Feature, Schema
+from tfshard.schemas.encodings import encoded_form
 from tfshard.schemas.layout import LayoutNode, Leaf, layout_of
 from tfshard.schemas.schema import unused_name
 from tfshard.schemas.statistics import Statistics
@@ -61,8 +62,11 @@ def plan_parsing(
         ]
         return plan
     taken = set(schema.names)
-    planners = []
+    planners: list[_LeafPlanner] = []
     for feature in schema:
+        if feature.encoding:
+            planners.append(_ArrayPlanner.of(plan, feature, statistics.get(feature.name), defaults))
+            continue
         for leaf, path in _value_leaves(layout_of(feature)):
             below = leaf.key[len(feature.record_key) :]
             name = _claim(feature.name + below, taken) if below else feature.name
@@ -301,3 +305,67 @@ class _LeafPlanner:
             return rows
         filler = self._filler(self._is_marked()) if self._may_be_absent() else None
         return Name("dense")(rows, self.shape, filler, self.name)
+
+
+class _ArrayPlanner(_LeafPlanner):
+    """Plans a feature with an Encoding. Its leaf is the one that holds the values."""
+
+    @classmethod
+    def of(
+        cls, plan: ParsePlan, feature: Feature, figures: Statistics | None, defaults: Any
+    ) -> Self:
+        root = layout_of(feature)
+        return cls(plan, feature.name, feature, next(root.leaves()), [root], figures, defaults)
+
+    def __post_init__(self) -> None:
+        self.form, self.leaves = encoded_form(self.feature), list(self.path[0].leaves())
+        self.dtype = self.form.dtype
+        self.tf_dtype = Name(f"tf.{self.dtype}")
+        self.is_tensor = not self.form.lists
+        lengths: Shape = [getattr(each, "list_size", None) for each in self.form.lists]
+        is_dense = None not in (*lengths, *self.form.shape) and not self.leaf.sequence
+        self.shape = [*(lengths if is_dense else [None] * len(lengths)), *self.form.shape]
+
+    def columns(self, taken: set[str]) -> Iterator[ParsedColumn]:
+        name = self.name
+        yield ParsedColumn(name, name, self.dtype, self.shape, self._values(), self.is_tensor)
+        if self._is_marked():
+            marks = Name("is_missing")(self._rows(self.leaves[-1]))
+            yield ParsedColumn(
+                _claim(f"{name}_missing", taken), name, "bool", [], marks, marks=name
+            )
+
+    def _may_be_absent(self) -> bool:
+        return self.figures.nulls > 0 if self.figures else not self.feature.required
+
+    def _rows(self, leaf: Leaf) -> Expression:
+        """Returns the values of each record, even in a feature list."""
+        parsed = self._ragged(leaf.key, leaf.kind)
+        return Name("joined")(parsed) if leaf.sequence else parsed
+
+    def _values(self) -> Expression:
+        assert self.feature.encoding
+        form, values, shape = self.form, self.feature.encoding.values, list(self.form.shape)
+        rows = self._rows(self.leaf)
+        dims = self._rows(self.leaves[len(self.leaves) // 2]) if form.has_shape_key else None
+        if values == "list":
+            rows = self._cast(rows)
+            for size in reversed(shape) if form.lists else ():
+                rows = Name("group")(rows, size)
+        else:
+            rows = Name("raw_elements")(rows, self.tf_dtype, values == "zlib", self.name)
+            if form.lists:
+                rows = Name("arrays_in_rows")(rows, shape, dims, self.name)
+            else:
+                rows = Name("joined")(rows)
+        for level in range(len(form.lists) - 1, 0, -1):
+            rows = Name("nest")(rows, self._rows(self.leaves[level]))
+        if None not in self.shape:
+            if not form.lists:
+                rows = Name("whole_or_empty")(rows, math.prod(filter(None, shape)), self.name)
+            filler = self._filler(marked=True) if self._may_be_absent() else None
+            return Name("dense")(rows, self.shape, filler, self.name)
+        if form.lists:
+            return rows
+        dims = dims and Name("dense")(dims, [len(shape)], 0, self.name)
+        return Name("as_arrays")(rows, shape, dims, self.name)

@@ -19,6 +19,7 @@ from tfshard.format.manifest import Compression, Shard
 from tfshard.schemas import Schema
 from tfshard.schemas.casting import cast
 from tfshard.schemas.conform import align
+from tfshard.schemas.encodings import rows_to_inflate
 from tfshard.schemas.null_sizes import rows_at_once
 from tfshard.schemas.schema import FEATURE_METADATA
 from tfshard.schemas.type_names import type_name
@@ -170,7 +171,7 @@ class _RowGroupWriter:
         self.rows = 0
         # A null is next to nothing in a record, but takes its whole fixed size once it is decoded.
         padded = [f.type for f, field in zip(schema, stored, strict=True) if f.type != field.type]
-        self.most_rows = rows_at_once(padded)
+        self.most_rows = min(rows_at_once(padded), rows_to_inflate(schema))
         features = tuple(replace(feature, type=_decoded_type(feature.type)) for feature in schema)
         self._codec = Codec(Schema(features, schema.record))
         self._sink, self._stored, self._compression = sink, stored, compression
