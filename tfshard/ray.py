@@ -26,10 +26,9 @@ from tfshard.reader.dataset_reader import DatasetReader
 from tfshard.reader.indexed import IndexedRecords
 from tfshard.reader.record_ranges import null_row_bytes
 from tfshard.reader.shard_opener import ShardOpener
-from tfshard.reader.unindexed import warn_each
+from tfshard.reader.unindexed_records import warn_each
 from tfshard.reader.values.arrays import Array, is_number, leaf_type, tensors_of
 from tfshard.schemas import Feature, Schema
-from tfshard.schemas.infer import infer
 from tfshard.schemas.layout import element_type
 from tfshard.schemas.observation import Observation
 from tfshard.schemas.schema import require_columns
@@ -40,6 +39,8 @@ from tfshard.storage.urls import display_url
 from tfshard.tfrecord.discover import find_shards
 from tfshard.tfrecord.scan import FileScan
 from tfshard.tfrecord.stream import BLOCK_BYTES, read_blocks
+from tfshard.tfrecord.tfds.declared_types import infer_declared
+from tfshard.tfrecord.tfds.folder import check_count
 
 require("ray", "ray")
 
@@ -207,9 +208,10 @@ class _UnindexedInput:
         found, scan = find_shards(store, reader.records.url), ray.remote(_scan)
         # All splits decide the schema, as they do for tfshard.open.
         scans = ray.get([scan.remote(store, file, part_bytes) for file in found.files])
-        inference = infer(
-            [(display_url(one.file.url), seen) for one, seen in scans], columns=columns
-        )
+        for one, seen in scans:
+            check_count(found.tfds, one.file.url, seen.records)
+        parts = [(display_url(one.file.url), seen) for one, seen in scans]
+        inference = infer_declared(found.described_by, parts, columns=columns)
         schema = inference.decodable_schema()
         warn_each(inference.notes)
         self.schema = schema if columns is None else schema.select(columns)

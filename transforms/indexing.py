@@ -18,7 +18,7 @@ from tfshard.format.names import adopted_index_path, inputs_path
 from tfshard.format.ownership import is_adopted
 from tfshard.job.context import JobContext
 from tfshard.job.history import reindexing
-from tfshard.job.output import claim_output
+from tfshard.job.output import claim_output, is_legacy_job
 from tfshard.job.start import InputList
 from tfshard.job.steps import writing_step
 from tfshard.reader.shard_reader import locate_file
@@ -27,10 +27,16 @@ from tfshard.sources.input_file import InputFile
 from tfshard.sources.listing.own_output import OwnOutput
 from tfshard.storage import FileInfo
 from tfshard.tfrecord.discover import FoundShards, find_shards
+from tfshard.tfrecord.tfds.folder import (
+    TfdsFolder,
+    declared_shard,
+    require_count,
+    side_files_digest,
+)
 from tfshard.transforms.for_each import for_each
 from tfshard.transforms.writing import COUNTERS
 from tfshard.writer import commit, dali, repair
-from tfshard.writer.adopt import AdoptedFile, adopt_file, build_adoption
+from tfshard.writer.adopt import AdoptedFile, adopt_file, build_adoption, check_first_records
 from tfshard.writer.commit import Attempt
 from tfshard.writer.history import History, with_history
 
@@ -43,6 +49,7 @@ class _AdoptionStart:
     warnings: list[str]
     history: History | None
     dali: Mapping[str, int]  # the DALI indexes that earlier commits wrote
+    described_by: TfdsFolder | None
 
 
 @dataclass(frozen=True)
@@ -50,6 +57,7 @@ class _AdoptionTask:
     number: int
     file: FileInfo
     dali_path: str | None
+    records: int | None  # as its TFDS folder declares them
 
 
 @dataclass(frozen=True)
@@ -109,11 +117,16 @@ def list_step(path: str, output: str, with_dali: bool, context: JobContext) -> I
         return
     found = find_shards(store, path, output)
     listing = InputList(InputFile(file, TFRECORD) for file in found.files)
-    job = _job_digest(with_dali, context, listing.digest)
+    job = _job_digest(with_dali, context, listing.digest, *side_files_digest(found.tfds))
+    if manifest and is_legacy_job(
+        manifest, _job_digest(with_dali, context, listing.digest), context
+    ):
+        job = manifest.job
     if manifest and is_adopted(manifest):
         # Adopting again, just to record the DALI indexes, would lose the declared types.
         records_dali = with_dali and "schema" not in manifest.options
-        asks_for_more = (context.declared or records_dali) and job != manifest.job
+        has_new_types = _has_other_side_files(manifest, found, listing, context)
+        asks_for_more = (context.declared or records_dali or has_new_types) and job != manifest.job
         if not asks_for_more and reindexing.keeps_adoption(own, path, found, context):
             context.state.notes = reindexing.notes_on_kept_adoption(own, found)
             commit.clean_up(store, output, manifest)
@@ -130,8 +143,22 @@ def list_step(path: str, output: str, with_dali: bool, context: JobContext) -> I
     yield from _start_adoption(attempt, own, found, listing, with_dali, context)
 
 
-def _job_digest(with_dali: bool, context: JobContext, inputs_digest: str) -> str:
-    return digest_of("index", str(with_dali), context.digest, inputs_digest)
+def _job_digest(with_dali: bool, context: JobContext, *inputs_digests: str) -> str:
+    return digest_of("index", str(with_dali), context.digest, *inputs_digests)
+
+
+def _has_other_side_files(
+    manifest: Manifest, found: FoundShards, listing: InputList, context: JobContext
+) -> bool:
+    """Whether these very files were indexed, and their TFDS folder now declares other types."""
+    if not found.tfds or "schema" in manifest.options or manifest.inputs.digest != listing.digest:
+        return False
+    digests = listing.digest, *side_files_digest(found.tfds)
+    return not any(
+        manifest.job == _job_digest(with_dali, context, *digests)
+        or is_legacy_job(manifest, _job_digest(with_dali, context, listing.digest), context)
+        for with_dali in (False, True)
+    )
 
 
 def _plan_repairs(
@@ -184,12 +211,20 @@ def _start_adoption(
     history = reindexing.history_of_adoption(own, found.files, bool(context.declared), warnings)
     context.monitor.expect("index", listing.bytes)
     started = _AdoptionStart(
-        attempt, inputs, found.splits, warnings, history, _own_dali_indexes(own, context)
+        attempt,
+        inputs,
+        found.splits,
+        warnings,
+        history,
+        _own_dali_indexes(own, context),
+        found.described_by,
     )
     yield TaggedOutput("started", started)
     paths = dali.dali_paths([file.url for file in found.files])
     for number, (file, path) in enumerate(zip(found.files, paths, strict=True)):
-        yield str(number), _AdoptionTask(number, file, path if with_dali else None)
+        shard = declared_shard(found.tfds, file.url)
+        records = shard.records if shard else None
+        yield str(number), _AdoptionTask(number, file, path if with_dali else None, records)
 
 
 def _own_dali_indexes(own: OwnOutput, context: JobContext) -> dict[str, int]:
@@ -218,6 +253,7 @@ def adopt_step(
     done = adopt_file(
         store, task.file, attempt.staged(index), context.workers.count, context.declared
     )
+    require_count(task.file.url, task.records, done.observation.records)
     written = {}
     if path := task.dali_path:
         url, earlier = attempt.final(path), started.dali.get(path)
@@ -236,7 +272,12 @@ def commit_step(
     in_order = sorted(indexed, key=lambda file: file.number)
     wanted = context.read_options(TFRECORD).wanted
     files = [file.adopted for file in in_order]
-    adoption = build_adoption(files, started.splits, attempt.output, wanted, context.declared)
+    adoption = build_adoption(
+        files, started.splits, attempt.output, wanted, context.declared, started.described_by
+    )
+    names = [f.name for f in adoption.schema if f.encoding or started.described_by]
+    if names and (first := next((f.file for f in files if f.observation.records), None)):
+        check_first_records(attempt.store, first, adoption.schema, names)
     dali_indexes = {**started.dali, **{p: crc for file in in_order for p, crc in file.dali.items()}}
     manifest = Manifest(
         written_by=f"tfshard {VERSION}",

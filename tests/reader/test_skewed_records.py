@@ -22,7 +22,7 @@ from tfshard.reader.dataset_reader import DatasetReader
 from tfshard.reader.epochs import EpochPlan
 from tfshard.reader.indexed import IndexedRecords
 from tfshard.reader.permutation import Permutation
-from tfshard.reader.unindexed import UnindexedRecords
+from tfshard.reader.unindexed_records import UnindexedRecords
 from tfshard.report import sampling
 from tfshard.schemas import Feature, Schema
 from tfshard.schemas.tensors import Tensor

@@ -12,7 +12,7 @@ import tfshard
 from support.foreign import HTML_PAGE, LFS_POINTER, example, flipped, framed, write
 from tfshard.checks.verify import verify
 from tfshard.errors import ChangedError, DataError, UsageError
-from tfshard.reader import unindexed
+from tfshard.reader import unindexed, unindexed_records
 from tfshard.reader.dataset import reader_of
 from tfshard.storage import Store
 
@@ -84,7 +84,9 @@ def test_a_long_head_reads_its_file_once(tmp_path, monkeypatch):
 
 def test_one_scan_serves_threads_and_pickles(folder, monkeypatch):
     calls = []
-    monkeypatch.setattr(unindexed, "occasional_progress", lambda _: lambda *at: calls.append(at))
+    monkeypatch.setattr(
+        unindexed_records, "occasional_progress", lambda _: lambda *at: calls.append(at)
+    )
     records = unindexed.open_unindexed(Store(), str(folder))
     with ThreadPoolExecutor(4) as pool:
         blocks = list(pool.map(lambda i: records.block(i, i + 1), range(100)))

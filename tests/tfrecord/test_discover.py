@@ -132,4 +132,5 @@ def test_a_real_tfds_folder_has_its_shards_and_splits(corpus):
     found = find(corpus / "tfrecord" / "tfds_c4")
     assert found.splits == ["train"] * 8 + ["validation"] * 2
     assert found.warnings == []
-    assert '"dataset_info.json", "features.json" (JSON)' in found.notes[0]
+    assert found.notes == []
+    assert [each.name for each in found.described_by.features] == ["text"]

@@ -18,6 +18,7 @@ from tfshard.tfrecord.discover import find_shards
 from tfshard.tfrecord.parallel import LOCAL_THREADS, Progress, map_files, map_with_progress
 from tfshard.tfrecord.scan import FileScan
 from tfshard.tfrecord.stream import BLOCK_BYTES, Damage
+from tfshard.tfrecord.tfds.folder import declared_shard, miscount
 
 _REMOTE_SHARDS_AT_ONCE = 16
 _NAMED_STRAYS = 3
@@ -122,6 +123,10 @@ def _verify_unindexed(store: Store, url: str, quick: bool, progress: Progress | 
     found = find_shards(store, url)
     results = list(map_files(check, store, found.files, progress))
     problems = [problem for _, of_file in results for problem in of_file]
+    declared = [declared_shard(found.tfds, file.url) for file in found.files]
+    for file, shard, (count, damage) in zip(found.files, declared, results, strict=True):
+        if shard and shard.records != count and not (quick or damage):
+            problems.append(f"{miscount(file.url, shard.records, count)} Restore the file.")
     notes = found.notes
     if store.is_folder(url):  # a glob may mean to leave some of a set out
         problems += found.warnings
@@ -132,7 +137,13 @@ def _verify_unindexed(store: Store, url: str, quick: bool, progress: Progress | 
         else "Without a manifest, a file that was cut between two records looks sound."
     )
     records, size = sum(count for count, _ in results), sum(file.size for file in found.files)
-    return Verdict(records, len(found.files), size, problems, [*notes, limit])
+    return Verdict(
+        records,
+        len(found.files),
+        size,
+        problems,
+        notes if all(declared) and not quick else [*notes, limit],
+    )
 
 
 def _problem_text(damage: Damage) -> str:

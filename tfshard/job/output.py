@@ -30,6 +30,12 @@ def holds_result(manifest: Manifest, job: str, output: str, context: JobContext)
     return not problems
 
 
+def is_legacy_job(manifest: Manifest, job: str, context: JobContext) -> bool:
+    """Whether version 0.1.0, which read no TFDS side files, ran this job, and its result stays."""
+    is_old = manifest.written_by == "tfshard 0.1.0"
+    return is_old and manifest.job == job and not context.options.overwrite
+
+
 def require_claimable(
     output: str, manifest: Manifest | None, context: JobContext, adopting: bool = False
 ) -> None:

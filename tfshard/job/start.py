@@ -38,17 +38,19 @@ from tfshard.job.history.rewriting import (
 from tfshard.job.input_chunks import MOST_FOLDERS, InputChunk, InputDigest, in_columns
 from tfshard.job.input_warnings import repeated_file_warnings, unused_option_warnings
 from tfshard.job.named_splits import refuse_file_in_two_splits
-from tfshard.job.output import claim_output, holds_result
+from tfshard.job.output import claim_output, holds_result, is_legacy_job
 from tfshard.job.pruned_folders import FolderPruner, PrunedFolders
 from tfshard.job.row_filter import check_header
 from tfshard.job.sync.sync_plan import SyncPlan
 from tfshard.options import DEFAULT_SPLIT
+from tfshard.registry import TFRECORD
 from tfshard.schemas import Feature, Schema
 from tfshard.sources.input_file import InputFile
 from tfshard.sources.listing.own_output import OwnOutput
 from tfshard.sources.registered import source_named
 from tfshard.storage import Store
 from tfshard.storage.urls import display_url
+from tfshard.tfrecord.tfds.folder import find_folders, side_files_digest
 from tfshard.writer import commit
 from tfshard.writer.commit import Attempt
 from tfshard.writer.history import History
@@ -297,6 +299,10 @@ def decide_job(
     job = digest_of(
         context.digest, listing.digest, previous.commit if previous else "", *started.deleted
     )
+    if TFRECORD in listing.formats and not (manifest and is_legacy_job(manifest, job, context)):
+        urls = (each.file.url for each in listing.without_small_files() if each.format == TFRECORD)
+        if side_files := side_files_digest(find_folders(store, urls)):
+            job = digest_of(job, *side_files)
     decision = JobDecision(started, listing, job, manifest, token)
     if output is None or dry_run or manifest is None:
         return decision

@@ -9,6 +9,7 @@ from tfshard.format.manifest import Compression
 from tfshard.reader import opening, unindexed
 from tfshard.reader.dataset import reader_of
 from tfshard.reader.dataset_reader import DatasetReader
+from tfshard.reader.declared_counts import DeclaredRecords
 from tfshard.reader.shard_reader import ShardReader, locate_file
 from tfshard.schemas import Schema
 from tfshard.schemas.statistics import Statistics, add_statistics
@@ -64,7 +65,11 @@ def list_dataset_files(
     reader = reader_of(dataset)
     splits: dict[str, list[ListedFile]] = {name or str(dataset.split): [] for name in wanted}
     if located is None:
-        description = unindexed.describe(store, url, occasional_progress(url))
+        records = reader.records
+        if isinstance(records, DeclaredRecords) and (declared := records.declared_files()):
+            description = unindexed.UnindexedDescription(declared, records.schema, None, [])
+        else:
+            description = unindexed.describe(store, url, occasional_progress(url))
         for file in description.files:
             if file.split in splits and file.records:
                 figures = file.compression, file.records, file.bytes

@@ -2,9 +2,9 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import lru_cache, partial
 from itertools import islice
@@ -20,6 +20,9 @@ from tfshard.options import DEFAULT_SPLIT
 from tfshard.storage import FileInfo, Store
 from tfshard.storage.urls import display_url
 from tfshard.tfrecord import sniff
+from tfshard.tfrecord.tfds import folder as tfds_folder
+from tfshard.tfrecord.tfds.declared_types import common_folder
+from tfshard.tfrecord.tfds.folder import TfdsFolder
 
 _COMPRESSED = r"(?:\.(?:gz|gzip|z|zz|zlib|deflate))?"
 _SHARD_NAME = re.compile(
@@ -54,6 +57,8 @@ class FoundShards:
     splits: list[str]  # one for each file
     warnings: list[str]  # the notes that mean records may be missing
     doubts: list[str]  # the notes about splits and types
+    tfds: Mapping[str, TfdsFolder] = field(default_factory=dict)  # those that they lie in
+    described_by: TfdsFolder | None = None  # one whose features are those of all
 
 
 def find_shards(
@@ -66,8 +71,11 @@ def find_shards(
     """
     path = storage.normalize(path)
     if file := store.stat(path):
-        return FoundShards([file], [], splits_of([file]), [], [])
+        folders = tfds_folder.find_folders(store, [file.url])
+        splits = tfds_folder.with_declared_splits(folders, [file], splits_of([file]))
+        return FoundShards([file], [], splits, [], [], folders, common_folder(folders, [file])[0])
     nested, skipped = listed or list_candidates(store, path)
+    tfds_folder.refuse_other_formats(store, nested.files)
     files, notes = pick_shards(store, nested.files)
     if skipped:
         notes.append(f"Passed over hidden or temporary folders: {_names_text(skipped)}.")
@@ -81,11 +89,20 @@ def find_shards(
         if storage.has_magic(path):
             state = "matches no TFRecord file"
         raise NotFoundError(" ".join([f"{display_url(path)}: {state}.", *nested.warnings, *notes]))
+    folders = tfds_folder.find_folders(store, (file.url for file in files))
+    described_by, unlike = common_folder(folders, files)
     warnings = missing_members(store, (file.url for file in files))
-    doubts = [*nested.warnings, *split_warnings(files), *nested.type_warnings(files, output)]
+    warnings += (
+        [] if storage.has_magic(path) else tfds_folder.missing_shard_warnings(folders, files)
+    )
+    guessed = [file for file in files if not tfds_folder.declared_shard(folders, file.url)]
+    doubts = [*nested.warnings, *split_warnings(guessed), *nested.type_warnings(files, output)]
+    doubts += [*tfds_folder.version_warnings(folders), *unlike]
     doubts += nested.unread_warnings("tfrecord", output)
     doubts += repeat_warnings(file.url for file in files)
-    return FoundShards(files, notes + warnings + doubts, splits_of(files), warnings, doubts)
+    splits = tfds_folder.with_declared_splits(folders, files, splits_of(files))
+    notes += warnings + doubts
+    return FoundShards(files, notes, splits, warnings, doubts, folders, described_by)
 
 
 def list_candidates(store: Store, path: str) -> CandidateFiles:
@@ -150,10 +167,14 @@ def pick_shards(store: Store, candidates: Sequence[FileInfo]) -> tuple[list[File
     patterns = {_name_pattern(url) for url in urls - kinds.keys()}
     sidecars = {url: kind for url, kind in kinds.items() if _name_pattern(url) not in patterns}
     by_kind = defaultdict(list)
+    described = (
+        tfds_folder.side_files(store, sidecars) if len(sidecars) < len(candidates) else set()
+    )
     for url, kind in sidecars.items():
-        by_kind[kind].append(url)
+        if url not in described:
+            by_kind[kind].append(url)
     listed = "; ".join(f"{_names_text(group)} ({kind})" for kind, group in by_kind.items())
-    notes = [f"Passed over what holds no records: {listed}."] if sidecars else []
+    notes = [f"Passed over what holds no records: {listed}."] if by_kind else []
     if len(sidecars) == len(candidates):
         notes += dict.fromkeys(filter(None, map(sniff.advice_for, by_kind)))
     return [file for file in candidates if file.url not in sidecars], notes

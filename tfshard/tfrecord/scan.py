@@ -13,7 +13,7 @@ from tfshard.codec import Block
 from tfshard.codec.buffers import Offsets
 from tfshard.codec.observe import observe
 from tfshard.format.manifest import Compression
-from tfshard.schemas.infer import Inference, infer
+from tfshard.schemas.infer import Inference
 from tfshard.schemas.observation import Observation
 from tfshard.storage import File, FileInfo, Store
 from tfshard.storage.threads import map_concurrently
@@ -21,6 +21,8 @@ from tfshard.storage.urls import display_url
 from tfshard.tfrecord.discover import FoundShards
 from tfshard.tfrecord.parallel import Progress, map_files
 from tfshard.tfrecord.stream import BLOCK_BYTES, Damage, compression_of, read_placed
+from tfshard.tfrecord.tfds.declared_types import infer_declared
+from tfshard.tfrecord.tfds.folder import check_count
 
 
 @dataclass
@@ -131,7 +133,8 @@ def scan_files(
     # Merged as they come, so that the observations of many files are never held at once.
     def observations() -> Iterator[tuple[str, Observation]]:
         for file, observation in map_files(scan_file, store, found.files, progress):
+            check_count(found.tfds, file.url, file.records)
             scanned.append(file)
             yield display_url(file.url), observation
 
-    return scanned, infer(observations(), columns=columns)
+    return scanned, infer_declared(found.described_by, observations(), columns=columns)

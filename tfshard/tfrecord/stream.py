@@ -82,7 +82,7 @@ def read_blocks(
     stop: int | None = None,
     first_record: int = 0,
     block_bytes: int = BLOCK_BYTES,
-) -> Iterator[Block]:
+) -> Generator[Block, None, None]:
     """Yields checked Blocks, none empty. Damage is a DataError, after the records before it.
 
     `start` and `stop` are for plain files: the records that start in that range of bytes.

@@ -1,10 +1,11 @@
 """Adopts existing TFRecord files in place: writes their indexes, and describes them as shards."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 
 from tfshard import storage
-from tfshard.codec import Block
+from tfshard.codec import Block, Codec, RecordError
 from tfshard.errors import DataError
 from tfshard.format.index import IndexWriter
 from tfshard.format.manifest import Compression, Shard
@@ -16,6 +17,9 @@ from tfshard.schemas.schema_file import SchemaFile
 from tfshard.storage import FileInfo, Store
 from tfshard.storage.urls import display_url
 from tfshard.tfrecord.scan import FileScan
+from tfshard.tfrecord.stream import read_blocks
+from tfshard.tfrecord.tfds.declared_types import infer_declared
+from tfshard.tfrecord.tfds.folder import TfdsFolder
 from tfshard.tfrecord.watched_file import ChecksummedFile
 from tfshard.writer.adopted_labels import LabelCheck
 
@@ -73,6 +77,7 @@ def build_adoption(
     folder: str,
     wanted: Schema | None = None,
     declared: SchemaFile | None = None,
+    described_by: TfdsFolder | None = None,
 ) -> Adoption:
     """Describes files, given in order with each one's split, for a manifest in `folder`.
 
@@ -85,7 +90,8 @@ def build_adoption(
         return ((display_url(each.file.url), each.observation.unpack()) for each, _ in pairs)
 
     # As in a conversion, what a schema file leaves out may have values of two kinds.
-    inference = infer(observations(), wanted, wanted.names if wanted else None)
+    columns = wanted.names if wanted else None
+    inference = infer_declared(described_by, observations(), wanted, columns)
     schema, warnings = inference.decodable_schema(), list(inference.notes)
     if wanted and wanted.record != "raw" and (conflict := infer(observations()).conflict):
         warnings.append(
@@ -109,6 +115,19 @@ def build_adoption(
     order = {split: place for place, split in enumerate(dict.fromkeys(splits))}
     shards.sort(key=lambda shard: order[shard.split])
     return Adoption(tuple(shards), tuple(order), schema, tuple(warnings))
+
+
+def check_first_records(store: Store, file: FileInfo, schema: Schema, names: list[str]) -> None:
+    """Decodes these features of a file's first records, since no observation shows their sizes."""
+    with store.open(file) as opened, closing(read_blocks(opened)) as blocks:
+        block = next(blocks, Block.empty())
+    try:
+        Codec(schema.select(names)).measure(block)
+    except RecordError as error:
+        raise DataError(
+            f"{display_url(file.url)}, record {error.row:,}: {error.reason}. An index changes no "
+            "record, so give the feature its true type in a file for --schema."
+        ) from None
 
 
 def _shard(adopted: AdoptedFile, split: str, folder: str) -> Shard:

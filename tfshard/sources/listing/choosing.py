@@ -35,6 +35,7 @@ from tfshard.sources.listing.table_logs import DATA_FORMAT, refuse_iceberg_log
 from tfshard.storage import FileInfo, Store
 from tfshard.storage.urls import display_url
 from tfshard.tfrecord import discover
+from tfshard.tfrecord.tfds import folder as tfds_folder
 
 _SAMPLE_FILES = 1000  # these decide a folder's formats, since a listing may be too long to hold
 _CLUTTER = re.compile(
@@ -106,6 +107,8 @@ class FileChooser:
     def sample(self, files: Iterator[FileInfo]) -> tuple[list[FileInfo], set[str]]:
         """Takes the first files, and returns them with the formats that they decide on."""
         sample = list(islice(files, _SAMPLE_FILES))
+        if self.format is None:
+            tfds_folder.refuse_other_formats(self.store, sample)
         return sample, {self.format} if self.format else formats_to_read(self.store, sample)
 
     def choose(
@@ -171,7 +174,15 @@ class FileChooser:
         self.warnings.extend(discover.missing_members(self.store, (file.url for file in shards)))
         if self.guesses_splits:
             self.warnings.extend(discover.split_warnings(shards))
-        splits = zip(shards, discover.splits_of(shards), strict=True)
+        folders = tfds_folder.find_folders(self.store, (file.url for file in shards))
+        self.warnings.extend(tfds_folder.version_warnings(folders))
+        if self.path == self.root:
+            self.warnings.extend(tfds_folder.missing_shard_warnings(folders, shards))
+        splits = zip(
+            shards,
+            tfds_folder.with_declared_splits(folders, shards, discover.splits_of(shards)),
+            strict=True,
+        )
         return [InputFile(file, TFRECORD, split=split) for file, split in splits]
 
     def _choose_by_format(

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from tfshard.errors import DataError, TfshardError, quoted
+from tfshard.errors import ChangedError, DataError, TfshardError, quoted
 from tfshard.schemas import Feature, Schema
 from tfshard.schemas.infer import RAW_SCHEMA, Inference, infer
 from tfshard.schemas.layout import check_schema
@@ -14,11 +14,19 @@ from tfshard.schemas.stored_form import counts_differently, is_misread, stored_k
 from tfshard.schemas.widening import merge_columns
 from tfshard.sources.read_options import ReadOptions
 from tfshard.sources.source import InferredColumns, Surveys
-from tfshard.sources.tfrecord.listed_shards import ListedShard, schema_of
+from tfshard.sources.tfrecord.listed_shards import (
+    ListedShard,
+    ShardDetail,
+    TfdsShard,
+    declared_records,
+    schema_of,
+)
 from tfshard.storage.urls import display_url
+from tfshard.tfrecord.tfds.declared_types import infer_declared
+from tfshard.tfrecord.tfds.folder import INFO_NAME, read_folder
 
 RecordSurveys = Surveys[
-    ListedShard | None, PackedObservation | None
+    ShardDetail, PackedObservation | None
 ]  # no evidence where an index was read
 
 
@@ -38,13 +46,18 @@ def infer_columns(surveys: RecordSurveys, options: ReadOptions) -> InferredColum
     """Returns the columns of all inputs, and the plan by which their records are decoded."""
     warnings = _check_counts(surveys, options)
     files = {
-        partition.detail.folder: partition.file for partition, _ in surveys if partition.detail
+        partition.detail.folder: partition.file
+        for partition, _ in surveys
+        if isinstance(partition.detail, ListedShard)
     }
     listed = {
         folder: (display_url(file.url), schema_of(options.store, file))
         for folder, file in files.items()
     }
+    typed = _type_tfds_folders(surveys, options)
+    listed |= {folder: (name, own.schema) for folder, (name, own) in typed.items()}
     inference = _inference(surveys, list(listed.values()), options)
+    inference = _with_findings(inference, [own for _, own in typed.values()])
     if inference.conflict and options.columns is None and options.wanted is None:
         warnings.append(f"The records are kept as they are, but untyped. {inference.conflict}")
         schema = inference.schema
@@ -67,22 +80,54 @@ def infer_columns(surveys: RecordSurveys, options: ReadOptions) -> InferredColum
 
 def _check_counts(surveys: RecordSurveys, options: ReadOptions) -> list[str]:
     """Compares record counts with the manifests. Nothing else shows a file cut between records."""
-    found: dict[str, tuple[int, int]] = {}
+    found: dict[str, tuple[int, int, str]] = {}
     for partition, survey in surveys:
-        if partition.detail and survey.evidence is not None:
+        declared = declared_records(partition.detail)
+        if declared is not None and survey.evidence is not None:
+            where = INFO_NAME if isinstance(partition.detail, TfdsShard) else "its manifest"
             before = found[partition.file.url][0] if partition.start else 0
             found[partition.file.url] = (
                 before + survey.evidence.records,
-                partition.detail.shard.records,
+                declared,
+                where,
             )
     problems = [
-        f"{display_url(url)}: its manifest gives it {listed:,} records, and {intact:,} were found."
-        for url, (intact, listed) in found.items()
+        f"{display_url(url)}: {where} gives it {listed:,} records, and {intact:,} were found."
+        for url, (intact, listed, where) in found.items()
         if intact != listed
     ]
     if problems and not options.lenient:
         raise DataError(f"{problems[0]} Restore the file, or accept that with --max-bad-rows N.")
     return problems
+
+
+def _type_tfds_folders(
+    surveys: RecordSurveys, options: ReadOptions
+) -> dict[str, tuple[str, Inference]]:
+    """Types each TFDS folder by its features.json, and gives it with the name of that file."""
+    parts: dict[str, list[tuple[str, PackedObservation]]] = {}
+    for partition, survey in surveys:
+        if isinstance(partition.detail, TfdsShard) and survey.evidence is not None:
+            name = display_url(partition.file.url)
+            parts.setdefault(partition.detail.folder, []).append((name, survey.evidence))
+    typed = {}
+    for url, own in parts.items():
+        if (folder := read_folder(options.store, url)) is None:
+            raise ChangedError(f"{display_url(url)}: its features.json is gone. Run the job again.")
+        seen = ((name, evidence.unpack()) for name, evidence in own)
+        earlier = options.targets if options.appending else None
+        inference = infer_declared(folder, seen, options.wanted, options.columns, earlier=earlier)
+        typed[url] = folder.features_file, inference
+    return typed
+
+
+def _with_findings(inference: Inference, others: list[Inference]) -> Inference:
+    """Adds what was found in the TFDS folders, apart from their types."""
+    if conflicting := next((own for own in others if own.conflict), None):
+        return conflicting
+    notes = dict.fromkeys(note for own in (inference, *others) for note in own.notes)
+    has_strays = any(own.has_strays for own in (inference, *others))
+    return replace(inference, notes=tuple(notes), has_strays=has_strays)
 
 
 def _inference(

@@ -12,13 +12,14 @@ from tfshard.codec.block import FRAME_BYTES
 from tfshard.codec.buffers import int64s
 from tfshard.errors import ChangedError, DataError, NotFoundError, StorageError
 from tfshard.format.manifest import Inputs, Manifest, Shard, holds_records
-from tfshard.format.names import MANIFEST_NAME
+from tfshard.format.names import MANIFEST_NAME, is_named_as_our_shard
 from tfshard.format.selection import ShardSelection, read_manifest
 from tfshard.reader.indexed import IndexedRecords
 from tfshard.reader.shard_reader import SEE_VERIFY, ShardReader
 from tfshard.schemas import Schema
 from tfshard.storage import FileInfo, Store, basename, join, parent
 from tfshard.storage.urls import display_url
+from tfshard.tfrecord.tfds.folder import read_without_labels
 
 _ENTRIES_AT_ONCE = 1 << 16
 
@@ -30,6 +31,33 @@ class ListedShard:
     folder: str
     shard: Shard
     by_index: bool = False  # its Partitions count records, not bytes
+
+
+@dataclass(frozen=True)
+class TfdsShard:
+    """A file beside a features.json."""
+
+    folder: str
+    records: int | None  # if a dataset_info.json lists it
+
+
+ShardDetail = ListedShard | TfdsShard | None
+
+
+def find_tfds_shard(store: Store, file: FileInfo) -> TfdsShard | None:
+    if is_named_as_our_shard(file.url) or not (
+        folder := read_without_labels(store, parent(file.url))
+    ):
+        return None
+    shard = folder.shard(file.url)
+    return TfdsShard(folder.url, shard.records if shard else None)
+
+
+def declared_records(detail: ShardDetail) -> int | None:
+    """Returns how many records the files beside a file say that it has."""
+    if isinstance(detail, ListedShard):
+        return detail.shard.records
+    return detail.records if detail else None
 
 
 def find_listed(store: Store, file: FileInfo) -> tuple[ListedShard, Schema] | None:

@@ -18,6 +18,7 @@ from tfshard.codec.observe import stray_rows
 from tfshard.codec.sizes import pack_sizes
 from tfshard.errors import DataError, RowFault
 from tfshard.schemas import Schema
+from tfshard.schemas.encodings import rows_to_inflate
 from tfshard.schemas.null_sizes import null_bytes, unpadded_type
 from tfshard.schemas.observation import PackedObservation
 from tfshard.schemas.stored_form import is_misread
@@ -35,7 +36,9 @@ from tfshard.sources.source import (
 from tfshard.sources.tfrecord.inference import DecodingPlan, RecordSurveys, infer_columns
 from tfshard.sources.tfrecord.listed_shards import (
     ListedShard,
+    ShardDetail,
     find_listed,
+    find_tfds_shard,
     indexed_bytes,
     indexed_sizes,
     read_indexed,
@@ -53,14 +56,12 @@ _LARGEST_DECODED_NULL = 64 << 10
 _BAD_ROW_ADVICE = "Change the schema file to fit it"
 
 
-class TFRecordSource(RecordSource[ListedShard | None, PackedObservation | None, DecodingPlan]):
-    """Reads TFRecord files. A partition's detail is its file's entry in a manifest, if any."""
+class TFRecordSource(RecordSource[ShardDetail, PackedObservation | None, DecodingPlan]):
+    """Reads TFRecord files. A partition's detail is what the files beside it say of it."""
 
     has_hive_keys = False
 
-    def partitions(
-        self, file: FileInfo, options: ReadOptions
-    ) -> Iterator[Partition[ListedShard | None]]:
+    def partitions(self, file: FileInfo, options: ReadOptions) -> Iterator[Partition[ShardDetail]]:
         listed = _listed(file, options)
         # Past damage, only a scan finds the intact records.
         if listed and not options.lenient and (found := indexed_bytes(options.store, file, listed)):
@@ -70,18 +71,18 @@ class TFRecordSource(RecordSource[ListedShard | None, PackedObservation | None, 
             for start, stop in pairwise(records * at // count for at in range(count + 1)):
                 yield Partition(file, start, stop, size // count, detail=detail)
             return
-        count = 1
+        count, beside = 1, listed or find_tfds_shard(options.store, file)
         if file.size > options.partition_bytes:
             with options.store.open(file) as opened:
                 if compression_of(opened) == "none":
                     count = -(-file.size // options.partition_bytes)
         for start, stop in pairwise(file.size * at // count for at in range(count + 1)):
-            yield Partition(file, start, stop, stop - start, exact=start == 0, detail=listed)
+            yield Partition(file, start, stop, stop - start, exact=start == 0, detail=beside)
 
     def survey(
-        self, partition: Partition[ListedShard | None], options: ReadOptions
+        self, partition: Partition[ShardDetail], options: ReadOptions
     ) -> Survey[PackedObservation | None]:
-        if partition.detail and partition.detail.by_index:
+        if isinstance(partition.detail, ListedShard) and partition.detail.by_index:
             return Survey(partition.start, partition.stop, partition.stop - partition.start, None)
         with options.store.open(partition.file) as file:
             if not partition.exact:
@@ -106,7 +107,7 @@ class TFRecordSource(RecordSource[ListedShard | None, PackedObservation | None, 
 
     def read(
         self,
-        partition: Partition[ListedShard | None],
+        partition: Partition[ShardDetail],
         inferred: InferredColumns[DecodingPlan],
         options: ReadOptions,
     ) -> Iterator[Rows]:
@@ -114,7 +115,7 @@ class TFRecordSource(RecordSource[ListedShard | None, PackedObservation | None, 
         plan, listed = inferred.plan, partition.detail
         schema = plan.own_schemas.get(listed.folder, plan.schema) if listed else plan.schema
         codec, row = Codec(schema), partition.first_row
-        step = max(1, _MOST_CELLS // max(1, len(schema)))
+        step = min(max(1, _MOST_CELLS // max(1, len(schema))), rows_to_inflate(schema))
         for part in self.records(partition, options):
             for start in range(0, len(part.block), step):
                 block = part.block.slice(start, start + step)
@@ -128,9 +129,9 @@ class TFRecordSource(RecordSource[ListedShard | None, PackedObservation | None, 
                 row += 1
 
     def records(
-        self, partition: Partition[ListedShard | None], options: ReadOptions
+        self, partition: Partition[ShardDetail], options: ReadOptions
     ) -> Iterator[RecordBlock]:
-        if partition.detail and partition.detail.by_index:
+        if isinstance(partition.detail, ListedShard) and partition.detail.by_index:
             blocks = read_indexed(
                 options.store,
                 partition.detail,
@@ -149,9 +150,9 @@ class TFRecordSource(RecordSource[ListedShard | None, PackedObservation | None, 
                     yield RecordBlock(Block.empty(), [(origin, item.summary)])
 
     def record_sizes(
-        self, partition: Partition[ListedShard | None], options: ReadOptions
+        self, partition: Partition[ShardDetail], options: ReadOptions
     ) -> Iterator[NDArray[np.int64]]:
-        if partition.detail and partition.detail.by_index:
+        if isinstance(partition.detail, ListedShard) and partition.detail.by_index:
             return indexed_sizes(options.store, partition.detail, partition.start, partition.stop)
         return super().record_sizes(partition, options)
 
@@ -193,7 +194,7 @@ def _listed(file: FileInfo, options: ReadOptions) -> ListedShard | None:
     return listed
 
 
-def _scan(file: File, partition: Partition[ListedShard | None], options: ReadOptions) -> FileScan:
+def _scan(file: File, partition: Partition[ShardDetail], options: ReadOptions) -> FileScan:
     return FileScan(
         file,
         partition.start,

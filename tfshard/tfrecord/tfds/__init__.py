@@ -1,0 +1,1 @@
+"""The side files of a TensorFlow Datasets folder, read without TensorFlow or TFDS."""
