@@ -13,7 +13,14 @@ from benchmarks.sections import SECTIONS, need_peers
 
 _OURS = ("tfshard", "pyarrow", "apache-beam", "numpy")
 _PEERS = ("tensorflow", "tfx-bsl", "pyarrow", "apache-beam", "pandas", "protobuf", "ray")
-_PEERS_FOR_READING = ("array-record", "tfrecord", "torch", "webdataset", "litdata")
+_PEERS_FOR_READING = (
+    "array-record",
+    "tfrecord",
+    "torch",
+    "webdataset",
+    "litdata",
+    "tensorflow-datasets",
+)
 
 
 def measure(

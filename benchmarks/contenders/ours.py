@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import tfshard
+from benchmarks.contenders.passes import in_lists
 from tfshard.codec import Codec
 from tfshard.codec.encoder import Encoder
 from tfshard.codec.measure import measure_columns
@@ -82,6 +83,11 @@ def arrow_batches(dataset: Path) -> Iterator[pa.RecordBatch]:
 def numpy_batches(dataset: Path | str, rows: int, storage_options: Any = None) -> Iterator[Any]:
     with tfshard.open(dataset, storage_options=storage_options) as records:
         yield from records.batches(rows)
+
+
+def records(dataset: Path) -> Iterator[Any]:
+    with tfshard.open(dataset) as opened:
+        yield from in_lists(opened)
 
 
 def random_batches(dataset: Path, picks: np.ndarray) -> Iterator[Any]:

@@ -1,6 +1,7 @@
 """The two ways to go through a reader's batches."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
@@ -13,6 +14,13 @@ def _length(batch: pa.RecordBatch | Mapping[str, Any]) -> int:
     if isinstance(batch, pa.RecordBatch):
         return len(batch)
     return len(batch["id" if "id" in batch else "path"])
+
+
+def in_lists(records: Iterable[Mapping[str, Any]]) -> Iterator[dict[str, list[Any]]]:
+    """Gather a reader's single records into batches, for the passes below."""
+    remaining = iter(records)
+    while some := list(islice(remaining, 256)):
+        yield {name: [record[name] for record in some] for name in some[0]}
 
 
 def count(reader: str, arguments: Sequence[Any]) -> int:

@@ -18,6 +18,7 @@ from benchmarks.sections import (
     startup,
     sync,
     tables,
+    tfds,
 )
 
 SECTIONS: dict[str, tuple[str, Callable[[Bench], Iterator[Figure]]]] = {
@@ -37,6 +38,7 @@ SECTIONS: dict[str, tuple[str, Callable[[Bench], Iterator[Figure]]]] = {
     "index": ("Indexing a TFRecord file", formats.index),
     "export": ("TFRecord to Parquet", formats.export),
     "random": ("Random access, on one core", reading.random),
+    "tfds": ("Reading a TFDS folder, on one core", tfds.tfds),
     "shortcuts": ("What the reader's shortcuts gain, in CPU time", shortcuts.shortcuts),
     "loader": ("PyTorch's DataLoader, with two workers", reading.loader),
     "stream": ("Streaming from a store that adds 30 ms to each request", reading.stream),
