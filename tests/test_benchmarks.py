@@ -27,7 +27,7 @@ from benchmarks.inputs import Inputs
 from benchmarks.records import plain_codec
 from benchmarks.results import Figure, Runs, Section, Setting, slowdown, speedup
 from benchmarks.run import measure
-from benchmarks.sections import direct, memory, scale, shortcuts, small_files
+from benchmarks.sections import direct, memory, scale, shortcuts, small_files, tars
 from benchmarks.sections.codec import DECODE, ENCODE
 from benchmarks.sections.conversion import CONVERT, ONE_PASS, shard_shares
 from benchmarks.workers import Call
@@ -274,6 +274,12 @@ def test_a_route_is_held_against_its_floor_on_the_same_rows(section, bases, benc
     pairs = [figure.runs for figure in section(bench)]
     assert [base.who for _, base in pairs] == bases
     assert all(ours.rows == base.rows for ours, base in pairs)
+
+
+def test_the_floor_for_archives_writes_as_many_bytes_as_their_conversion(bench):
+    bench.repeats = 1
+    ours, floor = bench.race(tars.with_floor(bench, tars.archives(bench, tars.SMALL, "tgz")))
+    assert ours.rows == floor.rows > 0  # each contender has checked its own output
 
 
 def test_small_files_may_come_in_any_order_but_each_only_once(bench):

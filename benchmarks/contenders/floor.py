@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, pairwise
 from pathlib import Path
 
 import pyarrow.csv
@@ -52,6 +53,30 @@ def parquet_files(source: Path, folder: Path, row_bytes: int) -> None:
         count = parts * _FILES_PER_CORE
         for number in range(part, count, parts):
             yield folder / str(number), map(_rows_read, files[number::count])
+
+    _write_on_every_core(outputs_of, row_bytes)
+
+
+def _read_in_pieces(path: Path) -> Iterator[float]:
+    """Read a file, and inflate it if it is a .tgz. Yield the share of it that has been read."""
+    piece, size = bytearray(len(_FILLER)), path.stat().st_size
+    with pyarrow.OSFile(str(path)) as file:
+        content = pyarrow.CompressedInputStream(file, "gzip") if path.suffix == ".tgz" else file
+        while content.readinto(piece):
+            yield file.tell() / size
+    yield 1
+
+
+def tar_files(source: Path, folder: Path, row_bytes: int, rows: int) -> None:
+    """Read archives that have equally many samples, without a look at their headers."""
+    files = sorted(source.iterdir())
+
+    def batches_of(path: Path) -> Iterator[int]:
+        done = (int(share * (rows // len(files))) for share in _read_in_pieces(path))
+        return (stop - start for start, stop in pairwise(chain([0], done)))
+
+    def outputs_of(part: int, parts: int) -> Outputs:
+        return ((folder / path.stem, batches_of(path)) for path in files[part::parts])
 
     _write_on_every_core(outputs_of, row_bytes)
 

@@ -18,6 +18,7 @@ from benchmarks.sections import (
     startup,
     sync,
     tables,
+    tars,
     tfds,
 )
 
@@ -32,6 +33,7 @@ SECTIONS: dict[str, tuple[str, Callable[[Bench], Iterator[Figure]]]] = {
     "where": ("What `--where` leaves unread", tables.where),
     "small-files": ("Packing small files, and a shuffled epoch of them", small_files.clips),
     "small-tables": ("Many tiny Parquet files to a dataset", small_files.tables),
+    "webdataset": ("WebDataset archives to a dataset", tars.webdataset),
     "reshard": ("Resharding TFRecords", direct.reshard),
     "write": ("`tfshard.write`, from a table in memory", direct.write),
     "gzip": ("Writing gzip", formats.gzip),

@@ -3,7 +3,8 @@
     python tests/fuzz/run.py FOLDER [SECONDS] [TARGET]
 
 runs clang's libFuzzer, and keeps its corpus and any failing input in FOLDER. Add that input to
-FINDINGS once the fault is fixed. TARGET is `target`, for records and text, or `parquet_target`.
+FINDINGS once the fault is fixed. TARGET is `target`, for records and text, `parquet_target` or
+`tar_target`.
 """
 
 import struct
@@ -103,11 +104,12 @@ def seeds():
 
 
 def write_seeds(folder, target="target"):
-    from fuzz import parquet_seeds
+    from fuzz import parquet_seeds, tar_seeds
 
     folder.mkdir(parents=True, exist_ok=True)
     paths = []
-    for number, seed in enumerate(seeds() if target == "target" else parquet_seeds.seeds()):
+    others = {"parquet_target": parquet_seeds.seeds, "tar_target": tar_seeds.seeds}
+    for number, seed in enumerate(others.get(target, seeds)()):
         paths.append(folder / f"seed-{number}")
         paths[-1].write_bytes(seed)
     return paths
@@ -117,6 +119,10 @@ def build(program, compiler, *extra, target="target"):
     """`extra` brings a main function: libFuzzer, or driver.c."""
     unused = ("py_", "module", "encode", "summary", "ranges")
     kernels = [path for path in sorted(CORE.glob("*.c")) if not path.name.startswith(unused)]
+    if target == "tar_target":  # it needs so few that building them alone saves most of the time
+        kernels = [path for path in kernels if path.name.startswith(("tar_", "buffer"))]
+    else:
+        kernels = [path for path in kernels if not path.name.startswith("tar_")]
     flags = ["-std=c11", "-g", "-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
     flags.append("-Werror")  # so that a kernel's changed signature is not passed over
     sources = [HERE / f"{target}.c", *kernels]
@@ -128,7 +134,7 @@ def main(folder, seconds="300", target="target"):
     folder = Path(folder).resolve()
     write_seeds(folder / "corpus", target)
     program = build(folder / "fuzzer", "clang", "-fsanitize=fuzzer", target=target)
-    limits = [f"-max_total_time={seconds}", "-max_len=2048", "-timeout=10", "-malloc_limit_mb=256"]
+    limits = [f"-max_total_time={seconds}", "-max_len=4096", "-timeout=10", "-malloc_limit_mb=256"]
     return subprocess.run([program, *limits, "corpus"], cwd=folder).returncode
 
 

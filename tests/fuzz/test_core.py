@@ -7,7 +7,7 @@ RUNS = 100_000
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("target", ["target", "parquet_target"])
+@pytest.mark.parametrize("target", ["target", "parquet_target", "tar_target"])
 def test_the_cores_parsers_survive_seeded_mutations_under_sanitizers(target, tmp_path):
     program = run.build(tmp_path / "driver", "cc", run.HERE / "driver.c", target=target)
     seeds = run.write_seeds(tmp_path / "seeds", target)
