@@ -1,6 +1,7 @@
 """Builds the large inputs ahead of a run. A section builds whatever it finds missing."""
 
 from benchmarks.inputs import Inputs
+from benchmarks.sections import tars
 from benchmarks.sections.memory import LEADING_NULLS
 from benchmarks.workloads import BLOBS, TABULAR, WIDE, WORKLOADS
 
@@ -25,3 +26,5 @@ def prepare(inputs: Inputs) -> None:
         inputs.photos(nulls)
     inputs.clips()
     inputs.small_tables()
+    for workload, extension, _ in tars.CASES:
+        tars.archives(inputs, workload, extension)

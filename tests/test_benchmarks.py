@@ -278,7 +278,7 @@ def test_a_route_is_held_against_its_floor_on_the_same_rows(section, bases, benc
 
 def test_the_floor_for_archives_writes_as_many_bytes_as_their_conversion(bench):
     bench.repeats = 1
-    ours, floor = bench.race(tars.with_floor(bench, tars.archives(bench, tars.SMALL, "tgz")))
+    ours, floor = bench.race(tars.with_floor(bench, tars.archives(bench.inputs, tars.SMALL, "tgz")))
     assert ours.rows == floor.rows > 0  # each contender has checked its own output
 
 

@@ -12,7 +12,7 @@ from numpy.random import Generator
 from benchmarks import records
 from benchmarks.bench import Bench, Contender
 from benchmarks.fingerprint import fingerprint, require_same
-from benchmarks.inputs import Input, Tables
+from benchmarks.inputs import Input, Inputs, Tables
 from benchmarks.results import Figure, slowdown, speedup
 from benchmarks.sections.conversion import OVER_FLOOR, WARM_BYTES, for_every_core
 from benchmarks.workers import Call
@@ -35,6 +35,7 @@ def _samples(least: int, most: int, random: Generator, rows: int) -> Columns:
 # A group is one archive.
 LARGE = Workload("100 kB samples", partial(_samples, 20_000, 180_000), 1_250, 8)
 SMALL = Workload("2 kB samples", partial(_samples, 1_000, 3_000), 12_500, 8)
+CASES = ((LARGE, "tar", 2), (SMALL, "tar", None), (LARGE, "tgz", None))  # each with its target
 
 
 def _archive_each(extension: str, folder: Path, tables: Tables) -> Tables:
@@ -54,10 +55,10 @@ def _archive_each(extension: str, folder: Path, tables: Tables) -> Tables:
         yield table.append_column("__key__", pa.array(keys))
 
 
-def archives(bench: Bench, workload: Workload, extension: str) -> Input:
-    groups, rows = for_every_core(workload.groups), bench.inputs.scaled(workload.group_rows)
+def archives(inputs: Inputs, workload: Workload, extension: str) -> Input:
+    groups, rows = for_every_core(workload.groups), inputs.scaled(workload.group_rows)
     write = partial(_archive_each, extension)
-    return bench.inputs.kept(workload, groups, rows, f"{extension}-files", write)
+    return inputs.kept(workload, groups, rows, f"{extension}-files", write)
 
 
 def with_floor(bench: Bench, source: Input) -> dict[str, Contender]:
@@ -79,12 +80,8 @@ def _with_webdataset(bench: Bench, source: Input) -> float:
 
 
 def webdataset(bench: Bench) -> Iterator[Figure]:
-    for workload, extension, target in (
-        (LARGE, "tar", 2),
-        (SMALL, "tar", None),
-        (LARGE, "tgz", None),
-    ):
-        source, name = archives(bench, workload, extension), f"{workload.name}, .{extension}"
+    for workload, extension, target in CASES:
+        source, name = archives(bench.inputs, workload, extension), f"{workload.name}, .{extension}"
         library = {"webdataset": (source.rows, partial(_with_webdataset, bench, source))}
         ours, floor, peer = bench.race(with_floor(bench, source) | library, WARM_BYTES)
         yield slowdown(OVER_FLOOR, name, ours, floor, target)

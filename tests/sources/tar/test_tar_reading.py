@@ -83,7 +83,7 @@ def test_any_partitioning_gives_the_same_rows(tmp_path, monkeypatch, format, is_
         url = f"memory:/{url}"
         monkeypatch.setattr(contents, "_LEAST_REQUEST_BYTES", 700)
     Store().write_bytes(url, content)
-    for partition_bytes, batch_bytes in ((1 << 30, 1 << 22), (100_001, 1), (7001, 20_000)):
+    for partition_bytes, batch_bytes in ((1 << 30, 1 << 22), (100_001, 1), (7001, 5000)):
         found = Reading(url, partition_bytes, batch_bytes=batch_bytes)
         assert (found.samples, found.faults, found.warnings) == (samples, [], "")
 
@@ -92,7 +92,7 @@ def test_any_partitioning_gives_the_same_rows(tmp_path, monkeypatch, format, is_
 def test_a_compressed_archive_is_streamed_in_one_partition(read, monkeypatch, compression):
     monkeypatch.setattr(contents, "_INFLATED_BYTES", 1000)
     members, samples = random_samples(3, 25, 5000)
-    found = read(tarred(members, compression=compression), 1000, batch_bytes=9000)
+    found = read(tarred(members, compression=compression), 1000, batch_bytes=2000)
     assert (found.samples, len(found.surveys)) == (samples, 1)
     assert len(found.batches) > 10
 

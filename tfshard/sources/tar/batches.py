@@ -109,22 +109,29 @@ class _BatchBuilder:
 
     def _choose_members(self) -> dict[str, Offsets]:
         """Returns the members of each wanted column, at most one of a sample."""
-        rows, kinds, chosen = self._samples.rows, self._samples.members["kind"], {}
+        rows, chosen = self._samples.rows, {}
+        are_all_files = not self._samples.members["kind"].any()
         for name, members in self._samples.members_by_column().items():
             if name is None:
                 reason = f"has a field that is empty, is not UTF-8, or is {KEY}"
                 self._refuse(members, None, reason, "Rename it")
                 continue
-            is_repeat = np.diff(rows[members], prepend=-1) == 0
-            reason = "repeats a field of its sample"
-            self._refuse(members[is_repeat], name, reason, "Give each sample a key of its own")
+            own_rows = rows[members]
+            if len(repeats := np.flatnonzero(own_rows[1:] == own_rows[:-1]) + 1):
+                reason = "repeats a field of its sample"
+                self._refuse(members[repeats], name, reason, "Give each sample a key of its own")
+                members = np.delete(members, repeats)
             if name in self._types:
-                members = members[~is_repeat]
-                chosen[name] = members[kinds[members] == MemberKind.FILE]
-                for kind, (what, how) in _UNREAD_KINDS.items():
-                    advice = f"Unpack the archive, and pack it again with GNU tar {how}"
-                    self._refuse(members[kinds[members] == kind], name, f"is {what}", advice)
+                chosen[name] = members if are_all_files else self._plain_files(members, name)
         return chosen
+
+    def _plain_files(self, members: Offsets, column: str) -> Offsets:
+        kinds = self._samples.members["kind"][members]
+        for kind, (what, how) in _UNREAD_KINDS.items():
+            advice = f"Unpack the archive, and pack it again with GNU tar {how}"
+            self._refuse(members[kinds == kind], column, f"is {what}", advice)
+        files: Offsets = members[kinds == MemberKind.FILE]
+        return files
 
     def _column(self, name: str, members: Offsets, data: Bytes | None) -> pa.Array:
         """Returns a column from its members' bytes. With None for those, they are zeros."""

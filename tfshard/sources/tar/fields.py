@@ -1,6 +1,7 @@
 """Gives each field of a sample its column: a name, a type, and values of that type."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache
 
 import numpy as np
@@ -76,6 +77,10 @@ def _texts(values: pa.Array, refuse: Refuse) -> pa.Array:
 
 
 def _integers(values: pa.Array, refuse: Refuse) -> pa.Array:
+    data = values.buffers()[2]
+    if data.to_pybytes().isdigit():  # spares compiling the pattern
+        with suppress(pa.ArrowInvalid):
+            return values.view(pa.string()).cast(pa.int64())
     if pc.all(pc.match_substring_regex(values, _PLAIN_INTEGER), min_count=0).as_py():
         return pc.ascii_trim_whitespace(values.view(pa.string())).cast(pa.int64())
     numbers, valid = np.zeros(len(values), np.int64), np.zeros(len(values), np.bool_)

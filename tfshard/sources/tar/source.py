@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from tfshard.codec.tar_walk import BLOCK_BYTES, MOST_FIELDS, NO_END, TarStatus, find_tar_header
 from tfshard.errors import DataError
+from tfshard.sources.batch_parts import LEEWAY
 from tfshard.sources.file_errors import wrong_format_error
 from tfshard.sources.read_options import ReadOptions, new_gaps, wanted_types
 from tfshard.sources.repeats import SeenFacts
@@ -115,7 +116,8 @@ class WebDatasetSource(Source[_Compression, TarEvidence, _Plan]):
             open_contents(opened, partition.detail, stop) as contents,
         ):
             while position < stop:
-                limit = min(position + options.batch_bytes, stop)
+                # A batch has a fixed cost, and few large samples or little but headers to bear it.
+                limit = min(position + LEEWAY * options.batch_bytes, stop)
                 steps = []
                 for step in walk_samples(contents, position, limit, needs_data=True):
                     steps += [step] if len(step.members) else []
