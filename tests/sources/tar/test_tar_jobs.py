@@ -191,3 +191,15 @@ def test_the_advice_for_an_archive_of_tables_works(tmp_path):
 def test_braces_get_the_advice_of_a_glob(tmp_path):
     with pytest.raises(NotFoundError, match=r"Use a glob, such as shard-\*\.tar"):
         listed(tmp_path / "shard-{000..009}.tar")
+
+
+def test_fields_of_class_names_keep_their_numbers_in_an_append(tmp_path):
+    (tmp_path / "s.yaml").write_text(
+        "features:\n- {name: cls, type: string, labels: true}\n- {name: txt, labels: true}\n"
+    )
+    options = {"output": tmp_path / "o", "schema": tmp_path / "s.yaml"}
+    steps.convert(saved(tmp_path / "a.tar", {"a.cls": b"fox", "a.txt": b"9"}), **options)
+    later = saved(tmp_path / "b.tar", {"b.cls": b"ant", "b.txt": b"5"})
+    steps.convert(later, append=True, **options)
+    assert columns(tmp_path / "o") == {"cls": [0, 1], "txt": [0, 1]}
+    assert list(tfshard.open(tmp_path / "o").schema["txt"].labels) == ["9", "5"]

@@ -61,7 +61,8 @@ class Samples:
         return key
 
     def name(self, member: int) -> bytes:
-        return self.key(int(self.rows[member])) + b"." + self._fields[self.members["field"][member]]
+        field = self._fields[int(self.members["field"][member])]
+        return self.key(int(self.rows[member])) + b"." + field
 
 
 def rows_of(
