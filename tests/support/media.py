@@ -31,10 +31,10 @@ def palette_file(numbers, format="PNG", colours=21):
     return image_file(image, format)
 
 
-def turned_file(pixels, orientation, endian=">"):
+def turned_file(pixels, orientation, endian=">", format="JPEG"):
     exif = Image.Exif()
     exif.endian, exif[0x10F], exif[0x112] = endian, "A maker", orientation
-    return image_file(pixels, "JPEG", exif=exif)
+    return image_file(pixels, format, exif=exif)
 
 
 def png_that_declares(width, height):

@@ -41,6 +41,8 @@ _LOAD_IMAGES = '''def load(
 
     `decode=True` decodes the IMAGES. If they differ in size, give `image_size` or `pad` too.
     """
+    if not isinstance(decode, bool) or (image_size and not decode):
+        raise ValueError("Pass decode=True. To choose another form, edit IMAGES.")
     read = with_places(None) if decode else None
     records = read_records(FILES[split], {buffer:_} if shuffle else 0, seed, read)
     tensors = {tensors}
@@ -107,8 +109,8 @@ def _images(images: Mapping[str, ImageColumn]) -> Iterator[str]:
     yield "# Each image's column of files, its form, and if it may be null. The forms are image,"
     yield '# rgb, rgba, gray and mask. "image" gives colours, and "mask" the numbers of a palette.'
     yield "IMAGES = {"
-    for name, image in images.items():
-        yield f"    {render(name)}: ({', '.join(map(render, image))}),"
+    for name, (column, form, may_be_null) in images.items():
+        yield f"    {render(name)}: ({render(column)}, {render(form)}, {may_be_null}),"
     yield "}"
 
 

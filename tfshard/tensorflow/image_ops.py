@@ -198,7 +198,7 @@ def decode_files(
     count = tf.size(files, tf.int64)
     each = tf.range(count + 1), tf.concat([files, [""]], 0), tf.concat([nulls, [True]], 0)
     results = tf.data.Dataset.from_tensor_slices(each).map(decode_one).ignore_errors()
-    shapes = [], [], [2], [*(size or [None, None]), channels]
+    shapes: Any = [], [], [2], [*(size or [None, None]), channels]
     fillers = None, None, None, tf.constant(pad or 0, dtype)
     at, reasons, sizes, images = results.padded_batch(
         count + 1, shapes, fillers

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -13,7 +14,7 @@ from tfshard.reader.media.images import palette_warning
 from tfshard.reader.values.arrays import leaf_type
 from tfshard.schemas.schema import Feature
 from tfshard.tensorflow.dataset_files import DatasetFiles
-from tfshard.tensorflow.parse_plan import plan_parsing
+from tfshard.tensorflow.parse_plan import ParsePlan, plan_parsing
 
 _PNG_COLOUR_TYPE, _PALETTE = 25, b"\3"
 
@@ -50,7 +51,15 @@ def plan_images(source: DatasetFiles, decode: Decode) -> dict[str, ImageColumn]:
 
 
 def _files_column(feature: Feature) -> str:
-    return feature.name + "/bytes" * pa.types.is_struct(leaf_type(feature.type)[0])
+    is_struct = pa.types.is_struct(leaf_type(feature.type)[0])
+    return f"{feature.name}/bytes" if is_struct else feature.name
+
+
+def without_listed_paths(plan: ParsePlan, images: Mapping[str, ImageColumn]) -> ParsePlan:
+    """Leaves out the paths in a list of decoded structs. They are often null, which would fail."""
+    paths = {f"{name}/path" for name in images}
+    kept = [c for c in plan.columns if not (c.shape and c.feature in images and c.name in paths)]
+    return replace(plan, columns=kept)
 
 
 def checked_size(image_size: Any, images: Mapping[str, ImageColumn]) -> tuple[int, int] | None:

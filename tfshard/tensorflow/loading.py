@@ -20,7 +20,13 @@ from tfshard.storage.urls import scheme
 from tfshard.tensorflow.dataset_files import DatasetFiles, ListedFile, list_dataset_files
 from tfshard.tensorflow.expressions import Value, evaluate
 from tfshard.tensorflow.fillers import fitted_constant
-from tfshard.tensorflow.image_plan import ImageColumn, checked_size, plan_images, warn_of_palettes
+from tfshard.tensorflow.image_plan import (
+    ImageColumn,
+    checked_size,
+    plan_images,
+    warn_of_palettes,
+    without_listed_paths,
+)
 from tfshard.tensorflow.null_items import require_fillers
 from tfshard.tensorflow.parse_plan import ParsePlan, plan_parsing
 from tfshard.tfrecord.stream import read_blocks
@@ -69,6 +75,7 @@ def load(
     plan = plan_parsing(source.schema, source.statistics, defaults)
     images = plan_images(source, checked_decode(decode))
     _check(plan, defaults, labels, images)
+    plan = without_listed_paths(plan, images)
     size = checked_size(image_size, images)
     padding = _padding(plan, pad, images)
     warn_of_palettes(images, source)

@@ -71,13 +71,15 @@ def test_the_emitted_code_decodes_structs_lists_and_nulls(load, tmp_path):
 
 def test_resizing_gives_a_static_shape_and_blends_no_classes(load, tmp_path):
     files = [image_file(np.full((size, 5, 3), 200, np.uint8)) for size in (2, 9)]
-    masks = [{"bytes": palette_file(noise(size, 5, top=2) * 20)} for size in (2, 9)]
+    masks = [[{"bytes": palette_file(noise(size, 5, top=2) * 20)}] for size in (2, 9)]
+    masks = pa.array(masks, pa.list_(FILE_STRUCT))  # whose paths are null
     media_dataset(tmp_path, {"x": files, "y": masks}, x="image", y="image")
     batches = load(tmp_path, columns=["x"], label="y", decode={"y": "mask"}, image_size=(4, 7))
     assert batches.element_spec[0]["x"].shape.as_list() == [None, 4, 7, 3]
     ((features, labels),) = batches
     assert_array_equal(features["x"], np.full((2, 4, 7, 3), 200, np.uint8), strict=True)
-    assert labels.shape == (2, 4, 7, 1) and set(labels.numpy().flat) == {0, 20}
+    assert labels.to_tensor().shape == (2, 1, 4, 7, 1)
+    assert set(labels.flat_values.numpy().flat) == {0, 20}
 
 
 def test_a_bad_file_is_named(tf, load, tmp_path):

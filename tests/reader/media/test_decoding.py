@@ -106,6 +106,14 @@ def test_photos_are_turned_upright(tmp_path):
     assert row["x"].shape == (8, 6, 3)
 
 
+def test_other_formats_are_turned_once_and_damaged_exif_is_ignored(tmp_path):
+    pixels = noise(6, 8, 3)
+    files = [turned_file(pixels, 6, format=format) for format in ("PNG", "TIFF")]
+    ds = opened(tmp_path, [*files, image_file(pixels, exif=b"Exif\0\0not a table")])
+    same(ds[:2]["x"], np.stack([np.rot90(pixels, -1)] * 2))
+    same(ds[2]["x"], pixels)
+
+
 def test_images_of_many_sizes_and_nulls(tmp_path):
     wide, tall = noise(2, 5, 3), noise(4, 3, 3)
     ds = opened(tmp_path, [image_file(wide), None, image_file(tall)])

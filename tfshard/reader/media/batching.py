@@ -34,6 +34,6 @@ def padded(
     column = np.full((*grid.filled.shape, *sizes.max(axis=0, initial=0), *channels), pad, pad.dtype)
     for place, item in zip(np.argwhere(grid.filled).tolist(), items, strict=True):
         if item is not None:
-            column[(*place, *map(slice, item.shape))] = item
+            column[tuple(place)][tuple(slice(size) for size in item.shape)] = item
     zero = np.zeros((), np.int64)
     return column, [*grid.lengths, *(grid.spread(own.copy(), zero) for own in sizes.T)]

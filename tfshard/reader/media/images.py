@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import warnings
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -18,26 +19,25 @@ if TYPE_CHECKING:
 # Plain raster formats only. Pillow's others include EPS, for which it runs Ghostscript.
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "WEBP", "TIFF", "AVIF")
 _MODES = {"image": "RGB", "rgb": "RGB", "rgba": "RGBA", "gray": "L"}
-_TILE_WIDTH, _TILE_LENGTH = 322, 323  # TIFF's tags
+_BITS, _ORIENTATION, _TILE_WIDTH, _TILE_LENGTH = 258, 274, 322, 323  # tags of TIFF and EXIF
 _PNG_DEPTH = 24  # the byte that gives the bits of a channel
 
 
 def decode_image(data: bytes, form: str, name: str) -> Array:
     """Returns the pixels as (height, width, channels). `name` is the column's, for warnings."""
-    from PIL import Image, ImageOps
+    from PIL import Image, UnidentifiedImageError
 
     try:
         image = Image.open(io.BytesIO(data), formats=_FORMATS)
         _check_size(image)
         has_frames = image.format != "MPO" and getattr(image, "is_animated", False)
         image.load()
-        ImageOps.exif_transpose(image, in_place=True)
-        pixels = _pixels(image, form)
+        pixels = _upright(_pixels(image, form), _orientation(image))
     except UndecodableError:
         raise
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise UndecodableError(f"it declares more than {MAX_PIXELS:,} pixels, the limit") from None
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise UndecodableError(
             f"expected an image ({', '.join(_FORMATS)}), found {quoted(data[:16])}"
         ) from None
@@ -63,6 +63,23 @@ def _check_size(image: Image) -> None:
             raise UndecodableError(
                 f"it declares {width:,} x {height:,} pixels, past the limit of {MAX_PIXELS:,}"
             )
+
+
+def _orientation(image: Image) -> object:
+    # Not `ImageOps.exif_transpose`, which writes the EXIF back and fails on many cameras' tags.
+    with suppress(Exception):  # damaged EXIF leaves the pixels sound
+        return image.getexif().get(_ORIENTATION)
+    return None
+
+
+def _upright(pixels: Array, orientation: object) -> Array:
+    if orientation not in range(2, 9):
+        return pixels
+    if orientation in (5, 6, 7, 8):
+        pixels = pixels.swapaxes(0, 1)
+    rows = -1 if orientation in (3, 4, 7, 8) else 1
+    columns = -1 if orientation in (2, 3, 6, 7) else 1
+    return pixels[::rows, ::columns].copy()
 
 
 def _pixels(image: Image, form: str) -> Array:
@@ -100,7 +117,8 @@ def _warn_of_losses(image: Image, data: bytes, has_frames: bool, name: str) -> N
         )
     if has_frames:
         messages.append(f"{column} has files of several frames, which give their first. {silence}")
-    if image.format == "PNG" and data[_PNG_DEPTH] == 16:
+    is_deep_tiff = 16 in getattr(image, "tag_v2", {}).get(_BITS, ())
+    if is_deep_tiff or (image.format == "PNG" and data[_PNG_DEPTH] == 16):
         messages.append(f"{column} has 16-bit colours, of which Pillow reads 8 bits. {silence}")
     for message in messages:
         warnings.warn(message, stacklevel=1)
