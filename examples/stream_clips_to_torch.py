@@ -1,36 +1,26 @@
-"""Pack many short audio files once, then stream them into PyTorch, without TensorFlow.
+"""From a folder of FLAC clips to padded waveforms in PyTorch. It needs the audio and torch extras.
 
     python examples/stream_clips_to_torch.py [DATASET]
 
-DATASET is a folder or a URL such as gs://bucket/clips, which holds 16-bit WAV files packed by
-`tfshard convert CLIPS -o DATASET --label-from-folder`. Without it, a small one is made.
-Under torchrun, call torch.distributed.init_process_group first; the rest stays as it is.
+DATASET is a folder or a URL such as gs://bucket/clips, which holds audio files packed by
+`tfshard convert CLIPS -o DATASET --label-from-folder --labels label`. Without it, a small one is
+made. Under torchrun, call torch.distributed.init_process_group first; the rest stays as it is.
 """
 
-import io
 import sys
 import tempfile
-import wave
 from pathlib import Path
 
 import numpy as np
+import soundfile
 from torch.utils.data import DataLoader
 
 import tfshard
 from tfshard.torch import StreamingDataset, as_is, pad_collate
 
 
-def decode(rows):
-    """Runs in the loader's workers. For FLAC, use soundfile.read in place of wave."""
-    for row in rows:
-        with wave.open(io.BytesIO(row.pop("bytes"))) as clip:
-            samples = np.frombuffer(clip.readframes(clip.getnframes()), "<i2")
-        row["audio"] = samples / np.float32(2**15)
-    return pad_collate(rows)
-
-
 def stream(path):
-    clips = StreamingDataset(path, batch_size=16, seed=1, collate_fn=decode)
+    clips = StreamingDataset(path, batch_size=16, seed=1, decode=True, collate_fn=pad_collate)
     loader = DataLoader(
         clips, batch_size=None, collate_fn=as_is, num_workers=2, persistent_workers=True
     )
@@ -38,9 +28,10 @@ def stream(path):
     for epoch in range(2):
         clips.set_epoch(epoch)
         count = samples = 0
-        for batch in loader:  # "audio" is (clips, longest); "label" and "path" are lists
-            count += len(batch["audio"])
-            samples += int(batch["audio_length"].sum())
+        for batch in loader:
+            waveforms = batch["bytes"]  # float32, (clips, longest), beside bytes_sample_rate
+            count += len(waveforms)
+            samples += int(batch["bytes_length"].sum())
         print(f"epoch {epoch}: {count} clips, {samples:,} samples, last {batch['path'][-1]}")
 
 
@@ -49,10 +40,9 @@ def pack_some_tones(folder):
         (folder / "clips" / label).mkdir(parents=True)
         for number in range(50):
             seconds = np.arange(800 + 10 * number) / 8000
-            with wave.open(str(folder / "clips" / label / f"{number}.wav"), "wb") as clip:
-                clip.setparams((1, 2, 8000, 0, "NONE", ""))
-                clip.writeframes((9000 * np.sin(2 * np.pi * pitch * seconds)).astype("<i2"))
-    tfshard.convert(folder / "clips", folder / "packed", label_from_folder=True)
+            tone = 0.3 * np.sin(2 * np.pi * pitch * seconds)
+            soundfile.write(folder / "clips" / label / f"{number}.flac", tone, 8000)
+    tfshard.convert(folder / "clips", folder / "packed", label_from_folder=True, labels="label")
     return folder / "packed"
 
 

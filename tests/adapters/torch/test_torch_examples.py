@@ -61,7 +61,7 @@ def test_stream_clips_to_torch(python_without):
     done = python_without("tensorflow", ROOT / "examples/stream_clips_to_torch.py")
     assert done.returncode == 0, done.stderr
     assert done.stdout.startswith("7 batches in an epoch\n")
-    lasts = re.findall(r"epoch \d: 100 clips, 104,500 samples, last (\w+/\d+\.wav)", done.stdout)
+    lasts = re.findall(r"epoch \d: 100 clips, 104,500 samples, last (\w+/\d+\.flac)", done.stdout)
     assert len(set(lasts)) == 2
 
 
