@@ -120,7 +120,11 @@ def schema(path: str, emit: str, split: str | None, storage_options: Any, **flag
         job = Job.of(flags | {"inputs": path, "dry_run": True, "storage_options": storage_options})
         sample = preview(job)
         found, notes = sample.schema, list(sample.warnings)
-        if is_sample := sample.sampled_rows < sample.rows:
+        # With --where, the estimated rows do not tell whether the sample was all.
+        is_sample = (
+            sample.sampled_rows < sample.rows or sample.may_have_more_rows or "where" in flags
+        )
+        if sample.sampled_rows < sample.rows:
             notes.append(f"these types are from a sample of {counted(sample.sampled_rows, 'row')}.")
     else:
         description = describe(path, storage_options)

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import apache_beam as beam
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -16,6 +17,7 @@ from tfshard.job import finding_labels
 from tfshard.schemas import Feature
 from tfshard.schemas.schema_file import dump_schema
 from tfshard.storage import Store, normalize
+from tfshard.transforms import WriteDataset
 
 
 def text(path, content):
@@ -302,7 +304,17 @@ def test_a_delete_keeps_its_label_out_when_the_names_change(where):
             steps.convert("2.csv", "out", schema=entry("labels: [m, k, a]"), overwrite=True)
 
 
-def test_beam_finds_the_same_names_with_several_workers():
-    rows = [{"label": name} for name in "cab"]
-    tfshard.write(rows, "out", labels="label", workers=2)
-    assert stored() == (list("abc"), [2, 0, 1])
+def test_a_pipeline_finds_the_names_also_for_an_append():
+    for names, options in [("cb", {"labels": "label"}), ("a", {"append": True})]:
+        with beam.Pipeline("FnApiRunner") as pipeline:
+            rows = pipeline | beam.Create([{"label": name} for name in names])
+            rows | WriteDataset("out", **options)
+    names, numbers = stored()
+    assert (names, sorted(numbers[:2]), numbers[2:]) == (list("bca"), [0, 1], [2])
+
+
+@pytest.mark.parametrize("labels", [(), "label"])
+def test_only_a_job_with_labels_has_their_step(labels):
+    pipeline = beam.Pipeline("FnApiRunner")
+    pipeline | beam.Create([{"label": "a"}]) | WriteDataset("out", labels=labels, append=True)
+    assert any("Labels" in step for step in pipeline.applied_labels) == bool(labels)
