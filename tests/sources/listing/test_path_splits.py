@@ -55,6 +55,7 @@ def splits_of(names, paths, labels=False):
         ("p/test/car/train.png p/train/car/test_1.png", "p", "test train"),
         ("p/test/train_1.png p/test/car_1.png", "p/test", "test test"),
         ("p/train_1.png p/test_1.png", "p", "train test"),
+        ("d/train-000123.tar d/val-000000.tar", "", "train val"),
     ],
 )  # fmt: skip
 def test_a_path_names_its_split(names, paths, splits):

@@ -11,7 +11,7 @@ import tfshard
 from support import steps
 from support.jobs import by_split, manifest_of, parquet, text_file
 from support.steps import convert
-from tfshard.errors import DataError, UsageError
+from tfshard.errors import DataError, NotFoundError, UsageError
 from tfshard.sources.listing.saved_datasets import SavedDatasets
 
 pytestmark = pytest.mark.full
@@ -93,6 +93,14 @@ def test_a_damaged_folder_is_refused(splits, name, text, said):
         Path("ds", name).write_text(text)
     with pytest.raises((DataError, UsageError), match=said):
         convert("ds", "out")
+
+
+def test_the_json_files_of_an_empty_dataset_are_no_tables(splits):
+    splits["train"].select([]).save_to_disk("ds")
+    with pytest.raises(NotFoundError, match="this saved dataset has no Arrow file"):
+        convert("ds", "out")
+    convert(text_file(Path("mine/state.json"), '[{"id": 1}]').parent, "out")
+    assert by_split("out") == {"train": [1]}
 
 
 def test_a_dataset_whose_splits_were_merged_still_reruns_and_appends(datasets, splits):

@@ -30,6 +30,7 @@ from tfshard.sources.listing.saved_datasets import (
     MAP_CACHE,
     describes_saved_dataset,
     find_saved,
+    only_describe_datasets,
 )
 from tfshard.sources.listing.table_logs import DATA_FORMAT, refuse_iceberg_log
 from tfshard.storage import FileInfo, Store
@@ -119,6 +120,12 @@ class FileChooser:
             nested = find_nested(self.store, [*sample, *files])
             sample = nested.files
             self.warnings.extend([*nested.warnings, *nested.unread_warnings(min(formats))])
+        if not self.format and only_describe_datasets(self.store, sample):
+            raise NoInputFilesError(
+                f"{display_url(self.path)}: this saved dataset has no Arrow file. It has no rows, "
+                "or was not copied whole.",
+                self.path,
+            )
         if formats == {TFRECORD}:
             if shards := self._choose_tfrecords(sample):
                 yield from shards

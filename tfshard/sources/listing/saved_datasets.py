@@ -50,6 +50,17 @@ def describes_saved_dataset(url: str) -> bool:
     return storage.basename(url) in (_STATE, _SPLITS)
 
 
+def only_describe_datasets(store: Store, files: Sequence[FileInfo]) -> bool:
+    """Whether these are just the JSON files of saved datasets. One without rows has no other."""
+    if not all(storage.basename(file.url) in (_STATE, _INFO, _SPLITS) for file in files):
+        return False
+    states = [file for file in files if storage.basename(file.url) == _STATE]
+    try:
+        return bool([_decoded(store, file, _State) for file in states])
+    except DataError:  # a table of the user's that has this name
+        return False
+
+
 def find_saved(store: Store, files: Sequence[FileInfo]) -> SavedDatasets:
     """Follows the saved datasets whose JSON files are among these. Other files stay as they are."""
     by_url, found = {file.url: file for file in files}, SavedDatasets()
