@@ -97,7 +97,7 @@ def find_shards(
     )
     guessed = [file for file in files if not tfds_folder.declared_shard(folders, file.url)]
     doubts = [*nested.warnings, *split_warnings(guessed), *nested.type_warnings(files, output)]
-    doubts += [*tfds_folder.version_warnings(folders), *unlike]
+    doubts += [*tfds_folder.folder_warnings(folders), *unlike]
     doubts += nested.unread_warnings("tfrecord", output)
     doubts += repeat_warnings(file.url for file in files)
     splits = tfds_folder.with_declared_splits(folders, files, splits_of(files))

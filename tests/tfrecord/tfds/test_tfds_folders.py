@@ -21,7 +21,7 @@ from tfshard.tfrecord import scan
 
 pytestmark = [pytest.mark.full, pytest.mark.filterwarnings("ignore::DeprecationWarning")]
 
-SPLITS = {"train": range(7), "test-hard": range(7, 10)}
+SPLITS = {"train": range(7), "hard_test": range(7, 10)}
 IMAGES = ("image", "video")
 
 
@@ -177,7 +177,7 @@ def test_look_ups_globs_and_single_shards(folder, expected):
     assert [plain(dataset[at]) for at in (6, 0)] == [expected["train"][6], expected["train"][0]]
     assert [n for batch in dataset.batches(2, start=1) for n in batch["id"]] == [1, 2, 3, 4, 5, 6]
     assert sorted(next(dataset.batches(7, shuffle=True))["id"]) == list(range(7))
-    assert rows(folder / "*test-hard*", None) == expected["test-hard"]
+    assert rows(folder / "*hard_test*", None) == expected["hard_test"]
     assert rows(shard(folder)) + rows(shard(folder, 1)) == expected["train"]
 
 
@@ -212,9 +212,9 @@ def test_records_that_are_written_anew_equal_those_of_tfds(folder, tmp_path):
 
 
 def test_parquet_and_back_and_an_append_of_it(folder, expected, tmp_path):
-    steps.convert(folder / "*test-hard*", table := tmp_path / "table", to="parquet")
+    steps.convert(folder / "*hard_test*", table := tmp_path / "table", to="parquet")
     steps.convert(table, tmp_path / "back")
-    assert rows(tmp_path / "back", None) == expected["test-hard"]
+    assert rows(tmp_path / "back", None) == expected["hard_test"]
     steps.convert(folder / "*train*", out := tmp_path / "out")
     steps.convert(table, out, append=True)
     assert all_rows(out) == expected
@@ -301,10 +301,25 @@ def test_missing_shards_and_several_versions_are_warned_of(copy, tmp_path):
         shutil.copytree(copy, tmp_path / "toy" / version)
     with pytest.warns(UserWarning, match="has 2 versions"):
         assert len(rows(tmp_path / "toy")) == 14
-    for path in copy.glob("*test-hard*"):
+    for path in copy.glob("*hard_test*"):
         path.unlink()
     with pytest.warns(UserWarning, match="lacks 2 files that its dataset_info.json lists"):
         assert len(rows(copy)) == 7
+
+
+def test_the_declared_names_decide_the_splits(copy, tmp_path):
+    def rename(content):
+        split = next(each for each in content["splits"] if each["name"] == "hard_test")
+        split.update(name="dev-clean", filepathTemplate="part.{FILEFORMAT}-{SHARD_INDEX}")
+
+    edit(copy / "dataset_info.json", rename)
+    for number, path in enumerate(sorted(copy.glob("*hard_test*"))):
+        path.rename(copy / f"part.tfrecord-{number:05}")
+    steps.convert(copy, out := tmp_path / "out")
+    (warning,) = tfshard.open(out, "dev_clean").manifest.warnings
+    assert 'the split "dev-clean" is named "dev_clean"' in warning
+    revising_steps.delete(out, "id = 8")
+    assert [row["id"] for row in rows(out, "dev_clean")] == [7, 9]
 
 
 @pytest.mark.parametrize(
@@ -396,6 +411,13 @@ def test_other_file_formats_are_refused_with_advice(tmp_path, file_format):
     for attempt in (tfshard.open, lambda path: steps.convert(path, tmp_path / "out")):
         with pytest.raises(DataError, match=f'stored as "{file_format}".*file_format=.tfrecord'):
             attempt(folder)
+
+
+def test_torch_gets_tensors_of_the_declared_shapes(folder, expected):
+    from tfshard.torch import MapDataset
+
+    item = MapDataset(tfshard.open(folder, "train", ["mask", "pixels", "steps/depth"]))[2]
+    assert plain(dict(item)) == {name: expected["train"][2][name] for name in item}
 
 
 def test_tensorflow_gives_the_same_values(folder, expected):

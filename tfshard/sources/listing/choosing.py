@@ -179,17 +179,15 @@ class FileChooser:
         if tables := [f.url for f in files if f.url not in taken and _is_named_as_data(f.url)]:
             self._warn(f"passed over {self._listed(tables, len(tables))}, and read only TFRecords.")
         self.warnings.extend(discover.missing_members(self.store, (file.url for file in shards)))
-        if self.guesses_splits:
-            self.warnings.extend(discover.split_warnings(shards))
         folders = tfds_folder.find_folders(self.store, (file.url for file in shards))
-        self.warnings.extend(tfds_folder.version_warnings(folders))
+        if self.guesses_splits:
+            guessed = [f for f in shards if not tfds_folder.declared_shard(folders, f.url)]
+            self.warnings.extend(discover.split_warnings(guessed))
+        self.warnings.extend(tfds_folder.folder_warnings(folders))
         if self.path == self.root:
             self.warnings.extend(tfds_folder.missing_shard_warnings(folders, shards))
-        splits = zip(
-            shards,
-            tfds_folder.with_declared_splits(folders, shards, discover.splits_of(shards)),
-            strict=True,
-        )
+        names = tfds_folder.with_declared_splits(folders, shards, discover.splits_of(shards))
+        splits = zip(shards, names, strict=True)
         return [InputFile(file, TFRECORD, split=split) for file, split in splits]
 
     def _choose_by_format(

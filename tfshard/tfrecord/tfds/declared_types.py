@@ -59,6 +59,7 @@ def infer_declared(
     if folder is None or (wanted is not None and wanted.record == "raw"):
         return infer(parts, wanted, columns, first_row)
     declared = {each.name: each for each in folder.features if each.feature}
+    places = {feature.name: at for at, feature in enumerate(wanted or ())}
     if wanted is not None:
         own = tuple(f for f in wanted if _reads_its_keys(f, declared.get(f.name)))
         wanted = replace(wanted, features=own)
@@ -100,7 +101,7 @@ def infer_declared(
                 features |= seen
             else:
                 features[name] = _as_seen(each.feature, list(seen.values()), bool(records))
-    ordered = features.values() if overruling else (features[name] for name in sorted(features))
+    ordered = sorted(features.values(), key=lambda f: (places.get(f.name, len(places)), f.name))
     notes = (*inference.notes, *_unknown_kind_notes(folder, columns))
     return replace(inference, schema=Schema(tuple(ordered)), notes=notes)
 

@@ -12,6 +12,7 @@ from tfshard.amounts import counted
 from tfshard.errors import DataError, StorageError, quoted
 from tfshard.format.commits import digest_of
 from tfshard.format.names import is_named_as_our_shard
+from tfshard.option_values import SPLIT_NAME, SPLIT_RULE
 from tfshard.storage import FileInfo, Store
 from tfshard.storage.threads import map_concurrently
 from tfshard.storage.urls import display_url
@@ -23,7 +24,6 @@ _MOST_BYTES = 64 << 20  # of a side file
 _TFRECORD = "tfrecord"  # as TFDS names that file format
 _DEFAULT_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 _SIDE_FILE = re.compile(r"(features|dataset_info|.*\.image)\.json|.*\.labels\.txt|LICENSE")
-_SPLIT_NAME = re.compile(r"[\w-]+", re.ASCII)
 
 
 class DeclaredShard(NamedTuple):
@@ -39,6 +39,7 @@ class TfdsFolder:
     features: tuple[DeclaredFeature, ...]
     shards: Mapping[str, DeclaredShard]  # by file name; empty without a dataset_info.json
     file_format: str = _TFRECORD
+    renamed_splits: Mapping[str, str] = field(default_factory=dict)  # ours, by the name in TFDS
 
     @property
     def features_file(self) -> str:
@@ -117,13 +118,19 @@ def with_declared_splits(
     return [shard.split if shard else split for shard, split in pairs]
 
 
-def version_warnings(folders: Mapping[str, TfdsFolder]) -> list[str]:
-    """Warns of several versions of a dataset, which are likely to repeat its records."""
+def folder_warnings(folders: Mapping[str, TfdsFolder]) -> list[str]:
+    """Warns of renamed splits, and of several versions of a dataset, which repeat its records."""
     by_dataset: dict[str, list[str]] = {}
     for url in folders:
         if re.fullmatch(r"\d+\.\d+\.\d+", version := storage.basename(url)):
             by_dataset.setdefault(storage.parent(url), []).append(version)
-    return [
+    renamed = [
+        f"{display_url(folder.url)}: the split {quoted(name)} is named {quoted(ours)}, as a "
+        f"split's name is {SPLIT_RULE}."
+        for folder in folders.values()
+        for name, ours in folder.renamed_splits.items()
+    ]
+    return renamed + [
         f"{display_url(url)} has {len(versions)} versions, and the records of all are read. To "
         f"read one, name its folder, as in {display_url(storage.join(url, versions[-1]))}."
         for url, versions in by_dataset.items()
@@ -237,10 +244,13 @@ def _read_json(store: Store, file: FileInfo) -> Any:
 
 
 def _with_info(folder: TfdsFolder, info: Any) -> TfdsFolder:
-    shards = {}
+    shards, names = {}, dict[str, str]()
     for split in info.get("splits", ()):
-        if not _SPLIT_NAME.fullmatch(split["name"]):
-            continue  # it is to be a part of our files' names
+        # It becomes a part of our files' names, and TFDS allows a hyphen too.
+        ours = split["name"].replace("-", "_")
+        if not SPLIT_NAME.fullmatch(ours) or ours in names.values():
+            raise ValueError(f"{quoted(ours)} is given twice, or is not {SPLIT_RULE}")
+        names[split["name"]] = ours
         lengths = [int(length) for length in split.get("shardLengths", ())]
         if not 0 <= min(lengths, default=0) <= sum(lengths) < 2**62:
             raise ValueError("a shard's length is out of range")
@@ -253,8 +263,14 @@ def _with_info(folder: TfdsFolder, info: Any) -> TfdsFolder:
         template = template.replace("{NUM_SHARDS}", f"{len(lengths):0{digits}}")
         for number, length in enumerate(lengths):
             name = template.replace("{SHARD_INDEX}", f"{number:0{digits}}")
-            shards[name] = DeclaredShard(split["name"], length)
-    return replace(folder, shards=shards, file_format=str(info.get("fileFormat") or _TFRECORD))
+            shards[name] = DeclaredShard(ours, length)
+    renamed = {name: ours for name, ours in names.items() if name != ours}
+    return replace(
+        folder,
+        shards=shards,
+        renamed_splits=renamed,
+        file_format=str(info.get("fileFormat") or _TFRECORD),
+    )
 
 
 def _with_labels(store: Store, url: str, declared: DeclaredFeature) -> DeclaredFeature:
