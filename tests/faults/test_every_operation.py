@@ -18,6 +18,7 @@ from support.operations import (
 )
 from support.scene_upkeep import UpkeepScene
 from support.scenes import PLACES, Scene, in_bucket, on_every_route, staged_in_every_mode
+from support.sweeps import stride
 from tfshard.errors import StorageError
 from tfshard.transforms import revising, writing
 
@@ -33,16 +34,18 @@ def changes(operation):
 FAULTS = {
     "die": (die, changes),
     "fail": (fail, lambda operation: True),
+    "fail_write": (fail, lambda operation: operation.name == "pwritev"),
     "lose_answer": (lose_answer, changes),
 }
 
 
-def sweep(scene, faults, every=1):
-    """Strikes with each fault at one in `every` of the operations that it counts."""
+def sweep(scene, **steps_by_fault):
+    """Strikes with each named fault at one in so many of the operations that it counts."""
     files, new_ids = scene.outcome()
     judged, read = set(), []
-    for act, counts in faults:
-        for number in itertools.count(0, every):
+    for fault, every in steps_by_fault.items():
+        act, counts = FAULTS[fault]
+        for number in itertools.count(0, stride(every)):
             scene.reset()
             script, failed = Script(number, act, counts), True
             try:
@@ -82,20 +85,27 @@ def sweep(scene, faults, every=1):
 )
 def test_a_reader_sees_one_whole_dataset_and_a_rerun_ends_the_same(tmp_path, place, mode, route):
     scene = Scene(tmp_path, place, mode, route)
-    sweep(scene, [FAULTS[name] for name in FAULTS if scene.remote or name != "lose_answer"])
+    # Every route and mode ends with the same commit, so one job on each store gets every fault.
+    if (mode, route) == ("overwrite", "staged"):
+        sweep(scene, die=1, fail=1, **({"lose_answer": 1} if scene.remote else {}))
+    elif scene.remote:
+        sweep(scene, die=2, fail=5, lose_answer=3)
+    else:
+        sweep(scene, die=1, fail=7)
 
 
 @pytest.mark.parametrize(
     ("place", "job", "fault", "every"),
     [
-        *(("disk", job, "die", 1) for job in ("sync", "dropping sync", "delete", "compact")),
+        *(("disk", job, "die", 1) for job in ("dropping sync", "delete", "compact")),
+        ("disk", "sync", "die", 2),
         ("disk", "first sync", "die", 2),
         ("disk", "failed gate", "die", 2),
         ("disk", "sync", "fail", 11),
         ("disk", "failed gate", "fail", 11),
         ("disk", "delete", "fail", 2),
         ("disk", "compact", "fail", 3),
-        in_bucket("one-pass sync", "die", 3),
+        in_bucket("one-pass sync", "die", 5),
         in_bucket("first sync", "die", 1),
         in_bucket("failed gate", "die", 2),
         in_bucket("delete", "die", 1),
@@ -105,7 +115,7 @@ def test_a_reader_sees_one_whole_dataset_and_a_rerun_ends_the_same(tmp_path, pla
     ],
 )
 def test_a_sync_delete_or_compaction_is_all_or_nothing(tmp_path, place, job, fault, every):
-    sweep(UpkeepScene(tmp_path, place, job), [FAULTS[fault]], every)
+    sweep(UpkeepScene(tmp_path, place, job), **{fault: every})
 
 
 @pytest.mark.parametrize("place", PLACES)
@@ -160,7 +170,7 @@ def dying_at(*functions):
 
 @pytest.mark.full
 def test_data_from_memory_can_be_stopped_anywhere_on_its_way_to_a_bucket(tmp_path):
-    sweep(Scene(tmp_path, "gs", "create", "write"), [(die, changes)])
+    sweep(Scene(tmp_path, "gs", "create", "write"), die=1)
 
 
 def test_a_shuffled_and_compressed_job_with_a_bad_row_can_be_stopped_anywhere(tmp_path):
@@ -169,7 +179,7 @@ def test_a_shuffled_and_compressed_job_with_a_bad_row_can_be_stopped_anywhere(tm
     with open(scene.arguments()[0], "a") as source:
         source.write("1,too,many\n")
     assert any(name.startswith("_bad_rows/") for name in scene.outcome()[0])
-    sweep(scene, [(die, changes)])
+    sweep(scene, die=1)
 
 
 def test_a_rerun_that_dies_too_still_lists_what_the_first_run_put_into_place(tmp_path):
@@ -216,11 +226,8 @@ def test_a_job_that_writes_past_the_page_cache_can_fail_at_any_write(
 ):
     write_directly_from(size, monkeypatch)
     scene = Scene(tmp_path, "disk", "overwrite", route)
-
-    def writes(operation):
-        return operation.name == "pwritev"
-
+    _, writes = FAULTS["fail_write"]
     with intercepted(script := Script(counts=writes)):
         scene.convert()
     assert len(script.seen) >= 6
-    sweep(scene, [(die, changes), (fail, writes)])
+    sweep(scene, die=3, fail_write=1)

@@ -23,6 +23,7 @@ from support.scenes import (
     on_every_route,
     staged_in_every_mode,
 )
+from support.sweeps import stride
 from tfshard.errors import ConflictError, DataError, StorageError
 
 PAIRS = [*((mode, mode) for mode in MODES), ("overwrite", "append"), ("append", "overwrite")]
@@ -39,7 +40,7 @@ def interleavings(scene, second, every):
         on_output = scene.remote or str(operation.target).startswith(scene.output)
         return on_output and not operation.locked
 
-    for number in itertools.count(0, every):
+    for number in itertools.count(0, stride(every)):
         scene.reset()
         script, error = Script(number, act, counts), None
         try:
@@ -81,7 +82,8 @@ def commit_at_once(scene, jobs):
 def test_identical_jobs_both_succeed(tmp_path, place, mode, route):
     scene = Scene(tmp_path, place, mode, route)
     files, _ = scene.outcome()
-    for error, where in interleavings(scene, scene.convert, every=7 if scene.remote else 2):
+    every = 7 if scene.remote else 2 if route == "staged" else 5
+    for error, where in interleavings(scene, scene.convert, every):
         assert error is None, where
         assert scene.files() == files, where
 
@@ -153,7 +155,7 @@ def test_a_twin_that_fails_for_good_cannot_spoil_the_commit(tmp_path, place, mod
             scene.convert(run=bad_input)
         return perform()
 
-    for number in itertools.count():
+    for number in itertools.count(0, stride(1 if route == "staged" else 3)):
         scene.reset()
         script = Script(number, twin, lambda operation: operation.changes and not operation.locked)
         try:

@@ -11,6 +11,7 @@ import pytest
 from support.operations import Script, intercepted, write_directly_from
 from support.scene_upkeep import UpkeepScene
 from support.scenes import MODES, Scene
+from support.sweeps import stride
 
 STAGED = [(mode, "staged") for mode in MODES]
 DIRECT = [
@@ -30,6 +31,7 @@ UPKEEP = [("delete",), ("compact",), ("sync",)]
 )
 def test_a_job_killed_at_a_random_moment_loses_nothing(tmp_path, monkeypatch, kind, jobs, kills):
     write_directly_from(2 << 20, monkeypatch)  # as the killer does
+    attempts, kills = 2 * kills, kills // stride(2)
     cases = []
     for number, job in enumerate(jobs):
         scene = kind(tmp_path / str(number), "disk", *job)
@@ -54,7 +56,7 @@ def test_a_job_killed_at_a_random_moment_loses_nothing(tmp_path, monkeypatch, ki
             == "ready"
         )
         chance, seen = random.Random(7), []
-        for attempt in range(2 * kills):  # a job may end before the signal comes
+        for attempt in range(attempts):  # a job may end before the signal comes
             scene, operations, files, new_ids = cases[attempt % len(cases)]
             scene.reset()
             function, arguments, options = scene.call()
@@ -67,7 +69,7 @@ def test_a_job_killed_at_a_random_moment_loses_nothing(tmp_path, monkeypatch, ki
             assert scene.files() == files, (scene.folder, moment)
             if code:
                 seen.append(found == new_ids)
-            if len(seen) == kills:
+            if len(seen) >= kills and len(set(seen)) == 2:
                 break
-    assert len(seen) == kills
+    assert len(seen) >= kills
     assert set(seen) == {False, True}  # both before the commit and after it
