@@ -14,6 +14,8 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 CORE = HERE.parents[1] / "tfshard" / "codec" / "core"
+FLAGS = ["-std=c11", "-g", "-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+FLAGS += [f"-I{CORE}", "-Werror"]  # so that a kernel's changed signature is not passed over
 FILE, RECORDS, VALUE = range(3)
 AS_IS, NARROW, FIXED, TEXT, TENSOR = 0, 2, 4, 8, 16
 
@@ -115,25 +117,28 @@ def write_seeds(folder, target="target"):
     return paths
 
 
-def build(program, compiler, *extra, target="target"):
-    """`extra` brings a main function: libFuzzer, or driver.c."""
+def compile_kernels(folder, compiler, *extra):
+    """Returns the object files of the kernels, which every target links."""
     unused = ("py_", "module", "encode", "summary", "ranges")
     kernels = [path for path in sorted(CORE.glob("*.c")) if not path.name.startswith(unused)]
-    if target == "tar_target":  # it needs so few that building them alone saves most of the time
-        kernels = [path for path in kernels if path.name.startswith(("tar_", "buffer"))]
-    else:
-        kernels = [path for path in kernels if not path.name.startswith("tar_")]
-    flags = ["-std=c11", "-g", "-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-    flags.append("-Werror")  # so that a kernel's changed signature is not passed over
+    objects = [folder / f"{kernel.stem}.o" for kernel in kernels]
+    for kernel, compiled in zip(kernels, objects, strict=True):
+        subprocess.run([compiler, *FLAGS, *extra, "-c", kernel, "-o", compiled], check=True)
+    return objects
+
+
+def build(program, compiler, kernels, main, target):
+    """`main` brings a main function: libFuzzer's flag, or driver.c."""
     sources = [HERE / f"{target}.c", *kernels]
-    subprocess.run([compiler, *flags, f"-I{CORE}", *extra, *sources, "-o", program], check=True)
+    subprocess.run([compiler, *FLAGS, main, *sources, "-o", program], check=True)
     return program
 
 
 def main(folder, seconds="300", target="target"):
     folder = Path(folder).resolve()
     write_seeds(folder / "corpus", target)
-    program = build(folder / "fuzzer", "clang", "-fsanitize=fuzzer", target=target)
+    kernels = compile_kernels(folder, "clang", "-fsanitize=fuzzer")
+    program = build(folder / "fuzzer", "clang", kernels, "-fsanitize=fuzzer", target)
     limits = [f"-max_total_time={seconds}", "-max_len=4096", "-timeout=10", "-malloc_limit_mb=256"]
     return subprocess.run([program, *limits, "corpus"], cwd=folder).returncode
 

@@ -6,10 +6,15 @@ from fuzz import run
 RUNS = 100_000
 
 
+@pytest.fixture(scope="module")
+def kernels(tmp_path_factory):
+    return run.compile_kernels(tmp_path_factory.mktemp("kernels"), "cc")
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("target", ["target", "parquet_target", "tar_target"])
-def test_the_cores_parsers_survive_seeded_mutations_under_sanitizers(target, tmp_path):
-    program = run.build(tmp_path / "driver", "cc", run.HERE / "driver.c", target=target)
+def test_the_cores_parsers_survive_seeded_mutations_under_sanitizers(target, kernels, tmp_path):
+    program = run.build(tmp_path / "driver", "cc", kernels, run.HERE / "driver.c", target)
     seeds = run.write_seeds(tmp_path / "seeds", target)
     done = subprocess.run(
         [program, str(RUNS), *seeds], cwd=tmp_path, capture_output=True, text=True
