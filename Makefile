@@ -2,7 +2,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PYTEST_FLAGS ?= -n auto --maxprocesses 4 --dist loadfile
+# The files start in the order of tests/conftest.py. A test that hangs prints its threads' stacks.
+PYTEST_FLAGS ?= -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder -o faulthandler_timeout=300
 CORE := $(wildcard tfshard/codec/core/*.[ch])
 BUILT := tfshard/codec/_core.abi3.so
 OLDEST_PYTHON := 3.11
@@ -14,6 +15,7 @@ unexport PYTHONDONTWRITEBYTECODE
 export UV_SYSTEM_CERTS := 1
 
 .PHONY: install demo test test-all test-full test-floors test-newest-python lint flink benchmark clean
+.PHONY: install-floors install-newest-python
 
 install: $(VENV)/.has-base $(BUILT)
 	@# One environment may serve several checkouts: it follows the one that make runs in.
@@ -36,27 +38,39 @@ test-full: $(VENV)/.has-test-all install
 
 # The smoke test on the oldest Python and the lowest versions that pyproject.toml allows.
 # The dataflow extra is left out: it only adds to Beam, and would raise protobuf above its floor.
-test-floors: EXTRAS := audio,avro,bigquery,delta,iceberg,image,postgresql,ray,s3,sqlite,tensorflow,torch
+install-floors test-floors: EXTRAS := audio,avro,bigquery,delta,iceberg,image,postgresql,ray,s3,sqlite,tensorflow,torch
 # The google-api-core that goes with this protobuf announces the end of Python 3.11 on stderr.
 test-floors: export PYTHONWARNINGS := ignore:You are using a Python version:FutureWarning
-test-floors: $(BIN)/uv
+test-floors: install-floors
+	$(call smoke_test,floors)
+
+install-floors: $(BIN)/uv
 	.ci/make-venv $(BIN)/uv $(OLDEST_PYTHON) $(VENV)/floors
 	$(BIN)/uv pip compile --quiet --python $(VENV)/floors --resolution lowest-direct --no-deps \
 		--extra $(EXTRAS) pyproject.toml > $(VENV)/floors/floors.txt
-	$(call smoke_test,floors,--constraint $(VENV)/floors/floors.txt)
+	$(call install_libraries,floors,--constraint $(VENV)/floors/floors.txt)
 
 # The smoke test on the newest Python that Beam supports, with the newest version of everything.
-test-newest-python: EXTRAS := audio,avro,bigquery,dataflow,delta,iceberg,image,postgresql,ray,s3,sqlite,tensorflow,torch
-test-newest-python: $(BIN)/uv
-	.ci/make-venv $(BIN)/uv $(NEWEST_PYTHON) $(VENV)/newest-python
+install-newest-python test-newest-python: EXTRAS := audio,avro,bigquery,dataflow,delta,iceberg,image,postgresql,ray,s3,sqlite,tensorflow,torch
+test-newest-python: install-newest-python
 	$(call smoke_test,newest-python)
 
-# Installs tfshard as a user would, into the environment $(VENV)/$(1), with the uv flags $(2).
+install-newest-python: $(BIN)/uv
+	.ci/make-venv $(BIN)/uv $(NEWEST_PYTHON) $(VENV)/newest-python
+	$(call install_libraries,newest-python)
+
+# Leaves just the smoke test's libraries in the environment $(VENV)/$(1), with the uv flags $(2).
+# It builds nothing in the checkout, so it may run beside other targets.
+define install_libraries
+$(BIN)/uv pip install --quiet --python $(VENV)/$(1) --exact --upgrade \
+	--group smoke $(2) --requirements pyproject.toml --extra $(EXTRAS)
+endef
+
+# Installs tfshard as a user would, into the environment $(VENV)/$(1), and tests it.
 # pytest runs in tests/, so that its subprocesses import that copy and not the checkout.
 define smoke_test
 rm -rf build/lib.*
-$(BIN)/uv pip install --quiet --python $(VENV)/$(1) --exact --upgrade --reinstall-package tfshard \
-	--group smoke $(2) ".[$(EXTRAS)]"
+$(BIN)/uv pip install --quiet --python $(VENV)/$(1) --reinstall-package tfshard ".[$(EXTRAS)]"
 $(VENV)/$(1)/bin/python .ci/check_versions.py $(1) $(EXTRAS)
 cd tests && $(abspath $(VENV))/$(1)/bin/pytest $(PYTEST_FLAGS) $$(grep -v '^#' smoke.txt)
 endef

@@ -28,7 +28,9 @@ def _install(package, version):
         if not program.exists():
             if not shutil.which("go"):
                 raise RuntimeError(f"{name} is built with Go: install it, and try again")
-            command = ["go", "install", f"{package}@{version}"]
+            # Without inlining and debug information, the build takes a third less.
+            flags = ["-gcflags=all=-l -dwarf=false", "-ldflags=-s -w"]
+            command = ["go", "install", *flags, f"{package}@{version}"]
             subprocess.run(command, env=os.environ | {"GOBIN": str(folder)}, check=True)
             (folder / name).rename(program)
     return program
