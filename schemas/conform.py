@@ -108,7 +108,7 @@ class Conformed:
 class Conformer:
     """Casts batches to a job's schema, fills in defaults, and checks required features.
 
-    `read_arrays` is the codec's `read_column`, which a mapping with `arrays` needs.
+    A mapping with `arrays` needs `read_arrays`, which rests on the codec and so is passed in.
     """
 
     def __init__(

@@ -27,7 +27,6 @@ from tfshard.codec.lists import INT32_MAX, batch_too_large_error, nest, owner, o
 from tfshard.codec.tensors import fixed_shape_array, flatten_tensors, nested_array, shaped_array
 from tfshard.codec.values import BadValueError, require_none
 from tfshard.schemas import Feature, Tensor
-from tfshard.schemas.casting import WrongSizeError, cast
 from tfshard.schemas.encodings import EncodedForm, encoded_form, stored_parts
 
 MAX_INFLATED_BYTES = 1 << 30  # of one value
@@ -208,22 +207,6 @@ class ArrayCodec:
             return large_binary_array(data, bounds)
         packed = [zlib.compress(data[start:stop].data) for start, stop in pairwise(bounds.tolist())]
         return large_binary_array(b"".join(packed), offsets_from(int64s(list(map(len, packed)))))
-
-
-def read_column(column: pa.Array, feature: Feature) -> pa.Array:
-    """Returns the arrays that a table's column holds in the feature's Encoding.
-
-    Raises one of CAST_ERRORS for a value that holds none.
-    """
-    assert feature.encoding
-    codec = ArrayCodec(feature)
-    type = codec.parts[0].type
-    if feature.encoding.values == "list":  # a table's float64 has not been narrowed
-        type = pa.large_list(type.value_field.with_type(encoded_form(feature).element))
-    try:
-        return codec.decode([cast(column, type)])
-    except BadValueError as error:
-        raise WrongSizeError(error.reason) from None
 
 
 def _spread(values: pa.Array, valid: Flags) -> pa.Array:

@@ -14,10 +14,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tfshard.codec import Block, Codec, RecordError
-from tfshard.codec.encoded_arrays import read_column
 from tfshard.codec.part_means import measure_part_means
 from tfshard.errors import DataError, RowFault, RowsError
 from tfshard.job import user_transform
+from tfshard.job.array_columns import read_arrays
 from tfshard.job.bad_rows import BadRowCollector, GoodRows
 from tfshard.job.context import JobContext
 from tfshard.job.encoding_plan import EncodingPlan
@@ -77,7 +77,7 @@ class SegmentEncoder:
         self._stage = stage
         self._most_faults = context.options.max_bad_rows + 1
         self._codec = Codec(encoding.mapping.schema)
-        self._conform = Conformer(encoding.mapping, self._most_faults, read_column)
+        self._conform = Conformer(encoding.mapping, self._most_faults, read_arrays)
         position = encoding.layout.segment_positions[segment.key]
         self._first_row_id = encoding.first_row_id + position.first_row
         self.bad_rows = BadRowCollector(context.options.max_bad_rows)
