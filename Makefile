@@ -38,7 +38,7 @@ test-full: $(VENV)/.has-test-all install
 
 # The smoke test on the oldest Python and the lowest versions that pyproject.toml allows.
 # The dataflow extra is left out: it only adds to Beam, and would raise protobuf above its floor.
-install-floors test-floors: EXTRAS := audio,avro,bigquery,delta,iceberg,image,postgresql,ray,s3,sqlite,tensorflow,torch
+install-floors test-floors: EXTRAS := audio,avro,bigquery,delta,huggingface,iceberg,image,postgresql,ray,s3,sqlite,tensorflow,torch
 # The google-api-core that goes with this protobuf announces the end of Python 3.11 on stderr.
 test-floors: export PYTHONWARNINGS := ignore:You are using a Python version:FutureWarning
 test-floors: install-floors
@@ -51,7 +51,7 @@ install-floors: $(BIN)/uv
 	$(call install_libraries,floors,--constraint $(VENV)/floors/floors.txt)
 
 # The smoke test on the newest Python that Beam supports, with the newest version of everything.
-install-newest-python test-newest-python: EXTRAS := audio,avro,bigquery,dataflow,delta,iceberg,image,postgresql,ray,s3,sqlite,tensorflow,torch
+install-newest-python test-newest-python: EXTRAS := audio,avro,bigquery,dataflow,delta,huggingface,iceberg,image,postgresql,ray,s3,sqlite,tensorflow,torch
 test-newest-python: install-newest-python
 	$(call smoke_test,newest-python)
 
