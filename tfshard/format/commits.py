@@ -41,6 +41,11 @@ def commits_of(manifest: Manifest) -> list[str]:
     return sorted({*map(commit_of_list, manifest.inputs.lists), *logged})
 
 
+def predates_log(manifest: Manifest) -> bool:
+    """Whether version 0.1.0, which logged no commits, began a dataset."""
+    return bool({*map(commit_of_list, manifest.inputs.lists)} - {c.name for c in manifest.commits})
+
+
 def commit_of_list(path: str) -> str:
     """Returns the commit that wrote a list of inputs or of bad rows."""
     return storage.basename("/" + path).partition(".")[0]

@@ -13,7 +13,7 @@ import pyarrow as pa
 from tfshard import storage
 from tfshard.codec import Block
 from tfshard.errors import StorageError, UsageError
-from tfshard.format.commits import commit_after, digest_of, read_current
+from tfshard.format.commits import commit_after, digest_of, predates_log, read_current
 from tfshard.job.context import JobContext
 from tfshard.job.data_splits import splits_of_data
 from tfshard.job.finding_inputs import reporting_progress
@@ -21,6 +21,7 @@ from tfshard.job.history.input_lists import SPOOLED_SCHEME
 from tfshard.option_values import SPLIT_NAME
 from tfshard.options import DEFAULT_SPLIT, Options, Topic
 from tfshard.registry import TFRECORD
+from tfshard.sources.hugging_face.in_memory import is_hugging_face
 from tfshard.sources.input_file import InputFile
 from tfshard.sources.memory.objects import to_batches
 from tfshard.sources.registered import source_named
@@ -86,11 +87,21 @@ class Spool:
         inputs = []
         for split, own in splits_of_data(data, warnings).items():
             files = []
-            for spooled in self.add(own):
+            for spooled in self.add(iter(own) if self._continues_rows(own, context) else own):
                 files.append(spooled)
                 context.monitor.advance("spool", spooled.file.size)
             inputs += as_inputs(files, split)
         return inputs
+
+    def _continues_rows(self, data: Any, context: JobContext) -> bool:
+        """Whether a Hugging Face dataset goes to an output that version 0.1.0 filled from rows.
+
+        Only its rows are known again there, and only they fit a column of pixels.
+        """
+        if context.options.overwrite or not is_hugging_face(data):
+            return False
+        manifest, _ = read_current(self.attempt.store, self.attempt.output)
+        return manifest is not None and predates_log(manifest)
 
     def add_records(self, payloads: list[bytes]) -> InputFile:
         """Saves serialized records as one TFRecord file."""

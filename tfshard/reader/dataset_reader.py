@@ -37,8 +37,6 @@ _HEAD_RECORDS = 1024
 class DatasetReader:
     """Reads, checks and decodes the chosen columns of one split's records."""
 
-    decodes: Decode = False  # for a pickle that version 0.1.0 made
-
     def __init__(self, records: Records, columns: list[str] | None, decode: Decode = False) -> None:
         self.records = records
         self.decodes = decode

@@ -1,5 +1,6 @@
 """`tfshard.write` of the real library's Dataset and IterableDataset."""
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -8,7 +9,7 @@ import tfshard
 from support import steps
 from support.hugging_face import NAMES, our_rows, picture, rich_dataset, stored_rows
 from support.jobs import manifest_of
-from tfshard.sources.hugging_face.selection import selected_rows
+from tfshard.format.manifest import encode_manifest
 from tfshard.sources.memory.objects import to_batches
 
 pytestmark = pytest.mark.full
@@ -56,12 +57,43 @@ def test_a_format_may_show_all_columns_or_make_lists_of_lists_tensors(written, h
     assert (rows, schema["grid"].tensor.shape) == (dataset.to_list(), (2, 2))
 
 
-def test_rows_are_selected_in_bounded_pieces():
-    table = pa.concat_tables(pa.table({"n": np.arange(at, at + 100)}) for at in range(0, 900, 100))
-    order = np.random.default_rng(0).integers(0, 900, 2000)
-    pieces = list(selected_rows(table, pa.chunked_array([order[:7], order[7:]]), 200))
-    assert pa.concat_tables(pieces)["n"].to_pylist() == order.tolist()
-    assert max(piece.nbytes for piece in pieces) <= 800
+def test_rows_are_selected_in_bounded_pieces(hf):
+    order = np.random.default_rng(0).integers(0, 900, 300)
+    pieces = list(to_batches(hf.Dataset.from_dict({"n": range(900)}).select(order), 200))
+    assert pa.Table.from_batches(pieces)["n"].to_pylist() == order.tolist()
+    assert max(piece.nbytes for piece in pieces) <= 200
+
+
+@pytest.mark.parametrize(
+    ("format", "more"),
+    [(None, "id"), (None, "label"), (None, "time"), ("numpy", "id"), ("arrow", "label")],
+)
+def test_columns_have_the_types_of_the_rows(written, hf, format, more):
+    narrow, small = hf.Value("int32"), hf.Value("float32")
+    kinds = {"id": narrow, "label": hf.ClassLabel(names=NAMES), "time": hf.Value("timestamp[s]")}
+    features = hf.Features(
+        ids=hf.List(narrow), pair=hf.List(small, length=2), x=hf.Value("float64"), more=kinds[more]
+    )
+    values = {"ids": [[1], [2, 3]], "pair": [[0.1, 2]] * 2, "x": [0.1, 2], "more": [0, 1]}
+    dataset = hf.Dataset.from_dict(values, features).with_format(format)
+    rows, schema = written(dataset)
+    expected, of_rows = written(iter(dataset))
+    assert (rows, [f.type for f in schema]) == (expected, [f.type for f in of_rows])
+
+
+def test_an_output_that_was_begun_without_a_log_goes_on_with_rows(tmp_path):
+    dataset = rich_dataset().select_columns(["id", "label", "image"])
+    steps.write(iter(first := dataset.select(range(3))), tmp_path)
+    old = msgspec.structs.replace(manifest_of(tmp_path), commits=(), origins=())  # as 0.1.0's
+    (tmp_path / "_manifest.json").write_bytes(encode_manifest(old))
+    steps.write(first, tmp_path)
+    for data in (first, dataset.select([3]), first, dataset.select([4])):
+        steps.write(data, tmp_path, append=True)
+    found = [(row["id"], row["image"].shape[-1]) for row in tfshard.open(tmp_path)]
+    assert found == [(n, 3) for n in range(5)]
+    steps.write(first, tmp_path, overwrite=True)
+    steps.write(dataset.select([3]), tmp_path, append=True)
+    assert our_rows(tmp_path) == stored_rows(dataset.select(range(4)))
 
 
 def test_a_stream_gives_what_its_dataset_does(written):
