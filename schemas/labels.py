@@ -9,7 +9,7 @@ from functools import reduce
 import pyarrow as pa
 
 from tfshard.errors import DataError, quoted
-from tfshard.schemas.schema import Feature, Labels
+from tfshard.schemas.schema import Feature, Labels, joint_media
 from tfshard.schemas.schema_file import Entry
 from tfshard.schemas.tensors import is_list, is_shaped
 
@@ -115,8 +115,7 @@ def with_joint_labels(features: Sequence[Feature]) -> list[Feature]:
     Raises DataError if the datasets number their names differently.
     """
     labels = reduce(merged_labels, map(labels_by_path, features))
-    kinds = {feature.media for feature in features if feature.media}
-    media = kinds.pop() if len(kinds) == 1 else None
+    media = joint_media(feature.media for feature in features)
     joint = [replace(with_labels(feature, labels), media=media) for feature in features]
     if not all(map(are_numbered_alike, features, joint)):
         raise DataError(
@@ -161,5 +160,5 @@ def with_later_labels(old: Feature, new: Feature) -> Feature:
     """
     known = labels_by_path(old)
     later = {path: names for path, names in labels_by_path(new).items() if path in known}
-    media = old.media if new.media in (None, old.media) else None
+    media = old.media and joint_media([old.media, new.media])
     return replace(with_labels(old, merged_labels(known, later)), media=media)

@@ -53,7 +53,7 @@ def with_declared_media(feature: Feature, entry: Entry) -> Feature:
         )
     place = f"feature {quoted(entry.name)}"
     if entry.media is True:
-        raise UsageError(f"{place}: `media` is image, audio or false, not true.")
+        raise UsageError(f"{place}: `media` is image, gray, rgba, audio or false, not true.")
     if entry.media and not holds_files(feature):
         raise UsageError(
             f"{place}: `media: {entry.media}` is for the bytes of files, and this holds "
@@ -75,7 +75,7 @@ def with_appended_media(
         old, new = features[entry.name], added[entry.name]
         if entry.media is not None:
             features[entry.name] = with_declared_media(old, entry)
-        elif old.media not in (None, new.media) and not pa.types.is_null(new.type):
+        elif old.media and not new.media and not pa.types.is_null(new.type):
             warnings.append(
                 f"column {quoted(old.name)} stays marked as {old.media}, though not all of the "
                 "appended inputs are known to be that. With decode=True, any other file fails."

@@ -14,7 +14,7 @@ from tfshard.schemas.tensors import Tensor
 from tfshard.schemas.type_names import parse_type, type_name
 
 RecordKind = Literal["example", "sequence", "raw"]
-MediaKind = Literal["image", "audio"]
+MediaKind = Literal["image", "gray", "rgba", "audio"]  # each is also a form that `decode` takes
 EncodedValues = Literal["list", "bytes", "zlib"]
 Labels = tuple[str, ...]  # the names of classes, by their numbers
 
@@ -56,9 +56,7 @@ class Feature:
     key: str | None = None  # its name in the record, where that is not `name`
     required: bool = False  # never null
     labels: Labels | None = None  # what its integers stand for, in lists too
-    media: MediaKind | None = (
-        None  # its bytes, or those of a struct's field `bytes`, are such files
-    )
+    media: MediaKind | None = None  # its bytes, or its structs' field `bytes`, are such files
     # The labels of integers inside its structs, by the fields' names with "/" between them.
     field_labels: Mapping[str, Labels] = field(default_factory=dict, hash=False)
     encoding: Encoding | None = None
@@ -166,6 +164,14 @@ def feature_lines(schema: Schema) -> list[str]:
     if hidden := len(schema) - len(shown):
         lines.append(f"  ... and {hidden:,} more")
     return lines
+
+
+def joint_media(marks: Iterable[MediaKind | None]) -> MediaKind | None:
+    """Returns the mark that is true of the files of all these marks. A None says nothing."""
+    kinds = {mark for mark in marks if mark}
+    if len(kinds) > 1:
+        return None if "audio" in kinds else "image"
+    return next(iter(kinds), None)
 
 
 def describe_feature(feature: Feature) -> str:

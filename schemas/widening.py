@@ -17,7 +17,14 @@ from tfshard.schemas.extensions import (
     with_extension_names,
 )
 from tfshard.schemas.labels import labels_by_path, merged_labels, with_labels, with_room_for_labels
-from tfshard.schemas.schema import FEATURE_METADATA, RECORD_METADATA, Feature, declared_feature
+from tfshard.schemas.schema import (
+    FEATURE_METADATA,
+    RECORD_METADATA,
+    Feature,
+    MediaKind,
+    declared_feature,
+    joint_media,
+)
 from tfshard.schemas.tensors import Tensor, is_list, is_shaped, shaped_type
 from tfshard.schemas.type_names import MAX_DEPTH, type_name
 
@@ -226,8 +233,10 @@ def _merge_features(a: pa.Field, b: pa.Field) -> pa.Field | None:
     return _with_feature(merged, feature)
 
 
-def _with_merged_marks(merged: pa.Field, a: pa.Field, b: pa.Field, media: set[str]) -> pa.Field:
-    """Gives a merged field the labels of both, and their kind of media if there is only one.
+def _with_merged_marks(
+    merged: pa.Field, a: pa.Field, b: pa.Field, media: set[MediaKind]
+) -> pa.Field:
+    """Gives a merged field the labels of both, and the mark that is true of both.
 
     `media` collects the kinds that the column's files have declared so far.
     """
@@ -238,7 +247,7 @@ def _with_merged_marks(merged: pa.Field, a: pa.Field, b: pa.Field, media: set[st
     if not labels and not kinds:
         return merged
     feature = declared_feature(merged) or Feature(merged.name, merged.type)
-    feature = replace(with_labels(feature, labels), media=kinds[0] if len(media) == 1 else None)
+    feature = replace(with_labels(feature, labels), media=joint_media(media))
     if (roomy := with_room_for_labels(feature)) != feature:
         merged = merged.with_type(roomy.type)
     return with_extension_names(_with_feature(merged, roomy), extension_names(merged))
@@ -269,7 +278,7 @@ def merge_columns(
     """
     fields: dict[str, pa.Field] = {}
     origins: dict[str, str] = {}
-    media: dict[str, set[str]] = defaultdict(set)
+    media: dict[str, set[MediaKind]] = defaultdict(set)
     first, metadata = None, None
     for origin, schema in schemas:
         own = [_plain_field(f, origin) for f in schema if wanted is None or f.name in wanted]

@@ -31,7 +31,7 @@ from tfshard.tfrecord.tfds.folder import (
     TfdsFolder,
     declared_shard,
     require_count,
-    side_files_digest,
+    side_file_digests,
 )
 from tfshard.transforms.for_each import for_each
 from tfshard.transforms.writing import COUNTERS
@@ -117,7 +117,7 @@ def list_step(path: str, output: str, with_dali: bool, context: JobContext) -> I
         return
     found = find_shards(store, path, output)
     listing = InputList(InputFile(file, TFRECORD) for file in found.files)
-    job = _job_digest(with_dali, context, listing.digest, *side_files_digest(found.tfds))
+    job = _job_digest(with_dali, context, listing.digest, *side_file_digests(found.tfds).values())
     if manifest and is_legacy_job(
         manifest, _job_digest(with_dali, context, listing.digest), context
     ):
@@ -153,7 +153,7 @@ def _has_other_side_files(
     """Whether these very files were indexed, and their TFDS folder now declares other types."""
     if not found.tfds or "schema" in manifest.options or manifest.inputs.digest != listing.digest:
         return False
-    digests = listing.digest, *side_files_digest(found.tfds)
+    digests = listing.digest, *side_file_digests(found.tfds).values()
     return not any(
         manifest.job == _job_digest(with_dali, context, *digests)
         or is_legacy_job(manifest, _job_digest(with_dali, context, listing.digest), context)

@@ -100,7 +100,7 @@ def test_a_schema_file_sets_and_removes_a_mark(tmp_path, values):
     [
         ("{name: text, media: image}", "this holds string.*--embed"),
         ("{name: number, media: audio}", "this holds int64"),
-        ("{name: x, media: true}", "image, audio or false, not true"),
+        ("{name: x, media: true}", "image, gray, rgba, audio or false, not true"),
         ("{name: x, media: video}", "video"),
     ],
 )

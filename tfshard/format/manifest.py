@@ -78,6 +78,7 @@ class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
     where: str | None = None
     folders: tuple[str, ...] = ()  # where the `path` of its small files starts, if known
     file_splits: tuple[tuple[str, int], ...] = ()  # runs of its files, if they are in several
+    side_files: dict[str, str] = {}  # for each of its TFDS folders, a digest of what that declared
 
 
 class Commit(msgspec.Struct, frozen=True, omit_defaults=True):

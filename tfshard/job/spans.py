@@ -77,4 +77,9 @@ def origin_of_job(
     files = np.diff(firsts, append=inputs)
     recipe = UNKNOWN_RECIPE if started.sync and started.sync.keeps_old_types else context.recipe
     origin = new_origin(recipe, context.options.where, files, records, len(shards))
-    return msgspec.structs.replace(origin, folders=started.folders, file_splits=started.file_splits)
+    return msgspec.structs.replace(
+        origin,
+        folders=started.folders,
+        file_splits=started.file_splits,
+        side_files=started.side_files,
+    )

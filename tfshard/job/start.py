@@ -4,7 +4,7 @@ import pickle
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain, count
 from typing import Self
 
@@ -50,7 +50,7 @@ from tfshard.sources.listing.own_output import OwnOutput
 from tfshard.sources.registered import source_named
 from tfshard.storage import Store
 from tfshard.storage.urls import display_url
-from tfshard.tfrecord.tfds.folder import find_folders, side_files_digest
+from tfshard.tfrecord.tfds.folder import find_folders, side_file_digests
 from tfshard.writer import commit
 from tfshard.writer.commit import Attempt
 from tfshard.writer.history import History
@@ -73,6 +73,7 @@ class JobStart:
     sync: SyncPlan | None = None  # of a sync that finds a dataset
     folders: tuple[str, ...] = ()  # as in Origin
     file_splits: SplitRuns = ()  # likewise
+    side_files: dict[str, str] = field(default_factory=dict)  # likewise
     deleted_by_number: tuple[Feature, ...] = ()  # the features whose labels `deleted` names so
     synced_labels: tuple[Feature, ...] = ()  # the labelled features of a dataset that is synced
 
@@ -144,6 +145,12 @@ class InputList:
     def file_splits(self, context: JobContext) -> SplitRuns:
         """Returns what the Origin of these files says of their splits."""
         return () if context.options.mixes_splits else recorded_runs(self.split_runs)
+
+    def side_files(self, store: Store) -> dict[str, str]:
+        """Returns what the Origin of these files says of their TFDS folders."""
+        files = self.without_small_files() if TFRECORD in self.formats else ()
+        urls = (each.file.url for each in files if each.format == TFRECORD)
+        return side_file_digests(find_folders(store, urls))
 
     def without_small_files(self) -> Iterator[InputFile]:
         """Streams the other files, and spends no time on chunks that have none."""
@@ -299,10 +306,9 @@ def decide_job(
     job = digest_of(
         context.digest, listing.digest, previous.commit if previous else "", *started.deleted
     )
-    if TFRECORD in listing.formats and not (manifest and is_legacy_job(manifest, job, context)):
-        urls = (each.file.url for each in listing.without_small_files() if each.format == TFRECORD)
-        if side_files := side_files_digest(find_folders(store, urls)):
-            job = digest_of(job, *side_files)
+    is_legacy = manifest and is_legacy_job(manifest, job, context)
+    if not is_legacy and (side_files := listing.side_files(store)):
+        started, job = replace(started, side_files=side_files), digest_of(job, *side_files.values())
     decision = JobDecision(started, listing, job, manifest, token)
     if output is None or dry_run or manifest is None:
         return decision

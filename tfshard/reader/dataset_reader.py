@@ -149,9 +149,11 @@ class DatasetReader:
         except RecordError as error:
             self.checked(block.slice(error.row, error.row + 1), numbers[error.row :])
             place = self.records.locate(int(numbers[error.row]))
+            sampled = " To have all records decide its type, run tfshard index."
             raise DataError(
                 f"{place}: {error.reason}. The record is intact but does not fit the schema: "
                 "leave the feature out with columns=, or get the bytes with record()."
+                + ("" if self.records.is_indexed else sampled)
             ) from None
 
     def decode_mixed(self, block: Block, numbers: RecordNumbers) -> MixedBatch | pa.RecordBatch:

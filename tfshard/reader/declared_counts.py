@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection, Generator, Iterator
 from contextlib import closing
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -82,6 +83,14 @@ class DeclaredRecords(UnindexedRecords):
 
     @cached_property
     def schema(self) -> Schema:
+        """As `sampled_schema`, but no feature is required that later records may lack."""
+        folder, sampled = self._found.described_by, self.sampled_schema
+        optional = {each.name for each in folder.features if each.may_be_absent} if folder else ()
+        features = (replace(f, required=False) if f.name in optional else f for f in sampled)
+        return replace(sampled, features=tuple(features))
+
+    @cached_property
+    def sampled_schema(self) -> Schema:
         """The declared features, as far as the first records bear them out."""
         file = next((f for f in self._found.files if f.size), self._found.files[0])
         with (
@@ -122,11 +131,10 @@ class DeclaredRecords(UnindexedRecords):
             under_way = _Pass(start, self._stream_from(at))
         if not (limit and under_way):
             return super().block(start, stop, limit)
-        # Asking for more than there are reads to the end, where the last file's count is checked.
         block = under_way.next_block(stop - start, limit)
         if under_way.position < self.count():
             self._passes = {under_way.position: under_way}
-        else:
+        else:  # any files that are left are declared to be empty, and this checks that
             under_way.next_block(1, limit)
         return block
 
@@ -181,10 +189,13 @@ def _checked_blocks(
 ) -> Generator[Block, None, None]:
     """Yields the files' records, and raises DataError at one that has too many or too few."""
     for info, declared in zip(files, counts, strict=True):
-        records = 0
+        records, last = 0, []
         with store.open(info) as file:
             for block in read_blocks(file):
                 records += len(block)
-                if records <= declared:
+                if records < declared:
                     yield block
+                else:  # it waits for the check, as a worker's share may end with this file
+                    last = [block]
         check_count(found.tfds, info.url, records)
+        yield from last

@@ -67,7 +67,8 @@ def list_dataset_files(
     if located is None:
         records = reader.records
         if isinstance(records, DeclaredRecords) and (declared := records.declared_files()):
-            description = unindexed.UnindexedDescription(declared, records.schema, None, [])
+            # With `records.schema`, every text would get a `_missing` column.
+            description = unindexed.UnindexedDescription(declared, records.sampled_schema, None, [])
         else:
             description = unindexed.describe(store, url, occasional_progress(url))
         for file in description.files:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from importlib import resources
 from typing import Any
 
+from tfshard.reader.media.forms import IMAGE_FORMS
 from tfshard.storage import redact
 from tfshard.tensorflow.dataset_files import DatasetFiles, list_dataset_files
 from tfshard.tensorflow.expressions import Call, called, lines, render
@@ -71,7 +72,7 @@ def emit_tensorflow(
     warn_of_null_items(plan, source)
     first = "train" if "train" in source.splits else next(iter(source.splits))
     tensors = f"[{', '.join(map(render, plan.tensors))}]"
-    images = plan_images(source, any(feature.media == "image" for feature in source.schema))
+    images = plan_images(source, any(feature.media in IMAGE_FORMS for feature in source.schema))
     template = _LOAD_IMAGES if images else _LOAD
     load = template.format(split=render(first), buffer=source.shuffle_buffer, tensors=tensors)
     expressions = [*plan.features.values(), *plan.feature_lists.values()]

@@ -16,8 +16,11 @@ from support.tfds_folders import library, plain, prepare, read_back
 from tfshard.checks.verify import verify
 from tfshard.codec.messages import Example
 from tfshard.errors import DataError, TfshardError
+from tfshard.reader import declared_counts
+from tfshard.reader.dataset import reader_of
 from tfshard.schemas.schema_file import dump_schema
 from tfshard.tfrecord import scan
+from tfshard.tfrecord.stream import read_blocks
 
 pytestmark = [pytest.mark.full, pytest.mark.filterwarnings("ignore::DeprecationWarning")]
 
@@ -138,6 +141,12 @@ def shard(folder, number=0):
     return folder / f"toy-train.tfrecord-{number:05}-of-00002"
 
 
+def one_by_one(file, **_):
+    """Reads a file as if each record were large enough to fill a block."""
+    for block in read_blocks(file):
+        yield from (block.slice(at, at + 1) for at in range(len(block)))
+
+
 def edit(path, change):
     content = json.loads(path.read_text())
     change(content)
@@ -193,7 +202,7 @@ def test_a_conversion_keeps_the_records_and_gains_their_types(folder, expected, 
     assert all_rows(out) == expected
     ours, theirs = tfshard.open(out, "train"), tfshard.open(folder, "train")
     assert [ours.record(at) for at in range(7)] == [theirs.record(at) for at in range(7)]
-    assert ours.schema == theirs.schema
+    assert ours.schema == reader_of(theirs).records.sampled_schema
     assert (ours.manifest.format_version, ours.manifest.warnings) == (2, ())
     assert ours.manifest.statistics["train"]["pixels"].max == 74
     revising_steps.delete(out, "id = 2")
@@ -256,6 +265,21 @@ def test_other_class_names_make_another_job_and_merge_by_name(folder, copy, expe
     assert [row["mask"] for row in rows(both)] == [row["mask"] for row in expected["train"]] * 2
 
 
+def test_a_sync_follows_changed_class_names(copy, tmp_path):
+    def names():
+        steps.convert(copy / "*train*", out := tmp_path / "out", sync=True, allow_shrink=True)
+        dataset = tfshard.open(out, "train", ["label"])
+        return [dataset.schema["label"].labels[row["label"]] for row in dataset][:3]
+
+    assert names() == ["cat", "dog", "naïve owl"]
+    shard(copy, 1).unlink()  # so that the next sync writes the origins anew
+    assert names() == ["cat", "dog", "naïve owl"]
+    (copy / "label.labels.txt").write_text("dog\ncat\nfox\n")
+    assert names() == ["dog", "cat", "fox"]
+    commit = tfshard.open(tmp_path / "out").manifest.commit
+    assert (names()[0], tfshard.open(tmp_path / "out").manifest.commit) == ("dog", commit)
+
+
 def test_a_dataset_with_a_column_for_each_key_takes_an_append(folder, copy, tmp_path):
     (copy / "features.json").unlink()  # which gives the columns of version 0.1.0
     steps.convert(copy / "*train*", out := tmp_path / "out")
@@ -293,7 +317,16 @@ def test_a_shard_that_is_cut_between_records_is_caught(copy, tmp_path):
             attempt()
     assert len(verify(copy).problems) == 1
     steps.convert(copy, tmp_path / "rest", max_bad_rows=1)
+    (copy / "dataset_info.json").rename(tmp_path / "aside")
     assert len(rows(tmp_path / "rest")) == 5
+    assert rows(copy) == rows(tmp_path / "rest")
+
+
+def test_a_pass_that_stops_at_a_shards_declared_end_notices_more_records(copy, monkeypatch):
+    shard(copy).write_bytes(shard(copy).read_bytes() * 2)
+    monkeypatch.setattr(declared_counts, "read_blocks", one_by_one)
+    with pytest.raises(DataError, match="gives it 4 records, and 8 were found"):
+        reader_of(tfshard.open(copy, "train")).records.block(0, 4, len)
 
 
 def test_missing_shards_and_several_versions_are_warned_of(copy, tmp_path):
@@ -318,6 +351,9 @@ def test_the_declared_names_decide_the_splits(copy, tmp_path):
     steps.convert(copy, out := tmp_path / "out")
     (warning,) = tfshard.open(out, "dev_clean").manifest.warnings
     assert 'the split "dev-clean" is named "dev_clean"' in warning
+    for inputs in (copy, sorted(copy.glob("*.tfrecord-*"))):
+        steps.convert(inputs, by_path := tmp_path / "by_path", split_from_path=True, overwrite=True)
+        assert rows(by_path, "dev_clean") == rows(out, "dev_clean")
     revising_steps.delete(out, "id = 8")
     assert [row["id"] for row in rows(out, "dev_clean")] == [7, 9]
 
@@ -402,6 +438,39 @@ def test_optional_values_are_null_and_lazy_audio_is_marked(tmp_path):
         (None, None, b"RIFF\xff"),
     ]
     assert (dataset.schema["clip"].media, dataset.schema["depth"].media) == ("audio", None)
+
+
+def test_later_records_may_lack_a_text_or_hold_bytes(tmp_path):
+    f = library().features
+    features = f.FeaturesDict({"note": f.Text(optional=True), "blob": f.Text()})
+    given = [{"note": "a", "blob": ""}, {"note": None, "blob": b"\xff"}]
+    folder = prepare(tmp_path, features, {"train": given}, shards=2)
+    assert rows(folder, columns=["note"]) == [{"note": b"a"}, {"note": None}]
+    with pytest.raises(DataError, match=r'"blob": expected text.*run tfshard index'):
+        rows(folder)
+    steps.index(folder)
+    assert [row["blob"] for row in rows(folder)] == [b"", b"\xff"]
+
+
+def test_images_decode_to_the_channels_that_are_declared(tmp_path):
+    f, random = library().features, np.random.default_rng(0)
+    forms = {"gray": (1, np.uint8), "rgba": (4, np.uint8), "deep": (1, np.uint16)}
+
+    def folder_of(name, forms):
+        features = {key: f.Image(shape=(2, 3, n), dtype=dtype) for key, (n, dtype) in forms.items()}
+        given = {
+            key: random.integers(np.iinfo(dtype).max, size=(2, 3, n), dtype=dtype)
+            for key, (n, dtype) in forms.items()
+        }
+        return prepare(tmp_path / name, f.FeaturesDict(features), {"train": [given]})
+
+    folder, coloured = folder_of("a", forms), folder_of("b", forms | {"gray": (3, np.uint8)})
+    steps.convert(folder, out := tmp_path / "out")
+    assert rows(folder, decode=True) == rows(out, decode=True) == read_back(folder, "train")
+    steps.convert(coloured, out, append=True)
+    steps.convert([folder, coloured], both := tmp_path / "both")
+    for path in (out, both):
+        assert rows(path, decode=True)[1:] == read_back(coloured, "train")
 
 
 @pytest.mark.parametrize("file_format", ["parquet", "array_record"])

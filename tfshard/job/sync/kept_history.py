@@ -45,6 +45,7 @@ def stage_kept_history(
         records = {split: counts[has_files] for split, counts in records.items()}
         origin = new_origin(context.recipe, where, files[has_files], records, len(parent.shards))
         splits = () if context.options.mixes_splits else comparison.kept_file_splits()
+        origin = msgspec.structs.replace(origin, side_files=started.side_files)
         origins = [msgspec.structs.replace(origin, folders=started.folders, file_splits=splits)]
         lists = (_stage_list(comparison, attempt),)
         bad_rows = _stage_bad_rows(bad_rows, comparison.kept_inputs_by_any_url(), attempt)

@@ -1,6 +1,6 @@
 """Tells whether unchanged files would still give the records that a dataset holds of them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain, product
 
 import msgspec
@@ -46,6 +46,15 @@ def reason_to_redo_all(
                 return _other_option(name, manifest, context)
         return "some of the dataset's records were written with other options"
     return _changed_table(manifest, listing) or _changed_folder(origins, listing)
+
+
+def changed_side_files(origins: Sequence[Origin], now: Mapping[str, str]) -> str | None:
+    """As `reason_to_redo_all`, for a TFDS folder that declares other types or names than it did."""
+    for origin in origins:
+        for folder, digest in origin.side_files.items():
+            if now.get(folder, digest) != digest:
+                return f"the features or class names of {display_url(folder)} have changed"
+    return None
 
 
 def _other_option(name: str, manifest: Manifest, context: JobContext) -> str:

@@ -34,7 +34,7 @@ from tfshard.job.start import (
 from tfshard.job.sync.comparison import Comparison
 from tfshard.job.sync.kept_history import stage_kept_history
 from tfshard.job.sync.moved_where import WhereCheck, plan_where_checks
-from tfshard.job.sync.recipes import known_origins, reason_to_redo_all
+from tfshard.job.sync.recipes import changed_side_files, known_origins, reason_to_redo_all
 from tfshard.job.sync.sync_plan import SyncPlan
 from tfshard.options import Options
 from tfshard.schemas.labels import labels_by_path
@@ -208,6 +208,7 @@ class _Sync:
         for _ in refusing_idle_as_of(checked) if options.as_of else checked:
             pass
         self._origins = known_origins(manifest, context)
+        self._side_files = listing.side_files(store)
         self._schema = manifest.schema if self._keeps_records(listing) else None
         inputs, self._pruner = prune_folders(listing, context, self._schema)
         self._listing = inputs if isinstance(inputs, InputList) else InputList(inputs)
@@ -218,6 +219,7 @@ class _Sync:
     def _keeps_records(self, listing: InputList) -> bool:
         """Whether any span may be kept. If not, it says why, and forgets the origins."""
         reason = reason_to_redo_all(self._manifest, self._origins, listing, self._context)
+        reason = reason or changed_side_files(self._origins, self._side_files)
         if reason:
             self._origins = ()
             if self._manifest.records:
@@ -256,6 +258,7 @@ class _Sync:
             deleted=manifest.deleted,
             sync=SyncPlan(self._dropped(), manifest.records, *counts, keeps_old_types),
             folders=listing.folders,
+            side_files=self._side_files,
             file_splits=read.file_splits(context),
             deleted_by_number=deleted_by_number(manifest),
             synced_labels=tuple(filter(labels_by_path, manifest.schema)),

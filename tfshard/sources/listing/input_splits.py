@@ -11,7 +11,9 @@ from tfshard.registry import TFRECORD
 from tfshard.sources.input_file import InputFile
 from tfshard.sources.listing.own_output import OwnOutput
 from tfshard.sources.listing.path_splits import PathSplits
+from tfshard.storage import Store
 from tfshard.storage.urls import display_url
+from tfshard.tfrecord.tfds.folder import declared_split_finder
 
 
 @dataclass(frozen=True)
@@ -43,12 +45,14 @@ def in_splits_of_paths(
     paths: PathSplits,
     datasets: dict[str, tuple[str, ...]],
     output: OwnOutput | None,
+    store: Store,
 ) -> Iterator[InputFile]:
     """Puts each file in the split that its path names, unless its input declares one.
 
     `root` is where their folder or glob starts. `datasets` has the splits of each folder with a
     manifest, by the time that its first shard comes.
     """
+    declared_split = declared_split_finder(store)
     for each in inputs:
         is_own_shard = each.split and output and output.shard_at(each.file)
         is_empty_table = each.snapshot and not each.file.size
@@ -58,6 +62,8 @@ def in_splits_of_paths(
             # A dataset that was made without splits has "train" for want of a name.
             split = paths.split_of_folder(root) if datasets[root] == (DEFAULT_SPLIT,) else None
             yield replace(each, split=split or each.split)
+        elif each.format == TFRECORD and (split := declared_split(each.file.url)):
+            yield replace(each, split=split)
         elif each.split and each.format != TFRECORD:  # whose split is a guess by a laxer rule
             yield each
         else:

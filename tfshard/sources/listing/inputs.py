@@ -162,7 +162,9 @@ class InputLister:
         if self._named_split:
             return in_named_split(found, self._named_split, path, notes.split_warnings)
         if notes.path_splits:
-            return in_splits_of_paths(found, root, notes.path_splits, self._datasets, output)
+            return in_splits_of_paths(
+                found, root, notes.path_splits, self._datasets, output, self._store
+            )
         return found
 
     def _of_paths(self, paths: Iterable[str]) -> Iterator[InputFile]:

@@ -113,9 +113,7 @@ def _leaf(kind: str, content: dict[str, Any], place: _Place) -> DeclaredFeature:
     declared = DeclaredFeature(place.name, None, kind)
     encoding = (content.get("encoding") or "none").lower()
     if kind in ("Image", "LabeledImage"):
-        # TFDS packs each float32 into the four channels of a pixel, so that is no picture.
-        is_picture = content.get("dtype") != "float32"
-        feature = _files(place, "image" if is_picture else None)
+        feature = _files(place, _image_mark(content))
     elif kind == "Audio" and (content.get("lazyDecode") or content.get("lazy_decode")):
         feature = _files(place, "audio") if encoding == "none" else None
     elif kind == "Text" and not content.get("use_encoder"):
@@ -134,6 +132,16 @@ def _leaf(kind: str, content: dict[str, Any], place: _Place) -> DeclaredFeature:
     if feature and content.get("optional"):
         feature, declared = replace(feature, required=False), declared._replace(may_be_absent=True)
     return declared._replace(feature=feature if place.name else None)
+
+
+def _image_mark(content: dict[str, Any]) -> MediaKind | None:
+    """Returns the mark by which an image decodes to the channels that it declares."""
+    dtype, channels = content.get("dtype") or "uint8", _shape(content.get("shape"))[-1:]
+    if dtype == "float32":  # TFDS packs each into the four channels of a pixel
+        return None
+    if dtype != "uint8":  # only this form keeps 16 bits
+        return "image"
+    return "gray" if channels == (1,) else "rgba" if channels == (4,) else "image"
 
 
 def _size(given: Any) -> int | None:

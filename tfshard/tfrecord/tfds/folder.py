@@ -2,9 +2,9 @@
 
 import json
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from tfshard import storage
@@ -66,8 +66,8 @@ def check_count(folders: Mapping[str, TfdsFolder], url: str, found: int) -> None
 def require_count(url: str, declared: int | None, found: int) -> None:
     if declared is not None and declared != found:
         raise DataError(
-            f"{miscount(url, declared, found)} Restore the file, or take it as it is with "
-            "tfshard convert --max-bad-rows 1."
+            f"{miscount(url, declared, found)} Restore the file. If it is meant to be so, rename "
+            f"{INFO_NAME}, or make a copy with tfshard convert --max-bad-rows 1."
         )
 
 
@@ -162,13 +162,26 @@ def missing_shard_warnings(
     return warnings
 
 
-def side_files_digest(folders: Mapping[str, TfdsFolder]) -> list[str]:
-    """Returns what the side files add to a job's identity: nothing, or a digest of their types."""
-    plain = [
-        [each.feature.to_dict() for each in folder.features if each.feature]
-        for folder in folders.values()
-    ]
-    return [digest_of(json.dumps(plain))] if plain else []
+def side_file_digests(folders: Mapping[str, TfdsFolder]) -> dict[str, str]:
+    """Returns a digest of each folder's types and class names, by the folder's real URL."""
+    return {
+        storage.real_url(url): digest_of(
+            json.dumps([each.feature.to_dict() for each in folder.features if each.feature])
+        )[:16]
+        for url, folder in folders.items()
+    }
+
+
+def declared_split_finder(store: Store) -> Callable[[str], str | None]:
+    """Returns a function that gives a file's declared split. It looks once at each folder."""
+    folder_at = lru_cache(256)(partial(read_without_labels, store))
+
+    def find(url: str) -> str | None:
+        folder = None if is_named_as_our_shard(url) else folder_at(storage.parent(url))
+        shard = folder.shard(url) if folder else None
+        return shard.split if shard else None
+
+    return find
 
 
 def read_folder(store: Store, url: str) -> TfdsFolder | None:
