@@ -19,8 +19,8 @@ _MOST_ROWS = 10_000  # at once. After a shuffle, each is a table of its own unti
 _STREAMED_ROWS = 100  # at once; `datasets` puts as many images into a row group
 _TABLE_FORMATS = ("arrow", "pandas", "polars")
 _WHOLE_IN_ROWS = ("Value", "Json", "Translation", "TranslationVariableLanguages")
-_BASIC_TYPES = (pa.null(), pa.bool_(), pa.int64(), pa.float32(), pa.float64())
-_BASIC_TYPES += (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
+_BASIC_TYPES = [pa.null(), pa.bool_(), pa.int64(), pa.float32(), pa.float64()]
+_BASIC_TYPES += [pa.string(), pa.large_string(), pa.binary(), pa.large_binary()]
 
 
 def is_hugging_face(data: Any) -> bool:
