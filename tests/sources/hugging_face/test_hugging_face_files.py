@@ -71,7 +71,7 @@ def test_a_remote_file_an_arrow_file_and_memory_give_the_same(folder, tmp_path):
     steps.convert(url, tmp_path / "remote")
     rich_dataset().save_to_disk(tmp_path / "saved", num_shards=2)
     steps.convert(tmp_path / "saved" / "*.arrow", tmp_path / "arrow")
-    steps.write(rich_dataset(), tmp_path / "dataset")
+    steps.write(rich_dataset().with_format("arrow"), tmp_path / "dataset")  # in its stored types
     steps.write(pq.read_table(folder / "a.parquet"), tmp_path / "table")
     for name in ("remote", "arrow", "dataset", "table"):
         assert outcome(tmp_path / name) == outcome(folder / "out"), name
