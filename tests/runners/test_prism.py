@@ -62,16 +62,18 @@ def test_a_direct_route_gives_the_bytes_of_a_local_run(network, beam, tmp_path, 
 
 def _delta_table(folder):
     ids = np.arange(ROWS + 1000)
-    write_deltalake(folder, pa.table({"id": ids, "day": ids // 1000}), partition_by="day")
+    splits, kinds = np.where(ids < 5000, "train", "test"), (ids // 300).astype(str)
+    rows = pa.table({"id": ids, "split": splits, "day": ids // 1000, "kind": kinds})
+    write_deltalake(folder, rows, partition_by=["split", "day"])
     DeltaTable(folder).delete("id < 500")
-    return folder, ["--where", f"id < {ROWS + 500}"]
+    return folder, ["--where", f"id < {ROWS + 500}", "--split-from-path", "--labels", "kind"]
 
 
 def _sqlite_table(file):
     with closing(sqlite3.connect(file)) as connection, connection:
         connection.execute("CREATE TABLE t (id INTEGER, text TEXT)")
         connection.executemany("INSERT INTO t VALUES (?, ?)", ((i, f"{i}") for i in range(ROWS)))
-    return file, ["--table", "t", "--partition-by", "id"]
+    return file, ["--table", "t", "--partition-by", "id", "--labels", "text"]
 
 
 @pytest.mark.parametrize("make_table", [_delta_table, _sqlite_table])
@@ -81,7 +83,9 @@ def test_a_table_gives_the_bytes_of_a_local_run(network, beam, tmp_path, make_ta
     network.run(*command, tmp_path / "there", "--", *beam)
     network.run(*command, tmp_path / "here")
     assert contents(tmp_path / "there") == contents(tmp_path / "here")
-    assert len(manifest_of(tmp_path / "there").inputs.snapshots) == 1
+    manifest = manifest_of(tmp_path / "there")
+    assert len(manifest.inputs.snapshots) == 1 and manifest.schema[flags[-1]].labels
+    assert ("test" in manifest.splits) == ("--split-from-path" in flags)
 
 
 def test_workers_inside_the_launcher_write_them_too(network, prism, tmp_path):
