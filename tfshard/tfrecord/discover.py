@@ -337,5 +337,6 @@ def split_warnings(files: Sequence[FileInfo]) -> list[str]:
     more = f" and {len(doubtful) - 1:,} more" if len(doubtful) > 1 else ""
     return [
         f'The split "{DEFAULT_SPLIT}" also has {quoted(doubtful[0], 200)}{more}, which may not '
-        "belong there. To keep such files apart, name the files of one split with a glob."
+        "belong there. To keep such files apart, name the files of one split with a glob. Or give "
+        "each a path that names just its split, and convert them with --split-from-path."
     ]

@@ -62,7 +62,7 @@ def test_reading_an_iceberg_tables_data_folder_warns():
 def test_files_named_like_other_splits_warn_when_they_land_in_train(names, paths, said):
     warnings = warnings_of(names, *paths)
     assert said in warnings
-    assert "--split-from-path" in warnings or "also has" in said
+    assert "--split-from-path" in warnings
 
 
 @pytest.mark.parametrize(

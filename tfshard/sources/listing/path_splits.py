@@ -39,7 +39,7 @@ class PathSplits:
         url = each.file.url
         *folders, name = self._names_of(url, root)
         is_small = source_named(each.format).is_record_per_file
-        by_top = self._split_of_top if root == self._top else None
+        by_top = self._split_of_top if root in (None, self._top) else None
         if is_small and self._folder_is_label:
             by_top, folders = by_top if folders else None, folders[:-1]
         splits = _splits_of_folders(tuple(folders))
