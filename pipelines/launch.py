@@ -132,10 +132,12 @@ def run_convert(job: Job, listener: ProgressListener | None = None) -> JobOutcom
 
 
 def run_write(data: Any, job: Job, listener: ProgressListener | None = None) -> JobOutcome:
+    from tfshard.job.data_splits import has_splits
     from tfshard.job.spool import SAME_DATA, refuse_table_options, spooled_inputs
 
     refuse_table_options(job)
-    context = replace(_prepare(job, listener), is_spooled=True)
+    names_splits = has_splits(data) and not job.mixes_splits
+    context = replace(_prepare(job, listener), is_spooled=True, names_splits=names_splits)
     output = storage.normalize(job.output)
     with _spool(job, output, context) as spool:
         notes: list[str] = []

@@ -7,12 +7,14 @@ from tfshard.sources.hugging_face.in_memory import is_hugging_face
 from tfshard.sources.listing.saved_datasets import as_split_names
 
 
-def splits_of_data(data: Any, warnings: list[str]) -> Mapping[str | None, Any]:
-    """Returns the data by split, or under None if it has none.
+def has_splits(data: Any) -> bool:
+    """Whether this is a dict of Hugging Face datasets. Any other dict holds columns."""
+    return isinstance(data, Mapping) and bool(data) and all(map(is_hugging_face, data.values()))
 
-    A dict of Hugging Face datasets has splits too. Any other dict holds columns.
-    """
-    if isinstance(data, Mapping) and data and all(map(is_hugging_face, data.values())):
-        names = as_split_names(list(map(str, data)), "the data", warnings)
-        return dict(zip(names, data.values(), strict=True))
-    return {None: data}
+
+def splits_of_data(data: Any, warnings: list[str]) -> Mapping[str | None, Any]:
+    """Returns the data by split, or under None if it has none."""
+    if not has_splits(data):
+        return {None: data}
+    names = as_split_names(list(map(str, data)), "the data", warnings)
+    return dict(zip(names, data.values(), strict=True))

@@ -119,7 +119,7 @@ def test_a_dataset_whose_splits_were_merged_still_reruns_and_appends(datasets, s
 
 
 def test_write_keeps_the_splits_of_a_dataset_dict(datasets, splits):
-    steps.write(datasets.DatasetDict(train=splits["train"]), "out")
+    steps.write(datasets.DatasetDict(train=splits["train"]), "out", split={"train": 1.0})
     tfshard.write(splits, "out", append=True)
     assert by_split("out") == read_back(splits)
     steps.write({name: own.to_iterable_dataset() for name, own in splits.items()}, "streamed")
