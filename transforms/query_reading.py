@@ -24,6 +24,8 @@ class ReadQuery(beam.PTransform):
         given = {"split": split, "zip": context.zipped, "embed": context.options.embed}
         if unfit := [name for name, value in given.items() if value]:
             raise UsageError(f"ReadTables takes {unfit[0]}= for files, and not for a database.")
+        if query.split:
+            raise UsageError("ReadTables takes a mapping of splits for files, not for a database.")
         self._query, self._context = query, context
 
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:

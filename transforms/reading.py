@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,16 +11,16 @@ import msgspec
 import pyarrow as pa
 from apache_beam.pvalue import AsSingleton
 
-from tfshard import storage
 from tfshard.errors import UsageError, quoted
 from tfshard.job.bad_rows import BadRowCollector
 from tfshard.job.context import JobContext
+from tfshard.job.named_splits import normalized
 from tfshard.job.queries.query import query_of
 from tfshard.job.spool import SPLIT_METADATA
 from tfshard.job.start import InputList
 from tfshard.job.survey import Segment
 from tfshard.job.table_reader import read_segment
-from tfshard.option_values import StrPath, parse_paths
+from tfshard.option_values import Paths, parse_inputs
 from tfshard.options import DEFAULT_SPLIT, Options
 from tfshard.registry import TFRECORD
 from tfshard.sources.input_file import InputFile
@@ -44,16 +45,19 @@ class _Read(beam.PTransform):
     """The listing and surveying that both reading transforms start with."""
 
     def __init__(
-        self, inputs: StrPath | Iterable[StrPath], split: str | None, options: Mapping[str, Any]
+        self, inputs: Paths | Mapping[str, Paths], split: str | None, options: Mapping[str, Any]
     ) -> None:
         super().__init__()
         self._split = split
         try:
-            self._inputs = parse_paths(inputs)
+            self._inputs = parse_inputs(inputs)
         except ValueError as error:
             raise UsageError(f"inputs: expected {error}.") from None
-        self._paths = [storage.normalize(path) for path in self._inputs]
-        self._context = JobContext.of(Options.of(options))
+        self._paths = normalized(self._inputs)
+        names_splits = isinstance(inputs, Mapping)
+        self._context = replace(JobContext.of(Options.of(options)), names_splits=names_splits)
+        if names_splits and self._context.options.split_from_path:
+            raise UsageError("the inputs name their splits, so leave out split_from_path.")
 
     def _segments(self, begin: beam.pvalue.PBegin) -> tuple[beam.PCollection, AsSingleton]:
         find = PickedInputs(partial(_inputs_of_split, self._split))
@@ -71,7 +75,7 @@ class ReadTables(_Read):
     """
 
     def __init__(
-        self, inputs: StrPath | Iterable[StrPath], *, split: str | None = None, **options: Any
+        self, inputs: Paths | Mapping[str, Paths], *, split: str | None = None, **options: Any
     ) -> None:
         if unknown := [name for name in options if name not in _READ_OPTIONS]:
             known = ", ".join(("split", *_READ_OPTIONS))
@@ -93,7 +97,7 @@ class ReadTFRecords(_Read):
 
     def __init__(
         self,
-        inputs: StrPath | Iterable[StrPath],
+        inputs: Paths | Mapping[str, Paths],
         storage_options: Mapping[str, Any] | None = None,
         *,
         split: str | None = None,
