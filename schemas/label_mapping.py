@@ -1,6 +1,6 @@
 """Decides which features get labels, and how their columns' values become those numbers."""
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -80,7 +80,7 @@ class LabelMapper:
         own = {} if entry.labels is False else dict(given)
         own = {path: names for path, names in own.items() if is_number(types.get(path))}
         if entry.labels is True and "" not in own:
-            own |= self._search(entry, column, read_as, "" in kept)
+            own |= self._search(entry, column, read_as, kept.get(""))
         own |= fixed
 
         if not earlier:  # nothing holds a new schema file to the old order
@@ -108,11 +108,11 @@ class LabelMapper:
         return feature
 
     def _search(
-        self, entry: Entry, column: pa.Field, read_as: pa.DataType | None, has_names: bool
+        self, entry: Entry, column: pa.Field, read_as: pa.DataType | None, kept: Labels | None
     ) -> dict[str, Labels]:
         """Returns the names that a column's rows have, and notes that they must be looked for."""
         type = leaf_types(read_as or column.type).get("")
-        if type is not None and pa.types.is_integer(type) and has_names:
+        if type is not None and pa.types.is_integer(type) and kept is not None:
             return {}
         if type is not None and pa.types.is_integer(type):
             raise UsageError(
@@ -128,8 +128,8 @@ class LabelMapper:
             )
         self.searched[entry.name] = read_as
         names = tuple(sorted({*self._found.get(entry.name, ()), *_texts_in(entry.default)}))
-        if not has_names:
-            self.warnings += _digit_warnings(entry.name, names)
+        if entry.name in self._found:
+            self.warnings += _name_warnings(entry.name, names, kept or ())
         return {"": names}
 
     def _lookup(
@@ -217,16 +217,24 @@ def _require_room(feature: Feature, earlier: Feature | None) -> None:
         )
 
 
-def _digit_warnings(feature: str, names: Labels) -> Iterable[str]:
-    """Warns where names that are all numbers do not get those numbers, as "10" sorts before "2"."""
-    if all(name.isascii() and name.isdigit() for name in names):
-        odd = [at for at, name in enumerate(names) if (name.lstrip("0") or "0") != str(at)]
-        for number in odd[:1]:
-            yield (
-                f"the labels of {quoted(feature)} are sorted as text ({listed(list(names))}), so "
-                f"{quoted(names[number])} is stored as {number}. For another order, list `labels` "
-                "in a schema file."
-            )
+def _name_warnings(feature: str, names: Labels, kept: Labels) -> list[str]:
+    """Warns if the rows have no names, or names that are all digits but get other numbers."""
+    if not (names or kept):
+        return [f"column {quoted(feature)} has no value in any row, so it has no labels."]
+    if not all(name.isascii() and name.isdigit() for name in names) or has_numeric_name(kept):
+        return []
+    if kept and names:
+        return [
+            f"column {quoted(feature)} has only digits here ({listed(list(names))}), which are "
+            f"added as new labels. If they are the labels' numbers, write names, and {_OVERWRITE}."
+        ]
+    odd = [at for at, name in enumerate(names) if (name.lstrip("0") or "0") != str(at)]
+    return [
+        f"the labels of {quoted(feature)} are sorted as text ({listed(list(names))}), so "
+        f"{quoted(names[number])} is stored as {number}. For another order, list `labels` in a "
+        "schema file."
+        for number in odd[:1]
+    ]
 
 
 def _texts_in(default: Any) -> list[str]:

@@ -27,7 +27,7 @@ from tfshard.job.history.append_options import (
 )
 from tfshard.job.history.held_splits import refuse_other_splits
 from tfshard.job.history.input_lists import list_member, write_members
-from tfshard.job.history.kept_labels import deleted_by_number
+from tfshard.job.history.kept_labels import deleted_by_number, require_kept_labels
 from tfshard.job.history.merged_splits import MERGED_SPLITS, holds_splits_merged
 from tfshard.job.history.new_inputs import select_new_inputs
 from tfshard.job.history.rewriting import (
@@ -209,6 +209,7 @@ def _select_inputs(
         inputs = own.refusing_side_files(inputs, options.overwrite)
     if options.append:
         warnings += check_append(manifest, own.url, options, context.has_asked_for_splits)
+        require_kept_labels(manifest, own.url, options, context.declared)
         warnings += changed_code_warnings(manifest, options, context.recipe)
         if context.has_asked_for_splits and not options.allow_duplicates:
             inputs = InputList(inputs)

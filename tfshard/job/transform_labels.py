@@ -1,5 +1,6 @@
 """Keeps a column's labels through the user's transform, unless that has changed its numbers."""
 
+from collections import Counter
 from contextlib import suppress
 
 import pyarrow as pa
@@ -7,7 +8,7 @@ import pyarrow as pa
 from tfshard.errors import TransformError, quoted
 from tfshard.schemas import Feature, Schema
 from tfshard.schemas.casting import CAST_ERRORS, cast
-from tfshard.schemas.label_numbers import declared_labels, map_leaves
+from tfshard.schemas.label_numbers import NO_LABEL, declared_labels, map_leaves
 from tfshard.schemas.labels import LabelsByPath, is_name, labels_by_path, leaf_types, with_labels
 from tfshard.schemas.schema import declared_feature
 from tfshard.schemas.schema_file import SchemaFile
@@ -30,9 +31,10 @@ def with_true_labels(schema: pa.Schema, output: pa.Table, given: pa.RecordBatch)
             continue
         old = _numbers(given[before.name], labels)
         new = _numbers(output.column(at).combine_chunks(), labels)
-        is_changed = len(output) == len(given) and old != new
-        if is_changed and carried and _is_reordered(old, new, output, given):
-            is_changed = False
+        if len(output) == len(given):
+            is_changed = old != new and not (carried and _is_reordered(old, new, output, given))
+        else:
+            is_changed = 0 < len(output) < len(given) and not _are_among(new, old)
         holds = not is_changed and (bool(carried) or len(output) == len(given))
         field = _with_names(schema.field(at), labels if holds else {})
         if is_changed:
@@ -46,12 +48,24 @@ def _numbers(column: pa.Array, labels: LabelsByPath) -> list[pa.Array]:
 
     def note(_: str, values: pa.Array) -> pa.Array:
         with suppress(*CAST_ERRORS):  # pandas makes floats of integers that have a null
-            values = cast(values, pa.int64())
+            values = cast(values, pa.int64()).fill_null(NO_LABEL)
         found.append(values)
         return values
 
     map_leaves(column, labels, note)
     return found
+
+
+def _are_among(new: list[pa.Array], old: list[pa.Array]) -> bool:
+    """Whether dropping rows could give these numbers: none is commoner than it was."""
+
+    def counts(numbers: pa.Array) -> Counter[int]:
+        values, times = numbers.value_counts().flatten()
+        return Counter(dict(zip(values.to_pylist(), times.to_pylist(), strict=True)))
+
+    return [each.type for each in new] == [each.type for each in old] and all(
+        counts(ours) <= counts(theirs) for ours, theirs in zip(new, old, strict=True)
+    )
 
 
 def _is_reordered(

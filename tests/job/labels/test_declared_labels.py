@@ -130,6 +130,27 @@ def test_a_transform_keeps_only_names_that_still_hold(tmp_path, transform, keeps
     assert ("labels are dropped" in warnings_of(tmp_path / "out")) != keeps
 
 
+def test_a_transform_that_picks_classes_and_renumbers_them_loses_the_names(tmp_path):
+    def pick(batch):
+        batch = batch.filter(pc.field("label") > 0)
+        return batch.set_column(0, batch.schema.field(0), pc.subtract(batch["label"], 1))
+
+    source = save(tmp_path / "1.parquet", "abc", [0, 1, 1, 2])
+    steps.convert(source, tmp_path / "out", transform=pick)
+    assert stored(tmp_path / "out") == (None, [0, 0, 1])
+
+
+def test_a_transform_may_turn_no_label_into_null(tmp_path):
+    save(tmp_path / "in/1.parquet", "ab", [0, 1])
+    save(tmp_path / "in/2.parquet", "ab", [-1])
+
+    def blank(batch):
+        return {"label": pc.if_else(pc.less(batch["label"], 0), None, batch["label"])}
+
+    steps.convert(tmp_path / "in", tmp_path / "out", transform=blank)
+    assert stored(tmp_path / "out") == (("a", "b"), [0, 1, None])
+
+
 def test_a_transform_that_changes_only_later_numbers_is_refused(tmp_path):
     save(tmp_path / "in/1.parquet", "abc", [0, 1])
     save(tmp_path / "in/2.parquet", "abc", [2])

@@ -11,13 +11,13 @@ import pytest
 
 import tfshard
 from support import steps
-from tfshard.errors import DataError, UsageError
+from tfshard.errors import ConflictError, DataError, UsageError
 from tfshard.format.selection import read_manifest
 from tfshard.job import finding_labels
 from tfshard.schemas import Feature
 from tfshard.schemas.schema_file import dump_schema
 from tfshard.storage import Store, normalize
-from tfshard.transforms import WriteDataset
+from tfshard.transforms import ReadTables, WriteDataset
 
 
 def text(path, content):
@@ -236,6 +236,40 @@ def test_an_append_adds_sorted_names_at_the_end(repeated):
     assert stored() == (list("kmazb"), [1, 0, 3, 1, 2, 4])
 
 
+@pytest.mark.parametrize("mode", ["append", "sync"])
+def test_a_job_that_was_launched_before_the_dataset_got_labels_is_refused(mode):
+    def run(step):
+        if not Path("out").exists():
+            steps.convert(csv("in/1.csv", "m"), "out", labels="label")
+        return step()
+
+    csv("in/2.csv", "a")
+    with pytest.raises(ConflictError, match='--labels "label", which was not known'):
+        steps.convert("in", "out", run, **{mode: True})
+    assert stored() == (["m"], [0])
+
+
+def test_of_two_appends_that_add_names_the_loser_numbers_its_own_again():
+    def run(step):
+        if step.func.__name__ == "commit_step":
+            steps.convert(csv("3.csv", "z", "b"), "out", append=True)
+        return step()
+
+    steps.convert(csv("1.csv", "m"), "out", labels="label")
+    with pytest.raises(ConflictError):
+        steps.convert(csv("2.csv", "a", "z"), "out", run, append=True)
+    steps.convert("2.csv", "out", append=True)
+    assert stored() == (list("mbza"), [0, 2, 1, 3, 2])
+
+
+def test_no_names_at_all_and_appended_digits_get_a_warning():
+    steps.convert(csv("1.csv", ""), "out", labels="label")
+    steps.convert(csv("2.csv", "a", "b"), "out", append=True)
+    steps.convert(csv("3.csv", "1"), "out", append=True)
+    empty, digits = manifest().warnings
+    assert "has no labels" in empty and "added as new labels" in digits
+
+
 def test_an_append_without_the_schema_file_takes_known_names_and_says_how_to_add_others():
     steps.convert(csv("1.csv", "b"), "out", schema=entry("labels: [b, a]"))
     steps.convert(csv("2.csv", "a"), "out", append=True, columns="label")
@@ -311,6 +345,18 @@ def test_a_pipeline_finds_the_names_also_for_an_append():
             rows | WriteDataset("out", **options)
     names, numbers = stored()
     assert (names, sorted(numbers[:2]), numbers[2:]) == (list("bca"), [0, 1], [2])
+
+
+@pytest.mark.parametrize(
+    ("inputs", "options"),
+    [("in", {"split_from_path": True}), ({"train": "in/train.csv", "test": "in/test.csv"}, {})],
+)
+def test_a_pipeline_reads_splits_that_share_their_names(inputs, options):
+    csv("in/train.csv", "b")
+    csv("in/test.csv", "a")
+    with beam.Pipeline("FnApiRunner") as pipeline:
+        pipeline | ReadTables(inputs, **options) | WriteDataset("out", labels="label")
+    assert [stored(split=name) for name in ("test", "train")] == [(["a", "b"], [n]) for n in (0, 1)]
 
 
 @pytest.mark.parametrize("labels", [(), "label"])

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from tfshard.errors import TfshardError, UsageError, quoted
+from tfshard.errors import ConflictError, TfshardError, UsageError, quoted
 from tfshard.format.commits import read_current
 from tfshard.format.manifest import Manifest
 from tfshard.options import Options
@@ -14,6 +14,7 @@ from tfshard.sources.where.conditions import tests_in
 from tfshard.sources.where.label_names import tests_numbers
 from tfshard.sources.where.parsing import parse_condition
 from tfshard.storage import Store
+from tfshard.storage.urls import display_url
 
 
 def labels_option(
@@ -26,15 +27,29 @@ def labels_option(
     manifest = None
     with suppress(TfshardError):  # the job reports it, if its workers cannot read it either
         manifest = read_current(store, output)[0]
-    if manifest is None:
-        return options.labels
+    before = _labels_to_keep(manifest, options, declared) if manifest else []
+    return tuple(dict.fromkeys([*before, *options.labels]))
+
+
+def require_kept_labels(
+    manifest: Manifest, output: str, options: Options, declared: SchemaFile | None
+) -> None:
+    """Refuses an append or a sync whose `labels_option` did not see the dataset as it is now."""
+    for name in _labels_to_keep(manifest, options, declared):
+        if name not in options.labels:
+            raise ConflictError(
+                f"{display_url(output)} is written with --labels {quoted(name)}, which was not "
+                "known when this job was launched. Give the job that option, and run it again."
+            )
+
+
+def _labels_to_keep(manifest: Manifest, options: Options, declared: SchemaFile | None) -> list[str]:
     kept = {feature.name for feature in manifest.schema if feature.labels is not None}
     if declared:
         kept &= {entry.name for entry in declared.entries if entry.labels is not False}
     elif options.columns and not options.transform:
         kept &= set(options.columns)
-    before = [name for name in manifest.options.get("labels", ()) if name in kept]
-    return tuple(dict.fromkeys([*before, *options.labels]))
+    return [name for name in manifest.options.get("labels", ()) if name in kept]
 
 
 def deleted_by_number(manifest: Manifest) -> tuple[Feature, ...]:

@@ -15,7 +15,7 @@ from tfshard.job.context import JobContext
 from tfshard.job.file_groups import FileGroup
 from tfshard.job.finding_inputs import find_inputs, refusing_idle_as_of
 from tfshard.job.history.append_options import check_sync, check_synced_splits
-from tfshard.job.history.kept_labels import deleted_by_number
+from tfshard.job.history.kept_labels import deleted_by_number, require_kept_labels
 from tfshard.job.input_chunks import InputChunk
 from tfshard.job.input_warnings import repeated_file_warnings, unused_option_warnings
 from tfshard.job.listing_merge import Finder
@@ -199,6 +199,7 @@ class _Sync:
         self._manifest, self._output, self._context = manifest, output, context
         self._warnings = list(listed.warnings)
         check_sync(manifest, output, options)
+        require_kept_labels(manifest, output, options, context.declared)
         self._whole = listing = InputList.of_chunks(listed.chunks)
         check_synced_splits(listing.splits, manifest, output, options)
         if context.names_splits:
