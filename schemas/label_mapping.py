@@ -8,6 +8,7 @@ import msgspec
 import pyarrow as pa
 
 from tfshard.errors import DataError, UsageError, quoted
+from tfshard.options import FOLDER_LABEL
 from tfshard.schemas.label_numbers import NO_LABEL, LabelLookup, Numbering, declared_labels
 from tfshard.schemas.labels import (
     has_numeric_name,
@@ -44,7 +45,12 @@ def with_label_option(
 ) -> tuple[Entry, ...]:
     """Returns the entries with `labels: true` for each feature that --labels names."""
     earlier = previous.names if previous else []
-    require_columns(asked, list(dict.fromkeys([*(e.name for e in entries), *earlier])), "--labels")
+    known = list(dict.fromkeys([*(entry.name for entry in entries), *earlier]))
+    if FOLDER_LABEL in asked and known == ["path", "bytes"]:
+        raise UsageError(
+            f"--labels: there is no column {quoted(FOLDER_LABEL)}. Add --label-from-folder."
+        )
+    require_columns(asked, known, "--labels")
     return tuple(
         msgspec.structs.replace(entry, labels=True)
         if entry.name in asked and not isinstance(entry.labels, tuple)
@@ -118,7 +124,8 @@ class LabelMapper:
             raise UsageError(
                 f"column {quoted(column.name)} holds integers already, and --labels numbers text. "
                 "To name its numbers, give it `labels: [first, second, ...]` in a schema file. To "
-                "number its distinct values anew, give it `type: string` and `labels: true`."
+                "number its distinct values anew, give it `type: string` and `labels: true`. Start "
+                "from the file that `tfshard schema` prints, as only the listed columns are kept."
             )
         if not (is_name(type) or is_number(type)):
             raise UsageError(

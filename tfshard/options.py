@@ -39,6 +39,7 @@ from tfshard.registry import SHARD_FORMATS, SOURCES
 
 DEFAULT_SHARD_SIZE = 128_000_000
 DEFAULT_SPLIT = "train"
+FOLDER_LABEL = "label"  # the column that --label-from-folder adds
 
 
 class Topic(StrEnum):

@@ -89,7 +89,9 @@ def test_a_writers_temporary_folder_is_passed_over_with_a_note(tmp_path):
 
 def test_finding_nothing_says_what_was_there(tmp_path):
     (tmp_path / "notes.txt").write_text("hello")
-    with pytest.raises(NotFoundError, match=r'holds no TFRecord file.*"notes.txt" \(text\)'):
+    with pytest.raises(
+        NotFoundError, match=r'holds no TFRecord file.*"notes.txt" \(text\).*convert'
+    ):
         find(tmp_path)
     with pytest.raises(NotFoundError, match="matches no TFRecord file"):
         find(tmp_path / "*.tfrecord")

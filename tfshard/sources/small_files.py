@@ -11,6 +11,7 @@ import pyarrow as pa
 from tfshard import storage
 from tfshard.codec.buffers import string_array
 from tfshard.errors import RowFault
+from tfshard.options import FOLDER_LABEL
 from tfshard.registry import SMALL_FILES
 from tfshard.schemas.media import media_of_names, only_kind
 from tfshard.schemas.schema import Feature, MediaKind
@@ -34,7 +35,7 @@ from tfshard.sources.where.evaluation import matching_rows
 from tfshard.storage import FileInfo
 from tfshard.storage.urls import display_url
 
-_SCHEMA = pa.schema({"path": pa.string(), "bytes": pa.binary(), "label": pa.string()})
+_SCHEMA = pa.schema({"path": pa.string(), "bytes": pa.binary(), FOLDER_LABEL: pa.string()})
 
 _READ_BYTES = 16 << 20  # of the files in one batch, which are read side by side
 _MAX_FILE_BYTES = 2**31 - (1 << 20)
@@ -90,7 +91,7 @@ class SmallFilesSource(Source[_PackedFiles, _Kinds, None]):
     ) -> InferredColumns[None]:
         contents = Feature("bytes", pa.binary(), media=only_kind(_kinds_of(surveys)))
         schema = _SCHEMA.set(_SCHEMA.get_field_index("bytes"), contents.to_arrow())
-        fields = [field for field in schema if options.folder_label or field.name != "label"]
+        fields = [field for field in schema if options.folder_label or field.name != FOLDER_LABEL]
         chosen = (field for field in fields if not options.columns or field.name in options.columns)
         return InferredColumns(pa.schema(chosen), None)
 
@@ -137,7 +138,7 @@ def _that_may_match(files: InputColumns, where: Condition, options: ReadOptions)
     """Leaves out the files whose path or label fails the condition."""
     if _has_surrogate("".join(files.urls)):  # Arrow cannot hold such a name
         return files
-    names = ["path", "label"] if options.folder_label else ["path"]
+    names = ["path", FOLDER_LABEL] if options.folder_label else ["path"]
     batch = pa.record_batch([_column(name, files, options) for name in names], names)
     matches = matching_rows(bind_known(where, batch.schema), batch).tolist()
     return InputColumns(*(list(compress(column, matches)) for column in vars(files).values()))
@@ -178,7 +179,7 @@ def _has_surrogate(text: str) -> bool:
 def _column(name: str, inputs: InputColumns, options: ReadOptions) -> pa.Array:
     if name == "path":
         return string_array(inputs.names)
-    if name == "label":
+    if name == FOLDER_LABEL:
         return string_array(map(storage.basename, map(storage.parent, inputs.urls)))
     return blank_contents(inputs) if options.sizes_only else read_contents(inputs, options.store)
 

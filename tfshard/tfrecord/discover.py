@@ -88,6 +88,8 @@ def find_shards(
         state = "holds no TFRecord file" if store.is_folder(path) else "no such file or folder"
         if storage.has_magic(path):
             state = "matches no TFRecord file"
+        if nested.files:
+            notes.append("To turn other formats into a dataset, use tfshard convert.")
         raise NotFoundError(" ".join([f"{display_url(path)}: {state}.", *nested.warnings, *notes]))
     folders = tfds_folder.find_folders(store, (file.url for file in files))
     described_by, unlike = common_folder(folders, files)

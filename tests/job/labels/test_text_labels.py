@@ -192,6 +192,21 @@ def test_embedded_files_are_not_read_for_the_names():
     assert found == [("", {"label": {"b"}})]
 
 
+@pytest.mark.parametrize("mode", ["append", "sync"])
+def test_a_new_class_is_not_stored_without_its_label(mode):
+    text("in/cat/1.png", "content")
+    with pytest.raises(UsageError, match="Add --label-from-folder"):
+        steps.convert("in", "out", labels="label")
+    steps.convert("in", "out", labels="label", label_from_folder=True)
+    text("in/bird/1.png", "content")
+    with pytest.raises(UsageError, match="Add --label-from-folder.*--columns"):
+        steps.convert("in", "out", **{mode: True})
+    steps.convert("in", "out", label_from_folder=True, **{mode: True})
+    assert stored() == (["cat", "bird"], [0, 1])
+    steps.convert(text("more/1.png", "unknown"), "out", append=True, columns="path,bytes")
+    assert stored() == (["cat", "bird"], [0, 1, None])
+
+
 def test_hive_keys_are_text_and_later_folders_add_names():
     for key in ("1", "10", "3"):
         text(f"in/label={key}/part.csv", "id\n1\n")

@@ -6,7 +6,7 @@ from contextlib import suppress
 from tfshard.errors import ConflictError, TfshardError, UsageError, quoted
 from tfshard.format.commits import read_current
 from tfshard.format.manifest import Manifest
-from tfshard.options import Options
+from tfshard.options import FOLDER_LABEL, Options
 from tfshard.schemas import Feature, Schema
 from tfshard.schemas.labels import are_numbered_alike
 from tfshard.schemas.schema_file import SchemaFile
@@ -34,8 +34,18 @@ def labels_option(
 def require_kept_labels(
     manifest: Manifest, output: str, options: Options, declared: SchemaFile | None
 ) -> None:
-    """Refuses an append or a sync whose `labels_option` did not see the dataset as it is now."""
-    for name in _labels_to_keep(manifest, options, declared):
+    """Refuses an append or a sync that would not give its records the dataset's labels."""
+    names = _labels_to_keep(manifest, options, declared)
+    has_dropped_folders = (
+        manifest.options.get("label_from_folder") and not options.label_from_folder
+    )
+    if FOLDER_LABEL in names and has_dropped_folders and not options.columns:
+        raise UsageError(
+            f"{display_url(output)} takes its labels from the names of folders. Add "
+            "--label-from-folder. If these inputs have no labels, or have them in a column, name "
+            "their columns with --columns."
+        )
+    for name in names:  # `labels_option` may have seen an older dataset
         if name not in options.labels:
             raise ConflictError(
                 f"{display_url(output)} is written with --labels {quoted(name)}, which was not "

@@ -147,7 +147,10 @@ class MediaDecoder:
 
     def _error(self, own: _MediaColumn, record: _RecordName, error: UndecodableError) -> DataError:
         path = f", file {quoted(record.path)}" if isinstance(record.path, str) else ""
-        advice = "Remove the record with tfshard delete, or get its bytes by leaving decode= out"
+        advice = (
+            "Get its bytes by leaving decode= out. If they are a raw array, declare that in a "
+            "schema file. If the file is broken, replace it, or remove it with tfshard delete"
+        )
         if error.better_form:
             advice = f"Pass {decode_example(own.name, error.better_form)}"
         place = self._locate(int(record.number))

@@ -11,14 +11,13 @@ import pyarrow.compute as pc
 from tfshard.codec.buffers import Bytes, Offsets, bit_buffer, offsets_from
 from tfshard.codec.tar_walk import MemberKind, TarStep
 from tfshard.errors import RowFault, quoted
+from tfshard.options import FOLDER_LABEL
 from tfshard.schemas.conform import batch_of
 from tfshard.sources.read_options import ReadOptions
 from tfshard.sources.source import RowOrigin, Rows
 from tfshard.sources.tar.contents import TarContents
 from tfshard.sources.tar.fields import KEY, as_type, column_name
 from tfshard.storage.urls import display_url
-
-FOLDER_LABEL = "label"
 
 _UNREAD_KINDS = {
     MemberKind.HARD_LINK: ("a hard link, which has no bytes of its own", "with --hard-dereference"),

@@ -7,12 +7,13 @@ import pyarrow as pa
 
 from tfshard.codec.tar_walk import BLOCK_BYTES, MOST_FIELDS, NO_END, TarStatus, find_tar_header
 from tfshard.errors import DataError
+from tfshard.options import FOLDER_LABEL
 from tfshard.sources.batch_parts import LEEWAY
 from tfshard.sources.file_errors import wrong_format_error
 from tfshard.sources.read_options import ReadOptions, new_gaps, wanted_types
 from tfshard.sources.repeats import SeenFacts
 from tfshard.sources.source import InferredColumns, Partition, Rows, Source, Survey, Surveys
-from tfshard.sources.tar.batches import FOLDER_LABEL, Samples, rows_of
+from tfshard.sources.tar.batches import Samples, rows_of
 from tfshard.sources.tar.contents import open_contents
 from tfshard.sources.tar.evidence import (
     EvidenceCollector,
