@@ -35,7 +35,10 @@ def _samples(least: int, most: int, random: Generator, rows: int) -> Columns:
 # A group is one archive.
 LARGE = Workload("100 kB samples", partial(_samples, 20_000, 180_000), 1_250, 8)
 SMALL = Workload("2 kB samples", partial(_samples, 1_000, 3_000), 12_500, 8)
-CASES = ((LARGE, "tar", 2), (SMALL, "tar", None), (LARGE, "tgz", None))  # each with its target
+# In a job of two seconds, a quarter of the time is spent before the first byte is written.
+LONG = Workload("4 GB of 100 kB samples", LARGE.columns, 5_000, 8)
+# Each with its target.
+CASES = ((LONG, "tar", 2), (LARGE, "tar", 2), (SMALL, "tar", None), (LARGE, "tgz", None))
 
 
 def _archive_each(extension: str, folder: Path, tables: Tables) -> Tables:
