@@ -38,3 +38,17 @@ def test_a_dataset_of_a_released_format_opens_whole_and_takes_an_append(tmp_path
     assert tfshard.open(folder).to_arrow().equals(DATA)
     tfshard.write(DATA[:1], folder, append=True, lossless=True, **WRITTEN_WITH[kind])
     assert tfshard.open(folder).to_arrow().equals(pa.concat_tables([DATA, DATA[:1]]))
+
+
+def test_a_dataset_with_labels_media_and_encodings_opens_whole_and_takes_an_append(tmp_path):
+    folder = shutil.copytree(DATASETS / "v2-marked", tmp_path / "copy")
+    assert verify(folder).problems == []
+    tfshard.write([{"label": "ant"}], folder, append=True, labels="label")
+    ds = tfshard.open(folder, decode=True)
+    assert ds.schema["label"].labels == ("fern", "moss", "ant")
+    assert ds.schema["box"].field_labels == {"kind": ("leaf", "stem")}
+    assert [row["label"] for row in ds] == [1, 0, 2]
+    assert ds[1]["box"] == {"kind": 1}
+    assert ds[1]["image"].tolist() == [[[7], [9]]]
+    for name in ("bytes", "zlib", "list"):
+        assert ds[1][name].tolist() == [[1, -2], [3, 4]]
