@@ -284,8 +284,10 @@ UNREADABLE = {
 @pytest.mark.parametrize("case", UNREADABLE)
 def test_an_unreadable_column_is_refused_by_name_and_can_be_left_out(tmp_path, case, capfd):
     type, value, reason = UNREADABLE[case]
-    rows = [{"a": n, "odd": value, "z": "z"} for n in range(3)]
-    path = avro_file(tmp_path / "a.avro", record({"a": "int", "odd": type, "z": "string"}), rows)
+    odd = b"" if case == "no bytes" else encoded(type, value)  # fastavro 1.15 refuses that type
+    rows = b"".join(encoded("int", n) + odd + encoded("string", "z") for n in range(3))
+    schema = record({"a": "int", "odd": type, "z": "string"})
+    path = saved(tmp_path / "a.avro", header(schema), block(3, rows))
     message = f'{path}, column "odd": a record cannot hold {reason}'
     with pytest.raises(tfshard.DataError, match=re.escape(message) + ".*out with --columns"):
         steps.convert(path, tmp_path / "out")
