@@ -11,6 +11,7 @@ from apache_beam.pvalue import TaggedOutput
 from apache_beam.transforms.window import GlobalWindows
 
 from tfshard.job.context import JobContext
+from tfshard.storage.waiting import result_of
 from tfshard.transforms.plain_steps import StatelessDoFn
 
 Step = Callable[..., Iterable[Any]]
@@ -74,7 +75,7 @@ class _ForEach(StatelessDoFn):
         results = []
         with self._stopping_on_error():
             while self._pending and (self._pending[0].done() or len(self._pending) > left_pending):
-                results += self._pending.popleft().result()
+                results += result_of(self._pending.popleft())
         return results
 
     @contextmanager

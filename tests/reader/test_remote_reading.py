@@ -1,6 +1,7 @@
 """Reading from the two object stores, through a proxy that counts requests."""
 
 import multiprocessing
+import time
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import pytest
 import tfshard
 from support.datasets import numbered, write_dataset
 from support.foreign import flipped
+from support.interrupts import interrupted_through_a_thread
 from support.stores import bucket
 from tfshard.checks.verify import verify
 from tfshard.storage import Store
@@ -62,3 +64,37 @@ def test_a_quick_check_finds_a_flipped_bit_without_downloading(remote):
     else:
         (problem,) = verdict.problems
         assert url in problem and "expected CRC32C" in problem
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda ds: ds.take([5, 39_000, 15_000, 25_000]),
+        lambda ds: list(ds.batches(256)),
+        lambda ds: list(ds.batches(256, shuffle=True)),
+    ],
+    ids=["take", "batches", "shuffled"],
+)
+def test_ctrl_c_ends_a_read_while_the_store_is_down(read, monkeypatch):
+    monkeypatch.setenv("TFSHARD_RETRY_SECONDS", "20")
+    with bucket("gs") as remote:
+        write_dataset(remote.url, numbered(40_000), None, 4, store=Store(remote.options))
+        ds, refused = tfshard.open(remote.url, storage_options=remote.options), []
+        last_shard = ds.manifest.shards[-1].path
+
+        def refuse_last_shard(request):
+            if last_shard in request.target:
+                refused.append(request)
+                return 503
+            return None
+
+        remote.proxy.fault = refuse_last_shard
+        with interrupted_through_a_thread(lambda: bool(refused)):
+            read(ds)
+        # The read goes on trying in the background, so Ctrl-C has not waited for its end.
+        remote.proxy.reset()
+        remote.proxy.fault = None
+        deadline = time.monotonic() + 10
+        while not any(last_shard in request.target for request in remote.proxy.requests):
+            assert time.monotonic() < deadline
+            time.sleep(0.01)

@@ -1,7 +1,6 @@
 """The records that a job has encoded and not yet committed, for the gate to look at."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -17,6 +16,7 @@ from tfshard.format.manifest import Inputs, Manifest, Shard
 from tfshard.format.selection import LocatedDataset
 from tfshard.schemas.statistics import Statistics, add_statistics
 from tfshard.storage.urls import natural_key
+from tfshard.storage.waiting import map_reads
 from tfshard.writer.commit import Attempt
 from tfshard.writer.formats.shard_format import ShardFormat
 from tfshard.writer.runs import RunFolder, RunPart, in_record_order
@@ -91,7 +91,6 @@ class NewRecords:
 def _take(runs: RunFolder, parts: Sequence[RunPart], numbers: Offsets) -> Iterator[Block]:
     wanted = numbers_by_group(numbers, offsets_from(int64s([part.records for part in parts])))
     at_once = 1 if storage.is_local(runs.folder) else _PARTS_AT_ONCE
-    with ThreadPoolExecutor(at_once) as pool:
-        for start in range(0, len(wanted), at_once):
-            some = wanted[start : start + at_once]
-            yield from pool.map(lambda own: runs.take(parts[own[0]], own[1]), some)
+    for start in range(0, len(wanted), at_once):
+        some = wanted[start : start + at_once]
+        yield from map_reads(lambda own: runs.take(parts[own[0]], own[1]), some, at_once)

@@ -24,6 +24,7 @@ from tfshard.job.transform_labels import with_true_labels
 from tfshard.job.workers import LocalWorkers
 from tfshard.schemas.conform import batch_of
 from tfshard.schemas.schema import RECORD_METADATA, declared_feature
+from tfshard.storage.waiting import result_of
 
 T = TypeVar("T")
 
@@ -196,7 +197,7 @@ def apply(
     def oldest() -> tuple[list[pa.RecordBatch], str, T]:
         future, place, tag = pending.popleft()
         try:
-            return list(map(_from_bytes, future.result())), place, tag
+            return list(map(_from_bytes, result_of(future))), place, tag
         except BrokenExecutor as error:
             raise _death_error(transform, place, error) from None
 

@@ -27,6 +27,7 @@ from tfshard.reader.records import Overview, ReadLimit
 from tfshard.reader.shard_reader import TRUSTED_RECORD_BYTES, ShardReader
 from tfshard.schemas import Schema
 from tfshard.storage import is_local
+from tfshard.storage.waiting import map_reads
 from tfshard.tfrecord.compressed import InflateCursors, SlowSeekWarning, UnreadableError
 from tfshard.tfrecord.open_files import OpenFiles
 
@@ -302,8 +303,4 @@ def _for_each_shard(
         for reader, rows in parts:
             read(reader, rows)
         return
-    # Not the store's own threads: a read that runs on one of those cannot spread out further.
-    from concurrent.futures import ThreadPoolExecutor
-
-    with ThreadPoolExecutor(_SHARDS_AT_ONCE, "tfshard-shards") as pool:
-        list(pool.map(lambda part: read(*part), parts))
+    map_reads(lambda part: read(*part), parts, _SHARDS_AT_ONCE)

@@ -12,6 +12,7 @@ from tfshard.schemas.encodings import inflated_row_bytes
 from tfshard.schemas.layout import element_type
 from tfshard.schemas.null_sizes import null_bytes
 from tfshard.schemas.statistics import Statistics
+from tfshard.storage.waiting import result_of
 
 _LOCAL_BYTES, _LOCAL_RECORDS = 8 << 20, 1 << 14
 _REMOTE_BYTES, _REMOTE_RECORDS = 16 << 20, 1 << 17
@@ -88,6 +89,6 @@ def _one_ahead(items: Iterator[tuple[int, Block]]) -> Iterator[tuple[int, Block]
         while item is not None:
             ahead = pool.submit(next, items, None)
             yield item
-            item = ahead.result()
+            item = result_of(ahead)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)

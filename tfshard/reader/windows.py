@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, as_completed
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import groupby, starmap
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from tfshard.reader.epochs import EpochWindow
 from tfshard.reader.read_ahead import NumberedBlocks, decode_ahead, with_numbers
 from tfshard.reader.record_ranges import count_that_fits
 from tfshard.reader.values.scalars import MixedBatch
+from tfshard.storage.waiting import results_of
 
 _READS_AT_ONCE = 16
 # Small batches are decoded together, which spreads the cost of each column.
@@ -109,10 +110,8 @@ def read_windows(
 
 def _held(parts: list[Future[Block]], count: int) -> _HeldWindow | None:
     """Returns the window's records, or None if its budget has refused some."""
-    # The first failure ends the wait, however long other reads would retry.
-    if sum(len(part.result()) for part in as_completed(parts)) < count:
-        return None
-    return _HeldWindow([part.result() for part in parts])
+    blocks = results_of(parts)
+    return None if sum(map(len, blocks)) < count else _HeldWindow(blocks)
 
 
 def _equal_batches(window: EpochWindow) -> Iterator[tuple[int, int, int]]:

@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import lru_cache, partial
@@ -19,6 +18,7 @@ from tfshard.format.ownership import is_adopted
 from tfshard.options import DEFAULT_SPLIT
 from tfshard.storage import FileInfo, Store
 from tfshard.storage.urls import display_url
+from tfshard.storage.waiting import map_reads
 from tfshard.tfrecord import sniff
 from tfshard.tfrecord.tfds import folder as tfds_folder
 from tfshard.tfrecord.tfds.declared_types import common_folder
@@ -162,9 +162,8 @@ def pick_shards(store: Store, candidates: Sequence[FileInfo]) -> tuple[list[File
     """
     unsure = [file for file in candidates if not is_named_as_shard(file.url)]
     urls = {file.url for file in candidates}
-    with ThreadPoolExecutor(16) as pool:
-        looks = pool.map(lambda file: _sidecar_kind(store, file, urls), unsure)
-        kinds = {file.url: kind for file, kind in zip(unsure, looks, strict=True) if kind}
+    looks = map_reads(lambda file: _sidecar_kind(store, file, urls), unsure, 16)
+    kinds = {file.url: kind for file, kind in zip(unsure, looks, strict=True) if kind}
     # A file that is named like the sound shards around it is a damaged shard, and no sidecar.
     patterns = {_name_pattern(url) for url in urls - kinds.keys()}
     sidecars = {url: kind for url, kind in kinds.items() if _name_pattern(url) not in patterns}

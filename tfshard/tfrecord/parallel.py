@@ -4,12 +4,13 @@ import os
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from tfshard.storage import File, FileInfo, Store, is_local
 from tfshard.storage.urls import display_url
+from tfshard.storage.waiting import reading_pool, result_of
 from tfshard.tfrecord.watched_file import WatchedFile
 
 Progress = Callable[[int, int], None]  # is given the bytes done, and their total
@@ -48,12 +49,13 @@ def map_with_progress(
         advance(left)
         return result
 
-    with ThreadPoolExecutor(threads) as pool:
+    with reading_pool(threads) as pool:
         try:
-            yield from pool.map(run, items, sizes)
+            pending = deque(pool.submit(run, *pair) for pair in zip(items, sizes, strict=True))
+            while pending:
+                yield result_of(pending.popleft())
         finally:
             stopping.set()
-            pool.shutdown(cancel_futures=True)
 
 
 def map_files(

@@ -3,7 +3,6 @@
 import math
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate, groupby, pairwise
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 
 from tfshard.codec import Block
 from tfshard.options import Options
+from tfshard.storage.waiting import map_reads
 from tfshard.writer.formats.shard_format import ShardFormat
 
 _SAMPLES = 8
@@ -71,9 +71,8 @@ class SplitRecords(Generic[Part]):
             return list(map(int, after - nearer_before + self._records[number]))
 
         groups = groupby(positions, lambda position: bisect_right(self._bytes, position) - 1)
-        with ThreadPoolExecutor(16) as pool:
-            found = pool.map(nearest_in_part, [(number, list(group)) for number, group in groups])
-            return [record for records in found for record in records]
+        found = map_reads(nearest_in_part, [(number, list(group)) for number, group in groups], 16)
+        return [record for records in found for record in records]
 
 
 def cut_split(

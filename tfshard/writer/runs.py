@@ -6,7 +6,6 @@ ends, then each one's shuffle key if it has one.
 
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -24,6 +23,7 @@ from tfshard.errors import ChangedError, NotFoundError, StorageError
 from tfshard.format.manifest import Shard
 from tfshard.storage import Store, Writer
 from tfshard.storage.urls import display_url
+from tfshard.storage.waiting import map_reads
 from tfshard.tfrecord.open_files import gather
 from tfshard.writer.commit import Attempt
 from tfshard.writer.keys import Keys
@@ -234,16 +234,16 @@ class RunFolder:
         starts = np.cumsum([0, *(part.size for part in parts)])
         data = allocate(int(starts[-1]))
 
-        def load_one(part: RunPart, start: int) -> tuple[NDArray[np.int64], Keys]:
+        def load_one(number: int) -> tuple[NDArray[np.int64], Keys]:
+            part, start = parts[number], starts[number]
             # One read for both, because a large shuffle has millions of small parts.
             tail = _empty_tail(part)
             self._fill(part.run, part.start, data[start : start + part.size].data, tail)
             ends, keys = self._ends_and_keys(part, tail)
             return ends + start, keys
 
-        with ThreadPoolExecutor(16) as pool:
-            mapper = map if storage.is_local(self.folder) else pool.map
-            ends, keys = zip(*mapper(load_one, parts, starts), strict=True)
+        threads = 1 if storage.is_local(self.folder) else 16
+        ends, keys = zip(*map_reads(load_one, range(len(parts)), threads), strict=True)
         return Block(data, np.concatenate([[0], *ends])), np.concatenate(keys)
 
     def _fill(self, name: str, start: int, *buffers: memoryview) -> None:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import Protocol
@@ -32,6 +31,7 @@ from tfshard.sources.listing.walking import Branch, Walk, first_branch, share_ou
 from tfshard.sources.registered import source_named
 from tfshard.storage import FileInfo, Store
 from tfshard.storage.urls import display_url
+from tfshard.storage.waiting import map_reads
 from tfshard.tfrecord import discover
 
 _STATS_AT_ONCE = 1000
@@ -303,10 +303,9 @@ def stat_all(store: Store, urls: Iterable[str]) -> Iterator[tuple[str, FileInfo 
         return None if is_in_catalog(url) else store.stat(url)
 
     remaining = iter(urls)
-    with ThreadPoolExecutor(32) as pool:
-        while some := list(islice(remaining, _STATS_AT_ONCE)):
-            each = map if storage.is_local(some[0]) else pool.map
-            yield from zip(some, each(stat, some), strict=True)
+    while some := list(islice(remaining, _STATS_AT_ONCE)):
+        threads = 1 if storage.is_local(some[0]) else 32
+        yield from zip(some, map_reads(stat, some, threads), strict=True)
 
 
 def _check_may_walk(store: Store, folder: str, output: OwnOutput | None) -> None:

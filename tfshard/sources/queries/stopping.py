@@ -1,13 +1,14 @@
 """Lets a job stop a source that waits for a server, on a thread which Ctrl-C does not reach."""
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
 
+from tfshard.storage.waiting import result_of
+
 T = TypeVar("T")
-_SECONDS_BETWEEN_CHECKS = 0.2
 _check: ContextVar[Callable[[], object]] = ContextVar("check", default=lambda: None)
 
 
@@ -22,6 +23,4 @@ def stopped_by(check: Callable[[], object]) -> Iterator[None]:
 
 
 def result_unless_stopped(future: Future[T]) -> T:
-    while not wait([future], _SECONDS_BETWEEN_CHECKS).done:
-        _check.get()()
-    return future.result()
+    return result_of(future, _check.get())

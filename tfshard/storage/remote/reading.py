@@ -27,6 +27,7 @@ from tfshard.storage.remote.client import (
 )
 from tfshard.storage.remote.retrying import Retrier
 from tfshard.storage.urls import display_url
+from tfshard.storage.waiting import result_of
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -209,7 +210,7 @@ class _ReadAheadStream(RangeStream):
         while len(self._prefetched) < ahead and tail.stop < self._stop:
             tail = self._next(tail.stop, 2 * len(tail))
             self._prefetched.append((tail, threads.submit(self._file.read, tail.start, tail.stop)))
-        self._data = future.result() if future else self._file.read(span.start, span.stop)
+        self._data = result_of(future) if future else self._file.read(span.start, span.stop)
         self._span = span
 
     def _next(self, start: int, size: int) -> range:

@@ -11,6 +11,7 @@ from tfshard.storage import threads
 from tfshard.storage.files import Writer
 from tfshard.storage.remote.client import Client, Upload
 from tfshard.storage.remote.retrying import Retrier
+from tfshard.storage.waiting import result_of
 
 PART_BYTES = 16 << 20  # GCS wants a multiple of 256 KiB, and S3 at least 5 MiB
 _PARTS_PER_DOUBLING = 2000  # S3 takes 10,000 parts
@@ -53,7 +54,7 @@ class RemoteWriter(Writer):
 
     def _take_part(self) -> bytes:
         if self._sending is not None:
-            self._sending.result()
+            result_of(self._sending)
         part, self._part = bytes(self._part), bytearray()
         return part
 
