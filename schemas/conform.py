@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfshard.errors import DataError, RowFault, RowsError, quoted
+from tfshard.schemas.appending import KEPT_ADVICE
 from tfshard.schemas.casting import (
     CAST_ERRORS,
     Narrowing,
@@ -19,7 +20,7 @@ from tfshard.schemas.casting import (
     cast,
     failing_rows,
 )
-from tfshard.schemas.mapping import KEPT_ADVICE, ColumnMapping
+from tfshard.schemas.mapping import ColumnMapping
 from tfshard.schemas.null_sizes import (
     MAX_BATCH_PADDING,
     check_null,

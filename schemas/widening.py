@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 import pyarrow as pa
@@ -25,7 +25,7 @@ from tfshard.schemas.schema import (
     declared_feature,
     joint_media,
 )
-from tfshard.schemas.tensors import Tensor, is_list, is_shaped, shaped_type
+from tfshard.schemas.tensors import Tensor, is_list, is_shaped, nested_types, shaped_type
 from tfshard.schemas.type_names import MAX_DEPTH, type_name
 
 _UNITS = ["s", "ms", "us", "ns"]
@@ -58,15 +58,8 @@ def with_children(type: pa.DataType, change: Callable[[pa.DataType], pa.DataType
     return type
 
 
-def types_within(type: pa.DataType) -> Iterator[pa.DataType]:
-    """Yields a type, and all that are nested in it."""
-    yield type
-    for number in range(type.num_fields):
-        yield from types_within(type.field(number).type)
-
-
 def holds_binary(type: pa.DataType) -> bool:
-    return any(each in (pa.binary(), pa.large_binary()) for each in types_within(type))
+    return any(each in (pa.binary(), pa.large_binary()) for each in nested_types(type))
 
 
 def plain_type(type: pa.DataType, depth: int = 0) -> pa.DataType:

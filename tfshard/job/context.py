@@ -20,8 +20,9 @@ from tfshard.job.worker_settings import StoreWithSettings
 from tfshard.job.workers import LocalWorkers
 from tfshard.options import Options
 from tfshard.schemas import Feature, Schema
+from tfshard.schemas.appending import kept_names
+from tfshard.schemas.feature_typing import declared_as
 from tfshard.schemas.label_mapping import label_columns, without_label_types
-from tfshard.schemas.mapping import declared_as, kept_names
 from tfshard.schemas.schema_file import SchemaFile, load_schema_file
 from tfshard.schemas.stored_form import stored_keys
 from tfshard.schemas.widening import widen

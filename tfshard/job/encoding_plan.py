@@ -16,10 +16,11 @@ from tfshard.job.table_survey import InputSurvey, SegmentOutline, TableSurvey
 from tfshard.job.transform_batches import first_output_columns
 from tfshard.job.transform_labels import lost_label_warnings, without_refused_labels
 from tfshard.schemas import Feature, Schema
+from tfshard.schemas.appending import extend
 from tfshard.schemas.infer import RAW_SCHEMA
 from tfshard.schemas.label_mapping import KnownLabels
 from tfshard.schemas.labels import are_numbered_alike, is_name, labels_by_path, leaf_types
-from tfshard.schemas.mapping import ColumnMapping, extend, map_columns
+from tfshard.schemas.mapping import ColumnMapping, map_columns
 from tfshard.schemas.schema import Labels, listed, require_columns
 from tfshard.sources.registered import source_named
 from tfshard.sources.source import RecordSource

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from tfshard.codec.buffers import Flags, fixed_width_array, string_array
 from tfshard.codec.values import decimals_or_null
 from tfshard.errors import RowFault, printable, quoted
-from tfshard.schemas.mapping import KEPT_ADVICE
+from tfshard.schemas.appending import KEPT_ADVICE
 from tfshard.schemas.type_names import type_name
 from tfshard.sources.csv import arrays, words
 from tfshard.sources.csv.arrays import without_nulls

@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tfshard.codec.parquet_pages import PageDecoder, ParsedFooter
-from tfshard.schemas.widening import holds_binary, types_within
+from tfshard.schemas.tensors import nested_types
+from tfshard.schemas.widening import holds_binary
 from tfshard.sources.batch_parts import LEEWAY, cut_to_fit, numbered_parts, target_batch_bytes
 from tfshard.sources.declared_columns import (
     DeclaredColumns,
@@ -62,7 +63,7 @@ class ParquetSource(Source[RowGroupRange, DeclaredColumns, None]):
 
     def decodes_quickly(self, columns: pa.Schema) -> bool:
         # Lists cost far more than their bytes. Beside a binary column they are taken to be short.
-        types = [each for type in columns.types for each in types_within(type)]
+        types = [each for type in columns.types for each in nested_types(type)]
         has_lists = any(pa.types.is_nested(t) and not pa.types.is_struct(t) for t in types)
         return not has_lists or any(map(holds_binary, columns.types))
 
