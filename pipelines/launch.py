@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from tfshard import storage
+from tfshard.cores import core_count
 from tfshard.errors import (
     ChangedError,
     ConflictError,
@@ -28,7 +29,7 @@ from tfshard.job.named_splits import PathsInSplits, normalized
 from tfshard.job.queries.query import Query, query_of
 from tfshard.job.run_state import FileChanges
 from tfshard.pipelines.job import Job
-from tfshard.pipelines.runner import core_count, import_beam, run_graph
+from tfshard.pipelines.runner import import_beam, run_graph
 from tfshard.sources.queries.addresses import server_address, server_kind
 from tfshard.storage.urls import display_url
 from tfshard.writer.commit import overtaken

@@ -2,7 +2,6 @@
 
 import gc
 import logging
-import os
 import re
 import shutil
 import sys
@@ -26,10 +25,6 @@ def runner_name(arguments: Sequence[str]) -> str | None:
     given = re.findall(r"(?:^|\0)--runner[=\0]([^\0]*)", "\0".join(arguments))
     name = given[-1].rpartition(".")[2].lower().removesuffix("runner") if given else "direct"
     return None if name in _LOCAL_RUNNERS else name
-
-
-def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def import_beam() -> None:

@@ -6,7 +6,7 @@ from tfshard.registry import INTERNAL_SOURCES, SHARD_FORMATS, SOURCES
 
 ROOT = Path(__file__).parent.parent
 LAYERS = [
-    ["_version", "amounts", "errors", "registry", "streams"],
+    ["_version", "amounts", "cores", "errors", "registry", "streams"],
     ["option_values", "extras", "text_table"],
     ["options"],
     ["schemas", "storage"],

@@ -85,20 +85,22 @@ class Spool:
         """Saves the data of `tfshard.write`, and returns it as inputs, each with any split."""
         context.monitor.advance("spool", 0)  # the data may be slow to come
         inputs = []
-        for split, own in splits_of_data(data, warnings).items():
+        splits = splits_of_data(data, warnings)
+        as_rows = any(map(is_hugging_face, splits.values())) and self._continues_rows(context)
+        for split, own in splits.items():
             files = []
-            for spooled in self.add(iter(own) if self._continues_rows(own, context) else own):
+            for spooled in self.add(iter(own) if as_rows and is_hugging_face(own) else own):
                 files.append(spooled)
                 context.monitor.advance("spool", spooled.file.size)
             inputs += as_inputs(files, split)
         return inputs
 
-    def _continues_rows(self, data: Any, context: JobContext) -> bool:
+    def _continues_rows(self, context: JobContext) -> bool:
         """Whether a Hugging Face dataset goes to an output that version 0.1.0 filled from rows.
 
         Only its rows are known again there, and only they fit a column of pixels.
         """
-        if context.options.overwrite or not is_hugging_face(data):
+        if context.options.overwrite:
             return False
         manifest, _ = read_current(self.attempt.store, self.attempt.output)
         return manifest is not None and predates_log(manifest)

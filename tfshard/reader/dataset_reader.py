@@ -183,7 +183,7 @@ class DatasetReader:
 
     @cached_property
     def _media_forms(self) -> dict[str, str]:
-        if self.decodes is False:
+        if self.decodes is False:  # asking for the schema would scan files that have no index
             return {}
         return chosen_forms(self.decodes, self.schema, self.records.schema.names)
 

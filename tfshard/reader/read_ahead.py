@@ -13,6 +13,7 @@ from typing import Generic, TypeVar
 
 from tfshard.codec import Block
 from tfshard.codec.buffers import Offsets
+from tfshard.cores import core_count
 
 Result = TypeVar("Result")
 NumberedBlocks = Iterator[tuple[Block, Offsets]]
@@ -23,8 +24,7 @@ _starting = threading.RLock()  # held during a fork
 
 
 def has_second_core() -> bool:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return (cores or 1) > 1
+    return core_count() > 1
 
 
 def with_numbers(

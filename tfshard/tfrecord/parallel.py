@@ -1,6 +1,5 @@
 """Reads many files on several threads, and reports their bytes as one progress."""
 
-import os
 import sys
 import threading
 import time
@@ -8,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
+from tfshard.cores import core_count
 from tfshard.storage import File, FileInfo, Store, is_local
 from tfshard.storage.urls import display_url
 from tfshard.storage.waiting import reading_pool, result_of
@@ -18,7 +18,7 @@ Advance = Callable[[int], None]  # is given how many more bytes are done
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-LOCAL_THREADS = min(8, os.cpu_count() or 1)
+LOCAL_THREADS = min(8, core_count())
 _REMOTE_THREADS = 8
 _REPORT_SECONDS = 10
 

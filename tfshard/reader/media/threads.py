@@ -1,10 +1,11 @@
 """Decodes several files at once. Pillow and libsndfile release the GIL while they work."""
 
 import multiprocessing
-import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
+
+from tfshard.cores import core_count
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -18,8 +19,7 @@ def thread_count() -> int:
     # A DataLoader's workers are daemons, and there are enough of them to fill the cores.
     if multiprocessing.current_process().daemon:
         return 1
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, _MOST_THREADS)
+    return min(core_count(), _MOST_THREADS)
 
 
 def map_in_order(
