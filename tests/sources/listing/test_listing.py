@@ -3,6 +3,7 @@ import pytest
 import tfshard
 from support.jobs import parquet, table, text_file
 from tfshard.codec import Block
+from tfshard.errors import NotFoundError
 from tfshard.sources.listing.inputs import list_inputs
 from tfshard.storage import Store
 
@@ -83,3 +84,10 @@ def test_hugging_face_map_caches_do_not_repeat_the_rows(tmp_path):
 def test_names_that_suggest_splits_or_missing_files_get_a_warning(tmp_path, names, expected):
     _, warnings = listed(tmp_path, names)
     assert [expected in warning for warning in warnings] == ([True] if expected else [])
+
+
+def test_the_first_of_two_bad_inputs_is_reported(tmp_path):
+    (tmp_path / "link.csv").symlink_to(tmp_path / "gone")
+    paths = [str(tmp_path / name) for name in ("absent.csv", "link.csv")]
+    with pytest.raises(NotFoundError, match=r"absent\.csv"):
+        list(list_inputs(Store(), paths, None, None, []))

@@ -30,8 +30,8 @@ from tfshard.sources.listing.table_logs import DATA_FORMAT
 from tfshard.sources.listing.walking import Branch, Walk, first_branch, share_out
 from tfshard.sources.registered import source_named
 from tfshard.storage import FileInfo, Store
+from tfshard.storage.threads import map_concurrently
 from tfshard.storage.urls import display_url
-from tfshard.storage.waiting import map_reads
 from tfshard.tfrecord import discover
 
 _STATS_AT_ONCE = 1000
@@ -304,8 +304,9 @@ def stat_all(store: Store, urls: Iterable[str]) -> Iterator[tuple[str, FileInfo 
 
     remaining = iter(urls)
     while some := list(islice(remaining, _STATS_AT_ONCE)):
-        threads = 1 if storage.is_local(some[0]) else 32
-        yield from zip(some, map_reads(stat, some, threads), strict=True)
+        # Lazily, so that a URL's error comes after what the caller finds wrong with earlier ones.
+        files = map(stat, some) if storage.is_local(some[0]) else map_concurrently(stat, some)
+        yield from zip(some, files, strict=True)
 
 
 def _check_may_walk(store: Store, folder: str, output: OwnOutput | None) -> None:
