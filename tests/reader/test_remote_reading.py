@@ -1,6 +1,8 @@
 """Reading from the two object stores, through a proxy that counts requests."""
 
+import gc
 import multiprocessing
+import threading
 import time
 
 import numpy as np
@@ -88,7 +90,7 @@ def test_ctrl_c_ends_a_read_while_the_store_is_down(read, monkeypatch):
                 return 503
             return None
 
-        remote.proxy.fault = refuse_last_shard
+        remote.proxy.fault, earlier = refuse_last_shard, set(threading.enumerate())
         with interrupted_through_a_thread(lambda: bool(refused)):
             read(ds)
         # The read goes on trying in the background, so Ctrl-C has not waited for its end.
@@ -96,5 +98,11 @@ def test_ctrl_c_ends_a_read_while_the_store_is_down(read, monkeypatch):
         remote.proxy.fault = None
         deadline = time.monotonic() + 10
         while not any(last_shard in request.target for request in remote.proxy.requests):
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+        # A read that outlived the proxy would retry for minutes, and log into other tests.
+        gc.collect()  # a pass shuts its pool down when it is dropped
+        pools, deadline = ("tfshard-read", "tfshard-ahead", "tfshard-window"), time.monotonic() + 60
+        while any(each.name.startswith(pools) for each in set(threading.enumerate()) - earlier):
             assert time.monotonic() < deadline
             time.sleep(0.01)

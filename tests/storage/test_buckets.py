@@ -267,6 +267,8 @@ def test_the_environment_is_enough_and_ctrl_c_ends_the_retries(bucket, store):
     store.write_bytes(f"{bucket.url}/a", b"hello")
     script = (
         "import sys; from tfshard.storage import Store; store = Store()\n"
+        # With pauses that go on doubling, 20 requests can take until the warning after 10 s.
+        "from tfshard.storage.remote import retrying; retrying._LONGEST_PAUSE_SECONDS = 0.1\n"
         "print(store.read_bytes(sys.argv[1]), flush=True); input()\n"
         "try: store.read_many(sys.argv[1:] * 9)\n"
         "except KeyboardInterrupt: pass"
