@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import apache_beam as beam
@@ -11,6 +11,7 @@ from apache_beam.pvalue import TaggedOutput
 from apache_beam.transforms.window import GlobalWindows
 
 from tfshard.job.context import JobContext
+from tfshard.storage.threads import giving_up
 from tfshard.storage.waiting import result_of
 from tfshard.transforms.plain_steps import StatelessDoFn
 
@@ -86,7 +87,8 @@ class _ForEach(StatelessDoFn):
             # Clean-up may only start once nothing writes any more.
             self._context.state.error = self._context.state.error or error
             assert self._pool
-            self._pool.shutdown(cancel_futures=True)
+            with giving_up() if isinstance(error, KeyboardInterrupt) else nullcontext():
+                self._pool.shutdown(cancel_futures=True)
             raise
 
 

@@ -8,18 +8,22 @@ import resource
 import shutil
 import subprocess
 import sys
+import time
 
 import pytest
 
 import tfshard
 from support import steps
+from support.interrupts import interrupted_through_a_thread
 from support.jobs import files_in, parquet, table
 from support.operations import Script, intercepted
 from support.routes import watched_routes
 from support.scene_upkeep import UpkeepScene
 from support.scenes import MODES, Scene
+from support.stores import bucket
 from tfshard.errors import StorageError, TfshardError
 from tfshard.job.routes import Foresight
+from tfshard.storage import Store
 
 # Gives the job more room each time, and prints what a reader finds after each try.
 _ON_A_SMALL_DISK = """
@@ -211,3 +215,32 @@ def test_a_sync_delete_or_compaction_resumes_after_an_outage_and_retries(
         proxy.fault = lambda request: 503 if is_upload(request) and next(turns) % 4 == 0 else None
         scene.run_job()
     assert next(turns) > 4 and scene.files() == files
+
+
+@pytest.mark.full
+def test_ctrl_c_ends_the_retries_of_a_jobs_threads(tmp_path, monkeypatch):
+    monkeypatch.setenv("TFSHARD_RETRY_SECONDS", "120")
+    parquet(tmp_path / "in.parquet", table(1000))
+    with bucket("gs") as remote:
+        store, data, refused = Store(remote.options), (tmp_path / "in.parquet").read_bytes(), []
+        for name in "ab":
+            store.write_bytes(f"{remote.url}/in/{name}.parquet", data)
+
+        def convert():
+            inputs, output = f"{remote.url}/in", tmp_path / "out"
+            tfshard.convert(inputs, output, storage_options=remote.options, workers=2)
+
+        def refuse_inputs(request):
+            if ".parquet" in request.target:
+                refused.append(time.monotonic())
+                return 503
+            return None
+
+        remote.proxy.fault = refuse_inputs
+        with interrupted_through_a_thread(lambda: bool(refused)):
+            convert()
+        assert time.monotonic() - refused[0] < 60
+
+        remote.proxy.fail_next(1)  # requests are retried again
+        convert()
+        assert len(tfshard.open(tmp_path / "out")) == 2000

@@ -5,7 +5,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, TypeVar
 
 from tfshard.storage.waiting import result_of
@@ -20,6 +20,7 @@ THREADS = 32
 AHEAD = 2 * THREADS
 _PREFIX = "tfshard-storage"  # of the threads' names
 _pools: dict[int, "ThreadPoolExecutor"] = {}  # by process, as threads do not survive a fork
+_giving_up: list[int] = []  # the process of each `giving_up` that is under way
 
 
 def _pool() -> "ThreadPoolExecutor":
@@ -36,6 +37,21 @@ def is_exiting() -> bool:
     except RuntimeError:
         return True
     return False
+
+
+@contextmanager
+def giving_up() -> Iterator[None]:
+    """Keeps all threads from retrying meanwhile, so that Ctrl-C can wait for them in an outage."""
+    _giving_up.append(process := os.getpid())
+    try:
+        yield
+    finally:
+        _giving_up.remove(process)
+
+
+def should_give_up() -> bool:
+    """Returns whether a request should neither wait for its store nor be tried again."""
+    return os.getpid() in _giving_up or is_exiting()
 
 
 def submit(function: Callable[..., Result], *arguments: object) -> "Future[Result]":

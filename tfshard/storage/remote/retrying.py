@@ -103,7 +103,7 @@ class Retrier:
                 f"{start}, and the store asks to wait {failure.retry_after:,.0f} s. Run the same "
                 f"command again later, or raise {_RETRY_VARIABLE} so that it waits."
             )
-        if left <= 0 or threads.is_exiting():
+        if left <= 0 or threads.should_give_up():
             raise UnavailableError(
                 f"{start}, for {waited:.0f} s. Check the address and the network, then run the "
                 "same command again."

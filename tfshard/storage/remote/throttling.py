@@ -13,7 +13,7 @@ from tfshard.storage import threads
 _FEWEST_AT_ONCE = 2  # so that one slow upload does not hold up everything else
 # Even a healthy bucket refuses a request now and then, which is no reason to hold up the others.
 _MOST_STRAY_SHARE, _RECENT_REQUESTS = 1 / 8, 32
-_NAP_SECONDS = 1.0  # between two looks at whether the process is exiting
+_NAP_SECONDS = 1.0  # between two looks at whether to give up
 
 # By process: a forked child must not wait for requests that only its parent has under way.
 _throttles: dict[tuple[int, str], "Throttle"] = {}
@@ -75,7 +75,7 @@ class Throttle:
             self._changed.wait_for(
                 lambda: self._queue[0] is ticket and self._under_way + 1 <= self._most_at_once
             )
-            if time.monotonic() < self._resume_at and not threads.is_exiting():
+            if time.monotonic() < self._resume_at and not threads.should_give_up():
                 return None
             self._leave_queue(ticket)
             self._under_way += 1
