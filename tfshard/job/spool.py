@@ -86,10 +86,10 @@ class Spool:
         context.monitor.advance("spool", 0)  # the data may be slow to come
         inputs = []
         splits = splits_of_data(data, warnings)
-        as_rows = any(map(is_hugging_face, splits.values())) and self._continues_rows(context)
+        as_rows = all(map(is_hugging_face, splits.values())) and self._continues_rows(context)
         for split, own in splits.items():
             files = []
-            for spooled in self.add(iter(own) if as_rows and is_hugging_face(own) else own):
+            for spooled in self.add(iter(own) if as_rows else own):
                 files.append(spooled)
                 context.monitor.advance("spool", spooled.file.size)
             inputs += as_inputs(files, split)

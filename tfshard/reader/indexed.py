@@ -299,8 +299,5 @@ def _for_each_shard(
     read: Callable[[ShardReader, slice], None], parts: Sequence[_ShardRows]
 ) -> None:
     """Calls `read` for each shard's rows, on several threads if the shards are remote."""
-    if len(parts) == 1 or not parts[0].reader.is_remote:
-        for reader, rows in parts:
-            read(reader, rows)
-        return
-    map_reads(lambda part: read(*part), parts, _SHARDS_AT_ONCE)
+    threads = 1 if len(parts) == 1 or not parts[0].reader.is_remote else _SHARDS_AT_ONCE
+    map_reads(lambda part: read(*part), parts, threads)
