@@ -75,6 +75,35 @@ def _token_ids(random: Generator, rows: int) -> Columns:
     return {"tokens": _ragged(np.repeat(2048, rows), ids)}
 
 
+def _keys(random: Generator, rows: int) -> np.ndarray:
+    """Draw keys of which about a tenth recur, anywhere in the table."""
+    is_common = random.integers(10, size=rows) == 0
+    return np.where(is_common, random.integers(rows, size=rows), random.integers(2**62, size=rows))
+
+
+def _events(random: Generator, rows: int) -> Columns:
+    return {"key": _keys(random, rows), "value": random.random(rows, np.float32)}
+
+
+@cache
+def _prose() -> str:
+    words = _log_uniform(np.random.default_rng(2**33), 2_000_000, len(_vocabulary()))
+    return " ".join(_vocabulary().take(words).to_pylist())
+
+
+def _texts(random: Generator, rows: int) -> Columns:
+    """Return texts of 0.2 to 4 kB, which are equal just where their keys are."""
+    keys, prose = _keys(random, rows), _prose()
+    starts, sizes = keys * 7919 % (len(prose) - 4000), 200 + keys % 3800
+    places = zip(keys.tolist(), starts.tolist(), sizes.tolist(), strict=True)
+    return {"key": keys, "text": [f"{prose[at : at + size]} {key}" for key, at, size in places]}
+
+
+def _documents(random: Generator, rows: int) -> Columns:
+    sizes = np.minimum(random.lognormal(6, 1, rows), 50_000).astype(np.int64) + 1
+    return {"tokens": _ragged(sizes, _log_uniform(random, sizes.sum(), 50_257).astype(np.int32))}
+
+
 def noise(random: Generator, rows: int, least: int, most: int) -> list[bytes]:
     return list(map(random.bytes, random.integers(least, most, rows, endpoint=True)))
 
@@ -113,6 +142,9 @@ WORKLOADS = (TABULAR, SEQUENCES, TOKENS, BLOBS)
 WIDE = Workload("wide", partial(_many_numbers, 2000), 10_000, 3)
 ONE_ROW = Workload("one-row", partial(_many_numbers, 200), 1_000, 100)
 UNIQUE_TEXT = Workload("unique-text", _unique_words, 50_000, 1, sample_groups=1)
+EVENTS = Workload("events", _events, 500_000, 20)
+TEXTS = Workload("texts", _texts, 10_000, 20)
+DOCUMENTS = Workload("documents", _documents, 10_000, 20)
 VIDEOS = Workload("videos", _video, 1, 24)
 IMAGES = Workload("images", _blobs_of(100_000), 1_000, 8)
 PHOTOS = Workload("photos", _blobs_of(1_000_000), 100, 12)

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice, pairwise
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -12,16 +12,25 @@ from typing import Any, NamedTuple
 from tfshard import storage
 from tfshard.amounts import counted, size_text
 from tfshard.checks.description import feature_cells, label_lines
-from tfshard.codec import Block
+from tfshard.codec import Block, digest_set
+from tfshard.codec.digests import DIGEST_BYTES
+from tfshard.format.commits import read_current
 from tfshard.format.index import ENTRY
 from tfshard.job.context import JobContext
+from tfshard.job.dedup.earlier import earlier_keys
+from tfshard.job.dedup.key import ColumnKey, DedupKey, plan_key
 from tfshard.job.encode import SegmentEncoder
-from tfshard.job.encoding_plan import plan_encoding, plan_without_rows, with_found_labels
+from tfshard.job.encoding_plan import (
+    EncodingPlan,
+    plan_encoding,
+    plan_without_rows,
+    with_found_labels,
+)
 from tfshard.job.file_groups import FileGroup
 from tfshard.job.finding_inputs import find_inputs
 from tfshard.job.finding_labels import find_names, merge_names, sorted_names
 from tfshard.job.gate import refuse_misspelt_features
-from tfshard.job.input_table import build_input_layout
+from tfshard.job.input_table import InputLayout, build_input_layout
 from tfshard.job.monitor import ProgressListener
 from tfshard.job.named_splits import normalized
 from tfshard.job.queries.query import query_of
@@ -43,6 +52,7 @@ _SAMPLED_PARTITION_BYTES = 4 << 20
 _TRIED_SEGMENTS = 8  # of each group, spread evenly
 _SAMPLED_BATCHES = 8  # of each group, for each split
 _NO_RECORDS = "the sample gave no record, so the sizes and the room cannot be estimated."
+_WITH_DUPLICATES = "the estimates count the duplicates too, since only a real run can find them."
 
 
 class SplitEstimate(NamedTuple):
@@ -93,6 +103,18 @@ class Preview:
             f"Route: {self.route}, because {self.route_reason}.",
             f"Room: about {size_text(self.room)} while the job runs, beside what the output holds.",
         ]
+
+
+@dataclass
+class _OutputSizes:
+    """What all the input would give, going by a sample."""
+
+    on_disk: Counter[str] = field(default_factory=Counter)  # bytes, by split
+    raw: Counter[str] = field(default_factory=Counter)  # the same before compression
+    good_rows: float = 0.0
+    records: float = 0.0  # differs from the good rows only with --pack
+    document_bytes: float = 0.0  # of the rows before they are packed
+    changed_ids: list[str] = field(default_factory=list)
 
 
 def _sample(
@@ -199,41 +221,27 @@ def _estimate(
         searched = [(each, (batches + 1) * len(job.split or [0])) for each, _, batches in tried]
     names = merge_names([find_names(each, encoding, context, most) for each, most in searched])
     encoding = with_found_labels(encoding, sorted_names(names), context, started)
-    schema = encoding.mapping.schema
-    shard_format = context.shard_format(schema)
-
-    sizes: Counter[str] = Counter()  # on disk
-    raw_sizes: Counter[str] = Counter()
-    changed_ids: list[str] = []
-    record_count = 0.0
-    for segment, weight, batches in tried:
-        encoder = SegmentEncoder(segment, encoding, context)
-        blocks: dict[str, list[Block]] = {}
-        for each in islice(encoder, batches * len(job.split or [0])):
-            blocks.setdefault(each.split, []).append(each.block)
-            changed_ids += each.changed_ids
-        segment_rows = layout.segment_positions[segment.key].rows
-        for split, own in blocks.items():
-            share = segment_rows / encoder.rows_read * weight
-            block = Block.concat(own)
-            sizes[split] += round(shard_format.size_on_disk(block) * share * scale)
-            raw_sizes[split] += round(block.nbytes * share * scale)
-            record_count += len(block) * share * scale
+    schema, key = encoding.mapping.schema, plan_key(encoding, started, context)
+    output_sizes = _measure(tried, encoding, layout, context, len(job.split or [0]), scale)
+    sizes = output_sizes.on_disk
     is_record_per_file = all(segment.source.is_record_per_file for segment in segments)
     rows = started.inputs.count if is_record_per_file else round(layout.rows * scale)
     if context.where and not context.transform:
-        rows = round(record_count)
+        rows = round(output_sizes.good_rows)
 
     def shard_count(size: int) -> int:  # no shard is empty
-        records = math.ceil(rows * size / max(sizes.total(), 1))
+        all_records = output_sizes.records if job.pack else rows
+        records = math.ceil(all_records * size / max(sizes.total(), 1))
         return min(job.num_shards or math.ceil(size / job.target_size), records)
 
     splits = {name: SplitEstimate(size, shard_count(size)) for name, size in sizes.items()}
-    warned = (*started.warnings, *encoding.warnings, *id_warnings(changed_ids))
+    warned = (*started.warnings, *encoding.warnings, *id_warnings(output_sizes.changed_ids))
     warned += (_NO_RECORDS,) if layout.rows and not sizes else ()
     route = choose_route(encoding, outlines, output or "", context, scale)
-    indexes = ENTRY.itemsize * round(record_count) * shard_format.has_index
-    room = sizes.total() + indexes + _staging_bytes(route, raw_sizes, round(record_count), job)
+    room = _room(output_sizes, route, context.shard_format(schema).has_index, job)
+    if key:
+        room += _key_bytes(key, round(output_sizes.good_rows), started, output, context)
+        warned += (_WITH_DUPLICATES,)
     return Preview(
         schema,
         started.inputs.count,
@@ -247,11 +255,65 @@ def _estimate(
     )
 
 
+def _measure(
+    tried: Iterable[tuple[Segment, float, int]],
+    encoding: EncodingPlan,
+    layout: InputLayout,
+    context: JobContext,
+    split_count: int,
+    scale: float,
+) -> _OutputSizes:
+    """Encodes the first batches of these segments, and scales their sizes to the whole input."""
+    found, shard_format = _OutputSizes(), context.shard_format(encoding.mapping.schema)
+    for segment, weight, batches in tried:
+        encoder = SegmentEncoder(segment, encoding, context)
+        blocks: dict[str, list[Block]] = {}
+        for each in islice(encoder, batches * split_count):
+            blocks.setdefault(each.split, []).append(each.block)
+            found.changed_ids += each.changed_ids
+        segment_rows = layout.segment_positions[segment.key].rows
+        for split, own in blocks.items():
+            share = segment_rows / encoder.rows_read * weight
+            block = Block.concat(own)
+            found.good_rows += len(block) * share * scale
+            if encoding.packing:
+                found.document_bytes += block.nbytes * share * scale
+                block, filled = encoding.packing.sample(block)
+                share *= filled
+            found.on_disk[split] += round(shard_format.size_on_disk(block) * share * scale)
+            found.raw[split] += round(block.nbytes * share * scale)
+            found.records += len(block) * share * scale
+    return found
+
+
+def _room(sizes: _OutputSizes, route: Route, has_index: bool, job: Job) -> int:
+    """Returns the bytes of the shards, their indexes and the staged records."""
+    records = round(sizes.records)
+    if job.pack:  # a shuffle then stages the documents, and not the records
+        documents = Counter({"": round(sizes.document_bytes)})
+        staging = sizes.raw.total() + _staging_bytes(route, documents, round(sizes.good_rows), job)
+    else:
+        staging = _staging_bytes(route, sizes.raw, records, job)
+    return sizes.on_disk.total() + ENTRY.itemsize * records * has_index + staging
+
+
+def _key_bytes(
+    key: DedupKey, rows: int, started: JobStart, output: str | None, context: JobContext
+) -> int:
+    """Returns the size of the keys that --dedup stages, the dataset's included, and saves."""
+    parent = None
+    if output and started.keeps_earlier_records:
+        parent = read_current(context.store, output)[0]
+    earlier = sum(each.count for each in earlier_keys(parent, key)) if parent else 0
+    saved = DIGEST_BYTES * rows if isinstance(key, ColumnKey) else 0
+    return digest_set.ENTRY.itemsize * (rows + earlier) + saved
+
+
 def _staging_bytes(route: Route, sizes: Counter[str], records: int, job: Job) -> int:
     """Returns the size of the Runs, given that of each split's records before compression."""
     total = sizes.total()
     if job.shuffle:
-        return (total + 16 * records) * shuffle.staged_copies(total, records)
+        return (total + 16 * records) * (shuffle.staged_copies(total, records) + bool(job.dedup))
     if route.foresight is Foresight.NONE:
         return total + 8 * records
     direct = direct_splits(sizes) if job.mixes_splits else list(sizes)

@@ -58,6 +58,10 @@ class ConvertKeywords(IndexKeywords, total=False):
     """Pass every Arrow batch through this function."""
     max_bad_rows: int | None
     """Set up to N bad rows aside instead of failing."""
+    dedup: str | Sequence[str] | None
+    """Keep only the first record of each value of these columns."""
+    pack: str | Mapping[str, int] | None
+    """Join this list column's rows, and cut them into records of that length."""
     as_of: int | str | date | None
     """Read a Delta, Iceberg or BigQuery table as it was then."""
     table: str | None

@@ -15,6 +15,7 @@ from tfshard.pipelines.beam_output import (
     embedded_workers_hidden,
     hide_output_at_exit,
 )
+from tfshard.pipelines.grpc_exit import wait_for_grpc_at_exit
 from tfshard.pipelines.remote_errors import error_from_report, submission_error
 from tfshard.pipelines.remote_options import parse, refuse_unreachable
 from tfshard.transforms.shipping import ship_package, workers_of
@@ -75,6 +76,7 @@ def _new_pipeline(runner: Any, options: Any, name: str) -> beam.Pipeline:
 
 
 def _submit(pipeline: beam.Pipeline, runner: str) -> Any:
+    wait_for_grpc_at_exit()
     try:
         return pipeline.run(test_runner_api=False)
     except Exception as error:

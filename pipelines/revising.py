@@ -22,8 +22,8 @@ from tfshard.options import DEFAULT_SHARD_SIZE
 from tfshard.pipelines.job import Job
 from tfshard.pipelines.launch import JobOutcome, run_revision
 from tfshard.sources.queries.addresses import server_kind
-from tfshard.sources.where.parsing import parse_condition
 from tfshard.storage import Store
+from tfshard.where.parsing import parse_condition
 
 _CHANGES = ("records_dropped", "shards_removed", "shards_written")
 _ONLY_SUBMITTED = (

@@ -111,7 +111,7 @@ def _run_locally(build: Callable[[Any], object], arguments: Sequence[str]) -> An
 def _counters(result: Any) -> dict[str, int]:
     from apache_beam.metrics import MetricsFilter
 
-    from tfshard.transforms.writing import COUNTERS
+    from tfshard.transforms.for_each import COUNTERS
 
     totals: dict[str, int] = {}
     for counter in result.metrics().query(MetricsFilter().with_namespace(COUNTERS))["counters"]:

@@ -33,6 +33,7 @@ SLOWEST_FILES = [
     "faults/test_every_operation.py",
     "runners/test_dataflow.py",
     "test_docs.py",
+    "test_examples_language_model.py",
     "faults/test_races.py",
     "test_benchmarks.py",
     "test_packaging.py",

@@ -27,7 +27,16 @@ from benchmarks.inputs import Inputs
 from benchmarks.records import plain_codec
 from benchmarks.results import Figure, Runs, Section, Setting, slowdown, speedup
 from benchmarks.run import measure
-from benchmarks.sections import direct, memory, scale, shortcuts, small_files, tars
+from benchmarks.sections import (
+    direct,
+    memory,
+    scale,
+    shortcuts,
+    small_files,
+    tars,
+    training_data,
+    training_runs,
+)
 from benchmarks.sections.codec import DECODE, ENCODE
 from benchmarks.sections.conversion import CONVERT, ONE_PASS, shard_shares
 from benchmarks.workers import Call
@@ -280,6 +289,34 @@ def test_the_floor_for_archives_writes_as_many_bytes_as_their_conversion(bench):
     bench.repeats = 1
     ours, floor = bench.race(tars.with_floor(bench, tars.archives(bench.inputs, tars.SMALL, "tgz")))
     assert ours.rows == floor.rows > 0  # each contender has checked its own output
+
+
+@pytest.mark.parametrize(
+    ("section", "count"),
+    [
+        (training_data.dedup, 6),
+        (training_data.pack, 2),
+        pytest.param(training_runs.mix, 8, marks=pytest.mark.full),
+    ],
+)
+def test_the_training_sections_hold_checked_runs_against_targets(
+    section, count, bench, monkeypatch
+):
+    bench.repeats = 1
+    monkeypatch.setattr(bench, "fresh", lambda: nullcontext(bench.ours()))
+    figures = list(section(bench))
+    assert len(figures) == count and all(figure.met is not None for figure in figures)
+
+
+def test_other_records_do_not_pass_for_deduplicated_or_packed_ones(tmp_path):
+    source, shifted = tmp_path / "in.parquet", pa.table({"tokens": [[1], [2, 3]]})
+    pq.write_table(pa.table({"id": [0, 1], "key": [5, 5], "tokens": [[1, 2], [3]]}), source)
+    tfshard.convert(source, tmp_path / "all")
+    with pytest.raises(WrongOutputError, match="other records"):
+        training_data.check_deduplicated(tmp_path / "all", source, ("key",))
+    tfshard.write(shifted, tmp_path / "packed", pack="tokens=2048")
+    with pytest.raises(WrongOutputError, match="other lengths"):
+        training_data.check_packed(tmp_path / "packed", source)
 
 
 def test_small_files_may_come_in_any_order_but_each_only_once(bench):

@@ -18,7 +18,7 @@ from support.warm_command import warm_command
 ROOT = Path(__file__).resolve().parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # The tutorial has a test of its own. The others need torch, Ray or a runner, and run with those.
-ELSEWHERE = ("tutorial", "pytorch", "ray", "runners")
+ELSEWHERE = ("tutorial", "pytorch", "elastic", "language-model", "ray", "runners")
 # What installs, takes minutes, or needs a cloud account.
 NOT_RUN = re.compile(r"^make |-m benchmarks|benchmarks/|gs://|s3://", re.MULTILINE)
 

@@ -10,7 +10,7 @@ LAYERS = [
     ["option_values", "extras", "text_table"],
     ["options"],
     ["schemas", "storage"],
-    ["codec"],
+    ["codec", "where"],
     ["format"],
     ["tfrecord"],
     ["reader"],

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from tfshard.pipelines.api import compact, convert, delete, index, preview, write
     from tfshard.pipelines.dry_run import Preview
     from tfshard.reader.dataset import Dataset
+    from tfshard.reader.mixing import mix
     from tfshard.reader.opening import open
     from tfshard.schemas import Feature, Schema
 
@@ -38,6 +39,7 @@ __all__ = [
     "convert",
     "delete",
     "index",
+    "mix",
     "open",
     "preview",
     "write",
@@ -54,6 +56,7 @@ _LAZY_MODULES = {
     "convert": "tfshard.pipelines.api",
     "delete": "tfshard.pipelines.api",
     "index": "tfshard.pipelines.api",
+    "mix": "tfshard.reader.mixing",
     "open": "tfshard.reader.opening",
     "preview": "tfshard.pipelines.api",
     "write": "tfshard.pipelines.api",

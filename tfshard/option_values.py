@@ -7,11 +7,13 @@ import operator
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, date, datetime
 from typing import Any
 
 SPLIT_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_]{0,63}")
 SPLIT_RULE = "up to 64 letters, digits and _, not starting with _"
+MAX_PACKED_LENGTH = 1 << 24  # a worker holds several records of that many values
 
 StrPath = str | os.PathLike[str]
 # Returns a value in its canonical form, or raises a ValueError that says what was expected. The
@@ -124,6 +126,18 @@ def check_split_names(names: Collection[object]) -> None:
         raise ValueError("split names that differ in more than their case")
 
 
+def parse_packing(value: str | Mapping[str, int]) -> dict[str, int]:
+    """Parses `tokens=2048`, or a mapping of one column to its records' length."""
+    pairs: list[Any] = list(value.items()) if isinstance(value, Mapping) else []
+    if isinstance(value, str):
+        pairs = [tuple(map(str.strip, value.rpartition("=")[::2]))]
+    with suppress(ValueError):
+        ((column, length),) = pairs
+        if (length := integer_parser(1)(length)) <= MAX_PACKED_LENGTH:
+            return {parse_text(column): length}
+    raise ValueError(f"one column and a length of 1 to {MAX_PACKED_LENGTH:,}, as in tokens=2048")
+
+
 def parse_column_names(value: str | Sequence[str]) -> tuple[str, ...]:
     """Splits text at commas, except inside double quotes. A list is taken as it is."""
     if isinstance(value, str):
@@ -132,6 +146,13 @@ def parse_column_names(value: str | Sequence[str]) -> tuple[str, ...]:
     if not isinstance(value, list | tuple) or not all(isinstance(name, str) for name in value):
         raise ValueError("column names, such as A,B")
     return tuple(dict.fromkeys(value))
+
+
+def parse_key_columns(value: str | Sequence[str]) -> tuple[str, ...]:
+    """As `parse_column_names`, but refuses text that names none, as from an unset variable."""
+    if not (names := parse_column_names(value)) and isinstance(value, str):
+        raise ValueError("column names, such as A,B")
+    return names
 
 
 def parse_shares(value: Mapping[str, float] | str) -> dict[str, float]:

@@ -24,7 +24,9 @@ from tfshard.option_values import (
     parse_delimiter,
     parse_encoding,
     parse_function,
+    parse_key_columns,
     parse_mapping,
+    parse_packing,
     parse_path_or_mapping,
     parse_punctuation,
     parse_quote,
@@ -48,6 +50,7 @@ class Topic(StrEnum):
     SHARDS = "Shards"
     COLUMNS = "Columns and types"
     INPUTS = "Inputs"
+    TRAINING = "Deduplicating and packing"
     TABLES = "Databases and table formats"
     TEXT = "Text files"
     SPLITS = "Shuffling and splitting"
@@ -65,6 +68,7 @@ class Option:
     help: str
     choices: tuple[str, ...] = ()
     repeats: bool = False
+    only_once: bool = False  # a second flag is refused, where else the last one would count
     shapes_output: bool = True  # False: two jobs that differ only in this are the same job
 
 
@@ -158,6 +162,23 @@ class Options:
     )
     max_bad_rows: int = option(
         Topic.INPUTS, 0, integer_parser(0), "N", "Set up to N bad rows aside instead of failing."
+    )
+
+    dedup: tuple[str, ...] = option(
+        Topic.TRAINING,
+        (),
+        parse_key_columns,
+        "A,B",
+        "Keep only the first record of each value of these columns.",
+        only_once=True,
+    )
+    pack: dict[str, int] | None = option(
+        Topic.TRAINING,
+        None,
+        parse_packing,
+        "COLUMN=LENGTH",
+        "Join this list column's rows, and cut them into records of that length.",
+        only_once=True,
     )
 
     as_of: str | None = option(
@@ -373,6 +394,9 @@ _EXCLUSIVE = [
     ("shard_size", "num_shards"),
     ("one_pass", "shuffle"),
     ("one_pass", "num_shards"),
+    ("one_pass", "dedup"),
+    ("one_pass", "pack"),
+    ("labels", "pack"),
     ("overwrite", "append"),
     ("split", "split_column"),
     ("split", "split_from_path"),

@@ -17,6 +17,8 @@ from tfshard.transforms.plain_steps import StatelessDoFn
 
 Step = Callable[..., Iterable[Any]]
 
+COUNTERS = "tfshard"  # the namespace of the Beam counters
+
 _AHEAD = 64  # elements that wait for a thread, so that one slow element idles no core
 
 

@@ -33,8 +33,7 @@ from tfshard.tfrecord.tfds.folder import (
     require_count,
     side_file_digests,
 )
-from tfshard.transforms.for_each import for_each
-from tfshard.transforms.writing import COUNTERS
+from tfshard.transforms.for_each import COUNTERS, for_each
 from tfshard.writer import commit, dali, repair
 from tfshard.writer.adopt import AdoptedFile, adopt_file, build_adoption, check_first_records
 from tfshard.writer.commit import Attempt

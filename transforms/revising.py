@@ -23,10 +23,10 @@ from tfshard.job.revising.revision import (
     shards_after,
 )
 from tfshard.job.steps import reading_step, writing_step
-from tfshard.transforms.for_each import for_each
+from tfshard.transforms.for_each import COUNTERS, for_each
 from tfshard.transforms.measuring import Measure, Measurer
 from tfshard.transforms.plain_steps import flat_map_step
-from tfshard.transforms.writing import COUNTERS, write_step
+from tfshard.transforms.writing import write_step
 from tfshard.writer.commit import Attempt, clean_up
 from tfshard.writer.shard_plan import shard_files
 from tfshard.writer.summary import SumsBySplit, merge_sums

@@ -8,6 +8,7 @@ import apache_beam as beam
 from apache_beam.pvalue import AsList, AsSingleton
 
 from tfshard.job.context import JobContext
+from tfshard.job.dedup.key import DedupKey, plan_key
 from tfshard.job.encoding_plan import (
     EncodingPlan,
     plan_encoding,
@@ -52,6 +53,7 @@ class JobPlan:
     encoding: EncodingPlan | None = None  # None also where the job only reads
     foresight: Foresight = Foresight.NONE  # which is the job's route
     slices: Slices = field(default_factory=dict)
+    key: DedupKey | None = None  # of --dedup
 
     @property
     def attempt(self) -> Attempt | None:
@@ -171,7 +173,8 @@ def _plan_job(survey: InputSurvey, started: JobStart, context: JobContext) -> li
     route = choose_route(encoding, segments, started.attempt.output, context)
     context.monitor.expect("size", layout.rows)
     context.monitor.expect("label", layout.rows)
-    return [JobPlan(started, sliced, replace(encoding, layout=sliced), route.foresight, slices)]
+    key, encoding = plan_key(encoding, started, context), replace(encoding, layout=sliced)
+    return [JobPlan(started, sliced, encoding, route.foresight, slices, key)]
 
 
 def slice_step(keyed: tuple[str, Iterable[Segment]], job: JobPlan) -> list[tuple[str, Segment]]:
@@ -196,4 +199,5 @@ def number_labels_step(
     if job.encoding is None or not merged:
         return job
     found = sorted_names(merged[0][1])
-    return replace(job, encoding=with_found_labels(job.encoding, found, context, job.started))
+    encoding = with_found_labels(job.encoding, found, context, job.started)
+    return replace(job, encoding=encoding, key=plan_key(encoding, job.started, context))

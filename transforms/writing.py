@@ -14,6 +14,7 @@ from tfshard.errors import DataError
 from tfshard.format.commits import read_current
 from tfshard.format.manifest import Inputs, Manifest, Shard
 from tfshard.job.context import JobContext
+from tfshard.job.dedup.search import DedupOutcome, Duplicates
 from tfshard.job.gate import GateFailure, check_gate
 from tfshard.job.history.input_lists import check_inputs_unchanged
 from tfshard.job.new_records import NewRecords
@@ -24,8 +25,10 @@ from tfshard.job.steps import writing_step
 from tfshard.job.survey import Segment
 from tfshard.job.write_plan import Forecast, WritePlan, forecast_segment, plan_writing
 from tfshard.job.write_task import run_write_task
-from tfshard.transforms.for_each import for_each
+from tfshard.transforms.deduplicating import Deduplicate
+from tfshard.transforms.for_each import COUNTERS, for_each
 from tfshard.transforms.merging import merged_by_key
+from tfshard.transforms.packing import Pack
 from tfshard.transforms.plain_steps import flat_map_step, map_step
 from tfshard.transforms.surveying import JobPlan, SurveyInputs
 from tfshard.transforms.sync_statistics import MeasureSync
@@ -37,8 +40,6 @@ from tfshard.writer.runs import RunFolder, RunPart
 from tfshard.writer.shard_plan import ShardPlan, finished_shard, shard_files, write_planned_shard
 from tfshard.writer.staged_shards import SeriesPlan, plan_staged_shards, write_series
 from tfshard.writer.summary import MergedSummary, add_up, merge_summaries
-
-COUNTERS = "tfshard"  # the namespace of the Beam counters
 
 StagedParts = Sequence[RunPart]  # those of one Run
 Bucket = tuple[str, Iterable[StagedParts]]  # of a shuffle, by its name
@@ -88,17 +89,28 @@ class Convert(beam.PTransform):
             job_plan | "PlanTasks" >> map_step(plan_tasks_step, AsList(forecasts), context)
         )
         encode = for_each(encode_step, context, job, tasks, count=_count_task)
+        staged_as = ["runs"] if context.options.dedup else ["parts", "summaries"]
         encoded = (
             segments
             | "Assign" >> flat_map_step(assign_step, tasks)
             | "SpreadTasks" >> beam.GroupByKey()
             | "GatherSegments" >> map_step(gather_step)
-            | "Encode" >> encode.with_outputs("parts", "summaries", main="results")
+            | "Encode" >> encode.with_outputs(*staged_as, main="results")
         )
-        summary = encoded.summaries | "MergeSummaries" >> merged_by_key(merge_summaries)
-        parts = encoded.parts | Shuffle(job, context) if context.options.shuffle else encoded.parts
+        if context.options.dedup:
+            parts, summaries, found = encoded.runs | Deduplicate(job_plan, context)
+            duplicates: Any = AsList(found)
+        else:
+            parts, summaries, duplicates = encoded.parts, encoded.summaries, ()
+        if context.options.shuffle:
+            parts = parts | Shuffle(job, context)
+        if context.options.pack:
+            parts, packed = parts | Pack(job_plan, context)
+            summaries = (summaries, packed) | "AllSummaries" >> beam.Flatten()
+        summary = summaries | "MergeSummaries" >> merged_by_key(merge_summaries)
+        gathered = AsList(summary), AsList(encoded.results), AsList(parts), duplicates
         planned = job_plan | "Plan" >> flat_map_step(
-            plan_shards_step, AsList(summary), AsList(encoded.results), AsList(parts), context
+            plan_shards_step, *gathered, context
         ).with_outputs("pending", "writer", main="shards")
         writer = AsSingleton(planned.writer, None)  # there is none where there is no shard to write
         shards = (
@@ -222,19 +234,21 @@ def gather_step(
 def encode_step(
     assigned: _Assignment, job: JobPlan, tasks: WritePlan, context: JobContext
 ) -> list[_TaskResult | TaggedOutput]:
-    """Runs a WriteTask. Returns its result, and apart from that its summary and staged parts."""
+    """Runs a WriteTask. Returns its result, and apart from that its summary and staged parts.
+
+    With --dedup it gives the whole Run in place of those two, as both may yet change.
+    """
     assert job.encoding and job.attempt
     task = tasks.task(assigned.first)
-    run = run_write_task(task, assigned.segments, job.encoding, job.attempt, context)
+    run = run_write_task(task, assigned.segments, job.encoding, job.attempt, context, job.key)
     keys = (work.key for work in task.segments)
     summary = merge_summaries(list(map(MergedSummary.of, keys, run.summaries)))
     left_out = sum(each.left_out for each in run.summaries)
     spans = [each.packed_spans for each in run.summaries]
-    return [
-        _TaskResult(summary.rows, summary.bad_rows, run.shards, run.reused, left_out, spans),
-        TaggedOutput("summaries", ("", summary)),
-        TaggedOutput("parts", run.parts),
-    ]
+    result = _TaskResult(summary.rows, summary.bad_rows, run.shards, run.reused, left_out, spans)
+    if job.key:
+        return [result, TaggedOutput("runs", (run.name, (assigned.first, run)))]
+    return [result, TaggedOutput("summaries", ("", summary)), TaggedOutput("parts", run.parts)]
 
 
 def spread_step(
@@ -265,6 +279,7 @@ def plan_shards_step(
     merged: Sequence[tuple[str, MergedSummary]],
     results: Sequence[_TaskResult],
     staged: Sequence[StagedParts],
+    duplicates: Sequence[Duplicates],
     context: JobContext,
 ) -> Iterator[Any]:
     """Finds the totals, plans the staged shards, and lists the new files."""
@@ -297,11 +312,12 @@ def plan_shards_step(
     planned = shard_files([plan.name for plan in plans if isinstance(plan, ShardPlan)], format)
     kept = job.started.history.files_of(attempt.commit) if job.started.history else ()
     files = [*kept, *job.started.inputs.lists, *totals.bad_rows.files, *early, *planned]
-    attempt = context.state.attempt = attempt.adding(files)
+    dedup = DedupOutcome.of(list(duplicates), job.key)
+    attempt = context.state.attempt = attempt.adding([*files, *dedup.files])
     attempt.confirm_early_shards(early)
     spans = [packed for result in results for packed in result.packed_spans]
     left_out = sum(result.left_out for result in results)
-    pending = PendingCommit(attempt, totals, direct, len(plans), spans, left_out, untouched)
+    pending = PendingCommit(attempt, totals, direct, len(plans), spans, left_out, dedup, untouched)
     yield TaggedOutput("pending", pending)
     yield TaggedOutput("writer", _ShardWriter(attempt, format))
     yield from ((plan.name, plan) for plan in plans)

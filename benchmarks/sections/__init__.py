@@ -20,6 +20,8 @@ from benchmarks.sections import (
     tables,
     tars,
     tfds,
+    training_data,
+    training_runs,
 )
 
 SECTIONS: dict[str, tuple[str, Callable[[Bench], Iterator[Figure]]]] = {
@@ -44,12 +46,15 @@ SECTIONS: dict[str, tuple[str, Callable[[Bench], Iterator[Figure]]]] = {
     "shortcuts": ("What the reader's shortcuts gain, in CPU time", shortcuts.shortcuts),
     "loader": ("PyTorch's DataLoader, with two workers", reading.loader),
     "stream": ("Streaming from a store that adds 30 ms to each request", reading.stream),
+    "mix": ("Streaming a mix, and resuming", training_runs.mix),
     "startup": ("Start-up", startup.startup),
     "workers": ("A second worker", conversion.workers),
     "memory": ("Peak memory, of conversions with two workers and of reading", memory.memory),
     "sync": ("Keeping a hundred days current", sync.sync),
     "large-file": ("One TFRecord file past 4 GiB", large.one_file),
     "large-table": ("Ten times the data, and its shuffle", large.ten_times),
+    "dedup": ("Deduplicating", training_data.dedup),
+    "pack": ("Packing tokens", training_data.pack),
     "scale": ("Very many files, and what stays on one worker", scale.scale),
 }
 
@@ -66,6 +71,9 @@ _WITHOUT_PEERS = {
     "sync",
     "large-file",
     "large-table",
+    "dedup",
+    "pack",
+    "mix",
     "scale",
 }
 

@@ -17,7 +17,15 @@ from support.operations import (
     write_directly_from,
 )
 from support.scene_upkeep import UpkeepScene
-from support.scenes import PLACES, Scene, in_bucket, on_every_route, staged_in_every_mode
+from support.scenes import (
+    PLACES,
+    DedupScene,
+    PackScene,
+    Scene,
+    in_bucket,
+    on_every_route,
+    staged_in_every_mode,
+)
 from support.sweeps import stride
 from tfshard.errors import StorageError
 from tfshard.transforms import revising, writing
@@ -231,3 +239,13 @@ def test_a_job_that_writes_past_the_page_cache_can_fail_at_any_write(
         scene.convert()
     assert len(script.seen) >= 6
     sweep(scene, die=3, fail_write=1)
+
+
+@pytest.mark.parametrize(("place", "every"), [("disk", 2), in_bucket(1)])
+def test_a_deduplicating_append_ends_the_same_after_any_death(tmp_path, place, every):
+    sweep(DedupScene(tmp_path, place, "append", saves=True), die=every)
+
+
+def test_a_packing_append_ends_the_same_after_any_death(tmp_path, monkeypatch):
+    monkeypatch.setattr("tfshard.job.packing.tasks.TASK_VALUES", 40)
+    sweep(PackScene(tmp_path, "disk", "append"), die=3)

@@ -10,7 +10,7 @@ import tfshard
 from support import steps
 from support.jobs import files_in, parquet, small_pieces, table
 from support.scene_upkeep import UpkeepScene
-from support.scenes import MODES, PLACES, Scene, in_bucket, on_every_route
+from support.scenes import MODES, PLACES, DedupScene, PackScene, Scene, in_bucket, on_every_route
 from tfshard.errors import GateError, StorageError
 from tfshard.job.run_state import StoppedError
 from tfshard.transforms import listing
@@ -143,3 +143,16 @@ def test_a_late_step_of_upkeep_does_not_undo_a_later_commit(tmp_path, place, job
     for late in done:
         late()
         assert scene.files() == files
+
+
+@pytest.mark.parametrize(
+    ("place", "saves", "shuffle"),
+    [("disk", True, False), ("disk", False, True), in_bucket(True, False)],
+)
+def test_a_repeated_step_of_dedup_changes_nothing(tmp_path, small_buckets, place, saves, shuffle):
+    repeat_every_step(DedupScene(tmp_path, place, "append", saves, shuffle=shuffle))
+
+
+def test_a_repeated_step_of_packing_changes_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr("tfshard.job.packing.tasks.TASK_VALUES", 40)
+    repeat_every_step(PackScene(tmp_path, "disk", "append", dedup="tokens", shuffle=True))

@@ -3,8 +3,8 @@
     python tests/fuzz/run.py FOLDER [SECONDS] [TARGET]
 
 runs clang's libFuzzer, and keeps its corpus and any failing input in FOLDER. Add that input to
-FINDINGS once the fault is fixed. TARGET is `target`, for records and text, `parquet_target` or
-`tar_target`.
+FINDINGS once the fault is fixed. TARGET is `target`, for records and text, `parquet_target`,
+`tar_target` or `digest_target`.
 """
 
 import struct
@@ -105,12 +105,22 @@ def seeds():
     yield from map(bytes.fromhex, FINDINGS)
 
 
+def digest_seeds():
+    """Entries with repeated digests, for sets of no room, too little and enough."""
+    for count in (0, 1, 7, 19, 40):
+        digests = [(at % 11 * 0x9E3779B97F4A7C15 % 2**64, 3) for at in range(count)]
+        entries = b"".join(struct.pack("<QQI", *each, at) for at, each in enumerate(digests))
+        for bucket, capacity in (0, 0), (0, 11), (5, 3), (6, 63):
+            yield bytes([bucket, capacity]) + entries + b"\x80" * (count % 20)
+
+
 def write_seeds(folder, target="target"):
     from fuzz import parquet_seeds, tar_seeds
 
     folder.mkdir(parents=True, exist_ok=True)
     paths = []
     others = {"parquet_target": parquet_seeds.seeds, "tar_target": tar_seeds.seeds}
+    others["digest_target"] = digest_seeds
     for number, seed in enumerate(others.get(target, seeds)()):
         paths.append(folder / f"seed-{number}")
         paths[-1].write_bytes(seed)

@@ -7,8 +7,8 @@ import pytest
 from support import steps
 from support.jobs import manifest_of
 from tfshard.job.record_condition import RecordCondition
-from tfshard.sources.where import evaluation
 from tfshard.storage import Store
+from tfshard.where import evaluation
 from tfshard.writer.formats.shard_format import shard_format_of
 
 DAYS = [dt.date(2026, 1, day) for day in (1, 2, 3)]

@@ -5,8 +5,8 @@ import pytest
 from support.jobs import text_file
 from tfshard.errors import UsageError
 from tfshard.pipelines.job_file import load_job
-from tfshard.sources.where.conditions import Comparison, IsIn
-from tfshard.sources.where.parsing import parse_condition
+from tfshard.where.conditions import Comparison, IsIn
+from tfshard.where.parsing import parse_condition
 
 
 def job_with(tmp_path, value, **options):

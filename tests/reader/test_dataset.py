@@ -1,3 +1,4 @@
+import gc
 import gzip
 import multiprocessing
 import os
@@ -168,6 +169,7 @@ def test_20_000_shards_open_unread_pickle_small_and_share_few_descriptors(tmp_pa
     monkeypatch.setattr(open_files, "MAX_LOCAL_FILES", 10)
     ds = tfshard.open(tmp_path)
     assert (len(ds), opened) == (80_000, [])
+    gc.collect()  # or the files of earlier tests may be closed in between
     before = len(os.listdir("/dev/fd"))
     assert ds.take(range(3, 80_000, 400))["id"].tolist() == [3] * 200
     assert before < len(os.listdir("/dev/fd")) <= before + 10

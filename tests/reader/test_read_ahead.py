@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import threading
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -205,3 +206,40 @@ def test_an_epochs_windows_are_the_same_when_decoded_ahead(ds, decodes, monkeypa
     found = [(batch.columns[0].tolist(), size) for batch, size, _ in epoch(mixed=True, ahead=True)]
     assert found == expected
     assert "tfshard-decode" in dict(decodes) and not running()
+
+
+@pytest.mark.parametrize("kind", PASSES)
+def test_a_view_is_read_ahead_of_its_decoding_and_closed_whole(ds, kind):
+    view = tfshard.open([ds.select(slice(0, 1000)), ds.select(slice(1000, None))])
+    expected = list(PASSES[kind](ds))
+    found = PASSES[kind](view)
+    begun = list(islice(found, len(expected) // 2))
+    view.close()
+    assert running() == []
+    assert [*begun, *found] == expected
+
+
+def test_a_fork_lets_the_thread_that_it_waits_for_read_ahead():
+    code = """
+import faulthandler, os, threading, types
+from tfshard.reader import read_ahead
+
+faulthandler.dump_traceback_later(20, exit=True)
+read_ahead.has_second_core = lambda: True
+is_forking, wait = threading.Event(), read_ahead.wait_for_threads
+read_ahead.wait_for_threads = lambda: (is_forking.set(), wait())
+
+def blocks():
+    for number in range(5):
+        if number == 2:
+            is_forking.wait()
+        yield types.SimpleNamespace(nbytes=1 << 20), number
+
+decoded = read_ahead.decode_ahead(lambda _, n: n, read_ahead.read_ahead(blocks(), None), None)
+next(decoded), next(decoded)
+if not os.fork():
+    os._exit(0)
+print(*decoded)
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, timeout=120)
+    assert done.stdout == b"2 3 4\n", done.stderr

@@ -20,6 +20,7 @@ from tfshard.codec.values import INT64
 from tfshard.reader import local_take
 from tfshard.reader.dataset import reader_of
 from tfshard.reader.local_take import LocalTake
+from tfshard.reader.shard_reader import ShardReader
 from tfshard.schemas import Feature, Schema, Tensor
 
 ROWS = 150
@@ -275,3 +276,22 @@ def test_lists_that_the_core_makes_equal_those_of_single_rows(tmp_path, type, ch
     expected = described([ds[row]["x"] for row in range(ROWS)])
     assert described([row["x"] for row in ds]) == expected
     assert described([row for batch in ds.batches(40) for row in batch["x"]]) == expected
+
+
+@pytest.mark.parametrize("kind", ["path", "index"])
+def test_a_range_of_one_shard_meets_any_damage_as_the_general_way_does(tmp_path, monkeypatch, kind):
+    (shard,) = write_dataset(tmp_path, numbered(5), shards=1).shards
+    file = tmp_path / getattr(shard, kind)
+    sound = file.read_bytes()
+
+    def outcomes():
+        for at in range(0, len(sound), 1 if kind == "index" else 3):
+            file.write_bytes(sound[:at] + bytes([sound[at] ^ 0x80]) + sound[at + 1 :])
+            yield outcome(lambda ds: ds[1:4], tfshard.open(tmp_path))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(type(reader_of(tfshard.open(tmp_path)).records), "_fetch", None)
+        assert tfshard.open(tmp_path)[1:4]["id"].tolist() == [1, 2, 3]
+    quick = list(outcomes())
+    monkeypatch.setattr(ShardReader, "read_range", lambda *_: None)
+    assert quick == list(outcomes()) and len(set(map(repr, quick))) > 3

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
+from support.duplicates import keyed
 from support.go_programs import install_prism
 from support.jobs import files_in, manifest_of
 from support.remote_jobs import (
@@ -58,6 +59,19 @@ def test_workers_in_another_process_write_the_bytes_of_a_local_run(network, beam
 @pytest.mark.parametrize("foresight", DIRECT_JOBS, ids=lambda foresight: foresight.name)
 def test_a_direct_route_gives_the_bytes_of_a_local_run(network, beam, tmp_path, foresight):
     check_direct_job(network, tmp_path, beam, foresight)
+
+
+def test_a_deduplicating_packing_append_gives_the_files_of_a_local_run(network, beam, tmp_path):
+    files = [keyed(tmp_path / f"in/{n}.parquet", range(n, n + 80), 2 * n) for n in (0, 50, 100)]
+    flags = "--append", "--dedup=key", "--pack=tokens=16", "--shuffle", "--split=a=0.5,b=0.5"
+    command = [*TFSHARD, "convert", *flags, "-o"]
+    network.run(*command, tmp_path / "here", files[0])
+    shutil.copytree(tmp_path / "here", tmp_path / "there")
+    network.run(*command, tmp_path / "here", tmp_path / "in")
+    network.run(*command, tmp_path / "there", tmp_path / "in", "--", *beam)
+    assert files_in(tmp_path / "there") == files_in(tmp_path / "here")
+    manifest = manifest_of(tmp_path / "there")
+    assert (manifest.inputs.rows, manifest.commits[-1].duplicates) == (240, 60)
 
 
 def _delta_table(folder):
@@ -141,6 +155,35 @@ except tfshard.StorageError as error:
     settings = {"STORAGE_EMULATOR_HOST": f"http://{nobody}", "TFSHARD_RETRY_SECONDS": "0"}
     printed = network.run(sys.executable, "-c", script, *beam, env=settings).stdout
     assert printed.startswith("UnavailableError gs://data/rows.csv") and nobody in printed
+
+
+def test_a_launcher_exits_though_grpc_is_still_ending_a_call(network, beam, tmp_path):
+    """About one failed job in 200 leaves its state stream so. Here a slowed call stands for it."""
+    script = """
+import signal, sys, threading, time, grpc, tfshard
+try:
+    tfshard.convert(sys.argv[1], sys.argv[1] + ".out", beam=sys.argv[3:])
+except tfshard.DataError:
+    print("failed")
+is_locked = threading.Event()
+
+def linger_inside_the_lock(frame, event, _):
+    if frame.f_code.co_name == "notify_all" and frame.f_back.f_code.co_name == "channel_spin":
+        sys.setprofile(None)
+        is_locked.set()
+        time.sleep(0.4)
+
+signal.alarm(60)  # ends a hang
+threading.setprofile(linger_inside_the_lock)
+cycle = [grpc.insecure_channel(sys.argv[2]).unary_stream("/none")(b"")]
+cycle.append(cycle)
+is_locked.wait()
+del cycle
+"""
+    (tmp_path / "rows.csv").write_text("id,price\n1,2\n2,3,4\n")
+    nobody = f"127.0.0.1:{next(network.ports)}"
+    done = network.run(sys.executable, "-c", script, tmp_path / "rows.csv", nobody, *beam)
+    assert (done.stdout, done.stderr) == ("failed\n", "")
 
 
 def test_an_absent_job_server_is_a_short_error(network, tmp_path):

@@ -63,6 +63,51 @@ def test_modules_imported_at_the_call_reach_the_worker(tmp_path, transform, file
     assert python(WORK, "f", cwd=tmp_path) == "42\n"
 
 
+CACHED = """def f(b):
+    return b + count(N) + count(N) - len(calls)
+import functools
+N, calls = 41, []
+@functools.cache
+def count(n):
+    calls.append(n)
+    return n and {} + count(n - 1)
+"""
+
+
+@pytest.mark.parametrize("in_file", [True, False])
+def test_a_cached_helper_reaches_the_worker_and_is_part_of_the_job(tmp_path, in_file):
+    old, new = (
+        pack(tmp_path / n, "t:f" if in_file else CACHED.format(n), {"t.py": CACHED.format(n)})
+        for n in "12"
+    )
+    assert old != new
+    assert python(WORK, "1", "2", cwd=tmp_path) == "41 123\n"
+
+
+SCRIPT = """
+import functools, operator, pathlib, sys
+from tfshard.job.user_transform import load_transform
+N = int(sys.argv[1])
+@functools.cache
+def n():
+    return N
+def make():
+    add = functools.cache(operator.add)
+    one = functools.cache(lambda: 1)
+    return lambda b: add(b, n()) * one()
+transform = load_transform(make())
+pathlib.Path(sys.argv[1]).write_bytes(transform.pickled)
+print(transform.fingerprint)
+"""
+
+
+def test_a_scripts_cached_helpers_need_no_name_and_their_values_are_part_of_the_job(tmp_path):
+    text_file(tmp_path / "script.py", SCRIPT)
+    run = "import runpy; runpy.run_path('script.py', run_name='__main__')"
+    assert python(run, "1", cwd=tmp_path) != python(run, "2", cwd=tmp_path)
+    assert python(WORK, "1", "2", cwd=tmp_path) == "2 3\n"
+
+
 def test_a_changed_module_makes_another_job_and_replaces_the_old_one_on_a_worker(tmp_path):
     old, new = (pack(tmp_path / n, USES_HELPER, {"helper.py": f"N = {n}"}) for n in "12")
     assert old != new

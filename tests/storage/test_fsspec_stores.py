@@ -65,6 +65,7 @@ def test_an_azure_etag_is_the_same_with_and_without_its_quotes(register):
     assert store.read_bytes(file) == DATA
     # With quotes, because datasets have recorded it so for their appends.
     assert file.version == store.stat(file.url).version == '"0x8DC3D0A1B2C3D4E"'
+    assert store.lister(file.url).origin(file) is not None  # so it can be cached
 
 
 def http_error(status, headers):

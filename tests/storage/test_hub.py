@@ -20,6 +20,7 @@ from support.mock_hub import MockHub
 
 hub, url, seen = MockHub("home"), sys.argv[1], {}
 import tfshard
+from tfshard.reader.caching import reading_store
 from tfshard.storage import Store
 
 files = {str(path): path.read_bytes() for path in Path("data").iterdir()} | {"README.md": b"# Hi"}
@@ -31,6 +32,12 @@ hub.commit(files | {"data/train-99.parquet": Path("later.parquet").read_bytes(),
 tfshard.convert(url, "out", split_from_path=True, append=True)
 hub.refusals.append((429, {"RateLimit": '"api";r=0;t=0'}))
 seen["readme"] = [Store().read_bytes(f"{url}{at}/README.md").decode() for at in ("", f"@{first}")]
+
+seen["cached"] = []
+for text in (b"one", b"one", b"two"):
+    hub.commit({"file": text})
+    data = reading_store(None, "cache", "1GB").open(f"{url}/file").read(0, 3)
+    seen["cached"].append([data.decode(), len(list(Path("cache").glob("*/?/*")))])
 seen["missing"] = [Store().stat(f"{url}{end}") for end in ("/no", "/no/no", "s/no", "@no/no")]
 print(json.dumps(seen))
 """
@@ -53,6 +60,7 @@ def test_a_repository_takes_one_command_and_calls_that_do_not_grow_with_its_file
     assert len(seen["calls"]) <= 30
     assert all(call.startswith("/api/datasets/us/plants") for call in seen["calls"])
     assert (seen["readme"], seen["missing"]) == (["", "# Hi"], [None] * 4)
+    assert seen["cached"] == [["one", 1], ["one", 1], ["two", 2]]
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from tfshard.sources.queries.bigquery.source import SOURCE
 from tfshard.sources.queries.query_source import QueryRequest
-from tfshard.sources.where.parsing import parse_condition
+from tfshard.where.parsing import parse_condition
 
 
 def request_for(url, where=None, columns=None, **options):

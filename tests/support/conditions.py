@@ -7,9 +7,9 @@ from uuid import UUID
 
 import pyarrow as pa
 
-from tfshard.sources.where.binding import bind
-from tfshard.sources.where.evaluation import matching_rows
-from tfshard.sources.where.parsing import parse_condition
+from tfshard.where.binding import bind
+from tfshard.where.evaluation import matching_rows
+from tfshard.where.parsing import parse_condition
 
 NAN, INF = float("nan"), float("inf")
 _INTEGERS = "0 1 -1 1.5 -0.5 127 128 -129 255 '1' 9223372036854775807 18446744073709551615"

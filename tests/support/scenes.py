@@ -9,6 +9,7 @@ import pytest
 
 import tfshard
 from support import steps
+from support.jobs import text_file
 from support.scene_routes import DIRECT, ROUTES
 from tfshard.checks.verify import verify
 from tfshard.errors import DataError, StorageError
@@ -140,3 +141,37 @@ class Scene(Output):
 
     def ids_in(self, table):
         return self.route.ids(table)
+
+
+class DedupScene(Scene):
+    """The job's input repeats its own keys, and earlier ones. With `saves`, no record has them."""
+
+    def __init__(self, folder, place, mode, saves, **options):
+        columns = "id" if saves else None
+        super().__init__(folder, place, mode, dedup="key", columns=columns, **options)
+
+    def arguments(self, ids=NEW, mode=None):
+        if ids not in self._sources:
+            earlier = OLD if self.mode == "append" else ()
+            rows = [*zip(ids, ids, strict=True), *((-1, key) for key in (*ids[::2], *earlier))]
+            rows = rows[: len(ids)] if ids == OLD else rows
+            lines = "".join(f"{id},key {key:09}\n" for id, key in rows)
+            path = text_file(self.folder / f"{ids.start}.csv", "id,key\n" + lines)
+            self._sources[ids] = str(path)
+        return super().arguments(ids, mode)
+
+
+class PackScene(Scene):
+    """Each id is a document of three tokens, so most lie in two records."""
+
+    def __init__(self, folder, place, mode, **options):
+        super().__init__(folder, place, mode, pack="tokens=4", **options)
+
+    def arguments(self, ids=NEW, mode=None):
+        if ids not in self._sources:
+            lines = "".join(f'{{"tokens": [{id + 1}, 0, 0]}}\n' for id in ids)
+            self._sources[ids] = str(text_file(self.folder / f"{ids.start}.jsonl", lines))
+        return super().arguments(ids, mode)
+
+    def ids_in(self, table):
+        return [token - 1 for record in table["tokens"].to_pylist() for token in record if token]

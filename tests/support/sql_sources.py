@@ -7,9 +7,9 @@ from contextlib import ExitStack
 import pyarrow as pa
 
 from tfshard.sources.queries.query_source import QueryRequest
-from tfshard.sources.where.binding import bind
-from tfshard.sources.where.evaluation import matching_rows
-from tfshard.sources.where.parsing import parse_condition
+from tfshard.where.binding import bind
+from tfshard.where.evaluation import matching_rows
+from tfshard.where.parsing import parse_condition
 
 
 def request(url, where=None, columns=None, **options):

@@ -22,10 +22,12 @@ from tfshard.job.table_survey import merge_surveys
 from tfshard.pipelines import launch
 from tfshard.pipelines.job import Job
 from tfshard.transforms import (
+    deduplicating,
     fetching,
     indexing,
     listing,
     measuring,
+    packing,
     surveying,
     sync_start,
     sync_statistics,
@@ -137,7 +139,17 @@ def _convert(inputs, find, output, context, run):
         sent = [one for keyed in _grouped(segments) for one in writing.assign_step(keyed, tasks)]
         assigned = [(key, one) for key, (one,) in map(writing.gather_step, _grouped(sent))]
         encoded = each(writing.encode_step, assigned, plan, tasks)
-        staged = _tagged(encoded, "parts")
+        staged, summaries, found = _tagged(encoded, "parts"), _tagged(encoded, "summaries"), []
+        if context.options.dedup:
+            runs = _tagged(encoded, "runs")[::-1]
+            files = call(deduplicating.plan_earlier_step, plan, context)
+            keys = list(map(deduplicating.keys_step, runs))
+            earlier = each(deduplicating.earlier_step, files, plan)
+            buckets = call(deduplicating.plan_search_step, plan, context, keys, earlier)
+            (search,) = _tagged(buckets, "search")
+            found = each(deduplicating.search_step, _main(buckets)[::-1], plan, search)
+            left = each(deduplicating.drop_step, runs, plan, search, found)
+            staged, summaries = _main(left), _tagged(left, "summaries")
         if context.options.shuffle:
             parts = [keyed for one in staged for keyed in shuffle.by_bucket(one)]
             for _ in range(shuffle.ROUNDS):
@@ -145,8 +157,14 @@ def _convert(inputs, find, output, context, run):
                 parts = each(writing.spread_step, tasks, plan)
             sorts = [(key, task) for key, (task,) in map(writing._plan_sort, _grouped(parts))]
             staged = each(writing.sort_step, sorts, plan)
-        summary = _merged(merge_summaries, _tagged(encoded, "summaries"))
-        planned = call(writing.plan_shards_step, plan, summary, _main(encoded), staged, context)
+        if context.options.pack:
+            counts = [x for parts in staged for x in call(packing.count_values_step, parts, plan)]
+            tasks = call(packing.plan_packing_step, plan, counts[::-1], context)
+            packed = each(packing.pack_step, tasks, plan)
+            staged, summaries = _main(packed), summaries + _tagged(packed, "summaries")
+        summary = _merged(merge_summaries, summaries)
+        results = _main(encoded)
+        planned = call(writing.plan_shards_step, plan, summary, results, staged, found, context)
         shards = each(writing.write_step, _main(planned), *_tagged(planned, "writer"))
         pending = _tagged(planned, "pending")
         if context.options.sync and pending:

@@ -1,5 +1,7 @@
 import gzip
 import random
+import subprocess
+import sys
 import tracemalloc
 import zlib
 from itertools import accumulate, pairwise
@@ -241,3 +243,18 @@ def test_something_else_in_a_shards_place_is_named(opened, data, message):
     assert not is_tfrecord(data)
     with pytest.raises(DataError, match=f"data, record 0, byte 0.*{message}"):
         list(read_blocks(opened(data)))
+
+
+def test_a_gzip_file_that_is_still_open_at_exit_prints_nothing(tmp_path):
+    (path := tmp_path / "x.gz").write_bytes(gzip.compress(b"abc"))
+    # So held, it outlives the names of all modules.
+    script = f"""
+import gc, os
+from tfshard.storage import Store
+from tfshard.tfrecord.inflate import inflate
+os.chunks = inflate(Store().open({str(path)!r}), "gzip")
+assert next(os.chunks) == b"abc"
+gc.freeze()
+"""
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (ended.returncode, ended.stderr) == (0, "")

@@ -9,6 +9,7 @@ from typing import Any
 
 from tfshard.checks.shard_check import ShardFindings, check_shard
 from tfshard.errors import StorageError, TfshardError
+from tfshard.format.saved_keys import find_key_file, read_key_file
 from tfshard.format.selection import LocatedDataset
 from tfshard.reader.opening import locate
 from tfshard.reader.shard_reader import locate_file
@@ -59,6 +60,7 @@ def verify(
     notes = [*located.notes, *(_quick_notes(findings) if quick else ())]
     if located.paths is None:
         problems += _missing_lists(store, located)
+        problems += _key_file_problems(store, located, quick)
         notes += _stray_notes(store, located)
     return Verdict(sum(shard.records for shard in shards), len(shards), sum(sizes), problems, notes)
 
@@ -84,6 +86,19 @@ def _missing_lists(store: Store, located: LocatedDataset) -> list[str]:
                     f"{display_url(url)}: the manifest names this file, but it is missing."
                     + " If it was removed on purpose, put an empty file there." * (path in bad_rows)
                 )
+        except TfshardError as error:
+            problems.append(str(error))
+    return problems
+
+
+def _key_file_problems(store: Store, located: LocatedDataset, quick: bool) -> list[str]:
+    """Returns a problem for each file of saved keys that is missing or damaged."""
+    problems, keys = [], located.manifest.keys
+    for file in keys.files if keys else ():
+        try:
+            (find_key_file if quick else read_key_file)(
+                store, locate_file(located.folder, file.path), file
+            )
         except TfshardError as error:
             problems.append(str(error))
     return problems

@@ -26,12 +26,21 @@ def job_flags(*names: str) -> Callable[[F], F]:
             if not option.metavar:
                 flag += "/--no-header" if name == "header" else ""
                 settings = {"is_flag": True, "default": None}
+            if option.only_once:
+                settings |= {"multiple": True, "callback": _only_value}
             if name == "storage_options":
                 settings["callback"] = _parse_json
             command = click.option(flag, help=option.help, **settings)(command)
         return command
 
     return add
+
+
+def _only_value(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> Any:
+    if len(values) > 1:
+        flag = parameter.opts[0]
+        raise UsageError(f"{flag} is given twice. Give it once, as in {flag} {parameter.metavar}.")
+    return values[0] if values else None
 
 
 def _parse_json(context: click.Context, parameter: click.Parameter, value: str | None) -> Any:

@@ -31,6 +31,7 @@ _CHANGE_TITLES = {
     "records_added": "added",
     "records_dropped": "dropped",
     "records_left_out": "left out",
+    "duplicates": "duplicates",
     "records": "records",
     "files_added": "new files",
     "files_replaced": "changed files",

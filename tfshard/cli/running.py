@@ -126,10 +126,10 @@ def _run(
     if as_json:
         show_json(outcome.summary())
     else:
-        _show_outcome(outcome, redact(job.output), verb)
+        _show_outcome(outcome, redact(job.output), verb, bool(job.dedup))
 
 
-def _show_outcome(outcome: "JobOutcome", output: str, verb: str) -> None:
+def _show_outcome(outcome: "JobOutcome", output: str, verb: str, deduplicates: bool) -> None:
     manifest, counters = outcome.manifest, outcome.counters
     if manifest is None:
         show(f"Submitted. The job commits to {output} by itself.")
@@ -159,6 +159,8 @@ def _show_outcome(outcome: "JobOutcome", output: str, verb: str) -> None:
         show(f"Appended {added} in {outcome.seconds:.1f} s. {output} now has {whole}.")
     else:
         show(f"{verb} {whole} to {output} in {outcome.seconds:.1f} s.")
+    if commit and deduplicates:
+        show(f"  dropped {counted(commit.duplicates, 'duplicate')}")
     for split in manifest.splits if len(manifest.splits) > 1 else ():
         own = [shard.records for shard in manifest.shards if shard.split == split]
         show(f"  {split}: {counted(sum(own), 'record')} in {counted(len(own), 'shard')}")

@@ -54,6 +54,19 @@ def gather_buffers(
 def hash_ranges(source: _Buffer, starts: _Buffer, stops: _Buffer, seeds: _Buffer, /) -> None:
     """Replaces each seed with its range's hash."""
 
+def digest_ranges(
+    source: _Buffer, starts: _Buffer, stops: _Buffer, person: int, digests: _Buffer, /
+) -> None:
+    """Writes each range's BLAKE2b digest of 16 bytes."""
+
+def spread_digests(entries: _Buffer, bits: int, out: _Buffer, ends: _Buffer, /) -> None:
+    """Sorts entries into 2**bits buckets, stably, and writes where each bucket ends."""
+
+def add_digests(
+    slots: _Buffer, bits: int, bucket: int, entries: _Buffer, verdicts: _Buffer, /
+) -> None:
+    """Adds one bucket's entries to a hash set, and tells which were new."""
+
 def observe(
     data: _Buffer, offsets: _Buffer, sorts: _Buffer, /
 ) -> tuple[tuple[int, str] | None, list[tuple[str, bool]] | None, bytes]:

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from tfshard.codec import _core
 from tfshard.codec.buffers import (
     Bytes,
+    Flags,
     Offsets,
     allocate,
     byte_ranges,
@@ -83,11 +84,21 @@ class Block:
         else:
             bounds = offsets_from(np.fromiter(map(len, payloads), np.int64, len(payloads)))
             source, starts, stops = b"".join(payloads), bounds[:-1], bounds[1:]
-        offsets = offsets_from(stops - starts + FRAME_BYTES)
-        if faults := faults + oversized(offsets):
+        if faults:
+            faults += oversized(offsets_from(stops - starts + FRAME_BYTES))
             raise RowsError(sorted(faults, key=lambda fault: fault.row))
+        return Block.frame_ranges(source, starts, stops)
+
+    @staticmethod
+    def frame_ranges(source: Any, starts: Offsets, stops: Offsets, padding: int = 0) -> "Block":
+        """Frames each range of a buffer's bytes, followed by `padding` zeros, as `frame` does."""
+        offsets = offsets_from(stops - starts + (FRAME_BYTES + padding))
+        if faults := oversized(offsets):
+            raise RowsError(faults)
         data = allocate(int(offsets[-1]))
         _core.copy_ranges(source, starts, stops, data, offsets[:-1] + HEADER_BYTES)
+        for back in range(1, padding + 1):
+            data[offsets[1:] - (FOOTER_BYTES + back)] = 0
         _core.seal(data, offsets)
         return Block(data, offsets)
 
@@ -100,6 +111,14 @@ class Block:
     def take(self, indices: ArrayLike) -> "Block":
         rows = int64s(indices)
         return Block(*self._gather(self.offsets[:-1][rows], self.offsets[1:][rows]))
+
+    def filter(self, kept: Flags) -> "Block":
+        """Returns the records that are flagged. Unlike `take`, it copies neighbours at once."""
+        if kept.all():
+            return self
+        edges = self.offsets[np.flatnonzero(np.diff(kept, prepend=False, append=False))]
+        data, _ = self._gather(edges[::2], edges[1::2])
+        return Block(data, offsets_from(np.diff(self.offsets)[kept]))
 
     def record(self, row: int) -> bytes:
         """Returns one record's payload."""

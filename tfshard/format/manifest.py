@@ -60,6 +60,21 @@ class BadRows(msgspec.Struct, frozen=True):
     files: tuple[str, ...] = ()
 
 
+class KeyFile(msgspec.Struct, frozen=True):
+    """A manifest's entry for one file of digests."""
+
+    path: str
+    count: int
+    crc32c: int
+
+
+class SavedKeys(msgspec.Struct, frozen=True):
+    """The digests of every key that --dedup has kept, where the records do not hold the keys."""
+
+    kinds: dict[str, str]  # by column: the `digest_kind` of its values
+    files: tuple[KeyFile, ...]
+
+
 class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):
     """Digests of all that decides, beside --where, which records a file gives."""
 
@@ -90,6 +105,7 @@ class Commit(msgspec.Struct, frozen=True, omit_defaults=True):
     records_added: int = 0
     records_dropped: int = 0
     records_left_out: int = 0  # of the new ones, because a remembered delete names them
+    duplicates: int = 0  # new records that --dedup has left out
     files_added: int = 0
     files_replaced: int = 0
     files_dropped: int = 0
@@ -121,6 +137,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     origins: tuple[Origin, ...] = ()  # one for each of `inputs.lists`, or none if they are unknown
     deleted: tuple[str, ...] = ()  # the conditions of `tfshard delete`, which later jobs heed
     shard_statistics: dict[str, str] = {}  # by a shard's path: that of the file with its figures
+    keys: SavedKeys | msgspec.UnsetType = msgspec.UNSET
 
     @cached_property
     def schema(self) -> Schema:
@@ -149,11 +166,11 @@ def holds_records(manifest: Manifest) -> bool:
 
 def lowest_version(manifest: Manifest) -> int:
     """Returns the lowest `format_version` that can express a dataset."""
-    # An earlier writer would append the deleted rows again, and drop the names of classes.
+    # An earlier writer would append the deleted rows again, and drop labels and saved keys.
     has_labels = any(f.labels is not None or f.field_labels for f in manifest.schema)
     # An earlier reader would take raw bytes or a flat list for a serialized tensor.
     is_encoded = holds_records(manifest) and any(f.encoding for f in manifest.schema)
-    return 2 if manifest.deleted or has_labels or is_encoded else 1
+    return 2 if manifest.deleted or manifest.keys or has_labels or is_encoded else 1
 
 
 def encode_manifest(manifest: Manifest) -> bytes:

@@ -8,8 +8,8 @@ from tfshard.registry import SHARD_FORMATS
 
 MANIFEST_NAME = "_manifest.json"
 STAGING = "_staging"
-SIDE_FOLDERS = ("_index", "_inputs", "_bad_rows", "_statistics")
-INDEXES, INPUT_LISTS, BAD_ROWS, STATISTICS = SIDE_FOLDERS
+SIDE_FOLDERS = ("_index", "_inputs", "_bad_rows", "_statistics", "_keys")
+INDEXES, INPUT_LISTS, BAD_ROWS, STATISTICS, KEYS = SIDE_FOLDERS
 OUR_FOLDERS = (STAGING, *SIDE_FOLDERS)  # none of them holds a shard
 DALI_INDEXES = "_dali"  # no commit removes these, as other programs read them
 COMMIT = r"\d{6}[0-9a-f]{10}"
@@ -23,7 +23,7 @@ _SHARD_NAME = re.compile(_SHARD)
 _OWN_PATH = re.compile(
     rf"{_SHARD}|{INDEXES}/(?:{_SHARD}|{COMMIT}\.\d+)\.idx"
     rf"|{INPUT_LISTS}/{COMMIT}(?:\.kept)?\.jsonl\.gz|{BAD_ROWS}/{COMMIT}(?:\.kept)?\.jsonl"
-    rf"|{STATISTICS}/{COMMIT}\.\d+\.json"
+    rf"|{STATISTICS}/{COMMIT}\.\d+\.json|{KEYS}/{COMMIT}\.\d+\.bin"
 )
 
 
@@ -82,6 +82,11 @@ def statistics_path(commit: str, number: int) -> str:
     return f"{STATISTICS}/{commit}.{number:05}.json"
 
 
+def keys_path(commit: str, number: int) -> str:
+    """Returns the path of one of the files in which a commit saves the keys of --dedup."""
+    return f"{KEYS}/{commit}.{number:05}.bin"
+
+
 def is_named_as_our_shard(url: str) -> bool:
     """Whether a file is named as tfshard names shards. That is never a reason to remove it."""
     return _SHARD_NAME.fullmatch(storage.basename(url)) is not None
@@ -100,4 +105,4 @@ def may_be_ours(path: str) -> bool:
 
 def holds_data(path: str) -> bool:
     """Whether a file of ours has rows in it, unlike an index or a list of inputs."""
-    return not path.startswith((f"{INDEXES}/", f"{INPUT_LISTS}/", f"{STATISTICS}/"))
+    return not path.startswith((f"{INDEXES}/", f"{INPUT_LISTS}/", f"{STATISTICS}/", f"{KEYS}/"))

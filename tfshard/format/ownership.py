@@ -22,7 +22,8 @@ def referenced(manifest: Manifest) -> set[str]:
     """Returns the paths of all files that a dataset needs."""
     shards = (path for shard in manifest.shards for path in (shard.path, shard.index) if path)
     sides = *manifest.inputs.lists, *manifest.bad_rows.files, *manifest.shard_statistics.values()
-    return {*shards, *sides}
+    keys = manifest.keys.files if manifest.keys else ()
+    return {*shards, *sides, *(file.path for file in keys)}
 
 
 def written(manifest: Manifest) -> set[str]:

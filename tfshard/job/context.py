@@ -29,10 +29,10 @@ from tfshard.schemas.widening import widen
 from tfshard.sources.read_options import TEXT_OPTIONS, ReadOptions, TextOptions
 from tfshard.sources.registered import source_named
 from tfshard.sources.source import RecordSource
-from tfshard.sources.where.conditions import Condition, columns_in
-from tfshard.sources.where.parsing import parse_condition
 from tfshard.storage import Store
 from tfshard.storage.urls import display_url
+from tfshard.where.conditions import Condition, columns_in
+from tfshard.where.parsing import parse_condition
 from tfshard.writer.formats.shard_format import ShardFormat, shard_format_named
 
 
@@ -121,8 +121,17 @@ class JobContext:
         """The input columns that decide a row's split, also if given by their features' names."""
         options = self.options
         names = (options.split_column,) if options.split_column else options.split_key
-        renamed = {e.name: e.column for e in self.declared.entries} if self.declared else {}
-        return tuple(renamed.get(name, name) for name in names)
+        return tuple(map(self.input_column, names))
+
+    @property
+    def dedup_columns(self) -> tuple[str, ...]:
+        """The input columns of --dedup, likewise."""
+        return tuple(map(self.input_column, self.options.dedup))
+
+    def input_column(self, name: str) -> str:
+        """Returns the column of a schema file's feature, or else the name as it is."""
+        entries = self.declared.entries if self.declared else ()
+        return next((entry.column for entry in entries if entry.name == name), name)
 
     @property
     def needed_columns(self) -> tuple[str, ...] | None:
@@ -133,7 +142,8 @@ class JobContext:
         if self.transform:
             return options.columns or None
         chosen = [e.column for e in self.declared.entries] if self.declared else options.columns
-        return tuple(dict.fromkeys([*chosen, *self.split_columns])) if chosen else None
+        keys = *self.split_columns, *self.dedup_columns
+        return tuple(dict.fromkeys([*chosen, *keys])) if chosen else None
 
     @property
     def where_columns(self) -> list[str]:
@@ -150,7 +160,7 @@ class JobContext:
         """Whether the options let TFRecord inputs pass through with their bytes unchanged."""
         options = self.options
         changes = (options.columns, options.tensor, options.labels, options.zip, options.embed)
-        return not (self.declared or self.transform or any(changes))
+        return not (self.declared or self.transform or options.pack or any(changes))
 
     @property
     def may_slice(self) -> bool:
@@ -198,6 +208,7 @@ class JobContext:
     def read_options(self, format: str, previous: Schema | None = None) -> ReadOptions:
         """Returns what a source needs to read this job's inputs. `previous` is appended to."""
         options = self.options
+        previous = None if options.pack else previous  # packed records do not type their inputs
         wanted: dict[str, Feature] = {}
         targets: dict[str, Feature] = {}
         kept: frozenset[str] = frozenset()

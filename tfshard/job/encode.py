@@ -14,12 +14,15 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tfshard.codec import Block, Codec, RecordError
+from tfshard.codec.digests import Digests
+from tfshard.codec.keys import Keys
 from tfshard.codec.part_means import measure_part_means
 from tfshard.errors import DataError, RowFault, RowsError
 from tfshard.job import user_transform
 from tfshard.job.array_columns import read_arrays
 from tfshard.job.bad_rows import BadRowCollector, GoodRows
 from tfshard.job.context import JobContext
+from tfshard.job.dedup.key import DedupKey, FeatureKey
 from tfshard.job.encoding_plan import EncodingPlan
 from tfshard.job.record_condition import RecordCondition
 from tfshard.job.row_filter import bind_to_input
@@ -32,10 +35,9 @@ from tfshard.schemas.conform import Conformer, batch_of
 from tfshard.schemas.media_paths import media_lacking_bytes
 from tfshard.schemas.statistics import PartMeans, Statistics, add_statistics, mean_after
 from tfshard.sources.source import RecordSource, Rows, record_origin
-from tfshard.sources.where.conditions import Condition, columns_in
-from tfshard.sources.where.evaluation import matching_rows
+from tfshard.where.conditions import Condition, columns_in
+from tfshard.where.evaluation import matching_rows
 from tfshard.writer import splits
-from tfshard.writer.keys import Keys
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,8 @@ class EncodedBlock:
     part_means: Mapping[str, PartMeans] = field(default_factory=dict)  # of JoinedRows
     batch_row: int | None = None  # of a transform's output: where in the input its batch starts
     lacking_bytes: frozenset[str] = frozenset()  # the media features that have a mere path
+    digests: Digests | None = None  # of each record's key, for --dedup
+    batch_number: int = 0  # the blocks of one batch's splits share it
 
     def input_rows(self, first_row_id: int) -> NDArray[np.int64]:
         """Returns for each record a row of the job's input, in the file that it came from."""
@@ -70,14 +74,20 @@ class SegmentEncoder:
     """Streams one segment as EncodedBlocks, and collects its bad rows. Not thread-safe."""
 
     def __init__(
-        self, segment: Segment, encoding: EncodingPlan, context: JobContext, stage: str = "encode"
+        self,
+        segment: Segment,
+        encoding: EncodingPlan,
+        context: JobContext,
+        stage: str = "encode",
+        key: DedupKey | None = None,
     ) -> None:
-        """Takes the `stage` whose progress its rows count for."""
+        """Takes the `stage` whose progress its rows count for, and any `key` to give digests of."""
         self._segment, self._encoding, self._context = segment, encoding, context
-        self._stage = stage
+        self._stage, self._key, self._batches = stage, key, 0
         self._most_faults = context.options.max_bad_rows + 1
         self._codec = Codec(encoding.mapping.schema)
-        self._conform = Conformer(encoding.mapping, self._most_faults, read_arrays)
+        mapping = encoding.packing.documents if encoding.packing else encoding.mapping
+        self._conform = Conformer(mapping, self._most_faults, read_arrays)
         position = encoding.layout.segment_positions[segment.key]
         self._first_row_id = encoding.first_row_id + position.first_row
         self.bad_rows = BadRowCollector(context.options.max_bad_rows)
@@ -103,7 +113,8 @@ class SegmentEncoder:
             elif len(rows):
                 block = each.block.take(rows)
                 left = replace(each, block=block, row_ids=each.row_ids[rows], part_means={})
-                yield replace(left, statistics=self._codec.measure(block))
+                digests = None if each.digests is None else each.digests[rows]
+                yield replace(left, statistics=self._codec.measure(block), digests=digests)
 
     def _all(self) -> Iterator[EncodedBlock]:
         if self._encoding.keeps_records:
@@ -171,6 +182,7 @@ class SegmentEncoder:
             good.batch, row_ids, lambda: self._encode(conformed.batch)[0]
         )
         changed_ids = conformed.changed_ids
+        digests = self._key.of_rows(good.batch, conformed.batch) if self._key else None
         if bounds:  # a manifest lists splits and warnings in the order that batches show them
             assigned.sort(key=lambda own: 0 if own[1] is None else bisect_right(bounds, own[1][0]))
             if len(changed_ids) > 1:
@@ -196,7 +208,24 @@ class SegmentEncoder:
                     split, block, ids, statistics, changed_ids, means, lacking_bytes=lacking
                 )
             )
-        return encoded
+        return self._with_keys(encoded, [rows for _, rows in assigned], digests)
+
+    def _with_keys(
+        self, blocks: list[EncodedBlock], rows: list[np.ndarray | None], digests: Digests | None
+    ) -> list[EncodedBlock]:
+        """Gives one batch's blocks the `digests` of their `rows`, or else of their records."""
+        if self._key is None:
+            return blocks
+        self._batches += 1
+        keyed = []
+        for each, own in zip(blocks, rows, strict=True):
+            if digests is None:
+                assert isinstance(self._key, FeatureKey)
+                found = self._key.of_records(each.block)
+            else:
+                found = digests if own is None else digests.take(own, axis=0)
+            keyed.append(replace(each, digests=found, batch_number=self._batches))
+        return keyed
 
     def _changed_ids_by_part(
         self, batch: pa.RecordBatch, bounds: Sequence[int], count: int
@@ -210,6 +239,8 @@ class SegmentEncoder:
         return list(found)
 
     def _encode(self, batch: pa.RecordBatch) -> tuple[Block, dict[str, Statistics]]:
+        if packing := self._encoding.packing:  # its records are made later, and measured then
+            return packing.frame(batch), {}
         return self._codec.encode_measured(batch)
 
     def _assign_splits(
@@ -286,4 +317,4 @@ class SegmentEncoder:
         except RecordError as error:
             row = error.row if rows is None else int(rows[error.row])
             raise RowsError([RowFault(row, None, error.reason)]) from None
-        return encoded
+        return self._with_keys(encoded, [None] * len(encoded), None)

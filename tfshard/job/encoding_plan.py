@@ -9,6 +9,8 @@ from tfshard.errors import DataError, UsageError, quoted
 from tfshard.job.context import JobContext
 from tfshard.job.history.kept_labels import refuse_other_numbers
 from tfshard.job.input_table import InputLayout, InputTable
+from tfshard.job.packing.columns import plan_packing
+from tfshard.job.packing.records import Packing
 from tfshard.job.record_condition import RecordCondition
 from tfshard.job.spans import files_per_span
 from tfshard.job.start import JobStart
@@ -24,8 +26,8 @@ from tfshard.schemas.mapping import ColumnMapping, map_columns
 from tfshard.schemas.schema import Labels, listed, require_columns
 from tfshard.sources.registered import source_named
 from tfshard.sources.source import RecordSource
-from tfshard.sources.where.conditions import columns_in
-from tfshard.sources.where.parsing import parse_condition
+from tfshard.where.conditions import columns_in
+from tfshard.where.parsing import parse_condition
 from tfshard.writer import shuffle, splits
 from tfshard.writer.kept_splits import KeptSplits
 
@@ -45,6 +47,7 @@ class EncodingPlan:
     files_per_span: int = 1
     deleted: RecordCondition | None = None  # such records are left out
     kept_splits: KeptSplits | None = None
+    packing: Packing | None = None  # rows are staged as its documents, and not as records
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -58,7 +61,7 @@ def plan_encoding(
     started: JobStart | None = None,
 ) -> EncodingPlan:
     """Decides the output's schema, and refuses what cannot be written before the work starts."""
-    options = context.options
+    options, packing = context.options, None
     if (schema := _schema_of_unchanged_records(layout, context, started)) is not None:
         mapping, columns = ColumnMapping(schema, tuple(schema.names), {}), schema.to_arrow()
     else:
@@ -66,7 +69,10 @@ def plan_encoding(
         if context.transform:
             columns = first_output_columns(segments, layout, context)
             columns = without_refused_labels(columns, context.declared)
-        mapping = _map_columns(columns, layout, context, started, {})
+        if options.pack:
+            mapping, packing = plan_packing(columns, options, context.declared, layout.previous)
+        else:
+            mapping = _map_columns(columns, layout, context, started, {})
     keeps_records = schema is not None
     flag = "--split-column" if options.split_column else "--split-key"
     _refuse_lost_split_column(columns.names, layout.previous, context)
@@ -78,14 +84,14 @@ def plan_encoding(
     context.shard_format(mapping.schema)  # refuses what the output cannot hold
     size = sum(segment.size * (1 if keeps_records else _GROWTH) for segment in segments)
     bucket_bits = shuffle.bits_for(size) if options.shuffle else None
-    plan = EncodingPlan(layout, mapping, columns, keeps_records, bucket_bits)
+    plan = EncodingPlan(layout, mapping, columns, keeps_records, bucket_bits, packing=packing)
     if started is None:
         return plan
     return replace(
         plan,
         first_row_id=started.previous_rows,
         files_per_span=files_per_span(started.inputs.count),
-        deleted=_deleted_records(started, mapping.schema),
+        deleted=_deleted_records(started, mapping.schema, bool(packing)),
         kept_splits=started.sync.kept_splits if started.sync else None,
     )
 
@@ -134,10 +140,18 @@ def plan_without_rows(survey: InputSurvey, started: JobStart) -> EncodingPlan | 
     )
 
 
-def _deleted_records(started: JobStart, schema: Schema) -> RecordCondition | None:
+def _deleted_records(
+    started: JobStart, schema: Schema, packs: bool = False
+) -> RecordCondition | None:
     refuse_other_numbers(started.deleted_by_number, schema)
     if started.reads_only_itself or not started.deleted:
         return None
+    if packs:
+        raise UsageError(
+            "the dataset keeps out the records that tfshard delete has named, and --pack cannot "
+            "test its documents for that. Remove those rows from the inputs or leave them out "
+            "with --where, and convert all inputs with --overwrite --forget-deletes."
+        )
     try:
         return RecordCondition(started.deleted, schema)
     except UsageError:

@@ -11,9 +11,9 @@ from typing import Any
 from tfshard import storage
 from tfshard.errors import UsageError, quoted
 from tfshard.schemas.schema_file import load_yaml, refuse_unknown_keys, with_underscores
-from tfshard.sources.where.literals import moment_of, number_of, seconds_of_day
 from tfshard.storage import Store
 from tfshard.storage.urls import display_url
+from tfshard.where.literals import moment_of, number_of, seconds_of_day
 
 
 @dataclass(frozen=True)

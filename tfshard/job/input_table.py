@@ -27,8 +27,8 @@ from tfshard.schemas.schema import listed
 from tfshard.schemas.widening import UnlikeColumnsError, merge_columns
 from tfshard.sources.registered import source_named
 from tfshard.sources.source import InferredColumns, Partition
-from tfshard.sources.where.conditions import Condition
 from tfshard.storage.urls import display_url
+from tfshard.where.conditions import Condition
 from tfshard.writer.record_sizes import SegmentKey
 
 INDEX = "index"  # pandas' row labels, which each of several zipped tables may have
@@ -210,12 +210,17 @@ class _LayoutBuilder:
         return source.infer_columns(surveys, replace(options, unnamed_column=name))
 
     def _warn_of_gaps(self, gaps: dict[str, str]) -> None:
-        """Warns of the columns that some files lack, and refuses one that decides the split."""
+        """Warns of the columns that some files lack, and refuses one that rows are keyed by."""
         by_file = defaultdict(list)
         for name, file in gaps.items():
             if name in self._context.split_columns:  # as nulls, all rows would get one split
                 raise DataError(
                     f"{file} has no column {quoted(name)}, which decides each row's split. "
+                    "Add the column, or leave the file out."
+                )
+            if name in self._context.dedup_columns:  # as nulls, all rows would be duplicates
+                raise DataError(
+                    f"{file} has no column {quoted(name)}, by which --dedup compares its rows. "
                     "Add the column, or leave the file out."
                 )
             by_file[file].append(name)

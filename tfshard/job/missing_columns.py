@@ -14,9 +14,9 @@ from tfshard.schemas import Schema
 from tfshard.schemas.schema import require_columns
 from tfshard.sources.registered import source_named
 from tfshard.sources.source import InferredColumns, RecordSource
-from tfshard.sources.where.binding import check_columns
-from tfshard.sources.where.conditions import NEVER, Condition
 from tfshard.storage.urls import display_url
+from tfshard.where.binding import check_columns
+from tfshard.where.conditions import NEVER, Condition
 
 
 def refuse_missing(

@@ -12,6 +12,7 @@ from tfshard.format.commits import with_commit_logged
 from tfshard.format.manifest import Manifest, Shard
 from tfshard.format.names import is_revised
 from tfshard.job.context import JobContext
+from tfshard.job.dedup.search import DedupOutcome
 from tfshard.job.encoding_plan import EncodingPlan
 from tfshard.job.quoted_values import warnings_with_values
 from tfshard.job.spans import origin_of_job
@@ -43,6 +44,7 @@ class PendingCommit:
     plan_count: int
     packed_spans: Sequence[bytes]
     left_out: int  # records that a remembered delete names
+    dedup: DedupOutcome
     untouched_shards: Sequence[Shard] = ()  # of the dataset that is synced
     shard_statistics: Mapping[str, str] = field(default_factory=dict)
 
@@ -73,6 +75,7 @@ def manifest_after(
         splits = tuple(split for split in totals.splits if split in named)
         totals = replace(totals, splits=splits or (DEFAULT_SPLIT,))
     warnings = [*started.warnings, *encoding.warnings, *_deleted_rows_warnings(pending, started)]
+    warnings += pending.dedup.warnings
     schema = encoding.mapping.schema
     manifest = build_manifest(
         parent, pending.attempt, options, schema, started.inputs, totals, shards, warnings
@@ -84,6 +87,7 @@ def manifest_after(
         deleted=started.deleted,
         origins=(origin_of_job(pending.packed_spans, started, new, context),),
         shard_statistics={path: measured[path] for path in sorted(paths.intersection(measured))},
+        keys=pending.dedup.keys or msgspec.UNSET,
     )
     if pending.left_out and warnings_with_values(manifest.warnings, manifest):
         told = (*manifest.warnings, _MAY_QUOTE_DELETED)
@@ -93,7 +97,7 @@ def manifest_after(
         earlier = tuple(each for each in history.warnings if not each.endswith(_NAMED_BY_DELETE))
         manifest = with_history(manifest, replace(history, warnings=earlier))
     added = sum(shard.records for shard in new)
-    return _logged(manifest, parent if history else None, added, pending.left_out, started, context)
+    return _logged(manifest, parent if history else None, added, pending, started, context)
 
 
 def _deleted_rows_warnings(pending: PendingCommit, started: JobStart) -> Iterator[str]:
@@ -110,7 +114,7 @@ def _logged(
     manifest: Manifest,
     parent: Manifest | None,
     added: int,
-    left_out: int,
+    pending: PendingCommit,
     started: JobStart,
     context: JobContext,
 ) -> Manifest:
@@ -132,6 +136,7 @@ def _logged(
         action,
         records_added=added,
         records_dropped=dropped,
-        records_left_out=left_out,
+        records_left_out=pending.left_out,
+        duplicates=pending.dedup.duplicates,
         **counts,
     )

@@ -19,9 +19,9 @@ from tfshard.schemas import Schema
 from tfshard.schemas.conform import align, batch_of
 from tfshard.sources.input_file import InputFile
 from tfshard.sources.registered import source_named
-from tfshard.sources.where.binding import bind_known
-from tfshard.sources.where.evaluation import matching_rows
 from tfshard.storage.threads import map_concurrently
+from tfshard.where.binding import bind_known
+from tfshard.where.evaluation import matching_rows
 
 _PROBED_BYTES = 1 << 20  # of a file that can be cut
 

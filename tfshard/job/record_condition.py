@@ -5,10 +5,10 @@ from typing import Any
 
 from tfshard.codec import Block, Codec
 from tfshard.schemas import Schema
-from tfshard.sources.where.binding import bind
-from tfshard.sources.where.conditions import AnyOf, Comparison, Condition, IsIn, columns_in
-from tfshard.sources.where.evaluation import Mask, matching_rows
-from tfshard.sources.where.parsing import parse_condition
+from tfshard.where.binding import bind
+from tfshard.where.conditions import AnyOf, Comparison, Condition, IsIn, columns_in
+from tfshard.where.evaluation import Mask, matching_rows
+from tfshard.where.parsing import parse_condition
 
 
 class RecordCondition:

@@ -89,7 +89,8 @@ def choose_route(
 def may_need_record_sizes(context: JobContext) -> bool:
     """Whether the options leave a route open that needs the sizes of a TFRecord file's records."""
     options = context.options
-    rules_out = options.shuffle or options.one_pass or options.max_bad_rows or context.split_columns
+    needs_records = options.shuffle or options.dedup or options.max_bad_rows
+    rules_out = needs_records or options.one_pass or context.split_columns
     return context.may_keep_records and not rules_out and context.where is None
 
 
@@ -100,6 +101,10 @@ def _reasons_to_stage(encoding: EncodingPlan, work: int, context: JobContext) ->
         yield "a shuffle needs all records before its first shard"
     if context.transform:
         yield "only the transform can tell which rows it gives"
+    if options.dedup:
+        yield "only all records together can tell which are duplicates"
+    if options.pack:
+        yield "a packed record depends on the lengths of all rows before it"
     if encoding.deleted:
         yield "only the records can tell which of them a delete has named"
     if encoding.kept_splits:

@@ -12,10 +12,10 @@ from tfshard.schemas import Schema
 from tfshard.sources.input_file import InputFile
 from tfshard.sources.registered import source_named
 from tfshard.sources.source import Rows
-from tfshard.sources.where.binding import bind, check_columns
-from tfshard.sources.where.conditions import Condition, columns_in
-from tfshard.sources.where.evaluation import matching_rows
 from tfshard.storage.urls import display_url
+from tfshard.where.binding import bind, check_columns
+from tfshard.where.conditions import Condition, columns_in
+from tfshard.where.evaluation import matching_rows
 
 
 def excused_columns(context: JobContext, previous: Schema | None) -> list[str]:

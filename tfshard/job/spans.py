@@ -65,10 +65,12 @@ def origin_of_job(
     """Returns the Origin of a job's own inputs and shards, from what its SpanCounters packed."""
     inputs = started.inputs.count
     segments = [msgspec.msgpack.decode(each, type=_SegmentSpans) for each in counted]
-    # A shuffle mixes all files' records, and staged rows are not the input that is listed.
-    is_one_span = context.options.shuffle or context.is_spooled
-    later = () if is_one_span else (first for each in segments for first in each.firsts)
-    firsts = np.unique([0, *later])[:inputs]
+    options = context.options
+    # These mix the files' records or let them depend on each other, and staged rows are not the
+    # input that is listed.
+    if options.shuffle or options.pack or options.dedup or context.is_spooled:
+        segments = [_SegmentSpans([0], {shard.split: [shard.records]}) for shard in shards]
+    firsts = np.unique([0, *(first for each in segments for first in each.firsts)])[:inputs]
     records = {shard.split: np.zeros(len(firsts), np.int64) for shard in shards}
     for each in segments:
         spans = firsts.searchsorted(each.firsts, "right") - 1
@@ -76,7 +78,7 @@ def origin_of_job(
             np.add.at(records[split], spans, counts)
     files = np.diff(firsts, append=inputs)
     recipe = UNKNOWN_RECIPE if started.sync and started.sync.keeps_old_types else context.recipe
-    origin = new_origin(recipe, context.options.where, files, records, len(shards))
+    origin = new_origin(recipe, options.where, files, records, len(shards))
     return msgspec.structs.replace(
         origin,
         folders=started.folders,

@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 import cloudpickle
 
+from tfshard.job.cached_functions import is_cached, is_importable, reduce_cached
+
 # cloudpickle gives each class that it sends by value a random id, as the last argument but one.
 _CLASS_MAKERS = ("_make_skeleton_class", "_make_skeleton_enum")
 
@@ -39,6 +41,8 @@ class _StablePickler(cloudpickle.Pickler):
         return None
 
     def reducer_override(self, value: Any) -> Any:
+        if is_cached(value) and not is_importable(value):  # or else its file's hash counts
+            return reduce_cached(value)
         reduced = super().reducer_override(value)
         if isinstance(value, TypeVar):
             return str, (repr(value),)

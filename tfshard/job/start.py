@@ -14,7 +14,7 @@ from tfshard.errors import NotFoundError
 from tfshard.format import ownership
 from tfshard.format.commits import digest_of, read_current
 from tfshard.format.file_splits import SplitRuns, joined_runs, recorded_runs
-from tfshard.format.manifest import Inputs, Manifest, Shard, Snapshot
+from tfshard.format.manifest import Inputs, Manifest, SavedKeys, Shard, Snapshot
 from tfshard.format.names import inputs_path
 from tfshard.job.context import JobContext
 from tfshard.job.file_groups import FileGroup, group_inputs, partition_bytes_for
@@ -76,6 +76,8 @@ class JobStart:
     side_files: dict[str, str] = field(default_factory=dict)  # likewise
     deleted_by_number: tuple[Feature, ...] = ()  # the features whose labels `deleted` names so
     synced_labels: tuple[Feature, ...] = ()  # the labelled features of a dataset that is synced
+    keeps_earlier_records: bool = False  # it adds to a dataset that is not empty
+    saved_keys: SavedKeys | None = None  # those of the dataset that it adds to
 
 
 class _ChunkFile:
@@ -234,6 +236,8 @@ def _select_inputs(
     if listing.count > len(read):
         is_whole = set(read) == set(manifest.shards)
         listing = InputList(skip_held_inputs(listing, store, own, is_whole, warnings))
+    if listing.count <= len(read) and not options.dedup:  # no record is new to the saved keys
+        history = replace(history, keys=manifest.keys or None)
     return listing, history
 
 
@@ -301,7 +305,11 @@ def decide_job(
         started = replace(started, deleted_by_number=deleted_by_number(manifest))
     if previous:
         started = replace(
-            started, previous_schema=previous.schema, previous_rows=previous.inputs.rows
+            started,
+            previous_schema=previous.schema,
+            previous_rows=previous.inputs.rows,
+            keeps_earlier_records=bool(previous.records or previous.keys),
+            saved_keys=previous.keys or None,
         )
     # Appending some files is another job than overwriting with the same ones.
     job = digest_of(

@@ -18,6 +18,7 @@ from typing import Any
 
 import cloudpickle
 
+from tfshard.job.cached_functions import is_cached, is_importable, reduce_cached
 from tfshard.job.stable_digest import stable_digest
 from tfshard.job.user_modules import find_user_modules
 
@@ -151,6 +152,9 @@ class _TraceablePickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, CodeType):
             return marshal.loads, (marshal.dumps(value),)
+        by_value = cloudpickle.list_registry_pickle_by_value
+        if is_cached(value) and (not is_importable(value) or value.__module__ in by_value()):
+            return reduce_cached(value)
         reduced = super().reducer_override(value)
         if isinstance(value, FunctionType) and reduced is not NotImplemented:  # sent by value
             self.imported += _imported_by_code(value.__code__, value.__globals__.get("__package__"))

@@ -17,8 +17,8 @@ from tfshard.schemas import Feature
 from tfshard.schemas.statistics import Statistics
 from tfshard.schemas.tensors import is_list
 from tfshard.schemas.type_names import type_name
-from tfshard.sources.where.column_values import UnfitValueError, neighbours
-from tfshard.sources.where.comparable import ValueKind, kind_of, tick_of
+from tfshard.where.column_values import UnfitValueError, neighbours
+from tfshard.where.comparable import ValueKind, kind_of, tick_of
 
 _ORDERED = (ValueKind.NUMBER, ValueKind.MOMENT, ValueKind.TIME)
 

@@ -5,9 +5,12 @@ from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
+from tfshard.codec.keys import Keys
 from tfshard.errors import ChangedError
 from tfshard.format.commits import digest_of
 from tfshard.job.context import JobContext
+from tfshard.job.dedup.chunks import KeyStager
+from tfshard.job.dedup.key import DedupKey
 from tfshard.job.encode import EncodedBlock, SegmentEncoder
 from tfshard.job.encoding_plan import EncodingPlan
 from tfshard.job.read_ahead import Stream, chain_ahead
@@ -19,7 +22,6 @@ from tfshard.storage import Writer
 from tfshard.storage.urls import display_url
 from tfshard.writer import shuffle, splits
 from tfshard.writer.commit import Attempt
-from tfshard.writer.keys import Keys
 from tfshard.writer.record_sizes import SegmentKey, segment_file_name
 from tfshard.writer.runs import Run, RunFolder, RunWriter
 from tfshard.writer.shard_plan import is_in_place
@@ -33,14 +35,17 @@ def run_write_task(
     encoding: EncodingPlan,
     attempt: Attempt,
     context: JobContext,
+    key: DedupKey | None = None,
 ) -> Run:
     """Returns the task's Run, which lists all that it made. One that is finished is reused."""
     options, runs, name = context.options, RunFolder.of(attempt), _run_name(task)
-    streams = _SegmentStreams(segments, encoding, context, runs)
+    streams = _SegmentStreams(segments, encoding, context, runs, key)
 
     def write(out: Writer) -> Run:
-        staged = RunWriter(out, name, encoding.bucket_bits, gather=options.mixes_splits)
-        summaries = []
+        # Records keep their order until their duplicates are known.
+        bucket_bits = 0 if key and options.shuffle else encoding.bucket_bits
+        staged = RunWriter(out, name, bucket_bits, gather=options.mixes_splits)
+        keys, summaries = KeyStager(staged), []
         with ExitStack() as stack:
             stack.enter_context(context.workers.busy())
             writers = {
@@ -56,8 +61,11 @@ def run_write_task(
                 elif item.split in writers:
                     writers[item.split].add(item.block)
                 else:
+                    if key:
+                        keys.add(item)
                     staged.add(item.split, item.block, _shuffle_keys(item, options))
             shards = [shard for writer in writers.values() for shard in writer.finish()]
+        keys.flush()
         return staged.finish(summaries, shards)
 
     def is_whole(run: Run) -> bool:
@@ -87,15 +95,15 @@ def _size(item: EncodedBlock | SegmentSummary) -> int:
     return item.block.nbytes + 16 * len(item.block) if isinstance(item, EncodedBlock) else 0
 
 
-class _SegmentStatistics:
+class SegmentStatistics:
     """Adds up the statistics of a segment's blocks, by split.
 
     Whether a transform's segments are cut into slices depends on the runner. So its means are
     summed exactly, and come out the same. Other segments' means are rounded after each block.
     """
 
-    def __init__(self, is_exact: bool) -> None:
-        self._is_exact = is_exact
+    def __init__(self, context: JobContext) -> None:
+        self._is_exact = context.transform is not None
         self._exact: SumsBySplit = {}
         self._rounded: StatisticsBySplit = {}
 
@@ -119,12 +127,13 @@ class _SegmentStreams:
     encoding: EncodingPlan
     context: JobContext
     runs: RunFolder
+    key: DedupKey | None
 
     def whole(self, work: SegmentWork) -> Stream[EncodedBlock | SegmentSummary]:
         """Yields all of a segment's records, and then its summary."""
         segment = self.segments[work.key]
-        encoder = SegmentEncoder(segment, self.encoding, self.context)
-        statistics = _SegmentStatistics(is_exact=self.context.transform is not None)
+        encoder = SegmentEncoder(segment, self.encoding, self.context, key=self.key)
+        statistics = SegmentStatistics(self.context)
         changed_ids: dict[str, None] = {}
         lacking_bytes: frozenset[str] = frozenset()
         counts: Counter[str] = Counter()

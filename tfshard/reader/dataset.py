@@ -1,9 +1,11 @@
 """Dataset: numbered records, read by position, in batches or as a table."""
 
+import copy
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import starmap
-from typing import Any, Self, SupportsIndex, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Self, SupportsIndex, TypeVar, overload
 
 import numpy as np
 import pyarrow as pa
@@ -18,12 +20,26 @@ from tfshard.reader.dataset_reader import DatasetReader
 from tfshard.reader.media.forms import Decode
 from tfshard.reader.permutation import Permutation
 from tfshard.reader.printing import dataset_text
-from tfshard.reader.read_ahead import NumberedBlocks, decode_ahead, wait_for_threads, with_numbers
+from tfshard.reader.read_ahead import (
+    NumberedBlocks,
+    decode_ahead,
+    read_ahead,
+    wait_for_threads,
+    with_numbers,
+)
+from tfshard.reader.record_ranges import read_bounded, read_limit
 from tfshard.reader.records import Records
 from tfshard.reader.values.columns import Columns
+from tfshard.reader.values.frames import import_pandas, to_frame
 from tfshard.reader.values.rows import to_rows
+from tfshard.reader.views.selecting import selection_of
+from tfshard.reader.views.subset import count_up_to
+from tfshard.reader.views.view import View, expression_of
 from tfshard.schemas import Schema
 from tfshard.storage import redact
+
+if TYPE_CHECKING:
+    import pandas
 
 _DECODED_RECORDS = 1 << 14  # at once: as Python objects, short records take many times their size
 _TABLE_STEP = 16
@@ -67,7 +83,7 @@ class Dataset:
         """Returns one record as a dict of values; a slice or a list as a dict of columns."""
         reader = self._reader
         if isinstance(key, slice):
-            start, stop, step = key.indices(len(self))
+            start, stop, step = key.indices(self._count_for(key))
             if step == 1:
                 block, numbers = reader.records.block(start, stop), range(start, stop)
                 columns = reader.converter().convert(reader.decode_mixed(block, numbers))
@@ -90,6 +106,22 @@ class Dataset:
         reader = self._reader
         numbers = reader.record_numbers(indices)
         return reader.with_media(reader.converter().convert(reader.take_mixed(numbers)), numbers)
+
+    def select(self, indices: slice | ArrayLike | Iterable[int]) -> Self:
+        """Returns a Dataset of these records, in this order. It reads nothing yet.
+
+        A slice is clipped to the dataset. Other indices must exist, and may repeat or be negative.
+        """
+        return self._viewing(selection_of(self._reader.records, indices))
+
+    def filter(self, condition: str) -> Self:
+        """Returns a Dataset of the records that meet a SQL condition, such as `"length > 100"`.
+
+        It reads nothing yet. The records are tested once, when they or their count are needed.
+        """
+        from tfshard.reader.views.filtering import FilterView  # it imports pyarrow.compute
+
+        return self._viewing(FilterView(self._reader.records, condition))
 
     def batches(
         self, size: int, start: int = 0, shuffle: bool = False, seed: int = 0, pad: Any = None
@@ -124,6 +156,16 @@ class Dataset:
         batches = starmap(self._reader.decode, self._blocks(0, _TABLE_STEP, None))
         return pa.Table.from_batches(batches, self.schema.to_arrow())
 
+    def to_pandas(self) -> "pandas.DataFrame":
+        """Returns all records as a DataFrame, in memory, with every value as it is stored."""
+        import_pandas()  # before the read, which may take long
+        return to_frame(self.to_arrow(), self.schema, self._reader.statistics)
+
+    def __arrow_c_stream__(self, requested_schema: object | None = None) -> object:
+        """Exports `arrow_batches` to pyarrow, Polars, DuckDB and others. Each call starts anew."""
+        stream = pa.RecordBatchReader.from_batches(self.schema.to_arrow(), self.arrow_batches())
+        return stream.__arrow_c_stream__(requested_schema)
+
     def close(self) -> None:
         """Closes open files. A later read opens them again."""
         wait_for_threads(self._reader)
@@ -139,8 +181,10 @@ class Dataset:
         # Grain compares it to see that a checkpoint belongs to this data.
         names, url = self._reader.columns, redact(self._reader.records.url)
         columns = "" if names is None else f", columns={names!r}"
-        records = f", {len(self):,} records" if self._reader.records.is_indexed else ""
         decode = "" if self._reader.decodes is False else f", decode={self._reader.decodes!r}"
+        if isinstance(self._reader.records, View):
+            return f"<Dataset {expression_of(self._reader.records)}{columns}{decode}>"
+        records = f", {len(self):,} records" if self._reader.records.is_indexed else ""
         return f"<Dataset {url!r}, split={self.split!r}{columns}{decode}{records}>"
 
     def __str__(self) -> str:
@@ -149,6 +193,18 @@ class Dataset:
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         """Has IPython and notebooks show `str`, and not `repr`."""
         printer.text(str(self))
+
+    def _viewing(self, view: View) -> Self:
+        """Returns a copy that reads the view. That of a subclass keeps its class and attributes."""
+        made = copy.copy(self)
+        made._reader = DatasetReader(view, self._reader.columns, self._reader.decodes)
+        return made
+
+    def _count_for(self, key: slice) -> int:
+        """Returns a count that clips the slice as the true one does, and spares a filter's scan."""
+        _, stop, step = key.indices(sys.maxsize)
+        is_forward = step > 0 and min(key.start or 0, key.stop or 0) >= 0
+        return count_up_to(self._reader.records, stop) if is_forward else len(self)
 
     def _decoded(
         self,
@@ -159,20 +215,48 @@ class Dataset:
     ) -> Iterator[_Batch]:
         keep_freed_memory()
         blocks = self._blocks(start, step, order)
+        while self._is_scanning() and (numbered := next(blocks, None)):
+            yield decode(*numbered)
         if self._reader.records.is_remote:  # its reads are ahead already, and take far longer
             yield from starmap(decode, blocks)
-        else:
-            yield from decode_ahead(decode, blocks, self._reader)
+            return
+        if isinstance(self._reader.records, View):  # its blocks cost a copy more than a file's
+            blocks = read_ahead(blocks, self._reader)
+        yield from decode_ahead(decode, blocks, self._reader)
 
     def _blocks(self, start: int, step: int, order: Permutation | None) -> NumberedBlocks:
         """Yields all records from `start` on with their numbers, in multiples of `step`."""
         stop = order.count if order else sys.maxsize
         most = max(step, _DECODED_RECORDS - _DECODED_RECORDS % step)
-        for first, block in self._reader.read_blocks(start, stop, step, order):
+        for first, block in self._read(start, stop, step, order):
             positions = np.arange(first, first + len(block))
             numbers = order(positions) if order else positions
             for at in range(0, len(block), most):
                 yield block.slice(at, at + most), numbers[at:]
+
+    def _read(
+        self, start: int, stop: int, step: int, order: Permutation | None
+    ) -> Iterator[tuple[int, Block]]:
+        """As `read_blocks`, which it hands over to once no filter has anything left to scan."""
+        reader = self._reader
+        if order is None and self._is_scanning():
+            read = partial(reader.records.block, limit=read_limit(step, remote=False))
+            for first, block in read_bounded(read, start, stop, step, reader.null_row_bytes, False):
+                yield first, block
+                start = first + len(block)
+                if not self._is_scanning():
+                    break
+            else:
+                return
+        yield from reader.read_blocks(start, stop, step, order)
+
+    def _is_scanning(self) -> bool:
+        """Whether the next read may scan far, so that no thread may read ahead.
+
+        That thread would go on after a `break` or Ctrl-C, and keep the process from ending.
+        """
+        records = self._reader.records
+        return isinstance(records, View) and not records.overview().is_counted
 
 
 def reader_of(dataset: Dataset) -> DatasetReader:

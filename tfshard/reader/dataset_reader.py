@@ -23,8 +23,9 @@ from tfshard.reader.shard_reader import SEE_VERIFY
 from tfshard.reader.values.columns import ColumnConverter, Columns
 from tfshard.reader.values.rows import row_scalars, to_rows
 from tfshard.reader.values.scalars import MixedBatch, ScalarDecoder
+from tfshard.reader.views.view import statistics_of
 from tfshard.schemas import Schema
-from tfshard.schemas.statistics import Statistics, add_statistics
+from tfshard.schemas.statistics import Statistics
 
 if TYPE_CHECKING:
     from tfshard.reader.media.decoder import MediaDecoder
@@ -42,9 +43,7 @@ class DatasetReader:
         self.decodes = decode
         self.columns = columns  # None: all
         self.statistics: Mapping[str, Statistics] = {}
-        if records.manifest:
-            # Of all splits, so that training and test batches have the same dtypes and shapes.
-            figures = add_statistics(records.manifest.statistics.values())
+        if figures := statistics_of(records):
             self.statistics = {n: figures[n] for n in self.schema.names if n in figures}
         if records.is_indexed:
             _ = self.media  # refuses a wrong `decode` now, where that takes no scan

@@ -18,11 +18,11 @@ from tfshard.reader.extents import FileExtents
 
 REMAINDERS = ("keep", "drop", "pad")
 
-_STRATA_BITS = 6
-WINDOW_CHUNKS = 1 << _STRATA_BITS
+STRATA_BITS = 6
+WINDOW_CHUNKS = 1 << STRATA_BITS
 _LEAST_CHUNKS_PER_RANK = 8 * WINDOW_CHUNKS  # so that the workers mix a small dataset well too
-_STREAMS = 8  # files inflated side by side; two such groups fit the readers' cursors
-_BOOKKEEPING_BYTES = 32  # for each record of a window: its offset, number and place in the order
+STREAMS = 8  # files inflated side by side; two such groups fit the readers' cursors
+BOOKKEEPING_BYTES = 32  # for each record of a window: its offset, number and place in the order
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class EpochWindow:
     def order(self) -> Offsets:
         """Returns the order in which they are given out, as positions in `numbers()`."""
         count = self.count
-        return np.arange(count) if self.key is None else _random(self.key).permutation(count)
+        return np.arange(count) if self.key is None else keyed_random(self.key).permutation(count)
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,7 @@ class EpochPlan:
     def _chunks(self, key: str | None) -> "_Chunks":
         """Cuts all shards into chunks, and puts them in the order that `key` fixes."""
         records = self.extents.records
-        sizes = self.extents.bytes + _BOOKKEEPING_BYTES * records
+        sizes = self.extents.bytes + BOOKKEEPING_BYTES * records
         target = min(
             self.window_bytes // WINDOW_CHUNKS,
             int(sizes.sum()) // (_LEAST_CHUNKS_PER_RANK * self.ranks),
@@ -133,9 +133,9 @@ class EpochPlan:
         if key is None:
             order = np.arange(firsts[-1])
         elif self.extents.seekable:
-            order = _stratified(int(firsts[-1]), _random(key))
+            order = _stratified(int(firsts[-1]), keyed_random(key))
         else:
-            order = _interleaved(counts, _random(key))
+            order = _interleaved(counts, keyed_random(key))
         shards = np.searchsorted(firsts, order, "right") - 1
         within, held, chunk_counts = order - firsts[shards], records[shards], counts[shards]
         starts = held * within // chunk_counts
@@ -198,8 +198,7 @@ def _stratified(count: int, random: np.random.RandomState) -> Offsets:
     window of sorted data with too much of some labels, and none of others.
     """
     depth = -(-count // WINDOW_CHUNKS)
-    strata = np.array([int(f"{at:0{_STRATA_BITS}b}"[::-1], 2) for at in range(WINDOW_CHUNKS)])
-    strata ^= random.randint(WINDOW_CHUNKS)  # with reversed bits, shorter runs are spread too
+    strata = bit_reversed(STRATA_BITS) ^ random.randint(WINDOW_CHUNKS)
     slots = np.stack([stratum * depth + random.permutation(depth) for stratum in strata], 1).ravel()
     # The slots that hold no chunk are spread over the strata.
     chunks = slots * count // len(slots)
@@ -212,10 +211,16 @@ def _interleaved(counts: Offsets, random: np.random.RandomState) -> Offsets:
     files = np.repeat(np.arange(len(counts)), counts)
     progress = (np.arange(len(files)) - offsets_from(counts)[files] + 0.5) / counts[files]
     turns = random.permutation(len(counts))
-    groups = turns * -(-len(counts) // _STREAMS) // len(counts)
+    groups = turns * -(-len(counts) // STREAMS) // len(counts)
     return np.lexsort((turns[files], progress, groups[files]))
 
 
-def _random(key: str) -> np.random.RandomState:
+def bit_reversed(bits: int) -> Offsets:
+    """Returns all numbers of that many bits, in an order of which any run is spread evenly."""
+    return np.array([int(f"{at:0{bits}b}"[::-1], 2) for at in range(1 << bits)])
+
+
+def keyed_random(key: str) -> np.random.RandomState:
+    """Returns a generator whose numbers depend on the key alone."""
     # NumPy keeps the numbers of this older generator the same for ever, unlike Generator's.
     return np.random.RandomState(np.frombuffer(hashlib.sha256(key.encode()).digest(), "<u4"))

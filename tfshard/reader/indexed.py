@@ -8,28 +8,30 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tfshard.codec import MAX_RECORD_BYTES, Block
+from tfshard.codec import MAX_RECORD_BYTES, Block, RecordError
 from tfshard.codec.block import FRAME_BYTES
 from tfshard.codec.buffers import Offsets, allocate, offsets_from
-from tfshard.errors import DataError, TfshardError
+from tfshard.errors import ChangedError, DataError, TfshardError
 from tfshard.format.index import ENTRY, BadIndexError, entry_checks, entry_position
 from tfshard.format.manifest import Manifest, Shard
 from tfshard.format.selection import ShardSelection
 from tfshard.reader.extents import FileExtents
 from tfshard.reader.local_take import LocalTake
-from tfshard.reader.record_ranges import read_limit
+from tfshard.reader.record_ranges import head_of
 from tfshard.reader.records import Overview, ReadLimit
 from tfshard.reader.shard_reader import TRUSTED_RECORD_BYTES, ShardReader
 from tfshard.schemas import Schema
-from tfshard.storage import is_local
+from tfshard.storage import Store, is_local
 from tfshard.storage.waiting import map_reads
 from tfshard.tfrecord.compressed import InflateCursors, SlowSeekWarning, UnreadableError
 from tfshard.tfrecord.open_files import OpenFiles
+
+Result = TypeVar("Result")
 
 _SHARDS_AT_ONCE = 32
 # Remote indexes this small are fetched whole, which spares later look-ups a round trip.
@@ -50,11 +52,12 @@ class _ShardRows(NamedTuple):
 class _ShardCache:
     """One process's open files, readers and locks, which a fork or a pickle must not inherit."""
 
-    def __init__(self, selection: ShardSelection, slow_seek: SlowSeekWarning) -> None:
+    def __init__(self, selection: ShardSelection, store: Store, slow_seek: SlowSeekWarning) -> None:
         self.pid = os.getpid()
+        self.bypass = store.bypassing_cache()  # None unless the store has a cache on the disk
         self.folder, self.shards = selection.folder, selection.shards
         self.firsts = offsets_from(np.array([shard.records for shard in self.shards], np.int64))
-        self.files = OpenFiles(selection.store)
+        self.files = OpenFiles(store)
         self.readers: dict[int, ShardReader] = {}
         self.cursors = InflateCursors(slow_seek.warn)
         self._taken = 0
@@ -129,16 +132,24 @@ class IndexedRecords:
         stop = min(stop, self._count)
         if start >= stop:
             return Block.empty()
-        with self._reading() as cache:
+
+        def read(cache: _ShardCache) -> Block:
+            owner = int(cache.firsts.searchsorted(start, "right")) - 1
+            first, last = cache.firsts[owner : owner + 2].tolist()
             if stop - start == 1:
-                owner = int(cache.firsts.searchsorted(start, "right")) - 1
-                if block := cache.reader(owner).read_one(start - int(cache.firsts[owner])):
+                if block := cache.reader(owner).read_one(start - first):
+                    return block
+            elif stop <= last:
+                block = cache.reader(owner).read_range(start - first, stop - first, limit)
+                if block is not None:
                     return block
             parts, records = cache.parts(np.arange(start, stop))
             pairs = _consecutive_pairs(parts, records)
             if limit and (count := limit(_sizes(pairs))) < len(pairs):
                 return self.block(start, start + count)
             return self._fetch(parts, records, pairs, consecutive=True)
+
+        return self._read_records(read)
 
     def take(self, numbers: Offsets, limit: ReadLimit | None = None) -> Block:
         if not len(numbers):
@@ -153,26 +164,25 @@ class IndexedRecords:
                 return block
         wanted, order = np.unique(numbers, return_inverse=True)
         consecutive = bool(wanted[-1] - wanted[0] + 1 == len(wanted))
-        with self._reading() as cache:
+
+        def read(cache: _ShardCache) -> Block:
             parts, records = cache.parts(wanted)
             pairs = (_consecutive_pairs if consecutive else _scattered_pairs)(parts, records)
             if limit and (count := limit(_sizes(pairs)[order])) < len(numbers):
                 return self.take(numbers[:count])
             return self._fetch(parts, records, pairs, consecutive).take(order)
 
+        return self._read_records(read)
+
     def head(self, start: int, count: int, step: int) -> Iterator[tuple[Block, Schema]]:
-        stop, limit = start + count, read_limit(1, remote=False)
-        while len(block := self.block(start, min(stop, start + step), limit)):
-            yield block, self.schema
-            start += len(block)
+        return head_of(self, start, count, step)
 
     def extents(self) -> FileExtents:
         shards, ratio = self.selection.shards, self._inflation()
         sizes = [s.bytes if s.compression == "none" else int(s.bytes * ratio) for s in shards]
         # Only an index tells if its shard has flush points. The first is taken to stand for all.
         first = next((at for at, shard in enumerate(shards) if shard.compression != "none"), None)
-        with self._reading() as cache:
-            seekable = first is None or not cache.reader(first).is_streamed
+        seekable = first is None or not self._read(lambda cache: cache.reader(first).is_streamed)
         return FileExtents.of(
             zip((shard.records for shard in shards), sizes, strict=True), seekable
         )
@@ -182,10 +192,12 @@ class IndexedRecords:
         return Overview(len(sizes), sum(sizes), self.manifest.splits, is_counted=True)
 
     def locate(self, number: int) -> str:
-        with self._reading() as cache:
+        def read(cache: _ShardCache) -> str:
             parts, records = cache.parts(np.array([number]))
             parts[0].reader.check_index()  # a damaged offset makes a sound record look damaged
             return str(parts[0].reader.place(int(records[0])))
+
+        return self._read(read)
 
     def close(self) -> None:
         self._cache = None
@@ -198,12 +210,33 @@ class IndexedRecords:
         held += FRAME_BYTES * sum(shard.records for shard in shards)
         return max(1.0, held / max(1, sum(shard.bytes for shard in shards)))
 
+    def _read_records(self, read: Callable[[_ShardCache], Block]) -> Block:
+        """As `_read`. Records that came through a cache on the disk are checked at once."""
+
+        def checked(cache: _ShardCache) -> Block:
+            block = read(cache)
+            if cache.bypass and self.is_remote:
+                block.check()
+            return block
+
+        return self._read(checked)
+
+    def _read(self, read: Callable[[_ShardCache], Result]) -> Result:
+        """Returns what `read` does. If that finds damage, it is repeated past any disk cache."""
+        with self._reading() as cache:
+            if cache.bypass is None:
+                return read(cache)
+            with suppress(DataError, ChangedError, RecordError):
+                return read(cache)
+            self.close()
+            return read(_ShardCache(self.selection, cache.bypass, self._slow_seek))
+
     @contextmanager
     def _reading(self) -> Iterator[_ShardCache]:
         """Gives this process's cache, and drops it if the read fails."""
         cache = self._cache
         if cache is None or cache.pid != os.getpid():
-            cache = self._cache = _ShardCache(self.selection, self._slow_seek)
+            cache = self._cache = _ShardCache(self.selection, self.selection.store, self._slow_seek)
         try:
             yield cache
         except TfshardError as error:

@@ -2,8 +2,9 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, cast
 
 from tfshard.errors import DataError, NotFoundError, UsageError, quoted
 from tfshard.format.manifest import holds_records
@@ -16,51 +17,110 @@ from tfshard.format.selection import (
     read_manifest,
 )
 from tfshard.reader.arguments import column_names
-from tfshard.reader.dataset import Dataset
+from tfshard.reader.caching import reading_store
+from tfshard.reader.combining import (
+    Part,
+    combined_dataset,
+    is_list_of_parts,
+    joint_columns,
+    joint_decode,
+    listed_parts,
+)
+from tfshard.reader.dataset import Dataset, reader_of
 from tfshard.reader.indexed import IndexedRecords
 from tfshard.reader.media.forms import checked_decode
-from tfshard.storage import Store, basename, has_magic, join, normalize, parent
+from tfshard.reader.records import Records
+from tfshard.reader.views.joined import JoinedView
+from tfshard.storage import Store, basename, has_magic, is_local, join, normalize, parent
 from tfshard.storage.urls import display_url
+from tfshard.storage.waiting import map_reads
 
 if TYPE_CHECKING:
     from tfshard.tfrecord.discover import CandidateFiles
 
 _OUR_NAMES = {MANIFEST_NAME, *OUR_FOLDERS}
+_OPENED_AT_ONCE = 16
 
 
 def open(
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] | Sequence[Part],
     split: str | None = None,
     columns: Iterable[str] | None = None,
     storage_options: Mapping[str, Any] | None = None,
     *,
     decode: bool | Mapping[str, str | bool] = False,
+    cache: str | os.PathLike[str] | None = None,
+    cache_size: int | str | None = None,
 ) -> Dataset:
     """Opens a dataset's folder, some of its shards, several datasets, or plain TFRecord files.
+
+    A list of such paths, or of Datasets, is joined in its order: see docs/mixing.md.
 
     `split` must be named where there are several. `columns` are the features to decode, in that
     order. `storage_options` go to fsspec. Nothing but the manifest is read yet.
 
     With `decode=True`, the features that are marked as images or audio come as arrays. A mapping
     also chooses a column's form, or names one that has no mark, as in `{"image/encoded": "image"}`.
+
+    `cache` is a local folder that keeps up to `cache_size` of what is read from a bucket.
     """
-    store, url = Store(storage_options), normalize(path)
+    store = reading_store(storage_options, cache, cache_size)
     names = None if columns is None else column_names(columns)
     decode = checked_decode(decode)
-    located, listed = _locate_or_list(store, url)
-    if located is None:
-        from tfshard.reader.unindexed import open_unindexed
+    items = listed_parts("path", path) if is_list_of_parts(path) else [cast(Part, path)]
+    for item in items:
+        if isinstance(item, Dataset) and split not in (None, item.split):
+            raise UsageError(
+                f"split={quoted(split)} cannot change a Dataset that is open at "
+                f"{quoted(item.split)}. List its path instead, or leave split= out."
+            )
+    urls = [normalize(item) for item in items if not isinstance(item, Dataset)]
+    opened = _open_each(store, urls, split, names)
+    parts = [
+        reader_of(item).records if isinstance(item, Dataset) else opened[normalize(item)]
+        for item in items
+    ]
+    if len(urls) < len(items):  # Datasets bring their own choices, where this call makes none
+        given = [
+            item if isinstance(item, Dataset) else Dataset(part)
+            for item, part in zip(items, parts, strict=True)
+        ]
+        names, decode = names or joint_columns(given), decode or joint_decode(given)
+    if len(parts) == 1:
+        return Dataset(parts[0], names, decode)
+    return combined_dataset(JoinedView(parts, names), names, decode)
 
-        return Dataset(open_unindexed(store, url, split, names, listed=listed), names, decode)
-    if not holds_records(located.manifest):
-        raise UsageError(
-            f"{display_url(url)} holds Parquet files, and tfshard.open reads TFRecords. Read it "
-            "with pyarrow.parquet.read_table or pandas.read_parquet, or turn it back into "
-            "TFRecords with tfshard convert."
-        )
-    for note in located.notes:
-        warnings.warn(note, stacklevel=2)
-    return Dataset(IndexedRecords(url, _select_split(store, url, located, split)), names, decode)
+
+def _open_each(
+    store: Store, urls: list[str], split: str | None, columns: list[str] | None
+) -> dict[str, Records]:
+    """Opens each URL once. Several remote ones are looked up at the same time."""
+    counts = Counter(urls)
+    threads = max(1, min(_OPENED_AT_ONCE, sum(not is_local(url) for url in counts)))
+    found = map_reads(lambda url: _locate_or_list(store, url), counts, threads)
+    opened: dict[str, Records] = {}
+    for (url, times), (located, listed) in zip(counts.items(), found, strict=True):
+        if times > 1:
+            warnings.warn(
+                f"{display_url(url)} is listed {times:,} times, so its records come {times:,} "
+                "times. To give a dataset more weight, use tfshard.mix.",
+                stacklevel=3,
+            )
+        if located is None:
+            from tfshard.reader.unindexed import open_unindexed
+
+            opened[url] = open_unindexed(store, url, split, columns, listed=listed)
+            continue
+        if not holds_records(located.manifest):
+            raise UsageError(
+                f"{display_url(url)} holds Parquet files, and tfshard.open reads TFRecords. Read "
+                "it with pyarrow.parquet.read_table or pandas.read_parquet, or turn it back into "
+                "TFRecords with tfshard convert."
+            )
+        for note in located.notes:
+            warnings.warn(note, stacklevel=3)
+        opened[url] = IndexedRecords(url, _select_split(store, url, located, split))
+    return opened
 
 
 def locate(store: Store, url: str) -> LocatedDataset | None:

@@ -57,12 +57,18 @@ def decode_ahead(
         found, is_first = following.result(), False
 
 
+def read_ahead(blocks: NumberedBlocks, owner: object) -> NumberedBlocks:
+    """Yields the blocks, and gets each while the one before it is in use."""
+    return decode_ahead(lambda block, numbers: (block, numbers), blocks, owner)
+
+
 def wait_for_threads(owner: object | None = None) -> None:
     """Waits until the blocks of this owner, or of all, are done. Their passes can still go on."""
-    for thread in threading.enumerate():
-        is_wanted = isinstance(thread, _Call) and (owner is None or thread.owner is owner)
-        if is_wanted and thread.is_alive() and thread is not threading.current_thread():
-            thread.join()
+    for _ in range(2):  # a thread that decodes may start one that reads
+        for thread in threading.enumerate():
+            is_wanted = isinstance(thread, _Call) and (owner is None or thread.owner is owner)
+            if is_wanted and thread.is_alive() and thread is not threading.current_thread():
+                thread.join()
 
 
 class _Call(threading.Thread, Generic[Result]):
@@ -75,9 +81,14 @@ class _Call(threading.Thread, Generic[Result]):
         self._errors: list[BaseException] = []
 
     def try_to_start(self) -> None:
-        # No thread can be started while the interpreter exits, or past the system's limit.
-        with _starting, suppress(RuntimeError):
-            self.start()
+        # A fork that holds the lock may be waiting for this very thread, if it is a _Call.
+        if _starting.acquire(blocking=not isinstance(threading.current_thread(), _Call)):
+            try:
+                # No thread can be started while the interpreter exits, or past the system's limit.
+                with suppress(RuntimeError):
+                    self.start()
+            finally:
+                _starting.release()
 
     def run(self) -> None:
         try:

@@ -6,7 +6,7 @@ from functools import partial
 
 from tfshard.codec import Block
 from tfshard.codec.buffers import Offsets
-from tfshard.reader.records import ReadLimit
+from tfshard.reader.records import ReadLimit, Records
 from tfshard.schemas import Schema
 from tfshard.schemas.encodings import inflated_row_bytes
 from tfshard.schemas.layout import element_type
@@ -44,6 +44,14 @@ def read_bounded(
             count = max(step, count - count % step)
 
     return _one_ahead(blocks(start)) if remote else blocks(start)
+
+
+def head_of(records: Records, start: int, count: int, step: int) -> Iterator[tuple[Block, Schema]]:
+    """Does `Records.head` for records that have one schema and can be read from any number on."""
+    stop, limit = start + count, read_limit(1, remote=False)
+    while len(block := records.block(start, min(stop, start + step), limit)):
+        yield block, records.schema
+        start += len(block)
 
 
 def most_records(null_row_bytes: int, remote: bool) -> int:

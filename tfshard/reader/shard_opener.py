@@ -21,10 +21,11 @@ class ShardOpener:
     """What all shards of a split are read with. Its pickle does not grow with their number.
 
     A pickled DatasetReader reads the manifest again, which is too much for a task of one shard.
+    If `reader` reads a join, `part` has the shards, and they are decoded to the join's schema.
     """
 
-    def __init__(self, reader: DatasetReader) -> None:
-        records = reader.records
+    def __init__(self, reader: DatasetReader, part: IndexedRecords | None = None) -> None:
+        records = part or reader.records
         assert isinstance(records, IndexedRecords)
         self._store, self._folder = records.selection.store, records.selection.folder
         self._url, self._columns = records.url, reader.columns
@@ -33,7 +34,7 @@ class ShardOpener:
             written_by="",
             commit="",
             job="",
-            plain_schema=records.manifest.plain_schema,
+            plain_schema=reader.records.schema.to_dict(),
             splits=(records.split,),
             shards=(),
             inputs=Inputs(0, "", 0, ()),

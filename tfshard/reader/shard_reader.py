@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 
 from tfshard.codec import Block, RecordError
 from tfshard.codec.block import FOOTER_BYTES, FRAME_BYTES
-from tfshard.codec.buffers import Bytes, Offsets
+from tfshard.codec.buffers import Bytes, Offsets, allocate
 from tfshard.errors import ChangedError, DataError, NotFoundError, TfshardError
 from tfshard.format import index
 from tfshard.format.index import BadIndexError, IndexHeader
 from tfshard.format.manifest import Shard
+from tfshard.reader.records import ReadLimit
 from tfshard.storage import File, Store, is_local, resolve
 from tfshard.storage.urls import display_url, scheme, split_root
 from tfshard.tfrecord import sniff
@@ -141,6 +142,29 @@ class ShardReader:
                 if check == index.entry_check(crc, record, self.shard.crc32c):
                     return Block(np.frombuffer(data, np.uint8), np.array([0, len(data)]))
         return None
+
+    def read_range(self, start: int, stop: int, limit: ReadLimit | None) -> Block | None:
+        """As `read_one`, for consecutive records. A shuffled stream makes many such short reads."""
+        if self.is_remote or self.shard.compression != "none":
+            return None
+        stream_bytes, entries = self.header.stream_bytes, self.entries(start, stop + 1)
+        places = entries["offset"].astype(np.int64)
+        sizes = places[1:] - places[:-1]
+        if places.min() < 0 or places[-1] > stream_bytes:
+            return None
+        if sizes.min() < FRAME_BYTES or sizes.max() > TRUSTED_RECORD_BYTES:
+            return None
+        if not (count := limit(sizes) if limit else len(sizes)):
+            return Block.empty()
+        offsets = places[: count + 1] - places[0]
+        block = Block(allocate(int(offsets[-1])), offsets)
+        try:
+            self.read(places[:1], places[count : count + 1], block.data, offsets[:1])
+        except UnreadableError:
+            return None
+        records = np.arange(start, start + count)
+        checks = index.entry_checks(block.payload_crcs(), records, self.shard.crc32c)
+        return block if (checks == entries["check"][:count]).all() else None
 
     def read_pairs(self, positions: Offsets, out: Bytes, targets: Offsets) -> None:
         """Reads two entries from each place in the index: a record's own, and the next one."""

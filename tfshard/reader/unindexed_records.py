@@ -4,21 +4,22 @@ import os
 import threading
 import warnings
 from collections.abc import Collection, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from tfshard.codec import Block
-from tfshard.codec.buffers import Bytes, Offsets, allocate, offsets_from
+from tfshard.codec import Block, RecordError
+from tfshard.codec.buffers import Offsets, allocate, offsets_from
 from tfshard.codec.observe import observe
+from tfshard.errors import ChangedError
 from tfshard.reader.extents import FileExtents
 from tfshard.reader.records import Overview, ReadLimit
 from tfshard.schemas import Schema
 from tfshard.schemas.infer import Inference
-from tfshard.storage import Store, is_local
+from tfshard.storage import File, Store, is_local
 from tfshard.storage.files import changed_error
 from tfshard.storage.urls import display_url
 from tfshard.tfrecord.compressed import InflateCursors, SlowSeekWarning, UnreadableError
@@ -107,9 +108,8 @@ class UnindexedRecords:
         while start < min(stop, self.count()):
             file, record = self._find(start)
             offsets = file.offsets[record : record + stop - start + 1]
-            data = allocate(int(offsets[-1] - offsets[0]))
-            blocks.append(Block(data, offsets - offsets[0]))
-            self._read(file, offsets[:1], offsets[-1:], data, blocks[-1].offsets[:1])
+            blocks.append(Block(allocate(int(offsets[-1] - offsets[0])), offsets - offsets[0]))
+            self._read(file, offsets[:1], offsets[-1:], blocks[-1])
             start += len(offsets) - 1
         return Block.concat(blocks)
 
@@ -124,7 +124,7 @@ class UnindexedRecords:
             blocks.append(Block(allocate(int(offsets[-1])), offsets))
             if file.compression != "none" and records[-1] - records[0] >= len(records):
                 self._slow_seek.warn(file.url)
-            self._read(file, starts, stops, blocks[-1].data, offsets[:-1])
+            self._read(file, starts, stops, blocks[-1])
         return Block.concat(blocks).take(order)
 
     def head(self, start: int, count: int, step: int) -> Iterator[tuple[Block, Schema]]:
@@ -244,17 +244,34 @@ class UnindexedRecords:
                     if count <= 0:
                         break
 
-    def _read(
-        self, file: ScannedFile, starts: Offsets, stops: Offsets, out: Bytes, targets: Offsets
-    ) -> None:
+    def _read(self, file: ScannedFile, starts: Offsets, stops: Offsets, block: Block) -> None:
+        """Fills a Block from one range of a file, or from a range for each record."""
         cache = self._file_cache()
         opened = cache.open(file.info)
-        if file.compression == "none":
-            gather(opened, starts, stops, out, targets)
-            if opened.fileno is not None:  # other reads check the version themselves
-                opened.check()
-            return
-        try:
-            cache.cursors.read(opened, file.compression, starts, stops, out, targets)
-        except UnreadableError:
-            raise changed_error(file.url) from None  # it was whole when it was scanned
+        if original := opened.bypassing_cache():
+            with suppress(ChangedError, RecordError):
+                _read_ranges(opened, file, cache.cursors, starts, stops, block)
+                return block.check()
+            self.close()  # a cursor may hold damaged bytes
+            return _read_ranges(original, file, InflateCursors(), starts, stops, block)
+        return _read_ranges(opened, file, cache.cursors, starts, stops, block)
+
+
+def _read_ranges(
+    opened: File,
+    file: ScannedFile,
+    cursors: InflateCursors,
+    starts: Offsets,
+    stops: Offsets,
+    block: Block,
+) -> None:
+    out, targets = block.data, block.offsets[: len(starts)]
+    if file.compression == "none":
+        gather(opened, starts, stops, out, targets)
+        if opened.fileno is not None:  # other reads check the version themselves
+            opened.check()
+        return
+    try:
+        cursors.read(opened, file.compression, starts, stops, out, targets)
+    except UnreadableError:
+        raise changed_error(file.url) from None  # it was whole when it was scanned

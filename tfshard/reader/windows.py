@@ -1,28 +1,57 @@
 """Reads the windows of an epoch's plan, each while the one before it is in use."""
 
 import threading
-from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from functools import partial
 from itertools import groupby, starmap
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
 
-from tfshard.codec import Block
-from tfshard.codec.buffers import Offsets, allocate, offsets_from
+from tfshard.codec.buffers import Offsets
 from tfshard.codec.heap import keep_freed_memory
-from tfshard.codec.ranges import gather_buffers
+from tfshard.cores import core_count
 from tfshard.reader.dataset_reader import DatasetReader
-from tfshard.reader.epochs import EpochWindow
+from tfshard.reader.loose_block import AnyBlock, LooseBlock
 from tfshard.reader.read_ahead import NumberedBlocks, decode_ahead, with_numbers
 from tfshard.reader.record_ranges import count_that_fits
 from tfshard.reader.values.scalars import MixedBatch
+from tfshard.reader.views.view import loose_block_of
 from tfshard.storage.waiting import results_of
 
 _READS_AT_ONCE = 16
 # Small batches are decoded together, which spreads the cost of each column.
 _DECODED_RECORDS, _DECODED_BYTES = 2048, 2 << 20
+
+ReadRange = Callable[[int, int], AnyBlock]  # gives fewer records if the window is too large to hold
+
+
+class Window(Protocol):
+    """Batches whose records are read and held together."""
+
+    @property
+    def count(self) -> int:
+        """How many records are held."""
+
+    @property
+    def cuts(self) -> Offsets:
+        """Where in `order()` each batch starts, and the last one ends."""
+
+    @property
+    def most_bytes(self) -> float:
+        """If its records take more, it is not to be held whole."""
+
+    def numbers(self) -> Offsets:
+        """Returns the numbers of the records that are held."""
+
+    def order(self) -> Offsets:
+        """Returns the order in which they are given out, as positions in `numbers()`."""
+
+
+# Starts a window's reads in a pool, and returns the call that waits for their Blocks.
+StartReading = Callable[[Any, ReadRange, Executor], Callable[[], list[AnyBlock]]]
 
 
 class EqualBatches(NamedTuple):
@@ -31,23 +60,6 @@ class EqualBatches(NamedTuple):
     records: pa.RecordBatch | MixedBatch
     size: int
     numbers: Offsets
-
-
-class _HeldWindow:
-    """A window's records, in the Blocks that they were read as. Joining those would take longer."""
-
-    def __init__(self, parts: list[Block]) -> None:
-        self._buffers = tuple(part.data for part in parts)
-        self._firsts = offsets_from(np.array([len(part) for part in parts]))
-        self._starts = np.concatenate([part.offsets[:-1] for part in parts])
-        self.sizes = np.concatenate([np.diff(part.offsets) for part in parts])
-
-    def take(self, rows: Offsets) -> Block:
-        sizes, owners = self.sizes[rows], self._firsts[1:].searchsorted(rows, "right")
-        offsets = offsets_from(sizes)
-        data = allocate(int(offsets[-1]))
-        gather_buffers(self._buffers, owners, self._starts[rows], sizes, data)
-        return Block(data, offsets)
 
 
 class _WindowBudget:
@@ -62,8 +74,17 @@ class _WindowBudget:
             return len(sizes) if self._left >= 0 else 0
 
 
+def _read_ranges(window: Any, read: ReadRange, pool: Executor) -> Callable[[], list[AnyBlock]]:
+    """The StartReading of a window that holds all records of its `ranges`."""
+    return partial(results_of, [pool.submit(read, start, stop) for start, stop in window.ranges])
+
+
 def read_windows(
-    reader: DatasetReader, windows: Iterator[EpochWindow], mixed: bool = False, ahead: bool = False
+    reader: DatasetReader,
+    windows: Iterator[Window],
+    mixed: bool = False,
+    ahead: bool = False,
+    start_reading: StartReading = _read_ranges,
 ) -> Iterator[EqualBatches]:
     """Yields the windows' batches. It holds two windows at most: the one in use and the next.
 
@@ -72,16 +93,18 @@ def read_windows(
     """
     keep_freed_memory()
     decode = with_numbers(reader.decode_mixed if mixed else reader.decode)
+    # Local reads seldom wait, so more of them than cores would only take turns for the GIL.
+    threads = _READS_AT_ONCE if reader.records.is_remote else min(_READS_AT_ONCE, core_count())
     # Not the store's own threads: a read that runs on one of those cannot spread out further.
-    pool = ThreadPoolExecutor(_READS_AT_ONCE, "tfshard-window")
+    pool = ThreadPoolExecutor(threads, "tfshard-window")
 
-    def start_reading(window: EpochWindow | None) -> list[Future[Block]]:
+    def begin(window: Window | None) -> Callable[[], list[AnyBlock]]:
         if window is None:
-            return []
-        read, budget = reader.records.block, _WindowBudget(window.most_bytes)
-        return [pool.submit(read, start, stop, budget) for start, stop in window.ranges]
+            return list
+        read = partial(loose_block_of, reader.records, limit=_WindowBudget(window.most_bytes))
+        return start_reading(window, read, pool)
 
-    def batches_of(window: EpochWindow, held: _HeldWindow | None) -> Iterator[EqualBatches]:
+    def batches_of(window: Window, held: LooseBlock | None) -> Iterator[EqualBatches]:
         order, numbers = window.order(), window.numbers()
         for start, stop, size in _equal_batches(window):
             if held:
@@ -95,12 +118,11 @@ def read_windows(
 
     try:
         window = next(windows, None)
-        parts = start_reading(window)
+        finish = begin(window)
         while window:
-            held = _held(parts, window.count)
-            parts.clear()
+            held = _held(finish(), window.count)
             following = next(windows, None)
-            parts = start_reading(following)
+            finish = begin(following)
             yield from batches_of(window, held)
             window = following
             del held
@@ -108,13 +130,12 @@ def read_windows(
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def _held(parts: list[Future[Block]], count: int) -> _HeldWindow | None:
+def _held(blocks: list[AnyBlock], count: int) -> LooseBlock | None:
     """Returns the window's records, or None if its budget has refused some."""
-    blocks = results_of(parts)
-    return None if sum(map(len, blocks)) < count else _HeldWindow(blocks)
+    return None if sum(map(len, blocks)) < count else LooseBlock.concat(blocks)
 
 
-def _equal_batches(window: EpochWindow) -> Iterator[tuple[int, int, int]]:
+def _equal_batches(window: Window) -> Iterator[tuple[int, int, int]]:
     """Yields each run of batches of one size: its start and stop in the order, and that size."""
     start = int(window.cuts[0])
     for size, alike in groupby(np.diff(window.cuts).tolist()):
@@ -124,7 +145,7 @@ def _equal_batches(window: EpochWindow) -> Iterator[tuple[int, int, int]]:
 
 
 def _taken(
-    held: _HeldWindow, order: Offsets, numbers: Offsets, size: int, null_row_bytes: int
+    held: LooseBlock, order: Offsets, numbers: Offsets, size: int, null_row_bytes: int
 ) -> NumberedBlocks:
     """Yields the records of a held window at the positions `order`, a few batches at a time."""
     record_bytes = int(held.sizes.mean()) + null_row_bytes

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, fields
 import pyarrow as pa
 
 from tfshard.schemas import Feature, Schema
-from tfshard.sources.where.conditions import Condition
 from tfshard.storage import Store
+from tfshard.where.conditions import Condition
 
 
 @dataclass(frozen=True)

@@ -29,11 +29,11 @@ from tfshard.sources.source import (
     Survey,
     Surveys,
 )
-from tfshard.sources.where.binding import bind_known
-from tfshard.sources.where.conditions import Condition
-from tfshard.sources.where.evaluation import matching_rows
 from tfshard.storage import FileInfo
 from tfshard.storage.urls import display_url
+from tfshard.where.binding import bind_known
+from tfshard.where.conditions import Condition
+from tfshard.where.evaluation import matching_rows
 
 _SCHEMA = pa.schema({"path": pa.string(), "bytes": pa.binary(), FOLDER_LABEL: pa.string()})
 

@@ -82,6 +82,10 @@ class File(ABC):
     def check(self) -> None:
         """Raises ChangedError if the URL no longer holds this version."""
 
+    def bypassing_cache(self) -> "File | None":
+        """As `Store.bypassing_cache`, for this file."""
+        return None
+
     @abstractmethod
     def close(self) -> None: ...
 

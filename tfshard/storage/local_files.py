@@ -4,6 +4,8 @@ import errno
 import fcntl
 import os
 import stat
+import sys
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -166,8 +168,9 @@ class LocalFile(File):
         if descriptor is not None:
             os.close(descriptor)
 
-    def __del__(self) -> None:
-        self.close()
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not is_finalizing():  # at exit, the names of any module may be gone
+            self.close()
 
     def _descriptor(self) -> int:
         descriptor = self.fileno

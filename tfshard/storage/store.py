@@ -31,7 +31,7 @@ class Store:
         self._options = dict(storage_options or {})
         self._backends: dict[str, Backend] = {}
 
-    def __reduce__(self) -> tuple[type["Store"], tuple[dict[str, Any]]]:
+    def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._options,)
 
     def __repr__(self) -> str:
@@ -41,6 +41,14 @@ class Store:
     def options(self) -> Mapping[str, Any]:
         """The storage options, for a library that has a client of its own."""
         return MappingProxyType(self._options)
+
+    def bypassing_cache(self) -> "Store | None":
+        """Returns the Store with which to repeat a read that found damage. None: there is no cache.
+
+        It reads from the remote store itself, and removes the cache's copy of what it reads. A
+        cache needs this, as it cannot tell that a range was already damaged when it arrived.
+        """
+        return None
 
     def stat(self, url: str) -> FileInfo | None:
         """Returns a file's size and version, or None for a missing file or a folder."""

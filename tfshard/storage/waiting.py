@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
+    from threading import Lock
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -38,6 +39,17 @@ def results_of(futures: "Collection[Future[Result]]") -> list[Result]:
         for future in done:
             future.result()
     return [future.result() for future in futures]
+
+
+@contextmanager
+def holding(lock: "Lock") -> Iterator[None]:
+    """As `with lock`, for a lock that another thread may hold during long work."""
+    while not lock.acquire(timeout=_NAP_SECONDS):
+        pass
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 @contextmanager

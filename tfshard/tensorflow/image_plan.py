@@ -29,9 +29,7 @@ def plan_images(source: DatasetFiles, decode: Decode) -> dict[str, ImageColumn]:
     """Returns the images to decode, by feature. Audio stays bytes: TensorFlow reads only WAV."""
     if decode is False:
         return {}
-    manifest = source.reader.records.manifest
-    stored = (manifest.schema if manifest else source.schema).names
-    forms = chosen_forms(decode, source.schema, stored)
+    forms = chosen_forms(decode, source.schema, source.stored_names)
     audio = [name for name, form in forms.items() if form not in IMAGE_FORMS]
     if audio and (
         len(audio) == len(forms) or (isinstance(decode, Mapping) and {*audio} & {*decode})

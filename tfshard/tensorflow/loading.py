@@ -1,7 +1,7 @@
 """Loads a dataset as a `tf.data.Dataset`. docs/tensorflow.md describes its batches."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,6 +13,8 @@ from tfshard.errors import UsageError, quoted
 from tfshard.extras import require
 from tfshard.reader import opening
 from tfshard.reader.arguments import whole_number
+from tfshard.reader.combining import is_list_of_parts, listed_parts
+from tfshard.reader.dataset import Dataset
 from tfshard.reader.media.forms import checked_decode
 from tfshard.schemas.schema import require_columns
 from tfshard.storage import Store, is_local
@@ -27,6 +29,7 @@ from tfshard.tensorflow.image_plan import (
     warn_of_palettes,
     without_listed_paths,
 )
+from tfshard.tensorflow.joined_files import list_joined_files
 from tfshard.tensorflow.null_items import require_fillers
 from tfshard.tensorflow.parse_plan import ParsePlan, plan_parsing
 from tfshard.tfrecord.stream import read_blocks
@@ -39,7 +42,7 @@ from tfshard.tensorflow import image_ops, ops  # noqa: E402
 
 
 def load(
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
     split: str | None = None,
     columns: Iterable[str] | None = None,
     *,
@@ -57,6 +60,8 @@ def load(
 ) -> tf.data.Dataset:
     """Returns batches as dicts of tensors, or with `label` as (features, label) for `model.fit`.
 
+    `path` may be a list, which is joined as by `tfshard.open`. It cannot be a Dataset.
+
     Columns whose shape varies are ragged, unless `pad` gives a value to pad them with. `defaults`
     says what nulls become. Each is one value, or a mapping from column to value. `shuffle` mixes
     files through a buffer of `shuffle_buffer` records, in a new order each epoch.
@@ -69,9 +74,15 @@ def load(
     if shuffle_buffer is not None:
         shuffle_buffer = whole_number("shuffle_buffer", shuffle_buffer, 1)
     labels = [] if label is None else _names("label", label)
-    source = list_dataset_files(path, split, None if labels else columns, storage_options)
+    paths = _paths(path)
     if labels and columns is not None:
-        source = _with_labels(source, _names("columns", columns), labels)
+        columns = _names("columns", columns)
+    if len(paths) > 1:
+        source = list_joined_files(paths, split, columns, storage_options, labels)
+    else:
+        source = list_dataset_files(paths[0], split, None if labels else columns, storage_options)
+    if labels and columns is not None:
+        source = _with_labels(source, list(columns), labels)
     plan = plan_parsing(source.schema, source.statistics, defaults)
     images = plan_images(source, checked_decode(decode))
     _check(plan, defaults, labels, images)
@@ -80,7 +91,7 @@ def load(
     padding = _padding(plan, pad, images)
     warn_of_palettes(images, source)
     require_fillers(
-        plan, source, partial(opening.open, path, split, storage_options=storage_options)
+        plan, source, partial(opening.open, paths, split, storage_options=storage_options)
     )
 
     def parse(records: tf.Tensor, *places: tf.Tensor) -> Any:
@@ -103,6 +114,18 @@ def load(
         listed, buffer, seed, image_ops.with_places(read) if images else read
     )
     return ops.parse_batches(records.batch(batch_size, drop_remainder), parse)
+
+
+def _paths(path: Any) -> list[str | os.PathLike[str]]:
+    given = listed_parts("path", path if is_list_of_parts(path) else [path])
+    paths = [item for item in given if not isinstance(item, Dataset)]
+    if len(paths) < len(given):
+        raise UsageError(
+            "path: expected a path or a list of paths, found a Dataset. TensorFlow reads whole "
+            "files, so pass what you gave to tfshard.open. To load a selection, filter or mix, "
+            "first save it with tfshard.write(dataset.arrow_batches(), new_folder)."
+        )
+    return paths
 
 
 def _names(option: str, given: Any) -> list[str]:

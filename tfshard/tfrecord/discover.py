@@ -20,6 +20,7 @@ from tfshard.storage import FileInfo, Store
 from tfshard.storage.urls import display_url
 from tfshard.storage.waiting import map_reads
 from tfshard.tfrecord import sniff
+from tfshard.tfrecord.stream import read_head
 from tfshard.tfrecord.tfds import folder as tfds_folder
 from tfshard.tfrecord.tfds.declared_types import common_folder
 from tfshard.tfrecord.tfds.folder import TfdsFolder
@@ -31,7 +32,7 @@ _SHARD_NAME = re.compile(
 _EXTENSION = re.compile(rf"(?i)\.([a-z][a-z0-9_]*?){_COMPRESSED}$")
 _MEMBER = re.compile(r"(.*?)(\d{1,9})-of-(\d{1,9})(\D.*|)", re.DOTALL)
 _UNFINISHED = re.compile(r"\..+\.tmp|.*\.(?:crdownload|gstmp)|.*\.incomplete\w*")
-_NO_DATA_FOLDER = re.compile(r"\..*|_temporary|beam-temp-.*|__MACOSX")
+_NO_DATA_FOLDER = re.compile(r"\..*|_temporary|beam-temp-.*|__MACOSX|_tfshard-cache-\d+")
 _NAMED_SPLIT = (
     re.compile(r".*-(\w+)\.tfrecord-\d+-of-\d+", re.ASCII),  # TFDS
     re.compile(  # ours
@@ -198,7 +199,7 @@ def _sidecar_kind(store: Store, file: FileInfo, urls: set[str]) -> str | None:
     if _UNFINISHED.fullmatch(name):
         return "unfinished"
     with store.open(file) as opened:
-        head = opened.read(0, sniff.HEAD_BYTES)
+        head = read_head(opened)
     if sniff.is_tfrecord(head):
         # TF-Agents describes a shard by one record in a file beside it.
         beside_shard = name.endswith(".spec") and file.url.removesuffix(".spec") in urls

@@ -1,8 +1,8 @@
 """Inflates a gzip or zlib file, however many members or streams it has."""
 
 import zlib
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Generator, Iterator
+from typing import Any, NamedTuple
 
 from tfshard.codec.compression import InflateError
 from tfshard.format.manifest import Compression
@@ -13,34 +13,32 @@ _STEP_BYTES = 64 << 10  # of input for one call
 _OUTPUT_BYTES = 1 << 20  # of output from one call, whatever the ratio
 
 
-class _RejectedInput(Exception):
-    def __init__(self, position: int) -> None:
-        self.position = position
+class _Rejection(NamedTuple):
+    """Where the library refused its input.
+
+    It is not an exception: at exit, an open generator may no longer find the class to catch.
+    """
+
+    position: int  # in the file
+    inflated: int  # bytes before that
 
 
 def inflate(file: File, compression: Compression, read_bytes: int = 4 << 20) -> Iterator[bytes]:
     """Yields chunks of bounded size. Raises InflateError, after all that precedes the damage."""
     from isal import isal_zlib
 
-    given = 0
-    try:
-        for chunk in _inflate(isal_zlib, file, compression, _steps(file, read_bytes, file.size)):
-            given += len(chunk)
-            yield chunk
-        return
-    except _RejectedInput as rejected:
-        suspect = rejected.position
-    # The call that failed took its output with it. Going over that step again, a byte at a
-    # time, recovers the last intact records and finds the place.
-    try:
-        for chunk in _inflate(zlib, file, compression, _steps(file, read_bytes, suspect)):
-            if len(chunk) > given:
-                yield chunk[given:]
-            given = max(0, given - len(chunk))
-    except _RejectedInput as rejected:
+    steps = _steps(file, read_bytes, file.size)
+    rejection = yield from _inflate(isal_zlib, file, compression, steps, skip=0)
+    if rejection:
+        # The call that failed took its output with it. Going over that step again, a byte at a
+        # time, recovers the last intact records and finds the place.
+        steps = _steps(file, read_bytes, rejection.position)
+        rejection = yield from _inflate(zlib, file, compression, steps, skip=rejection.inflated)
+    if rejection:
         raise InflateError(
-            f"the {compression} data is damaged at or before byte {rejected.position:,} of the file"
-        ) from None
+            f"the {compression} data is damaged at or before byte {rejection.position:,} of the "
+            "file"
+        )
 
 
 def _steps(file: File, read_bytes: int, suspect: int) -> Iterator[tuple[int, bytes]]:
@@ -56,9 +54,15 @@ def _steps(file: File, read_bytes: int, suspect: int) -> Iterator[tuple[int, byt
 
 
 def _inflate(
-    library: Any, file: File, compression: Compression, steps: Iterator[tuple[int, bytes]]
-) -> Iterator[bytes]:
+    library: Any,
+    file: File,
+    compression: Compression,
+    steps: Iterator[tuple[int, bytes]],
+    skip: int,
+) -> Generator[bytes, None, _Rejection | None]:
+    """Yields what the steps inflate to, without the first `skip` bytes."""
     inflater = None  # between members
+    inflated = 0
     for position, data in steps:
         end, full = position + len(data), False
         while data or full:
@@ -70,9 +74,10 @@ def _inflate(
             try:
                 chunk = inflater.decompress(data, _OUTPUT_BYTES)
             except library.error:
-                raise _RejectedInput(max(position, end - len(data))) from None
-            if chunk:
-                yield chunk
+                return _Rejection(max(position, end - len(data)), inflated)
+            if wanted := chunk[max(0, skip - inflated) :]:
+                yield wanted
+            inflated += len(chunk)
             if inflater.eof:
                 data, full, inflater = inflater.unused_data, False, None
             else:
@@ -82,3 +87,4 @@ def _inflate(
             f"the file is cut short: its {compression} data stops after {file.size:,} bytes, "
             "without an end marker"
         )
+    return None

@@ -1,6 +1,6 @@
 """Reads any TFRecord file from front to back, without an index and in bounded memory."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -67,11 +67,20 @@ class Damage:
         return f"{self.place}: {self.summary}."
 
 
+_PlacedItems = Iterator[tuple[RecordPlace, Block | Damage]]
+
+
 def compression_of(file: File) -> Compression:
     """Returns a file's compression, going by its first bytes."""
     if sniff.starts_with_header(file.read(0, HEADER_BYTES)):
         return "none"
-    return sniff.compression_of(file.read(0, HEAD_BYTES))
+    return sniff.compression_of(read_head(file))
+
+
+def read_head(file: File) -> bytes:
+    """Returns a file's first bytes. If a cache's copy shows no records, it asks the original."""
+    head, original = file.read(0, HEAD_BYTES), file.bypassing_cache()
+    return original.read(0, HEAD_BYTES) if original and not sniff.is_tfrecord(head) else head
 
 
 def read_blocks(
@@ -116,19 +125,41 @@ def read_placed(
     """
     place = RecordPlace(file.url, first_record, start, compression or compression_of(file))
     stop = file.size if stop is None else min(stop, file.size)
-    if place.compression != "none":
-        items = _read_compressed(file, place, block_bytes)
-    else:
-        items = _read_plain(file, place, stop, block_bytes, lenient)
-    for place, item in items:
+
+    def read(file: File, first: RecordPlace) -> _PlacedItems:
+        if first.compression == "none":
+            return _read_plain(file, first, stop, block_bytes, lenient)
+        return _from(first, _read_compressed(file, place, block_bytes))
+
+    for at, item in _doubting_cache(read, file, place):
         if isinstance(item, Damage) and not lenient:
-            raise DataError(f"{place}: {item.reason}. {item.advice}")
-        yield place, item
+            raise DataError(f"{at}: {item.reason}. {item.advice}")
+        yield at, item
+
+
+def _doubting_cache(
+    read: Callable[[File, RecordPlace], _PlacedItems], file: File, place: RecordPlace
+) -> _PlacedItems:
+    """Yields what `read` does. At damage in a cached file, it goes on in the original."""
+    for at, item in read(file, place):
+        if isinstance(item, Damage) and (original := file.bypassing_cache()):
+            yield from read(original, at)
+            return
+        yield at, item
+
+
+def _from(first: RecordPlace, items: _PlacedItems) -> _PlacedItems:
+    """Leaves out the intact records before a place."""
+    for place, item in items:
+        if place.offset >= first.offset or isinstance(item, Damage):
+            yield place, item
+        elif (skip := first.record - place.record) < len(item):
+            yield first, item.slice(skip, len(item))
 
 
 def _read_plain(
     file: File, place: RecordPlace, stop: int, size: int, lenient: bool
-) -> Iterator[tuple[RecordPlace, Block | Damage]]:
+) -> _PlacedItems:
     previous = None
     while True:
         try:
@@ -170,9 +201,7 @@ def _plain_blocks(file: File, position: int, stop: int, size: int) -> Iterator[B
         rest, needed = buffer[found.block.nbytes :], found.needed
 
 
-def _read_compressed(
-    file: File, place: RecordPlace, size: int
-) -> Iterator[tuple[RecordPlace, Block | Damage]]:
+def _read_compressed(file: File, place: RecordPlace, size: int) -> _PlacedItems:
     # A record's bytes are gathered as they arrive: its header alone never sizes an allocation.
     chunks = inflate(file, place.compression, size)
     rest, needed, ended, reason = memoryview(b""), 0, False, None

@@ -32,6 +32,9 @@ class WatchedFile(File):
     def check(self) -> None:
         self._file.check()
 
+    def bypassing_cache(self) -> File | None:
+        return self._file.bypassing_cache()
+
     def close(self) -> None:
         self._file.close()
 

@@ -1,11 +1,10 @@
 """MapDataset and StreamingDataset, which feed a dataset to PyTorch's DataLoader."""
 
-import hashlib
 import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, Literal, Self, SupportsIndex, cast
+from typing import Any, Literal, SupportsIndex, cast
 
 import torch
 from torch.utils import data
@@ -13,14 +12,14 @@ from torch.utils import data
 from tfshard import option_values
 from tfshard.errors import UsageError, quoted
 from tfshard.reader.dataset import Dataset, reader_of
-from tfshard.reader.epochs import REMAINDERS, EpochPlan, EpochWindow
+from tfshard.reader.elastic import ElasticPlan
+from tfshard.reader.epochs import REMAINDERS, EpochPlan
+from tfshard.reader.exchange import BlockExchange
 from tfshard.reader.media.forms import Decode, checked_decode
 from tfshard.reader.opening import open as open_dataset
-from tfshard.reader.values.columns import Columns
-from tfshard.reader.values.scalars import MixedBatch
-from tfshard.reader.windows import read_windows
-from tfshard.torch.collate import to_batch
+from tfshard.torch.iterators import ElasticIterator, EpochIterator
 from tfshard.torch.rows import FilledDataset, LazyRows, Transform
+from tfshard.torch.states import elastic_settings, saved_position
 
 Collate = Callable[[Sequence[Any]], Any]
 
@@ -50,7 +49,8 @@ def _checked_transform(transform: Any) -> Transform | None:
 
 
 def _collate_transformed(transform: Transform, collate: Collate | None, rows: LazyRows) -> Any:
-    return (collate or data.default_collate)(rows.transformed(transform))
+    # An empty batch may ask the collate function for what it makes of a plain, empty list.
+    return (collate or data.default_collate)(rows.transformed(transform) if rows else [])
 
 
 class MapDataset(data.Dataset):
@@ -75,6 +75,8 @@ class MapDataset(data.Dataset):
         self.__transform = _checked_transform(transform)
         self._source = _source(source, fill, decode)
         self._reader = reader_of(self._source.dataset)
+        # This scans for a filter. A loader without a shuffle forks before it asks for the length.
+        self._reader.records.count()
 
     def __len__(self) -> int:
         return len(self._source.dataset)
@@ -113,16 +115,21 @@ class StreamingDataset(data.IterableDataset):
     `remainder` says what happens: "keep" makes its batches smaller, "drop" leaves it out, "pad"
     repeats records.
 
+    Give `batch_size`, the records of one rank's batch, or `global_batch_size`, those of all ranks'
+    batches together. With the latter, a step holds the same records for any number of ranks and
+    workers, so that a run can resume on another number.
+
     `collate_fn` makes a batch from its rows. `buffer_size` is about how many bytes of records each
-    worker holds. `rank` and `world_size` are those of `torch.distributed` unless given.
-    `decode` and `transform` are as for MapDataset.
+    worker holds; with `global_batch_size`, all ranks and workers together. `rank` and `world_size`
+    are those of `torch.distributed` unless given. `decode` and `transform` are as for MapDataset.
     """
 
     def __init__(
         self,
         source: Dataset | str | os.PathLike[str],
-        batch_size: int,
+        batch_size: int | None = None,
         *,
+        global_batch_size: int | None = None,
         shuffle: bool = True,
         seed: int = 0,
         remainder: Literal["keep", "drop", "pad"] = "keep",
@@ -134,7 +141,16 @@ class StreamingDataset(data.IterableDataset):
         decode: bool | Mapping[str, str | bool] | None = None,
         transform: Callable[[dict[str, Any]], Any] | None = None,
     ) -> None:
-        self._batch_size = _parsed("batch_size", option_values.integer_parser(1), batch_size)
+        if (batch_size is None) == (global_batch_size is None):
+            raise UsageError(
+                "expected either batch_size, the records of one rank's batch, or "
+                "global_batch_size, those of all ranks' batches together, found "
+                f"{'neither' if batch_size is None else 'both'}."
+            )
+        self._is_elastic = batch_size is None
+        name = "global_batch_size" if self._is_elastic else "batch_size"
+        size = global_batch_size if self._is_elastic else batch_size
+        self._batch_size = _parsed(name, option_values.integer_parser(1), size)
         self._seed = _parsed("seed", option_values.integer_parser(0), seed) if shuffle else None
         self._remainder = _parsed("remainder", option_values.choice_parser(*REMAINDERS), remainder)
         self._buffer_bytes = _parsed("buffer_size", option_values.parse_size, buffer_size)
@@ -148,20 +164,51 @@ class StreamingDataset(data.IterableDataset):
         if (checked := _checked_transform(transform)) is not None:
             self._collate = partial(_collate_transformed, checked, collate_fn)
         self._source = _source(source, fill, decode)
+        # This also scans for a filter, here and once rather than in every worker.
         self._extents = reader_of(self._source.dataset).records.extents()
         # Persistent workers keep their copy of the dataset, so they learn the epoch this way.
-        self._epoch = torch.zeros((), dtype=torch.int64, device="cpu").share_memory_()
+        self._epoch_and_step = torch.zeros(2, dtype=torch.int64, device="cpu").share_memory_()
+        self._exchange = BlockExchange() if self._is_elastic else None
+        if self._is_elastic:
+            self._warn_of_empty_batches(self._elastic_plan())
 
-    def set_epoch(self, epoch: int) -> None:
-        """Chooses the order of the next iteration. Give all ranks the same number."""
-        self._epoch.fill_(_parsed("epoch", option_values.integer_parser(0), epoch))
+    def set_epoch(self, epoch: int, step: int = 0) -> None:
+        """Chooses the order of the next iterations. Give all ranks the same numbers.
+
+        With `global_batch_size`, they begin at `step`, the number of batches that are done.
+        """
+        epoch = _parsed("epoch", option_values.integer_parser(0), epoch)
+        if step := _parsed("step", option_values.integer_parser(0), step):
+            self._require_elastic("step")
+            if step > (steps := self._elastic_plan().steps):
+                raise UsageError(
+                    f"step: expected at most {steps:,}, the steps of one epoch, found "
+                    f"{step:,}. For a count over all epochs, pass *divmod(step, len(dataset))."
+                )
+        self._epoch_and_step.copy_(torch.tensor([epoch, step], device="cpu"))
+
+    def position_of(self, state: Mapping[str, Any]) -> tuple[int, int]:
+        """Returns the epoch and step that come next after a StatefulDataLoader's saved state.
+
+        Give them to `set_epoch` to resume with another number of workers, which torchdata refuses.
+        It needs `global_batch_size`, and refuses a state of other data or settings.
+        """
+        self._require_elastic("position_of")
+        plan = self._elastic_plan()
+        return saved_position(state, elastic_settings(self._source, plan), plan.steps)
 
     def __len__(self) -> int:
-        """How many batches this rank gets, with any number of workers."""
-        return self._plan()[0].steps
+        """How many batches this rank gets in a whole epoch, with any number of workers."""
+        return self._elastic_plan().steps if self._is_elastic else self._plan()[0].steps
 
     def __iter__(self) -> Iterator[Any]:
-        return _EpochIterator(self._source, self._collate, *self._plan(), int(self._epoch))
+        epoch, step = self._epoch_and_step.tolist()
+        if self._exchange is None:
+            return EpochIterator(self._source, self._collate, *self._plan(), epoch)
+        plan = self._elastic_plan()
+        if self._warned_ranks != plan.ranks:  # the process group was made after the dataset
+            self._warn_of_empty_batches(plan)
+        return ElasticIterator(self._source, self._collate, plan, self._exchange, epoch, step)
 
     def __getstate__(self) -> dict[str, Any]:
         # A spawned worker has no process group to ask.
@@ -169,88 +216,50 @@ class StreamingDataset(data.IterableDataset):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
-        self._epoch.share_memory_()  # a copy that was not made for a worker has lost that
+        # A copy that was not made for a worker is no longer shared.
+        self._epoch_and_step.share_memory_()
+
+    def _require_elastic(self, name: str) -> None:
+        if not self._is_elastic:
+            raise UsageError(
+                f"{name} needs a dataset with global_batch_size. With batch_size, resume through "
+                "the load_state_dict of torchdata's StatefulDataLoader."
+            )
+
+    def _warn_of_empty_batches(self, plan: ElasticPlan) -> None:
+        self._warned_ranks = plan.ranks
+        if not plan.steps and plan.extents.count:
+            warnings.warn(
+                f"the data has {plan.extents.count:,} records, too few for one step of "
+                f'{plan.global_batch_size:,}, so remainder="drop" leaves every epoch empty.',
+                stacklevel=3,
+            )
+        if plan.steps and plan.is_empty(plan.steps - 1):
+            warnings.warn(
+                f"an epoch's last step has records for only {plan.last_step_records:,} of "
+                f"{plan.ranks:,} ranks, so rank {plan.rank} gets an empty batch there. If your "
+                'model cannot take one, pass remainder="drop" or remainder="pad".',
+                stacklevel=3,
+            )
+
+    def _current_rank_and_size(self) -> tuple[int, int]:
+        # Asked for late, as the dataset may have been made before the process group.
+        return self._rank_and_size or _distributed_rank() or (0, 1)
+
+    def _elastic_plan(self) -> ElasticPlan:
+        rank, ranks = self._current_rank_and_size()
+        window = self._buffer_bytes // 2
+        return ElasticPlan(
+            self._extents, self._batch_size, self._remainder, self._seed, window, rank, ranks
+        )
 
     def _plan(self) -> tuple[EpochPlan, int]:
-        # Asked for late, as the dataset may have been made before the process group.
-        rank, ranks = self._rank_and_size or _distributed_rank() or (0, 1)
+        rank, ranks = self._current_rank_and_size()
         window = self._buffer_bytes // 2
         plan = EpochPlan(
             self._extents, self._batch_size, ranks, self._remainder, self._seed, window
         )
         return plan, rank
-
-
-class _EpochIterator:
-    """Yields one worker's batches. torchdata's StatefulDataLoader saves and restores its state."""
-
-    def __init__(
-        self, source: FilledDataset, collate: Collate | None, plan: EpochPlan, rank: int, epoch: int
-    ) -> None:
-        self._source, self._collate, self._plan, self._rank = source, collate, plan, rank
-        info = data.get_worker_info()
-        worker, workers = (info.id, info.num_workers) if info else (0, 1)
-        self._steps = plan.worker_steps(worker, workers)
-        self._epoch, self._done = epoch, 0
-        self._batches: Iterator[Any] | None = None
-        layout = plan.extents.records.tobytes() + plan.extents.bytes.tobytes()
-        self._settings = {
-            "shards": f"{plan.extents.count} records, {hashlib.sha256(layout).hexdigest()[:16]}",
-            "batch_size": plan.batch_size,
-            "seed": plan.seed,
-            "remainder": plan.remainder,
-            "buffer_size": 2 * plan.window_bytes,
-            "world_size": plan.ranks,
-            "num_workers": workers,
-        }
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> Any:
-        if self._done == len(self._steps):
-            self._batches = None
-            raise StopIteration
-        # A generator that has raised seems to be at its end. So it is taken away while in use,
-        # and a call after a failed read tries the same batch again.
-        batches, self._batches = self._batches or self._read(), None
-        batch = next(batches)
-        self._batches, self._done = batches, self._done + 1
-        return self._collate(batch) if self._collate else to_batch(batch)
-
-    def state_dict(self) -> dict[str, Any]:
-        # Without the rank: all ranks are at the same place, so one's state serves them all.
-        return {"epoch": self._epoch, "done": self._done, **self._settings}
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        for name, value in self._settings.items():
-            if state.get(name) != value:
-                raise UsageError(
-                    f"this state was saved with {name} {quoted(state.get(name))}, not "
-                    f"{quoted(value)}, so the order is another. Resume as before, or start the "
-                    "next epoch without the loader's state."
-                )
-        self._epoch, self._done, self._batches = state["epoch"], state["done"], None
-
-    def _read(self) -> Iterator[Any]:
-        if not self._plan.extents.seekable:
-            self._source.dataset.close()  # drops the places that the last epoch had inflated to
-        windows = self._plan.windows(self._epoch, self._rank, self._steps, self._done)
-        return _batches(self._source, windows, as_rows=self._collate is not None)
-
-
-def _batches(
-    source: FilledDataset, windows: Iterator[EpochWindow], as_rows: bool
-) -> Iterator[Columns | LazyRows]:
-    reader = reader_of(source.dataset)
-    ahead = data.get_worker_info() is None  # a DataLoader's worker is ahead of its caller already
-    for records, size, numbers in read_windows(reader, windows, mixed=not as_rows, ahead=ahead):
-        if as_rows:
-            assert not isinstance(records, MixedBatch)
-            for start in range(0, records.num_rows, size):
-                yield LazyRows(source, records.slice(start, size), numbers[start : start + size])
-        else:
-            yield from source.split(records, numbers, size)
 
 
 def _parsed(name: str, parse: option_values.Parser, value: Any) -> Any:

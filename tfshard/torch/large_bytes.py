@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 from torch.utils.data import get_worker_info
 
 from tfshard.errors import StorageError
+from tfshard.storage.memory_files import memory_file
 
 _LEAST_BYTES = 64 << 10  # what a pipe holds
 _MOST_MAILBOXES = 16
@@ -46,19 +47,19 @@ class _Mailboxes(NamedTuple):
 def packed_bytes(values: list[bytes]) -> Any:
     """Returns what unpickles, once, as a list of these values. That may be the list itself."""
     # A mailbox ends with its process. A loader keeps its workers until their batches have arrived.
-    if get_worker_info() is None or not hasattr(os, "memfd_create"):
+    if get_worker_info() is None:
         return values
     sizes = list(map(len, values))
     if sum(sizes) < _LEAST_BYTES:
         return values
     descriptors, lock = _mailboxes(os.getpid())
-    with lock, suppress(OSError):  # such as too many open files
+    with lock, suppress(OSError):  # such as too many open files, or a system other than Linux
         for descriptor in descriptors:
             if os.pread(descriptor, _TICKET_BYTES, 0) == _NO_TICKET:
                 _write(descriptor, values, sum(sizes))
                 return _Unpickled(_collect, *_issue_ticket(descriptor), sizes)
         if len(descriptors) < _MOST_MAILBOXES:
-            descriptors.append(os.memfd_create("tfshard-batch"))
+            descriptors.append(memory_file("tfshard-batch"))
             return _Unpickled(_accept, *_issue_ticket(descriptors[-1]), values)
     return values
 

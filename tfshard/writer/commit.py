@@ -29,6 +29,7 @@ from tfshard.format.names import (
     BAD_ROWS,
     COMMIT,
     INPUT_LISTS,
+    KEYS,
     MANIFEST_NAME,
     OUR_FOLDERS,
     SIDE_FOLDERS,
@@ -44,7 +45,7 @@ from tfshard.storage.urls import display_url
 T = TypeVar("T")
 
 # These are staged in a bucket too, so that bad input leaves nothing.
-_ALWAYS_STAGED = (f"{INPUT_LISTS}/", f"{BAD_ROWS}/")
+_ALWAYS_STAGED = (f"{INPUT_LISTS}/", f"{BAD_ROWS}/", f"{KEYS}/")
 # In an Attempt's staging folder. The two lists have a path on each line.
 _ADDED, _REPLACED, _CLAIM = _CLAIM_FILES = ("added", "replaced", "claim")
 _EARLY, _WITHDRAWING = "early", "withdrawing"

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from tfshard.format.commits import commit_of_list, digest_of
-from tfshard.format.manifest import BadRows, Inputs, Manifest, Origin
+from tfshard.format.manifest import BadRows, Inputs, Manifest, Origin, SavedKeys
 from tfshard.format.origins import origins_of
 
 
@@ -20,6 +20,7 @@ class History:
     # These override the new commit's own options. None removes one.
     options: dict[str, Any] = field(default_factory=dict)
     origins: tuple[Origin, ...] = ()  # one for each of the lists, or none
+    keys: SavedKeys | None = None  # if the commit keeps the records that they are of
 
     def files_of(self, commit: str) -> list[str]:
         """Returns the lists of inputs and of bad rows that a commit writes, as a sync may."""
@@ -29,7 +30,7 @@ class History:
     @staticmethod
     def of(manifest: Manifest) -> "History":
         past = manifest.inputs, manifest.bad_rows, manifest.warnings
-        return History(*past, origins=origins_of(manifest))
+        return History(*past, origins=origins_of(manifest), keys=manifest.keys or None)
 
 
 def with_history(manifest: Manifest, history: History) -> Manifest:
@@ -40,6 +41,9 @@ def with_history(manifest: Manifest, history: History) -> Manifest:
     earlier = [warning for warning in history.warnings if warning not in manifest.warnings]
     options = manifest.options | history.options
     are_known = len(history.origins) == len(old.lists)
+    keys = manifest.keys or history.keys
+    if manifest.keys and history.keys:
+        keys = SavedKeys(manifest.keys.kinds, history.keys.files + manifest.keys.files)
     return msgspec.structs.replace(
         manifest,
         inputs=Inputs(
@@ -54,4 +58,5 @@ def with_history(manifest: Manifest, history: History) -> Manifest:
         warnings=(*earlier, *manifest.warnings),
         earlier_warnings=len(earlier),
         origins=history.origins + manifest.origins if are_known else (),
+        keys=keys or msgspec.UNSET,
     )

@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 
 from tfshard import storage
 from tfshard.codec import Block, hash_bytes
+from tfshard.codec.keys import Keys, mix
 from tfshard.storage import Store
 from tfshard.writer.commit import Attempt
 from tfshard.writer.dropping import ShardRecords
-from tfshard.writer.keys import Keys, mix
 from tfshard.writer.splits import MOST_SPLITS
 
 MOST_RECORDS = 250_000_000  # every worker holds 10 bytes of each

@@ -1,7 +1,7 @@
 """Runs: staging files of finished records, which are also the checkpoints of a rerun.
 
 A Run is its parts, then a footer that describes them. A part is its records, then where each one
-ends, then each one's shuffle key if it has one.
+ends, then each one's shuffle key if it has one. Asides may lie between the parts.
 """
 
 import struct
@@ -18,15 +18,16 @@ from numpy.typing import NDArray
 
 from tfshard import storage
 from tfshard.codec import Block, RecordError, crc32c
-from tfshard.codec.buffers import allocate, offsets_from
+from tfshard.codec.buffers import Bytes, Flags, Offsets, allocate, offsets_from
+from tfshard.codec.keys import Keys
 from tfshard.errors import ChangedError, NotFoundError, StorageError
 from tfshard.format.manifest import Shard
 from tfshard.storage import Store, Writer
 from tfshard.storage.urls import display_url
 from tfshard.storage.waiting import map_reads
 from tfshard.tfrecord.open_files import gather
+from tfshard.writer.asides import EDGE_BYTES, Aside, write_aside
 from tfshard.writer.commit import Attempt
-from tfshard.writer.keys import Keys
 from tfshard.writer.summary import SegmentSummary
 
 T = TypeVar("T")
@@ -36,6 +37,14 @@ _REMOTE_CHUNK_BYTES = 16 << 20
 _PART_BYTES = 64 << 20
 _READ_TRIES = 5  # a step that runs twice may replace a Run by an equal one while it is being read
 _TRAILER = struct.Struct("<QI")  # the footer's size and CRC32C
+
+
+class PartMask(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """Says which of a part's staged records count. RunFolder passes over the others."""
+
+    bits: Aside  # one for each
+    size: int  # of all that are staged
+    records: int
 
 
 class RunPart(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -49,6 +58,21 @@ class RunPart(msgspec.Struct, frozen=True, array_like=True, gc=False):
     depth: int | None  # leading key bits that its records share; None without keys
     bucket: int  # those bits
     crc: int  # of the ends and keys; the records have their own
+    mask: PartMask | None = None  # then `size` and `records` are of those that count
+
+    def unmasked(self) -> "RunPart":
+        if (mask := self.mask) is None:
+            return self
+        return msgspec.structs.replace(self, size=mask.size, records=mask.records, mask=None)
+
+
+def write_mask(out: Writer, file: str, part: RunPart, offsets: Offsets, kept: Flags) -> RunPart:
+    """Returns a part of just the `kept` records, and writes its mask. It has no shuffle keys."""
+    if kept.all():
+        return part
+    mask = PartMask(write_aside(out, file, [np.packbits(kept).data]), part.size, part.records)
+    size, records = int(np.diff(offsets)[kept].sum()), int(kept.sum())
+    return msgspec.structs.replace(part, size=size, records=records, mask=mask)
 
 
 def in_record_order(parts: Iterable[RunPart]) -> list[RunPart]:
@@ -68,6 +92,7 @@ class Run(msgspec.Struct, frozen=True, array_like=True):
     summaries: tuple[SegmentSummary, ...]  # none for the Runs that a shuffle makes of others
     shards: tuple[Shard, ...]  # those that the task wrote without staging
     reused: bool = False
+    asides: tuple[Aside, ...] = ()
 
 
 class DamagedRunError(StorageError):
@@ -93,6 +118,7 @@ class RunWriter:
         self._waiting_bytes = 0
         self._open: _OpenPart | None = None
         self._parts: list[RunPart] = []
+        self._asides: list[Aside] = []
 
     def add(self, split: str, block: Block, keys: Keys | None = None) -> None:
         """Adds records of one split, with their shuffle keys if the job shuffles."""
@@ -113,11 +139,18 @@ class RunWriter:
         if not self._gather or self._waiting_bytes >= _PART_BYTES:
             self._flush()
 
+    def add_aside(self, sections: Iterable[bytes | memoryview]) -> None:
+        """Writes an Aside, after the parts of all records so far."""
+        self._flush()
+        self._close_part()
+        self._asides.append(write_aside(self._out, self._name, sections))
+
     def finish(self, summaries: Iterable[SegmentSummary] = (), shards: Iterable[Shard] = ()) -> Run:
         """Writes the waiting records and the footer."""
         self._flush()
         self._close_part()
-        run = Run(self._name, tuple(self._parts), tuple(summaries), tuple(shards))
+        asides = tuple(self._asides)
+        run = Run(self._name, tuple(self._parts), tuple(summaries), tuple(shards), asides=asides)
         footer = msgspec.msgpack.encode(run)
         self._out.write(footer + _TRAILER.pack(len(footer), crc32c(footer)))
         return run
@@ -189,6 +222,8 @@ class RunFolder:
             for part in run.parts:
                 for _block in self.blocks(part, 0, part.records):
                     pass
+            if any(crc32c(self.read(name, a.start, a.stop)) != a.crc for a in run.asides):
+                return None
         except (DamagedRunError, ChangedError, NotFoundError, msgspec.DecodeError):
             return None
         return run
@@ -199,25 +234,52 @@ class RunFolder:
         self._fill(name, start, data)
         return data.tobytes()
 
+    def sections(self, aside: Aside, first: int, stop: int) -> Bytes:
+        """Reads a range of an Aside's sections, and checks them."""
+        edges = np.empty((stop - first + 1, 2), np.int64)
+        table = aside.start + aside.size
+        self._fill(aside.file, table + first * EDGE_BYTES, edges.data.cast("B"))
+        (start, crc_before), (end, crc_after) = edges[[0, -1]].tolist()
+        if 0 <= start <= end <= aside.size and 0 <= crc_before < 2**32:
+            data = allocate(end - start)
+            if len(data):
+                self._fill(aside.file, aside.start + start, data.data)
+            if crc32c(data, crc_before) == crc_after:
+                return data
+        raise self.damaged(aside.file, "a part of it fails its checksum")
+
     def offsets(self, part: RunPart) -> NDArray[np.int64]:
         """Returns where each of a part's records starts, and where the last ends."""
-        tail = _empty_tail(part)
-        self._fill(part.run, part.start + part.size, tail)
-        return np.concatenate([[0], self._ends_and_keys(part, tail)[0]])
+        offsets = self._offsets_and_keys(part.unmasked())[0]
+        return offsets_from(np.diff(offsets)[self._kept_by(part.mask)]) if part.mask else offsets
 
     def blocks(self, part: RunPart, first: int, stop: int) -> Iterator[Block]:
         """Streams a range of a part's records, and checks them."""
-        offsets = self.offsets(part)
-        size = CHUNK_BYTES if storage.is_local(self.folder) else _REMOTE_CHUNK_BYTES
-        for rows in record_chunks(offsets, first, stop, size):
-            own = offsets[rows.start : rows.stop + 1]
-            block = Block(allocate(int(own[-1] - own[0])), own - own[0])
-            self._fill(part.run, part.start + int(own[0]), block.data.data)
-            yield self._checked(part, block)
+        if first >= stop:
+            return
+        offsets = self.offsets(part.unmasked())
+        kept = self._kept_by(part.mask) if part.mask else None
+        if kept is not None:
+            first, last = np.flatnonzero(kept)[[first, stop - 1]].tolist()
+            stop = last + 1
+        for rows in record_chunks(offsets, first, stop, self._chunk_bytes):
+            if kept is None or kept[rows].any():
+                block = self._read_block(part, offsets, rows.start, rows.stop)
+                yield self._checked(part, block if kept is None else block.filter(kept[rows]))
+
+    def pieces(self, part: RunPart, edges: Offsets) -> Iterator[tuple[Block, Keys]]:
+        """Streams a part that has no mask, cut at these records, with any keys. None is checked."""
+        offsets, keys = self._offsets_and_keys(part)
+        for some in record_chunks(offsets[edges], 0, len(edges) - 1, self._chunk_bytes):
+            own = edges[some.start : some.stop + 1].tolist()
+            block = self._read_block(part, offsets, own[0], own[-1])
+            for start, stop in pairwise(own):
+                yield block.slice(start - own[0], stop - own[0]), keys[start:stop]
 
     def take(self, part: RunPart, rows: NDArray[np.int64]) -> Block:
         """Reads the records at some ascending places in a part, and checks them."""
-        offsets = self.offsets(part) + part.start
+        offsets = self.offsets(part.unmasked()) + part.start
+        rows = np.flatnonzero(self._kept_by(part.mask))[rows] if part.mask else rows
         starts, stops = offsets[rows], offsets[rows + 1]
         own = offsets_from(stops - starts)
         block = Block(allocate(int(own[-1])), own)
@@ -231,6 +293,7 @@ class RunFolder:
 
     def load(self, parts: Sequence[RunPart]) -> tuple[Block, Keys]:
         """Reads whole parts into one Block, with their keys. The records are not checked yet."""
+        assert not any(part.mask for part in parts)  # a part with keys has none
         starts = np.cumsum([0, *(part.size for part in parts)])
         data = allocate(int(starts[-1]))
 
@@ -246,6 +309,25 @@ class RunFolder:
         ends, keys = zip(*map_reads(load_one, range(len(parts)), threads), strict=True)
         return Block(data, np.concatenate([[0], *ends])), np.concatenate(keys)
 
+    @property
+    def _chunk_bytes(self) -> int:
+        return CHUNK_BYTES if storage.is_local(self.folder) else _REMOTE_CHUNK_BYTES
+
+    def _offsets_and_keys(self, part: RunPart) -> tuple[Offsets, Keys]:
+        tail = _empty_tail(part)
+        self._fill(part.run, part.start + part.size, tail)
+        ends, keys = self._ends_and_keys(part, tail)
+        return np.concatenate([[0], ends]), keys
+
+    def _kept_by(self, mask: PartMask) -> Flags:
+        return np.unpackbits(self.sections(mask.bits, 0, 1), count=mask.records).view(np.bool_)
+
+    def _read_block(self, part: RunPart, offsets: Offsets, first: int, stop: int) -> Block:
+        own = offsets[first : stop + 1]
+        block = Block(allocate(int(own[-1] - own[0])), own - own[0])
+        self._fill(part.run, part.start + int(own[0]), block.data.data)
+        return block
+
     def _fill(self, name: str, start: int, *buffers: memoryview) -> None:
         """Fills the buffers in turn with a staging file's bytes from `start` on.
 
@@ -254,22 +336,23 @@ class RunFolder:
         """
         read = partial(self.store.read_range_into, self.url(name), start, *buffers)
         if _read_again_if_replaced(read) < sum(map(len, buffers)):
-            raise self._damaged(name, "it is cut short")
+            raise self.damaged(name, "it is cut short")
 
     def _checked(self, part: RunPart, block: Block) -> Block:
         try:
             block.check()
         except RecordError as error:
-            raise self._damaged(part.run, error.reason) from None
+            raise self.damaged(part.run, error.reason) from None
         return block
 
     def _ends_and_keys(self, part: RunPart, tail: memoryview) -> tuple[NDArray[np.int64], Keys]:
         if crc32c(tail) != part.crc:
-            raise self._damaged(part.run, "its offsets fail their checksum")
+            raise self.damaged(part.run, "its offsets fail their checksum")
         ends = np.frombuffer(tail, np.int64, part.records)
         return ends, np.frombuffer(tail, np.uint64)[part.records :]
 
-    def _damaged(self, name: str, reason: str) -> DamagedRunError:
+    def damaged(self, name: str, reason: str) -> DamagedRunError:
+        """Returns the error for a staging file that fails a check."""
         url = display_url(self.url(name))
         return DamagedRunError(
             f"{url}: this staging file is damaged ({reason}). Run the job again."

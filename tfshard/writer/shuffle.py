@@ -12,8 +12,8 @@ from itertools import pairwise
 import msgspec
 import numpy as np
 
+from tfshard.codec.keys import Keys, mix
 from tfshard.storage import Writer
-from tfshard.writer.keys import Keys, mix
 from tfshard.writer.runs import (
     CHUNK_BYTES,
     Run,

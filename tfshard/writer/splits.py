@@ -8,10 +8,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tfshard.codec import hash_bytes
+from tfshard.codec.keys import Keys, mix
 from tfshard.errors import DataError, RowFault, RowsError, UsageError, quoted
 from tfshard.option_values import SPLIT_NAME, SPLIT_RULE
 from tfshard.schemas.type_names import type_name
-from tfshard.writer.keys import Keys, mix
 
 MOST_SPLITS = 1000
 SplitAssignment = tuple[list[str], NDArray[np.intp]]  # names, and each row's number among them

@@ -15,11 +15,13 @@ import pyarrow as pa
 import pytest
 
 import tfshard
-from support import foreign
+from support import foreign, stores, view_kinds
 from support.datasets import edit_manifest, numbered, write_dataset
 from support.frameworks import plain, tensor_batch
+from support.go_programs import install_fake_gcs
 from support.local_ray import local_ray
 from tfshard.errors import ChangedError
+from tfshard.storage import Store
 
 BLOCK_BYTES = 512 << 10
 ROWS = 6000
@@ -103,7 +105,7 @@ def test_a_task_reads_by_the_index_when_small_records_come_first(in_ray, tmp_pat
     def work():
         from unittest.mock import patch
 
-        import tfshard.ray
+        from tfshard.ray.tasks import read_records
         from tfshard.reader.dataset import reader_of
         from tfshard.reader.indexed import IndexedRecords
 
@@ -119,7 +121,7 @@ def test_a_task_reads_by_the_index_when_small_records_come_first(in_ray, tmp_pat
             patch.object(IndexedRecords, "block", noted),
         ):
             reader = reader_of(tfshard.open(tmp_path))
-            batches = list(tfshard.ray._read_records(reader, BLOCK_BYTES, 7, 5290))
+            batches = list(read_records(reader, BLOCK_BYTES, 7, 5290))
         return max(reads), pa.Table.from_batches(batches)["id"].to_pylist()
 
     largest, ids = in_ray(work)
@@ -131,12 +133,12 @@ def test_a_task_reads_by_the_index_when_small_records_come_first(in_ray, tmp_pat
 def test_nulls_are_decoded_in_parts_of_the_room_that_they_take(in_ray):
     def work():
         from tfshard.codec import Codec
-        from tfshard.ray import _bounded_ranges
+        from tfshard.ray.tasks import bounded_ranges
         from tfshard.schemas import Feature, Schema
 
         schema = Schema((Feature("x", pa.list_(pa.float32(), 2500)),))
         block = Codec(schema).encode(pa.record_batch({"x": pa.nulls(25, schema.features[0].type)}))
-        return list(_bounded_ranges(block, schema, 100_000))
+        return list(bounded_ranges(block, schema, 100_000))
 
     assert in_ray(work) == [(0, 10), (10, 20), (20, 25)]
 
@@ -245,6 +247,155 @@ def test_a_read_outlives_an_append_but_not_an_overwrite(in_ray, tmp_path):
             ids(before_overwrite)
 
     in_ray(work)
+
+
+@pytest.mark.full
+def test_every_kind_of_dataset_gives_its_records_in_order(in_ray, tmp_path):
+    install_fake_gcs()  # it cannot be fetched from where Ray and its emulator run
+
+    def work():
+        import tfshard.ray
+
+        for kind, (dataset, ids) in view_kinds.write_kinds(tmp_path)().items():
+            read = tfshard.ray.read(dataset, override_num_blocks=3)
+            assert read._logical_plan.dag.infer_metadata().num_rows == len(ids), kind
+            rows = read.take_all()
+            assert [row["id"] for row in rows] == ids, kind
+            assert rows == dataset.to_arrow().to_pylist(), kind
+
+    in_ray(work)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("columns", [None, ["pair", "id"]])
+def test_a_list_is_read_as_its_join_and_only_tasks_scan_it(in_ray, tmp_path, columns):
+    pairs = pa.array([[1, 2], [3, 4]], pa.list_(pa.float32(), 2))
+    write_dataset(tmp_path / "a", pa.record_batch({"id": pa.array([0, 1], "int8"), "pair": pairs}))
+    write_dataset(tmp_path / "b", numbered(3, 1000), compression="gzip")
+    foreign.write(tmp_path / "c.tfrecord", [foreign.example(id=[7], pair=[5.0, 6.0])])
+    foreign.write(tmp_path / "d.tfrecord", [foreign.example(id=[8])], gzip.compress)
+    foreign.write(tmp_path / "empty.tfrecord", [])
+    paths = [tmp_path / n for n in ("c.tfrecord", "a", "empty.tfrecord", "d.tfrecord", "b")]
+
+    def work():
+        from unittest.mock import patch
+
+        import ray
+
+        import tfshard.ray
+        from tfshard.reader.unindexed_records import UnindexedRecords
+
+        with patch.object(UnindexedRecords, "_scan", side_effect=AssertionError("scanned here")):
+            read = tfshard.ray.read(paths, columns=columns)
+        blocks = [block for block in ray.get(read.to_arrow_refs()) if len(block)]
+        assert len(blocks) >= 4 and all(block.schema == blocks[0].schema for block in blocks)
+        assert blocks[0].schema.field("pair").type.shape == (2,)
+        return [plain(list(row.values())) for block in blocks for row in block.to_pylist()]
+
+    rows = tfshard.open(paths, columns=columns).to_arrow().to_pylist()
+    assert in_ray(work) == [plain(list(row.values())) for row in rows]
+
+
+@pytest.mark.full
+def test_a_view_of_large_records_comes_in_bounded_blocks(in_ray, large):
+    path, _, texts = large
+    order = np.random.default_rng(0).permutation(ROWS // 2)
+    view = tfshard.open(path).filter(f"id >= {ROWS // 2}").select(order)
+    known, tasks, blocks = read_blocks(in_ray, view, block_bytes=BLOCK_BYTES, columns=["text"])
+    assert known == ROWS // 2 and tasks >= 9
+    assert max(block.nbytes for block in blocks) <= 1.5 * BLOCK_BYTES
+    assert pa.concat_tables(blocks).to_pydict() == {"text": [texts[ROWS // 2 + i] for i in order]}
+
+
+@pytest.mark.full
+def test_tasks_share_a_views_indices_scan_and_manifests(in_ray, tmp_path):
+    linked_shards(tmp_path, 200)
+
+    def work():
+        from unittest.mock import patch
+
+        from ray import cloudpickle
+
+        import tfshard.ray
+        from tfshard.reader.views.filtering import FilterView
+        from tfshard.storage.local import LocalBackend
+
+        def tasks(view, count):
+            return tfshard.ray.read(view)._logical_plan.dag.datasource.get_read_tasks(count)
+
+        twos = tfshard.open(tmp_path).filter("id = 2")
+        assert len(tasks(twos, 4)) <= 5  # not one for each shard
+        carried = list(map(cloudpickle.dumps, tasks(twos.select(np.arange(50_000) % 200), 100)))
+        with patch.object(FilterView, "_scan_on", side_effect=AssertionError("a scan")):
+            blocks = list(cloudpickle.loads(carried[0])())
+            with patch.object(LocalBackend, "read_bytes", side_effect=AssertionError("a manifest")):
+                blocks += cloudpickle.loads(carried[-1])()
+        return max(map(len, carried)), set(pa.concat_tables(blocks)["id"].to_pylist())
+
+    largest, ids = in_ray(work)
+    assert largest < 4000 and ids == {2}
+
+
+@pytest.mark.full
+def test_workers_fill_and_use_a_datasets_cache(in_ray, tmp_path):
+    install_fake_gcs()
+
+    def work():
+        import tfshard.ray
+
+        with stores.bucket("gs") as bucket:
+            write_dataset(f"{bucket.url}/a", numbered(30), store=Store(bucket.options))
+            options = {"storage_options": bucket.options, "cache": tmp_path, "cache_size": "9MB"}
+            dataset, downloads = tfshard.open(f"{bucket.url}/a", **options), []
+            for source in (dataset, dataset, dataset.select(slice(None))):
+                bucket.proxy.reset()
+                rows = tfshard.ray.read(source, override_num_blocks=1).take_all()
+                assert [row["id"] for row in rows] == list(range(30))
+                targets = (request.target for request in bucket.proxy.requests)
+                downloads.append(sum(".tfrecord" in t and "alt=media" in t for t in targets))
+            return downloads
+
+    first, *later = in_ray(work)
+    assert first >= 3 and later == [0, 0]
+
+
+@pytest.mark.full
+def test_an_empty_view_keeps_its_columns(in_ray, tmp_path):
+    write_dataset(tmp_path, numbered(9))
+
+    def work():
+        import tfshard.ray
+
+        read = tfshard.ray.read(tfshard.open(tmp_path).filter("id < 0"))
+        return read.columns(), read.take_all()
+
+    assert in_ray(work) == (["id", "text"], [])
+
+
+@pytest.mark.full
+def test_what_cannot_be_honoured_is_refused(in_ray, tmp_path):
+    write_dataset(tmp_path / "a", pa.record_batch({"id": [1], "file": [b"x"]}))
+    foreign.write(tmp_path / "b.tfrecord", [foreign.example(id=[b"one"])])
+
+    def work():
+        from tfshard.ray import read
+
+        path = tmp_path / "a"
+        for source, options, message in [
+            (tfshard.open(path), {"split": "train"}, "Pass split= to tfshard.open"),
+            ([tfshard.open(path)], {"storage_options": {}}, "Pass storage_options= to"),
+            (tfshard.open(path, decode={"file": "image"}), {}, "Leave decode= out"),
+            (path, {"decode": True}, "Leave decode= out"),
+            (path, {"cache": tmp_path}, "cache: this is an option of tfshard.open"),
+            ([], {}, "the list is empty"),
+        ]:
+            with pytest.raises(tfshard.UsageError, match=message):
+                read(source, **options)
+        with pytest.raises(tfshard.DataError, match=r'column "id": .*a has .*b.tfrecord has'):
+            read([path, tmp_path / "b.tfrecord"])
+        return read([path, tmp_path / "b.tfrecord"], columns=["file"]).take_all()
+
+    assert in_ray(work) == [{"file": b"x"}, {"file": None}]
 
 
 @pytest.mark.full

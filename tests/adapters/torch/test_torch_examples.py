@@ -65,12 +65,25 @@ def test_stream_clips_to_torch(python_without):
     assert len(set(lasts)) == 2
 
 
+def run_page(name):
+    """Runs a page's Python in the current folder, and returns the names that it has set."""
+    names = {}
+    for code in re.findall(r"```python\n(.*?)```", (ROOT / f"docs/{name}.md").read_text(), re.S):
+        exec(code, names)
+    assert [*Path().iterdir(), *Path("out").iterdir()] == [Path("out"), Path("out", name)]
+    return names
+
+
 @pytest.mark.full
 @pytest.mark.filterwarnings("ignore:'set_vital'")
 def test_the_manual_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names = {}
-    for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs/pytorch.md").read_text(), re.S):
-        exec(code, names)
-    assert len(names["rest"]) == 15
-    assert [*Path().iterdir(), *Path("out").iterdir()] == [Path("out"), Path("out/pytorch")]
+    assert len(run_page("pytorch")["rest"]) == 15
+
+
+@pytest.mark.full
+@pytest.mark.filterwarnings("ignore:'set_vital'")
+def test_the_page_on_resuming_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = run_page("elastic")
+    assert (names["epoch"], names["step"]) == (0, 1)

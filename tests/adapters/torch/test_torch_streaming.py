@@ -8,7 +8,6 @@ import subprocess
 import sys
 import time
 import warnings
-from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -27,17 +26,6 @@ pytestmark = [
 ]
 
 COUNT = 3001
-
-
-@pytest.fixture
-def t():
-    import torch
-    from torchdata import stateful_dataloader
-
-    import tfshard.torch
-
-    names = vars(torch.utils.data) | vars(stateful_dataloader) | vars(tfshard.torch)
-    return SimpleNamespace(**names)
 
 
 @pytest.fixture(scope="module")

@@ -11,9 +11,9 @@ from support import steps
 from support.delta_tables import HandWritten, converted_ids, days, field, write
 from tfshard.errors import DataError, NotFoundError, TfshardError, UsageError
 from tfshard.sources.lake.delta import open_delta
-from tfshard.sources.where.binding import bind
-from tfshard.sources.where.parsing import parse_condition
 from tfshard.storage import Store
+from tfshard.where.binding import bind
+from tfshard.where.parsing import parse_condition
 
 
 @pytest.fixture

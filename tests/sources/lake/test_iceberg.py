@@ -27,10 +27,10 @@ from support.iceberg_tables import (
 from support.jobs import columns, manifest_of, parquet, small_pieces
 from tfshard.errors import DataError, NotFoundError
 from tfshard.sources.lake.iceberg import open_iceberg
-from tfshard.sources.where.binding import bind
-from tfshard.sources.where.evaluation import matching_rows
-from tfshard.sources.where.parsing import parse_condition
 from tfshard.storage import Store
+from tfshard.where.binding import bind
+from tfshard.where.evaluation import matching_rows
+from tfshard.where.parsing import parse_condition
 
 pytestmark = pytest.mark.filterwarnings("ignore:Delete operation did not match")
 

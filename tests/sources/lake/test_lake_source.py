@@ -20,8 +20,8 @@ from tfshard.sources.lake.source import SOURCE
 from tfshard.sources.lake.stored_fields import INITIAL_DEFAULT, NEEDS_FIELD_IDS, packed_default
 from tfshard.sources.lake.table import FIELD_ID, STORED_NAMES, Deletes, LiveFile, LoggedFile
 from tfshard.sources.read_options import ReadOptions
-from tfshard.sources.where.parsing import parse_condition
 from tfshard.storage import FileInfo
+from tfshard.where.parsing import parse_condition
 
 
 @dataclass(frozen=True)

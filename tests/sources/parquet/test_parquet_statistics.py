@@ -16,8 +16,8 @@ from support.jobs import columns, manifest_of, parquet, python
 from tfshard.errors import DataError
 from tfshard.sources.parquet.opening import open_parquet
 from tfshard.sources.parquet.statistics import groups_to_read
-from tfshard.sources.where.parsing import parse_condition
 from tfshard.storage import Store
+from tfshard.where.parsing import parse_condition
 
 
 def groups_read(path, text):
@@ -112,7 +112,7 @@ import pathlib, sys
 from tfshard.errors import DataError
 from tfshard.sources.parquet.source import SOURCE
 from tfshard.sources.read_options import ReadOptions
-from tfshard.sources.where.parsing import parse_condition
+from tfshard.where.parsing import parse_condition
 
 options = ReadOptions(where=parse_condition("a = 1 AND s = 'a' AND d > 1"))
 path, refused = pathlib.Path(sys.argv[1]), 0

@@ -8,6 +8,7 @@
 extern PyMethodDef csv_methods[];
 extern PyMethodDef decimal_methods[];
 extern PyMethodDef decode_methods[];
+extern PyMethodDef digests_methods[];
 extern PyMethodDef encode_methods[];
 extern PyMethodDef files_methods[];
 extern PyMethodDef frame_methods[];
@@ -23,9 +24,9 @@ extern PyMethodDef summary_methods[];
 extern PyMethodDef tar_methods[];
 
 static PyMethodDef *const method_tables[] = {
-    csv_methods, decimal_methods, decode_methods, encode_methods, files_methods, frame_methods,
-    mapped_methods, memory_methods, objects_methods, observe_methods, parquet_methods,
-    quotes_methods, ranges_methods, rows_methods, summary_methods, tar_methods,
+    csv_methods, decimal_methods, decode_methods, digests_methods, encode_methods, files_methods,
+    frame_methods, mapped_methods, memory_methods, objects_methods, observe_methods,
+    parquet_methods, quotes_methods, ranges_methods, rows_methods, summary_methods, tar_methods,
 };
 
 static PyObject *limit_cpu_level(PyObject *Py_UNUSED(module), PyObject *args) {

@@ -1,8 +1,9 @@
-/* Bindings for ranges.h. */
+/* Bindings for ranges.h and blake2b.h. */
 #include "py_views.h"
 
 #include <errno.h>
 
+#include "blake2b.h"
 #include "ranges.h"
 
 static bool views_ranges(Views *views, PyObject *starts, PyObject *stops, size_t within,
@@ -112,10 +113,30 @@ static PyObject *hash_ranges(PyObject *Py_UNUSED(module), PyObject *args) {
     return views_release(&views, Py_NewRef(Py_None));
 }
 
+static PyObject *digest_ranges(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *source_object, *starts, *stops, *digests_object;
+    unsigned long long person;
+    if (!PyArg_ParseTuple(args, "OOOKO", &source_object, &starts, &stops, &person, &digests_object))
+        return NULL;
+    Views views = {0};
+    Ranges ranges;
+    size_t size, words;
+    const uint8_t *source = views_read(&views, source_object, 1, &size);
+    uint64_t *digests = views_write(&views, digests_object, sizeof(uint64_t), &words);
+    if (!views_ranges(&views, starts, stops, size, &ranges) ||
+        !require(words == 2 * ranges.count, "a digest for each range"))
+        return views_release(&views, NULL);
+    Py_BEGIN_ALLOW_THREADS
+    blake2b_ranges(ranges, source, person, digests);
+    Py_END_ALLOW_THREADS
+    return views_release(&views, Py_NewRef(Py_None));
+}
+
 PyMethodDef ranges_methods[] = {
     {"copy_ranges", copy_ranges, METH_VARARGS, NULL},
     {"read_ranges", read_ranges, METH_VARARGS, NULL},
     {"read_files", read_files, METH_VARARGS, NULL},
     {"hash_ranges", hash_ranges, METH_VARARGS, NULL},
+    {"digest_ranges", digest_ranges, METH_VARARGS, NULL},
     {0},
 };

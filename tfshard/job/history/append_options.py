@@ -12,7 +12,7 @@ from tfshard.storage.urls import display_url
 
 SPLIT_OPTIONS = ("split", "split_key", "split_column")
 _SYNC_MUST_MATCH = ("to", "compression", *SPLIT_OPTIONS)
-_MUST_MATCH = (*_SYNC_MUST_MATCH, "transform")
+_MUST_MATCH = (*_SYNC_MUST_MATCH, "transform", "pack")
 # These may rightly differ from file to file, but a forgotten one changes values unnoticed.
 _SHOULD_MATCH = (
     *("schema", "columns", "null", "decimal", "date_order", "encoding"),
@@ -97,6 +97,10 @@ def check_append(
     embedded, embeds = set(before.get("embed", ())), set(options.embed)
     if embedded - embeds or (embeds - embedded) & set(manifest.schema.names):
         differing.append("embed")
+    # Saved keys must cover every record. Keys that the records hold can be read at any time.
+    has_other_key = set(before.get("dedup", ())) != set(options.dedup)
+    if has_other_key and manifest.keys:
+        differing.append("dedup")
     if differing:
         name = differing[0]
         raise UsageError(
@@ -109,6 +113,8 @@ def check_append(
         for name in _SHOULD_MATCH
         if name in before and before[name] != now.get(name)
     ]
+    if has_other_key and "dedup" in before:
+        changes.append((describe_option("dedup", before), describe_option("dedup", now)))
     # A nightly job has another condition each time, so only one that is forgotten is doubtful.
     if "where" in before and options.where is None:
         changes.append((describe_option("where", before), describe_option("where", now)))
@@ -138,7 +144,7 @@ def unread_rows_warnings(manifest: Manifest, options: Options) -> list[str]:
 def options_kept_by_rewrite(before: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
     """Returns the options that still describe a dataset's records after a rewrite with `now`."""
     splitting = () if any(name in now for name in SPLIT_OPTIONS) else (*SPLIT_OPTIONS, _FROM_PATH)
-    names = (*_SHOULD_MATCH, "where", "labels", *splitting)
+    names = (*_SHOULD_MATCH, "where", "labels", "dedup", "pack", *splitting)
     kept = {name: before.get(name) for name in names if name not in now}
     embedded = [*before.get("embed", ()), *now.get("embed", ())]
     rewrites = [*before.get(_REWRITTEN_BY, ()), *filter(None, [now.get("transform")])]

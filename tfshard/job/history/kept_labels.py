@@ -10,11 +10,11 @@ from tfshard.options import FOLDER_LABEL, Options
 from tfshard.schemas import Feature, Schema
 from tfshard.schemas.labels import are_numbered_alike
 from tfshard.schemas.schema_file import SchemaFile
-from tfshard.sources.where.conditions import tests_in
-from tfshard.sources.where.label_names import tests_numbers
-from tfshard.sources.where.parsing import parse_condition
 from tfshard.storage import Store
 from tfshard.storage.urls import display_url
+from tfshard.where.conditions import tests_in
+from tfshard.where.label_names import tests_numbers
+from tfshard.where.parsing import parse_condition
 
 
 def labels_option(

@@ -23,9 +23,9 @@ from tfshard.sources.queries.addresses import (
 )
 from tfshard.sources.queries.query_source import OpenQuery, QueryRequest, QuerySource
 from tfshard.sources.queries.stopping import stopped_by
-from tfshard.sources.where.binding import bind
-from tfshard.sources.where.evaluation import matching_rows
 from tfshard.storage.urls import display_url
+from tfshard.where.binding import bind
+from tfshard.where.evaluation import matching_rows
 
 _DATABASE_OPTIONS = ("table", "query", "partition_by")
 

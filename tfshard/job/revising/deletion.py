@@ -19,10 +19,10 @@ from tfshard.job.quoted_values import warnings_with_values
 from tfshard.job.record_condition import RecordCondition
 from tfshard.job.revising.revision import Replacement, Revision
 from tfshard.reader.shard_reader import locate_file
-from tfshard.sources.where.evaluation import Mask
-from tfshard.sources.where.parsing import parse_condition
 from tfshard.storage import Store
 from tfshard.storage.urls import display_url
+from tfshard.where.evaluation import Mask
+from tfshard.where.parsing import parse_condition
 from tfshard.writer.formats.shard_format import ShardFormat
 from tfshard.writer.shard_plan import ShardPlan
 from tfshard.writer.shard_statistics import total_statistics

@@ -11,10 +11,10 @@ from tfshard.format import names, ownership
 from tfshard.format.manifest import Manifest
 from tfshard.job.history.input_lists import read_identities
 from tfshard.reader.shard_reader import locate_file
-from tfshard.sources.where.comparable import ValueKind, kind_of
-from tfshard.sources.where.conditions import Comparison, Condition, IsIn, columns_in, tests_in
 from tfshard.storage import Store
 from tfshard.storage.urls import display_url
+from tfshard.where.comparable import ValueKind, kind_of
+from tfshard.where.conditions import Comparison, Condition, IsIn, columns_in, tests_in
 
 _NAMED_FILES = 3
 _SHORTEST_TELLING_TEXT = 3
@@ -34,6 +34,8 @@ _ADVICE = {
     "a path, remove that input, and give all the others with --sync.",
     "condition": "The condition is kept there with its text, so that later jobs leave such rows "
     "out. To be rid of it, remove all deleted rows from the inputs, and convert with --overwrite.",
+    "keys": "--dedup keeps a digest of each key there, which can confirm a guessed value, and "
+    "still keeps that key out. To be rid of it, convert all inputs again with --overwrite.",
     "unchecked": "It could not be read or listed, so look into it yourself.",
 }
 
@@ -61,6 +63,7 @@ def find_leftovers(
     found = [Leftover(url, "link_target") for path, url in links.items() if path not in needed]
     searches = (
         _bad_rows(store, output, manifest),
+        _saved_keys(output, manifest),
         _unlisted(store, output, needed),
         _input_paths(store, output, manifest, condition),
         _remembered_text(output, manifest, condition),
@@ -91,6 +94,11 @@ def _bad_rows(store: Store, output: str, manifest: Manifest) -> Iterator[Leftove
     for path in manifest.bad_rows.files:
         if (file := store.stat(url := locate_file(output, path))) and file.size:
             yield Leftover(url, "bad_rows")
+
+
+def _saved_keys(output: str, manifest: Manifest) -> Iterator[Leftover]:
+    if manifest.keys and manifest.keys.files:
+        yield Leftover(storage.join(output, names.KEYS), "keys")
 
 
 def _unlisted(store: Store, output: str, needed: set[str]) -> Iterator[Leftover]:

@@ -20,8 +20,8 @@ from tfshard.job.start import InputList
 from tfshard.job.sync.held_inputs import NO_PARTNER, FileHashes, HeldInputs, as_listed, pair_up
 from tfshard.sources.input_file import InputFile
 from tfshard.sources.lake.identities import prefix_of
-from tfshard.sources.where.evaluation import Mask
 from tfshard.storage import Store
+from tfshard.where.evaluation import Mask
 
 
 class Comparison:

@@ -56,6 +56,7 @@ def stage_kept_history(
         bad_rows,
         parent.warnings if files.any() else (),
         origins=tuple(origins),
+        keys=parent.keys if parent.keys and files.any() else None,
     )
 
 

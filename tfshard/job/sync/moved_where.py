@@ -24,7 +24,7 @@ from tfshard.job.table_survey import survey_of_group
 from tfshard.schemas import Schema
 from tfshard.sources.input_file import InputFile
 from tfshard.sources.source import Rows
-from tfshard.sources.where.parsing import parse_condition
+from tfshard.where.parsing import parse_condition
 
 
 @dataclass(frozen=True)

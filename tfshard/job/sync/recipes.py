@@ -11,6 +11,7 @@ from tfshard.format.origins import DIGESTED_OPTIONS, NOT_IN_RECIPE, origins_of
 from tfshard.job.context import JobContext
 from tfshard.job.history.append_options import describe_option
 from tfshard.job.start import InputList
+from tfshard.options import Options
 from tfshard.sources.lake.identities import has_kept_columns
 from tfshard.sources.lake.table import LoggedFile
 from tfshard.storage.urls import display_url
@@ -46,6 +47,16 @@ def reason_to_redo_all(
                 return _other_option(name, manifest, context)
         return "some of the dataset's records were written with other options"
     return _changed_table(manifest, listing) or _changed_folder(origins, listing)
+
+
+def reason_to_redo_after_change(options: Options) -> str | None:
+    """As `reason_to_redo_all`, for a sync that would drop some spans and keep the others."""
+    if not (options.dedup or options.pack):
+        return None
+    return (
+        "a file has changed, is gone or gives other rows, and with "
+        f"{'--dedup' if options.dedup else '--pack'} a record depends on the files before its own"
+    )
 
 
 def changed_side_files(origins: Sequence[Origin], now: Mapping[str, str]) -> str | None:

@@ -34,7 +34,12 @@ from tfshard.job.start import (
 from tfshard.job.sync.comparison import Comparison
 from tfshard.job.sync.kept_history import stage_kept_history
 from tfshard.job.sync.moved_where import WhereCheck, plan_where_checks
-from tfshard.job.sync.recipes import changed_side_files, known_origins, reason_to_redo_all
+from tfshard.job.sync.recipes import (
+    changed_side_files,
+    known_origins,
+    reason_to_redo_after_change,
+    reason_to_redo_all,
+)
 from tfshard.job.sync.sync_plan import SyncPlan
 from tfshard.options import Options
 from tfshard.schemas.labels import labels_by_path
@@ -129,7 +134,7 @@ def _start_later(
     output = listed.output
     sync = _Sync(listed, manifest, context)
     if token == listed.token:
-        sync.comparison.drop_spans_of(set(differing))
+        sync.drop_spans_of(set(differing))
     decision = sync.decide(token)
     started = decision.started
     assert started.sync
@@ -171,8 +176,15 @@ def _refuse_early(decision: JobDecision, output: str, context: JobContext) -> No
     require_claimable(output, decision.manifest, context)
     if not (decision.listing.count or options.allow_shrink):
         plan.refuse_shrinking(0, output)
-    is_too_many = plan.records_dropped > kept_splits.MOST_RECORDS
-    if is_too_many and decision.listing.count and splits_by_row_number(options):
+    if not (plan.records_dropped and decision.listing.count and splits_by_row_number(options)):
+        return
+    if options.pack or (decision.manifest and decision.manifest.options.get("pack")):
+        raise UsageError(
+            "this sync reads documents again, and packed records cannot tell which split each was "
+            "in, so test documents could move to train. Convert all inputs again with --overwrite, "
+            "and add --split-key so that later syncs keep the splits."
+        )
+    if plan.records_dropped > kept_splits.MOST_RECORDS:
         raise UsageError(
             f"this sync drops {plan.records_dropped:,} records, and without --split-key it can "
             f"keep at most {kept_splits.MOST_RECORDS:,} in their splits. Convert all inputs into a "
@@ -210,22 +222,32 @@ class _Sync:
             pass
         self._origins = known_origins(manifest, context)
         self._side_files = listing.side_files(store)
-        self._schema = manifest.schema if self._keeps_records(listing) else None
-        inputs, self._pruner = prune_folders(listing, context, self._schema)
-        self._listing = inputs if isinstance(inputs, InputList) else InputList(inputs)
-        self.comparison = Comparison(self._listing, store, output, manifest, self._origins)
-        if not options.mixes_splits:
-            self.comparison.drop_spans_in_other_splits()
+        reason = reason_to_redo_all(manifest, self._origins, listing, context)
+        self._compare(reason or changed_side_files(self._origins, self._side_files))
 
-    def _keeps_records(self, listing: InputList) -> bool:
-        """Whether any span may be kept. If not, it says why, and forgets the origins."""
-        reason = reason_to_redo_all(self._manifest, self._origins, listing, self._context)
-        reason = reason or changed_side_files(self._origins, self._side_files)
-        if reason:
+    def _compare(self, reason_to_redo: str | None) -> None:
+        """Finds the spans to keep. Given a reason to keep none, it says so."""
+        manifest, context = self._manifest, self._context
+        if reason_to_redo:
             self._origins = ()
-            if self._manifest.records:
-                self._warnings.append(f"all inputs are converted again, because {reason}.")
-        return reason is None
+            if manifest.records:
+                self._warnings.append(f"all inputs are converted again, because {reason_to_redo}.")
+        self._schema = None if reason_to_redo else manifest.schema
+        inputs, self._pruner = prune_folders(self._whole, context, self._schema)
+        self._listing = inputs if isinstance(inputs, InputList) else InputList(inputs)
+        self.comparison = Comparison(
+            self._listing, context.store, self._output, manifest, self._origins
+        )
+        if not context.options.mixes_splits:
+            self.comparison.drop_spans_in_other_splits()
+        self.drop_spans_of(())
+
+    def drop_spans_of(self, urls: Collection[str]) -> None:
+        """Takes these inputs as changed. Where records depend on other files, all spans go."""
+        self.comparison.drop_spans_of(urls)
+        has_dropped = self._origins and not self.comparison.kept_spans.all()
+        if has_dropped and (reason := reason_to_redo_after_change(self._context.options)):
+            self._compare(reason)
 
     def where_checks(self) -> Iterator[WhereCheck]:
         for where in dict.fromkeys(origin.where for origin in self._origins):
@@ -263,6 +285,8 @@ class _Sync:
             file_splits=read.file_splits(context),
             deleted_by_number=deleted_by_number(manifest),
             synced_labels=tuple(filter(labels_by_path, manifest.schema)),
+            keeps_earlier_records=bool(self._origins and (manifest.records or manifest.keys)),
+            saved_keys=manifest.keys or None,
         )
         job = digest_of(context.digest, self._whole.digest, manifest.commit, "sync")
         return JobDecision(started, read, job, manifest, token)

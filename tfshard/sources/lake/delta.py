@@ -23,10 +23,10 @@ from tfshard.sources.lake.delta_ranges import partition_ranges, statistics_range
 from tfshard.sources.lake.delta_schema import arrow_schema, stored_name, was_widened
 from tfshard.sources.lake.delta_vectors import DeletionVector
 from tfshard.sources.lake.table import CHECK_TABLE, LakeTable, LiveFile, checked_url
-from tfshard.sources.where.conditions import Condition
-from tfshard.sources.where.pruning import ValueRanges, may_match
 from tfshard.storage import Store
 from tfshard.storage.urls import display_url
+from tfshard.where.conditions import Condition
+from tfshard.where.pruning import ValueRanges, may_match
 
 _READER_VERSION = 3
 # Having the variant feature is harmless. A column of that type is refused by itself.

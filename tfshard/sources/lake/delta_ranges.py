@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfshard.sources.where.evaluation import as_mask
-from tfshard.sources.where.pruning import ValueRanges
+from tfshard.where.evaluation import as_mask
+from tfshard.where.pruning import ValueRanges
 
 _LAST_CHARACTER = "\U0010ffff"
 _EXACT_DIGITS = 15  # some writers pass a decimal's bounds through a double

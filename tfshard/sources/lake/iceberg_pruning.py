@@ -26,9 +26,9 @@ from pyiceberg.typedef import Record
 
 from tfshard.sources.lake.iceberg_manifests import FileEntry
 from tfshard.sources.lake.iceberg_types import arrow_values
-from tfshard.sources.where.conditions import AllOf, AnyOf, Comparison, Condition, IsIn, IsNull
-from tfshard.sources.where.evaluation import Mask
-from tfshard.sources.where.pruning import ValueRanges, may_match
+from tfshard.where.conditions import AllOf, AnyOf, Comparison, Condition, IsIn, IsNull
+from tfshard.where.evaluation import Mask
+from tfshard.where.pruning import ValueRanges, may_match
 
 # Wider than asked: for "<" pyiceberg steps the value by one, which can leave its type's range.
 _TESTS: dict[str, Any] = {

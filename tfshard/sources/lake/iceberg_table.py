@@ -28,9 +28,9 @@ from tfshard.sources.lake.iceberg_metadata import LoadedTable
 from tfshard.sources.lake.iceberg_pruning import Pruner
 from tfshard.sources.lake.iceberg_types import arrow_schema, arrow_values
 from tfshard.sources.lake.table import CHECK_TABLE, LakeTable, LiveFile
-from tfshard.sources.where.conditions import Condition
 from tfshard.storage import Store
 from tfshard.storage.urls import display_url
+from tfshard.where.conditions import Condition
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _ENTRIES_AT_ONCE = 512  # that are held with their statistics

@@ -18,7 +18,7 @@ from tfshard.sources.lake.stored_fields import (
     initial_default,
     stored_positions,
 )
-from tfshard.sources.where.conditions import (
+from tfshard.where.conditions import (
     ALWAYS,
     AllOf,
     AnyOf,

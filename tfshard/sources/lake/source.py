@@ -30,10 +30,10 @@ from tfshard.sources.parquet.row_groups import RowGroupRange
 from tfshard.sources.parquet.source import SOURCE as PARQUET
 from tfshard.sources.read_options import ReadOptions
 from tfshard.sources.source import InferredColumns, Partition, Rows, Source, Survey, Surveys
-from tfshard.sources.where.conditions import Condition, columns_in
 from tfshard.storage import FileInfo, Store
 from tfshard.storage.threads import map_concurrently
 from tfshard.storage.urls import display_url
+from tfshard.where.conditions import Condition, columns_in
 
 _ROWS_WITHOUT_COLUMNS = 1 << 14  # in a batch for which nothing is read
 

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from tfshard import storage
 from tfshard.errors import DataError, quoted
 from tfshard.format.manifest import Snapshot
-from tfshard.sources.where.conditions import Condition
 from tfshard.storage import Store
 from tfshard.storage.urls import display_url, may_refer_to
+from tfshard.where.conditions import Condition
 
 # In the metadata of a table's field, at any depth, these say where files keep it. The id decides
 # if the field and the file both have ids. Otherwise the stored names do, or else its own name.

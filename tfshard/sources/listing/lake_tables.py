@@ -21,11 +21,11 @@ from tfshard.sources.lake.table import LakeTable, LiveFile
 from tfshard.sources.listing.choosing import NeedsWholeListError
 from tfshard.sources.listing.folder_formats import PAPERWORK
 from tfshard.sources.listing.table_logs import DATA_FORMAT
-from tfshard.sources.where.binding import bind
-from tfshard.sources.where.conditions import Condition, columns_in, loosened
 from tfshard.storage import FileInfo, Store
 from tfshard.storage.globbing import would_include
 from tfshard.storage.urls import display_url
+from tfshard.where.binding import bind
+from tfshard.where.conditions import Condition, columns_in, loosened
 
 _WITHOUT_LOG = f"To read files whatever the log says, add --format {DATA_FORMAT}."
 

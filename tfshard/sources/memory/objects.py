@@ -25,6 +25,7 @@ from tfshard.sources.memory.user_columns import (
     column_name,
     frame_columns,
     holds_objects,
+    is_arrow_stream,
     is_pandas,
     row_count,
 )
@@ -244,7 +245,7 @@ def _without_views(array: pa.Array) -> pa.Array:
 def _is_table(value: Any) -> bool:
     if is_pandas(value, "Series"):
         return False
-    return is_pandas(value, "DataFrame") or hasattr(value, "__arrow_c_stream__")
+    return is_pandas(value, "DataFrame") or is_arrow_stream(value)
 
 
 def _as_row(item: Any) -> Mapping[Any, Any]:

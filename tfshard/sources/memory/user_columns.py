@@ -42,6 +42,17 @@ def frame_columns(frame: Any, first_row: int) -> list[tuple[str, Any]]:
     return leading + columns
 
 
+def is_arrow_stream(value: Any) -> bool:
+    """Whether a value is read as Arrow. tfshard's own Dataset is not: it is an iterable of rows.
+
+    Its rows show what `decode` or a subclass makes of the records, and its stream does not.
+    """
+    if not hasattr(value, "__arrow_c_stream__"):
+        return False
+    own = sys.modules.get("tfshard.reader.dataset")
+    return not (own and isinstance(value, own.Dataset))
+
+
 def row_count(columns: list[tuple[str, Any]]) -> int:
     """Returns the columns' one length. Raises if they differ in it, or share a name."""
     lengths = {}
@@ -82,7 +93,7 @@ def as_sliceable(name: str, values: Any) -> Any:
         return (None if isinstance(value, float) and value != value else value for value in values)
     if isinstance(values, pa.Array):
         return pa.chunked_array([values])
-    if hasattr(values, "__arrow_c_stream__"):
+    if is_arrow_stream(values):
         return pa.chunked_array(values)
     if is_array(values):
         try:

@@ -19,8 +19,8 @@ from tfshard.sources.parquet.opening import (
 from tfshard.sources.parquet.statistics import groups_to_read
 from tfshard.sources.read_options import ReadOptions
 from tfshard.sources.source import Partition
-from tfshard.sources.where.conditions import Condition, columns_in, loosened
 from tfshard.storage import File, FileInfo
+from tfshard.where.conditions import Condition, columns_in, loosened
 
 _UNREAD_BUFFER_BYTES = 4 << 10  # with none, pyarrow would fetch each chunk that it is asked about
 

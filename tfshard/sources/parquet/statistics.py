@@ -11,11 +11,11 @@ import pyarrow.parquet as pq
 
 from tfshard.codec.parquet_pages import has_whole_bounds
 from tfshard.sources.parquet.opening import stored_columns
-from tfshard.sources.where.binding import bind_known
-from tfshard.sources.where.comparable import ValueKind, comparable_type, kind_of, storage_type
-from tfshard.sources.where.conditions import Condition, columns_in
-from tfshard.sources.where.evaluation import Mask
-from tfshard.sources.where.pruning import ValueRanges, may_match
+from tfshard.where.binding import bind_known
+from tfshard.where.comparable import ValueKind, comparable_type, kind_of, storage_type
+from tfshard.where.conditions import Condition, columns_in
+from tfshard.where.evaluation import Mask
+from tfshard.where.pruning import ValueRanges, may_match
 
 _UNITS = {"ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 _FLOATS = {"FLOAT": pa.float32(), "DOUBLE": pa.float64()}

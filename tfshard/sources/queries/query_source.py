@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from tfshard import storage
 from tfshard.format.manifest import Snapshot
-from tfshard.sources.where.conditions import Condition
+from tfshard.where.conditions import Condition
 
 Stream = TypeVar("Stream")
 

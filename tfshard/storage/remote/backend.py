@@ -147,6 +147,16 @@ class RemoteBackend(Backend):
             raise not_found_error(str(file))
         return RemoteFile(info, self._current_client, self._retrier)
 
+    def open_as(
+        self, kind: Callable[[FileInfo, Callable[[], Client], Retrier], File], info: FileInfo
+    ) -> File:
+        """Opens a file as a subclass of RemoteFile."""
+        return kind(info, self._current_client, self._retrier)
+
+    def origin(self, file: FileInfo) -> str | None:
+        """As `Client.origin`."""
+        return self._client.origin(file)
+
     def read_bytes(self, file: FileInfo | str) -> bytes:
         if isinstance(file, str):
             if (download := self._download(file)) is None:

@@ -73,6 +73,13 @@ class Client(ABC):
         """As `head`, to tell whether a file that has been read is still the same."""
         return self.head(url)
 
+    def origin(self, file: FileInfo) -> str | None:
+        """Returns what identifies a file's bytes besides its URL and version, such as an endpoint.
+
+        None means that the bytes could change while the version stays, so they cannot be cached.
+        """
+        return None
+
     @abstractmethod
     def get(self, url: str, span: range | None, version: str | None) -> Download:
         """Returns a range or all of a file. May fail if the file is not at `version`."""

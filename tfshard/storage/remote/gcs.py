@@ -74,6 +74,9 @@ class GcsClient(Client):
         response = self.request("GET", self._api_url("", url, fields=_FIELDS))
         return _file_info(url, json.loads(response.body))
 
+    def origin(self, file: FileInfo) -> str | None:
+        return str(self._fs.base)
+
     def get(self, url: str, span: range | None, version: str | None) -> Download:
         if not bucket_and_key(url)[1]:
             raise RequestError(NOT_FOUND, "")

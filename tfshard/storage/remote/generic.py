@@ -34,6 +34,7 @@ from tfshard.storage.urls import join
 _VERSION_KEYS = ("generation", "etag", "ETag", "sha", "blob_id", "CRC")
 _TIME_KEYS = ("mtime", "last_modified", "LastModified", "modificationTime", "modify", "created")
 _UNQUOTED_AZURE_ETAG = re.compile(r"0x[0-9A-F]{15,}")
+_CONTENT_HASH = re.compile(r'"?[0-9a-fA-F]{32,}(-[0-9]+)?"?')  # such as Git's, or an S3-like ETag
 # The network errors of httpx, requests, aiohttp and Azure, by name, as none need be installed.
 _NETWORK_ERRORS = frozenset(
     {
@@ -73,6 +74,12 @@ class GenericClient(Client):
         with self._for_reading(url) as (fs, path):
             details = fs.info(path)
         return None if details["type"] == "directory" else file_info(url, details)
+
+    def origin(self, file: FileInfo) -> str | None:
+        if _UNQUOTED_AZURE_ETAG.fullmatch(file.version.strip('"')):
+            with self._filesystem(file.url) as (fs, _):
+                return str(getattr(fs, "account_name", ""))
+        return "" if _CONTENT_HASH.fullmatch(file.version) else None
 
     def is_folder(self, url: str) -> bool:
         with self._for_reading(url) as (fs, path):

@@ -115,9 +115,9 @@ class RemoteFile(File):
     def _chunks(self, start: int, stop: int) -> Iterator[bytes]:
         firsts = range(start, stop, REQUEST_BYTES)
         spans = [range(first, min(first + REQUEST_BYTES, stop)) for first in firsts]
-        return threads.map_concurrently(self._fetch, spans, self._ahead(_CHUNKS_AHEAD))
+        return threads.map_concurrently(self._fetch_span, spans, self._ahead(_CHUNKS_AHEAD))
 
-    def _fetch(self, span: range) -> bytes:
+    def _fetch_span(self, span: range) -> bytes:
         while True:
             version = self._version
             try:

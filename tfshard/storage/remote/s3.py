@@ -93,6 +93,9 @@ class S3Client(Client):
         found = self.call("head_object", url, ChecksumMode="ENABLED")
         return FileInfo(url, found["ContentLength"], _version(found), _crc32c(found))
 
+    def origin(self, file: FileInfo) -> str | None:
+        return str(self._fs.s3.meta.endpoint_url) if file.version else None
+
     def get(self, url: str, span: range | None, version: str | None) -> Download:
         arguments = {} if span is None else {"Range": range_header(span)}
         if version is not None:

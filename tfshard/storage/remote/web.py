@@ -67,6 +67,11 @@ class WebClient(Client):
                     raise _no_ranges_error()
             return FileInfo(url, size, _version(response) if size else "")
 
+    def origin(self, file: FileInfo) -> str | None:
+        # Only a strong ETag promises the same bytes. A weak one starts with W/, and a time's
+        # whole seconds can miss a change.
+        return "" if file.version.startswith('"') else None
+
     def get(self, url: str, span: range | None, version: str | None) -> Download:
         fetched: Download = sync(self._fs.loop, self._get, url, span)
         return fetched

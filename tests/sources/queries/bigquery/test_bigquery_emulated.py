@@ -10,9 +10,9 @@ from google.cloud.bigquery import SchemaField, Table
 
 from support.bigquery_reading import fetch, opened
 from tfshard.errors import NotFoundError, UsageError
-from tfshard.sources.where.binding import bind
-from tfshard.sources.where.evaluation import matching_rows
-from tfshard.sources.where.parsing import parse_condition
+from tfshard.where.binding import bind
+from tfshard.where.evaluation import matching_rows
+from tfshard.where.parsing import parse_condition
 
 pytestmark = pytest.mark.full
 

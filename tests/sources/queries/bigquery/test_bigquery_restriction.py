@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from support.bigquery_stand_in import column
 from tfshard.sources.queries.bigquery.column_types import arrow_schema
 from tfshard.sources.queries.bigquery.restriction import identifier, restriction
-from tfshard.sources.where.binding import bind
-from tfshard.sources.where.conditions import AllOf, Comparison, IsIn
-from tfshard.sources.where.parsing import parse_condition
+from tfshard.where.binding import bind
+from tfshard.where.conditions import AllOf, Comparison, IsIn
+from tfshard.where.parsing import parse_condition
 
 COLUMNS = [
     *(column(name, "INTEGER") for name in "ij"),

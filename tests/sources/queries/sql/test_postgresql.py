@@ -203,7 +203,7 @@ def test_memory_stays_bounded_with_wide_rows_and_parameters(url):
 import re, sys
 from tfshard.sources.queries.query_source import QueryRequest
 from tfshard.sources.queries.sql.postgresql import SOURCE
-from tfshard.sources.where.parsing import parse_condition
+from tfshard.where.parsing import parse_condition
 def peak():
     return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) >> 10
 query = "SELECT id, repeat('x', 1 << 20) FROM generate_series(1, 300) id"

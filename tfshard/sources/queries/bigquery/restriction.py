@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 import pyarrow as pa
 
 from tfshard.sources.queries.bigquery.column_types import Column
-from tfshard.sources.where.conditions import (
+from tfshard.where.conditions import (
     ALWAYS,
     AllOf,
     AnyOf,

@@ -35,9 +35,9 @@ from tfshard.sources.queries.bigquery.read_sessions import (
 )
 from tfshard.sources.queries.bigquery.restriction import identifier, restriction
 from tfshard.sources.queries.query_source import OpenQuery, QueryRequest, QuerySource
-from tfshard.sources.where.binding import bind, check_columns
-from tfshard.sources.where.conditions import ALWAYS, Condition, columns_in
 from tfshard.storage.remote.client import FORBIDDEN, NOT_FOUND
+from tfshard.where.binding import bind, check_columns
+from tfshard.where.conditions import ALWAYS, Condition, columns_in
 
 _STORED = ("TABLE", "SNAPSHOT")  # the Storage Read API reads no other type of table
 _LOOKUP_ADVICE = {

@@ -7,8 +7,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from tfshard.sources.where import conditions
-from tfshard.sources.where.conditions import (
+from tfshard.where import conditions
+from tfshard.where.conditions import (
     ALWAYS,
     AllOf,
     AnyOf,

@@ -21,7 +21,7 @@ from tfshard.sources.queries.sql.postgresql_server import parse_address, read_on
 from tfshard.sources.queries.sql.postgresql_types import PostgresColumn, describe_columns
 from tfshard.sources.queries.sql.postgresql_values import next_column
 from tfshard.sources.queries.sql.selection import Selection, Statement
-from tfshard.sources.where.conditions import ALWAYS, Condition, IsNull, columns_in, tests_in
+from tfshard.where.conditions import ALWAYS, Condition, IsNull, columns_in, tests_in
 
 # Of what the server sent. The driver fills batches more quickly that stay in the processor's cache.
 _BATCH_OPTIONS = {"adbc.postgresql.batch_size_hint_bytes": str(4 << 20)}

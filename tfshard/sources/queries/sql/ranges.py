@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import pyarrow as pa
 
-from tfshard.sources.where.conditions import ALWAYS, AllOf, AnyOf, Comparison, Condition, IsNull
+from tfshard.where.conditions import ALWAYS, AllOf, AnyOf, Comparison, Condition, IsNull
 
 # Each range is a connection, and a scan of the whole table unless an index serves it. The count
 # is fixed, since it decides the order of the rows.

@@ -15,8 +15,8 @@ from tfshard.sources.queries.query_source import QueryRequest
 from tfshard.sources.queries.sql.filters import Parameters, SqlColumn, condition_sql, pushed_down
 from tfshard.sources.queries.sql.ranges import is_range_type, ordinary_values, ranges_between
 from tfshard.sources.queries.sql.sql_text import has_order
-from tfshard.sources.where.binding import bind, check_columns
-from tfshard.sources.where.conditions import ALWAYS, AllOf, Condition, columns_in
+from tfshard.where.binding import bind, check_columns
+from tfshard.where.conditions import ALWAYS, AllOf, Condition, columns_in
 
 UNSHARED_SNAPSHOT = (
     "each range of --partition-by is read at a moment of its own, so a row that changes meanwhile "

@@ -23,8 +23,8 @@ from tfshard.sources.queries.sql.sqlite_file import (
     is_read_without_locks,
 )
 from tfshard.sources.queries.sql.sqlite_types import TypedColumn, take_census
-from tfshard.sources.where.conditions import Condition
 from tfshard.storage.urls import display_url
+from tfshard.where.conditions import Condition
 
 
 @dataclass(frozen=True)
