@@ -14,3 +14,5 @@ def lower_fixed_costs():
     gc.set_threshold(50_000)
     # No test cuts the power, so a sync only waits for all else that writes to the disk.
     os.fsync = lambda descriptor: None
+    # The threads that NumPy's BLAS starts spin for a while, in each subprocess that imports it.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
