@@ -13,6 +13,7 @@ import pytest
 from support.operations import intercepted, write_directly_from
 from tfshard.errors import StorageError
 from tfshard.storage import Store, direct_writing
+from tfshard.storage.memory_files import memory_file
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "O_DIRECT"), reason="this system has no O_DIRECT")
 
@@ -96,7 +97,7 @@ def test_files_that_share_the_spare_buffers_keep_their_own_bytes(tmp_path, small
 
 
 def test_a_file_on_no_block_device_is_written_plainly():
-    with open(os.memfd_create("x"), "wb") as file:
+    with open(memory_file("x"), "wb") as file:
         assert direct_writing.DirectAppender.start(file.fileno(), 0) is None
 
 

@@ -3,6 +3,7 @@
 import os
 import pickle
 import random
+import sys
 
 import pyarrow as pa
 import pytest
@@ -12,7 +13,7 @@ from tfshard.errors import StorageError
 
 pytestmark = [
     pytest.mark.full,
-    pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="only Linux has mailboxes"),
+    pytest.mark.skipif(sys.platform != "linux", reason="only Linux has mailboxes"),
 ]
 
 
@@ -72,7 +73,7 @@ def test_where_the_system_refuses_columns_go_through_the_pipe(send, monkeypatch,
     def refuse(*_):
         raise PermissionError
 
-    monkeypatch.setattr(os, call, refuse)
+    monkeypatch.setattr(os, call, refuse, raising=False)  # conda's Python has no memfd_create
     for seed in range(20):
         assert is_inline(message := send(column(seed)))
         assert pickle.loads(message) == column(seed)
